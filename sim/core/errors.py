@@ -1,0 +1,25 @@
+"""The two ways in which a run ends before it has a result of its own."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """The input is bad, or the run cannot be made here. The message names place and cause."""
+
+
+class Refusal(Exception):
+    """The design under test stops at start-up. That is an outcome, not a finding."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Name the nearest of `known`, or all of them when none is near."""
+    names = list(known)
+    near = get_close_matches(word.lower(), names, n=1, cutoff=0.7)
+    return f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(names)}"
+
+
+def excerpt(value: object) -> str:
+    """Quote a user's value, cut to a length that fits a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,92 @@
+"""The result of a run. `Result.to_json` is the format that `--json` prints."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sim.core.findings import Finding
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupLayout:
+    """A group as the run resolved it."""
+
+    kind: str
+    block_size: int
+    dtype: str
+    layers: int
+    kernel_block_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """Counts up to the end of the run, or its first faulty step. docs/results.md defines each."""
+
+    steps: int = 0
+    requests_finished: int = 0
+    tokens_scheduled: int = 0
+    preemptions: int = 0
+    pages_zeroed: int = 0
+    requests_total: int = 0
+    requests_aborted: int = 0
+    requests_too_long: int = 0
+    requests_empty: int = 0
+    requests_cut_short: int = 0
+    prompt_tokens: int = 0
+    prefix_hit_tokens: int = 0
+    prefix_hit_rate: float = 0.0
+    drafts_proposed: int = 0
+    drafts_rejected: int = 0
+    pool_blocks: int = 0
+    peak_blocks_used: int = 0
+    mean_blocks_used: float = 0.0
+    slots_written: int = 0
+    slots_read: int = 0
+    findings_omitted: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossCheck:
+    """What real kernels made of the same Ops."""
+
+    device: str
+    """cuda or interpreter"""
+    verdict: str
+    """confirmed, latent, clean, not-applicable or disagree"""
+    launches: int
+    reads: int
+    """How many reads were compared with dense attention."""
+    whole_run: bool
+    """False if only slices of the run were replayed."""
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    scenario: str
+    status: str
+    """clean, findings or refused"""
+    expected: str
+    """clean, refused, or a kind of finding"""
+    refusal: str | None = None
+    groups: tuple[GroupLayout, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    stats: Stats = Stats()
+    paths: Mapping[str, int] = field(default_factory=dict)
+    """How often the run reached each dangerous path that its configuration has."""
+    not_checked: tuple[str, ...] = ()
+    cross_check: CrossCheck | None = None
+
+    @property
+    def as_expected(self) -> bool:
+        return self.expected in (self.status, *(finding.kind for finding in self.findings))
+
+    def to_json(self) -> dict[str, Any]:
+        plain = asdict(self, dict_factory=_with_lists)
+        return {"version": FORMAT_VERSION, **plain, "as_expected": self.as_expected}
+
+
+def _with_lists(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in pairs}

@@ -1,0 +1,68 @@
+"""A Step: what a scheduler decided. It lists changes, so quiet requests cost nothing."""
+
+from dataclasses import dataclass, field
+
+from sim.core.request import Request
+
+
+@dataclass(slots=True)
+class Row:
+    """One request's share of a batch."""
+
+    request: Request
+    computed: int
+    """Tokens before this row, as the scheduler counts them; a prefix hit is included."""
+    tokens: int
+    drafts: int
+    """How many of `tokens` are drafts."""
+    admitted: bool
+    samples: bool
+    accepted: int = 0
+    """How many of `drafts` the model will accept."""
+
+
+@dataclass(slots=True)
+class Grant:
+    """`blocks` enter a request's table from `column` on."""
+
+    request: Request
+    group: int
+    column: int
+    blocks: list[int]
+
+
+@dataclass(slots=True)
+class Drop:
+    """Columns `start` to `stop` of a request's table become null."""
+
+    request: Request
+    group: int
+    start: int
+    stop: int
+
+
+@dataclass(slots=True)
+class Step:
+    """One turn of the engine. Its lists take effect in the order in which they stand.
+
+    A running request that is in neither `rows` nor `paused` has an *implicit row*: it decodes one
+    token. An engine may leave a row implicit only at a position that is no multiple of
+    `Layout.stride`.
+    """
+
+    index: int
+    aborted: list[Request] = field(default_factory=list)
+    preempted: list[Request] = field(default_factory=list)
+    paused: list[Request] = field(default_factory=list)
+    drops: list[Drop] = field(default_factory=list)
+    grants: list[Grant] = field(default_factory=list)
+    zero: list[int] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    finished: list[Request] = field(default_factory=list)
+    stalled: tuple[Request, str] | None = None
+    """A waiting request that can never finish, and why. The engine has given it up."""
+    tokens: int = 0
+    """The size of the batch, implicit rows included."""
+    blocks_in_use: int = 0
+    """While the batch runs."""
+    evictions: int = 0

@@ -1,0 +1,65 @@
+"""A request's true tokens, held as runs so that no work is done per token."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+
+ENDLESS = 1 << 62
+
+
+class Tokens:
+    """The prompt's runs of consecutive ids, then the output counting up from `out_base`.
+
+    In run `i`, position `p` holds token `p + offsets[i]`. Neighbours with equal offsets are
+    merged, so equal prefixes have equal runs however they were written down.
+    """
+
+    __slots__ = ("_stems", "offsets", "starts")
+
+    def __init__(self, prompt: Iterable[tuple[int, int]], out_base: int) -> None:
+        self.starts: list[int] = []
+        self.offsets: list[int] = []
+        self._stems: list[int] = []
+        position = 0
+        for first, count in (*prompt, (out_base, ENDLESS)):
+            if count and (not self.offsets or self.offsets[-1] != first - position):
+                self.starts.append(position)
+                self.offsets.append(first - position)
+            position += count
+        self.starts.append(ENDLESS)
+
+    def common_prefix(self, other: "Tokens") -> int:
+        """How many leading tokens the two have in common."""
+        for run, (mine, theirs) in enumerate(zip(self.offsets, other.offsets, strict=False)):
+            if mine != theirs:
+                return self.starts[run]
+            if self.starts[run + 1] != other.starts[run + 1]:
+                return min(self.starts[run + 1], other.starts[run + 1])
+        return ENDLESS
+
+    def prefix_ids(self, start: int, stop: int, stride: int = 1, salt: int = 0) -> Iterator[range]:
+        """For each position in `range(start, stop, stride)`, an id of the tokens up to it.
+
+        Ids count up within a run, so they come as one range per run. They fit 63 bits if the
+        salt fits 62.
+        """
+        stems = self._stems or self._hash_runs()
+        run = bisect_right(self.starts, start) - 1
+        while start < stop:
+            stem = stems[run] ^ salt
+            run += 1
+            ids = range(stem + start, stem + min(stop, self.starts[run]), stride)
+            yield ids
+            start += len(ids) * stride
+
+    def _hash_runs(self) -> list[int]:
+        stem = 0
+        for start, offset in zip(self.starts, self.offsets, strict=False):
+            stem = stable_hash(stem, start, offset)
+            self._stems.append(stem)
+        return self._stems
+
+
+def stable_hash(*values: int) -> int:
+    """62 well-mixed bits, the same on every machine."""
+    return int.from_bytes(blake2b(repr(values).encode(), digest_size=8).digest()) >> 2
