@@ -1,0 +1,1 @@
+"""Scenario files: reading, overriding and validating them."""

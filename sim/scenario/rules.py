@@ -1,0 +1,130 @@
+"""Rules that turn a parsed document into frozen dataclasses, or say exactly what is wrong."""
+
+from collections.abc import Callable, Collection
+from dataclasses import MISSING, field, fields
+from typing import Any
+
+from sim.core.errors import excerpt, suggest
+
+Rule = Callable[[Any], Any]
+
+
+class BadValue(Exception):
+    """A value that breaks a rule. Each enclosing rule adds its key to the front of `path`."""
+
+    def __init__(self, cause: str, *path: str | int) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.path = path
+
+    @property
+    def key(self) -> str:
+        return ".".join(map(str, self.path))
+
+
+def key(rule: Rule, default: Any = MISSING) -> Any:
+    """Declare a dataclass field as a key of the file. A default of None also admits null."""
+    return field(default=default, metadata={"rule": nullable(rule) if default is None else rule})
+
+
+def within(name: str | int, rule: Rule, value: Any) -> Any:
+    try:
+        return rule(value)
+    except BadValue as bad:
+        raise BadValue(bad.cause, name, *bad.path) from None
+
+
+def table(cls: type, passed_over: Collection[str] = ()) -> Rule:
+    """The rule for a dataclass of `key` fields. Keys in `passed_over` are someone else's."""
+    keys = {spec.name: spec for spec in fields(cls)}
+
+    def rule(value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise _expected("a table", value)
+        # What a table is for comes before which keys it may have.
+        if "kind" in keys and "kind" in value:
+            within("kind", keys["kind"].metadata["rule"], value["kind"])
+        for name in value:
+            if name not in keys and name not in passed_over:
+                raise BadValue(f"unknown key; {suggest(name, [*keys, *passed_over])}", name)
+        given = {
+            name: within(name, spec.metadata["rule"], value[name])
+            for name, spec in keys.items()
+            if name in value
+        }
+        for name, spec in keys.items():
+            if name not in given and spec.default is MISSING:
+                raise BadValue("this key is required", name)
+        return cls(**given)
+
+    return rule
+
+
+def array(item: Rule, least: int = 0, most: int | None = None) -> Rule:
+    def rule(value: Any) -> tuple[Any, ...]:
+        if not isinstance(value, list):
+            raise _expected("a list", value)
+        if len(value) < least:
+            raise BadValue("the list is empty")
+        if most is not None and len(value) > most:
+            raise BadValue(f"the list has {len(value):,} entries; the limit is {most:,}")
+        return tuple(within(index, item, entry) for index, entry in enumerate(value))
+
+    return rule
+
+
+def nullable(inner: Rule) -> Rule:
+    return lambda value: None if value is None else inner(value)
+
+
+def integer(least: int, most: int) -> Rule:
+    def rule(value: Any) -> int:
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if type(value) is not int:
+            raise _expected("a whole number", value)
+        return int(_bounded(value, least, most))
+
+    return rule
+
+
+def number(least: float, most: float) -> Rule:
+    def rule(value: Any) -> float:
+        if type(value) not in (int, float):
+            raise _expected("a number", value)
+        return float(_bounded(value, least, most))
+
+    return rule
+
+
+def boolean(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise _expected("true or false", value)
+    return value
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise _expected("a string", value)
+    return value
+
+
+def choice(names: Collection[str]) -> Rule:
+    def rule(value: Any) -> str:
+        if text(value) not in names:
+            raise BadValue(f"unknown value {excerpt(value)}; {suggest(value, names)}")
+        return str(value)
+
+    return rule
+
+
+def _bounded(value: float, least: float, most: float) -> float:
+    if not least <= value <= most:
+        raise BadValue(f"must be between {least:,} and {most:,}, not {excerpt(value)}")
+    return value
+
+
+def _expected(what: str, value: Any) -> BadValue:
+    shown = {True: "true", False: "false", None: "null"}
+    found = shown[value] if value is None or isinstance(value, bool) else excerpt(value)
+    return BadValue(f"expected {what}, not {found}")
