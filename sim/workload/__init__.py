@@ -1,0 +1,1 @@
+"""Workloads: requests from a list, a seed or a trace, made only when they arrive."""
