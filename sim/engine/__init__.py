@@ -1,0 +1,1 @@
+"""The built-in engine: vLLM 0.33.0's scheduler and block pool, on a simpy clock."""

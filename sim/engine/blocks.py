@@ -1,0 +1,152 @@
+"""The block manager: it keeps every group's table long enough for the rows scheduled."""
+
+from collections import deque
+from itertools import chain
+
+from sim.core.groups import NULL_BLOCK, Group, ceil_div, round_down, round_up
+from sim.core.step import Drop, Grant, Step
+from sim.engine.pool import BlockPool
+from sim.engine.prefix_cache import Hit, PrefixCache
+from sim.engine.sequence import Sequence
+from sim.layout import Layout
+from sim.scenario.schema import Config
+
+
+def dead_blocks(group: Group, position: int) -> int:
+    """How many leading columns no row from `position` on can need."""
+    if group.window:
+        return max(0, position - group.window + 1) // group.block_size
+    if group.chunk:
+        return round_down(position, group.chunk) // group.block_size
+    return 0
+
+
+def table_length(group: Group, tokens: int) -> int:
+    return 1 if group.kind == "ring" else -(-tokens // group.block_size)
+
+
+class BlockManager:
+    def __init__(self, config: Config, layout: Layout) -> None:
+        self.pool = BlockPool(layout.num_blocks)
+        self.cache = PrefixCache(config, layout, self.pool)
+        self._config = config
+        self._layout = layout
+        self._groups = list(enumerate(layout.groups))
+        self._dropping = [entry for entry in self._groups if entry[1].window or entry[1].chunk]
+        self._lookahead = config.lookahead_slots
+        self._to_zero: list[list[int]] = [[] for _ in layout.groups]
+        self._parked: deque[tuple[int, list[int]]] = deque()
+
+    def grow(self, sequence: Sequence, tokens: int, step: Step) -> bool:
+        """Make room for a running sequence's next row. Dead blocks go even if there is none."""
+        if self._dropping:
+            self._drop_dead_blocks(sequence, step)
+        end = sequence.computed + tokens
+        slots = min(end + self._lookahead, self._config.max_model_len)
+        missing = 0
+        for index, group in self._groups:
+            missing += max(0, table_length(group, slots) - len(sequence.tables[index]))
+        if missing:
+            if missing > self.pool.num_free:
+                return False
+            self._take(sequence, slots, step)
+        if self._config.prefix_caching:
+            self.cache.store(sequence, min(end, sequence.known))
+        return True
+
+    def admission_demand(self, sequence: Sequence, tokens: int, hit: Hit) -> int:
+        """How many blocks must be free to admit a sequence with a first row of `tokens`."""
+        slots = self._first_slots(tokens, hit)
+        for_row = for_prompt = 0
+        for (_, group), blocks in zip(self._groups, hit.blocks, strict=True):
+            dead = dead_blocks(group, hit.length)
+            settled = max(dead, len(blocks))
+            revived = self.pool.count_free(blocks[dead:])
+            for_row += max(0, table_length(group, slots) - settled) + revived
+            for_prompt += max(0, self._most_held(group, sequence.known) - settled) + revived
+        return max(for_row, for_prompt) if self._config.reserve_full_isl else for_row
+
+    def admit(self, sequence: Sequence, tokens: int, hit: Hit, step: Step) -> None:
+        sequence.dropped = [dead_blocks(group, hit.length) for _, group in self._groups]
+        sequence.tables = []
+        for index, (dead, blocks) in enumerate(zip(sequence.dropped, hit.blocks, strict=True)):
+            self.pool.touch(blocks[dead:])
+            sequence.tables.append([NULL_BLOCK] * dead + blocks[dead:])
+            if blocks:
+                step.grants.append(Grant(sequence.request, index, 0, sequence.tables[index][:]))
+        sequence.marks = [len(table) for table in sequence.tables]
+        self._take(sequence, self._first_slots(tokens, hit), step)
+        self.cache.store(sequence, min(hit.length + tokens, sequence.known))
+
+    def free(self, sequence: Sequence, last_batch: int) -> None:
+        """Release its tables; with deferred frees, perhaps only once `last_batch` is delivered."""
+        if self._config.defer_block_free and sequence.in_flight:
+            self._parked.append((last_batch, [*chain.from_iterable(sequence.tables)]))
+        else:
+            for table in sequence.tables:
+                self.pool.release(reversed(table))
+        sequence.tables = []
+
+    def release_parked(self, delivered: int) -> None:
+        while self._parked and self._parked[0][0] <= delivered:
+            self.pool.release(reversed(self._parked.popleft()[1]))
+
+    def pages_to_zero(self) -> list[int]:
+        """The blocks taken since the last call that must be zeroed, group by group."""
+        pages: list[int] = []
+        for taken in self._to_zero:
+            pages += taken
+            taken.clear()
+        return pages
+
+    def next_event(self, sequence: Sequence) -> int:
+        """The first position at which a one-token row would take, drop or cache a block."""
+        position = sequence.computed
+        # Every block boundary is a multiple of the stride.
+        event = round_up(position, self._layout.stride)
+        if self._config.prefix_caching:
+            event = min(event, round_up(position + 1, self._layout.scheduler_block_size) - 1)
+        for index, group in self._dropping:
+            next_end = (sequence.dropped[index] + 1) * group.block_size
+            dies = next_end + group.window - 1 if group.window else round_up(next_end, group.chunk)
+            event = min(event, dies)
+        return event
+
+    def _first_slots(self, tokens: int, hit: Hit) -> int:
+        return min(hit.length + tokens + self._lookahead, self._config.max_model_len)
+
+    def _most_held(self, group: Group, tokens: int) -> int:
+        """The most blocks that a group holds at once while it computes `tokens`."""
+        config = self._config
+        in_flight = config.max_num_batched_tokens * (2 if config.async_scheduling else 1)
+        whole = table_length(group, tokens)
+        if group.window:
+            reach = min(group.window - 1 + in_flight, config.max_model_len)
+            return min(whole, ceil_div(reach, group.block_size) + 1)
+        if group.chunk:
+            reach = min(group.chunk + in_flight, config.max_model_len)
+            return min(whole, ceil_div(reach, group.block_size))
+        return whole
+
+    def _take(self, sequence: Sequence, slots: int, step: Step) -> None:
+        for index, group in self._groups:
+            table = sequence.tables[index]
+            missing = table_length(group, slots) - len(table)
+            if missing > 0:
+                blocks = self.pool.take(missing)
+                step.grants.append(Grant(sequence.request, index, len(table), blocks))
+                table += blocks
+                if self._layout.needs_zeroing and group.kind != "ring":
+                    self._to_zero[index] += blocks
+
+    def _drop_dead_blocks(self, sequence: Sequence, step: Step) -> None:
+        # A row in flight may be rejected, so only delivered tokens move the window.
+        settled = max(0, sequence.computed - sequence.in_flight)
+        for index, group in self._dropping:
+            start, stop = sequence.dropped[index], dead_blocks(group, settled)
+            if stop > start:
+                table = sequence.tables[index]
+                self.pool.release(reversed(table[start:stop]))
+                table[start:stop] = [NULL_BLOCK] * (stop - start)
+                sequence.dropped[index] = stop
+                step.drops.append(Drop(sequence.request, index, start, stop))

@@ -1,0 +1,134 @@
+"""The engine's main loop: simpy processes for the clients and for the steps."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+
+import simpy
+
+from sim.core.groups import ceil_div
+from sim.core.request import Request
+from sim.core.step import Step
+from sim.engine.model import Drafter, step_cost_us
+from sim.engine.scheduler import Batch, Scheduler
+from sim.engine.sequence import Sequence
+from sim.engine.watchdog import Watchdog
+from sim.layout import Layout
+from sim.scenario.schema import Scenario
+
+ABORT_PATIENCE_STEPS = 10_000
+"""A hopeless request is no stall if its client aborts it within this many steps."""
+
+Process = Generator[simpy.Event, None, None]
+
+
+class Engine:
+    """Time is in whole microseconds. Without `step_us`, the cost model sets a step's duration."""
+
+    def __init__(
+        self, scenario: Scenario, layout: Layout, step_us: int | None, doze: bool = True
+    ) -> None:
+        config = self._config = scenario.config
+        self.scheduler = Scheduler(config, layout, doze)
+        self._step_us = step_us
+        self._watchdog = Watchdog(config, self.scheduler)
+        self._drafter = None
+        if config.speculative and config.max_drafts:
+            self._drafter = Drafter(config.speculative, scenario.workload.acceptance, scenario.seed)
+        self._env = simpy.Environment()
+        self._arrived: list[Request] = []
+        self._doorbell = self._env.event()
+        self._aborts: dict[int, list[Sequence]] = {}
+        self._abort_step: dict[Request, int] = {}
+        self._in_flight = Batch(-1)
+        self._decided: deque[Step] = deque()
+
+    def steps(self, requests: Iterable[Request]) -> Iterator[Step]:
+        """Serve `requests`, which come in order of arrival. Idle steps are left out."""
+        env = self._env
+        env.process(self._clients(requests))
+        env.process(self._serve())
+        while True:
+            try:
+                env.step()
+            except simpy.core.EmptySchedule:
+                return
+            if self._decided:
+                yield self._decided.popleft()
+
+    def _clients(self, requests: Iterable[Request]) -> Process:
+        for request in requests:
+            if request.arrival_us > self._env.now:
+                yield self._env.timeout(request.arrival_us - self._env.now)
+            self._arrived.append(request)
+            if not self._doorbell.triggered:
+                self._doorbell.succeed()
+
+    def _serve(self) -> Process:
+        env, scheduler = self._env, self.scheduler
+        index = 0
+        while True:
+            if env.peek() == env.now:
+                yield env.timeout(0)  # Let in the requests of this very moment.
+            if not (
+                self._arrived
+                or scheduler.running.all
+                or scheduler.waiting.size
+                or self._in_flight.rows
+            ):
+                self._doorbell = env.event()
+                yield self._doorbell
+                if self._step_us:
+                    index = ceil_div(int(env.now), self._step_us)
+                    yield env.timeout(index * self._step_us - env.now)
+                continue
+            step = self._take_step(index)
+            self._decided.append(step)
+            yield env.timeout(self._step_us or step_cost_us(step.tokens))
+            index += 1
+
+    def _take_step(self, index: int) -> Step:
+        scheduler, pool = self.scheduler, self.scheduler.blocks.pool
+        step = Step(index)
+        if self._arrived or self._aborts:
+            self._hear_clients(step)
+        evictions = pool.evictions
+        batch = done = scheduler.schedule(step)
+        step.evictions = pool.evictions - evictions
+        step.blocks_in_use = self._config.num_blocks - 1 - pool.num_free
+        if self._drafter:
+            for row in step.rows:
+                row.accepted = self._drafter.accepted(row, index)
+        if self._config.async_scheduling:
+            done, self._in_flight = self._in_flight, batch
+        if done.rows:
+            scheduler.deliver(done, step)
+        if self._drafter and not self._config.async_scheduling:
+            for sequence, row in batch.rows.items():
+                if row.samples:
+                    sequence.drafts = self._drafter.proposed(row, index)
+        if hopeless := self._watchdog.hopeless(step, batch):
+            self._give_up(*hopeless, step)
+        return step
+
+    def _hear_clients(self, step: Step) -> None:
+        for request in self._arrived:
+            sequence = self.scheduler.add(request)
+            if request.abort_after is not None:
+                when = self._abort_step[request] = step.index + request.abort_after
+                self._aborts.setdefault(when, []).append(sequence)
+        self._arrived.clear()
+        for sequence in sorted(self._aborts.pop(step.index, ()), key=_workload_order):
+            del self._abort_step[sequence.request]
+            if not sequence.ended:
+                self.scheduler.end(sequence, step.index)
+                step.aborted.append(sequence.request)
+
+    def _give_up(self, sequence: Sequence, reason: str, step: Step) -> None:
+        abort_step = self._abort_step.get(sequence.request)
+        if abort_step is None or abort_step > step.index + ABORT_PATIENCE_STEPS:
+            self.scheduler.end(sequence, step.index)
+            step.stalled = sequence.request, reason
+
+
+def _workload_order(sequence: Sequence) -> int:
+    return sequence.request.index

@@ -1,0 +1,41 @@
+"""The stand-in for the model: how long a step takes, and what becomes of drafts."""
+
+from sim.core.step import Row
+from sim.core.tokens import stable_hash
+from sim.scenario.schema import Speculative
+
+STEP_BASE_US = 8000
+TOKEN_US = 50
+
+
+def step_cost_us(tokens: int) -> int:
+    """A fixed cost for reading the weights, and a cost for each token."""
+    return STEP_BASE_US + TOKEN_US * tokens
+
+
+class Drafter:
+    """Follows the scenario's patterns, or else draws from its seed.
+
+    A draw depends on the request and the step alone, so a fix does not reshuffle the others.
+    """
+
+    def __init__(self, speculative: Speculative, acceptance: float, seed: int) -> None:
+        self._speculative = speculative
+        self._acceptance = acceptance
+        self._seed = seed
+
+    def proposed(self, row: Row, step: int) -> int:
+        pattern, most = self._speculative.propose, self._speculative.k
+        return min(most, pattern[(step + row.request.index) % len(pattern)]) if pattern else most
+
+    def accepted(self, row: Row, step: int) -> int:
+        if row.admitted or not row.drafts:
+            return 0
+        if pattern := self._speculative.accept:
+            return min(row.drafts, pattern[(step + row.request.index) % len(pattern)])
+        draw = (stable_hash(self._seed, row.request.index, step) >> 10) / (1 << 52)
+        accepted, chance = 0, self._acceptance
+        while accepted < row.drafts and draw < chance:
+            accepted += 1
+            chance *= self._acceptance
+        return accepted

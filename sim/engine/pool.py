@@ -1,0 +1,118 @@
+"""The block pool: reference counts, the free queue and the prefix cache's keys."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from itertools import islice
+
+from sim.core.groups import NULL_BLOCK
+
+
+class BlockPool:
+    """Blocks 1 to `num_blocks - 1`, shared by all groups.
+
+    The free queue has three stretches. From its head: released blocks without a key, latest
+    first; blocks never used; released blocks with a key, oldest first. Only the last stretch can
+    lose a block from its middle, so the first two are a stack and a range.
+    """
+
+    def __init__(self, num_blocks: int) -> None:
+        self.num_free = num_blocks - 1
+        self.evictions = 0
+        self.version = 0
+        """Rises with every change, so that a failed admission need not be tried again."""
+        self._references = [0] * num_blocks
+        self._keyless: list[int] = []
+        self._unused = range(1, num_blocks)
+        self._keyed: OrderedDict[int, None] = OrderedDict()
+        self._key_of: list[int | None] = [None] * num_blocks
+        self._earliest: dict[int, int] = {}
+        self._later: dict[int, list[int]] = {}
+        self.find = self._earliest.get
+        """The earliest block that still carries a key, or None."""
+
+    def free_queue(self) -> list[int]:
+        return [*reversed(self._keyless), *self._unused, *self._keyed]
+
+    def count_free(self, blocks: Iterable[int]) -> int:
+        """How many of these cached blocks are in the free queue."""
+        return sum(map(self._keyed.__contains__, blocks))
+
+    def take(self, count: int) -> list[int]:
+        """Hand out the head of the free queue."""
+        blocks = self._keyless[: -count - 1 : -1]
+        del self._keyless[len(self._keyless) - len(blocks) :]
+        if len(blocks) < count and self._unused:
+            unused = self._unused[: count - len(blocks)]
+            self._unused = self._unused[len(unused) :]
+            blocks += unused
+        if len(blocks) < count:
+            evicted = list(islice(self._keyed, count - len(blocks)))
+            for block in evicted:
+                del self._keyed[block]
+            self._erase_keys(evicted)
+            self.evictions += len(evicted)
+            blocks += evicted
+        references = self._references
+        for block in blocks:
+            references[block] = 1
+        self.num_free -= count
+        self.version += 1
+        return blocks
+
+    def touch(self, blocks: Iterable[int]) -> None:
+        """Add a reference to each block of a prefix hit."""
+        references = self._references
+        for block in blocks:
+            if block != NULL_BLOCK:
+                if not references[block]:
+                    del self._keyed[block]
+                    self.num_free -= 1
+                references[block] += 1
+        self.version += 1
+
+    def release(self, blocks: Iterable[int]) -> None:
+        """Drop a reference to each. Of those that become free, the first listed goes out first."""
+        references, key_of, keyed = self._references, self._key_of, self._keyed
+        keyless = []
+        for block in filter(None, blocks):
+            references[block] -= 1
+            if not references[block]:
+                if key_of[block] is None:
+                    keyless.append(block)
+                else:
+                    keyed[block] = None
+        self._keyless += reversed(keyless)
+        self.num_free = len(self._keyless) + len(self._unused) + len(keyed)
+        self.version += 1
+
+    def has_key(self, block: int) -> bool:
+        return self._key_of[block] is not None
+
+    def register(self, entries: Iterable[tuple[int, int]]) -> None:
+        """Make each (block, key) findable, in place of any key that the block had."""
+        key_of, earliest = self._key_of, self._earliest
+        for block, key in entries:
+            if block == NULL_BLOCK:
+                continue
+            if key_of[block] is not None:
+                self._erase_keys((block,))
+            key_of[block] = key
+            if earliest.setdefault(key, block) != block:
+                self._later.setdefault(key, []).append(block)
+        self.version += 1
+
+    def _erase_keys(self, blocks: Iterable[int]) -> None:
+        key_of, earliest, later = self._key_of, self._earliest, self._later
+        for block in blocks:
+            key = key_of[block]
+            assert key is not None
+            key_of[block] = None
+            if key not in later:
+                del earliest[key]
+                continue
+            if earliest[key] == block:
+                earliest[key] = later[key].pop(0)
+            else:
+                later[key].remove(block)
+            if not later[key]:
+                del later[key]

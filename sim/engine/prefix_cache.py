@@ -1,0 +1,155 @@
+"""Prefix caching: which blocks get keys, and how long a new request's hit is."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, takewhile
+from typing import NamedTuple
+
+from sim.core.groups import NULL_BLOCK, Group, ceil_div, round_down
+from sim.core.tokens import stable_hash
+from sim.engine.pool import BlockPool
+from sim.engine.sequence import Sequence
+from sim.layout import Layout
+from sim.scenario.schema import Config
+
+
+class Hit(NamedTuple):
+    length: int
+    blocks: list[list[int]]
+    """One list for each group, with nulls where the group needs no history."""
+
+
+class PrefixCache:
+    def __init__(self, config: Config, layout: Layout, pool: BlockPool) -> None:
+        self._config = config
+        self._groups = layout.groups
+        self._pool = pool
+        self._unit = layout.scheduler_block_size
+        self._hash_block_size = layout.hash_block_size
+        self._hash_lookahead = config.hash_lookahead
+        self._salts = [stable_hash(index) for index in range(len(layout.groups))]
+        self._cached = [
+            (index, group)
+            for index, group in enumerate(layout.groups)
+            if config.prefix_caching and group.kind != "ring"
+        ]
+        # Groups of one specification are looked up together, full attention first.
+        alike: dict[Group, list[int]] = {}
+        for index, group in sorted(self._cached, key=lambda entry: entry[1].kind != "full"):
+            alike.setdefault(replace(group, layers=1), []).append(index)
+        self._alike = list(alike.items())
+        self._one_pass = len(alike) == 1 or (len(alike) == 2 and self._alike[0][0].kind == "full")
+
+    def store(self, sequence: Sequence, upto: int) -> None:
+        """Give keys to the blocks that lie wholly within the first `upto` tokens."""
+        if len(self._groups) > 1:
+            upto = round_down(upto, self._unit)
+        hashable = min(upto, sequence.known - self._hash_lookahead)
+        for index, group in self._cached:
+            mark, stop = sequence.marks[index], hashable // group.block_size
+            if stop > mark:
+                table = sequence.tables[index]
+                for columns in self._retained(sequence, group, mark, stop):
+                    keys = self._keys(sequence, index, columns.start, columns.stop)
+                    self._pool.register(zip(table[columns.start : columns.stop], keys, strict=True))
+                sequence.marks[index] = stop
+            if group.block_size > self._hash_block_size and group.kind == "full":
+                self._store_prompt_tail(sequence, index, upto)
+
+    def lookup(self, sequence: Sequence) -> Hit:
+        """The longest prefix that every group can serve. It also sets the sequence's junction."""
+        blocks: list[list[int]] = [[] for _ in self._groups]
+        length = sequence.known - 1 if self._alike else 0
+        longest = 0
+        while True:
+            limit = length
+            for group, members in self._alike:
+                find = self._find_window if group.kind == "sliding" else self._find_run
+                nulls, found = find(sequence, members, length)
+                length = (nulls + len(found)) * group.block_size
+                longest = max(longest, length)
+                for place, index in enumerate(members):
+                    blocks[index] = [NULL_BLOCK] * nulls + [column[place] for column in found]
+            if self._one_pass or length == limit:
+                break
+        for index, group in self._cached:
+            del blocks[index][length // group.block_size :]
+        sequence.junction = longest if longest > length else 0
+        return Hit(length, blocks)
+
+    def _keys(self, sequence: Sequence, index: int, start: int, stop: int) -> Iterator[int]:
+        """The keys of columns `start` to `stop` in one group."""
+        size = self._groups[index].block_size
+        last = size - 1 + self._hash_lookahead
+        ids = sequence.request.tokens.prefix_ids(
+            start * size + last, stop * size + last, size, self._salts[index]
+        )
+        return chain.from_iterable(ids)
+
+    def _retained(self, sequence: Sequence, group: Group, start: int, stop: int) -> list[range]:
+        """A sliding group keeps only the window before each checkpoint."""
+        if group.kind != "sliding":
+            return [range(start, stop)]
+        size, reach = group.block_size, _window_blocks(group)
+        interval = self._config.retention_interval
+        checkpoints = {
+            round_down(position, self._unit) // size
+            for position in (sequence.request.prompt_length - 1, sequence.junction)
+        }
+        if interval != 0:
+            every = (interval or self._unit) // size
+            if every <= reach:
+                return [range(start, stop)]
+            checkpoints.update(range(round_down(start, every) + every, stop + reach, every))
+        retained = []
+        for checkpoint in sorted(checkpoints):
+            if columns := range(max(start, checkpoint - reach), min(stop, checkpoint)):
+                retained.append(columns)
+                start = columns.stop
+        return retained
+
+    def _store_prompt_tail(self, sequence: Sequence, index: int, upto: int) -> None:
+        """No lookup asks for this key, but it sends the block to the tail of the free queue."""
+        end = round_down(sequence.request.prompt_length - 1, self._hash_block_size)
+        column, inside = divmod(end, self._groups[index].block_size)
+        if inside and end <= upto and not self._pool.has_key(sequence.tables[index][column]):
+            last = end - 1 + self._hash_lookahead
+            (ids,) = sequence.request.tokens.prefix_ids(last, last + 1, salt=self._salts[index])
+            self._pool.register([(sequence.tables[index][column], ids[0])])
+
+    def _cached_run(
+        self, sequence: Sequence, members: list[int], start: int, stop: int
+    ) -> list[tuple[int, ...]]:
+        """From column `start` on, each member's block for as long as all members have one."""
+        find = self._pool.find
+        runs = (map(find, self._keys(sequence, index, start, stop)) for index in members)
+        return list(takewhile(all, zip(*runs, strict=True)))  # type: ignore[arg-type]
+
+    def _find_run(
+        self, sequence: Sequence, members: list[int], limit: int
+    ) -> tuple[int, list[tuple[int, ...]]]:
+        """Full attention needs every block; chunked-local attention, those of the last chunk."""
+        group = self._groups[members[0]]
+        size = group.block_size
+        nulls = round_down(limit, group.chunk) // size if group.chunk else 0
+        found = self._cached_run(sequence, members, nulls, limit // size)
+        usable = max(0, len(found) - self._config.eagle_block_drop)
+        return nulls, found[: round_down(usable, self._unit // size)]
+
+    def _find_window(
+        self, sequence: Sequence, members: list[int], limit: int
+    ) -> tuple[int, list[tuple[int, ...]]]:
+        group = self._groups[members[0]]
+        per_unit = self._unit // group.block_size
+        stop = limit // self._unit * per_unit
+        while True:
+            start = max(0, stop - _window_blocks(group))
+            found = self._cached_run(sequence, members, start, stop)
+            if len(found) == stop - start:
+                return start, found
+            # Every window that ends beyond the missing column, and before `stop`, contains it.
+            stop = round_down(start + len(found), per_unit)
+
+
+def _window_blocks(group: Group) -> int:
+    return ceil_div(group.window - 1, group.block_size)

@@ -1,0 +1,220 @@
+"""The scheduler: continuous batching with chunked prefill, preemption and drafts."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from sim.core.request import Request
+from sim.core.step import Row, Step
+from sim.engine.blocks import BlockManager
+from sim.engine.running import RunningList
+from sim.engine.sequence import Sequence
+from sim.engine.waiting import WaitingQueue, urgency
+from sim.layout import Layout
+from sim.scenario.schema import Config
+
+
+@dataclass(slots=True)
+class Batch:
+    """The rows of one step, on their way through the model."""
+
+    step: int
+    rows: dict[Sequence, Row] = field(default_factory=dict)
+    stale: set[Sequence] = field(default_factory=set)
+    """Those preempted while their row was in flight."""
+
+
+class Scheduler:
+    def __init__(self, config: Config, layout: Layout, doze: bool = True) -> None:
+        self.blocks = BlockManager(config, layout)
+        self.running = RunningList()
+        self.waiting = WaitingQueue(by_priority=config.policy == "priority")
+        self._config = config
+        self._max_drafts = config.max_drafts
+        self._doze = doze and not config.max_drafts and not config.async_scheduling
+        self._last_batch = Batch(-1)
+        """The newest one that had rows."""
+        self._blocked: tuple[object, ...] = ()
+        """Everything that the last failed admission depended on."""
+        self._budget = 0
+        self._row_limit = 0
+
+    def add(self, request: Request) -> Sequence:
+        sequence = Sequence.of(request, self._config.max_model_len)
+        self.waiting.push(sequence)
+        return sequence
+
+    def end(self, sequence: Sequence, now: int) -> None:
+        """Remove a sequence that finished or was aborted, wherever it is."""
+        sequence.ended = True
+        if sequence in self.running.all:
+            self.running.remove(sequence, now)
+            self.blocks.free(sequence, self._last_batch.step)
+        else:
+            self.waiting.note_ended()
+
+    def schedule(self, step: Step) -> Batch:
+        """Decide one step, and write the decisions into `step`."""
+        config = self._config
+        batch = Batch(step.index)
+        due = deque(self.running.due(step.index))
+        self._budget = config.max_num_batched_tokens - len(self.running.dozing)
+        self._row_limit = config.max_model_len
+        if config.long_prefill_token_threshold and len(self.running.all) + self.waiting.size > 1:
+            self._row_limit = config.long_prefill_token_threshold
+        if due:
+            self._schedule_running(due, step, batch)
+        if self.waiting.size and not step.preempted:
+            self._schedule_waiting(step, batch)
+        if batch.rows:
+            self._launch(step, batch)
+        if step.grants or step.preempted:
+            step.zero = self.blocks.pages_to_zero()
+        step.tokens = config.max_num_batched_tokens - self._budget
+        return batch
+
+    def deliver(self, batch: Batch, step: Step) -> None:
+        """Take in the model's output for `batch`, which under async scheduling is a step old."""
+        self.blocks.release_parked(batch.step)
+        for sequence, row in batch.rows.items():
+            sequence.in_flight -= row.tokens
+            if sequence.ended or not row.samples:
+                continue
+            kept = min(1 + row.accepted, sequence.final_length - sequence.known)
+            sequence.known += kept
+            if sequence not in batch.stale and (self._max_drafts or sequence.placeholders):
+                sequence.computed -= 1 + row.drafts - kept
+                sequence.placeholders = max(0, sequence.placeholders - 1 - row.drafts)
+                self.blocks.cache.store(sequence, sequence.computed - sequence.in_flight)
+            if sequence.known == sequence.final_length:
+                self.end(sequence, step.index)
+                step.finished.append(sequence.request)
+            elif self._doze:
+                event = min(self.blocks.next_event(sequence), sequence.final_length - 2)
+                if event > sequence.computed:
+                    since = step.index + 1
+                    self.running.doze(sequence, since, since + event - sequence.computed)
+
+    def _schedule_running(self, due: deque[Sequence], step: Step, batch: Batch) -> None:
+        while due:
+            sequence = due.popleft()
+            tokens = self._tokens_wanted(sequence)
+            if tokens > self._budget:
+                self._wake_behind(sequence, due, step)
+                tokens = min(tokens, self._budget)
+            if tokens <= 0:
+                step.paused.append(sequence.request)
+            elif self.blocks.grow(sequence, tokens, step) or self._make_room(
+                sequence, tokens, due, step, batch
+            ):
+                ahead = sequence.computed + tokens - sequence.known - sequence.placeholders
+                self._add_row(batch, sequence, tokens, max(0, ahead) if sequence.drafts else 0)
+                sequence.drafts = 0
+
+    def _tokens_wanted(self, sequence: Sequence) -> int:
+        request, computed = sequence.request, sequence.computed
+        last = request.prompt_length + request.max_tokens
+        if sequence.placeholders and computed + 2 - sequence.placeholders >= last:
+            return 0
+        wanted = sequence.known + sequence.drafts + sequence.placeholders - computed
+        return min(wanted, self._row_limit, self._config.max_model_len - 1 - computed)
+
+    def _wake_behind(self, sequence: Sequence, due: deque[Sequence], step: Step) -> None:
+        """Take back what was set aside for later dozers: `sequence` comes before them."""
+        dozing = len(self.running.dozing)
+        if dozing:
+            due.clear()
+            due += self.running.wake_behind(sequence, step.index)
+            self._budget += dozing - len(self.running.dozing)
+
+    def _make_room(
+        self, sequence: Sequence, tokens: int, due: deque[Sequence], step: Step, batch: Batch
+    ) -> bool:
+        """Preempt until the row fits, or until `sequence` itself has to give way."""
+        self._wake_behind(sequence, due, step)
+        while True:
+            if self._config.policy == "priority":
+                victim = max(self.running.all, key=urgency)
+            else:
+                victim = next(reversed(self.running.all))
+            if self._config.defer_block_free and victim.in_flight:
+                # Preempting it would free nothing yet, so the walk ends here.
+                step.paused += [waiter.request for waiter in (sequence, *due)]
+                due.clear()
+                return False
+            if victim in due:
+                due.remove(victim)
+            self._preempt(victim, step, batch)
+            if victim is sequence:
+                return False
+            if self.blocks.grow(sequence, tokens, step):
+                return True
+
+    def _preempt(self, victim: Sequence, step: Step, batch: Batch) -> None:
+        request = victim.request
+        if victim in batch.rows:
+            self._budget += batch.rows.pop(victim).tokens
+        elif victim in self.running.dozing:
+            self._budget += 1
+        if victim.in_flight:
+            self._last_batch.stale.add(victim)
+        self.running.remove(victim, step.index)
+        self.blocks.free(victim, self._last_batch.step)
+        victim.computed = victim.drafts = victim.placeholders = 0
+        victim.preemptions += 1
+        self.waiting.push(victim, front=True)
+        step.preempted.append(request)
+        step.paused = [other for other in step.paused if other is not request]
+        step.drops = [drop for drop in step.drops if drop.request is not request]
+        step.grants = [grant for grant in step.grants if grant.request is not request]
+
+    def _schedule_waiting(self, step: Step, batch: Batch) -> None:
+        config, pool = self._config, self.blocks.pool
+        all_decoding = all(sequence.sampled for sequence in batch.rows)
+        any_running = bool(batch.rows)
+        while self.waiting.size and self._budget and len(self.running.all) < config.max_num_seqs:
+            sequence = self.waiting.head()
+            attempt = (sequence, sequence.known, pool.version, self._budget, self._row_limit)
+            attempt += (all_decoding, any_running, len(self.running.all))  # type: ignore[assignment]
+            if attempt == self._blocked:
+                return
+            self._blocked = attempt
+            hit = self.blocks.cache.lookup(sequence)
+            tokens = new_tokens = sequence.known - hit.length
+            padded = self._max_drafts + 1
+            fits_model = hit.length + padded < config.max_model_len
+            if tokens == 1 and all_decoding and (any_running or hit.length) and fits_model:
+                # Dummy drafts keep a batch of decode rows uniform.
+                if padded > self._budget:
+                    return
+                tokens = padded
+            tokens = min(tokens, self._row_limit)
+            if tokens > self._budget and not config.chunked_prefill:
+                return
+            tokens = min(tokens, self._budget)
+            watermark = int(config.watermark * config.num_blocks) if self.running.all else 0
+            if self.blocks.admission_demand(sequence, tokens, hit) + watermark > pool.num_free:
+                return
+            self.blocks.admit(sequence, tokens, hit, step)
+            self.waiting.pop()
+            self.running.append(sequence)
+            sequence.computed = hit.length
+            self._add_row(batch, sequence, tokens, max(0, tokens - new_tokens), admitted=True)
+
+    def _add_row(
+        self, batch: Batch, sequence: Sequence, tokens: int, drafts: int, admitted: bool = False
+    ) -> None:
+        computed = sequence.computed
+        samples = computed + tokens >= sequence.known + sequence.placeholders
+        batch.rows[sequence] = Row(sequence.request, computed, tokens, drafts, admitted, samples)
+        self._budget -= tokens
+
+    def _launch(self, step: Step, batch: Batch) -> None:
+        for sequence, row in batch.rows.items():
+            sequence.computed += row.tokens
+            sequence.in_flight += row.tokens
+            sequence.sampled = row.samples
+            if row.samples and self._config.async_scheduling:
+                sequence.placeholders += 1 + row.drafts
+                sequence.drafts = self._max_drafts
+        step.rows += batch.rows.values()
+        self._last_batch = batch

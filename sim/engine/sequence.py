@@ -1,0 +1,40 @@
+"""What the scheduler knows of one request."""
+
+from dataclasses import dataclass, field
+
+from sim.core.request import Request
+
+
+@dataclass(slots=True, eq=False)
+class Sequence:
+    request: Request
+    final_length: int
+    """Where it stops. A real scheduler cannot foresee this, so no decision may depend on it."""
+    known: int
+    """Prompt plus output so far."""
+    computed: int = 0
+    """Advanced when a row is scheduled, not when it is delivered."""
+    in_flight: int = 0
+    """Tokens scheduled whose output is not delivered yet."""
+    placeholders: int = 0
+    """Output tokens that async scheduling counts on."""
+    drafts: int = 0
+    sampled: bool = False
+    """Its last row sampled, so it is not in the middle of a prefill."""
+    tables: list[list[int]] = field(default_factory=list)
+    dropped: list[int] = field(default_factory=list)
+    """For each group, how many leading columns are null because they left the window."""
+    marks: list[int] = field(default_factory=list)
+    """For each group, how many leading columns were already considered for caching."""
+    junction: int = 0
+    """The longest prefix that some group could have hit, if others could not."""
+    rank: int = 0
+    """Its place in admission order."""
+    preemptions: int = 0
+    ended: bool = False
+
+    @classmethod
+    def of(cls, request: Request, max_model_len: int) -> "Sequence":
+        output = min(request.max_tokens, request.stop_after or request.max_tokens)
+        final_length = min(request.prompt_length + output, max_model_len)
+        return cls(request, final_length, known=request.prompt_length)

@@ -1,0 +1,54 @@
+"""The engine against recorded runs of vLLM 0.33.0's own scheduler, block id for block id."""
+
+import json
+
+import pytest
+
+import sim
+from sim.layout import resolve
+from tests.support import RECORDINGS, Unroller, start_engine
+
+recordings = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
+
+
+def test_the_recordings_are_there():
+    assert len(RECORDINGS) == 38
+
+
+@recordings
+@pytest.mark.parametrize("doze", [False, True], ids=["row-by-row", "dozing"])
+def test_every_step_is_vllms(path, doze):
+    recorded = {step["step"]: step for step in json.loads(path.read_text())["steps"]}
+    scenario = sim.load(path)
+    engine, steps = start_engine(scenario, doze)
+    unroller = Unroller(len(scenario.config.groups))
+    for step in steps:
+        ours, theirs = unroller.unroll(step), recorded.pop(step.index)
+        for row in ours["scheduled"]:
+            del row["accepted"]
+        ours["free_queue"] = engine.scheduler.blocks.pool.free_queue()
+        ours["num_free"] = engine.scheduler.blocks.pool.num_free
+        assert ours == {name: theirs[name] for name in ours}
+        assert list(ours["tables"]) == list(theirs["tables"])
+        assert step.tokens == sum(row["tokens"] for row in theirs["scheduled"])
+    for idle in recorded.values():
+        assert not (idle["scheduled"] or idle["tables"] or idle["finished"] or idle["aborted"])
+
+
+@recordings
+def test_derived_sizes_are_vllms(path):
+    scenario = sim.load(path)
+    layout, config = resolve(scenario), scenario.config
+    assert json.loads(path.read_text())["derived"] == {
+        "scheduler_block_size": layout.scheduler_block_size,
+        "hash_block_size": layout.hash_block_size,
+        "lookahead_slots": config.lookahead_slots,
+        "hash_lookahead": config.hash_lookahead,
+        "eagle_block_drop": config.eagle_block_drop,
+        "needs_zeroing": layout.needs_zeroing,
+    }
+
+
+@recordings
+def test_a_sound_recording_raises_no_alarm(path):
+    assert sim.run(sim.load(path)).findings == ()

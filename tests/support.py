@@ -1,0 +1,105 @@
+"""Helpers shared by the tests."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from sim.engine.loop import Engine
+from sim.layout import resolve
+from sim.scenario.load import parse
+from sim.workload.feed import Feed
+
+ROOT = Path(__file__).parents[1]
+RECORDINGS = sorted((ROOT / "tests/data/recordings").glob("*.json"))
+
+
+def start_engine(scenario, doze=True):
+    """An engine, and the iterator over its Steps."""
+    feed = Feed(scenario, ExitStack())
+    engine = Engine(scenario, resolve(scenario), feed.step_us, doze)
+    return engine, engine.steps(feed.requests)
+
+
+def scenario(groups, requests=(), *, num_blocks=64, design=None, kernel=None, **config):
+    """Requests may be (prompt length, max_tokens) pairs; those share no tokens."""
+    listed = [
+        {"prompt": [[1000 * (index + 1), entry[0]]], "max_tokens": entry[1]}
+        if isinstance(entry, tuple)
+        else entry
+        for index, entry in enumerate(requests)
+    ]
+    return parse(
+        {
+            "config": {"groups": groups, "num_blocks": num_blocks, **config},
+            "design": design or {},
+            "kernel": kernel or {},
+            "requests": listed,
+        }
+    )
+
+
+def full(block_size=4, dtype="bf16"):
+    return {"kind": "full", "block_size": block_size, "dtype": dtype}
+
+
+def sliding(block_size=4, window=8, dtype="bf16"):
+    return {"kind": "sliding", "block_size": block_size, "window": window, "dtype": dtype}
+
+
+def ring(capacity=None, ratio=4, dtype="bf16"):
+    return {"kind": "ring", "block_size": capacity, "compress_ratio": ratio, "dtype": dtype}
+
+
+class Unroller:
+    """Spells Steps out as a recording does: whole tables, and a row for every request that ran."""
+
+    def __init__(self, num_groups):
+        self.num_groups = num_groups
+        self.tables = {}
+        self.position = {}
+
+    def unroll(self, step):
+        for request in step.aborted + step.preempted:
+            self.tables.pop(request, None)
+        explicit = {row.request: row for row in step.rows}
+        for row in step.rows:
+            if row.admitted:
+                self.tables[row.request] = [[] for _ in range(self.num_groups)]
+        for drop in step.drops:
+            table = self.tables[drop.request][drop.group]
+            table[drop.start : drop.stop] = [0] * len(table[drop.start : drop.stop])
+        for grant in step.grants:
+            table = self.tables[grant.request][grant.group]
+            table += [0] * (grant.column - len(table))
+            table[grant.column : grant.column + len(grant.blocks)] = grant.blocks
+        rows = [
+            self._row(request, explicit.get(request))
+            for request in self.tables
+            if request not in step.paused
+        ]
+        record = {
+            "step": step.index,
+            "aborted": [request.id for request in step.aborted],
+            "scheduled": rows,
+            "tables": {
+                request.id: [list(table) for table in tables]
+                for request, tables in self.tables.items()
+            },
+            "zero": list(step.zero),
+            "preempted": [request.id for request in sorted(step.preempted, key=lambda r: r.index)],
+            "finished": [request.id for request in step.finished],
+        }
+        for request in step.finished:
+            self.tables.pop(request, None)
+        return record
+
+    def _row(self, request, row):
+        names = ("computed", "tokens", "drafts", "admitted", "samples", "accepted")
+        if row is None:
+            values = (self.position[request], 1, 0, False, True, 0)
+        else:
+            values = tuple(getattr(row, name) for name in names)
+        spelled = {"id": request.id, **dict(zip(names, values, strict=True))}
+        self.position[request] = (
+            spelled["computed"] + spelled["tokens"] - spelled["drafts"] + spelled["accepted"]
+        )
+        return spelled
