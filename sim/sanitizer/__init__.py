@@ -1,0 +1,1 @@
+"""The sanitizer: shadow memory and invariants. It sees Ops, and never the design under test."""

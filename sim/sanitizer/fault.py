@@ -1,0 +1,21 @@
+"""A Fault: a broken invariant as first seen, before anyone pays for telling its story."""
+
+from typing import NamedTuple
+
+from sim.core.ops import Access, Take
+from sim.sanitizer.ownership import Holding
+from sim.sanitizer.shadow import Extent
+
+
+class Fault(NamedTuple):
+    kind: str
+    op: Access | Take
+    position: int
+    block: int | None
+    """None if the position lies past the table."""
+    found: Extent | None = None
+    """What a faulty read met; None for zeros."""
+    rival: Holding | None = None
+    """Whose block it is, if not the request's."""
+    earlier: Take | None = None
+    """How the rival came by it."""

@@ -1,0 +1,94 @@
+"""Who holds each block, and how it last changed hands."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from sim.core.ops import Release, Take, Write
+from sim.core.request import Request
+
+RING_WRITES_KEPT = 16
+
+
+@dataclass(slots=True, eq=False)
+class Holding:
+    """One request's share of one group."""
+
+    request: Request
+    group: int
+    checked_from: int = 0
+    checked_to: int = 0
+    """These positions were found right, and nothing has touched them since."""
+    last_drop: Release | None = None
+    ring_writes: deque[Write] | None = None
+    alone: tuple["Holding", ...] = field(default=(), repr=False)
+    """The holders of a block that nobody else holds. It is compared by identity."""
+
+
+class Ownership:
+    def __init__(self, num_groups: int, num_blocks: int) -> None:
+        self.holdings: list[dict[Request, Holding]] = [{} for _ in range(num_groups)]
+        self.holders: list[tuple[Holding, ...]] = [()] * num_blocks
+        """In the order in which they came."""
+        self.taken: list[Take | None] = [None] * num_blocks
+        """The last time that the block was handed out to be written."""
+        self.hit: list[Take | None] = [None] * num_blocks
+        self.freed: list[Release | None] = [None] * num_blocks
+        self.handovers: Counter[tuple[int, int]] = Counter()
+        """How many blocks went from one group to another, or to the same one."""
+
+    def holding(self, request: Request, group: int) -> Holding:
+        holding = self.holdings[group].get(request)
+        if holding is None:
+            holding = self.holdings[group][request] = Holding(request, group)
+            holding.alone = (holding,)
+        return holding
+
+    def take(self, op: Take, holding: Holding) -> tuple[int, Holding, Take | None] | None:
+        """Returns the first block that someone still held: its place, holder and earlier Take."""
+        holders, taken, alone = self.holders, self.taken, holding.alone
+        clash = None
+        previous = [0] * len(self.holdings)
+        for place, block in enumerate(op.blocks):
+            if not block:
+                continue
+            others, earlier = holders[block], taken[block]
+            if others:
+                clash = clash or (place, others[0], earlier)
+                holders[block] = others + alone
+                continue
+            holders[block], taken[block] = alone, op
+            if earlier:
+                previous[earlier.group] += 1
+        for group, count in enumerate(previous):
+            if count:
+                self.handovers[group, op.group] += count
+        return clash
+
+    def share(self, op: Take, holding: Holding) -> None:
+        holders = self.holders
+        before: tuple[Holding, ...] = ()
+        after = holding.alone
+        for block in filter(None, op.blocks):
+            # Neighbouring blocks of a prefix have the same holders, so they share one tuple.
+            if holders[block] is not before:
+                before = holders[block]
+                after = before + holding.alone if before else holding.alone
+            holders[block] = after
+            self.hit[block] = op
+
+    def release(self, op: Release, holding: Holding) -> None:
+        holders, freed = self.holders, self.freed
+        before = holding.alone
+        after: tuple[Holding, ...] = ()
+        for block in filter(None, op.blocks):
+            if holders[block] is not before:
+                before = holders[block]
+                place = before.index(holding)
+                after = before[:place] + before[place + 1 :]
+                after = after[0].alone if len(after) == 1 else after
+            holders[block] = after
+            if not after:
+                freed[block] = op
+        if op.cause != "window":
+            del self.holdings[op.group][op.request]
+            holding.alone = ()  # Break the cycle, so that the request is freed at once.

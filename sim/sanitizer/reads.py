@@ -1,0 +1,158 @@
+"""The invariants of a read: needed slots hold the right content, and masked ones are finite."""
+
+from collections.abc import Sequence
+
+from sim.core.formats import FORMATS, can_poison
+from sim.core.groups import NULL_BLOCK, Group
+from sim.core.ops import Read
+from sim.core.request import Request
+from sim.sanitizer.fault import Fault
+from sim.sanitizer.ownership import Holding
+from sim.sanitizer.shadow import Extent, Shadow
+
+
+def first_needed(group: Group, start: int) -> int:
+    """The lowest position that attention needs for a row beginning at `start`."""
+    if group.window:
+        return max(0, start - group.window + 1)
+    return start - start % group.chunk if group.chunk else 0
+
+
+class ReadChecker:
+    def __init__(self, groups: Sequence[Group], shadow: Shadow) -> None:
+        self._groups = groups
+        self._shadow = shadow
+        self.poisoners = [
+            {
+                index
+                for index, writer in enumerate(groups)
+                if can_poison(FORMATS[writer.dtype], FORMATS[reader.dtype])
+            }
+            for reader in groups
+        ]
+        """For each group, the groups whose leftovers can be NaN or Inf to it."""
+        self.slots_read = 0
+        self.pages_inspected = 0
+        self.leftovers_loaded = 0
+        """Reads that loaded another request's or group's bytes, masked."""
+        self._compared: tuple[Request | None, Request | None, int] = (None, None, 0)
+
+    def attention(self, op: Read, holding: Holding) -> Fault | None:
+        """Look only at positions that are new, or that something has touched since last time."""
+        group = self._groups[op.group]
+        first = first_needed(group, op.start)
+        rows = op.last_step - op.step + 1
+        self.slots_read += op.stop - first if rows == 1 else _slots_in_decode(group, op)
+        if not holding.checked_from <= first <= holding.checked_to:
+            holding.checked_from = holding.checked_to = first
+        size, table, pages = group.block_size, op.table, self._shadow.pages
+        position, cells = holding.checked_to, self._shadow.cells
+        while position < op.stop:
+            column = position // size
+            base = column * size
+            self.pages_inspected += 1
+            if column >= len(table) or table[column] == NULL_BLOCK:
+                fault: Fault | None = _unmapped(op, position, column)
+            else:
+                page = pages[table[column]]
+                if len(page) == 1:
+                    low, high, write, held_base, rejected, _, _ = page[0]
+                    own_page = write.table is table and held_base == base and not rejected
+                    if own_page and high - low == cells and base + size <= op.rejected_from:
+                        position = base + size
+                        continue
+                fault = self._inspect(op, table[column], base, position, min(op.stop, base + size))
+            if fault:
+                holding.checked_to = min(fault.position, op.rejected_from)
+                return fault
+            position = base + size
+        holding.checked_to = max(op.rejected_from, holding.checked_from)
+        if op.granule == 1:
+            return None
+        head, tail = first % op.granule, -op.stop % op.granule
+        fault = self._masked(op, first - head, first) if head else None
+        return fault or (self._masked(op, op.stop, op.stop + tail) if tail else None)
+
+    def ring(self, op: Read) -> Fault | None:
+        """Only the first group to close in a row can have members from before the row."""
+        group = self._groups[op.group]
+        position = op.start - op.start % group.compress_ratio
+        if position + group.compress_ratio > op.stop:
+            return None
+        self.slots_read += op.start - position
+        while position < op.start:
+            if not op.table or op.table[0] == NULL_BLOCK:
+                return _unmapped(op, position, 0)
+            base = position - position % group.block_size
+            stop = min(op.start, base + group.block_size)
+            if fault := self._inspect(op, op.table[0], base, position, stop):
+                found = fault.found
+                own = found and found.write.request is op.request and found.write.group == op.group
+                lapped = found and own and found.base > base
+                return fault._replace(kind="ring-overwrite") if lapped else fault
+            position = stop
+        return None
+
+    def _inspect(self, op: Read, block: int, base: int, start: int, stop: int) -> Fault | None:
+        """The first of positions `start` to `stop` that `block` does not hold."""
+        width = self._shadow.slot_cells[op.group]
+        cell, end = (start - base) * width, (stop - base) * width
+        for extent in self._shadow.pages[block]:
+            if extent.high <= cell:
+                continue
+            if extent.low > cell:
+                break
+            position = base + cell // width
+            right_until = self._right_until(op, extent, base, position)
+            reach = min(extent.high, end)
+            if (right_until - base) * width < reach:
+                return Fault("wrong-read", op, max(position, right_until), block, extent)
+            if reach == end:
+                return None
+            cell = reach
+        return Fault("wrong-read", op, base + cell // width, block)
+
+    def _right_until(self, op: Read, extent: Extent, base: int, position: int) -> int:
+        """The first position from `position` on at which the extent differs from what is due."""
+        write = extent.write
+        if write.group != op.group or extent.base != base:
+            return position
+        if extent.rejected:
+            own_draft = write.request is op.request and position >= op.rejected_from
+            return op.stop if own_draft else position
+        if write.request is op.request:
+            return op.rejected_from
+        if self._compared[0] is not write.request or self._compared[1] is not op.request:
+            shared = write.request.tokens.common_prefix(op.request.tokens)
+            self._compared = write.request, op.request, shared
+        return min(self._compared[2], op.rejected_from)
+
+    def _masked(self, op: Read, start: int, stop: int) -> Fault | None:
+        """Positions `start` to `stop`, in one page, are loaded and given no weight."""
+        column, slot = divmod(start, self._groups[op.group].block_size)
+        block, width = op.table[column], self._shadow.slot_cells[op.group]
+        low, high = slot * width, (slot + stop - start) * width
+        foreign = False
+        for extent in self._shadow.pages[block]:
+            if extent.high > low and extent.low < high and extent.write.table is not op.table:
+                if extent.write.group in self.poisoners[op.group]:
+                    position = start + (max(low, extent.low) - low) // width
+                    self.leftovers_loaded += 1
+                    return Fault("stale-page", op, position, block, extent)
+                foreign = True
+        self.leftovers_loaded += foreign
+        return None
+
+
+def _unmapped(op: Read, position: int, column: int) -> Fault:
+    return Fault("wrong-read", op, position, NULL_BLOCK if column < len(op.table) else None)
+
+
+def _slots_in_decode(group: Group, op: Read) -> int:
+    """What the plain decode rows of one Op need, added up."""
+    rows = op.stop - op.start
+    if not group.window and not group.chunk:
+        return rows * (op.start + op.stop + 1) // 2
+    if group.window and op.start >= group.window:
+        return rows * group.window
+    return sum(row + 1 - first_needed(group, row) for row in range(op.start, op.stop))

@@ -1,0 +1,138 @@
+"""The sanitizer proper: it applies each Op to the shadow and says if an invariant broke."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sim.core.findings import Finding
+from sim.core.groups import NULL_BLOCK, Group
+from sim.core.ops import Op, Read, Release, Take, Write, Zero
+from sim.sanitizer.fault import Fault
+from sim.sanitizer.ownership import RING_WRITES_KEPT, Holding, Ownership
+from sim.sanitizer.reads import ReadChecker
+from sim.sanitizer.shadow import Shadow
+
+
+def check_geometry(groups: Sequence[Group]) -> list[Finding]:
+    """At start-up: a manager block must be a whole number of kernel blocks."""
+    return [
+        Finding(
+            kind="block-size-mismatch",
+            group=index,
+            message=f"the {group.kind} group's blocks of {group.block_size} tokens cannot be "
+            f"split into the kernel's blocks of {group.kernel_block_size}",
+        )
+        for index, group in enumerate(groups)
+        if group.block_size % group.kernel_block_size
+    ]
+
+
+class Sanitizer:
+    """Its work follows what is written. A position is looked at when it is first read, and again
+    only if its page or its column of the table has changed.
+    """
+
+    def __init__(self, groups: Sequence[Group], num_blocks: int) -> None:
+        self.groups = groups
+        self.shadow = Shadow(groups, num_blocks)
+        self.ownership = Ownership(len(groups), num_blocks)
+        self.reads = ReadChecker(groups, self.shadow)
+        self.slots_written = 0
+        self.ring_wraps = 0
+        self.shared_while_written = 0
+        self._handlers: dict[type[Op], Callable[[Any], Fault | None]] = {
+            Take: self._take,
+            Release: self._release,
+            Zero: self._zero,
+            Write: self._write,
+            Read: self._read,
+        }
+
+    def apply(self, op: Op) -> Fault | None:
+        return self._handlers[type(op)](op)
+
+    def _read(self, op: Read) -> Fault | None:
+        if self.groups[op.group].kind == "ring":
+            return self.reads.ring(op)
+        return self.reads.attention(op, self.ownership.holding(op.request, op.group))
+
+    def _take(self, op: Take) -> Fault | None:
+        holding = self.ownership.holding(op.request, op.group)
+        size = self.groups[op.group].block_size
+        holding.checked_to = min(holding.checked_to, op.column * size)
+        if op.hit:
+            self.ownership.share(op, holding)
+        elif clash := self.ownership.take(op, holding):
+            place, rival, earlier = clash
+            position = (op.column + place) * size
+            return Fault("pool-accounting", op, position, op.blocks[place], None, rival, earlier)
+        return None
+
+    def _release(self, op: Release) -> None:
+        holding = self.ownership.holding(op.request, op.group)
+        gone = (op.column + len(op.blocks)) * self.groups[op.group].block_size
+        holding.checked_from = max(holding.checked_from, gone)
+        holding.last_drop = op
+        self.ownership.release(op, holding)
+
+    def _zero(self, op: Zero) -> None:
+        self.shadow.zero(op)
+        holders, taken = self.ownership.holders, self.ownership.taken
+        for block in op.blocks:
+            take = taken[block]
+            if take is None or take.step != op.step or len(holders[block]) > 1:
+                self._distrust(block)
+
+    def _distrust(self, block: int) -> None:
+        """A page changed under its holders, so they must look at everything again."""
+        for holder in self.ownership.holders[block]:
+            holder.checked_to = 0
+
+    def _write(self, op: Write) -> Fault | None:
+        holding = self.ownership.holding(op.request, op.group)
+        group = self.groups[op.group]
+        size, table, position = group.block_size, op.table, op.start
+        is_ring = group.kind == "ring"
+        if is_ring:
+            position = max(position, op.stop - size)
+            self._note_ring_write(op, holding, size)
+        elif position < holding.checked_to:
+            holding.checked_to = position
+        self.slots_written += op.stop - position
+        holders, fault = self.ownership.holders, None
+        while position < op.stop:
+            lap = position // size
+            base, column = lap * size, 0 if is_ring else lap
+            if column >= len(table):
+                return fault or Fault("wild-write", op, position, None)
+            whole = 0 if is_ring or position > base else (op.rejected_from - base) // size
+            blocks = table[column : column + max(1, whole)]
+            for place, block in enumerate(blocks):
+                if holders[block] is not holding.alone:
+                    trespass = self._write_to_shared(op, holding, position + place * size, block)
+                    fault = fault or trespass
+            if whole > 0:
+                self.shadow.fill(blocks, op, base, size)
+            else:
+                self.shadow.paint(blocks[0], op, base, position, min(op.stop, base + size))
+            position = base + len(blocks) * size
+        return fault
+
+    def _write_to_shared(
+        self, op: Write, holding: Holding, position: int, block: int
+    ) -> Fault | None:
+        """A block's first holder may fill it while others wait to read it. Nobody else may."""
+        if block == NULL_BLOCK:
+            return Fault("wild-write", op, position, block)
+        self._distrust(block)
+        first = self.ownership.holders[block][0]
+        if first is not holding:
+            return Fault("wild-write", op, position, block, rival=first)
+        self.shared_while_written += 1
+        return None
+
+    def _note_ring_write(self, op: Write, holding: Holding, capacity: int) -> None:
+        if holding.ring_writes is None:
+            holding.ring_writes = deque(maxlen=RING_WRITES_KEPT)
+        holding.ring_writes.append(op)
+        self.ring_wraps += (op.stop - 1) // capacity - max(0, op.start - 1) // capacity

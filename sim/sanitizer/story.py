@@ -1,0 +1,226 @@
+"""From a Fault to a Finding: the claim, the history of the page, and a map of its slots."""
+
+from sim.core.findings import Event, Finding
+from sim.core.groups import NULL_BLOCK
+from sim.core.ops import Access, Op, Read, Release, Take, Write
+from sim.sanitizer.fault import Fault
+from sim.sanitizer.reads import first_needed
+from sim.sanitizer.sanitizer import Sanitizer
+from sim.sanitizer.shadow import Extent
+
+_FREED_BECAUSE = {
+    "window": "leaves {0}'s window",
+    "finished": "is released as {0} finishes,",
+    "preempted": "is released as {0} is preempted,",
+    "aborted": "is released as {0} is aborted,",
+}
+
+
+def tell(fault: Fault, sanitizer: Sanitizer) -> Finding:
+    """Call it before the sanitizer sees another Op."""
+    story = _Story(fault, sanitizer)
+    return Finding(
+        kind=fault.kind,
+        step=fault.op.step,
+        request=fault.op.request.id,
+        group=fault.op.group,
+        position=fault.position,
+        block=fault.block,
+        message=story.claim(),
+        history=story.history(),
+        slots=story.slot_map(),
+    )
+
+
+def _positions(start: int, stop: int) -> str:
+    return f"position {start}" if stop - start == 1 else f"positions {start}-{stop - 1}"
+
+
+def _event(op: Op, event: str, message: str) -> Event:
+    last_step = op.last_step if isinstance(op, Access) else op.step
+    return Event(step=op.step, last_step=last_step, event=event, message=message)
+
+
+class _Story:
+    def __init__(self, fault: Fault, sanitizer: Sanitizer) -> None:
+        self._fault = fault
+        self._op = fault.op
+        self._name = fault.op.request.id
+        self._groups = sanitizer.groups
+        self._group = sanitizer.groups[fault.op.group]
+        self._shadow = sanitizer.shadow
+        self._ownership = sanitizer.ownership
+        self._poisoners = sanitizer.reads.poisoners[fault.op.group]
+        self._holding = sanitizer.ownership.holding(fault.op.request, fault.op.group)
+
+    def claim(self) -> str:
+        kind, _, position, block, found, rival, _ = self._fault
+        name = self._name
+        if kind == "stale-page" and found:
+            written, read = self._groups[found.write.group].dtype, self._group.dtype
+            return f"{name} loads {written} leftovers as {read} in block {block}"
+        if kind == "pool-accounting" and rival:
+            return f"{name} is given block {block}, which {rival.request.id} still holds"
+        if kind == "wild-write":
+            if rival:
+                return f"{name} writes position {position} into {rival.request.id}'s block {block}"
+            place = "into the null block" if block == NULL_BLOCK else "past the end of its table"
+            return f"{name} writes position {position} {place}"
+        if kind == "ring-overwrite" and found:
+            later = found.base + position % self._group.block_size
+            culprit = f"its rejected draft at {later}" if found.rejected else f"position {later}"
+            return (
+                f"{name} needs position {position} from a ring of {self._group.block_size}, "
+                f"but {culprit} overwrote it"
+            )
+        return f"{name} needs position {position}, but {self._what_was_there()}"
+
+    def history(self) -> tuple[Event, ...]:
+        block, found = self._fault.block, self._fault.found
+        events: list[Event] = []
+        if self._fault.kind == "ring-overwrite":
+            events += self._ring_writes()
+        elif block:
+            events += self._page_events(block, found)
+        elif drop := self._holding.last_drop:
+            column = self._fault.position // self._group.block_size - drop.column
+            if 0 <= column < len(drop.blocks):
+                what = f"block {drop.blocks[column]} is dropped from {self._name}'s table"
+                events.append(_event(drop, "freed", what))
+        return (*events, self._last_event())
+
+    def slot_map(self) -> str | None:
+        """w: written by this request or for its prefix, !: stale and dangerous, X: the faulty slot,
+        r: a rejected draft, o: other content, and a dot for zeros."""
+        block = self._fault.block
+        if not block:
+            return None
+        width, size = self._shadow.slot_cells[self._op.group], self._group.block_size
+        slots = ["."] * size
+        # Where extents share a slot, the worst of them shows.
+        marked = [(self._mark(extent), extent) for extent in self._shadow.pages[block]]
+        for mark, extent in sorted(marked, key=lambda entry: "wro!".index(entry[0])):
+            start, stop = extent.low // width, -(-extent.high // width)
+            slots[start:stop] = mark * (stop - start)
+        if self._fault.kind not in ("stale-page", "pool-accounting"):
+            slots[self._fault.position % size] = "X"
+        return "".join(slots)
+
+    def _mark(self, extent: Extent) -> str:
+        write = extent.write
+        if write.group != self._op.group:
+            return "!" if write.group in self._poisoners else "o"
+        if extent.rejected:
+            return "r"
+        stop = extent.base + extent.high // self._shadow.slot_cells[write.group]
+        ours = write.request.tokens.common_prefix(self._op.request.tokens) >= stop
+        return "w" if ours else "o"
+
+    def _what_was_there(self) -> str:
+        block, found = self._fault.block, self._fault.found
+        if block is None:
+            return "its table ends before it"
+        if block == NULL_BLOCK:
+            return "its table has the null block there"
+        if found is None:
+            return f"block {block} holds only zeros there"
+        owner = found.write.request.id
+        if found.write.group != self._op.group:
+            return f"block {block} holds {owner}'s data for {self._label(found.write.group)} there"
+        held = found.base + self._fault.position % self._group.block_size
+        what = "rejected draft at" if found.rejected else "position"
+        return f"block {block} holds {owner}'s {what} {held} there"
+
+    def _page_events(self, block: int, found: Extent | None) -> list[Event]:
+        """What is remembered of the page. Within a step, things happen in this order."""
+        owners, zero = self._ownership, self._shadow.zeroed[block]
+        take, freed, hit = owners.taken[block], owners.freed[block], owners.hit[block]
+        since = take.step if take else 0
+        ranked: list[tuple[int, Event]] = []
+        if freed:
+            ranked.append((0 if freed.step <= since else 5, self._freed(freed, block)))
+        if take:
+            zeroed = zero is not None and zero.step >= since
+            stale = found is not None and found.write.step < since and not zeroed
+            ranked.append((1, self._taken(take, block, "; it is not zeroed" if stale else "")))
+        if hit and hit.step >= since:
+            what = f"{hit.request.id} finds block {block} in the prefix cache"
+            ranked.append((2, _event(hit, "hit", what)))
+        if zero and zero.step >= since:
+            ranked.append((3, _event(zero, "zeroed", f"block {block} is zeroed")))
+        if found:
+            ranked.append((4, self._written(found, block)))
+        ranked.sort(key=lambda entry: (entry[1].last_step, entry[0]))
+        events = [event for _, event in ranked]
+        if found and freed and found.write.last_step == freed.step <= since:
+            # A request writes its last row and is freed within one step.
+            events.sort(key=lambda event: event.event != "written")
+        return events
+
+    def _written(self, extent: Extent, block: int) -> Event:
+        write = extent.write
+        stop = extent.base - -extent.high // self._shadow.slot_cells[write.group]
+        what = _positions(extent.first_position, stop)
+        what = f"rejected drafts at {what}" if extent.rejected else what
+        return Event(
+            step=extent.first_step,
+            last_step=write.last_step,
+            event="written",
+            message=f"{self._label(write.group)} writes {write.request.id}'s {what} "
+            f"to block {block}",
+        )
+
+    def _freed(self, release: Release, block: int) -> Event:
+        because = _FREED_BECAUSE[release.cause].format(release.request.id)
+        return _event(release, "freed", f"block {block} {because} and returns to the pool")
+
+    def _taken(self, take: Take, block: int, remark: str = "") -> Event:
+        what = f"{self._label(take.group)} takes block {block} for {take.request.id}{remark}"
+        return _event(take, "taken", what)
+
+    def _ring_writes(self) -> list[Event]:
+        """The ring being taken, the write of the needed position, and the write over it."""
+        position, block, found = self._fault.position, self._fault.block, self._fault.found
+        assert block
+        assert found
+        take, slot = self._ownership.taken[block], position % self._group.block_size
+        events = [self._taken(take, block)] if take else []
+        for write in reversed(self._holding.ring_writes or ()):
+            if write is not found.write and write.start <= position < write.rejected_from:
+                what = f"{self._row(write)}; position {position} belongs in slot {slot}"
+                events.append(_event(write, "written", what))
+                break
+        what = f"{self._row(found.write)}; position {found.base + slot} lands in slot {slot}"
+        return [*events, _event(found.write, "written", what)]
+
+    def _row(self, write: Write) -> str:
+        what = f"{self._name} writes {_positions(write.start, write.stop)}"
+        rejected = write.stop - write.rejected_from
+        if rejected == 1:
+            return f"{what} (the last draft is rejected)"
+        return f"{what} (the last {rejected} drafts are rejected)" if rejected else what
+
+    def _last_event(self) -> Event:
+        op, group, position = self._op, self._group, self._fault.position
+        if isinstance(op, Take):
+            return self._taken(op, self._fault.block or NULL_BLOCK, " as well")
+        if not isinstance(op, Read):
+            return _event(op, "written", f"{self._name} writes {_positions(op.start, op.stop)}")
+        if group.kind == "ring":
+            first = position - position % group.compress_ratio
+            members = _positions(first, first + group.compress_ratio)
+            slot = position % group.block_size
+            what = f"compresses {members}, and reads slot {slot} as position {position}"
+        elif self._fault.kind == "stale-page":
+            unit = "page" if op.granule == group.block_size else f"kernel block of {op.granule}"
+            what = f"writes {_positions(op.start, op.stop)}, and attention loads the whole {unit}"
+        else:
+            needed = _positions(first_needed(group, op.start), op.stop)
+            what = f"attends to {needed} in {self._label(op.group)}"
+        return _event(op, "read", f"{self._name} {what}")
+
+    def _label(self, index: int) -> str:
+        group = self._groups[index]
+        if sum(other.kind == group.kind for other in self._groups) > 1:
+            return f"group {index} ({group.kind}, {group.dtype})"
+        return f"the {group.kind} group ({group.dtype})"

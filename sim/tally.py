@@ -1,0 +1,115 @@
+"""Count what a run did, and which dangerous paths it reached."""
+
+from sim.core.request import Request
+from sim.core.result import Stats
+from sim.core.step import Row, Step
+from sim.sanitizer.sanitizer import Sanitizer
+from sim.scenario.schema import Config
+from sim.workload.feed import Feed
+
+
+class Tally:
+    def __init__(self, config: Config, feed: Feed) -> None:
+        self._config = config
+        self._feed = feed
+        self._resuming: set[Request] = set()
+        self._steps = self._tokens = self._block_steps = self._peak_blocks = 0
+        self._finished = self._aborted = self._stalled = self._cut_short = 0
+        self._preemptions = self._zeroed = self._evictions = self._dropped = 0
+        self._prompt_tokens = self._hit_tokens = self._hits = self._chunks = 0
+        self._drafts = self._rejected = 0
+
+    @property
+    def requests_done(self) -> int:
+        skipped = self._feed.too_long + self._feed.empty
+        return self._finished + self._aborted + self._stalled + skipped
+
+    def count(self, step: Step) -> None:
+        if step.tokens:
+            self._steps += 1
+            self._tokens += step.tokens
+            self._block_steps += step.blocks_in_use
+            self._peak_blocks = max(self._peak_blocks, step.blocks_in_use)
+        self._zeroed += len(step.zero)
+        self._evictions += step.evictions
+        for drop in step.drops:
+            self._dropped += drop.stop - drop.start
+        for row in step.rows:
+            if row.admitted or row.drafts or not row.samples:
+                self._count_row(row)
+        if step.preempted or step.aborted or step.finished or step.stalled:
+            self._count_ends(step)
+
+    def stats(self, sanitizer: Sanitizer, findings_omitted: int) -> Stats:
+        return Stats(
+            steps=self._steps,
+            requests_finished=self._finished,
+            tokens_scheduled=self._tokens,
+            preemptions=self._preemptions,
+            pages_zeroed=self._zeroed,
+            requests_total=self._feed.total,
+            requests_aborted=self._aborted,
+            requests_too_long=self._feed.too_long,
+            requests_empty=self._feed.empty,
+            requests_cut_short=self._cut_short,
+            prompt_tokens=self._prompt_tokens,
+            prefix_hit_tokens=self._hit_tokens,
+            prefix_hit_rate=round(self._hit_tokens / max(1, self._prompt_tokens), 6),
+            drafts_proposed=self._drafts,
+            drafts_rejected=self._rejected,
+            pool_blocks=self._config.num_blocks - 1,
+            peak_blocks_used=self._peak_blocks,
+            mean_blocks_used=round(self._block_steps / max(1, self._steps), 2),
+            slots_written=sanitizer.slots_written,
+            slots_read=sanitizer.reads.slots_read,
+            findings_omitted=findings_omitted,
+        )
+
+    def paths(self, sanitizer: Sanitizer) -> dict[str, int]:
+        """Paths that this configuration cannot reach are left out."""
+        config, groups = self._config, sanitizer.groups
+        handovers = sanitizer.ownership.handovers.items()
+        new_group = sum(count for (old, new), count in handovers if old != new)
+        new_format = sum(
+            count for (old, new), count in handovers if groups[old].dtype != groups[new].dtype
+        )
+        kinds = {group.kind for group in groups}
+        table = [
+            ("page-reused", True, sum(count for _, count in handovers)),
+            ("page-changed-group", len(groups) > 1, new_group),
+            ("page-changed-format", len({group.dtype for group in groups}) > 1, new_format),
+            ("leftovers-loaded", kinds != {"ring"}, sanitizer.reads.leftovers_loaded),
+            ("window-release", kinds & {"sliding", "chunked_local"}, self._dropped),
+            ("ring-wrap", "ring" in kinds, sanitizer.ring_wraps),
+            ("draft-rejected", config.max_drafts, self._rejected),
+            ("prefix-hit", config.prefix_caching, self._hits),
+            ("same-step-hit", config.prefix_caching, sanitizer.shared_while_written),
+            ("eviction", config.prefix_caching, self._evictions),
+            ("chunked-prefill", config.chunked_prefill, self._chunks),
+            ("preemption", True, self._preemptions),
+            ("abort", True, self._aborted),
+        ]
+        return {name: count for name, reachable, count in table if reachable or count}
+
+    def _count_row(self, row: Row) -> None:
+        self._chunks += not row.samples
+        self._drafts += row.drafts
+        self._rejected += row.drafts - row.accepted
+        if row.admitted:
+            self._hits += row.computed > 0
+            if row.request in self._resuming:
+                self._resuming.remove(row.request)
+            else:
+                self._prompt_tokens += row.request.prompt_length
+                self._hit_tokens += row.computed
+
+    def _count_ends(self, step: Step) -> None:
+        self._preemptions += len(step.preempted)
+        self._aborted += len(step.aborted)
+        self._finished += len(step.finished)
+        self._stalled += step.stalled is not None
+        self._resuming.update(step.preempted)
+        self._resuming.difference_update(step.aborted, step.finished, step.stalled or ())
+        for request in step.finished:
+            output = min(request.max_tokens, request.stop_after or request.max_tokens)
+            self._cut_short += request.prompt_length + output > self._config.max_model_len
