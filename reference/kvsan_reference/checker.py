@@ -1,0 +1,177 @@
+"""The slot-by-slot checker: the sanitizer's invariants, with nothing clever about them.
+
+It takes steps as a recording spells them, with whole tables and every row, and at every read it
+looks at every slot. Pure Python, and far too slow for a trace.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import lcm
+from typing import Any, NamedTuple
+
+# (written, read). An fp8 byte that would make a bf16 NaN is a NaN itself, and is never stored.
+POISONOUS = {("bf16", "fp8")}
+
+Json = Mapping[str, Any]
+
+
+class Violation(NamedTuple):
+    kind: str
+    request: str
+    group: int
+    position: int
+
+
+class _Cell(NamedTuple):
+    group: int
+    request: str
+    position: int
+    content: tuple[object, ...]
+
+
+class _Row(NamedTuple):
+    request: str
+    start: int
+    stop: int
+    rejected_from: int
+
+
+class SlotChecker:
+    """`groups` have kind, block_size, kernel_block_size, dtype, window, chunk and compress_ratio.
+
+    `tokens` lists each request's prompt and enough output. A row gives `accepted`.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[Json],
+        tokens: Mapping[str, Sequence[int]],
+        *,
+        loads: str = "page",
+        async_scheduling: bool = False,
+    ) -> None:
+        self._groups = groups
+        self._tokens = tokens
+        self._loads = loads
+        self._async = async_scheduling
+        self._cells = lcm(*(group["block_size"] for group in groups))
+        self._memory: dict[tuple[int, int], _Cell] = {}
+        self._holders: dict[int, list[tuple[str, int, int]]] = {}
+        self._tables: Json = {}
+        self._rejected: dict[tuple[str, int], int] = {}
+
+    def check(self, step: Json) -> list[Violation]:
+        """Apply one step. Each read or write yields its lowest faulty position."""
+        self._tables = step["tables"]
+        rows = [self._row(step["step"], row) for row in step["scheduled"]]
+        found = list(self._update_holders(rows, {*step["preempted"], *step["aborted"]}))
+        for block in step["zero"]:
+            for cell in range(self._cells):
+                self._memory.pop((block, cell), None)
+        for index, group in enumerate(self._groups):
+            if group["kind"] == "ring":
+                passes = self._read_ring, self._write
+            else:
+                passes = self._write, self._read
+            for access in passes:
+                for row in rows:
+                    found += list(access(index, row))[:1]
+        return found
+
+    def _row(self, step: int, row: Json) -> _Row:
+        name, rejected = row["id"], row["drafts"] - row["accepted"]
+        start = row["computed"]
+        if self._async and not row["admitted"]:
+            start -= self._rejected.get((name, step - 1), 0)
+        self._rejected[name, step] = rejected
+        return _Row(name, start, start + row["tokens"], start + row["tokens"] - rejected)
+
+    def _update_holders(self, rows: list[_Row], gone: set[str]) -> Iterator[Violation]:
+        entries = {
+            (name, index, column): block
+            for name, tables in self._tables.items()
+            for index, table in enumerate(tables)
+            for column, block in enumerate(table)
+            if block
+        }
+        for block, holders in self._holders.items():
+            holders[:] = [at for at in holders if entries.get(at) == block and at[0] not in gone]
+        starts = {row.request: row.start for row in rows}
+        for (name, index, column), block in entries.items():
+            holders = self._holders.setdefault(block, [])
+            if (name, index, column) not in holders:
+                group = self._groups[index]
+                end = (column + 1) * group["block_size"]
+                if holders and (group["kind"] == "ring" or end > starts[name]):
+                    yield Violation("pool-accounting", name, index, column * group["block_size"])
+                holders.append((name, index, column))
+
+    def _content(self, row: _Row, position: int) -> tuple[object, ...]:
+        prefix = tuple(self._tokens[row.request][: position + 1])
+        return prefix if position < row.rejected_from else ("rejected", row.request, position)
+
+    def _locate(self, index: int, row: _Row, position: int) -> tuple[int | None, range]:
+        """The block of a position, None past the table, and its cells in the page."""
+        size, table = self._groups[index]["block_size"], self._tables[row.request][index]
+        column = 0 if self._groups[index]["kind"] == "ring" else position // size
+        slot = position % size
+        cells = range(slot * self._cells // size, (slot + 1) * self._cells // size)
+        return table[column] if column < len(table) else None, cells
+
+    def _load(self, index: int, row: _Row, position: int) -> list[_Cell | None]:
+        block, cells = self._locate(index, row, position)
+        return [self._memory.get((block, cell)) if block else None for cell in cells]
+
+    def _holds(self, index: int, row: _Row, position: int) -> bool:
+        due = self._content(row, position)
+        loaded = self._load(index, row, position)
+        return all(cell and cell.group == index and cell.content == due for cell in loaded)
+
+    def _write(self, index: int, row: _Row) -> Iterator[Violation]:
+        positions = range(row.start, row.stop)
+        if self._groups[index]["kind"] == "ring":
+            positions = positions[-self._groups[index]["block_size"] :]
+        for position in positions:
+            block, cells = self._locate(index, row, position)
+            if not block or self._holders[block][0][:2] != (row.request, index):
+                yield Violation("wild-write", row.request, index, position)
+            if block is not None:
+                written = _Cell(index, row.request, position, self._content(row, position))
+                self._memory.update({(block, cell): written for cell in cells})
+
+    def _read(self, index: int, row: _Row) -> Iterator[Violation]:
+        group = self._groups[index]
+        needed = [position for position in range(row.stop) if _attended(group, row, position)]
+        for position in needed:
+            if not self._holds(index, row, position):
+                yield Violation("wrong-read", row.request, index, position)
+        if self._loads == "exact":
+            return
+        size = group["kernel_block_size"]
+        pages = {position // size for position in needed}
+        for position in sorted({page * size + slot for page in pages for slot in range(size)}):
+            for cell in self._load(index, row, position):
+                if cell and (self._groups[cell.group]["dtype"], group["dtype"]) in POISONOUS:
+                    yield Violation("stale-page", row.request, index, position)
+
+    def _read_ring(self, index: int, row: _Row) -> Iterator[Violation]:
+        ratio = self._groups[index]["compress_ratio"]
+        for last in range(row.start, row.stop):
+            if (last + 1) % ratio:
+                continue
+            for position in range(last + 1 - ratio, row.start):
+                if not self._holds(index, row, position):
+                    cell = self._load(index, row, position)[0]
+                    own = cell and (cell.group, cell.request) == (index, row.request)
+                    lapped = cell and own and cell.position > position
+                    kind = "ring-overwrite" if lapped else "wrong-read"
+                    yield Violation(kind, row.request, index, position)
+
+
+def _attended(group: Json, row: _Row, position: int) -> bool:
+    """Does any query of the row attend to this position? If any does, the nearest does."""
+    query = max(row.start, position)
+    if group["kind"] == "sliding":
+        return bool(query - position < group["window"])
+    if group["kind"] == "chunked_local":
+        return bool(query // group["chunk"] == position // group["chunk"])
+    return True
