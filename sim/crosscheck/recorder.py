@@ -1,0 +1,118 @@
+"""Watch a run's Ops, and keep what the kernels will replay: all of it, or slices."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from random import Random
+
+from sim.core.groups import Group
+from sim.core.ops import Op, Read, Take, Write, Zero
+from sim.core.request import Request
+from sim.crosscheck.journal import Journal
+from sim.crosscheck.script import Probe, Script, Store, Wipe, loaded_blocks, split_by_page
+from sim.crosscheck.shapes import Shapes
+
+BUDGET_TILES = {"interpreter": 1500, "cuda": 30_000}
+MAX_FAULT_SLICES = 16
+SAMPLES_OF_A_KIND = 4
+
+_KINDS_OF_READ = ("other group's page", "rejection", "recycled page", "hit", "prefill", "decode")
+"""The most telling first. Each gets an equal share of the sample, however rare it is."""
+
+
+class Recorder:
+    def __init__(self, groups: Sequence[Group], device: str, seed: int) -> None:
+        self.device = device
+        self.seed = seed
+        self.shapes = Shapes(groups)
+        self.budget = BUDGET_TILES[device]
+        self.whole: Script | None = []
+        """The run so far, until it outgrows the budget."""
+        self.fault_slices: list[Script] = []
+        self.faulty_reads = 0
+        self._groups = groups
+        self._journal = Journal(self.shapes)
+        self._spent = 0.0
+        self._just_hit: set[tuple[Request, int]] = set()
+        self._samples: dict[tuple[int, int], list[Script]] = defaultdict(list)
+        self._seen: Counter[tuple[int, int]] = Counter()
+        self._draw = Random(seed).random
+
+    def record(self, op: Op, predicted: str | None, reported: bool) -> None:
+        """`predicted` is the kind of the Op's fault, and `reported` that it became a finding."""
+        if type(op) is Write:
+            pieces = list(split_by_page(op, self._groups[op.group]))
+            for piece in pieces:
+                self._journal.write(piece)
+            if self.whole is not None and pieces:
+                self._append(Store(pieces))
+        elif type(op) is Read:
+            self._read(op, predicted, reported)
+        elif type(op) is Zero:
+            self._journal.wipe(op.blocks)
+            self._append(Wipe(op.blocks))
+        elif type(op) is Take and op.hit:
+            self._just_hit.add((op.request, op.group))
+
+    def clean_slices(self) -> Iterator[Script]:
+        """One of each kind in turn, so that a tight budget still sees them all."""
+        kinds = [self._samples[kind] for kind in sorted(self._samples)]
+        return (script for turn in zip_longest(*kinds) for script in turn if script)
+
+    def _read(self, op: Read, predicted: str | None, reported: bool) -> None:
+        group = self._groups[op.group]
+        ratio = group.compress_ratio
+        if group.kind == "ring" and op.stop // ratio == op.start // ratio:
+            return  # No group closes, so there is no output.
+        if self.whole is not None:
+            self._append(_probe(op, predicted))
+        if predicted is None:
+            self._sample(op, group)
+        elif reported:
+            self.faulty_reads += 1
+            if len(self.fault_slices) < MAX_FAULT_SLICES:
+                self.fault_slices.append(self._slice(op, predicted))
+
+    def _append(self, action: Store | Wipe | Probe) -> None:
+        if self.whole is not None:
+            self.whole.append(action)
+            self._spent += self.shapes.cost(action)
+            if self._spent > self.budget:
+                self.whole = None
+
+    def _sample(self, op: Read, group: Group) -> None:
+        """Reservoir sampling: every read of a kind has the same chance."""
+        kind = _KINDS_OF_READ.index(self._kind_of(op, group)), op.group
+        samples = self._samples[kind]
+        self._seen[kind] += 1
+        if len(samples) < SAMPLES_OF_A_KIND:
+            samples.append(self._slice(op, None))
+        elif (place := int(self._draw() * self._seen[kind])) < SAMPLES_OF_A_KIND:
+            samples[place] = self._slice(op, None)
+
+    def _kind_of(self, op: Read, group: Group) -> str:
+        hit = bool(self._just_hit) and (op.request, op.group) in self._just_hit
+        if hit:
+            self._just_hit.remove((op.request, op.group))
+        column = 0 if group.kind == "ring" else (op.stop - 1) // group.block_size
+        block = op.table[column] if column < len(op.table) else 0
+        kind = (
+            "hit" if hit else "prefill" if op.stop - op.start > 1 + op.last_step - op.step else ""
+        )
+        for piece in (*self._journal.wiped.get(block, ()), *self._journal.pages.get(block, ())):
+            if piece.group != op.group:
+                return "other group's page"
+            if piece.request is not op.request:
+                kind = "hit" if hit else "recycled page"
+            elif piece.rejected_from < piece.stop:
+                return "rejection"
+        return kind or "decode"
+
+    def _slice(self, op: Read, predicted: str | None) -> Script:
+        blocks = loaded_blocks(op, self._groups[op.group])
+        return [*self._journal.rebuild(blocks), _probe(op, predicted)]
+
+
+def _probe(op: Read, predicted: str | None) -> Probe:
+    return Probe(replace(op, table=list(op.table)), predicted)

@@ -1,0 +1,79 @@
+"""A script: what the kernels are to do, in order, on a pool of zeros."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sim.core.groups import Group
+from sim.core.ops import Access, Read
+from sim.core.request import Request
+
+QUERIES_AT_ONCE = 64
+
+
+class Piece(NamedTuple):
+    """The part of a write that lands in one page."""
+
+    request: Request
+    group: int
+    block: int
+    start: int
+    stop: int
+    rejected_from: int
+
+
+class Store(NamedTuple):
+    """Pieces of one group, written by one launch."""
+
+    pieces: list[Piece]
+
+
+class Wipe(NamedTuple):
+    blocks: list[int]
+
+
+class Probe(NamedTuple):
+    """A read whose output is compared with the truth."""
+
+    read: Read
+    predicted: str | None
+    """The kind of finding that the sanitizer gave it. Only the verdict looks at this."""
+
+
+Script = list[Store | Wipe | Probe]
+
+
+def split_by_page(op: Access, group: Group) -> Iterator[Piece]:
+    """What lies past the table has no address, and is left out."""
+    size, is_ring = group.block_size, group.kind == "ring"
+    start = max(op.start, op.stop - size) if is_ring else op.start
+    while start < op.stop:
+        column = 0 if is_ring else start // size
+        if column >= len(op.table):
+            return
+        stop = min(op.stop, start - start % size + size)
+        yield Piece(op.request, op.group, op.table[column], start, stop, op.rejected_from)
+        start = stop
+
+
+def oldest_visible(group: Group, query: int) -> int:
+    if group.kind == "sliding":
+        return max(query - (group.window - 1), 0)
+    return query // group.chunk * group.chunk if group.kind == "chunked_local" else 0
+
+
+def loaded_blocks(read: Read, group: Group) -> list[int]:
+    if group.kind == "ring":
+        return read.table[:1]
+    size = group.block_size
+    return read.table[oldest_visible(group, read.start) // size : (read.stop - 1) // size + 1]
+
+
+def query_runs(read: Read, group: Group) -> list[range]:
+    """Few enough of a long row's queries to afford, which still see all that the row sees."""
+    runs, stop = [], read.stop
+    while True:
+        runs.append(range(max(read.start, stop - QUERIES_AT_ONCE), stop))
+        seen_from = oldest_visible(group, runs[-1].start)
+        if seen_from == oldest_visible(group, read.start):
+            return runs
+        stop = max(seen_from, read.start + 1)

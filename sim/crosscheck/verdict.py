@@ -1,0 +1,141 @@
+"""Set what the kernels did beside what the sanitizer predicted."""
+
+from collections.abc import Callable, Sequence
+
+from sim.core.findings import Finding
+from sim.core.groups import Group
+from sim.core.ops import Read
+from sim.core.request import Request
+from sim.core.result import CrossCheck
+from sim.core.tokens import Tokens
+from sim.crosscheck.player import Outcome, Player
+from sim.crosscheck.recorder import Recorder
+from sim.crosscheck.script import Probe, Script, Store, split_by_page
+
+SEEDS = range(4, 65)
+"""How often a stale page is tried, by its cost. One stale slot turns NaN under one seed in six."""
+
+
+def judge(
+    recorder: Recorder,
+    granules: Sequence[int],
+    findings: Sequence[Finding],
+    progress: Callable[[str, int, int], None],
+) -> CrossCheck:
+    trial = _Trial(recorder)
+    at_start_up = {finding.group: finding.kind for finding in findings if finding.step is None}
+    faulty = list(recorder.fault_slices)
+    if at_start_up:
+        groups = enumerate(zip(recorder.shapes.groups, granules, strict=True))
+        first_reads = [_first_read(i, *group, at_start_up.get(i)) for i, group in groups]
+        faulty = [first_reads[i] for i in range(len(first_reads)) if i in at_start_up]
+        others = [first_reads[i] for i in range(len(first_reads)) if i not in at_start_up]
+    elif recorder.whole is not None:
+        others = [recorder.whole]
+    else:
+        others = trial.affordable(list(recorder.clean_slices()))
+    total = sum(isinstance(action, Probe) for script in faulty + others for action in script)
+    for done, script in enumerate(faulty, start=1):
+        trial.provoke(script)
+        progress("kernel reads", done, total)
+    done = len(faulty)
+    for script in others:
+        for probe, outcome in trial.player.play(script, recorder.seed):
+            trial.weigh(probe, outcome)
+            done += 1
+            progress("kernel reads", done, total)
+    verdict, message = trial.verdict(findings)
+    return CrossCheck(
+        device=recorder.device,
+        verdict=verdict,
+        launches=trial.player.launches,
+        reads=trial.reads,
+        whole_run=recorder.whole is not None and not at_start_up,
+        message=message,
+    )
+
+
+class _Trial:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.player = Player(recorder.shapes, recorder.device)
+        self.reads = 0
+        self._clean_reads = 0
+        self._confirmations: list[str] = []
+        self._surprises: list[str] = []
+        self._seeds_tried = 0
+
+    def affordable(self, scripts: list[Script]) -> list[Script]:
+        """Those that fit the budget; if none does, the cheapest."""
+        chosen, left = [], float(self._recorder.budget)
+        for script in scripts:
+            if (cost := self._cost(script)) <= left:
+                chosen.append(script)
+                left -= cost
+        return chosen or sorted(scripts, key=self._cost)[:1]
+
+    def provoke(self, script: Script) -> None:
+        """Play a finding's slice. Stale bytes may happen to be harmless, so try other seeds."""
+        share = self._recorder.budget / max(1, len(self._recorder.fault_slices))
+        tries = min(max(int(share / self._cost(script)), SEEDS.start), SEEDS[-1])
+        for attempt in range(tries):
+            ((probe, outcome),) = self.player.play(script, self._recorder.seed + attempt)
+            self.weigh(probe, outcome)
+            if not outcome.right or probe.predicted != "stale-page":
+                return
+        self._seeds_tried = tries
+
+    def weigh(self, probe: Probe, outcome: Outcome) -> None:
+        self.reads += 1
+        read, stale = probe.read, probe.predicted == "stale-page"
+        where = f"{read.request.id}'s read at step {read.step} in group {read.group}"
+        if probe.predicted is None:
+            self._clean_reads += 1
+            if not outcome.right:
+                self._surprises.append(f"{where} has no finding, but {_symptom(outcome)}")
+        elif stale and (outcome.wrong or outcome.refusal):
+            finite = _symptom(outcome._replace(nonfinite=0))
+            self._surprises.append(f"stale bytes in {where} can only give NaN, but {finite}")
+        elif not outcome.right:
+            self._confirmations.append(_symptom(outcome))
+        elif not stale:
+            self._surprises.append(f"{where} is a {probe.predicted}, but its output is right")
+
+    def verdict(self, findings: Sequence[Finding]) -> tuple[str, str]:
+        if self._surprises:
+            return "disagree", self._surprises[0]
+        count = self._clean_reads
+        matched = "read matches" if count == 1 else "reads match"
+        others = f"; {count} other {matched} the reference" if count else ""
+        if self._confirmations:
+            slices, faulty = len(self._recorder.fault_slices), self._recorder.faulty_reads
+            part = f" ({slices} of {faulty:,} faulty reads replayed)" if slices < faulty else ""
+            return "confirmed", self._confirmations[0] + part + others
+        if self._seeds_tried:
+            return "latent", f"the stale bytes were finite under {self._seeds_tried} seeds{others}"
+        if any(finding.kind != "stall" for finding in findings):
+            return "latent", f"no read has met the damage yet{others}"
+        if findings:
+            return "not-applicable", "a stall has no numeric effect"
+        if not count:
+            return "not-applicable", "the run made no read"
+        return "clean", f"{count} {matched} the reference"
+
+    def _cost(self, script: Script) -> float:
+        return sum(map(self._recorder.shapes.cost, script))
+
+
+def _symptom(outcome: Outcome) -> str:
+    if outcome.refusal:
+        return f"the launch is refused: {outcome.refusal}"
+    if outcome.nonfinite:
+        return f"{outcome.nonfinite:,} of {outcome.outputs:,} outputs are NaN"
+    return f"{outcome.wrong:,} of {outcome.outputs:,} outputs are wrong"
+
+
+def _first_read(index: int, group: Group, granule: int, predicted: str | None) -> Script:
+    """For a run that never started: one request's prefill, reaching into a second block."""
+    length = max(group.block_size + 1, group.compress_ratio)
+    request = Request("a first request", 0, 0, Tokens([], out_base=0), length, max_tokens=1)
+    read = Read(0, request, index, [1, 2], 0, length, length, 0, granule)
+    return [Store(list(split_by_page(read, group))), Probe(read, predicted)]

@@ -1,0 +1,1 @@
+"""Reports for people. The JSON form is `Result.to_json`."""

@@ -1,0 +1,56 @@
+"""The terminal: consoles that never interpret users' text, and the progress bar."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import zip_longest
+
+from rich.console import Console
+from rich.text import Text
+
+PIPE_WIDTH = 100
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that no file can move the cursor or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def styled(*parts: str) -> Text:
+    """Takes text, style, text, style and so on. The last style may be left out."""
+    pairs = zip_longest(parts[::2], parts[1::2], fillvalue="")
+    return Text.assemble(*((printable(text), style) for text, style in pairs))
+
+
+def open_console(stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+    """A bar on standard error if that is a terminal. It is gone when the work is done."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress  # Not needed in a pipe, and slow to import.
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=open_console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+    )
+    task = bar.add_task("starting", total=None)
+
+    def report(stage: str, done: int, total: int) -> None:
+        bar.update(task, description=stage, completed=done, total=total)
+
+    with bar:
+        yield report

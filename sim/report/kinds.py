@@ -1,0 +1,93 @@
+"""What `explain` says about each kind of finding."""
+
+from typing import NamedTuple
+
+
+class Explanation(NamedTuple):
+    meaning: str
+    cause: str
+    remedy: str
+    checked: bool = True
+    """False if nothing that kvsan simulates can go wrong in this way."""
+
+
+EXPLANATIONS = {
+    "stale-page": Explanation(
+        "A masked slot that the kernel loads can be NaN or Inf in the reader's format.",
+        "Groups of different formats share one pool, and a page passes from one to another "
+        "unzeroed. A kernel that loads whole pages gives the unwritten slots weight 0, but the low "
+        "byte of a bf16 value can be an fp8 NaN, and 0 x NaN is NaN.",
+        'Zero pages as they are taken (design.zeroing = "mixed-precision"), give all groups one '
+        'format, or use a kernel that masks at the load (kernel.loads = "exact").',
+    ),
+    "wrong-read": Explanation(
+        "A needed slot or state is unwritten, zeroed, released, or holds other content.",
+        "The scheduler counts on a position that the cache does not hold: a window block went "
+        "too early, a prefix hit covers a block that was never computed, or a page in use was "
+        "zeroed or overwritten.",
+        "Follow the page's history back to the last event before the read; that decision is the "
+        "one to change.",
+    ),
+    "ring-overwrite": Explanation(
+        "A needed ring slot was overwritten by a later position of the same request.",
+        "A ring keeps raw keys until their group of compress_ratio closes. Drafts are written "
+        "before they are verified, so in a narrow ring a draft lands on a committed key, and "
+        "rejecting the draft does not bring the key back.",
+        "Give the ring at least compress_ratio + k - 1 slots: leave its block_size out and use "
+        'design.ring_sizing = "widen-capped".',
+    ),
+    "wild-write": Explanation(
+        "A write lands in the null block, past the table, or in bytes that are not the writer's.",
+        "The table is too short for the row, or names a block that is shared or was given away.",
+        "Allocate for every position that the row writes, drafts included.",
+    ),
+    "race": Explanation(
+        "Two unordered accesses to the same bytes, one of them a write.",
+        "Work on different channels (compute, copy, network) touches one page, and neither side "
+        "waits for the other.",
+        "Make one channel wait for the other, or hold the page until both are done.",
+        checked=False,
+    ),
+    "block-size-mismatch": Explanation(
+        "Manager, kernel, ring or state disagree on geometry.",
+        "A manager block is split into kernel blocks, so it must be a multiple of a size that the "
+        "backend's kernel serves. A size chosen without asking the backend may be none.",
+        'Let the backend choose (design.block_sizing = "negotiate"), or give a block_size that is '
+        "a multiple of one of its sizes.",
+    ),
+    "index-overflow": Explanation(
+        "An index does not fit its table or its integer type.",
+        "A table is narrower than the longest request needs, or a byte offset outgrows 32 bits.",
+        "Size tables for the drafts too, and compute offsets in 64 bits.",
+        checked=False,
+    ),
+    "dtype-mismatch": Explanation(
+        "A slot is read in a format other than the one written, or stored in one other than the "
+        "one asked for.",
+        "Writer and reader each work out the format for themselves, from an option or from the "
+        "hardware.",
+        "Resolve the format once, from the option, and refuse what cannot be served.",
+        checked=False,
+    ),
+    "bad-scale": Explanation(
+        "A scale is not the one asked for or not the writer's, is zero or not finite, or "
+        "saturates the data.",
+        "A quantised cache keeps its default scale of 1.0 although values leave the format's "
+        "range, or the scale changes between a write and its read.",
+        "Calibrate once in each layer, before the first write, or load the checkpoint's scales.",
+        checked=False,
+    ),
+    "pool-accounting": Explanation(
+        "A leak, a double free, or one block with two owners.",
+        "A block returned to the pool while a table still named it, and was handed out again. "
+        "kvsan reports the second owner; a leak shows as a stall once the pool runs dry.",
+        "Release a block once for each reference, when it leaves the table.",
+    ),
+    "stall": Explanation(
+        "An accepted request can never finish.",
+        "Even with the pool to itself it cannot be admitted, or it is preempted again and again "
+        "at the same point.",
+        "Raise config.num_blocks (block 0 is the null block and holds nothing), turn "
+        "chunked_prefill on, or lower max_model_len so that such requests are turned away.",
+    ),
+}

@@ -1,0 +1,161 @@
+"""A result as a person reads it. Colour never carries meaning alone."""
+
+from collections import Counter
+from itertools import groupby
+
+from rich.console import Console
+from rich.text import Text
+
+from sim.core.findings import Event, Finding
+from sim.core.result import CrossCheck, GroupLayout, Result
+from sim.report.console import styled
+from sim.report.kinds import EXPLANATIONS
+
+FINDINGS_SHOWN = 5
+MAP_WIDTH = 64
+
+_LEGEND = {
+    "w": ("written", "green"),
+    "!": ("stale, may be NaN", "bold red"),
+    "X": ("the faulty slot", "bold red"),
+    "r": ("rejected draft", "yellow"),
+    "o": ("other content", "yellow"),
+    ".": ("zeros", "dim"),
+}
+_DEVICES = {"interpreter": "the Triton interpreter (no GPU used)", "cuda": "the GPU"}
+_VERDICT_STYLES = {"confirmed": "bold", "clean": "green", "disagree": "bold red"}
+
+
+def print_result(console: Console, result: Result, program: str, arguments: str) -> None:
+    """`program` and `arguments` together are the command that replays the run."""
+    for finding in result.findings[:FINDINGS_SHOWN]:
+        _print_finding(console, finding)
+    if len(result.findings) > FINDINGS_SHOWN:
+        kinds = Counter(finding.kind for finding in result.findings[FINDINGS_SHOWN:])
+        more = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+        omitted = result.stats.findings_omitted
+        beyond = f"; another {omitted:,} were only counted" if omitted else ""
+        console.print(styled(f"and {more} more, which --json lists{beyond}"), end="\n\n")
+    if result.refusal:
+        console.print(styled("refused", "bold yellow", f": {result.refusal}"), end="\n\n")
+    elif not result.findings:
+        console.print(styled("clean", "bold green", f": {result.scenario} has no finding"))
+        console.print()
+    if result.cross_check:
+        print_field(console, "kernels", _cross_check(result.cross_check))
+    if result.findings:
+        kind = result.findings[0].kind
+        print_field(console, "help", styled(EXPLANATIONS[kind].remedy))
+        replay = styled(f"  {'replay':<12}", "bold", f"{program} {arguments}")
+        console.print(replay, soft_wrap=True)  # One line, so that it can be pasted.
+    if result.cross_check or result.findings:
+        console.print()
+    for label, value in _summary(result):
+        print_field(console, label, styled(value))
+    print_field(console, "outcome", _outcome(result))
+
+
+def print_field(console: Console, label: str, value: Text, width: int = 12) -> None:
+    """A label, and a value that wraps beside it."""
+    lines = value.wrap(console, max(20, console.width - width - 2))
+    for number, line in enumerate(lines):
+        line.rstrip()
+        console.print(
+            styled(f"  {'' if number else label:<{width}}", "bold") + line, soft_wrap=True
+        )
+
+
+def _print_finding(console: Console, finding: Finding) -> None:
+    title = styled(f"error[{finding.kind}]", "bold red", f": {finding.message}", "bold")
+    console.print(title, end="\n\n", soft_wrap=True)
+    labels = [_steps(event) for event in finding.history]
+    width = max([12, *(len(label) + 2 for label in [*labels, f"block {finding.block}"])])
+    for label, event in zip(labels, finding.history, strict=True):
+        print_field(console, label, styled(event.message), width)
+    if finding.history:
+        console.print()
+    if finding.slots:
+        print_field(console, f"block {finding.block}", _slot_map(finding.slots), width)
+        legend = (f"{mark} {_LEGEND[mark][0]}" for mark in _LEGEND if mark in finding.slots)
+        print_field(console, "", styled("   ".join(legend), "dim"), width)
+        console.print()
+
+
+def _steps(event: Event) -> str:
+    several = event.last_step > event.step
+    return f"steps {event.step}-{event.last_step}" if several else f"step {event.step}"
+
+
+def _slot_map(slots: str) -> Text:
+    parts: list[str] = []
+    for mark, run in groupby(slots):
+        count = len(list(run))
+        short = len(slots) <= MAP_WIDTH
+        parts += mark * count if short else f" {count}x{mark} ", _LEGEND[mark][1]
+    return styled("[", "", *parts, "]")
+
+
+def _cross_check(check: CrossCheck) -> Text:
+    style = _VERDICT_STYLES.get(check.verdict, "yellow")
+    if check.verdict == "not-applicable":
+        return styled(check.verdict, style, f": {check.message}")
+    scope = "the whole run" if check.whole_run else "slices of the run"
+    detail = (
+        f" on {_DEVICES[check.device]}: {check.message} ({scope}, {_n(check.launches, 'launch')})"
+    )
+    blame = ". This is a defect in kvsan; please report it" if check.verdict == "disagree" else ""
+    return styled(check.verdict, style, detail + blame)
+
+
+def _summary(result: Result) -> list[tuple[str, str]]:
+    stats = result.stats
+    lines = [("groups", "; ".join(map(_group, result.groups)))]
+    if stats.steps:
+        reached = [f"{name} {count:,}" for name, count in result.paths.items() if count]
+        ends = [
+            (stats.requests_aborted, "aborted"),
+            (stats.requests_cut_short, "cut short at max_model_len"),
+            (stats.requests_too_long + stats.requests_empty, "skipped"),
+        ]
+        requests = f"{stats.requests_finished:,} of {stats.requests_total:,} finished"
+        requests += "".join(f", {count:,} {what}" for count, what in ends if count)
+        work = f"{_n(stats.steps, 'step')}, {_n(stats.tokens_scheduled, 'token')}"
+        if stats.drafts_proposed:
+            work += f", {stats.drafts_rejected:,} of {stats.drafts_proposed:,} drafts rejected"
+        peak, mean = stats.peak_blocks_used, stats.mean_blocks_used
+        pool = (
+            f"peak {peak:,} of {stats.pool_blocks:,} blocks ({peak / stats.pool_blocks:.0%}), "
+            f"mean {mean / stats.pool_blocks:.0%}; {_n(stats.preemptions, 'preemption')}; "
+            f"{_n(stats.pages_zeroed, 'page')} zeroed"
+        )
+        hits = f"{stats.prefix_hit_rate:.1%} of {_n(stats.prompt_tokens, 'prompt token')}"
+        lines += [
+            ("requests", requests),
+            ("work", f"{work}; {_n(stats.slots_read, 'slot read')} checked"),
+            ("pool", pool),
+            ("hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"),
+            ("reached", ", ".join(reached) or "no dangerous path"),
+            ("not reached", ", ".join(name for name, count in result.paths.items() if not count)),
+        ]
+    lines.append(("not checked", "; ".join(result.not_checked)))
+    return [(label, value) for label, value in lines if value]
+
+
+def _group(group: GroupLayout) -> str:
+    if group.kind == "ring":
+        return f"ring {group.dtype}, {_n(group.block_size, 'slot')}"
+    split = group.kernel_block_size != group.block_size
+    kernel = f" (kernel {group.kernel_block_size})" if split else ""
+    return f"{group.kind} {group.dtype}, block {group.block_size}{kernel}"
+
+
+def _outcome(result: Result) -> Text:
+    found = ", ".join(dict.fromkeys(finding.kind for finding in result.findings)) or result.status
+    if result.as_expected:
+        return styled(found, "bold", ", as expected")
+    return styled(found, "bold red", f", but {result.expected} was expected")
+
+
+def _n(count: int, noun: str) -> str:
+    plural = "" if count == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{plural}"
