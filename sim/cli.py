@@ -62,9 +62,7 @@ def cli() -> None:
     help="Where the cross-check runs. auto takes a GPU if there is one.",
 )
 @_json_option
-@click.pass_context
 def run(
-    context: click.Context,
     scenario: str,
     settings: tuple[str, ...],
     keep_going: bool,
@@ -82,7 +80,8 @@ def run(
     if as_json:
         _print_json(result.to_json())
     else:
-        print_result(open_console(), result, _program(), shlex.join(context.obj))
+        command = f"{_program()} {shlex.join(click.get_current_context().obj)}"
+        print_result(open_console(), result, command)
     if result.cross_check and result.cross_check.verdict == "disagree":
         return DISAGREE
     return AS_EXPECTED if result.as_expected else NOT_AS_EXPECTED

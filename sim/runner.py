@@ -1,5 +1,6 @@
 """One run: Steps from the engine, Ops from the worker, and the judges' verdicts on them."""
 
+import gc
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -47,6 +48,10 @@ def run(
     chosen = choose_device(device) if cross_check else None
     result = Result(scenario=scenario.name, status="clean", expected=scenario.expect.outcome)
     with ExitStack() as cleanup:
+        if gc.isenabled():
+            # A replay makes no cyclic garbage, and looking for some would double its time.
+            gc.disable()
+            cleanup.callback(gc.enable)
         feed = Feed(scenario, cleanup)
         try:
             layout = resolve(scenario)

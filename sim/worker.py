@@ -19,9 +19,10 @@ class _Lane:
     position: int
     """Where its next row starts."""
     step: int
-    """The step of its next row, unless it is paused."""
+    """The earliest step of its next row."""
     rejected: int = 0
-    """Drafts of its last row."""
+    """Drafts of its row in the step before `step`."""
+    paused: bool = False
 
 
 _Span = tuple[_Lane, int, int, int]
@@ -52,8 +53,7 @@ class Worker:
             self._retire(step.aborted, "aborted", now, rows_before=now)
             self._retire(step.preempted, "preempted", now, rows_before=now)
             for request in step.paused:
-                self._catch_up(lanes[request], now)
-                lanes[request].step = now + 1
+                self._pause(lanes[request], now)
         for row in step.rows:
             if row.admitted:
                 tables: list[list[int]] = [[] for _ in self._groups]
@@ -76,6 +76,10 @@ class Worker:
         if step.finished:
             self._retire(step.finished, "finished", now, rows_before=now + 1)
 
+    def _pause(self, lane: _Lane, now: int) -> None:
+        self._catch_up(lane, now)
+        lane.step, lane.rejected, lane.paused = now + 1, 0, True
+
     def _rouse(self, lane: _Lane, now: int) -> None:
         self._catch_up(lane, now)
         self._due.setdefault(lane)
@@ -93,10 +97,12 @@ class Worker:
         start = self._start(row, lane, now)
         if start != lane.position + now - lane.step:
             self._lockstep = True  # It jumps, perhaps back into pages that it shares.
-        plain = row.tokens == 1 and not row.admitted and start % self._layout.stride
+        plain = (
+            row.tokens == 1 and not (row.admitted or lane.paused) and start % self._layout.stride
+        )
         if not plain or self._lockstep or lane in self._due:
             self._catch_up(lane, now)
-            self._due[lane] = row
+            self._due[lane], lane.paused = row, False
 
     def _start(self, row: Row, lane: _Lane, now: int) -> int:
         # With steps in flight, the scheduler has not yet heard of the last step's rejections.

@@ -96,14 +96,21 @@ class SlotChecker:
         for block, holders in self._holders.items():
             holders[:] = [at for at in holders if entries.get(at) == block and at[0] not in gone]
         starts = {row.request: row.start for row in rows}
-        for (name, index, column), block in entries.items():
-            holders = self._holders.setdefault(block, [])
-            if (name, index, column) not in holders:
-                group = self._groups[index]
-                end = (column + 1) * group["block_size"]
-                if holders and (group["kind"] == "ring" or end > starts[name]):
-                    yield Violation("pool-accounting", name, index, column * group["block_size"])
-                holders.append((name, index, column))
+        order = list(self._tables)
+
+        def is_hit(name: str, index: int, column: int) -> bool:
+            group = self._groups[index]
+            return group["kind"] != "ring" and (column + 1) * group["block_size"] <= starts[name]
+
+        # Request by request, prefix hits come before new blocks.
+        new = [at for at, block in entries.items() if at not in self._holders.get(block, [])]
+        for at in sorted(new, key=lambda at: (order.index(at[0]), not is_hit(*at))):
+            name, index, column = at
+            holders = self._holders.setdefault(entries[at], [])
+            if holders and not is_hit(*at):
+                position = column * self._groups[index]["block_size"]
+                yield Violation("pool-accounting", name, index, position)
+            holders.append(at)
 
     def _content(self, row: _Row, position: int) -> tuple[object, ...]:
         prefix = tuple(self._tokens[row.request][: position + 1])

@@ -1,4 +1,4 @@
-"""A paged cache on a pool of bytes, shaped [block, byte]. A slot holds its keys, then its values."""
+"""A paged cache on a pool of bytes, shaped [block, byte]. A slot holds keys, then values."""
 
 import torch
 

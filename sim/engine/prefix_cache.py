@@ -123,7 +123,7 @@ class PrefixCache:
         """From column `start` on, each member's block for as long as all members have one."""
         find = self._pool.find
         runs = (map(find, self._keys(sequence, index, start, stop)) for index in members)
-        return list(takewhile(all, zip(*runs, strict=True)))  # type: ignore[arg-type]
+        return list(takewhile(all, zip(*runs, strict=True)))
 
     def _find_run(
         self, sequence: Sequence, members: list[int], limit: int

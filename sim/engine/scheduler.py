@@ -173,8 +173,8 @@ class Scheduler:
         any_running = bool(batch.rows)
         while self.waiting.size and self._budget and len(self.running.all) < config.max_num_seqs:
             sequence = self.waiting.head()
-            attempt = (sequence, sequence.known, pool.version, self._budget, self._row_limit)
-            attempt += (all_decoding, any_running, len(self.running.all))  # type: ignore[assignment]
+            room = pool.version, self._budget, self._row_limit, len(self.running.all)
+            attempt = sequence, sequence.known, room, all_decoding, any_running
             if attempt == self._blocked:
                 return
             self._blocked = attempt

@@ -26,8 +26,8 @@ _DEVICES = {"interpreter": "the Triton interpreter (no GPU used)", "cuda": "the 
 _VERDICT_STYLES = {"confirmed": "bold", "clean": "green", "disagree": "bold red"}
 
 
-def print_result(console: Console, result: Result, program: str, arguments: str) -> None:
-    """`program` and `arguments` together are the command that replays the run."""
+def print_result(console: Console, result: Result, command: str) -> None:
+    """`command` replays the run."""
     for finding in result.findings[:FINDINGS_SHOWN]:
         _print_finding(console, finding)
     if len(result.findings) > FINDINGS_SHOWN:
@@ -46,7 +46,7 @@ def print_result(console: Console, result: Result, program: str, arguments: str)
     if result.findings:
         kind = result.findings[0].kind
         print_field(console, "help", styled(EXPLANATIONS[kind].remedy))
-        replay = styled(f"  {'replay':<12}", "bold", f"{program} {arguments}")
+        replay = styled(f"  {'replay':<12}", "bold", command)
         console.print(replay, soft_wrap=True)  # One line, so that it can be pasted.
     if result.cross_check or result.findings:
         console.print()

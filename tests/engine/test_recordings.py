@@ -32,7 +32,7 @@ def test_every_step_is_vllms(path, doze):
         assert list(ours["tables"]) == list(theirs["tables"])
         assert step.tokens == sum(row["tokens"] for row in theirs["scheduled"])
     for idle in recorded.values():
-        assert not (idle["scheduled"] or idle["tables"] or idle["finished"] or idle["aborted"])
+        assert not any(idle[name] for name in ("scheduled", "tables", "finished", "aborted"))
 
 
 @recordings

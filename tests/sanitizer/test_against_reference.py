@@ -1,0 +1,85 @@
+"""The worker and the fast sanitizer together, against the slot-by-slot checker."""
+
+from collections import Counter
+from copy import copy
+from dataclasses import asdict
+from random import Random
+
+from hypothesis import given
+
+from kvsan_reference.checker import SlotChecker, Violation
+from sim.layout import resolve
+from sim.sanitizer.sanitizer import Sanitizer
+from sim.sanitizer.story import tell
+from sim.worker import Worker
+from tests.cases import damage, random_scenario, randoms
+from tests.support import Unroller, start_engine
+
+
+def spelled_tokens(scenario):
+    return {
+        name: [
+            first + n for first, count in (*spec.prompt, (spec.out_base, 64)) for n in range(count)
+        ]
+        for name, spec in zip(scenario.request_ids, scenario.requests, strict=True)
+    }
+
+
+def first_faulty_step(rng, damaged):
+    """Run both checkers, and require the same violations in every step up to the first faulty."""
+    scenario = random_scenario(rng)
+    layout, overlapping = resolve(scenario), scenario.config.async_scheduling
+    sanitizer = Sanitizer(layout.groups, layout.num_blocks)
+    fast = []
+
+    def observe(op):
+        if fault := sanitizer.apply(op):
+            found = tell(fault, sanitizer)
+            assert found.history[-1].step == found.step
+            violation = Violation(found.kind, found.request, found.group, found.position)
+            fast.append((found.step, violation))
+
+    worker, unroller = Worker(layout, overlapping, observe), Unroller(len(layout.groups))
+    checker = SlotChecker(
+        [asdict(group) for group in layout.groups],
+        spelled_tokens(scenario),
+        loads=scenario.kernel.loads,
+        async_scheduling=overlapping,
+    )
+    damage_from = rng.randint(0, 25) if damaged else 10**9
+    for step in start_engine(scenario)[1]:
+        if step.index >= damage_from and rng.random() < 0.3:
+            step.rows, step.zero = [copy(row) for row in step.rows], list(step.zero)
+            damage(rng, step, unroller.tables, layout.num_blocks)
+        slow = checker.check(unroller.unroll(step))
+        worker.execute(step)
+        assert _comparable(fast) == _comparable((step.index, violation) for violation in slow)
+        if slow:
+            return slow
+    return []
+
+
+def _comparable(found):
+    """Which of two owners came first within a step is not in the spelled-out form."""
+    found = set(found)
+    clashes = {step for step, violation in found if violation.kind == "pool-accounting"}
+    return clashes or found
+
+
+@given(randoms)
+def test_they_agree_on_faulty_designs(rng):
+    first_faulty_step(rng, damaged=False)
+
+
+@given(randoms)
+def test_they_agree_on_damaged_steps(rng):
+    first_faulty_step(rng, damaged=True)
+
+
+def test_the_comparison_meets_every_kind_of_violation_and_clean_runs():
+    kinds = Counter()
+    for seed in range(1500):
+        found = first_faulty_step(Random(seed), damaged=seed % 2)
+        kinds.update({violation.kind for violation in found} or {"clean"})
+    expected = {"clean", "stale-page", "wrong-read", "ring-overwrite", "wild-write"}
+    assert {kind for kind, count in kinds.items() if count >= 10} == {*expected, "pool-accounting"}
