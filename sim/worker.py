@@ -162,7 +162,8 @@ class Worker:
             self._send(Take(now, grant.request, grant.group, grant.column, found, hit=True))
         if new:
             for block in filter(None, new):
-                self._lockstep |= users[block] > 0
+                if users[block]:
+                    self._lockstep = True
                 users[block] += 1
             column = grant.column + max(0, hits)
             self._send(Take(now, grant.request, grant.group, column, new, hit=False))

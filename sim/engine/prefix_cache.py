@@ -43,7 +43,7 @@ class PrefixCache:
     def store(self, sequence: Sequence, upto: int) -> None:
         """Give keys to the blocks that lie wholly within the first `upto` tokens."""
         if len(self._groups) > 1:
-            upto = round_down(upto, self._unit)
+            upto -= upto % self._unit
         hashable = min(upto, sequence.known - self._hash_lookahead)
         for index, group in self._cached:
             mark, stop = sequence.marks[index], hashable // group.block_size

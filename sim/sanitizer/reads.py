@@ -45,28 +45,28 @@ class ReadChecker:
         self.slots_read += op.stop - first if rows == 1 else _slots_in_decode(group, op)
         if not holding.checked_from <= first <= holding.checked_to:
             holding.checked_from = holding.checked_to = first
-        size, table, pages = group.block_size, op.table, self._shadow.pages
-        position, cells = holding.checked_to, self._shadow.cells
+        size, table, position = group.block_size, op.table, holding.checked_to
         while position < op.stop:
             column = position // size
-            base = column * size
+            if op.rejected_from - position >= size:
+                stop_column = op.rejected_from // size
+                reached = self._shadow.filled_through(table, column, stop_column)
+                if reached > column:
+                    self.pages_inspected += reached - column
+                    position = reached * size
+                    continue
             self.pages_inspected += 1
-            if column >= len(table) or table[column] == NULL_BLOCK:
-                fault: Fault | None = _unmapped(op, position, column)
+            base = column * size
+            end = base + size if base + size < op.stop else op.stop
+            if column < len(table) and table[column] != NULL_BLOCK:
+                fault = self._inspect(op, table[column], base, position, end)
             else:
-                page = pages[table[column]]
-                if len(page) == 1:
-                    low, high, write, held_base, rejected, _, _ = page[0]
-                    own_page = write.table is table and held_base == base and not rejected
-                    if own_page and high - low == cells and base + size <= op.rejected_from:
-                        position = base + size
-                        continue
-                fault = self._inspect(op, table[column], base, position, min(op.stop, base + size))
+                fault = _unmapped(op, position, column)
             if fault:
                 holding.checked_to = min(fault.position, op.rejected_from)
                 return fault
-            position = base + size
-        holding.checked_to = max(op.rejected_from, holding.checked_from)
+            position = end
+        holding.checked_to = op.rejected_from
         if op.granule == 1:
             return None
         head, tail = first % op.granule, -op.stop % op.granule
@@ -97,11 +97,14 @@ class ReadChecker:
         """The first of positions `start` to `stop` that `block` does not hold."""
         width = self._shadow.slot_cells[op.group]
         cell, end = (start - base) * width, (stop - base) * width
-        for extent in self._shadow.pages[block]:
+        for extent in self._shadow.page(block):
             if extent.high <= cell:
                 continue
             if extent.low > cell:
                 break
+            own = extent.write.table is op.table and extent.base == base and not extent.rejected
+            if own and extent.high >= end and stop <= op.rejected_from:
+                return None  # The common case: the request wrote all of this itself.
             position = base + cell // width
             right_until = self._right_until(op, extent, base, position)
             reach = min(extent.high, end)
@@ -133,7 +136,7 @@ class ReadChecker:
         block, width = op.table[column], self._shadow.slot_cells[op.group]
         low, high = slot * width, (slot + stop - start) * width
         foreign = False
-        for extent in self._shadow.pages[block]:
+        for extent in self._shadow.page(block):
             if extent.high > low and extent.low < high and extent.write.table is not op.table:
                 if extent.write.group in self.poisoners[op.group]:
                     position = start + (max(low, extent.low) - low) // width

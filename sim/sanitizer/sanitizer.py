@@ -105,17 +105,20 @@ class Sanitizer:
             base, column = lap * size, 0 if is_ring else lap
             if column >= len(table):
                 return fault or Fault("wild-write", op, position, None)
-            whole = 0 if is_ring or position > base else (op.rejected_from - base) // size
-            blocks = table[column : column + max(1, whole)]
-            for place, block in enumerate(blocks):
-                if holders[block] is not holding.alone:
-                    trespass = self._write_to_shared(op, holding, position + place * size, block)
-                    fault = fault or trespass
-            if whole > 0:
-                self.shadow.fill(blocks, op, base, size)
+            end = base + size
+            if position == base and end <= op.rejected_from and not is_ring:
+                blocks = table[column : op.rejected_from // size]
+                self.shadow.fill(blocks, op, column)
+                end = base + len(blocks) * size
             else:
-                self.shadow.paint(blocks[0], op, base, position, min(op.stop, base + size))
-            position = base + len(blocks) * size
+                blocks = [table[column]]
+                self.shadow.paint(blocks[0], op, base, position, end if end < op.stop else op.stop)
+            for block in blocks:
+                if holders[block] is not holding.alone:
+                    trespassed = position + blocks.index(block) * size
+                    trespass = self._write_to_shared(op, holding, trespassed, block)
+                    fault = fault or trespass
+            position = end
         return fault
 
     def _write_to_shared(

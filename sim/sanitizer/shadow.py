@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import lcm
 from typing import NamedTuple
 
-from sim.core.groups import Group
+from sim.core.groups import NULL_BLOCK, Group
 from sim.core.ops import Write, Zero
 
 
@@ -25,32 +25,56 @@ class Extent(NamedTuple):
 Page = tuple[Extent, ...]
 """Disjoint and in order. Cells in no extent are zeros."""
 
-_extent = tuple.__new__  # Twice as fast as the constructor, and this runs for every page written.
+_new = tuple.__new__  # Twice as fast as Extent(...), and this runs for every decode write.
 
 
 class Shadow:
     """A page is divided into *cells*, so that a slot of any group is a whole number of them.
 
-    Cells are only a unit: nothing is stored for each.
+    Cells are only a unit: nothing is stored for each. Most pages are filled whole by one prefill,
+    and for those only the Write and the table's column are kept.
     """
 
     def __init__(self, groups: Sequence[Group], num_blocks: int) -> None:
-        self.cells = lcm(*(group.block_size for group in groups))
-        self.slot_cells = [self.cells // group.block_size for group in groups]
-        self.pages: list[Page] = [()] * num_blocks
+        self._cells = lcm(*(group.block_size for group in groups))
+        self._sizes = [group.block_size for group in groups]
+        self.slot_cells = [self._cells // size for size in self._sizes]
+        self._pages: list[Page | Write] = [()] * num_blocks
+        self._columns = [0] * num_blocks
         self.zeroed: list[Zero | None] = [None] * num_blocks
+
+    def page(self, block: int) -> Page:
+        page = self._pages[block]
+        if isinstance(page, tuple):
+            return page
+        base = self._columns[block] * self._sizes[page.group]
+        return (_new(Extent, (0, self._cells, page, base, False, base, page.step)),)
+
+    def filled_through(self, table: list[int], start: int, stop: int) -> int:
+        """The first column from `start` on whose page was not filled whole through it."""
+        pages, columns = self._pages, self._columns
+        known = None
+        for column, block in enumerate(table[start:stop], start):
+            if pages[block] is not known:
+                known = pages[block]
+                if isinstance(known, tuple) or known.table is not table:
+                    return column
+            if columns[block] != column:
+                return column
+        return max(start, min(stop, len(table)))
 
     def zero(self, op: Zero) -> None:
         for block in op.blocks:
-            self.pages[block] = ()
+            self._pages[block] = ()
             self.zeroed[block] = op
 
-    def fill(self, blocks: list[int], write: Write, base: int, size: int) -> None:
-        """Whole pages of true content, for consecutive positions from `base` on."""
-        pages, cells, step = self.pages, self.cells, write.step
-        for block in blocks:
-            pages[block] = (_extent(Extent, (0, cells, write, base, False, base, step)),)
-            base += size
+    def fill(self, blocks: list[int], write: Write, first_column: int) -> None:
+        """Whole pages of true content, in consecutive columns."""
+        pages, columns = self._pages, self._columns
+        for column, block in enumerate(blocks, first_column):
+            pages[block] = write
+            columns[block] = column
+        pages[NULL_BLOCK] = ()  # Nothing read from it is ever right.
 
     def paint(self, block: int, write: Write, base: int, start: int, stop: int) -> None:
         """Positions `start` to `stop` land in `block`, whose slot 0 stands for `base`."""
@@ -60,29 +84,20 @@ class Shadow:
         rejected = start >= write.rejected_from
         width = self.slot_cells[write.group]
         low, high = (start - base) * width, (stop - base) * width
-        before: list[Extent] = []
-        after: list[Extent] = []
-        for old in self.pages[block]:
-            if old.low < low:
-                before.append(old if old.high <= low else _extent(Extent, (old.low, low, *old[2:])))
-            if old.high > high:
-                after.append(old if old.low >= high else _extent(Extent, (high, *old[1:])))
         first_step = write.step
-        if before and not rejected:
-            left = before[-1]
-            if (
-                left.high == low
-                and left.base == base
-                and left.write.table is write.table
-                and not left.rejected
-            ):
-                before.pop()
-                low, start, first_step = left.low, left.first_position, left.first_step
-        new = _extent(Extent, (low, high, write, base, rejected, start, first_step))
-        self.pages[block] = (*before, new, *after)
-
-    def extent_at(self, block: int, cell: int) -> Extent | None:
-        for extent in self.pages[block]:
-            if extent.low <= cell < extent.high:
-                return extent
-        return None
+        before: Page = ()
+        after: Page = ()
+        for old in self.page(block):
+            old_low, old_high, old_write, old_base, old_rejected, position, step = old
+            if old_high > high:
+                clipped = (high, old_high, old_write, old_base, old_rejected, position, step)
+                after += (old if old_low >= high else _new(Extent, clipped),)
+            if old_low >= low:
+                continue
+            same_row = old_write.table is write.table and old_base == base
+            if old_high >= low and same_row and not (rejected or old_rejected):
+                low, start, first_step = old_low, position, step  # It goes on where that ends.
+            else:
+                before += (old if old_high <= low else old._replace(high=low),)
+        new = _new(Extent, (low, high, write, base, rejected, start, first_step))
+        self._pages[block] = (*before, new, *after)

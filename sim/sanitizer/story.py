@@ -98,7 +98,7 @@ class _Story:
         width, size = self._shadow.slot_cells[self._op.group], self._group.block_size
         slots = ["."] * size
         # Where extents share a slot, the worst of them shows.
-        marked = [(self._mark(extent), extent) for extent in self._shadow.pages[block]]
+        marked = [(self._mark(extent), extent) for extent in self._shadow.page(block)]
         for mark, extent in sorted(marked, key=lambda entry: "wro!".index(entry[0])):
             start, stop = extent.low // width, -(-extent.high // width)
             slots[start:stop] = mark * (stop - start)
