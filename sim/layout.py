@@ -112,7 +112,12 @@ def _check_prefix_caching(config: Config, paged: list[Group], scheduler_block_si
     if (config.retention_interval or 0) % scheduler_block_size:
         raise Refusal(f"retention_interval {config.retention_interval} is no multiple of {unit}")
     for group in paged:
-        if group.kind == "chunked_local" and group.block_size != scheduler_block_size:
+        if group.chunk % group.block_size:
+            raise Refusal(
+                f"prefix caching needs the chunk of {group.chunk} to be a multiple of its "
+                f"group's block size {group.block_size}"
+            )
+        if group.chunk and group.block_size != scheduler_block_size:
             raise Refusal(
                 f"prefix caching needs the chunked_local block size {group.block_size} "
                 f"to equal {unit}"

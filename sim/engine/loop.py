@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
+from math import inf
 
 import simpy
 
@@ -15,8 +16,8 @@ from sim.engine.watchdog import Watchdog
 from sim.layout import Layout
 from sim.scenario.schema import Scenario
 
-ABORT_PATIENCE_STEPS = 10_000
-"""A hopeless request is no stall if its client aborts it within this many steps."""
+PATIENCE_STEPS = 10_000
+"""A stuck request is no stall yet if an abort or an arrival within this many steps may free it."""
 
 Process = Generator[simpy.Event, None, None]
 
@@ -36,6 +37,8 @@ class Engine:
             self._drafter = Drafter(config.speculative, scenario.workload.acceptance, scenario.seed)
         self._env = simpy.Environment()
         self._arrived: list[Request] = []
+        self._next_arrival_us = inf
+        self._has_priorities = config.policy == "priority" and bool(scenario.requests)
         self._doorbell = self._env.event()
         self._aborts: dict[int, list[Sequence]] = {}
         self._abort_step: dict[Request, int] = {}
@@ -58,10 +61,12 @@ class Engine:
     def _clients(self, requests: Iterable[Request]) -> Process:
         for request in requests:
             if request.arrival_us > self._env.now:
+                self._next_arrival_us = request.arrival_us
                 yield self._env.timeout(request.arrival_us - self._env.now)
             self._arrived.append(request)
             if not self._doorbell.triggered:
                 self._doorbell.succeed()
+        self._next_arrival_us = inf
 
     def _serve(self) -> Process:
         env, scheduler = self._env, self.scheduler
@@ -106,8 +111,10 @@ class Engine:
             for sequence, row in batch.rows.items():
                 if row.samples:
                     sequence.drafts = self._drafter.proposed(row, index)
-        if hopeless := self._watchdog.hopeless(step, batch):
-            self._give_up(*hopeless, step)
+        hopeless = self._watchdog.hopeless(step)
+        if hopeless and not self._help_is_near(hopeless[0], index):
+            scheduler.end(hopeless[0], index)
+            step.stalled = hopeless[0].request, hopeless[1]
         return step
 
     def _hear_clients(self, step: Step) -> None:
@@ -123,11 +130,14 @@ class Engine:
                 self.scheduler.end(sequence, step.index)
                 step.aborted.append(sequence.request)
 
-    def _give_up(self, sequence: Sequence, reason: str, step: Step) -> None:
-        abort_step = self._abort_step.get(sequence.request)
-        if abort_step is None or abort_step > step.index + ABORT_PATIENCE_STEPS:
-            self.scheduler.end(sequence, step.index)
-            step.stalled = sequence.request, reason
+    def _help_is_near(self, stuck: Sequence, now: int) -> bool:
+        """A newcomer may overtake it and cache its prefix, or switch the prefill threshold on."""
+        if self._abort_step.get(stuck.request, inf) <= now + PATIENCE_STEPS:
+            return True
+        alone = self.scheduler.waiting.size == 1
+        matters = self._has_priorities or (alone and self._config.long_prefill_token_threshold > 0)
+        patience_us = PATIENCE_STEPS * (self._step_us or step_cost_us(0))
+        return matters and self._next_arrival_us <= self._env.now + patience_us
 
 
 def _workload_order(sequence: Sequence) -> int:

@@ -159,8 +159,8 @@ class Scheduler:
             self._last_batch.stale.add(victim)
         self.running.remove(victim, step.index)
         self.blocks.free(victim, self._last_batch.step)
+        victim.furthest = max(victim.furthest, victim.computed)
         victim.computed = victim.drafts = victim.placeholders = 0
-        victim.preemptions += 1
         self.waiting.push(victim, front=True)
         step.preempted.append(request)
         step.paused = [other for other in step.paused if other is not request]

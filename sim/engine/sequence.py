@@ -30,7 +30,8 @@ class Sequence:
     """The longest prefix that some group could have hit, if others could not."""
     rank: int = 0
     """Its place in admission order."""
-    preemptions: int = 0
+    furthest: int = 0
+    """The most tokens that it had computed when it was preempted."""
     ended: bool = False
 
     @classmethod

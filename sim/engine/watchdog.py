@@ -1,7 +1,7 @@
 """Tell when a request can never finish, so that no run hangs."""
 
 from sim.core.step import Step
-from sim.engine.scheduler import Batch, Scheduler
+from sim.engine.scheduler import Scheduler
 from sim.engine.sequence import Sequence
 from sim.scenario.schema import Config
 
@@ -19,13 +19,10 @@ class Watchdog:
         self._suspect: Sequence | None = None
         self._furthest = (0, 0)
         self._futile = 0
-        self._last_batch = Batch(-1)
 
-    def hopeless(self, step: Step, batch: Batch) -> tuple[Sequence, str] | None:
+    def hopeless(self, step: Step) -> tuple[Sequence, str] | None:
         """Call after every step."""
         was_busy, self._was_busy = self._was_busy, bool(step.tokens)
-        if batch.rows:
-            self._last_batch = batch
         scheduler = self._scheduler
         if step.tokens or scheduler.running.all or not scheduler.waiting.size:
             return None
@@ -37,8 +34,7 @@ class Watchdog:
         return head, self._why_not_admitted(head)
 
     def _count_attempt(self, head: Sequence) -> tuple[Sequence, str] | None:
-        row = self._last_batch.rows.get(head)
-        reached = (head.known, row.computed + row.tokens if row else 0)
+        reached = head.known, head.furthest
         if head is not self._suspect or reached > self._furthest:
             self._suspect, self._furthest, self._futile = head, reached, 0
         self._futile += 1
