@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shlex
+import signal
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,7 +22,7 @@ from sim.scenario.overrides import parse_setting
 from sim.scenario.schema import MAX_REQUESTS
 
 AS_EXPECTED, NOT_AS_EXPECTED, BAD_INPUT, DISAGREE = range(4)
-INTERRUPTED, PIPE_CLOSED = 130, 141
+INTERRUPTED = 130
 JSON_VERSION = 1
 
 _json_option = click.option(
@@ -126,9 +127,9 @@ def explain(kind: str, as_json: bool) -> None:
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _behave_like_a_unix_tool()
     try:
         status = cli.main(arguments, _program(), standalone_mode=False, obj=arguments)
         sys.stdout.flush()
@@ -147,9 +148,16 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except OSError as error:
         # Python would try to flush standard output again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        closed = isinstance(error, BrokenPipeError)
-        status = PIPE_CLOSED if closed else _fail(f"cannot write the report: {error.strerror}", [])
+        status = _fail(f"cannot go on: {error}", [])
     sys.exit(status or AS_EXPECTED)
+
+
+def _behave_like_a_unix_tool() -> None:
+    if hasattr(signal, "SIGPIPE"):
+        # click and rich would exit 1 on a closed pipe, and 1 means an unexpected outcome.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _fail(message: str, arguments: list[str]) -> int:

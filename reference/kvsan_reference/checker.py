@@ -100,7 +100,8 @@ class SlotChecker:
 
         def is_hit(name: str, index: int, column: int) -> bool:
             group = self._groups[index]
-            return group["kind"] != "ring" and (column + 1) * group["block_size"] <= starts[name]
+            end: int = (column + 1) * group["block_size"]
+            return bool(group["kind"] != "ring" and end <= starts[name])
 
         # Request by request, prefix hits come before new blocks.
         new = [at for at, block in entries.items() if at not in self._holders.get(block, [])]

@@ -122,8 +122,10 @@ class _Story:
             return "its table ends before it"
         if block == NULL_BLOCK:
             return "its table has the null block there"
-        if found is None:
+        if found is None and self._shadow.zeroed[block]:
             return f"block {block} holds only zeros there"
+        if found is None:
+            return f"its slot in block {block} was never written"
         owner = found.write.request.id
         if found.write.group != self._op.group:
             return f"block {block} holds {owner}'s data for {self._label(found.write.group)} there"

@@ -78,7 +78,7 @@ def _read(path: Path, fixed: bool) -> dict[str, Any]:
     """The file's keys, with or without its fix. Both forms must be valid, whichever is run."""
     document = read_document(path)
     version = document.get("version", FORMAT_VERSION)
-    if type(version) is not int or version != FORMAT_VERSION:
+    if isinstance(version, bool) or version != FORMAT_VERSION:
         raise InputError(
             f"{path}: version: this kvsan reads version {FORMAT_VERSION}, not {excerpt(version)}"
         )

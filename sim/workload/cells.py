@@ -9,6 +9,7 @@ from sim.workload.textfile import BadLine
 MAX_COUNT = 10**15
 
 _WHOLE = re.compile(r"\+?([0-9]{1,16})(?:[.,]0{1,2})?")
+_EXPONENT = re.compile(r"[0-9](?:\.[0-9]+)?[eE]\+?[0-9]{1,2}")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,.' \u00a0\u202f])[0-9]{3}(?:\1[0-9]{3}){0,4}")
 _SPELLED = re.compile(
     r"(?P<a>\d{1,4})[-/.](?P<b>\d{1,2})[-/.](?P<c>\d{1,4})[T, ]+"
@@ -21,6 +22,8 @@ _MICROSECOND = timedelta(microseconds=1)
 
 def token_count(column: str, value: object) -> int:
     count = None
+    if isinstance(value, str) and _EXPONENT.fullmatch(value):
+        value = float(value)
     if isinstance(value, str):
         if whole := _WHOLE.fullmatch(value):
             count = int(whole[1])

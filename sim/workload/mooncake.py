@@ -54,6 +54,8 @@ def _object(line: str) -> dict[str, Any]:
 def _runs(ids: Any, prompt_length: int) -> tuple[tuple[int, int], ...]:
     if ids is None or ids == []:
         return ()
+    if isinstance(ids, list) and float in map(type, ids):
+        ids = [int(n) if isinstance(n, float) and abs(n) < 2**53 and n % 1 == 0 else n for n in ids]
     if not isinstance(ids, list) or set(map(type, ids)) != {int}:
         raise BadLine(f"hash_ids: expected a list of whole numbers, not {excerpt(ids)}")
     # Some exports give no id to a partial last block.
