@@ -1,8 +1,14 @@
 """Helpers shared by the tests."""
 
-from contextlib import ExitStack
+import shlex
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
+from typing import NamedTuple
 
+import pytest
+
+from sim.cli import main
 from sim.engine.loop import Engine
 from sim.layout import resolve
 from sim.scenario.load import parse
@@ -103,3 +109,17 @@ class Unroller:
             spelled["computed"] + spelled["tokens"] - spelled["drafts"] + spelled["accepted"]
         )
         return spelled
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def command(arguments):
+    """Run the command line in this process."""
+    out, err = StringIO(), StringIO()
+    with redirect_stdout(out), redirect_stderr(err), chdir(ROOT), pytest.raises(SystemExit) as stop:
+        main(shlex.split(arguments))
+    return Ran(stop.value.code, out.getvalue(), err.getvalue())

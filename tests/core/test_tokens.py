@@ -1,0 +1,39 @@
+from itertools import chain
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sim.core.tokens import Tokens, stable_hash
+
+LENGTH = 30
+sequences = st.tuples(
+    st.lists(st.tuples(st.integers(0, 6), st.integers(0, 4)), max_size=5), st.integers(0, 6)
+)
+
+
+def spell(runs, out_base):
+    return [first + n for first, count in (*runs, (out_base, LENGTH)) for n in range(count)][
+        :LENGTH
+    ]
+
+
+def ids(tokens, *where):
+    return list(chain.from_iterable(tokens.prefix_ids(*where)))
+
+
+@given(sequences, sequences)
+def test_prefixes_are_equal_exactly_when_their_tokens_are(a, b):
+    same = [spell(*a)[: n + 1] == spell(*b)[: n + 1] for n in range(LENGTH)]
+    assert min(Tokens(*a).common_prefix(Tokens(*b)), LENGTH) == sum(same)
+    pairs = zip(ids(Tokens(*a), 0, LENGTH), ids(Tokens(*b), 0, LENGTH), strict=True)
+    assert [x == y for x, y in pairs] == same
+
+
+@given(sequences, st.integers(0, LENGTH), st.integers(1, 9))
+def test_strided_ids_are_a_slice_of_all_ids(sequence, start, stride):
+    tokens = Tokens(*sequence)
+    assert ids(tokens, start, LENGTH, stride) == ids(tokens, 0, LENGTH)[start::stride]
+
+
+def test_the_hash_is_pinned_so_that_seeds_replay_everywhere():
+    assert stable_hash(1, 2, 3) == 366732334704240532

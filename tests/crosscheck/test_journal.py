@@ -1,0 +1,43 @@
+"""A slice must leave its pages exactly as the whole run left them."""
+
+from hypothesis import given
+
+from sim.core.groups import Group
+from sim.crosscheck.journal import Journal
+from sim.crosscheck.script import Piece, Store, Wipe
+from sim.crosscheck.shapes import Shapes
+from tests.cases import randoms
+
+GROUPS = [Group("full", size, size, "bf16") for size in (4, 6, 12)]
+
+
+def play(script):
+    cells = {}
+    for action in script:
+        if isinstance(action, Wipe):
+            cells = {at: held for at, held in cells.items() if at[0] not in action.blocks}
+            continue
+        for request, group, block, start, stop, rejected_from in action.pieces:
+            width = 12 // GROUPS[group].block_size
+            for cell in range(start * width, stop * width):
+                position = cell // width
+                cells[block, cell % 12] = request, group, position, position >= rejected_from
+    return cells
+
+
+@given(randoms)
+def test_rebuilt_pages_equal_the_originals(rng):
+    journal, whole = Journal(Shapes(GROUPS)), []
+    for _ in range(rng.randint(1, 80)):
+        block, group = rng.randint(1, 2), rng.choice([0, 1, 2, 2, 2])
+        if rng.random() < 0.03:
+            journal.wipe([block])
+            whole.append(Wipe([block]))
+            continue
+        size = GROUPS[group].block_size
+        start = rng.randrange(2 * size)
+        stop = min(start + rng.choice([1, 1, 2, 12]), start - start % size + size)
+        piece = Piece(rng.choice("ab"), group, block, start, stop, rng.randint(start - 1, stop))
+        journal.write(piece)
+        whole.append(Store([piece]))
+    assert play(journal.rebuild([1, 2])) == play(whole)

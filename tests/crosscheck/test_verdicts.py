@@ -1,0 +1,177 @@
+import json
+
+import pytest
+import torch
+from hypothesis import given, settings
+
+import sim
+from kvsan_kernels import attention, ring, write, zero
+from sim.core.ops import Write
+from sim.crosscheck import player, recorder
+from sim.sanitizer.fault import Fault
+from sim.sanitizer.reads import ReadChecker
+from sim.sanitizer.sanitizer import Sanitizer
+from sim.scenario.bundled import bundled_scenarios
+from tests.cases import random_scenario, randoms
+from tests.support import command, full, scenario, sliding
+
+TRAFFIC = {
+    "requests": [],
+    "config.num_blocks": 500,
+    "workload.synthetic": {"count": 150, "prompt": {"min": 20, "max": 300}, "output": 40},
+}
+
+
+def check(name, **options):
+    return sim.run(sim.load(name, **options), cross_check=True).cross_check
+
+
+@pytest.fixture
+def small_budget(monkeypatch):
+    monkeypatch.setattr(recorder, "BUDGET_TILES", {"interpreter": 200, "cuda": 200})
+
+
+@pytest.mark.parametrize("name", bundled_scenarios())
+@pytest.mark.parametrize(("flag", "verdict"), [("", "confirmed"), ("--fixed", "clean")])
+def test_bundled_faults_are_confirmed_and_their_fixes_clean(name, flag, verdict, device):
+    ran = command(f"run {name} {flag} --cross-check --json")
+    result = json.loads(ran.out)["cross_check"]
+    assert (ran.status, result["verdict"], result["device"]) == (0, verdict, device)
+    assert result["launches"] > 0
+
+
+def test_the_report_says_where_the_kernels_ran(device):
+    where = {"interpreter": "the Triton interpreter", "cuda": "the GPU"}[device]
+    assert f"confirmed on {where}" in command("run stale-page-reuse --cross-check").out
+
+
+def test_asking_for_a_missing_gpu_is_an_error(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    ran = command("run stale-page-reuse --cross-check --device cuda")
+    assert (ran.status, "no GPU" in ran.err) == (2, True)
+
+
+def test_exact_loads_are_clean_on_the_kernels_too():
+    assert check("stale-page-reuse", settings={"kernel.loads": "exact"}).verdict == "clean"
+
+
+def test_a_refusal_and_a_stall_have_no_numeric_effect():
+    refused = check("ring-overwrite", fixed=True, settings={"config.speculative.k": 13})
+    stalled = check("ring-overwrite", settings={"config.num_blocks": 2})
+    assert refused.verdict == stalled.verdict == "not-applicable"
+
+
+def test_stale_bytes_that_happen_to_be_finite_are_latent(monkeypatch):
+    """Multiples of 1/2 have no low byte that is an fp8 NaN."""
+    real = player.vectors
+    monkeypatch.setattr(player, "vectors", lambda *args: (real(*args) * 2).round() / 2)
+    assert check("stale-page-reuse").verdict == "latent"
+
+
+def test_a_single_stale_slot_is_still_confirmed():
+    later = {"prompt": [[7, 63]], "max_tokens": 1, "arrival": 5}
+    built = scenario(
+        [sliding(16, 16), full(32, "fp8")], [(64, 1), later], design={"zeroing": "never"}
+    )
+    result = sim.run(built, cross_check=True)
+    assert (result.findings[0].slots.count("!"), result.cross_check.verdict) == (1, "confirmed")
+
+
+BREAKAGES = {
+    "attention ignores the window": (
+        "stale-page-reuse",
+        attention,
+        "launch",
+        lambda real: lambda *args, **constants: real(*args, **{**constants, "WINDOW": 0}),
+    ),
+    "the write swaps K and V": (
+        "stale-page-reuse",
+        write,
+        "write_kv",
+        lambda real: lambda cache, key, value, slots: real(cache, value, key, slots),
+    ),
+    "the ring wraps a slot early": (
+        "ring-overwrite",
+        ring,
+        "ring_write",
+        lambda real: lambda cache, block, keys, start: real(cache, block, keys, start + 1),
+    ),
+}
+
+
+@pytest.mark.parametrize("breakage", BREAKAGES)
+@pytest.mark.parametrize("flag", ["", "--fixed"])
+def test_a_broken_kernel_disagrees(breakage, flag, monkeypatch):
+    name, module, function, broken = BREAKAGES[breakage]
+    monkeypatch.setattr(module, function, broken(getattr(module, function)))
+    ran = command(f"run {name} {flag} --cross-check --json")
+    assert (ran.status, json.loads(ran.out)["cross_check"]["verdict"]) == (3, "disagree")
+
+
+@pytest.mark.parametrize("name", bundled_scenarios())
+def test_a_blinded_sanitizer_disagrees(name, monkeypatch):
+    monkeypatch.setattr(Sanitizer, "apply", lambda self, op: None)
+    monkeypatch.setattr("sim.runner.check_geometry", lambda groups: [])
+    ran = command(f"run {name} --cross-check --json")
+    result = json.loads(ran.out)
+    assert (ran.status, result["status"]) == (3, "clean")
+    assert result["cross_check"]["verdict"] == "disagree"
+
+
+def test_a_false_alarm_disagrees(monkeypatch):
+    monkeypatch.setattr(ReadChecker, "attention", lambda self, op, _: Fault("wrong-read", op, 0, 1))
+    assert check("stale-page-reuse", fixed=True).verdict == "disagree"
+
+
+@pytest.mark.usefixtures("small_budget")
+class TestSlicesOfALongRun:
+    def test_they_confirm_every_finding(self):
+        result = sim.run(
+            sim.load("stale-page-reuse", settings=TRAFFIC), cross_check=True, keep_going=True
+        )
+        assert (result.cross_check.verdict, result.cross_check.whole_run) == ("confirmed", False)
+
+    def test_they_are_clean_with_the_fix(self):
+        result = check("stale-page-reuse", fixed=True, settings=TRAFFIC)
+        assert (result.verdict, result.whole_run) == ("clean", False)
+
+    def test_they_expose_a_blinded_sanitizer(self, monkeypatch):
+        monkeypatch.setattr(Sanitizer, "apply", lambda self, op: None)
+        assert check("stale-page-reuse", settings=TRAFFIC).verdict == "disagree"
+
+    def test_they_expose_a_zeroing_kernel_that_does_nothing(self, monkeypatch):
+        monkeypatch.setattr(zero, "zero_pages", lambda pool, blocks: None)
+        assert check("stale-page-reuse", fixed=True, settings=TRAFFIC).verdict == "disagree"
+
+
+@pytest.mark.parametrize("group", [full(16, "fp8"), sliding(16, 300)])
+def test_one_wrong_slot_in_a_long_prefill_cannot_hide(group, monkeypatch):
+    length = 30_000 if group["kind"] == "full" else 3000
+    real = recorder.Recorder.record
+
+    def record(self, op, *rest):
+        real(self, op, *rest)
+        if isinstance(op, Write):  # Behind the sanitizer's back, one slot gets a rejected draft.
+            real(self, Write(0, op.request, 0, op.table, 1234, 1235, 1234, 0), None, False)
+
+    monkeypatch.setattr(recorder.Recorder, "record", record)
+    built = scenario([group], [(length, 1)], num_blocks=2000, max_num_batched_tokens=length)
+    assert sim.run(built, cross_check=True).cross_check.verdict == "disagree"
+
+
+def test_a_pool_too_large_to_allocate_is_renumbered(monkeypatch):
+    monkeypatch.setattr(player, "MAX_POOL_BYTES", 0)
+    assert check("stale-page-reuse").verdict == "confirmed"
+
+
+def test_block_sizes_with_no_common_page_are_refused_at_once():
+    with pytest.raises(sim.InputError, match="cannot cross-check block sizes 1009, 1013"):
+        sim.run(scenario([full(1009), full(1013)], [(5, 5)]), cross_check=True)
+
+
+@pytest.mark.usefixtures("small_budget")
+@settings(max_examples=25)
+@given(rng=randoms)
+def test_random_scenarios_never_disagree(rng):
+    result = sim.run(random_scenario(rng), cross_check=True, keep_going=rng.random() < 0.5)
+    assert result.cross_check.verdict != "disagree", result.cross_check.message

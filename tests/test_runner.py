@@ -1,0 +1,66 @@
+import gc
+import json
+
+import sim
+from sim import runner
+
+BUSY = {
+    "requests": [],
+    "config.num_blocks": 200,
+    "config.prefix_caching": True,
+    "workload.synthetic": {
+        "count": 60,
+        "rate": 99,
+        "prompt": 70,
+        "prefixes": 2,
+        "abort_share": 0.2,
+    },
+}
+
+
+def test_the_public_api():
+    assert sim.__all__ == ["Finding", "InputError", "Result", "Scenario", "load", "run"]
+    result = sim.run(sim.load("stale-page-reuse"))
+    assert isinstance(result, sim.Result)
+    assert isinstance(result.findings[0], sim.Finding)
+    assert json.loads(json.dumps(result.to_json())) == result.to_json()
+
+
+def test_keep_going_begins_with_the_same_findings_and_names_each_victim_once():
+    scenario = sim.load("stale-page-reuse", settings=BUSY)
+    first, every = sim.run(scenario), sim.run(scenario, keep_going=True)
+    assert every.findings[: len(first.findings)] == first.findings
+    assert len({finding.request for finding in every.findings}) == len(every.findings) > 10
+    assert every.stats.requests_finished + every.stats.requests_aborted == 60
+
+
+def test_findings_past_the_limit_are_counted(monkeypatch):
+    scenario = sim.load("stale-page-reuse", settings=BUSY)
+    total = len(sim.run(scenario, keep_going=True).findings)
+    monkeypatch.setattr(runner, "MAX_FINDINGS", 3)
+    capped = sim.run(scenario, keep_going=True)
+    assert (len(capped.findings), capped.stats.findings_omitted) == (3, total - 3)
+
+
+def test_progress_reaches_the_total():
+    calls = []
+    sim.run(
+        sim.load("stale-page-reuse", fixed=True, settings=BUSY), progress=lambda *c: calls.append(c)
+    )
+    assert calls[-1] == ("requests", 60, 60)
+
+
+def test_a_scenario_without_requests_says_that_it_checked_only_start_up():
+    result = sim.run(sim.load("ring-overwrite", settings={"requests": []}))
+    assert result.status == "clean"
+    assert "no requests" in result.not_checked[0]
+
+
+def test_a_replay_makes_no_cyclic_garbage_so_the_collector_can_rest():
+    scenario = sim.load("stale-page-reuse", fixed=True, settings=BUSY)
+    garbage = []
+    gc.collect()
+    sim.run(scenario, progress=lambda *_: garbage.append(gc.collect(0)))
+    assert len(garbage) > 20
+    assert sum(garbage[1:]) == 0
+    assert gc.isenabled()

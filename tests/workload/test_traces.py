@@ -1,0 +1,169 @@
+import gzip
+import json
+import os
+import threading
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sim
+from sim.workload.trace import Trace
+from tests.support import start_engine
+
+AZURE = (
+    "TIMESTAMP,ContextTokens,GeneratedTokens\n"
+    "2023-11-16 18:00:59.5000000,1200,7\n"
+    "2023-11-16 18:00:59.5250000,30,12\n"
+    "2023-11-16 18:01:01.0000000,45,3\n"
+)
+AZURE_ROWS = [(0, 1200, 7), (25_000, 30, 12), (1_500_000, 45, 3)]
+HEADER, *LINES = AZURE.splitlines(keepends=True)
+
+
+def mooncake(*rows):
+    keys = ("timestamp", "input_length", "output_length", "hash_ids")
+    return "".join(json.dumps(dict(zip(keys, row, strict=True))) + "\n" for row in rows)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content):
+        path = tmp_path / "trace.txt"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(path)
+
+    return write
+
+
+def rows(path, limit=None):
+    with ExitStack() as cleanup:
+        return [arrival[:3] for arrival in Trace(path, limit, cleanup).arrivals()]
+
+
+def on_trace(path, **settings):
+    base = {"config.num_blocks": 999, "config.groups": [{"kind": "full"}]}
+    return sim.load("stale-page-reuse", trace=path, settings={**base, **settings})
+
+
+VARIANTS = {
+    "clean": AZURE,
+    "crlf, no last newline": AZURE.replace("\n", "\r\n").rstrip(),
+    "cr": AZURE.replace("\n", "\r"),
+    "bom": AZURE.encode("utf-8-sig"),
+    "utf-16 tabs": AZURE.replace(",", "\t").encode("utf-16"),
+    "gzip": gzip.compress(AZURE.encode()),
+    "semicolons, decimal commas": AZURE.replace(",", ";").replace(".", ","),
+    "header case and spaces": " timestamp , Context Tokens,generated_tokens\n" + "".join(LINES),
+    "title rows": ("Données exportées,,\n\n" + AZURE).encode("cp1252"),
+    "blank rows": AZURE.replace("\n", "\n,,\n\n"),
+    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in AZURE.splitlines()),
+    "thousands": AZURE.replace("1200", '"1,200"'),
+    "floats": AZURE.replace("1200", "1200.0"),
+    "exponent": AZURE.replace("1200", "1.2E+03"),
+    "index column": "".join(f"{n or ''},{line}" for n, line in enumerate([HEADER, *LINES])),
+    "time zone": AZURE.replace("00,", "00+00:00,", 1).replace("1200+00:00", "1200"),
+    "month first": AZURE.replace("2023-11-16 18", "11/16/2023 6").replace("000,", "000 PM,"),
+    "day first": AZURE.replace("2023-11-16", "16.11.2023"),
+    "one ambiguous date": AZURE.replace("2023-11-16", "01/02/2023"),
+    "unsorted": HEADER + "".join(reversed(LINES)),
+    "concatenated": HEADER + LINES[0] + HEADER + LINES[1] + LINES[2],
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_an_azure_trace_as_people_save_it(save, name):
+    assert rows(save(VARIANTS[name])) == AZURE_ROWS
+
+
+@pytest.mark.parametrize("name", ["clean", "unsorted"])
+@pytest.mark.parametrize("limit", [1, 2, 9])
+def test_limit_takes_the_earliest_rows(save, name, limit):
+    assert rows(save(VARIANTS[name]), limit) == AZURE_ROWS[:limit]
+
+
+def test_a_trace_can_come_through_a_pipe(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    writer = threading.Thread(target=pipe.write_text, args=(AZURE,), daemon=True)
+    writer.start()
+    assert rows(str(pipe)) == AZURE_ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no requests"),
+        (HEADER, "no requests"),
+        ("a,b,c\n1,2,3\n", "line 1: 'a,b,c' starts no trace"),
+        ("TIMESTAMP,ContextTokens\n", "line 1: the header has no column GeneratedTokens"),
+        (AZURE.replace(",30,", ",many,"), "line 3: ContextTokens: expected a number"),
+        (AZURE.replace(",12\n", ",-12\n"), "line 3: GeneratedTokens"),
+        (AZURE.replace(",12\n", ",1.5\n"), "line 3: GeneratedTokens"),
+        (AZURE.replace("1200", "1,200"), "line 2: found 4 cells"),
+        (AZURE[:-3], "line 4: found 2 cells"),
+        (HEADER + "1700000000,5,5\n", "line 2: TIMESTAMP: expected a date and time"),
+        (HEADER + "01/02/2024 10:00,5,5\n02/02/2024 10:00,5,5\n", "line 3: TIMESTAMP"),
+        (gzip.compress(AZURE.encode())[:-9], "cannot read the trace"),
+        (mooncake((0, 5, 5, [1])) + '{"timestamp": 1', "line 2: not valid JSON"),
+        ('{"timestamp": 0, "input_length": 5}', "line 1: the key output_length is missing"),
+        (mooncake(("soon", 5, 5, [1])), "line 1: timestamp"),
+        (mooncake((0, 600, 5, [1, 2, 3])), "line 1: hash_ids: 600 tokens need 2 ids"),
+        (mooncake((0, 5, 5, ["a"])), "line 1: hash_ids: expected a list of whole numbers"),
+        ('{"chat_id": 1}', "Bailian"),
+        ("x" * (5 << 20), "line 1: longer than"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_bad_trace_names_file_line_and_cause(save, content, message):
+    path = save(content)
+    with pytest.raises(sim.InputError) as error:
+        rows(path)
+    assert str(error.value).startswith(f"{path}: ")
+    assert message in str(error.value)
+
+
+@given(
+    st.sampled_from([AZURE.encode(), mooncake((0, 600, 5, [1, 2]), (9, 5, 5, [1])).encode()]),
+    st.integers(0, 150),
+    st.integers(0, 9),
+    st.binary(max_size=6) | st.text('0123456789,.-:"e[]{}\n ', max_size=6).map(str.encode),
+)
+def test_any_damage_gives_rows_or_a_clear_error(tmp_path_factory, clean, at, cut, noise):
+    path = tmp_path_factory.getbasetemp() / "damaged"
+    path.write_bytes(clean[:at] + noise + clean[at + cut :])
+    try:
+        outcome = [time for time, _, _ in rows(str(path))]
+    except sim.InputError as error:
+        outcome = str(error)
+    assert outcome == sorted(outcome) or outcome.startswith(str(path))
+
+
+def test_a_request_joins_at_the_first_step_not_before_it(save):
+    steps = start_engine(on_trace(save(AZURE), **{"workload.step_ms": 25}))[1]
+    assert [step.index for step in steps for row in step.rows if row.admitted] == [0, 1, 60]
+
+
+def test_without_step_ms_a_long_prefill_delays_the_next_request(save):
+    steps = start_engine(on_trace(save(AZURE)))[1]
+    assert [step.index for step in steps for row in step.rows if row.admitted] == [0, 1, 13]
+
+
+def test_mooncake_ids_share_512_tokens_each_and_azure_prompts_nothing(save):
+    trace = mooncake((0, 1100, 2, [7, 8, 9]), (900, 1500, 2, [7.0, 8, 3]), (1800, 600, 2, [8, 7]))
+    caching = {"config.prefix_caching": True}
+    assert sim.run(on_trace(save(trace), **caching)).stats.prefix_hit_tokens == 1024
+    assert sim.run(on_trace(save(AZURE), **caching)).stats.prefix_hit_tokens == 0
+
+
+def test_rows_that_no_server_takes_are_counted_and_reported(save):
+    extra = "2023-11-16 18:02:00,0,0\n2023-11-16 18:02:01,1000000000000,5\n"
+    result = sim.run(on_trace(save(AZURE + extra)))
+    stats = result.stats
+    assert (stats.requests_finished, stats.requests_empty, stats.requests_too_long) == (3, 1, 1)
+    assert len(result.not_checked) == 2
+
+
+def test_a_trace_of_which_nothing_can_be_served_is_not_clean(save):
+    assert sim.run(on_trace(save(AZURE), **{"config.max_model_len": 20})).status == "refused"
