@@ -1,0 +1,66 @@
+"""The manual's examples run, and say what the program says."""
+
+import re
+import tomllib
+from dataclasses import fields
+
+import pytest
+
+from sim.core.result import Stats
+from sim.design import block_sizing, ring_sizing, zeroing
+from sim.scenario import schema
+from sim.scenario.load import parse
+from tests.support import ROOT, command, full
+
+MANUAL = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+
+
+COMMANDS = [
+    line.split("  #")[0].removeprefix("kvsan ")
+    for block in blocks("sh")
+    for line in block.splitlines()
+    if line.startswith("kvsan ") and not re.search("--trace|--cross-check", line)
+]
+
+
+@pytest.mark.parametrize("arguments", COMMANDS)
+def test_a_command_runs(arguments):
+    assert command(arguments).status == 0
+
+
+@pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.splitlines()[0])
+def test_shown_output_is_real(block):
+    typed, shown = block.split("\n", 1)
+    assert command(typed.removeprefix("$ kvsan ")).out.startswith(shown.removesuffix("...\n"))
+
+
+@pytest.mark.parametrize("block", blocks("toml"), ids=lambda block: block.splitlines()[0])
+def test_a_scenario_snippet_is_valid(block):
+    scenario = parse({"config": {"groups": [full()], "num_blocks": 9}, **tomllib.loads(block)})
+    assert scenario.requests or scenario.workload.synthetic
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=range(len(blocks("python"))))
+def test_a_python_snippet_runs_and_checks_itself(block):
+    assert "assert" in block
+    exec(block, {})
+
+
+def test_every_key_policy_and_count_is_documented():
+    tables = [schema.Config, schema.GroupSpec, schema.Speculative, schema.Design, schema.Kernel]
+    tables += [schema.RequestSpec, schema.Synthetic, schema.Workload, Stats]
+    names = {field.name for table in tables for field in fields(table)}
+    names |= {*zeroing.POLICIES, *ring_sizing.POLICIES, *block_sizing.POLICIES}
+    assert [name for name in names if not re.search(f"[`.]{name}`", MANUAL)] == []
+
+
+def test_every_package_is_listed_for_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {
+        ".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("sim/**/__init__.py")
+    }
+    assert found <= set(listed)
