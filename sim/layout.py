@@ -23,6 +23,8 @@ class Layout:
     """For each group, how many slots its kernel loads at a time."""
     stride: int
     """Only at multiples of this can a plain decode row load anything that the last did not."""
+    unsettled: frozenset[int]
+    """Align-mode Mamba groups whose drafts can span blocks. Where their states go is unknown."""
 
 
 def resolve(scenario: Scenario) -> Layout:
@@ -44,10 +46,14 @@ def resolve(scenario: Scenario) -> Layout:
         scheduler_block_size=scheduler_block_size,
         hash_block_size=hash_block_size,
         granules=tuple(
-            group.kernel_block_size if whole_pages and group.kind != "ring" else 1
-            for group in groups
+            group.kernel_block_size if whole_pages and group.is_attention else 1 for group in groups
         ),
         stride=1 if compresses or not paged else gcd(*(group.kernel_block_size for group in paged)),
+        unsettled=frozenset(
+            index
+            for index, group in enumerate(groups)
+            if group.aligned and config.max_drafts >= group.block_size
+        ),
     )
 
 
@@ -56,7 +62,7 @@ def _size_groups(scenario: Scenario) -> tuple[Group, ...]:
     sized = {
         index: _attention_group(scenario, spec)
         for index, spec in enumerate(specs)
-        if spec.kind != "ring"
+        if spec.kind not in ("mamba", "ring")
     }
     attention_block_size = min((group.block_size for group in sized.values()), default=None)
     size_ring = ring_sizing.POLICIES[scenario.design.ring_sizing]
@@ -66,6 +72,8 @@ def _size_groups(scenario: Scenario) -> tuple[Group, ...]:
                 spec.compress_ratio or 1, scenario.config.max_drafts, attention_block_size
             )
             sized[index] = _group(spec, capacity, capacity)
+        elif spec.kind == "mamba":
+            sized[index] = _mamba_group(scenario.config, spec, attention_block_size)
     return tuple(sized[index] for index in range(len(specs)))
 
 
@@ -77,12 +85,23 @@ def _attention_group(scenario: Scenario, spec: GroupSpec) -> Group:
         block_size = block_sizing.POLICIES[scenario.design.block_sizing](spec.block_size, backend)
     if spec.block_size is None:
         # Pages are equal in bytes, so a narrower format fits more tokens.
-        others = [other for other in scenario.config.groups if other.kind != "ring"]
+        others = [other for other in scenario.config.groups if other.kind not in ("mamba", "ring")]
         block_size *= max(FORMATS[other.dtype].bits for other in others) // FORMATS[spec.dtype].bits
     if backend is None:
         return _group(spec, block_size, block_size)
     # A kernel has only the sizes that it was built for, whatever the manager chose.
     return _group(spec, block_size, backend.kernel_block_size(block_size) or backend.smallest)
+
+
+def _mamba_group(config: Config, spec: GroupSpec, attention_block_size: int | None) -> Group:
+    aligned = spec.mode == "align" if spec.mode else config.prefix_caching
+    if config.prefix_caching and not aligned:
+        raise Refusal('prefix caching needs Mamba groups in mode "align"')
+    shared_size = attention_block_size or block_sizing.DEFAULT_BLOCK_SIZE
+    block_size = spec.block_size or (shared_size if aligned else config.max_model_len)
+    scratch = config.max_drafts if spec.speculative_blocks is None else spec.speculative_blocks
+    group = _group(spec, block_size, block_size)
+    return replace(group, aligned=aligned, speculative_blocks=scratch)
 
 
 def _backend(kernel: Kernel) -> Backend | None:

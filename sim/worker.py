@@ -1,10 +1,10 @@
 """The worker: it turns Steps into Ops."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from sim.core.groups import NULL_BLOCK
-from sim.core.ops import Op, Read, Release, Take, Write, Zero
+from sim.core.groups import NULL_BLOCK, Group
+from sim.core.ops import Copy, Op, Read, Release, StateRead, StateWrite, Take, Write, Zero
 from sim.core.request import Request
 from sim.core.step import Grant, Row, Step
 from sim.layout import Layout
@@ -22,11 +22,14 @@ class _Lane:
     """The earliest step of its next row."""
     rejected: int = 0
     """Drafts of its row in the step before `step`."""
-    paused: bool = False
+    steady: bool = False
+    """It had a row without drafts in that step, so a plain row can meet nothing new."""
+    state_columns: dict[int, int] = field(default_factory=dict)
+    """For each Mamba group, where its last accepted state lies."""
 
 
-_Span = tuple[_Lane, int, int, int]
-"""A lane's row: start, stop, and where its rejected drafts begin."""
+_Span = tuple[_Lane, int, int, int, int]
+"""A lane's row: start, stop, where its rejected drafts begin, and how many drafts it has."""
 
 
 class Worker:
@@ -60,25 +63,27 @@ class Worker:
                 lanes[row.request] = _Lane(row.request, tables, row.computed, now)
         for drop in step.drops:
             self._drop(lanes[drop.request], drop.group, drop.start, drop.stop, now)
-        for grant in step.grants:
-            self._grant(grant, step)
-        if step.zero:
-            self._check_zeroed_are_new(step)
+        if step.grants or step.zero:
+            self._grant_all(step)
         for row in step.rows:
             self._note_row(row, now)
-        if self._lockstep:
+        if self._lockstep or step.copies:
             for lane in lanes.values():
                 self._rouse(lane, now)
         if step.zero:
             self._send(Zero(now, step.zero))
+        for source, destination in step.copies:
+            self._send(Copy(now, source, destination))
         if self._due:
             self._send_rows(self._spans_due(step), now, now)
         if step.finished:
             self._retire(step.finished, "finished", now, rows_before=now + 1)
+        if step.stalled:
+            self._retire([step.stalled[0]], "aborted", now, rows_before=now + 1)
 
     def _pause(self, lane: _Lane, now: int) -> None:
         self._catch_up(lane, now)
-        lane.step, lane.rejected, lane.paused = now + 1, 0, True
+        lane.step, lane.rejected, lane.steady = now + 1, 0, False
 
     def _rouse(self, lane: _Lane, now: int) -> None:
         self._catch_up(lane, now)
@@ -90,24 +95,22 @@ class Worker:
             start, first_step = lane.position, lane.step
             stop = lane.position = start + before - first_step
             lane.step, lane.rejected = before, 0
-            self._send_rows([(lane, start, stop, stop)], first_step, before - 1)
+            self._send_rows([(lane, start, stop, stop, 0)], first_step, before - 1)
 
     def _note_row(self, row: Row, now: int) -> None:
         lane = self._lanes[row.request]
         start = self._start(row, lane, now)
         if start != lane.position + now - lane.step:
             self._lockstep = True  # It jumps, perhaps back into pages that it shares.
-        plain = (
-            row.tokens == 1 and not (row.admitted or lane.paused) and start % self._layout.stride
-        )
+        plain = row.tokens == 1 and lane.steady and start % self._layout.stride
         if not plain or self._lockstep or lane in self._due:
             self._catch_up(lane, now)
-            self._due[lane], lane.paused = row, False
+            self._due[lane] = row
 
     def _start(self, row: Row, lane: _Lane, now: int) -> int:
         # With steps in flight, the scheduler has not yet heard of the last step's rejections.
         unheard = lane.rejected if self._overlapping and lane.step == now else 0
-        return row.computed - unheard
+        return max(0, row.computed - unheard)
 
     def _spans_due(self, step: Step) -> list[_Span]:
         now, due = step.index, self._due
@@ -121,52 +124,89 @@ class Worker:
         for lane in order:
             if lane not in due or lane.step > now:
                 continue
+            start, tokens, drafts, accepted = lane.position, 1, 0, 0
             if row := due[lane]:
                 start = self._start(row, lane, now)
-                stop, lane.rejected = start + row.tokens, row.drafts - row.accepted
-            else:
-                start, stop, lane.rejected = lane.position, lane.position + 1, 0
-            lane.position, lane.step = stop - lane.rejected, now + 1
-            spans.append((lane, start, stop, lane.position))
+                tokens, drafts, accepted = row.tokens, row.drafts, row.accepted
+            lane.rejected, lane.steady = drafts - accepted, not drafts
+            lane.position, lane.step = start + tokens - lane.rejected, now + 1
+            spans.append((lane, start, start + tokens, lane.position, drafts))
         due.clear()
         return spans
 
     def _send_rows(self, spans: list[_Span], first: int, last: int) -> None:
         send = self._send
         for index, (group, granule) in self._groups:
+            if group.kind == "mamba":
+                if index not in self._layout.unsettled:
+                    self._send_states(index, group, spans, first, last)
+                continue
             reads_first = group.kind == "ring"
             for reading in (reads_first, not reads_first):
-                for lane, start, stop, kept in spans:
+                for lane, start, stop, kept, _ in spans:
                     request, table = lane.request, lane.tables[index]
                     if reading:
                         send(Read(first, request, index, table, start, stop, kept, last, granule))
                     else:
                         send(Write(first, request, index, table, start, stop, kept, last))
 
-    def _grant(self, grant: Grant, step: Step) -> None:
-        now, lane, users = step.index, self._lanes[grant.request], self._users
-        group, table = self._layout.groups[grant.group], lane.tables[grant.group]
+    def _send_states(
+        self, index: int, group: Group, spans: list[_Span], first: int, last: int
+    ) -> None:
+        size = group.block_size
+        for lane, start, stop, kept, _ in spans:
+            if start:
+                column = lane.state_columns.get(index, (start - 1) // size)
+                row = first, lane.request, index, lane.tables[index], start
+                self._send(StateRead(*row, stop, kept, last, column))
+        for lane, start, stop, kept, drafts in spans:
+            column, boundary = (stop - 1) // size, kept - kept % size
+            row = first, lane.request, index, lane.tables[index], start
+            self._send(StateWrite(*row, stop, kept, last, column, drafts))
+            lane.state_columns[index] = column + kept - (stop - drafts)
+            if group.aligned and drafts and boundary >= stop - drafts:
+                # An accepted state on a boundary also goes to the block that ends there.
+                self._send(StateWrite(*row, boundary, boundary, last, boundary // size - 1, 0))
+
+    def _grant_all(self, step: Step) -> None:
+        """New blocks first: a prefix hit may be on one of them, whatever the order of the rows."""
+        now, users = step.index, self._users
+        hits: list[Take] = []
+        unexplained = set(step.zero)
+        for grant in step.grants:
+            found = self._enter(grant, now)
+            request, group, column = grant.request, grant.group, grant.column
+            if found:
+                hits.append(Take(now, request, group, column, grant.blocks[:found], hit=True))
+            if new := grant.blocks[found:]:
+                for block in filter(None, new):
+                    if users[block]:
+                        self._lockstep = True
+                    users[block] += 1
+                if unexplained:
+                    unexplained.difference_update(new)
+                self._send(Take(now, request, group, column + found, new, hit=False))
+        for hit in hits:
+            self._rouse_writers(set(filter(users.__getitem__, hit.blocks)), now)
+            for block in filter(None, hit.blocks):
+                users[block] += 1
+            self._send(hit)
+        if unexplained and any(users[block] for block in unexplained):
+            self._lockstep = True  # A page in use is zeroed.
+
+    def _enter(self, grant: Grant, now: int) -> int:
+        """Edit the table. Returns how many of the blocks are a hit: wholly below the next row."""
+        lane, group = self._lanes[grant.request], self._layout.groups[grant.group]
+        table, stop = lane.tables[grant.group], grant.column + len(grant.blocks)
         self._rouse(lane, now)
-        if grant.column < len(table):
-            self._drop(lane, grant.group, grant.column, grant.column + len(grant.blocks), now)
-        table += [NULL_BLOCK] * (grant.column - len(table))
-        table[grant.column : grant.column + len(grant.blocks)] = grant.blocks
-        # Columns that lie wholly below the next row are never written: they are a prefix hit.
-        hits = 0 if group.kind == "ring" else lane.position // group.block_size - grant.column
-        new = grant.blocks
-        if hits > 0:
-            found, new = new[:hits], new[hits:]
-            self._rouse_writers(set(filter(users.__getitem__, found)), now)
-            for block in filter(None, found):
-                users[block] += 1
-            self._send(Take(now, grant.request, grant.group, grant.column, found, hit=True))
-        if new:
-            for block in filter(None, new):
-                if users[block]:
-                    self._lockstep = True
-                users[block] += 1
-            column = grant.column + max(0, hits)
-            self._send(Take(now, grant.request, grant.group, column, new, hit=False))
+        if grant.column > len(table):
+            table += [NULL_BLOCK] * (grant.column - len(table))
+        elif any(table[grant.column : stop]):
+            self._drop(lane, grant.group, grant.column, stop, now)
+        table[grant.column : stop] = grant.blocks
+        if group.kind == "ring":
+            return 0
+        return max(0, min(stop, lane.position // group.block_size) - grant.column)
 
     def _rouse_writers(self, shared: set[int], now: int) -> None:
         """Whoever is still filling one of these blocks must write before the newcomer reads."""
@@ -176,18 +216,11 @@ class Worker:
                 if column < len(table) and table[column] in shared:
                     self._rouse(lane, now)
 
-    def _check_zeroed_are_new(self, step: Step) -> None:
-        others = set(step.zero)
-        for grant in step.grants:
-            size = self._layout.groups[grant.group].block_size
-            hits = self._lanes[grant.request].position // size - grant.column
-            others.difference_update(grant.blocks[max(0, hits) :])
-        self._lockstep |= any(self._users[block] for block in others)
-
     def _drop(self, lane: _Lane, group: int, start: int, stop: int, now: int) -> None:
         self._rouse(lane, now)
-        blocks = lane.tables[group][start:stop]
-        lane.tables[group][start:stop] = [NULL_BLOCK] * len(blocks)
+        table = lane.tables[group]
+        blocks = table[start:stop]
+        table[start:stop] = [NULL_BLOCK] * len(blocks)
         self._release(Release(now, lane.request, group, start, blocks, "window"))
 
     def _retire(self, requests: list[Request], cause: str, now: int, rows_before: int) -> None:

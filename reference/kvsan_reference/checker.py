@@ -26,6 +26,7 @@ class _Cell(NamedTuple):
     request: str
     position: int
     content: tuple[object, ...]
+    step: int
 
 
 class _Row(NamedTuple):
@@ -33,10 +34,13 @@ class _Row(NamedTuple):
     start: int
     stop: int
     rejected_from: int
+    drafts: int
+    admitted: bool
 
 
 class SlotChecker:
-    """`groups` have kind, block_size, kernel_block_size, dtype, window, chunk and compress_ratio.
+    """`groups` have kind, block_size, kernel_block_size and dtype, and as their kind needs window,
+    chunk, compress_ratio or aligned.
 
     `tokens` lists each request's prompt and enough output. A row gives `accepted`.
     """
@@ -53,22 +57,33 @@ class SlotChecker:
         self._tokens = tokens
         self._loads = loads
         self._async = async_scheduling
-        self._cells = lcm(*(group["block_size"] for group in groups))
+        self._cells = lcm(*(group["block_size"] for group in groups if group["kind"] != "mamba"))
         self._memory: dict[tuple[int, int], _Cell] = {}
         self._holders: dict[int, list[tuple[str, int, int]]] = {}
+        self._now = 0
         self._tables: Json = {}
+        self._admitted: dict[str, tuple[int, int]] = {}
+        self._state_column: dict[tuple[str, int], int] = {}
         self._rejected: dict[tuple[str, int], int] = {}
 
     def check(self, step: Json) -> list[Violation]:
         """Apply one step. Each read or write yields its lowest faulty position."""
-        self._tables = step["tables"]
+        self._now, self._tables = step["step"], step["tables"]
         rows = [self._row(step["step"], row) for row in step["scheduled"]]
         found = list(self._update_holders(rows, {*step["preempted"], *step["aborted"]}))
         for block in step["zero"]:
             for cell in range(self._cells):
                 self._memory.pop((block, cell), None)
+        for source, destination in step["copies"]:
+            for cell in range(self._cells):
+                if held := self._memory.get((source, cell)):
+                    self._memory[destination, cell] = held
+                else:
+                    self._memory.pop((destination, cell), None)
         for index, group in enumerate(self._groups):
-            if group["kind"] == "ring":
+            if group["kind"] == "mamba":
+                passes = self._read_state, self._write_states
+            elif group["kind"] == "ring":
                 passes = self._read_ring, self._write
             else:
                 passes = self._write, self._read
@@ -81,9 +96,12 @@ class SlotChecker:
         name, rejected = row["id"], row["drafts"] - row["accepted"]
         start = row["computed"]
         if self._async and not row["admitted"]:
-            start -= self._rejected.get((name, step - 1), 0)
+            start = max(0, start - self._rejected.get((name, step - 1), 0))
         self._rejected[name, step] = rejected
-        return _Row(name, start, start + row["tokens"], start + row["tokens"] - rejected)
+        if row["admitted"]:
+            self._admitted[name] = step, start
+        stop = start + row["tokens"]
+        return _Row(name, start, stop, stop - rejected, row["drafts"], row["admitted"])
 
     def _update_holders(self, rows: list[_Row], gone: set[str]) -> Iterator[Violation]:
         entries = {
@@ -96,16 +114,15 @@ class SlotChecker:
         for block, holders in self._holders.items():
             holders[:] = [at for at in holders if entries.get(at) == block and at[0] not in gone]
         starts = {row.request: row.start for row in rows}
-        order = list(self._tables)
 
         def is_hit(name: str, index: int, column: int) -> bool:
             group = self._groups[index]
             end: int = (column + 1) * group["block_size"]
-            return bool(group["kind"] != "ring" and end <= starts[name])
+            return bool(group["kind"] != "ring" and end <= starts.get(name, 0))
 
-        # Request by request, prefix hits come before new blocks.
+        # A hit may be on a block that is new in the same step.
         new = [at for at, block in entries.items() if at not in self._holders.get(block, [])]
-        for at in sorted(new, key=lambda at: (order.index(at[0]), not is_hit(*at))):
+        for at in sorted(new, key=lambda at: is_hit(*at)):
             name, index, column = at
             holders = self._holders.setdefault(entries[at], [])
             if holders and not is_hit(*at):
@@ -119,11 +136,11 @@ class SlotChecker:
 
     def _locate(self, index: int, row: _Row, position: int) -> tuple[int | None, range]:
         """The block of a position, None past the table, and its cells in the page."""
-        size, table = self._groups[index]["block_size"], self._tables[row.request][index]
+        size = self._groups[index]["block_size"]
         column = 0 if self._groups[index]["kind"] == "ring" else position // size
         slot = position % size
         cells = range(slot * self._cells // size, (slot + 1) * self._cells // size)
-        return table[column] if column < len(table) else None, cells
+        return self._entry(index, row, column), cells
 
     def _load(self, index: int, row: _Row, position: int) -> list[_Cell | None]:
         block, cells = self._locate(index, row, position)
@@ -140,11 +157,43 @@ class SlotChecker:
             positions = positions[-self._groups[index]["block_size"] :]
         for position in positions:
             block, cells = self._locate(index, row, position)
-            if not block or self._holders[block][0][:2] != (row.request, index):
-                yield Violation("wild-write", row.request, index, position)
-            if block is not None:
-                written = _Cell(index, row.request, position, self._content(row, position))
-                self._memory.update({(block, cell): written for cell in cells})
+            yield from self._store(index, row, position, block, cells)
+
+    def _store(
+        self, index: int, row: _Row, position: int, block: int | None, cells: range
+    ) -> Iterator[Violation]:
+        if not block or self._holders[block][0][:2] != (row.request, index):
+            yield Violation("wild-write", row.request, index, position)
+        if block is not None:
+            written = _Cell(index, row.request, position, self._content(row, position), self._now)
+            self._memory.update({(block, cell): written for cell in cells})
+
+    def _entry(self, index: int, row: _Row, column: int) -> int | None:
+        table = self._tables[row.request][index]
+        return table[column] if column < len(table) else None
+
+    def _read_state(self, index: int, row: _Row) -> Iterator[Violation]:
+        """A state stands for the last position that it has absorbed."""
+        if row.start:
+            column = (row.start - 1) // self._groups[index]["block_size"]
+            column = column if row.admitted else self._state_column[row.request, index]
+            block, due = self._entry(index, row, column), self._content(row, row.start - 1)
+            page = [
+                self._memory.get((block, cell)) if block else None for cell in range(self._cells)
+            ]
+            if not all(cell and cell.group == index and cell.content == due for cell in page):
+                yield Violation("wrong-read", row.request, index, row.start - 1)
+
+    def _write_states(self, index: int, row: _Row) -> Iterator[Violation]:
+        size, page = self._groups[index]["block_size"], range(self._cells)
+        lengths = range(row.stop - row.drafts, row.stop + 1)
+        targets = [((row.stop - 1) // size + j, length) for j, length in enumerate(lengths)]
+        self._state_column[row.request, index] = targets[lengths.index(row.rejected_from)][0]
+        if self._groups[index]["aligned"]:
+            accepted = range(lengths.start, row.rejected_from + 1)
+            targets += [(length // size - 1, length) for length in accepted if length % size == 0]
+        for column, length in targets:
+            yield from self._store(index, row, length - 1, self._entry(index, row, column), page)
 
     def _read(self, index: int, row: _Row) -> Iterator[Violation]:
         group = self._groups[index]
@@ -170,7 +219,8 @@ class SlotChecker:
                 if not self._holds(index, row, position):
                     cell = self._load(index, row, position)[0]
                     own = cell and (cell.group, cell.request) == (index, row.request)
-                    lapped = cell and own and cell.position > position
+                    since, hit = self._admitted[row.request]
+                    lapped = cell and own and cell.step >= since and cell.position > position >= hit
                     kind = "ring-overwrite" if lapped else "wrong-read"
                     yield Violation(kind, row.request, index, position)
 

@@ -15,7 +15,8 @@ class Refusal(Exception):
 def suggest(word: str, known: Iterable[str]) -> str:
     """Name the nearest of `known`, or all of them when none is near."""
     names = list(known)
-    near = get_close_matches(word.lower(), names, n=1, cutoff=0.7)
+    near = [name for name in names if word and name.startswith(word.lower())]
+    near = near or get_close_matches(word.lower(), names, n=1, cutoff=0.7)
     return f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(names)}"
 
 

@@ -25,7 +25,7 @@ class Event:
     last_step: int
     """Above `step` when the event went on for several steps."""
     event: str
-    """written, freed, taken, hit, zeroed or read"""
+    """written, freed, taken, hit, zeroed, copied or read"""
     message: str
 
 

@@ -45,6 +45,14 @@ class Zero(Op):
 
 
 @dataclass(slots=True, eq=False)
+class Copy(Op):
+    """One whole page onto another."""
+
+    source: int
+    destination: int
+
+
+@dataclass(slots=True, eq=False)
 class Access(Op):
     """A row of positions `start` to `stop` meets one group's cache."""
 
@@ -71,3 +79,18 @@ class Read(Access):
 
     granule: int
     """The kernel loads every aligned run of this many slots that holds a needed one."""
+
+
+@dataclass(slots=True, eq=False)
+class StateRead(Access):
+    """Load the Mamba state after `start` tokens."""
+
+    column: int
+
+
+@dataclass(slots=True, eq=False)
+class StateWrite(Access):
+    """Store the Mamba state after `stop - drafts` tokens, then each later one a column on."""
+
+    column: int
+    drafts: int

@@ -64,12 +64,34 @@ class CrossCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Difference:
+    key: str
+    """Dotted, as in a recorded step: zero, tables.r0, scheduled.r1.tokens"""
+    builtin: Any
+    vllm: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff:
+    """The built-in engine beside the installed vLLM."""
+
+    vllm: str
+    """Its version."""
+    same_steps: int
+    step: int | None = None
+    """The first at which they differ, if there is one."""
+    differences: tuple[Difference, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     scenario: str
     status: str
     """clean, findings or refused"""
     expected: str
     """clean, refused, or a kind of finding"""
+    engine: str
+    """builtin, vllm and its version, or recording"""
     refusal: str | None = None
     groups: tuple[GroupLayout, ...] = ()
     findings: tuple[Finding, ...] = ()
@@ -78,9 +100,12 @@ class Result:
     """How often the run reached each dangerous path that its configuration has."""
     not_checked: tuple[str, ...] = ()
     cross_check: CrossCheck | None = None
+    diff: Diff | None = None
 
     @property
     def as_expected(self) -> bool:
+        if self.diff and self.diff.step is not None:
+            return False
         return self.expected in (self.status, *(finding.kind for finding in self.findings))
 
     def to_json(self) -> dict[str, Any]:

@@ -51,18 +51,24 @@ class Step:
     """
 
     index: int
+    arrived: list[Request] = field(default_factory=list)
     aborted: list[Request] = field(default_factory=list)
     preempted: list[Request] = field(default_factory=list)
     paused: list[Request] = field(default_factory=list)
     drops: list[Drop] = field(default_factory=list)
     grants: list[Grant] = field(default_factory=list)
     zero: list[int] = field(default_factory=list)
+    copies: tuple[tuple[int, int], ...] = ()
+    """Source and destination."""
     rows: list[Row] = field(default_factory=list)
+    emitted: dict[Request, int] = field(default_factory=dict)
+    """Output tokens kept from the explicit rows that were delivered."""
     finished: list[Request] = field(default_factory=list)
     stalled: tuple[Request, str] | None = None
-    """A waiting request that can never finish, and why. The engine has given it up."""
+    """A request that can never finish, and why. The engine has given it up."""
     tokens: int = 0
     """The size of the batch, implicit rows included."""
     blocks_in_use: int = 0
     """While the batch runs."""
-    evictions: int = 0
+    evictions: int | None = None
+    """None if the engine does not tell."""

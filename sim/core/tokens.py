@@ -37,6 +37,19 @@ class Tokens:
                 return min(self.starts[run + 1], other.starts[run + 1])
         return ENDLESS
 
+    def runs(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """Positions `start` to `stop`, as runs (first token, count)."""
+        runs = []
+        run = bisect_right(self.starts, start) - 1
+        while start < stop:
+            end = min(stop, self.starts[run + 1])
+            runs.append((start + self.offsets[run], end - start))
+            start, run = end, run + 1
+        return runs
+
+    def spell(self, start: int, stop: int) -> list[int]:
+        return [token for first, n in self.runs(start, stop) for token in range(first, first + n)]
+
     def prefix_ids(self, start: int, stop: int, stride: int = 1, salt: int = 0) -> Iterator[range]:
         """For each position in `range(start, stop, stride)`, an id of the tokens up to it.
 

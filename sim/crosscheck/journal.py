@@ -11,7 +11,7 @@ PRUNE_ABOVE = 12
 
 class Journal:
     def __init__(self, shapes: Shapes) -> None:
-        self._sizes = [group.block_size for group in shapes.groups]
+        self._sizes = [group.page_slots for group in shapes.groups]
         self._page_bytes = shapes.page_bytes
         self.pages: dict[int, list[Piece]] = {}
         """Oldest first."""
@@ -36,6 +36,11 @@ class Journal:
         for block in blocks:
             if page := self.pages.pop(block, None):
                 self.wiped[block] = page
+
+    def copy(self, source: int, destination: int) -> None:
+        pieces = self.pages.get(source, [])
+        self.pages[destination] = [piece._replace(block=destination) for piece in pieces]
+        self.wiped.pop(destination, None)
 
     def rebuild(self, blocks: list[int]) -> Script:
         """A script that leaves these pages as they are now."""

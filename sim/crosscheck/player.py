@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from kvsan_kernels import attention, ring, write, zero
+from kvsan_kernels import attention, ring, state, write, zero
 from kvsan_kernels.cache import Cache, LaunchRefused
 from kvsan_reference.attention import dense_attention
 from kvsan_reference.codecs import round_trip
 from kvsan_reference.ring import dense_compress
-from sim.core.ops import Read
+from sim.core.ops import Copy, Read, StateRead
 from sim.crosscheck.content import Ids, content_ids, vectors
 from sim.crosscheck.script import Piece, Probe, Script, Store, Wipe, oldest_visible, query_runs
 from sim.crosscheck.shapes import SHARERS, Shapes
@@ -57,6 +57,9 @@ class Player:
             elif isinstance(action, Wipe):
                 zero.zero_pages(self._pool, torch.tensor(self._pages(action.blocks)))
                 self.launches += 1
+            elif isinstance(action, Copy):
+                state.copy_page(self._pool, *self._pages([action.source, action.destination]))
+                self.launches += 1
             else:
                 yield action, self._probe(action.read)
 
@@ -66,6 +69,8 @@ class Player:
         for action in script:
             if isinstance(action, Store):
                 blocks.update(piece.block for piece in action.pieces)
+            elif isinstance(action, Copy):
+                blocks.update((action.source, action.destination))
             else:
                 blocks.update(action.blocks if isinstance(action, Wipe) else action.read.table)
         fits = (max(blocks) + 1) * self._shapes.page_bytes <= MAX_POOL_BYTES
@@ -82,7 +87,7 @@ class Player:
     def _cache(self, index: int) -> Cache:
         shapes, group = self._shapes, self._shapes.groups[index]
         heads, head_dim = shapes.kv_heads[index], shapes.head_dim[index]
-        return Cache(self._pool, group.dtype, group.block_size, heads, head_dim)
+        return Cache(self._pool, group.dtype, group.page_slots, heads, head_dim)
 
     def _slots(self, ids: Ids, index: int) -> torch.Tensor:
         """What belongs in the slots of these contents, as [token, element]."""
@@ -90,7 +95,7 @@ class Player:
 
     def _store(self, pieces: list[Piece]) -> None:
         index = pieces[0].group
-        cache, size = self._cache(index), self._shapes.groups[index].block_size
+        cache, size = self._cache(index), self._shapes.groups[index].page_slots
         ids = [content_ids(p.request, p.start, p.stop, p.rejected_from) for p in pieces]
         pages = self._pages([piece.block for piece in pieces])
         if self._shapes.groups[index].kind == "ring":
@@ -106,10 +111,14 @@ class Player:
         write.write_kv(cache, key, value, torch.from_numpy(np.concatenate(slots)))
         self.launches += 1
 
-    def _probe(self, read: Read) -> Outcome:
-        is_ring = self._shapes.groups[read.group].kind == "ring"
+    def _probe(self, read: Read | StateRead) -> Outcome:
         try:
-            got, due = self._compress(read) if is_ring else self._attend(read)
+            if isinstance(read, StateRead):
+                got, due = self._load_state(read)
+            elif self._shapes.groups[read.group].kind == "ring":
+                got, due = self._compress(read)
+            else:
+                got, due = self._attend(read)
         except LaunchRefused as refusal:
             return Outcome(refusal=str(refusal))
         self.launches += 1
@@ -117,6 +126,14 @@ class Player:
         allowed = TOLERANCE * due.square().mean(dim=-1, keepdim=True).sqrt()
         wrong = ((got - due).abs() > allowed) & got.isfinite()
         return Outcome(got.numel(), int((~got.isfinite()).sum()), int(wrong.sum()))
+
+    def _load_state(self, read: StateRead) -> tuple[torch.Tensor, torch.Tensor]:
+        if read.column >= len(read.table):
+            raise LaunchRefused(f"the table has no column {read.column}")
+        cache = self._cache(read.group)
+        ids = content_ids(read.request, read.start - 1, read.start, read.start)
+        got = state.load_state(cache, self._page_of[read.table[read.column]])
+        return got, round_trip(self._slots(ids, read.group)[0], cache.dtype)
 
     def _compress(self, read: Read) -> tuple[torch.Tensor, torch.Tensor]:
         if not read.table:

@@ -7,10 +7,10 @@ from itertools import zip_longest
 from random import Random
 
 from sim.core.groups import Group
-from sim.core.ops import Op, Read, Take, Write, Zero
+from sim.core.ops import Copy, Op, Read, StateRead, StateWrite, Take, Write, Zero
 from sim.core.request import Request
 from sim.crosscheck.journal import Journal
-from sim.crosscheck.script import Probe, Script, Store, Wipe, loaded_blocks, split_by_page
+from sim.crosscheck.script import Action, Probe, Script, Store, Wipe, loaded_blocks, split_by_page
 from sim.crosscheck.shapes import Shapes
 
 BUDGET_TILES = {"interpreter": 1500, "cuda": 30_000}
@@ -41,17 +41,20 @@ class Recorder:
 
     def record(self, op: Op, predicted: str | None, reported: bool) -> None:
         """`predicted` is the kind of the Op's fault, and `reported` that it became a finding."""
-        if type(op) is Write:
+        if isinstance(op, (Write, StateWrite)):
             pieces = list(split_by_page(op, self._groups[op.group]))
             for piece in pieces:
                 self._journal.write(piece)
             if self.whole is not None and pieces:
                 self._append(Store(pieces))
-        elif type(op) is Read:
+        elif isinstance(op, (Read, StateRead)):
             self._read(op, predicted, reported)
         elif type(op) is Zero:
             self._journal.wipe(op.blocks)
             self._append(Wipe(op.blocks))
+        elif type(op) is Copy:
+            self._journal.copy(op.source, op.destination)
+            self._append(op)
         elif type(op) is Take and op.hit:
             self._just_hit.add((op.request, op.group))
 
@@ -60,7 +63,7 @@ class Recorder:
         kinds = [self._samples[kind] for kind in sorted(self._samples)]
         return (script for turn in zip_longest(*kinds) for script in turn if script)
 
-    def _read(self, op: Read, predicted: str | None, reported: bool) -> None:
+    def _read(self, op: Read | StateRead, predicted: str | None, reported: bool) -> None:
         group = self._groups[op.group]
         ratio = group.compress_ratio
         if group.kind == "ring" and op.stop // ratio == op.start // ratio:
@@ -74,14 +77,14 @@ class Recorder:
             if len(self.fault_slices) < MAX_FAULT_SLICES:
                 self.fault_slices.append(self._slice(op, predicted))
 
-    def _append(self, action: Store | Wipe | Probe) -> None:
+    def _append(self, action: Action) -> None:
         if self.whole is not None:
             self.whole.append(action)
             self._spent += self.shapes.cost(action)
             if self._spent > self.budget:
                 self.whole = None
 
-    def _sample(self, op: Read, group: Group) -> None:
+    def _sample(self, op: Read | StateRead, group: Group) -> None:
         """Reservoir sampling: every read of a kind has the same chance."""
         kind = _KINDS_OF_READ.index(self._kind_of(op, group)), op.group
         samples = self._samples[kind]
@@ -91,11 +94,15 @@ class Recorder:
         elif (place := int(self._draw() * self._seen[kind])) < SAMPLES_OF_A_KIND:
             samples[place] = self._slice(op, None)
 
-    def _kind_of(self, op: Read, group: Group) -> str:
+    def _kind_of(self, op: Read | StateRead, group: Group) -> str:
         hit = bool(self._just_hit) and (op.request, op.group) in self._just_hit
         if hit:
             self._just_hit.remove((op.request, op.group))
         column = 0 if group.kind == "ring" else (op.stop - 1) // group.block_size
+        if isinstance(op, StateRead):
+            column = op.column
+            if column != (op.start - 1) // group.block_size:
+                return "rejection"  # The state lies where a row with drafts left it.
         block = op.table[column] if column < len(op.table) else 0
         kind = (
             "hit" if hit else "prefill" if op.stop - op.start > 1 + op.last_step - op.step else ""
@@ -109,10 +116,10 @@ class Recorder:
                 return "rejection"
         return kind or "decode"
 
-    def _slice(self, op: Read, predicted: str | None) -> Script:
+    def _slice(self, op: Read | StateRead, predicted: str | None) -> Script:
         blocks = loaded_blocks(op, self._groups[op.group])
         return [*self._journal.rebuild(blocks), _probe(op, predicted)]
 
 
-def _probe(op: Read, predicted: str | None) -> Probe:
+def _probe(op: Read | StateRead, predicted: str | None) -> Probe:
     return Probe(replace(op, table=list(op.table)), predicted)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sim.core.groups import Group
-from sim.core.ops import Access, Read
+from sim.core.ops import Access, Copy, Read, StateRead, StateWrite
 from sim.core.request import Request
 
 QUERIES_AT_ONCE = 64
@@ -34,16 +34,22 @@ class Wipe(NamedTuple):
 class Probe(NamedTuple):
     """A read whose output is compared with the truth."""
 
-    read: Read
+    read: Read | StateRead
     predicted: str | None
     """The kind of finding that the sanitizer gave it. Only the verdict looks at this."""
 
 
-Script = list[Store | Wipe | Probe]
+Action = Store | Wipe | Copy | Probe
+Script = list[Action]
 
 
 def split_by_page(op: Access, group: Group) -> Iterator[Piece]:
     """What lies past the table has no address, and is left out."""
+    if isinstance(op, StateWrite):
+        # A state is a page of one slot, which holds the content of the state's last position.
+        for length, block in enumerate(op.table[op.column :][: op.drafts + 1], op.stop - op.drafts):
+            yield Piece(op.request, op.group, block, length - 1, length, op.rejected_from)
+        return
     size, is_ring = group.block_size, group.kind == "ring"
     start = max(op.start, op.stop - size) if is_ring else op.start
     while start < op.stop:
@@ -61,7 +67,9 @@ def oldest_visible(group: Group, query: int) -> int:
     return query // group.chunk * group.chunk if group.kind == "chunked_local" else 0
 
 
-def loaded_blocks(read: Read, group: Group) -> list[int]:
+def loaded_blocks(read: Read | StateRead, group: Group) -> list[int]:
+    if isinstance(read, StateRead):
+        return read.table[read.column : read.column + 1]
     if group.kind == "ring":
         return read.table[:1]
     size = group.block_size

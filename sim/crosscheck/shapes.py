@@ -6,7 +6,8 @@ from math import lcm
 from sim.core.errors import InputError
 from sim.core.formats import FORMATS
 from sim.core.groups import Group
-from sim.crosscheck.script import Probe, Store, Wipe, oldest_visible, query_runs
+from sim.core.ops import Copy, StateRead
+from sim.crosscheck.script import Action, Store, Wipe, oldest_visible, query_runs
 
 KV_HEADS = 2
 HEAD_DIM = 32
@@ -20,7 +21,7 @@ class Shapes:
 
     def __init__(self, groups: Sequence[Group]) -> None:
         self.groups = groups
-        channel_bytes = [group.block_size * FORMATS[group.dtype].bits // 8 for group in groups]
+        channel_bytes = [group.page_slots * FORMATS[group.dtype].bits // 8 for group in groups]
         self.page_bytes = lcm(*channel_bytes) * 2 * KV_HEADS * HEAD_DIM
         if self.page_bytes > MAX_PAGE_BYTES:
             sizes = ", ".join(str(group.block_size) for group in groups)
@@ -35,15 +36,19 @@ class Shapes:
     def slot_elements(self, group: int) -> int:
         return 2 * self.kv_heads[group] * self.head_dim[group]
 
-    def cost(self, action: Store | Wipe | Probe) -> float:
+    def cost(self, action: Action) -> float:
         """Roughly, in the interpreter's tiles. A clock would make results differ by machine."""
         if isinstance(action, Wipe):
             return 1 + len(action.blocks) * self.page_bytes / (1 << 18)
+        if isinstance(action, Copy):
+            return 1 + self.page_bytes / (1 << 18)
         if isinstance(action, Store):
             tokens = sum(piece.stop - piece.start for piece in action.pieces)
             return 2 + tokens * self.slot_elements(action.pieces[0].group) / 50_000
         read, group = action.read, self.groups[action.read.group]
         elements = self.slot_elements(read.group)
+        if isinstance(read, StateRead):
+            return 1 + elements / 50_000
         if group.kind == "ring":
             return (1 + group.compress_ratio) * (2 + (read.stop - read.start) * elements / 10**6)
         return sum(

@@ -25,11 +25,12 @@ def judge(
     trial = _Trial(recorder)
     at_start_up = {finding.group: finding.kind for finding in findings if finding.step is None}
     faulty = list(recorder.fault_slices)
+    others: list[Script] = []
     if at_start_up:
-        groups = enumerate(zip(recorder.shapes.groups, granules, strict=True))
-        first_reads = [_first_read(i, *group, at_start_up.get(i)) for i, group in groups]
-        faulty = [first_reads[i] for i in range(len(first_reads)) if i in at_start_up]
-        others = [first_reads[i] for i in range(len(first_reads)) if i not in at_start_up]
+        for index, group in enumerate(recorder.shapes.groups):
+            if group.is_attention:
+                script = _first_read(index, group, granules[index], at_start_up.get(index))
+                (faulty if index in at_start_up else others).append(script)
     elif recorder.whole is not None:
         others = [recorder.whole]
     else:
@@ -135,7 +136,7 @@ def _symptom(outcome: Outcome) -> str:
 
 def _first_read(index: int, group: Group, granule: int, predicted: str | None) -> Script:
     """For a run that never started: one request's prefill, reaching into a second block."""
-    length = max(group.block_size + 1, group.compress_ratio)
+    length = group.block_size + 1
     request = Request("a first request", 0, 0, Tokens([], out_base=0), length, max_tokens=1)
     read = Read(0, request, index, [1, 2], 0, length, length, 0, granule)
     return [Store(list(split_by_page(read, group))), Probe(read, predicted)]

@@ -1,1 +1,1 @@
-"""The built-in engine: vLLM 0.33.0's scheduler and block pool, on a simpy clock."""
+"""The engine: a simpy clock around a scheduler. The built-in one follows vLLM 0.33.0."""

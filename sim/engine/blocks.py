@@ -5,24 +5,23 @@ from itertools import chain
 
 from sim.core.groups import NULL_BLOCK, Group, ceil_div, round_down, round_up
 from sim.core.step import Drop, Grant, Step
+from sim.engine import mamba
 from sim.engine.pool import BlockPool
-from sim.engine.prefix_cache import Hit, PrefixCache
+from sim.engine.prefix_cache import Hit, PrefixCache, window_of
 from sim.engine.sequence import Sequence
 from sim.layout import Layout
 from sim.scenario.schema import Config
 
+_KEEPING = ("full", "ring")
+
 
 def dead_blocks(group: Group, position: int) -> int:
     """How many leading columns no row from `position` on can need."""
-    if group.window:
-        return max(0, position - group.window + 1) // group.block_size
+    if window := window_of(group):
+        return max(0, position - window + 1) // group.block_size
     if group.chunk:
         return round_down(position, group.chunk) // group.block_size
     return 0
-
-
-def table_length(group: Group, tokens: int) -> int:
-    return 1 if group.kind == "ring" else -(-tokens // group.block_size)
 
 
 class BlockManager:
@@ -32,7 +31,7 @@ class BlockManager:
         self._config = config
         self._layout = layout
         self._groups = list(enumerate(layout.groups))
-        self._dropping = [entry for entry in self._groups if entry[1].window or entry[1].chunk]
+        self._dropping = [entry for entry in self._groups if entry[1].kind not in _KEEPING]
         self._lookahead = config.lookahead_slots
         self._to_zero: list[list[int]] = [[] for _ in layout.groups]
         self._parked: deque[tuple[int, list[int]]] = deque()
@@ -42,28 +41,32 @@ class BlockManager:
         if self._dropping:
             self._drop_dead_blocks(sequence, step)
         end = sequence.computed + tokens
-        slots = min(end + self._lookahead, self._config.max_model_len)
         missing = 0
         for index, group in self._groups:
-            missing += max(0, table_length(group, slots) - len(sequence.tables[index]))
+            short = self._table_length(group, end) - len(sequence.tables[index])
+            if short > 0:
+                missing += 1 if group.aligned else short
         if missing:
             if missing > self.pool.num_free:
                 return False
-            self._take(sequence, slots, step)
+            self._take(sequence, end, step)
         if self._config.prefix_caching:
             self.cache.store(sequence, min(end, sequence.known))
         return True
 
     def admission_demand(self, sequence: Sequence, tokens: int, hit: Hit) -> int:
         """How many blocks must be free to admit a sequence with a first row of `tokens`."""
-        slots = self._first_slots(tokens, hit)
         for_row = for_prompt = 0
         for (_, group), blocks in zip(self._groups, hit.blocks, strict=True):
             dead = dead_blocks(group, hit.length)
             settled = max(dead, len(blocks))
+            row = max(0, self._table_length(group, hit.length + tokens) - settled)
+            prompt = max(0, self._most_held(group, sequence.known) - settled)
+            if group.aligned:
+                row = prompt = 1 + group.speculative_blocks
             revived = self.pool.count_free(blocks[dead:])
-            for_row += max(0, table_length(group, slots) - settled) + revived
-            for_prompt += max(0, self._most_held(group, sequence.known) - settled) + revived
+            for_row += row + revived
+            for_prompt += prompt + revived
         return max(for_row, for_prompt) if self._config.reserve_full_isl else for_row
 
     def admit(self, sequence: Sequence, tokens: int, hit: Hit, step: Step) -> None:
@@ -75,7 +78,7 @@ class BlockManager:
             if blocks:
                 step.grants.append(Grant(sequence.request, index, 0, sequence.tables[index][:]))
         sequence.marks = [len(table) for table in sequence.tables]
-        self._take(sequence, self._first_slots(tokens, hit), step)
+        self._take(sequence, hit.length + tokens, step)
         self.cache.store(sequence, min(hit.length + tokens, sequence.known))
 
     def free(self, sequence: Sequence, last_batch: int) -> None:
@@ -108,18 +111,28 @@ class BlockManager:
             event = min(event, round_up(position + 1, self._layout.scheduler_block_size) - 1)
         for index, group in self._dropping:
             next_end = (sequence.dropped[index] + 1) * group.block_size
-            dies = next_end + group.window - 1 if group.window else round_up(next_end, group.chunk)
+            dies = (
+                round_up(next_end, group.chunk) if group.chunk else next_end + window_of(group) - 1
+            )
             event = min(event, dies)
         return event
 
-    def _first_slots(self, tokens: int, hit: Hit) -> int:
-        return min(hit.length + tokens + self._lookahead, self._config.max_model_len)
+    def _table_length(self, group: Group, end: int) -> int:
+        """For a row that ends at `end`."""
+        if group.kind == "ring":
+            return 1
+        if group.aligned:
+            return mamba.aligned_length(group, end)
+        slots = min(end + self._lookahead, self._config.max_model_len)
+        return -(-slots // group.block_size) + group.speculative_blocks
 
     def _most_held(self, group: Group, tokens: int) -> int:
         """The most blocks that a group holds at once while it computes `tokens`."""
         config = self._config
         in_flight = config.max_num_batched_tokens * (2 if config.async_scheduling else 1)
-        whole = table_length(group, tokens)
+        if group.kind == "ring":
+            return 1
+        whole = ceil_div(tokens, group.block_size) + group.speculative_blocks
         if group.window:
             reach = min(group.window - 1 + in_flight, config.max_model_len)
             return min(whole, ceil_div(reach, group.block_size) + 1)
@@ -128,16 +141,23 @@ class BlockManager:
             return min(whole, ceil_div(reach, group.block_size))
         return whole
 
-    def _take(self, sequence: Sequence, slots: int, step: Step) -> None:
+    def _take(self, sequence: Sequence, end: int, step: Step) -> None:
         for index, group in self._groups:
-            table = sequence.tables[index]
-            missing = table_length(group, slots) - len(table)
-            if missing > 0:
-                blocks = self.pool.take(missing)
-                step.grants.append(Grant(sequence.request, index, len(table), blocks))
-                table += blocks
-                if self._layout.needs_zeroing and group.kind != "ring":
-                    self._to_zero[index] += blocks
+            table, length = sequence.tables[index], self._table_length(group, end)
+            if length <= len(table):
+                continue
+            blocks: list[int] = []
+            if group.aligned:
+                if sequence.computed:  # A table just admitted has no scratch blocks yet.
+                    passed, blocks = mamba.advance_scratch(group, table, length)
+                    if passed:
+                        step.drops.append(Drop(sequence.request, index, passed.start, passed.stop))
+                table += [NULL_BLOCK] * (length - group.speculative_blocks - 1 - len(table))
+            blocks += self.pool.take(length - len(table) - len(blocks))
+            step.grants.append(Grant(sequence.request, index, len(table), blocks))
+            table += blocks
+            if self._layout.needs_zeroing and group.is_attention:
+                self._to_zero[index] += blocks
 
     def _drop_dead_blocks(self, sequence: Sequence, step: Step) -> None:
         # A row in flight may be rejected, so only delivered tokens move the window.

@@ -3,17 +3,16 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from math import inf
+from operator import attrgetter
 
 import simpy
 
 from sim.core.groups import ceil_div
 from sim.core.request import Request
 from sim.core.step import Step
-from sim.engine.model import Drafter, step_cost_us
-from sim.engine.scheduler import Batch, Scheduler
-from sim.engine.sequence import Sequence
+from sim.engine.core import Core
+from sim.engine.model import step_cost_us
 from sim.engine.watchdog import Watchdog
-from sim.layout import Layout
 from sim.scenario.schema import Scenario
 
 PATIENCE_STEPS = 10_000
@@ -25,24 +24,18 @@ Process = Generator[simpy.Event, None, None]
 class Engine:
     """Time is in whole microseconds. Without `step_us`, the cost model sets a step's duration."""
 
-    def __init__(
-        self, scenario: Scenario, layout: Layout, step_us: int | None, doze: bool = True
-    ) -> None:
+    def __init__(self, scenario: Scenario, core: Core, step_us: int | None) -> None:
         config = self._config = scenario.config
-        self.scheduler = Scheduler(config, layout, doze)
+        self.core = core
         self._step_us = step_us
-        self._watchdog = Watchdog(config, self.scheduler)
-        self._drafter = None
-        if config.speculative and config.max_drafts:
-            self._drafter = Drafter(config.speculative, scenario.workload.acceptance, scenario.seed)
+        self._watchdog = Watchdog(config, core)
         self._env = simpy.Environment()
         self._arrived: list[Request] = []
         self._next_arrival_us = inf
         self._has_priorities = config.policy == "priority" and bool(scenario.requests)
         self._doorbell = self._env.event()
-        self._aborts: dict[int, list[Sequence]] = {}
+        self._aborts: dict[int, list[Request]] = {}
         self._abort_step: dict[Request, int] = {}
-        self._in_flight = Batch(-1)
         self._decided: deque[Step] = deque()
 
     def steps(self, requests: Iterable[Request]) -> Iterator[Step]:
@@ -69,17 +62,12 @@ class Engine:
         self._next_arrival_us = inf
 
     def _serve(self) -> Process:
-        env, scheduler = self._env, self.scheduler
+        env, core = self._env, self.core
         index = 0
         while True:
             if env.peek() == env.now:
                 yield env.timeout(0)  # Let in the requests of this very moment.
-            if not (
-                self._arrived
-                or scheduler.running.all
-                or scheduler.waiting.size
-                or self._in_flight.rows
-            ):
+            if not (self._arrived or core.live_requests() or core.has_batch_in_flight()):
                 self._doorbell = env.event()
                 yield self._doorbell
                 if self._step_us:
@@ -92,53 +80,33 @@ class Engine:
             index += 1
 
     def _take_step(self, index: int) -> Step:
-        scheduler, pool = self.scheduler, self.scheduler.blocks.pool
         step = Step(index)
         if self._arrived or self._aborts:
             self._hear_clients(step)
-        evictions = pool.evictions
-        batch = done = scheduler.schedule(step)
-        step.evictions = pool.evictions - evictions
-        step.blocks_in_use = self._config.num_blocks - 1 - pool.num_free
-        if self._drafter:
-            for row in step.rows:
-                row.accepted = self._drafter.accepted(row, index)
-        if self._config.async_scheduling:
-            done, self._in_flight = self._in_flight, batch
-        if done.rows:
-            scheduler.deliver(done, step)
-        if self._drafter and not self._config.async_scheduling:
-            for sequence, row in batch.rows.items():
-                if row.samples:
-                    sequence.drafts = self._drafter.proposed(row, index)
+        self.core.advance(step)
         hopeless = self._watchdog.hopeless(step)
         if hopeless and not self._help_is_near(hopeless[0], index):
-            scheduler.end(hopeless[0], index)
-            step.stalled = hopeless[0].request, hopeless[1]
+            self.core.abort(hopeless[0], index)
+            step.stalled = hopeless
         return step
 
     def _hear_clients(self, step: Step) -> None:
-        for request in self._arrived:
-            sequence = self.scheduler.add(request)
+        step.arrived, self._arrived = self._arrived, []
+        for request in step.arrived:
+            self.core.add(request)
             if request.abort_after is not None:
                 when = self._abort_step[request] = step.index + request.abort_after
-                self._aborts.setdefault(when, []).append(sequence)
-        self._arrived.clear()
-        for sequence in sorted(self._aborts.pop(step.index, ()), key=_workload_order):
-            del self._abort_step[sequence.request]
-            if not sequence.ended:
-                self.scheduler.end(sequence, step.index)
-                step.aborted.append(sequence.request)
+                self._aborts.setdefault(when, []).append(request)
+        for request in sorted(self._aborts.pop(step.index, ()), key=attrgetter("index")):
+            del self._abort_step[request]
+            if self.core.abort(request, step.index):
+                step.aborted.append(request)
 
-    def _help_is_near(self, stuck: Sequence, now: int) -> bool:
+    def _help_is_near(self, stuck: Request, now: int) -> bool:
         """A newcomer may overtake it and cache its prefix, or switch the prefill threshold on."""
-        if self._abort_step.get(stuck.request, inf) <= now + PATIENCE_STEPS:
+        if self._abort_step.get(stuck, inf) <= now + PATIENCE_STEPS:
             return True
-        alone = self.scheduler.waiting.size == 1
+        alone = self.core.live_requests() == 1
         matters = self._has_priorities or (alone and self._config.long_prefill_token_threshold > 0)
         patience_us = PATIENCE_STEPS * (self._step_us or step_cost_us(0))
         return matters and self._next_arrival_us <= self._env.now + patience_us
-
-
-def _workload_order(sequence: Sequence) -> int:
-    return sequence.request.index

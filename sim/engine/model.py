@@ -2,7 +2,7 @@
 
 from sim.core.step import Row
 from sim.core.tokens import stable_hash
-from sim.scenario.schema import Speculative
+from sim.scenario.schema import Scenario, Speculative
 
 STEP_BASE_US = 8000
 TOKEN_US = 50
@@ -19,10 +19,10 @@ class Drafter:
     A draw depends on the request and the step alone, so a fix does not reshuffle the others.
     """
 
-    def __init__(self, speculative: Speculative, acceptance: float, seed: int) -> None:
-        self._speculative = speculative
-        self._acceptance = acceptance
-        self._seed = seed
+    def __init__(self, scenario: Scenario) -> None:
+        self._speculative = scenario.config.speculative or Speculative(k=0)
+        self._acceptance = scenario.workload.acceptance
+        self._seed = scenario.seed
 
     def proposed(self, row: Row, step: int) -> int:
         pattern, most = self._speculative.propose, self._speculative.k

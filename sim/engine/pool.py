@@ -85,8 +85,8 @@ class BlockPool:
         self.num_free = len(self._keyless) + len(self._unused) + len(keyed)
         self.version += 1
 
-    def has_key(self, block: int) -> bool:
-        return self._key_of[block] is not None
+    def key_of(self, block: int) -> int | None:
+        return self._key_of[block]
 
     def register(self, entries: Iterable[tuple[int, int]]) -> None:
         """Make each (block, key) findable, in place of any key that the block had."""

@@ -19,6 +19,11 @@ class Hit(NamedTuple):
     """One list for each group, with nulls where the group needs no history."""
 
 
+def window_of(group: Group) -> int:
+    """A Mamba row needs the state one position back, so its blocks live as a window of 2 would."""
+    return 2 if group.kind == "mamba" else group.window
+
+
 class PrefixCache:
     def __init__(self, config: Config, layout: Layout, pool: BlockPool) -> None:
         self._config = config
@@ -33,6 +38,8 @@ class PrefixCache:
             for index, group in enumerate(layout.groups)
             if config.prefix_caching and group.kind != "ring"
         ]
+        self.unwritten_states: set[int | None] = set()
+        """Keys that Mamba blocks got in this step. Mamba reads first, so a hit on one must wait."""
         # Groups of one specification are looked up together, full attention first.
         alike: dict[Group, list[int]] = {}
         for index, group in sorted(self._cached, key=lambda entry: entry[1].kind != "full"):
@@ -52,6 +59,8 @@ class PrefixCache:
                 for columns in self._retained(sequence, group, mark, stop):
                     keys = self._keys(sequence, index, columns.start, columns.stop)
                     self._pool.register(zip(table[columns.start : columns.stop], keys, strict=True))
+                if group.aligned:
+                    self.unwritten_states.update(map(self._pool.key_of, table[mark:stop]))
                 sequence.marks[index] = stop
             if group.block_size > self._hash_block_size and group.kind == "full":
                 self._store_prompt_tail(sequence, index, upto)
@@ -64,7 +73,7 @@ class PrefixCache:
         while True:
             limit = length
             for group, members in self._alike:
-                find = self._find_window if group.kind == "sliding" else self._find_run
+                find = self._find_window if window_of(group) else self._find_run
                 nulls, found = find(sequence, members, length)
                 length = (nulls + len(found)) * group.block_size
                 longest = max(longest, length)
@@ -77,6 +86,13 @@ class PrefixCache:
         sequence.junction = longest if longest > length else 0
         return Hit(length, blocks)
 
+    def must_wait(self, hit: Hit) -> bool:
+        return any(
+            self._pool.key_of(hit.blocks[index][-1]) in self.unwritten_states
+            for index, group in self._cached
+            if group.aligned and hit.length
+        )
+
     def _keys(self, sequence: Sequence, index: int, start: int, stop: int) -> Iterator[int]:
         """The keys of columns `start` to `stop` in one group."""
         size = self._groups[index].block_size
@@ -87,8 +103,8 @@ class PrefixCache:
         return chain.from_iterable(ids)
 
     def _retained(self, sequence: Sequence, group: Group, start: int, stop: int) -> list[range]:
-        """A sliding group keeps only the window before each checkpoint."""
-        if group.kind != "sliding":
+        """Sliding and Mamba groups keep only the window before each checkpoint."""
+        if not window_of(group):
             return [range(start, stop)]
         size, reach = group.block_size, _window_blocks(group)
         interval = self._config.retention_interval
@@ -98,7 +114,7 @@ class PrefixCache:
         }
         if interval != 0:
             every = (interval or self._unit) // size
-            if every <= reach:
+            if every <= reach or (interval is None and group.kind == "mamba"):
                 return [range(start, stop)]
             checkpoints.update(range(round_down(start, every) + every, stop + reach, every))
         retained = []
@@ -112,7 +128,7 @@ class PrefixCache:
         """No lookup asks for this key, but it sends the block to the tail of the free queue."""
         end = round_down(sequence.request.prompt_length - 1, self._hash_block_size)
         column, inside = divmod(end, self._groups[index].block_size)
-        if inside and end <= upto and not self._pool.has_key(sequence.tables[index][column]):
+        if inside and end <= upto and self._pool.key_of(sequence.tables[index][column]) is None:
             last = end - 1 + self._hash_lookahead
             (ids,) = sequence.request.tokens.prefix_ids(last, last + 1, salt=self._salts[index])
             self._pool.register([(sequence.tables[index][column], ids[0])])
@@ -142,8 +158,9 @@ class PrefixCache:
         group = self._groups[members[0]]
         per_unit = self._unit // group.block_size
         stop = limit // self._unit * per_unit
+        reach = max(1, _window_blocks(group))  # vLLM wants a block even for a window of 1.
         while True:
-            start = max(0, stop - _window_blocks(group))
+            start = max(0, stop - reach)
             found = self._cached_run(sequence, members, start, stop)
             if len(found) == stop - start:
                 return start, found
@@ -152,4 +169,4 @@ class PrefixCache:
 
 
 def _window_blocks(group: Group) -> int:
-    return ceil_div(group.window - 1, group.block_size)
+    return ceil_div(window_of(group) - 1, group.block_size)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from sim.core.request import Request
 from sim.core.step import Row, Step
+from sim.engine import mamba
 from sim.engine.blocks import BlockManager
 from sim.engine.running import RunningList
 from sim.engine.sequence import Sequence
@@ -31,6 +32,7 @@ class Scheduler:
         self._config = config
         self._max_drafts = config.max_drafts
         self._doze = doze and not config.max_drafts and not config.async_scheduling
+        self._aligned_size = next((group.block_size for group in layout.groups if group.aligned), 0)
         self._last_batch = Batch(-1)
         """The newest one that had rows."""
         self._blocked: tuple[object, ...] = ()
@@ -56,6 +58,7 @@ class Scheduler:
         """Decide one step, and write the decisions into `step`."""
         config = self._config
         batch = Batch(step.index)
+        self.blocks.cache.unwritten_states.clear()
         due = deque(self.running.due(step.index))
         self._budget = config.max_num_batched_tokens - len(self.running.dozing)
         self._row_limit = config.max_model_len
@@ -81,6 +84,7 @@ class Scheduler:
                 continue
             kept = min(1 + row.accepted, sequence.final_length - sequence.known)
             sequence.known += kept
+            step.emitted[sequence.request] = kept
             if sequence not in batch.stale and (self._max_drafts or sequence.placeholders):
                 sequence.computed -= 1 + row.drafts - kept
                 sequence.placeholders = max(0, sequence.placeholders - 1 - row.drafts)
@@ -101,6 +105,9 @@ class Scheduler:
             if tokens > self._budget:
                 self._wake_behind(sequence, due, step)
                 tokens = min(tokens, self._budget)
+            if self._aligned_size:
+                size, start = self._aligned_size, sequence.computed
+                tokens = mamba.split_row(self._config, size, sequence, start, tokens)
             if tokens <= 0:
                 step.paused.append(sequence.request)
             elif self.blocks.grow(sequence, tokens, step) or self._make_room(
@@ -179,18 +186,13 @@ class Scheduler:
                 return
             self._blocked = attempt
             hit = self.blocks.cache.lookup(sequence)
-            tokens = new_tokens = sequence.known - hit.length
-            padded = self._max_drafts + 1
-            fits_model = hit.length + padded < config.max_model_len
-            if tokens == 1 and all_decoding and (any_running or hit.length) and fits_model:
-                # Dummy drafts keep a batch of decode rows uniform.
-                if padded > self._budget:
-                    return
-                tokens = padded
-            tokens = min(tokens, self._row_limit)
-            if tokens > self._budget and not config.chunked_prefill:
+            if self.blocks.cache.must_wait(hit):
+                self._blocked = ()
                 return
-            tokens = min(tokens, self._budget)
+            may_pad = all_decoding and (any_running or hit.length > 0)
+            tokens = self._first_row(sequence, hit.length, may_pad)
+            if not tokens:
+                return
             watermark = int(config.watermark * config.num_blocks) if self.running.all else 0
             if self.blocks.admission_demand(sequence, tokens, hit) + watermark > pool.num_free:
                 return
@@ -198,7 +200,26 @@ class Scheduler:
             self.waiting.pop()
             self.running.append(sequence)
             sequence.computed = hit.length
-            self._add_row(batch, sequence, tokens, max(0, tokens - new_tokens), admitted=True)
+            drafts = max(0, hit.length + tokens - sequence.known)
+            self._add_row(batch, sequence, tokens, drafts, admitted=True)
+
+    def _first_row(self, sequence: Sequence, start: int, may_pad: bool) -> int:
+        """The tokens with which to admit a sequence, or 0 if it must wait."""
+        config = self._config
+        tokens, padded = sequence.known - start, self._max_drafts + 1
+        pads = may_pad and tokens == 1 and start + padded < config.max_model_len
+        if pads:  # Dummy drafts keep a batch of decode rows uniform.
+            if padded > self._budget:
+                return 0
+            tokens = padded
+        tokens = min(tokens, self._row_limit)
+        if tokens > self._budget and not config.chunked_prefill:
+            return 0
+        tokens = min(tokens, self._budget)
+        if not self._aligned_size:
+            return tokens
+        split = mamba.split_row(config, self._aligned_size, sequence, start, tokens)
+        return 1 if pads and 0 < split < padded else split
 
     def _add_row(
         self, batch: Batch, sequence: Sequence, tokens: int, drafts: int, admitted: bool = False

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from sim.core.ops import Release, Take, Write
+from sim.core.ops import Read, Release, Take, Write
 from sim.core.request import Request
 
 RING_WRITES_KEPT = 16
@@ -19,6 +19,7 @@ class Holding:
     checked_to: int = 0
     """These positions were found right, and nothing has touched them since."""
     last_drop: Release | None = None
+    first_ring_read: Read | None = None
     ring_writes: deque[Write] | None = None
     alone: tuple["Holding", ...] = field(default=(), repr=False)
     """The holders of a block that nobody else holds. It is compared by identity."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sim.core.formats import FORMATS, can_poison
 from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import Read
+from sim.core.ops import Access, Read, StateRead
 from sim.core.request import Request
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import Holding
@@ -73,8 +73,11 @@ class ReadChecker:
         fault = self._masked(op, first - head, first) if head else None
         return fault or (self._masked(op, op.stop, op.stop + tail) if tail else None)
 
-    def ring(self, op: Read) -> Fault | None:
-        """Only the first group to close in a row can have members from before the row."""
+    def ring(self, op: Read, first_computed: int) -> Fault | None:
+        """Only the first group to close in a row can have members from before the row.
+
+        Positions below `first_computed` were a prefix hit, and never entered this ring.
+        """
         group = self._groups[op.group]
         position = op.start - op.start % group.compress_ratio
         if position + group.compress_ratio > op.stop:
@@ -87,13 +90,21 @@ class ReadChecker:
             stop = min(op.start, base + group.block_size)
             if fault := self._inspect(op, op.table[0], base, position, stop):
                 found = fault.found
-                own = found and found.write.request is op.request and found.write.group == op.group
-                lapped = found and own and found.base > base
+                lapped = found and found.write.table is op.table and found.base > base
+                lapped = lapped and position >= first_computed
                 return fault._replace(kind="ring-overwrite") if lapped else fault
             position = stop
         return None
 
-    def _inspect(self, op: Read, block: int, base: int, start: int, stop: int) -> Fault | None:
+    def state(self, op: StateRead) -> Fault | None:
+        """The page must hold the state after exactly this request's first `start` tokens."""
+        self.slots_read += op.last_step - op.step + 1
+        last = op.start - 1
+        if op.column >= len(op.table) or op.table[op.column] == NULL_BLOCK:
+            return _unmapped(op, last, op.column)
+        return self._inspect(op, op.table[op.column], last, last, op.start)
+
+    def _inspect(self, op: Access, block: int, base: int, start: int, stop: int) -> Fault | None:
         """The first of positions `start` to `stop` that `block` does not hold."""
         width = self._shadow.slot_cells[op.group]
         cell, end = (start - base) * width, (stop - base) * width
@@ -115,7 +126,7 @@ class ReadChecker:
             cell = reach
         return Fault("wrong-read", op, base + cell // width, block)
 
-    def _right_until(self, op: Read, extent: Extent, base: int, position: int) -> int:
+    def _right_until(self, op: Access, extent: Extent, base: int, position: int) -> int:
         """The first position from `position` on at which the extent differs from what is due."""
         write = extent.write
         if write.group != op.group or extent.base != base:
@@ -147,7 +158,7 @@ class ReadChecker:
         return None
 
 
-def _unmapped(op: Read, position: int, column: int) -> Fault:
+def _unmapped(op: Access, position: int, column: int) -> Fault:
     return Fault("wrong-read", op, position, NULL_BLOCK if column < len(op.table) else None)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sim.core.findings import Finding
 from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import Op, Read, Release, Take, Write, Zero
+from sim.core.ops import Access, Copy, Op, Read, Release, StateRead, StateWrite, Take, Write, Zero
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import RING_WRITES_KEPT, Holding, Ownership
 from sim.sanitizer.reads import ReadChecker
@@ -46,15 +46,20 @@ class Sanitizer:
             Zero: self._zero,
             Write: self._write,
             Read: self._read,
+            Copy: self._copy,
+            StateWrite: self._write_states,
+            StateRead: self.reads.state,
         }
 
     def apply(self, op: Op) -> Fault | None:
         return self._handlers[type(op)](op)
 
     def _read(self, op: Read) -> Fault | None:
-        if self.groups[op.group].kind == "ring":
-            return self.reads.ring(op)
-        return self.reads.attention(op, self.ownership.holding(op.request, op.group))
+        holding = self.ownership.holding(op.request, op.group)
+        if self.groups[op.group].kind != "ring":
+            return self.reads.attention(op, holding)
+        holding.first_ring_read = holding.first_ring_read or op
+        return self.reads.ring(op, holding.first_ring_read.start)
 
     def _take(self, op: Take) -> Fault | None:
         holding = self.ownership.holding(op.request, op.group)
@@ -82,6 +87,10 @@ class Sanitizer:
             take = taken[block]
             if take is None or take.step != op.step or len(holders[block]) > 1:
                 self._distrust(block)
+
+    def _copy(self, op: Copy) -> None:
+        self.shadow.copy(op)
+        self._distrust(op.destination)
 
     def _distrust(self, block: int) -> None:
         """A page changed under its holders, so they must look at everything again."""
@@ -121,8 +130,22 @@ class Sanitizer:
             position = end
         return fault
 
+    def _write_states(self, op: StateWrite) -> Fault | None:
+        holding = self.ownership.holding(op.request, op.group)
+        fault = None
+        for column, length in enumerate(range(op.stop - op.drafts, op.stop + 1), op.column):
+            if column >= len(op.table):
+                return fault or Fault("wild-write", op, length - 1, None)
+            block = op.table[column]
+            self.shadow.put_state(block, op, length)
+            self.slots_written += op.last_step - op.step + 1
+            if self.ownership.holders[block] is not holding.alone:
+                trespass = self._write_to_shared(op, holding, length - 1, block)
+                fault = fault or trespass
+        return fault
+
     def _write_to_shared(
-        self, op: Write, holding: Holding, position: int, block: int
+        self, op: Access, holding: Holding, position: int, block: int
     ) -> Fault | None:
         """A block's first holder may fill it while others wait to read it. Nobody else may."""
         if block == NULL_BLOCK:

@@ -5,7 +5,7 @@ from math import lcm
 from typing import NamedTuple
 
 from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import Write, Zero
+from sim.core.ops import Access, Copy, StateWrite, Write, Zero
 
 
 class Extent(NamedTuple):
@@ -13,10 +13,10 @@ class Extent(NamedTuple):
 
     low: int
     high: int
-    write: Write
+    write: Access
     """The latest of the writes that filled it."""
     base: int
-    """The position that belongs in slot 0 of the page, for this writer."""
+    """The position that belongs in slot 0 of the page, for this writer; of a state, its last."""
     rejected: bool
     first_position: int
     first_step: int
@@ -36,12 +36,13 @@ class Shadow:
     """
 
     def __init__(self, groups: Sequence[Group], num_blocks: int) -> None:
-        self._cells = lcm(*(group.block_size for group in groups))
-        self._sizes = [group.block_size for group in groups]
+        self._sizes = [group.page_slots for group in groups]
+        self._cells = lcm(*self._sizes)
         self.slot_cells = [self._cells // size for size in self._sizes]
         self._pages: list[Page | Write] = [()] * num_blocks
         self._columns = [0] * num_blocks
         self.zeroed: list[Zero | None] = [None] * num_blocks
+        self.copied: dict[int, Copy] = {}
 
     def page(self, block: int) -> Page:
         page = self._pages[block]
@@ -68,13 +69,23 @@ class Shadow:
             self._pages[block] = ()
             self.zeroed[block] = op
 
+    def copy(self, op: Copy) -> None:
+        self._pages[op.destination] = self.page(op.source)
+        self.copied[op.destination] = op
+
+    def put_state(self, block: int, write: StateWrite, length: int) -> None:
+        rejected = length > write.rejected_from
+        extent = 0, self._cells, write, length - 1, rejected, 0, write.last_step
+        self._pages[block] = (_new(Extent, extent),)
+
     def fill(self, blocks: list[int], write: Write, first_column: int) -> None:
         """Whole pages of true content, in consecutive columns."""
         pages, columns = self._pages, self._columns
         for column, block in enumerate(blocks, first_column):
             pages[block] = write
             columns[block] = column
-        pages[NULL_BLOCK] = ()  # Nothing read from it is ever right.
+        if pages[NULL_BLOCK] is write:
+            pages[NULL_BLOCK] = self.page(NULL_BLOCK)  # So that it never counts as filled.
 
     def paint(self, block: int, write: Write, base: int, start: int, stop: int) -> None:
         """Positions `start` to `stop` land in `block`, whose slot 0 stands for `base`."""

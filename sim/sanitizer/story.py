@@ -1,8 +1,8 @@
 """From a Fault to a Finding: the claim, the history of the page, and a map of its slots."""
 
 from sim.core.findings import Event, Finding
-from sim.core.groups import NULL_BLOCK
-from sim.core.ops import Access, Op, Read, Release, Take, Write
+from sim.core.groups import NULL_BLOCK, round_down
+from sim.core.ops import Access, Op, Read, Release, StateRead, StateWrite, Take
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.reads import first_needed
 from sim.sanitizer.sanitizer import Sanitizer
@@ -61,11 +61,14 @@ class _Story:
             return f"{name} loads {written} leftovers as {read} in block {block}"
         if kind == "pool-accounting" and rival:
             return f"{name} is given block {block}, which {rival.request.id} still holds"
+        subject = f"position {position}"
+        if self._group.kind == "mamba":
+            subject = f"its state after {position + 1} tokens"
         if kind == "wild-write":
             if rival:
-                return f"{name} writes position {position} into {rival.request.id}'s block {block}"
+                return f"{name} writes {subject} into {rival.request.id}'s block {block}"
             place = "into the null block" if block == NULL_BLOCK else "past the end of its table"
-            return f"{name} writes position {position} {place}"
+            return f"{name} writes {subject} {place}"
         if kind == "ring-overwrite" and found:
             later = found.base + position % self._group.block_size
             culprit = f"its rejected draft at {later}" if found.rejected else f"position {later}"
@@ -73,17 +76,26 @@ class _Story:
                 f"{name} needs position {position} from a ring of {self._group.block_size}, "
                 f"but {culprit} overwrote it"
             )
-        return f"{name} needs position {position}, but {self._what_was_there()}"
+        if first := self._hit_before_ring():
+            return (
+                f"{name} needs {subject} from its ring, but a prefix hit of {first.start} tokens "
+                f"skipped it, in the middle of a group of {self._group.compress_ratio}"
+            )
+        return f"{name} needs {subject}, but {self._what_was_there()}"
 
     def history(self) -> tuple[Event, ...]:
         block, found = self._fault.block, self._fault.found
         events: list[Event] = []
         if self._fault.kind == "ring-overwrite":
             events += self._ring_writes()
+        elif first := self._hit_before_ring():
+            what = f"{self._name} is admitted with a hit of {first.start} tokens, and an empty ring"
+            events.append(_event(first, "hit", what))
         elif block:
             events += self._page_events(block, found)
         elif drop := self._holding.last_drop:
-            column = self._fault.position // self._group.block_size - drop.column
+            column = self._fault.position // self._group.block_size
+            column = (self._op.column if isinstance(self._op, StateRead) else column) - drop.column
             if 0 <= column < len(drop.blocks):
                 what = f"block {drop.blocks[column]} is dropped from {self._name}'s table"
                 events.append(_event(drop, "freed", what))
@@ -93,7 +105,7 @@ class _Story:
         """w: written by this request or for its prefix, !: stale and dangerous, X: the faulty slot,
         r: a rejected draft, o: other content, and a dot for zeros."""
         block = self._fault.block
-        if not block:
+        if not block or self._group.kind == "mamba":
             return None
         width, size = self._shadow.slot_cells[self._op.group], self._group.block_size
         slots = ["."] * size
@@ -102,9 +114,19 @@ class _Story:
         for mark, extent in sorted(marked, key=lambda entry: "wro!".index(entry[0])):
             start, stop = extent.low // width, -(-extent.high // width)
             slots[start:stop] = mark * (stop - start)
-        if self._fault.kind not in ("stale-page", "pool-accounting"):
+        if self._fault.kind == "stale-page" and isinstance(self._op, Read):
+            # Leftovers in kernel blocks that were not loaded are not this finding's.
+            low = round_down(self._fault.position % size, self._op.granule)
+            loaded = range(low, low + self._op.granule)
+            slots = [m if m != "!" or slot in loaded else "o" for slot, m in enumerate(slots)]
+        elif self._fault.kind != "pool-accounting":
             slots[self._fault.position % size] = "X"
         return "".join(slots)
+
+    def _hit_before_ring(self) -> Read | None:
+        """The ring's first row, if the faulty position lies before it."""
+        first = self._holding.first_ring_read
+        return first if first and self._fault.position < first.start else None
 
     def _mark(self, extent: Extent) -> str:
         write = extent.write
@@ -129,6 +151,9 @@ class _Story:
         owner = found.write.request.id
         if found.write.group != self._op.group:
             return f"block {block} holds {owner}'s data for {self._label(found.write.group)} there"
+        if self._group.kind == "mamba":
+            drafts = ", rejected drafts among them" if found.rejected else ""
+            return f"block {block} holds {owner}'s state after {found.base + 1} tokens{drafts}"
         held = found.base + self._fault.position % self._group.block_size
         what = "rejected draft at" if found.rejected else "position"
         return f"block {block} holds {owner}'s {what} {held} there"
@@ -150,6 +175,9 @@ class _Story:
             ranked.append((2, _event(hit, "hit", what)))
         if zero and zero.step >= since:
             ranked.append((3, _event(zero, "zeroed", f"block {block} is zeroed")))
+        if (copy := self._shadow.copied.get(block)) and copy.step >= since:
+            what = f"block {copy.source} is copied onto block {block}"
+            ranked.append((3, _event(copy, "copied", what)))
         if found:
             ranked.append((4, self._written(found, block)))
         ranked.sort(key=lambda entry: (entry[1].last_step, entry[0]))
@@ -164,16 +192,25 @@ class _Story:
         stop = extent.base - -extent.high // self._shadow.slot_cells[write.group]
         what = _positions(extent.first_position, stop)
         what = f"rejected drafts at {what}" if extent.rejected else what
+        if isinstance(write, StateWrite):
+            what = f"state after {extent.base + 1} tokens"
+        copy = self._shadow.copied.get(block)
+        where = "" if copy and copy.step > write.last_step else f" to block {block}"
         return Event(
             step=extent.first_step,
             last_step=write.last_step,
             event="written",
-            message=f"{self._label(write.group)} writes {write.request.id}'s {what} "
-            f"to block {block}",
+            message=f"{self._label(write.group)} writes {write.request.id}'s {what}{where}",
         )
 
     def _freed(self, release: Release, block: int) -> Event:
         because = _FREED_BECAUSE[release.cause].format(release.request.id)
+        if release.cause == "window" and self._groups[release.group].kind in (
+            "full",
+            "mamba",
+            "ring",
+        ):
+            because = f"leaves {release.request.id}'s table"
         return _event(release, "freed", f"block {block} {because} and returns to the pool")
 
     def _taken(self, take: Take, block: int, remark: str = "") -> Event:
@@ -195,7 +232,7 @@ class _Story:
         what = f"{self._row(found.write)}; position {found.base + slot} lands in slot {slot}"
         return [*events, _event(found.write, "written", what)]
 
-    def _row(self, write: Write) -> str:
+    def _row(self, write: Access) -> str:
         what = f"{self._name} writes {_positions(write.start, write.stop)}"
         rejected = write.stop - write.rejected_from
         if rejected == 1:
@@ -206,6 +243,9 @@ class _Story:
         op, group, position = self._op, self._group, self._fault.position
         if isinstance(op, Take):
             return self._taken(op, self._fault.block or NULL_BLOCK, " as well")
+        if isinstance(op, StateRead):
+            what = f"goes on from the state in column {op.column} of its table"
+            return _event(op, "read", f"{self._name} {what} for {self._label(op.group)}")
         if not isinstance(op, Read):
             return _event(op, "written", f"{self._name} writes {_positions(op.start, op.stop)}")
         if group.kind == "ring":

@@ -1,15 +1,24 @@
 """Read a scenario file into plain dicts and lists."""
 
 import codecs
+import gzip
 import json
+import re
 import tomllib
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError
+from sim.core.textfile import numbered_lines
 
-MAX_BYTES = 64 << 20
+MAX_BYTES = 256 << 20
 MAX_DEPTH = 16
+
+_STEP = re.compile(r'"step"\s*:\s*(\d{1,15})\s*,')
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -19,17 +28,48 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         document = json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
     except ValueError as error:
-        raise InputError(f"{path}: not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+        steps = _STEP.findall(text, 0, getattr(error, "pos", 0))
+        place = f"in or after step {steps[-1]}: " if steps else ""
+        language = "JSON" if is_json else "TOML"
+        raise InputError(f"{path}: {place}not valid {language}: {error}") from None
     except RecursionError:
         raise _too_deep(path) from None
     if not isinstance(document, dict):
         raise InputError(f"{path}: a scenario is one object, with the key 'config'")
-    if nests_too_deep(document):
+    if _nests_too_deep({**document, "steps": None}):
         raise _too_deep(path)
     return document
 
 
-def nests_too_deep(value: Any) -> bool:
+def stream_head(path: Path) -> dict[str, Any] | None:
+    """The first line of a streamed recording; None for any other file."""
+    try:
+        with closing(numbered_lines(path, str(path))) as lines:
+            head = json.loads(next(lines)[1]) if path.is_file() else None
+    except (InputError, StopIteration, ValueError, RecursionError):
+        return None  # Reading it as a document will say what is wrong.
+    return head if isinstance(head, dict) and head.pop("streamed", None) is True else None
+
+
+def stream_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The lines of a streamed recording after its head, with their numbers."""
+    place = "the first step"
+    try:
+        for number, line in islice(numbered_lines(path, str(path)), 1, None):
+            try:
+                entry = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", "a value is too long or nested too deep")
+                raise InputError(f"{path}: line {number}: not valid JSON: {cause}") from None
+            if not isinstance(entry, dict):
+                raise InputError(f"{path}: line {number}: expected an object")
+            place = f"the step after step {entry.get('step')}"
+            yield number, entry
+    except InputError as error:
+        raise InputError(f"{error}; that is at {place}") from None
+
+
+def _nests_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [
@@ -48,11 +88,13 @@ def _too_deep(path: Path) -> InputError:
 def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the scenario: {error.strerror}") from None
+            packed = file.peek(2)[:2] == b"\x1f\x8b"
+            data = (gzip.GzipFile(fileobj=file) if packed else file).read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot read the file: {cause}") from None
     if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: a scenario may have {MAX_BYTES >> 20} MiB at most")
+        raise InputError(f"{path}: the file may have {MAX_BYTES >> 20} MiB at most")
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")

@@ -8,13 +8,13 @@ from typing import Any
 
 from sim.core.errors import InputError, excerpt, suggest
 from sim.scenario.bundled import bundled_scenarios
-from sim.scenario.document import read_document
+from sim.scenario.document import read_document, stream_head, stream_lines
 from sim.scenario.overrides import assign, merge
 from sim.scenario.rules import BadValue, table
 from sim.scenario.schema import FORMAT_VERSION, Expect, Scenario
 
 # A recording is a scenario too. These keys say what an engine did with it, and a run ignores them.
-_RECORDED = ("vllm", "derived", "steps")
+_RECORDED = ("vllm", "derived", "steps", "end")
 _LOADER_KEYS = ("version", "fix", *_RECORDED)
 
 
@@ -34,7 +34,28 @@ def load(
     Raises `InputError`, naming the file, the key and the cause.
     """
     path = _locate(source)
-    document = _read(path, fixed)
+    document = stream_head(path)
+    if document is None:
+        document = read_document(path)
+    else:
+        document |= {"requests": [*_listed(document), *_streamed_requests(path)], "steps": []}
+    return interpret(
+        document, path, fixed=fixed, settings=settings, trace=trace, limit=limit, seed=seed
+    )
+
+
+def interpret(
+    document: dict[str, Any],
+    path: Path,
+    *,
+    fixed: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    trace: str | os.PathLike[str] | None = None,
+    limit: int | None = None,
+    seed: int | None = None,
+) -> Scenario:
+    """As `load`, for a file that is already read."""
+    document = _validated(document, path, fixed)
     changes = dict(settings or {})
     if trace is not None:
         document = assign({**document, "requests": []}, "workload.synthetic", None)
@@ -45,6 +66,8 @@ def load(
             changes[name] = value
     try:
         for name, value in changes.items():
+            if name.partition(".")[0] in _LOADER_KEYS:
+                raise BadValue("only the file itself can give this key", name)
             document = assign(document, name, value)
         scenario = parse(document)
     except BadValue as bad:
@@ -53,7 +76,8 @@ def load(
         beside_file = str(path.parent / scenario.workload.trace)
         scenario = replace(scenario, workload=replace(scenario.workload, trace=beside_file))
     expect = Expect() if expect_clean else scenario.expect
-    return replace(scenario, name=scenario.name or path.stem, expect=expect)
+    recorded = "steps" in document
+    return replace(scenario, name=scenario.name or path.stem, expect=expect, recorded=recorded)
 
 
 def parse(document: Mapping[str, Any]) -> Scenario:
@@ -74,9 +98,21 @@ def _locate(source: str | os.PathLike[str]) -> Path:
     raise InputError(f"{path}: no such file or bundled scenario; {suggest(str(path), bundled)}")
 
 
-def _read(path: Path, fixed: bool) -> dict[str, Any]:
+def _listed(entry: dict[str, Any]) -> list[Any]:
+    requests = entry.get("requests", [])
+    return requests if isinstance(requests, list) else [requests]
+
+
+def _streamed_requests(path: Path) -> list[Any]:
+    return [
+        {**request, "arrival": line.get("step")} if isinstance(request, dict) else request
+        for _, line in stream_lines(path)
+        for request in _listed(line)
+    ]
+
+
+def _validated(document: dict[str, Any], path: Path, fixed: bool) -> dict[str, Any]:
     """The file's keys, with or without its fix. Both forms must be valid, whichever is run."""
-    document = read_document(path)
     version = document.get("version", FORMAT_VERSION)
     if isinstance(version, bool) or version != FORMAT_VERSION:
         raise InputError(

@@ -1,8 +1,9 @@
 """Rules that turn a parsed document into frozen dataclasses, or say exactly what is wrong."""
 
 from collections.abc import Callable, Collection
-from dataclasses import MISSING, field, fields
-from typing import Any
+from dataclasses import MISSING, Field, field, fields
+from numbers import Integral, Real
+from typing import Any, cast
 
 from sim.core.errors import excerpt, suggest
 
@@ -36,7 +37,9 @@ def within(name: str | int, rule: Rule, value: Any) -> Any:
 
 def table(cls: type, passed_over: Collection[str] = ()) -> Rule:
     """The rule for a dataclass of `key` fields. Keys in `passed_over` are someone else's."""
-    keys = {spec.name: spec for spec in fields(cls)}
+    keys: dict[str, Field[Any]] = {
+        spec.name: spec for spec in fields(cls) if "rule" in spec.metadata
+    }
 
     def rule(value: Any) -> Any:
         if not isinstance(value, dict):
@@ -46,7 +49,7 @@ def table(cls: type, passed_over: Collection[str] = ()) -> Rule:
             within("kind", keys["kind"].metadata["rule"], value["kind"])
         for name in value:
             if name not in keys and name not in passed_over:
-                raise BadValue(f"unknown key; {suggest(name, [*keys, *passed_over])}", name)
+                raise BadValue(f"unknown key; {_advice(str(name), keys, passed_over)}", name)
         given = {
             name: within(name, spec.metadata["rule"], value[name])
             for name, spec in keys.items()
@@ -57,7 +60,17 @@ def table(cls: type, passed_over: Collection[str] = ()) -> Rule:
                 raise BadValue("this key is required", name)
         return cls(**given)
 
+    rule.keys = keys  # type: ignore[attr-defined]
     return rule
+
+
+def _advice(name: str, keys: dict[str, Field[Any]], passed_over: Collection[str]) -> str:
+    if "[" in name:
+        return "a list is indexed with a dot, as in config.groups.0.dtype"
+    for parent, spec in keys.items():
+        if name in getattr(spec.metadata["rule"], "keys", ()):
+            return f"did you mean {parent}.{name}?"
+    return suggest(name, [*keys, *passed_over])
 
 
 def array(item: Rule, least: int = 0, most: int | None = None) -> Rule:
@@ -81,18 +94,18 @@ def integer(least: int, most: int) -> Rule:
     def rule(value: Any) -> int:
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        if type(value) is not int:
+        if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
             raise _expected("a whole number", value)
-        return int(_bounded(value, least, most))
+        return int(_bounded(int(value), least, most))
 
     return rule
 
 
 def number(least: float, most: float) -> Rule:
     def rule(value: Any) -> float:
-        if type(value) not in (int, float):
+        if isinstance(value, bool) or not isinstance(value, Real):
             raise _expected("a number", value)
-        return float(_bounded(value, least, most))
+        return float(_bounded(cast(float, value), least, most))
 
     return rule
 

@@ -19,6 +19,14 @@ MAX_STEP = 10**12
 MAX_REQUESTS = 10**9
 MAX_TOKEN_ID = (1 << 63) - 1
 
+KEYS_OF_ONE_KIND = {
+    "window": "sliding",
+    "chunk": "chunked_local",
+    "compress_ratio": "ring",
+    "mode": "mamba",
+    "speculative_blocks": "mamba",
+}
+
 _size = integer(1, MAX_TOKENS)
 _size_or_zero = integer(0, MAX_TOKENS)
 _step = integer(0, MAX_STEP)
@@ -26,29 +34,24 @@ _token_id = integer(0, MAX_TOKEN_ID)
 _share = number(0, 1)
 
 
-def _group_kind(value: Any) -> Any:
-    if value == "mamba":
-        raise BadValue(f"Mamba groups are not simulated; choose from {', '.join(groups.KINDS)}")
-    return choice(groups.KINDS)(value)
-
-
 @dataclass(frozen=True, kw_only=True)
 class GroupSpec:
-    kind: str = key(_group_kind)
+    kind: str = key(choice(groups.KINDS))
     block_size: int | None = key(_size, None)
     dtype: str = key(choice(FORMATS), "bf16")
     window: int | None = key(_size, None)
     chunk: int | None = key(_size, None)
     compress_ratio: int | None = key(integer(1, 1024), None)
+    mode: str | None = key(choice(("none", "align")), None)
+    speculative_blocks: int | None = key(integer(0, MAX_DRAFTS), None)
     layers: int = key(integer(1, 4096), 1)
 
     def __post_init__(self) -> None:
-        owners = {"window": "sliding", "chunk": "chunked_local", "compress_ratio": "ring"}
-        for name, kind in owners.items():
+        for name, kind in KEYS_OF_ONE_KIND.items():
             given = getattr(self, name) is not None
             if given and self.kind != kind:
                 raise BadValue(f"only a {kind} group has this key, and this is {self.kind}", name)
-            if not given and self.kind == kind != "ring":
+            if not given and self.kind == kind and name in ("window", "chunk"):
                 raise BadValue(f"a {kind} group needs this key", name)
 
 
@@ -83,12 +86,6 @@ class Config:
     async_scheduling: bool = key(boolean, False)
     defer_block_free: bool = key(boolean, False)
     speculative: Speculative | None = key(table(Speculative), None)
-
-    def __post_init__(self) -> None:
-        lone_full_group = [group.kind for group in self.groups] == ["full"]
-        if self.prefix_caching and self.eagle_block_drop and not lone_full_group:
-            cause = "false is simulated only for a single full group"
-            raise BadValue(cause, "speculative", "lookahead_hashes")
 
     @property
     def max_drafts(self) -> int:
@@ -130,6 +127,10 @@ def _run(value: Any) -> Any:
     return _token_id(value[0]), _size_or_zero(value[1])
 
 
+def _token_or_run(value: Any) -> Any:
+    return _run(value) if isinstance(value, list) else (_token_id(value), 1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class RequestSpec:
     prompt: tuple[tuple[int, int], ...] = key(array(_run))
@@ -137,6 +138,7 @@ class RequestSpec:
     id: str | None = key(text, None)
     arrival: int = key(_step, 0)
     out_base: int | None = key(_token_id, None)
+    output: tuple[tuple[int, int], ...] = key(array(_token_or_run), ())
     stop_after: int | None = key(_size, None)
     priority: int = key(integer(-(1 << 63), 1 << 63), 0)
     abort_step: int | None = key(_step, None)
@@ -144,6 +146,8 @@ class RequestSpec:
     def __post_init__(self) -> None:
         if not self.prompt_length:
             raise BadValue("a prompt needs at least one token", "prompt")
+        if self.output and self.out_base is not None:
+            raise BadValue("cannot be combined with out_base; keep one of them", "output")
         if self.abort_step is not None and self.abort_step < self.arrival:
             raise BadValue(f"lies before the arrival at step {self.arrival}", "abort_step")
 
@@ -223,6 +227,8 @@ class Scenario:
     requests: tuple[RequestSpec, ...] = key(array(table(RequestSpec)), ())
     workload: Workload = key(table(Workload), Workload())
     expect: Expect = key(table(Expect), Expect())
+    recorded: bool = False
+    """Its file is a recording."""
 
     def __post_init__(self) -> None:
         sources = {

@@ -14,6 +14,8 @@ class Arrival(NamedTuple):
     shared: tuple[tuple[int, int], ...] = ()
     """The runs of tokens with which the prompt begins. The rest is the request's own."""
     abort_after: int | None = None
+    lacks_ids: bool = False
+    """Its format can say what it shares, and this row does not."""
 
 
 def own_tokens(index: int) -> tuple[int, int]:

@@ -3,9 +3,9 @@
 import csv
 import re
 
+from sim.core.textfile import BadLine
 from sim.workload.arrival import Arrival
 from sim.workload.cells import Calendar, token_count
-from sim.workload.textfile import BadLine
 
 COLUMNS = ("TIMESTAMP", "ContextTokens", "GeneratedTokens")
 _DELIMITERS = ",;\t|"

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from sim.core.errors import excerpt
-from sim.workload.textfile import BadLine
+from sim.core.textfile import BadLine
 
 MAX_COUNT = 10**15
 

@@ -7,37 +7,57 @@ from itertools import islice
 from sim.core.errors import Refusal
 from sim.core.request import Request
 from sim.core.tokens import Tokens
-from sim.scenario.schema import Scenario
+from sim.scenario.schema import RequestSpec, Scenario
 from sim.workload.arrival import Arrival, own_tokens
 from sim.workload.synthetic import synthetic_arrivals
 from sim.workload.trace import Trace
 
 
 class Feed:
-    """`requests` is lazy. Rows that no server would take are counted as it passes them."""
+    """Rows that no server would take are counted as `requests` passes them."""
 
     def __init__(self, scenario: Scenario, cleanup: ExitStack) -> None:
         workload = scenario.workload
+        self._scenario = scenario
         self._max_model_len = scenario.config.max_model_len
-        self.too_long = 0
-        self.empty = 0
+        self._trace = Trace(workload.trace, workload.limit, cleanup) if workload.trace else None
+        self.too_long = self.empty = 0
         self.step_us = round(workload.step_ms * 1000) if workload.step_ms else None
-        if workload.trace:
-            trace = Trace(workload.trace, workload.limit, cleanup)
-            self.total = trace.count
-            self.requests = self._from_arrivals(trace.arrivals())
+        if self._trace:
+            self.total = self._trace.count
         elif workload.synthetic:
             self.total = min(workload.synthetic.count, workload.limit or workload.synthetic.count)
-            arrivals = synthetic_arrivals(workload.synthetic, scenario.seed)
-            self.requests = self._from_arrivals(islice(arrivals, self.total))
         else:
             # Listed requests arrive by step, so any fixed duration will do.
             self.step_us = self.step_us or 1
             self.total = len(scenario.requests[: workload.limit])
-            self.requests = self._from_list(scenario, self.step_us)
+
+    def requests(self) -> Iterator[Request]:
+        """Lazily, and from the start at each call."""
+        scenario = self._scenario
+        if self._trace:
+            return self._from_arrivals(self._trace.arrivals())
+        if scenario.workload.synthetic:
+            arrivals = synthetic_arrivals(scenario.workload.synthetic, scenario.seed)
+            return self._from_arrivals(islice(arrivals, self.total))
+        return self._from_list(scenario, self.step_us or 1)
+
+    def passed_over(self) -> Iterator[str]:
+        """What the workload holds, or seems to, that a run does not replay."""
+        workload, trace = self._scenario.workload, self._trace
+        offered = workload.synthetic.count if workload.synthetic else len(self._scenario.requests)
+        if trace.has_more if trace else offered > self.total:
+            yield f"requests after the first {self.total:,} (workload.limit)"
+        if self.too_long:
+            yield f"{self.too_long:,} prompts too long for max_model_len"
+        if self.empty:
+            yield f"{self.empty:,} trace rows with no prompt or no output"
+        if trace and trace.rows_without_ids:
+            yield f"prefix sharing of {trace.rows_without_ids:,} trace rows that have no hash_ids"
 
     def _from_arrivals(self, arrivals: Iterable[Arrival]) -> Iterator[Request]:
-        for index, arrival in enumerate(arrivals):
+        index = 0
+        for row, arrival in enumerate(arrivals):
             if not arrival.prompt_length or not arrival.output_length:
                 self.empty += 1
             elif arrival.prompt_length >= self._max_model_len:
@@ -46,7 +66,7 @@ class Feed:
                 own_prompt, own_output = own_tokens(index)
                 own_length = arrival.prompt_length - sum(count for _, count in arrival.shared)
                 yield Request(
-                    id=f"r{index}",
+                    id=f"r{row}",
                     index=index,
                     arrival_us=arrival.time_us,
                     tokens=Tokens((*arrival.shared, (own_prompt, own_length)), own_output),
@@ -54,7 +74,8 @@ class Feed:
                     max_tokens=arrival.output_length,
                     abort_after=arrival.abort_after,
                 )
-        if self.too_long + self.empty == self.total:
+                index += 1
+        if not index:
             raise Refusal(
                 f"no request can be served: {self.too_long:,} have a prompt that leaves no room in "
                 f"max_model_len = {self._max_model_len:,}, and {self.empty:,} have no prompt or "
@@ -70,17 +91,20 @@ class Feed:
                     f"{name}'s prompt of {spec.prompt_length:,} tokens leaves no room for output "
                     f"in max_model_len = {self._max_model_len:,}"
                 )
-            out_base = own_tokens(index)[1] if spec.out_base is None else spec.out_base
-            request = Request(
-                id=name,
-                index=index,
-                arrival_us=spec.arrival * step_us,
-                tokens=Tokens(spec.prompt, out_base),
-                prompt_length=spec.prompt_length,
-                max_tokens=spec.max_tokens,
-                priority=spec.priority,
-                stop_after=spec.stop_after,
-                abort_after=None if spec.abort_step is None else spec.abort_step - spec.arrival,
-            )
-            requests.append(request)
+            requests.append(listed_request(spec, name, index, step_us))
         yield from sorted(requests, key=lambda request: request.arrival_us)
+
+
+def listed_request(spec: RequestSpec, name: str, index: int, step_us: int) -> Request:
+    out_base = own_tokens(index)[1] if spec.out_base is None else spec.out_base
+    return Request(
+        id=name,
+        index=index,
+        arrival_us=spec.arrival * step_us,
+        tokens=Tokens((*spec.prompt, *spec.output), out_base),
+        prompt_length=spec.prompt_length,
+        max_tokens=spec.max_tokens,
+        priority=spec.priority,
+        stop_after=spec.stop_after or sum(count for _, count in spec.output) or None,
+        abort_after=None if spec.abort_step is None else spec.abort_step - spec.arrival,
+    )

@@ -5,9 +5,9 @@ from typing import Any
 
 from sim.core.errors import excerpt
 from sim.core.groups import ceil_div
+from sim.core.textfile import BadLine
 from sim.workload.arrival import Arrival
 from sim.workload.cells import token_count
-from sim.workload.textfile import BadLine
 
 KEYS = ("timestamp", "input_length", "output_length")
 TOKENS_PER_ID = 512
@@ -34,7 +34,8 @@ class MooncakeRows:
             raise BadLine(f"timestamp: expected a number of milliseconds, not {excerpt(time)}")
         prompt = token_count("input_length", row["input_length"])
         output = token_count("output_length", row["output_length"])
-        return Arrival(round(time * 1000), prompt, output, _runs(row.get("hash_ids"), prompt))
+        runs = _runs(row.get("hash_ids"), prompt)
+        return Arrival(round(time * 1000), prompt, output, runs, lacks_ids="hash_ids" not in row)
 
 
 def _object(line: str) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sim.core.errors import InputError, excerpt
+from sim.core.textfile import BadLine, numbered_lines
 from sim.workload import azure, mooncake
 from sim.workload.arrival import Arrival
-from sim.workload.textfile import BadLine, numbered_lines
 
 MAX_TITLE_LINES = 50
 MAX_UNSORTED_ROWS = 2_000_000
@@ -30,12 +30,15 @@ class Trace:
         self._name = name
         self._path = _rereadable(name, cleanup)
         self._in_order = True
-        self.count = latest = 0
+        self.has_more = False
+        self.count = self.rows_without_ids = latest = 0
         for arrival in self._rows():
             self._in_order &= not self.count or arrival.time_us >= latest
             if self.count == limit:
+                self.has_more = True
                 break
             self.count += 1
+            self.rows_without_ids += arrival.lacks_ids
             latest = arrival.time_us
         if not self.count:
             raise InputError(f"{name}: the trace has no requests")

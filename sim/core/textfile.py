@@ -4,7 +4,7 @@ import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -19,7 +19,7 @@ class BadLine(Exception):
     """A line's fault. Whoever knows the file and the line number adds them."""
 
 
-def numbered_lines(path: Path, name: str) -> Iterator[Line]:
+def numbered_lines(path: Path, name: str) -> Generator[Line, None, None]:
     """Lines that are not blank, stripped of their endings. `name` is the file's name in errors."""
     number = 0
     try:
@@ -27,7 +27,7 @@ def numbered_lines(path: Path, name: str) -> Iterator[Line]:
             file = cast(BinaryIO, gzip.open(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)  # noqa: SIM115
             utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
             file.seek(0)
-            # Only digits and ASCII names are ever used, so other text may be in any encoding.
+            # Only digits and ASCII names carry meaning, so other text may be in any encoding.
             text = io.TextIOWrapper(file, "utf-16" if utf16 else "utf-8-sig", errors="replace")
             with text:
                 while line := text.readline(MAX_LINE_CHARS + 1):
@@ -41,4 +41,4 @@ def numbered_lines(path: Path, name: str) -> Iterator[Line]:
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         place = f" after line {number}" if number else ""
-        raise InputError(f"{name}: cannot read the trace{place}: {cause}") from None
+        raise InputError(f"{name}: cannot read the file{place}: {cause}") from None

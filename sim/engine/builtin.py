@@ -1,0 +1,109 @@
+"""The built-in scheduler and the stand-in model, as one Core."""
+
+from sim.core.errors import InputError
+from sim.core.request import Request
+from sim.core.step import Step
+from sim.engine.core import Derived, Oldest
+from sim.engine.model import Drafter
+from sim.engine.scheduler import Batch, Scheduler
+from sim.engine.sequence import Sequence
+from sim.layout import Layout
+from sim.scenario.schema import Scenario
+
+
+class BuiltinCore:
+    vllm_version: str | None = None
+
+    def __init__(self, scenario: Scenario, layout: Layout, doze: bool = True) -> None:
+        _require_simulated(scenario, layout)
+        config = self._config = scenario.config
+        self._scheduler = Scheduler(config, layout, doze)
+        self._pool = self._scheduler.blocks.pool
+        self._drafter = Drafter(scenario) if config.max_drafts else None
+        self._sequences: dict[Request, Sequence] = {}
+        self._in_flight = Batch(-1)
+        self.derived = Derived(
+            layout.scheduler_block_size,
+            layout.hash_block_size,
+            config.lookahead_slots,
+            config.hash_lookahead,
+            config.eagle_block_drop,
+            layout.needs_zeroing,
+        )
+
+    def live_requests(self) -> int:
+        return len(self._sequences)
+
+    def has_batch_in_flight(self) -> bool:
+        return bool(self._in_flight.rows)
+
+    def add(self, request: Request) -> None:
+        self._sequences[request] = self._scheduler.add(request)
+
+    def abort(self, request: Request, now: int) -> bool:
+        if sequence := self._sequences.pop(request, None):
+            self._scheduler.end(sequence, now)
+        return sequence is not None
+
+    def advance(self, step: Step) -> None:
+        pool, overlapping = self._pool, self._config.async_scheduling
+        evictions = pool.evictions
+        batch = done = self._scheduler.schedule(step)
+        step.evictions = pool.evictions - evictions
+        step.blocks_in_use = self._config.num_blocks - 1 - pool.num_free
+        if self._drafter:
+            for row in step.rows:
+                row.accepted = self._drafter.accepted(row, step.index)
+        if overlapping:
+            done, self._in_flight = self._in_flight, batch
+        if done.rows:
+            self._scheduler.deliver(done, step)
+            for request in step.finished:
+                del self._sequences[request]
+        if self._drafter and not overlapping:
+            for sequence, row in batch.rows.items():
+                if row.samples:
+                    sequence.drafts = self._drafter.proposed(row, step.index)
+
+    def oldest(self) -> Oldest:
+        running = next(iter(self._scheduler.running.all), None)
+        sequence = running or self._scheduler.waiting.head()
+        return Oldest(sequence.request, running is not None, (sequence.known, sequence.furthest))
+
+    def why_not_admitted(self, request: Request) -> str:
+        config, blocks, sequence = self._config, self._scheduler.blocks, self._sequences[request]
+        budget, free = config.max_num_batched_tokens, self._pool.num_free
+        hit = blocks.cache.lookup(sequence)
+        tokens, what = sequence.known - hit.length, f"its {sequence.known:,} tokens"
+        if sequence.furthest:
+            what = f"it ran out of blocks and was preempted; computed afresh, {what}"
+        padded = tokens == 1 and hit.length > 0 and config.max_drafts > 0
+        if padded:
+            tokens += config.max_drafts
+            what += f" and the {config.max_drafts} drafts that pad its first row"
+        demand = blocks.admission_demand(sequence, min(tokens, budget), hit)
+        if demand <= free:
+            cause = "a padded row is never split" if padded else "chunked_prefill is off"
+            return f"{cause}, and its row of {tokens:,} exceeds max_num_batched_tokens = {budget:,}"
+        windowed = any(group.window or group.chunk for group in config.groups)
+        advice = "; a window holds a whole row, so a lower max_num_batched_tokens may help"
+        return (
+            f"{what} need {demand:,} blocks, and the idle pool has {free:,} "
+            f"(block 0 is the null block){advice if windowed else ''}"
+        )
+
+    def free_queue(self) -> list[int]:
+        return self._pool.free_queue()
+
+
+def _require_simulated(scenario: Scenario, layout: Layout) -> None:
+    """Refuse to guess at what vLLM does where the built-in scheduler does not follow it."""
+    config, groups = scenario.config, layout.groups
+    sizes = {group.block_size for group in groups if group.kind != "ring"}
+    if any(group.aligned for group in groups) and len(sizes) > 1:
+        what = "config.groups: an align-mode Mamba group among other block sizes"
+    elif config.prefix_caching and config.eagle_block_drop and [g.kind for g in groups] != ["full"]:
+        what = "config.speculative.lookahead_hashes: false with anything but one full group"
+    else:
+        return
+    raise InputError(f"{scenario.name}: {what} is not simulated; --engine vllm can run it")
