@@ -18,6 +18,7 @@ from typing import Any
 import click
 
 import sim
+from sim.engine.builtin import BuiltinCore
 from sim.engine.loop import Engine
 from sim.layout import resolve
 from sim.workload.feed import Feed
@@ -30,7 +31,8 @@ def schedule_only(scenario: sim.Scenario, doze: bool) -> None:
         gc.disable()  # As sim.run does.
         cleanup.callback(gc.enable)
         feed = Feed(scenario, cleanup)
-        deque(Engine(scenario, resolve(scenario), feed.step_us, doze).steps(feed.requests), 0)
+        core = BuiltinCore(scenario, resolve(scenario), doze)
+        deque(Engine(scenario, core, feed.step_us).steps(feed.requests()), maxlen=0)
 
 
 def race(repeats: int, *contenders: Callable[[], object]) -> list[float]:

@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,6 +18,7 @@ from sim.crosscheck.device import DEVICES
 from sim.report.console import open_console, printable, progress_bar, styled
 from sim.report.kinds import EXPLANATIONS
 from sim.report.terminal import print_field, print_result
+from sim.runner import ENGINES
 from sim.scenario.bundled import bundled_scenarios
 from sim.scenario.overrides import parse_setting
 from sim.scenario.schema import MAX_REQUESTS
@@ -41,51 +43,72 @@ def cli() -> None:
     """
 
 
+def _checking_options(command: Callable[..., int]) -> Callable[..., int]:
+    """What `run` and `audit` share."""
+    options = [
+        click.option(
+            "--set",
+            "settings",
+            multiple=True,
+            metavar="KEY=VALUE",
+            callback=lambda context, option, given: dict(map(parse_setting, given)),
+            help="Override a key, as in config.groups.0.dtype=bf16. May be repeated.",
+        ),
+        click.option("--keep-going", is_flag=True, help="Go on after the first faulty step."),
+        click.option("--cross-check", is_flag=True, help="Confirm the result on Triton kernels."),
+        click.option(
+            "--device",
+            type=click.Choice(DEVICES),
+            default="auto",
+            help="Where the cross-check runs. auto takes a GPU if there is one.",
+        ),
+        _json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 @cli.command()
 @click.argument("scenario")
 @click.option("--fixed", is_flag=True, help="Apply the scenario's [fix].")
-@click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Override a key, as in config.groups.0.dtype=bf16. May be repeated.",
-)
 @click.option("--trace", metavar="FILE", help="Take the requests from an Azure or Mooncake trace.")
 @click.option("--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N requests.")
 @click.option("--seed", type=int, metavar="N", help="Seed traffic, drafts and the cross-check.")
-@click.option("--keep-going", is_flag=True, help="Do not stop after the first faulty step.")
-@click.option("--cross-check", is_flag=True, help="Confirm the result on Triton kernels.")
 @click.option(
-    "--device",
-    type=click.Choice(DEVICES),
-    default="auto",
-    help="Where the cross-check runs. auto takes a GPU if there is one.",
+    "--engine",
+    type=click.Choice(ENGINES),
+    default="builtin",
+    help="vllm drives the scheduler of the installed vLLM.",
 )
-@_json_option
-def run(
-    scenario: str,
-    settings: tuple[str, ...],
-    keep_going: bool,
-    cross_check: bool,
-    device: str,
-    as_json: bool,
-    **overrides: Any,
-) -> int:
+@click.option(
+    "--diff",
+    type=click.Choice(ENGINES[1:]),
+    help="Also show the first step at which the two engines differ.",
+)
+@click.option("--record", metavar="FILE", help="Write the steps to FILE.json, or FILE.jsonl.")
+@_checking_options
+def run(scenario: str, as_json: bool, **options: Any) -> int:
     """Run SCENARIO, a bundled name or a TOML or JSON file, under the sanitizer."""
-    loaded = sim.load(scenario, settings=dict(map(parse_setting, settings)), **overrides)
+    overrides = {
+        name: options.pop(name) for name in ("fixed", "settings", "trace", "limit", "seed")
+    }
+    loaded = sim.load(scenario, **overrides)
     with progress_bar() as progress:
-        result = sim.run(
-            loaded, cross_check=cross_check, device=device, keep_going=keep_going, progress=progress
-        )
-    if as_json:
-        _print_json(result.to_json())
-    else:
-        command = f"{_program()} {shlex.join(click.get_current_context().obj)}"
-        print_result(open_console(), result, command)
-    if result.cross_check and result.cross_check.verdict == "disagree":
-        return DISAGREE
-    return AS_EXPECTED if result.as_expected else NOT_AS_EXPECTED
+        result = sim.run(loaded, progress=progress, **options)
+    if options["record"] and result.refusal:
+        click.echo("note: a refused run has no steps, so nothing was recorded", err=True)
+    return _report(result, as_json)
+
+
+@cli.command()
+@click.argument("recording")
+@_checking_options
+def audit(recording: str, as_json: bool, **options: Any) -> int:
+    """Check the steps of RECORDING, from any engine, without scheduling anything."""
+    with progress_bar() as progress:
+        result = sim.audit(recording, progress=progress, **options)
+    return _report(result, as_json)
 
 
 @cli.command("list")
@@ -150,6 +173,17 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = _fail(f"cannot go on: {error}", [])
     sys.exit(status or AS_EXPECTED)
+
+
+def _report(result: sim.Result, as_json: bool) -> int:
+    if as_json:
+        _print_json(result.to_json())
+    else:
+        command = f"{_program()} {shlex.join(click.get_current_context().obj)}"
+        print_result(open_console(), result, command)
+    if result.cross_check and result.cross_check.verdict == "disagree":
+        return DISAGREE
+    return AS_EXPECTED if result.as_expected else NOT_AS_EXPECTED
 
 
 def _behave_like_a_unix_tool() -> None:

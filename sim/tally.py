@@ -1,27 +1,37 @@
 """Count what a run did, and which dangerous paths it reached."""
 
+from typing import Protocol
+
 from sim.core.request import Request
 from sim.core.result import Stats
 from sim.core.step import Row, Step
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.scenario.schema import Config
-from sim.workload.feed import Feed
+
+
+class Source(Protocol):
+    """Where the requests come from."""
+
+    total: int
+    too_long: int
+    empty: int
 
 
 class Tally:
-    def __init__(self, config: Config, feed: Feed) -> None:
+    def __init__(self, config: Config, source: Source) -> None:
         self._config = config
-        self._feed = feed
+        self._source = source
         self._resuming: set[Request] = set()
         self._steps = self._tokens = self._block_steps = self._peak_blocks = 0
         self._finished = self._aborted = self._stalled = self._cut_short = 0
         self._preemptions = self._zeroed = self._evictions = self._dropped = 0
         self._prompt_tokens = self._hit_tokens = self._hits = self._chunks = 0
         self._drafts = self._rejected = 0
+        self._sees_evictions = True
 
     @property
     def requests_done(self) -> int:
-        skipped = self._feed.too_long + self._feed.empty
+        skipped = self._source.too_long + self._source.empty
         return self._finished + self._aborted + self._stalled + skipped
 
     def count(self, step: Step) -> None:
@@ -31,7 +41,10 @@ class Tally:
             self._block_steps += step.blocks_in_use
             self._peak_blocks = max(self._peak_blocks, step.blocks_in_use)
         self._zeroed += len(step.zero)
-        self._evictions += step.evictions
+        if step.evictions is None:
+            self._sees_evictions = False
+        else:
+            self._evictions += step.evictions
         for drop in step.drops:
             self._dropped += drop.stop - drop.start
         for row in step.rows:
@@ -47,10 +60,10 @@ class Tally:
             tokens_scheduled=self._tokens,
             preemptions=self._preemptions,
             pages_zeroed=self._zeroed,
-            requests_total=self._feed.total,
+            requests_total=self._source.total,
             requests_aborted=self._aborted,
-            requests_too_long=self._feed.too_long,
-            requests_empty=self._feed.empty,
+            requests_too_long=self._source.too_long,
+            requests_empty=self._source.empty,
             requests_cut_short=self._cut_short,
             prompt_tokens=self._prompt_tokens,
             prefix_hit_tokens=self._hit_tokens,
@@ -78,13 +91,13 @@ class Tally:
             ("page-reused", True, sum(count for _, count in handovers)),
             ("page-changed-group", len(groups) > 1, new_group),
             ("page-changed-format", len({group.dtype for group in groups}) > 1, new_format),
-            ("leftovers-loaded", kinds != {"ring"}, sanitizer.reads.leftovers_loaded),
+            ("leftovers-loaded", kinds - {"ring", "mamba"}, sanitizer.reads.leftovers_loaded),
             ("window-release", kinds & {"sliding", "chunked_local"}, self._dropped),
             ("ring-wrap", "ring" in kinds, sanitizer.ring_wraps),
             ("draft-rejected", config.max_drafts, self._rejected),
             ("prefix-hit", config.prefix_caching, self._hits),
             ("same-step-hit", config.prefix_caching, sanitizer.shared_while_written),
-            ("eviction", config.prefix_caching, self._evictions),
+            ("eviction", config.prefix_caching and self._sees_evictions, self._evictions),
             ("chunked-prefill", config.chunked_prefill, self._chunks),
             ("preemption", True, self._preemptions),
             ("abort", True, self._aborted),

@@ -1,5 +1,7 @@
 """Random scenarios, small and tight, and random damage to their Steps."""
 
+from dataclasses import replace
+
 from hypothesis import strategies as st
 
 from sim.core.errors import Refusal
@@ -15,15 +17,34 @@ def random_scenario(rng, sound=False):
     while True:
         scenario = parse(_document(rng, sound))
         try:
-            resolve(scenario)
+            if not resolve(scenario).unsettled or rng.random() < 0.3:
+                return scenario
         except Refusal:
             continue
-        return scenario
+
+
+def scenario_for_vllm(rng):
+    """One that vLLM 0.33.0 starts and does not crash on, under its own zeroing policy."""
+    while True:
+        scenario = random_scenario(rng)
+        config = scenario.config
+        if not config.chunked_prefill:
+            config = replace(config, max_num_batched_tokens=config.max_model_len)
+        only_rings = {group.kind for group in config.groups} == {"ring"}
+        if not (
+            config.max_num_batched_tokens <= config.lookahead_slots
+            or 0 < config.long_prefill_token_threshold <= config.max_drafts
+            or (only_rings and config.prefix_caching)
+        ):
+            design = replace(scenario.design, zeroing="mixed-precision")
+            return replace(scenario, config=config, design=design)
 
 
 def _document(rng, sound):
     groups = [_group(rng, sound) for _ in range(rng.choice([1, 1, 2, 2, 3]))]
     caching = rng.random() < 0.6
+    if rng.random() < 0.3:
+        _add_mamba(rng, groups, caching)
     config = {
         "groups": groups,
         "num_blocks": rng.randint(4, 25) * len(groups),
@@ -31,9 +52,9 @@ def _document(rng, sound):
         "max_num_seqs": rng.randint(1, 6),
         "max_model_len": rng.choice([40, 64, 128]),
         "prefix_caching": caching,
-        "retention_interval": rng.choice([0, 0, None, 24]),
+        "retention_interval": rng.choice([0, 0, None, 8, 24]),
         "chunked_prefill": rng.random() < 0.95,
-        "long_prefill_token_threshold": rng.choice([0, 0, 3, 7]),
+        "long_prefill_token_threshold": rng.choice([0, 0, 0, 3, 7, 10]),
         "reserve_full_isl": rng.random() < 0.6,
         "watermark": rng.choice([0, 0, 0.1]),
         "policy": "fcfs" if (sound and caching) or rng.random() < 0.6 else "priority",
@@ -79,6 +100,17 @@ def _group(rng, sound):
         if sound or rng.random() < 0.5:
             del group["block_size"]
     return group
+
+
+def _add_mamba(rng, groups, caching):
+    state = {"kind": "mamba"}
+    if caching:
+        size = state["block_size"] = rng.choice([2, 4, 4, 8])
+        groups[:] = [g if g["kind"] == "ring" else g | {"block_size": size} for g in groups]
+    for _ in range(rng.choice([1, 1, 2])):
+        groups.insert(rng.randint(0, len(groups)), state)
+    if rng.random() < 0.1:
+        groups[:] = [state]
 
 
 def _requests(rng):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from sim.cli import main
+from sim.engine.builtin import BuiltinCore
 from sim.engine.loop import Engine
 from sim.layout import resolve
 from sim.scenario.load import parse
@@ -21,8 +22,8 @@ RECORDINGS = sorted((ROOT / "tests/data/recordings").glob("*.json"))
 def start_engine(scenario, doze=True):
     """An engine, and the iterator over its Steps."""
     feed = Feed(scenario, ExitStack())
-    engine = Engine(scenario, resolve(scenario), feed.step_us, doze)
-    return engine, engine.steps(feed.requests)
+    engine = Engine(scenario, BuiltinCore(scenario, resolve(scenario), doze), feed.step_us)
+    return engine, engine.steps(feed.requests())
 
 
 def scenario(groups, requests=(), *, num_blocks=64, design=None, kernel=None, **config):
@@ -49,6 +50,10 @@ def full(block_size=4, dtype="bf16"):
 
 def sliding(block_size=4, window=8, dtype="bf16"):
     return {"kind": "sliding", "block_size": block_size, "window": window, "dtype": dtype}
+
+
+def mamba(block_size=None, **keys):
+    return {"kind": "mamba", "block_size": block_size, **keys}
 
 
 def ring(capacity=None, ratio=4, dtype="bf16"):
@@ -91,6 +96,7 @@ class Unroller:
                 for request, tables in self.tables.items()
             },
             "zero": list(step.zero),
+            "copies": [list(pair) for pair in step.copies],
             "preempted": [request.id for request in sorted(step.preempted, key=lambda r: r.index)],
             "finished": [request.id for request in step.finished],
         }

@@ -2,7 +2,7 @@ import gc
 import json
 
 import sim
-from sim import runner
+from sim import session
 
 BUSY = {
     "requests": [],
@@ -19,7 +19,8 @@ BUSY = {
 
 
 def test_the_public_api():
-    assert sim.__all__ == ["Finding", "InputError", "Result", "Scenario", "load", "run"]
+    classes = ["Finding", "InputError", "Result", "Scenario"]
+    assert sim.__all__ == [*classes, "assert_clean", "audit", "load", "run"]
     result = sim.run(sim.load("stale-page-reuse"))
     assert isinstance(result, sim.Result)
     assert isinstance(result.findings[0], sim.Finding)
@@ -37,7 +38,7 @@ def test_keep_going_begins_with_the_same_findings_and_names_each_victim_once():
 def test_findings_past_the_limit_are_counted(monkeypatch):
     scenario = sim.load("stale-page-reuse", settings=BUSY)
     total = len(sim.run(scenario, keep_going=True).findings)
-    monkeypatch.setattr(runner, "MAX_FINDINGS", 3)
+    monkeypatch.setattr(session, "MAX_FINDINGS", 3)
     capped = sim.run(scenario, keep_going=True)
     assert (len(capped.findings), capped.stats.findings_omitted) == (3, total - 3)
 

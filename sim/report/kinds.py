@@ -25,8 +25,9 @@ EXPLANATIONS = {
         "The scheduler counts on a position that the cache does not hold: a window block went "
         "too early, a prefix hit covers a block that was never computed, or a page in use was "
         "zeroed or overwritten.",
-        "Follow the page's history back to the last event before the read; that decision is the "
-        "one to change.",
+        "The history shows what the request relied on, and what became of it. Keep a block for as "
+        "long as a row can need it, and let a prefix hit cover only what every group still holds "
+        "(for a ring, a multiple of its compress_ratio).",
     ),
     "ring-overwrite": Explanation(
         "A needed ring slot was overwritten by a later position of the same request.",
@@ -87,7 +88,7 @@ EXPLANATIONS = {
         "An accepted request can never finish.",
         "Even with the pool to itself it cannot be admitted, or it is preempted again and again "
         "at the same point.",
-        "Raise config.num_blocks (block 0 is the null block and holds nothing), turn "
-        "chunked_prefill on, or lower max_model_len so that such requests are turned away.",
+        "Raise config.num_blocks or change the key that the message names, or lower "
+        "max_model_len so that such requests are turned away.",
     ),
 }

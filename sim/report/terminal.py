@@ -1,14 +1,17 @@
 """A result as a person reads it. Colour never carries meaning alone."""
 
+import json
 from collections import Counter
+from io import StringIO
 from itertools import groupby
+from textwrap import shorten
 
 from rich.console import Console
 from rich.text import Text
 
 from sim.core.findings import Event, Finding
-from sim.core.result import CrossCheck, GroupLayout, Result
-from sim.report.console import styled
+from sim.core.result import CrossCheck, Diff, GroupLayout, Result
+from sim.report.console import PIPE_WIDTH, styled
 from sim.report.kinds import EXPLANATIONS
 
 FINDINGS_SHOWN = 5
@@ -26,7 +29,7 @@ _DEVICES = {"interpreter": "the Triton interpreter (no GPU used)", "cuda": "the 
 _VERDICT_STYLES = {"confirmed": "bold", "clean": "green", "disagree": "bold red"}
 
 
-def print_result(console: Console, result: Result, command: str) -> None:
+def print_result(console: Console, result: Result, command: str | None) -> None:
     """`command` replays the run."""
     for finding in result.findings[:FINDINGS_SHOWN]:
         _print_finding(console, finding)
@@ -35,24 +38,35 @@ def print_result(console: Console, result: Result, command: str) -> None:
         more = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
         omitted = result.stats.findings_omitted
         beyond = f"; another {omitted:,} were only counted" if omitted else ""
-        console.print(styled(f"and {more} more, which --json lists{beyond}"), end="\n\n")
+        console.print(styled(f"more findings, which --json lists: {more}{beyond}"), end="\n\n")
     if result.refusal:
-        console.print(styled("refused", "bold yellow", f": {result.refusal}"), end="\n\n")
+        refusal = styled("refused", "bold yellow", f": {result.refusal}")
+        console.print(refusal, end="\n\n", soft_wrap=True)
     elif not result.findings:
         console.print(styled("clean", "bold green", f": {result.scenario} has no finding"))
         console.print()
     if result.cross_check:
-        print_field(console, "kernels", _cross_check(result.cross_check))
-    if result.findings:
-        kind = result.findings[0].kind
-        print_field(console, "help", styled(EXPLANATIONS[kind].remedy))
+        print_field(console, "kernels", _cross_check(result.cross_check, result.stats.steps > 0))
+    kinds_found = list(dict.fromkeys(finding.kind for finding in result.findings))
+    for kind in kinds_found:
+        about = f"{kind}: " if len(kinds_found) > 1 else ""
+        print_field(console, "help", styled(about, "bold", EXPLANATIONS[kind].remedy))
+    if result.findings and command:
         replay = styled(f"  {'replay':<12}", "bold", command)
         console.print(replay, soft_wrap=True)  # One line, so that it can be pasted.
     if result.cross_check or result.findings:
         console.print()
+    if result.diff:
+        _print_diff(console, result.diff)
     for label, value in _summary(result):
         print_field(console, label, styled(value))
     print_field(console, "outcome", _outcome(result))
+
+
+def plain_text(result: Result) -> str:
+    text = StringIO()
+    print_result(Console(file=text, width=PIPE_WIDTH, color_system=None), result, command=None)
+    return text.getvalue()
 
 
 def print_field(console: Console, label: str, value: Text, width: int = 12) -> None:
@@ -81,6 +95,22 @@ def _print_finding(console: Console, finding: Finding) -> None:
         console.print()
 
 
+def _print_diff(console: Console, diff: Diff) -> None:
+    engines = f"the built-in engine and vLLM {diff.vllm}"
+    if diff.step is None:
+        agree = f": {engines} agree on all {_n(diff.same_steps, 'step')}"
+        print_field(console, "diff", styled("same", "green", agree))
+    else:
+        first = f": {engines} part at step {diff.step}"
+        print_field(console, "diff", styled("different", "bold red", first))
+    for difference in diff.differences:
+        print_field(console, "", styled(difference.key, "bold"))
+        for engine, value in (("builtin", difference.builtin), ("vllm", difference.vllm)):
+            shown = shorten(json.dumps(value), 400, placeholder=" ... (--json has it all)")
+            print_field(console, "", styled(f"  {engine:<9}{shown}"))
+    console.print()
+
+
 def _steps(event: Event) -> str:
     several = event.last_step > event.step
     return f"steps {event.step}-{event.last_step}" if several else f"step {event.step}"
@@ -95,11 +125,12 @@ def _slot_map(slots: str) -> Text:
     return styled("[", "", *parts, "]")
 
 
-def _cross_check(check: CrossCheck) -> Text:
+def _cross_check(check: CrossCheck, started: bool) -> Text:
     style = _VERDICT_STYLES.get(check.verdict, "yellow")
     if check.verdict == "not-applicable":
         return styled(check.verdict, style, f": {check.message}")
     scope = "the whole run" if check.whole_run else "slices of the run"
+    scope = scope if started else "a trial request"
     detail = (
         f" on {_DEVICES[check.device]}: {check.message} ({scope}, {_n(check.launches, 'launch')})"
     )
@@ -109,7 +140,8 @@ def _cross_check(check: CrossCheck) -> Text:
 
 def _summary(result: Result) -> list[tuple[str, str]]:
     stats = result.stats
-    lines = [("groups", "; ".join(map(_group, result.groups)))]
+    engine = result.engine if result.engine.startswith("vllm") else ""
+    lines = [("engine", engine), ("groups", "; ".join(map(_group, result.groups)))]
     if stats.steps:
         reached = [f"{name} {count:,}" for name, count in result.paths.items() if count]
         ends = [
@@ -151,6 +183,8 @@ def _group(group: GroupLayout) -> str:
 
 def _outcome(result: Result) -> Text:
     found = ", ".join(dict.fromkeys(finding.kind for finding in result.findings)) or result.status
+    if result.diff and result.diff.step is not None:
+        return styled(found, "bold", ", and the engines differ", "bold red")
     if result.as_expected:
         return styled(found, "bold", ", as expected")
     return styled(found, "bold red", f", but {result.expected} was expected")

@@ -10,7 +10,7 @@ from tests.support import full, scenario, start_engine
     ("request_", "config", "reason"),
     [
         ((49, 1), {}, "49 tokens need 4 blocks, and the idle pool has 3"),
-        ((10, 100), {}, "49 tokens need 4 blocks"),
+        ((10, 100), {}, "was preempted; computed afresh, its 49 tokens need 4 blocks"),
         ((10, 100), {"async_scheduling": True, "defer_block_free": True}, "need 4 blocks"),
         ((60, 1), {"reserve_full_isl": False, "max_num_batched_tokens": 16}, "preempted 8 times"),
         ((20, 1), {"chunked_prefill": False, "max_num_batched_tokens": 16}, "chunked_prefill"),

@@ -13,8 +13,8 @@ from tests.support import Unroller, start_engine
 
 def spelled_out(scenario, doze):
     engine, steps = start_engine(scenario, doze)
-    unroller, pool = Unroller(len(scenario.config.groups)), engine.scheduler.blocks.pool
-    return [(unroller.unroll(step), step.tokens, pool.free_queue()) for step in steps]
+    unroller = Unroller(len(scenario.config.groups))
+    return [(unroller.unroll(step), step.tokens, engine.core.free_queue()) for step in steps]
 
 
 @given(randoms)
@@ -33,7 +33,7 @@ def test_every_request_ends_once_and_every_block_comes_back(rng):
         assert step.tokens <= scenario.config.max_num_batched_tokens
         ended += step.finished + step.aborted + list(step.stalled or ())[:1]
     assert sorted(request.id for request in ended) == sorted(scenario.request_ids)
-    free_queue = engine.scheduler.blocks.pool.free_queue()
+    free_queue = engine.core.free_queue()
     assert sorted(free_queue) == list(range(1, scenario.config.num_blocks))
 
 

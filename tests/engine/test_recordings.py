@@ -12,7 +12,7 @@ recordings = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.s
 
 
 def test_the_recordings_are_there():
-    assert len(RECORDINGS) == 38
+    assert len(RECORDINGS) == 46
 
 
 @recordings
@@ -26,8 +26,8 @@ def test_every_step_is_vllms(path, doze):
         ours, theirs = unroller.unroll(step), recorded.pop(step.index)
         for row in ours["scheduled"]:
             del row["accepted"]
-        ours["free_queue"] = engine.scheduler.blocks.pool.free_queue()
-        ours["num_free"] = engine.scheduler.blocks.pool.num_free
+        ours["free_queue"] = engine.core.free_queue()
+        ours["num_free"] = len(ours["free_queue"])
         assert ours == {name: theirs[name] for name in ours}
         assert list(ours["tables"]) == list(theirs["tables"])
         assert step.tokens == sum(row["tokens"] for row in theirs["scheduled"])

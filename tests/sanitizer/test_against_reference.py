@@ -29,6 +29,8 @@ def first_faulty_step(rng, damaged):
     """Run both checkers, and require the same violations in every step up to the first faulty."""
     scenario = random_scenario(rng)
     layout, overlapping = resolve(scenario), scenario.config.async_scheduling
+    if layout.unsettled:
+        return []
     sanitizer = Sanitizer(layout.groups, layout.num_blocks)
     fast = []
 
@@ -61,7 +63,10 @@ def first_faulty_step(rng, damaged):
 
 def _comparable(found):
     """Which of two owners came first within a step is not in the spelled-out form."""
-    found = set(found)
+    first = {}
+    for step, violation in found:  # A Mamba row can be two writes.
+        first.setdefault((step, violation[:3]), (step, violation))
+    found = set(first.values())
     clashes = {step for step, violation in found if violation.kind == "pool-accounting"}
     return clashes or found
 

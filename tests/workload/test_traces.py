@@ -105,7 +105,7 @@ def test_a_trace_can_come_through_a_pipe(tmp_path):
         (AZURE[:-3], "line 4: found 2 cells"),
         (HEADER + "1700000000,5,5\n", "line 2: TIMESTAMP: expected a date and time"),
         (HEADER + "01/02/2024 10:00,5,5\n02/02/2024 10:00,5,5\n", "line 3: TIMESTAMP"),
-        (gzip.compress(AZURE.encode())[:-9], "cannot read the trace"),
+        (gzip.compress(AZURE.encode())[:-9], "cannot read the file"),
         (mooncake((0, 5, 5, [1])) + '{"timestamp": 1', "line 2: not valid JSON"),
         ('{"timestamp": 0, "input_length": 5}', "line 1: the key output_length is missing"),
         (mooncake(("soon", 5, 5, [1])), "line 1: timestamp"),

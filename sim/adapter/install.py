@@ -1,0 +1,53 @@
+"""Import the installed vLLM quietly, or say why that cannot be done."""
+
+import logging
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
+from importlib.util import find_spec
+
+from sim.core.errors import InputError
+
+OLDEST = (0, 26)
+NEWEST_TESTED = "0.35.0"
+_GUIDE = "docs/vllm.md has a CPU-only install"
+
+
+def import_vllm() -> str:
+    """Returns its version."""
+    if find_spec("vllm") is None:
+        raise InputError(f"vLLM is not installed for {sys.executable}; {_GUIDE}")
+    # No usage report, no download, and no probe for this machine's address.
+    os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", HF_HUB_OFFLINE="1")
+    os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+    logging.getLogger("vllm").setLevel(os.environ["VLLM_LOGGING_LEVEL"].upper())
+    os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
+    with blaming_vllm("vLLM cannot be imported", f"; {_GUIDE}"):
+        version = str(import_module("vllm").__version__)
+    # A checkout without tags calls itself 0.1.dev..., so only a release is judged by its number.
+    release = re.fullmatch(r"(\d+)\.(\d+)\.[\d.]+(post\d+|rc\d+)?(\+.*)?", version)
+    if release and (int(release[1]), int(release[2])) < OLDEST:
+        raise InputError(f"vLLM {version} is not supported; kvsan drives 0.26.0 and later")
+    with blaming_vllm(f"vLLM {version}'s scheduler cannot be imported", f"; {_GUIDE}"):
+        import_module("vllm.v1.core.sched.async_scheduler")
+    return version
+
+
+@contextmanager
+def blaming_vllm(what: str, advice: str = "") -> Iterator[None]:
+    """Turn a crash into one line that names its place, and keep standard output for the report."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause = " ".join(str(error).split()) or frame.line
+        place = f"{frame.filename}:{frame.lineno}"
+        raise InputError(f"{what}: {type(error).__name__}: {cause} ({place}){advice}") from None

@@ -1,0 +1,99 @@
+"""Everything that differs between vLLM's versions.
+
+Differences are told by what the installed code offers, not by its number, so that a developer's
+checkout between two releases works too.
+
+- 0.26 and 0.27 have no rings and no lookahead hashes, and take retention from the environment.
+- Up to 0.33 a group's kind is the class of its spec. In 0.35 it is a manager's configuration.
+- 0.35 cannot turn lookahead hashes off, and works out a row's place in the model's output.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from importlib import import_module
+from typing import Any
+from unittest.mock import patch
+
+from sim.core.errors import InputError
+from sim.core.groups import Group
+
+_ATTENTION = {
+    "full": "FullAttention",
+    "sliding": "SlidingWindow",
+    "chunked_local": "ChunkedLocalAttention",
+    "ring": "CircularBuffer",
+}
+
+
+class Dialect:
+    def __init__(self, version: str) -> None:
+        self.version = version
+        self._interface = import_module("vllm.v1.kv_cache_interface")
+        self._managers = import_module("vllm.v1.core.single_type_kv_cache_manager")
+        self._has_manager_configs = hasattr(self._interface, "ManagerConfig")
+
+    def cache_group(self, name: str, group: Group, shape: dict[str, Any]) -> Any:
+        """`shape` holds the spec's keys that all versions share."""
+        interface = self._interface
+        stem = _ATTENTION.get(group.kind, "Mamba")
+        policy: dict[str, Any] = {}
+        if group.window:
+            policy = {"sliding_window": group.window}
+        elif group.chunk:
+            policy = {"attention_chunk_size": group.chunk}
+        elif group.kind == "mamba":
+            policy = {"num_speculative_blocks": group.speculative_blocks}
+        if self._has_manager_configs:
+            is_mamba = group.kind == "mamba"
+            spec = (interface.MambaSpec if is_mamba else interface.AttentionSpec)(**shape)
+            policy |= {"enable_prefix_caching": group.aligned} if is_mamba else {}
+            manager = self._need(self._managers, f"{stem}Manager", f"{group.kind} groups")
+            return interface.KVCacheGroup.from_layers({name: manager.layer_config(spec, **policy)})
+        if group.kind == "mamba":
+            policy["mamba_cache_mode"] = "align" if group.aligned else "none"
+        spec = self._need(interface, f"{stem}Spec", f"{group.kind} groups")(**shape, **policy)
+        return interface.KVCacheGroupSpec([name], spec)
+
+    def cache_options(self, cache_config_class: Any, mamba_aligned: bool) -> dict[str, Any]:
+        mode = {"mamba_cache_mode": "align" if mamba_aligned else "none"}
+        return mode if _has_field(cache_config_class, "mamba_cache_mode") else {}
+
+    def eagle_options(self, speculative_class: Any, lookahead_hashes: bool) -> dict[str, Any]:
+        name = "disable_lookahead_block_hashes"
+        return {name: not lookahead_hashes} if _has_field(speculative_class, name) else {}
+
+    def hash_lookahead(self, vllm_config: Any, wanted: int) -> tuple[int, ...]:
+        """The block hasher's last argument. A version without it always drops a block instead."""
+        tokens = getattr(vllm_config, "num_hash_lookahead_tokens", None)
+        if tokens and not wanted:
+            raise InputError(f"vLLM {self.version} has no way to turn lookahead_hashes off")
+        return () if tokens is None else (tokens,)
+
+    @contextmanager
+    def retention(self, cache: Any, interval: int | None) -> Iterator[None]:
+        """Build the scheduler inside this block."""
+        if _has_field(type(cache), "prefix_cache_retention_interval"):
+            cache.prefix_cache_retention_interval = interval
+            yield
+            return
+        variable = "VLLM_PREFIX_CACHE_RETENTION_INTERVAL"
+        with patch.dict(os.environ, {variable: str(interval)}):
+            if interval is None:
+                del os.environ[variable]
+            yield
+
+    def model_output(self, cls: Any, names: list[str], sampled: list[list[int]]) -> Any:
+        places = {"req_id_to_index": {name: place for place, name in enumerate(names)}}
+        wanted = places if _has_field(cls, "req_id_to_index") else {}
+        return cls(req_ids=names, sampled_token_ids=sampled, **wanted)
+
+    def _need(self, module: Any, name: str, feature: str) -> Any:
+        if not hasattr(module, name):
+            raise InputError(f"vLLM {self.version} has no {feature}")
+        return getattr(module, name)
+
+
+def _has_field(cls: Any, name: str) -> bool:
+    return any(field.name == name for field in fields(cls))

@@ -1,0 +1,1 @@
+"""Recordings: a scenario, and what an engine did with it. docs/recordings.md is the format."""

@@ -1,0 +1,107 @@
+"""Write a recording: one JSON object, or JSON Lines if the name ends in .jsonl."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TextIO
+
+from sim.core.errors import InputError
+from sim.core.groups import Group
+from sim.core.request import Request
+from sim.core.step import Step
+from sim.engine.core import Core
+from sim.layout import Layout
+from sim.recording.frames import Frame, Speller
+from sim.scenario.document import MAX_BYTES
+from sim.scenario.schema import FORMAT_VERSION, KEYS_OF_ONE_KIND, Scenario
+from sim.workload.arrival import own_tokens
+
+_dump = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Writer:
+    def __init__(
+        self, path: Path, file: TextIO, scenario: Scenario, layout: Layout, core: Core
+    ) -> None:
+        self._path = path
+        self._file = file
+        self._streamed = ".jsonl" in path.suffixes[-2:]
+        self._speller = Speller(scenario, core.free_queue, self._streamed)
+        self._head = _head(scenario, layout, core)
+        self._listed = bool(scenario.requests)
+        self._lines: list[str] = []
+        self._size = 0
+        if self._streamed:
+            print(_dump({"streamed": True, **self._head}), file=file)
+
+    def write(self, step: Step) -> None:
+        arrived = [] if self._listed else [_request(one, step.index) for one in step.arrived]
+        for frame in self._speller.frames(step):
+            if self._streamed:
+                print(_dump({**frame, "requests": arrived} if arrived else frame), file=self._file)
+            else:
+                self._lines.append(_dump(frame))
+                self._size += len(self._lines[-1]) + 2
+        if not self._streamed:
+            self._head["requests"] += arrived
+            self._size += len(_dump(arrived))
+            if self._size > MAX_BYTES * 0.9:
+                raise InputError(
+                    f"{self._path}: by step {step.index} the recording nears the limit of "
+                    f"{MAX_BYTES >> 20} MiB; name it .jsonl to get the streamed form"
+                )
+
+    def close(self, complete: bool) -> None:
+        end = "complete" if complete else "stopped"
+        if self._streamed:
+            print(_dump({"end": end}), file=self._file)
+            return
+        requests = ",\n".join(map(_dump, self._head.pop("requests")))
+        steps = ",\n".join(self._lines)
+        head = "".join(f'"{name}":{_dump(value)},\n' for name, value in self._head.items())
+        self._file.write(
+            f'{{\n{head}"requests":[\n{requests}\n],\n"steps":[\n{steps}\n],\n"end":"{end}"\n}}\n'
+        )
+
+
+def _head(scenario: Scenario, layout: Layout, core: Core) -> Frame:
+    """Every key resolved, so that a later change of defaults cannot change what the file means."""
+    listed = zip(scenario.request_ids, scenario.requests[: scenario.workload.limit], strict=False)
+    requests = [asdict(spec) | {"id": name} for name, spec in listed]
+    for index, request in enumerate(requests):
+        if not request["output"]:
+            del request["output"]
+            if request["out_base"] is None:
+                request["out_base"] = own_tokens(index)[1]
+    return {
+        "version": FORMAT_VERSION,
+        "name": scenario.name,
+        "description": scenario.description,
+        **({"vllm": core.vllm_version} if core.vllm_version else {}),
+        "seed": scenario.seed,
+        "config": asdict(scenario.config) | {"groups": [_group(one) for one in layout.groups]},
+        "design": asdict(scenario.design),
+        "kernel": asdict(scenario.kernel),
+        "workload": {"acceptance": scenario.workload.acceptance},
+        "expect": asdict(scenario.expect),
+        "derived": core.derived._asdict(),
+        "requests": requests,
+    }
+
+
+def _group(group: Group) -> dict[str, Any]:
+    resolved = asdict(group) | {"mode": "align" if group.aligned else "none"}
+    own = [name for name, kind in KEYS_OF_ONE_KIND.items() if kind == group.kind]
+    return {name: resolved[name] for name in ("kind", "block_size", *own, "dtype", "layers")}
+
+
+def _request(request: Request, arrival: int) -> Frame:
+    """A request of a trace or of synthetic traffic, as if it had been listed."""
+    return {
+        "id": request.id,
+        "arrival": arrival,
+        "prompt": request.tokens.runs(0, request.prompt_length),
+        "max_tokens": request.max_tokens,
+        "out_base": own_tokens(request.index)[1],
+        "abort_step": None if request.abort_after is None else arrival + request.abort_after,
+    }

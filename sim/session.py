@@ -1,0 +1,139 @@
+"""A session: Steps from anywhere go through the worker, and its Ops to the judges."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sim.core.findings import Finding
+from sim.core.ops import Op
+from sim.core.result import GroupLayout, Result
+from sim.core.step import Step
+from sim.layout import Layout
+from sim.sanitizer.sanitizer import Sanitizer, check_geometry
+from sim.sanitizer.story import tell
+from sim.scenario.schema import Scenario
+from sim.tally import Source, Tally
+from sim.worker import Worker
+
+if TYPE_CHECKING:
+    from sim.crosscheck.recorder import Recorder
+
+MAX_FINDINGS = 1000
+
+Progress = Callable[[str, int, int], None]
+"""Takes the name of a stage, how much of it is done, and its total."""
+
+
+class Session:
+    def __init__(
+        self,
+        scenario: Scenario,
+        layout: Layout,
+        source: Source,
+        device: str | None,
+        progress: Progress | None,
+    ) -> None:
+        if progress is not None and not callable(progress):
+            raise TypeError("progress must be a function of (stage, done, total), or None")
+        self._scenario = scenario
+        self._layout = layout
+        self._source = source
+        self._progress = progress or (lambda stage, done, total: None)
+        self._sanitizer = Sanitizer(layout.groups, layout.num_blocks)
+        self._worker = Worker(layout, scenario.config.async_scheduling, self._observe)
+        self._tally = Tally(scenario.config, source)
+        self._recorder: Recorder | None = None
+        if device:
+            from sim.crosscheck import recorder  # It imports numpy, which a plain run can spare.
+
+            self._recorder = recorder.Recorder(layout.groups, device, scenario.seed)
+        self._findings = check_geometry(layout.groups)
+        self._reported: set[tuple[str, int, int]] = set()
+        self._omitted = 0
+        self.faults = 0
+        """Every faulty Op, reported or not."""
+        self.not_checked: list[str] = []
+
+    def replay(self, steps: Iterable[Step], keep_going: bool) -> bool:
+        """Returns whether it went on to the end."""
+        if self._findings:
+            self.not_checked.append("every request: the run stopped at start-up")
+            return False
+        for step in steps:
+            self._execute(step)
+            if self._findings and not keep_going:
+                if self._tally.requests_done < self._source.total:
+                    self.not_checked.append(f"steps after {step.index}: --keep-going runs them")
+                return False
+            if step.finished or step.aborted:
+                self._progress("requests", self._tally.requests_done, self._source.total)
+        if not self._source.total:
+            self.not_checked.append("everything but start-up: the scenario has no requests")
+        return True
+
+    def conclude(self, result: Result) -> Result:
+        verdict = None
+        if self._recorder:
+            from sim.crosscheck.verdict import judge
+
+            verdict = judge(self._recorder, self._layout.granules, self._findings, self._progress)
+        groups = (
+            GroupLayout(
+                kind=group.kind,
+                block_size=group.block_size,
+                dtype=group.dtype,
+                layers=group.layers,
+                kernel_block_size=group.kernel_block_size,
+            )
+            for group in self._layout.groups
+        )
+        return replace(
+            result,
+            status="findings" if self._findings else "clean",
+            groups=tuple(groups),
+            findings=tuple(self._findings),
+            stats=self._tally.stats(self._sanitizer, self._omitted),
+            paths=self._tally.paths(self._sanitizer),
+            not_checked=(*self.not_checked, *self._blind_spots()),
+            cross_check=verdict,
+        )
+
+    def _execute(self, step: Step) -> None:
+        self._worker.execute(step)
+        self._tally.count(step)
+        if step.stalled and self._has_room():
+            request, reason = step.stalled
+            message = f"{request.id} can never finish: {reason}"
+            stall = Finding(kind="stall", step=step.index, request=request.id, message=message)
+            self._findings.append(stall)
+
+    def _observe(self, op: Op) -> None:
+        fault = self._sanitizer.apply(op)
+        is_new = False
+        if fault:
+            self.faults += 1
+            # A damaged request reads wrongly in step after step; once is enough to say so.
+            subject = fault.kind, fault.op.request.index, fault.op.group
+            is_new = subject not in self._reported
+            self._reported.add(subject)
+            if is_new and self._has_room():
+                self._findings.append(tell(fault, self._sanitizer))
+        if self._recorder:
+            self._recorder.record(op, fault.kind if fault else None, is_new)
+
+    def _has_room(self) -> bool:
+        self._omitted += len(self._findings) >= MAX_FINDINGS
+        return len(self._findings) < MAX_FINDINGS
+
+    def _blind_spots(self) -> list[str]:
+        config, layout = self._scenario.config, self._layout
+        spots = [
+            (any(g.dtype == "fp8" for g in layout.groups), "fp8 scales: all are taken to be 1.0"),
+            (config.lookahead_slots, "the EAGLE drafter's own KV writes"),
+        ]
+        unsettled = [
+            f"group {index}'s Mamba states: {config.max_drafts} drafts can span a whole block of "
+            f"{layout.groups[index].block_size} in align mode"
+            for index in sorted(layout.unsettled)
+        ]
+        return unsettled + [what for applies, what in spots if applies]
