@@ -60,6 +60,13 @@ def ring(capacity=None, ratio=4, dtype="bf16"):
     return {"kind": "ring", "block_size": capacity, "compress_ratio": ratio, "dtype": dtype}
 
 
+def spelled_tokens(scenario):
+    """Each request's prompt and more than enough output, worked out without `sim`."""
+    runs = [(*spec.prompt, (spec.out_base, 128)) for spec in scenario.requests]
+    spelled = [[first + n for first, count in own for n in range(count)] for own in runs]
+    return dict(zip(scenario.request_ids, spelled, strict=True))
+
+
 class Unroller:
     """Spells Steps out as a recording does: whole tables, and a row for every request that ran."""
 

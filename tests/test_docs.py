@@ -6,8 +6,10 @@ from dataclasses import fields
 
 import pytest
 
+import sim
 from sim.core.result import Stats
 from sim.design import block_sizing, ring_sizing, zeroing
+from sim.recording.schema import RecordedRow, RecordedStep
 from sim.scenario import schema
 from sim.scenario.load import parse
 from tests.support import ROOT, command, full
@@ -23,7 +25,8 @@ COMMANDS = [
     line.split("  #")[0].removeprefix("kvsan ")
     for block in blocks("sh")
     for line in block.splitlines()
-    if line.startswith("kvsan ") and not re.search("--trace|--cross-check", line)
+    if line.startswith("kvsan ")
+    and not re.search("--trace|--cross-check|vllm|--record|audit", line)
 ]
 
 
@@ -32,7 +35,10 @@ def test_a_command_runs(arguments):
     assert command(arguments).status == 0
 
 
-@pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.splitlines()[0])
+SHOWN = [block for block in blocks("console") if block.startswith("$ kvsan ")]
+
+
+@pytest.mark.parametrize("block", SHOWN, ids=lambda block: block.splitlines()[0])
 def test_shown_output_is_real(block):
     typed, shown = block.split("\n", 1)
     assert command(typed.removeprefix("$ kvsan ")).out.startswith(shown.removesuffix("...\n"))
@@ -50,9 +56,18 @@ def test_a_python_snippet_runs_and_checks_itself(block):
     exec(block, {})
 
 
+@pytest.mark.parametrize("language", ["json", "jsonl"])
+def test_the_example_recordings_are_clean(language, tmp_path):
+    (block,) = blocks(language)
+    (tmp_path / "example").write_text(block)
+    result = sim.audit(tmp_path / "example")
+    assert (result.status, result.stats.requests_finished) == ("clean", 1)
+
+
 def test_every_key_policy_and_count_is_documented():
     tables = [schema.Config, schema.GroupSpec, schema.Speculative, schema.Design, schema.Kernel]
     tables += [schema.RequestSpec, schema.Synthetic, schema.Workload, Stats]
+    tables += [RecordedRow, RecordedStep]
     names = {field.name for table in tables for field in fields(table)}
     names |= {*zeroing.POLICIES, *ring_sizing.POLICIES, *block_sizing.POLICIES}
     assert [name for name in names if not re.search(f"[`.]{name}`", MANUAL)] == []

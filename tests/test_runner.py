@@ -1,6 +1,9 @@
 import gc
 import json
 
+import numpy as np
+import pytest
+
 import sim
 from sim import session
 
@@ -65,3 +68,27 @@ def test_a_replay_makes_no_cyclic_garbage_so_the_collector_can_rest():
     assert len(garbage) > 20
     assert sum(garbage[1:]) == 0
     assert gc.isenabled()
+
+
+def test_assert_clean_passes_a_clean_run_and_tells_the_story_of_a_faulty_one():
+    sim.assert_clean(sim.run(sim.load("ring-overwrite", fixed=True)))
+    with pytest.raises(AssertionError, match="rejected draft at 12 overwrote it"):
+        sim.assert_clean(sim.run("ring-overwrite"))
+    refused = sim.load("ring-overwrite", fixed=True, settings={"config.speculative.k": 13})
+    with pytest.raises(AssertionError, match="refused"):
+        sim.assert_clean(sim.run(refused))
+
+
+def test_a_limit_that_leaves_requests_out_is_listed():
+    def first_note(limit):
+        scenario = sim.load("stale-page-reuse", fixed=True, settings=BUSY, limit=limit)
+        return sim.run(scenario).not_checked[0]
+
+    assert "after the first 59" in first_note(59)
+    assert "limit" not in first_note(60)
+
+
+def test_numpy_numbers_are_numbers():
+    settings = {"config.num_blocks": np.int64(20), "config.watermark": np.float32(0.5)}
+    config = sim.load("ring-overwrite", settings=settings).config
+    assert json.dumps([config.num_blocks, config.watermark]) == "[20, 0.5]"

@@ -63,6 +63,7 @@ class SlotChecker:
         self._now = 0
         self._tables: Json = {}
         self._admitted: dict[str, tuple[int, int]] = {}
+        self._committed: dict[str, int] = {}
         self._state_column: dict[tuple[str, int], int] = {}
         self._rejected: dict[tuple[str, int], int] = {}
 
@@ -113,12 +114,13 @@ class SlotChecker:
         }
         for block, holders in self._holders.items():
             holders[:] = [at for at in holders if entries.get(at) == block and at[0] not in gone]
-        starts = {row.request: row.start for row in rows}
+        starts = self._committed | {row.request: row.start for row in rows}
+        self._committed |= {row.request: row.rejected_from for row in rows}
 
         def is_hit(name: str, index: int, column: int) -> bool:
             group = self._groups[index]
             end: int = (column + 1) * group["block_size"]
-            return bool(group["kind"] != "ring" and end <= starts.get(name, 0))
+            return bool(group["kind"] != "ring" and end <= starts[name])
 
         # A hit may be on a block that is new in the same step.
         new = [at for at, block in entries.items() if at not in self._holders.get(block, [])]

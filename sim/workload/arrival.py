@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from sim.scenario.schema import MAX_TOKENS
 
-_OWN_TOKENS = 1 << 60
+_OWN_TOKENS = (
+    1 << 48
+)  # Far above any vocabulary, and still exact for JSON readers that use doubles.
 
 
 class Arrival(NamedTuple):

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 
 import sim
-from kvsan_kernels import attention, ring, write, zero
+from kvsan_kernels import attention, ring, state, write, zero
 from sim.core.ops import Write
 from sim.crosscheck import player, recorder
 from sim.sanitizer.fault import Fault
@@ -13,7 +13,7 @@ from sim.sanitizer.reads import ReadChecker
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.scenario.bundled import bundled_scenarios
 from tests.cases import random_scenario, randoms
-from tests.support import command, full, scenario, sliding
+from tests.support import ROOT, command, full, scenario, sliding
 
 TRAFFIC = {
     "requests": [],
@@ -175,3 +175,18 @@ def test_block_sizes_with_no_common_page_are_refused_at_once():
 def test_random_scenarios_never_disagree(rng):
     result = sim.run(random_scenario(rng), cross_check=True, keep_going=rng.random() < 0.5)
     assert result.cross_check.verdict != "disagree", result.cross_check.message
+
+
+def test_mamba_states_and_copies_are_cross_checked(tmp_path, monkeypatch):
+    path = ROOT / "tests/data/recordings/extra/mamba-partial-hit-copies.json"
+    recording = json.loads(path.read_text())
+    short = tmp_path / "short.json"
+    short.write_text(json.dumps(recording | {"steps": recording["steps"][:4], "end": "stopped"}))
+    assert sim.audit(short, cross_check=True).cross_check.verdict == "clean"
+    with monkeypatch.context() as broken:
+        broken.setattr(state, "copy_page", lambda pool, source, destination: None)
+        assert sim.audit(short, cross_check=True).cross_check.verdict == "disagree"
+    recording["steps"][2]["copies"] = []
+    short.write_text(json.dumps(recording))
+    result = sim.audit(short, cross_check=True)
+    assert (result.findings[0].kind, result.cross_check.verdict) == ("wrong-read", "confirmed")

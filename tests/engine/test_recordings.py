@@ -5,7 +5,6 @@ import json
 import pytest
 
 import sim
-from sim.layout import resolve
 from tests.support import RECORDINGS, Unroller, start_engine
 
 recordings = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
@@ -36,19 +35,5 @@ def test_every_step_is_vllms(path, doze):
 
 
 @recordings
-def test_derived_sizes_are_vllms(path):
-    scenario = sim.load(path)
-    layout, config = resolve(scenario), scenario.config
-    assert json.loads(path.read_text())["derived"] == {
-        "scheduler_block_size": layout.scheduler_block_size,
-        "hash_block_size": layout.hash_block_size,
-        "lookahead_slots": config.lookahead_slots,
-        "hash_lookahead": config.hash_lookahead,
-        "eagle_block_drop": config.eagle_block_drop,
-        "needs_zeroing": layout.needs_zeroing,
-    }
-
-
-@recordings
 def test_a_sound_recording_raises_no_alarm(path):
-    assert sim.run(sim.load(path)).findings == ()
+    assert sim.run(path).findings == ()

@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
-from kvsan_kernels import attention, ring, write, zero
+from kvsan_kernels import attention, ring, state, write, zero
 from kvsan_kernels.cache import Cache
 
 TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
@@ -28,7 +28,7 @@ def compile_instead(kernel, grid, *arguments, **constants):
     print(kernel.__name__, len(compiled.asm["cubin"]), compiled.metadata.shared)
 
 
-for module in (attention, ring, write, zero):
+for module in (attention, ring, state, write, zero):
     module.launch = compile_instead
 
 pool = torch.zeros(4, 16384, dtype=torch.uint8)
@@ -43,3 +43,5 @@ for cache, rows, options in [
     ring.ring_compress(cache, 1, keys, 1, 2)
     ring.ring_write(cache, 1, keys, 1)
     zero.zero_pages(pool, torch.ones(rows, dtype=torch.int64))
+    state.load_state(cache, 1)
+    state.copy_page(pool, 1, 2)

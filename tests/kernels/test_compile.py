@@ -15,6 +15,6 @@ def test_the_same_source_compiles_for_a_gpu(capability, tmp_path):
     ran = subprocess.run(program, env=environment, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     built = [line.split() for line in ran.stdout.splitlines()]
-    kernels = {"attention", "write", "zero", "compress", "store"}
+    kernels = {"attention", "write", "zero", "compress", "store", "load", "copy"}
     assert {name for name, _, _ in built} == {f"{name}_kernel" for name in kernels}
     assert all(int(code) > 0 and int(shared) <= SHARED_BYTES for _, code, shared in built)

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 
 from kvsan_kernels.attention import paged_attention
 from kvsan_kernels.cache import Cache, LaunchRefused
+from kvsan_kernels.state import copy_page, load_state
 from kvsan_kernels.write import write_kv
 from kvsan_kernels.zero import zero_pages
 from kvsan_reference import paged
@@ -136,6 +137,8 @@ ROW = torch.ones(1, 1, 16)
         (lambda c: write_kv(c, ROW, ROW, torch.tensor([32])), "slot 32"),
         (lambda c: write_kv(c, ROW, ROW, torch.tensor([1, 2])), "shape"),
         (lambda c: zero_pages(c.pool, torch.tensor([8])), "block 8"),
+        (lambda c: copy_page(c.pool, 1, 8), "block 8"),
+        (lambda c: load_state(c, 8), "block 8"),
         (lambda c: Cache(c.pool, "bf16", 8, 1, 16), "a page has 256"),
     ],
 )
@@ -150,3 +153,13 @@ def test_the_fence_catches_a_launch_that_skips_its_checks(place, device, monkeyp
     monkeypatch.setattr("kvsan_kernels.zero.require_within", lambda *_: None)
     with pytest.raises(Exception, match="AssertionError"):
         zero_pages(new_cache(place).pool, torch.tensor([8]))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_copied_page_loads_as_the_state_that_was_stored(place, dtype):
+    cache = new_cache(place, dtype, block_size=1, kv_heads=3, head_dim=7)
+    halves = torch.randn(2, 1, 3, 7)
+    write_kv(cache, *halves, torch.tensor([2]))
+    copy_page(cache.pool, 2, 7)
+    assert torch.equal(load_state(cache, 7).cpu(), round_trip(halves, dtype).flatten())
+    assert cache.pool.any(dim=1).nonzero().flatten().tolist() == [2, 7]

@@ -13,16 +13,7 @@ from sim.sanitizer.sanitizer import Sanitizer
 from sim.sanitizer.story import tell
 from sim.worker import Worker
 from tests.cases import damage, random_scenario, randoms
-from tests.support import Unroller, start_engine
-
-
-def spelled_tokens(scenario):
-    return {
-        name: [
-            first + n for first, count in (*spec.prompt, (spec.out_base, 64)) for n in range(count)
-        ]
-        for name, spec in zip(scenario.request_ids, scenario.requests, strict=True)
-    }
+from tests.support import Unroller, spelled_tokens, start_engine
 
 
 def first_faulty_step(rng, damaged):

@@ -95,6 +95,7 @@ def test_a_page_is_judged_one_kernel_block_at_a_time():
     built = scenario(MIXED[::-1], [(64, 1), later], design=UNZEROED, kernel=kernel)
     (found,) = sim.run(built).findings
     assert (found.step, found.position) == (6, 49)
+    assert found.slots == "w" * 17 + "!" * 15
 
 
 def test_the_overwritten_key_and_its_overwriter_are_named():
@@ -128,3 +129,13 @@ def test_a_start_up_finding_has_no_place():
     (found,) = sim.run(sim.load("block-size-mismatch")).findings
     assert (found.step, found.request, found.position, found.block) == (None,) * 4
     assert found.group == 0
+
+
+@pytest.mark.parametrize(("ratio", "kinds"), [(3, ["wrong-read"]), (4, [])])
+def test_a_prefix_hit_inside_a_rings_group_is_blamed_on_the_hit(ratio, kinds):
+    twins = [{"prompt": [[100, 20]], "max_tokens": 9, "arrival": at} for at in (0, 20)]
+    findings = sim.run(scenario([full(16), ring(8, ratio)], twins, prefix_caching=True)).findings
+    assert [finding.kind for finding in findings] == kinds
+    for finding in findings:
+        assert "prefix hit of 16 tokens" in finding.message
+        assert [event.event for event in finding.history] == ["hit", "read"]

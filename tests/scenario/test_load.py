@@ -201,3 +201,16 @@ def test_any_setting_gives_a_result_or_a_clear_error(name, value):
     except sim.InputError as error:
         outcome = str(error)
     assert outcome in ("clean", "findings", "refused") or ": " in outcome
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("num_blocks", "did you mean config.num_blocks"),
+        ("config.groups[0].dtype", "as in config.groups.0.dtype"),
+        ("steps", "only the file itself"),
+    ],
+)
+def test_a_misplaced_setting_gets_advice(name, advice):
+    with pytest.raises(sim.InputError, match=advice):
+        sim.load("ring-overwrite", settings={name: 5})

@@ -53,7 +53,7 @@ VARIANTS = {
     "cr": AZURE.replace("\n", "\r"),
     "bom": AZURE.encode("utf-8-sig"),
     "utf-16 tabs": AZURE.replace(",", "\t").encode("utf-16"),
-    "gzip": gzip.compress(AZURE.encode()),
+    "gzip": gzip.compress(AZURE.encode(), mtime=0),
     "semicolons, decimal commas": AZURE.replace(",", ";").replace(".", ","),
     "header case and spaces": " timestamp , Context Tokens,generated_tokens\n" + "".join(LINES),
     "title rows": ("Données exportées,,\n\n" + AZURE).encode("cp1252"),
@@ -105,7 +105,7 @@ def test_a_trace_can_come_through_a_pipe(tmp_path):
         (AZURE[:-3], "line 4: found 2 cells"),
         (HEADER + "1700000000,5,5\n", "line 2: TIMESTAMP: expected a date and time"),
         (HEADER + "01/02/2024 10:00,5,5\n02/02/2024 10:00,5,5\n", "line 3: TIMESTAMP"),
-        (gzip.compress(AZURE.encode())[:-9], "cannot read the file"),
+        (gzip.compress(AZURE.encode(), mtime=0)[:-9], "cannot read the file"),
         (mooncake((0, 5, 5, [1])) + '{"timestamp": 1', "line 2: not valid JSON"),
         ('{"timestamp": 0, "input_length": 5}', "line 1: the key output_length is missing"),
         (mooncake(("soon", 5, 5, [1])), "line 1: timestamp"),
@@ -167,3 +167,10 @@ def test_rows_that_no_server_takes_are_counted_and_reported(save):
 
 def test_a_trace_of_which_nothing_can_be_served_is_not_clean(save):
     assert sim.run(on_trace(save(AZURE), **{"config.max_model_len": 20})).status == "refused"
+
+
+def test_rows_without_hash_ids_and_rows_beyond_the_limit_are_reported(save):
+    trace = mooncake((0, 5, 1, [1]), (1, 5, 1, [1]), (2, 5, 1, [1])).replace("hash_ids", "hashids")
+    limit, sharing = sim.run(on_trace(save(trace), **{"workload.limit": 2})).not_checked
+    assert "after the first 2" in limit
+    assert "2 trace rows that have no hash_ids" in sharing

@@ -1,0 +1,139 @@
+"""Against the installed vLLM's own scheduler. docs/vllm.md says how to run these."""
+
+import json
+import os
+from collections import Counter
+from importlib.util import find_spec
+from random import Random
+
+import pytest
+
+import sim
+from sim.adapter.install import import_vllm
+from tests.cases import scenario_for_vllm
+from tests.support import RECORDINGS, ROOT, command, full, ring, scenario
+
+if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
+    pytest.skip("vLLM is not installed; see docs/vllm.md", allow_module_level=True)
+
+VERSION = import_vllm()
+RELEASE = tuple(map(int, VERSION.split(".")[:2]))
+CASES = int(os.environ.get("KVSAN_VLLM_CASES", "400"))
+the_model = pytest.mark.skipif(VERSION != "0.33.0", reason="the built-in engine follows 0.33.0")
+
+
+def test_the_stale_page_is_in_0_26_and_gone_from_0_27_on():
+    ran = command("run stale-page-reuse --engine vllm --json")
+    result = json.loads(ran.out)
+    faulty = RELEASE == (0, 26)
+    assert [finding["kind"] for finding in result["findings"]] == ["stale-page"] * faulty
+    assert (ran.status, result["engine"]) == (int(faulty), f"vllm {VERSION}")
+    assert any("design.zeroing" in entry for entry in result["not_checked"])
+
+
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
+def test_every_feature_runs_or_is_said_to_be_missing(path, tmp_path):
+    try:
+        result = sim.run(path, engine="vllm", record=tmp_path / "out.json")
+    except sim.InputError as error:
+        result = str(error)
+    if isinstance(result, str):
+        lacking = "ring groups" if RELEASE < (0, 33) else "way to turn lookahead_hashes off"
+        assert VERSION != "0.33.0"
+        assert result == f"vLLM {VERSION} has no {lacking}"
+        return
+    assert {finding.kind for finding in result.findings} <= (
+        {"stale-page"} if RELEASE == (0, 26) else set()
+    )
+    assert sim.audit(tmp_path / "out.json").findings == result.findings
+    if VERSION == "0.33.0":
+        ours, theirs = json.loads((tmp_path / "out.json").read_text()), json.loads(path.read_text())
+        assert (ours["derived"], ours["steps"]) == (theirs["derived"], theirs["steps"])
+
+
+@pytest.mark.parametrize("output", [{}, {"output": [7, 8, 7, 7]}])
+def test_a_stop_token_ends_the_request_and_no_earlier_token_does(output):
+    request = {"prompt": [[1, 5]], "max_tokens": 30, "stop_after": 4, **output}
+    assert sim.run(scenario([full()], [request]), engine="vllm").stats.steps == 4
+
+
+def test_a_request_that_never_fits_is_a_stall():
+    (found,) = sim.run(scenario([full()], [(40, 1)], num_blocks=4), engine="vllm").findings
+    assert (found.kind, "vLLM does not admit" in found.message) == ("stall", True)
+
+
+def test_a_configuration_that_vllm_rejects_gives_its_reason():
+    with pytest.raises(sim.InputError, match=r"will not start: .*max_num_batched_tokens"):
+        sim.run(scenario([full()], [(4, 1)], chunked_prefill=False), engine="vllm")
+
+
+def test_a_fault_planted_in_vllm_is_found(monkeypatch):
+    from vllm.v1.core.single_type_kv_cache_manager import SlidingWindowManager
+
+    real = SlidingWindowManager.get_num_skipped_tokens
+    monkeypatch.setattr(
+        SlidingWindowManager, "get_num_skipped_tokens", lambda *args: real(*args) + 1
+    )
+    result = sim.run(ROOT / "tests/data/recordings/sliding-window-a.json", engine="vllm")
+    assert result.findings[0].kind == "wrong-read"
+    assert result.findings[0].history[0].event == "freed"
+
+
+def test_a_crash_in_vllm_names_the_step_and_the_line(monkeypatch):
+    from vllm.v1.core.block_pool import BlockPool
+
+    monkeypatch.setattr(BlockPool, "get_new_blocks", lambda *args, **options: 1 / 0)
+    ran = command("run stale-page-reuse --engine vllm")
+    assert ran.status == 2
+    assert f"step 0: vLLM {VERSION} crashed: ZeroDivisionError" in ran.err
+    assert "test_real_vllm.py:" in ran.err
+
+
+def test_usage_reporting_is_off():
+    from vllm.usage.usage_lib import is_usage_stats_enabled
+
+    assert not is_usage_stats_enabled()
+
+
+@the_model
+def test_diff_shows_the_first_step_at_which_the_engines_part():
+    ran = command("run stale-page-reuse --diff vllm --json")
+    diff = json.loads(ran.out)["diff"]
+    assert (ran.status, diff["step"]) == (1, 0)
+    assert diff["differences"] == [{"key": "zero", "builtin": [], "vllm": [1, 2, 3]}]
+    same = command("run stale-page-reuse --fixed --diff vllm")
+    assert (same.status, "agree on all 12 steps" in same.out) == (0, True)
+
+
+@the_model
+def test_a_ring_that_the_design_sized_too_small_fails_on_vllm_too():
+    drafts, design = {"k": 3, "accept": [0]}, {"ring_sizing": "one-group"}
+    built = scenario([full(16), ring()], [(9, 20)], speculative=drafts, design=design)
+    assert sim.run(built, engine="vllm").findings == sim.run(built).findings != ()
+
+
+@the_model
+def test_the_engines_agree_on_synthetic_traffic():
+    tight = {"config.num_blocks": 400, "workload.synthetic.abort_share": 0.1}
+    result = sim.run(
+        sim.load(ROOT / "benchmarks/synthetic.toml", settings=tight, limit=40), diff="vllm"
+    )
+    assert result.diff.step is None
+    assert min(result.stats.preemptions, result.stats.prefix_hit_tokens) > 0
+
+
+@the_model
+def test_the_engines_agree_on_random_scenarios():
+    reached = Counter()
+    for seed in range(CASES):
+        built = scenario_for_vllm(Random(seed))
+        result = sim.run(built, diff="vllm", keep_going=True)
+        assert result.diff.step is None, f"seed {seed}: {result.diff}"
+        config = built.config
+        reached.update(name for name, count in result.paths.items() if count)
+        reached.update({group.kind for group in config.groups})
+        reached.update(name for name, value in vars(config).items() if value is True)
+        reached.update([config.policy, config.speculative and config.speculative.method])
+    features = "full sliding chunked_local mamba ring ngram eagle priority async_scheduling"
+    paths = "defer_block_free preemption abort eviction prefix-hit same-step-hit draft-rejected"
+    assert min(reached[name] for name in f"{features} {paths}".split()) >= CASES // 50
