@@ -10,13 +10,14 @@ from vllm.v1.request import RequestStatus
 from sim.adapter.build import build
 from sim.adapter.install import NEWEST_TESTED, blaming_vllm
 from sim.adapter.versions import Dialect
+from sim.adapter.vocabulary import Vocabulary
 from sim.core.request import Request
 from sim.core.step import Row, Step
 from sim.core.tables import Tables
 from sim.engine.core import Oldest
 from sim.engine.model import Drafter
 from sim.layout import Layout
-from sim.scenario.schema import MAX_TOKEN_ID, Scenario
+from sim.scenario.schema import Scenario
 
 
 class VllmCore:
@@ -31,6 +32,7 @@ class VllmCore:
             self._scheduler, self._hasher, self.derived = build(self._config, layout, self._dialect)
             self._manager = self._scheduler.kv_cache_manager
         self._drafter = Drafter(scenario)
+        self._vocabulary = Vocabulary()
         self._tables = Tables(len(layout.groups))
         self._live: dict[str, tuple[Request, Any]] = {}
         self._furthest: dict[Request, int] = {}
@@ -46,9 +48,9 @@ class VllmCore:
         with blaming_vllm(f"vLLM {self.vllm_version} failed to take {request.id}"):
             theirs = VllmRequest(
                 request_id=str(request.index),
-                prompt_token_ids=request.tokens.spell(0, request.prompt_length),
+                prompt_token_ids=self._vocabulary.spell(request, 0, request.prompt_length),
                 sampling_params=SamplingParams(
-                    max_tokens=request.max_tokens, stop_token_ids=_stop_token(request)
+                    max_tokens=request.max_tokens, stop_token_ids=self._vocabulary.stop_ids(request)
                 ),
                 pooling_params=None,
                 arrival_time=float(request.index),
@@ -145,10 +147,11 @@ class VllmCore:
 
     def _sample(self, row: Row, theirs: Any) -> list[int]:
         request, known = row.request, theirs.num_tokens
-        tokens = request.tokens.spell(known, known + 1 + row.accepted)
-        place = request.prompt_length + (request.stop_after or 0) - 1 - known
-        if request.stop_after and place < len(tokens):
-            tokens[place : place + 1] = theirs.sampling_params.stop_token_ids
+        tokens = self._vocabulary.spell(request, known, known + 1 + row.accepted)
+        if stop_ids := theirs.sampling_params.stop_token_ids:
+            place = request.prompt_length + (request.stop_after or 0) - 1 - known
+            if place < len(tokens):
+                tokens[place] = stop_ids[0]
         return tokens
 
     def _propose(self, step: Step) -> None:
@@ -161,14 +164,3 @@ class VllmCore:
         del self._live[str(request.index)]
         self._furthest.pop(request, None)
         self._tables.close([request])
-
-
-def _stop_token(request: Request) -> list[int]:
-    """The true one; but if the same id comes earlier in the output, one that nobody has."""
-    if not request.stop_after:
-        return []
-    start = request.prompt_length
-    *earlier, last = request.tokens.spell(
-        start, start + min(request.stop_after, request.max_tokens)
-    )
-    return [MAX_TOKEN_ID if last in earlier or request.stop_after > request.max_tokens else last]

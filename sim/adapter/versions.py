@@ -6,6 +6,7 @@ checkout between two releases works too.
 - 0.26 and 0.27 have no rings and no lookahead hashes, and take retention from the environment.
 - Up to 0.33 a group's kind is the class of its spec. In 0.35 it is a manager's configuration.
 - 0.35 cannot turn lookahead hashes off, and works out a row's place in the model's output.
+  It also keeps token ids in 32 bits, so every version gets those of `vocabulary`.
 """
 
 import os

@@ -47,9 +47,6 @@ class Tokens:
             start, run = end, run + 1
         return runs
 
-    def spell(self, start: int, stop: int) -> list[int]:
-        return [token for first, n in self.runs(start, stop) for token in range(first, first + n)]
-
     def prefix_ids(self, start: int, stop: int, stride: int = 1, salt: int = 0) -> Iterator[range]:
         """For each position in `range(start, stop, stride)`, an id of the tokens up to it.
 

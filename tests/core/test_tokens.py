@@ -1,8 +1,11 @@
 from itertools import chain
+from operator import eq
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sim.adapter.vocabulary import Vocabulary
+from sim.core.request import Request
 from sim.core.tokens import Tokens, stable_hash
 
 LENGTH = 30
@@ -37,3 +40,12 @@ def test_strided_ids_are_a_slice_of_all_ids(sequence, start, stride):
 
 def test_the_hash_is_pinned_so_that_seeds_replay_everywhere():
     assert stable_hash(1, 2, 3) == 366732334704240532
+
+
+@given(sequences, sequences)
+def test_ids_for_vllm_are_small_and_equal_where_the_tokens_are(a, b):
+    vocabulary = Vocabulary()
+    far = [Tokens([(first + 2**50, n) for first, n in runs], out + 2**50) for runs, out in (a, b)]
+    x, y = (vocabulary.spell(Request("r", 0, 0, tokens, 1, 1), 0, LENGTH) for tokens in far)
+    assert max(x + y) < 2**31
+    assert list(map(eq, x, y)) == list(map(eq, spell(*a), spell(*b)))
