@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from sim.core.findings import Finding
-from sim.core.groups import Group
+from sim.core.groups import NULL_BLOCK, Group
 from sim.core.ops import Read
 from sim.core.request import Request
 from sim.core.result import CrossCheck
 from sim.core.tokens import Tokens
 from sim.crosscheck.player import Outcome, Player
 from sim.crosscheck.recorder import Recorder
-from sim.crosscheck.script import Probe, Script, Store, split_by_page
+from sim.crosscheck.script import Probe, Script, Store, loaded_blocks, split_by_page
 
 SEEDS = range(4, 65)
 """How often a stale page is tried, by its cost. One stale slot turns NaN under one seed in six."""
@@ -64,7 +64,8 @@ class _Trial:
         self._clean_reads = 0
         self._confirmations: list[str] = []
         self._surprises: list[str] = []
-        self._seeds_tried = 0
+        self._excuse: str | None = None
+        """Why a faulty read may have come out right."""
 
     def affordable(self, scripts: list[Script]) -> list[Script]:
         """Those that fit the budget; if none does, the cheapest."""
@@ -84,7 +85,7 @@ class _Trial:
             self.weigh(probe, outcome)
             if not outcome.right or probe.predicted != "stale-page":
                 return
-        self._seeds_tried = tries
+        self._excuse = f"the stale bytes were finite under {tries} seeds"
 
     def weigh(self, probe: Probe, outcome: Outcome) -> None:
         self.reads += 1
@@ -99,6 +100,8 @@ class _Trial:
             self._surprises.append(f"stale bytes in {where} can only give NaN, but {finite}")
         elif not outcome.right:
             self._confirmations.append(_symptom(outcome))
+        elif NULL_BLOCK in loaded_blocks(read, self._recorder.shapes.groups[read.group]):
+            self._excuse = "the null block still held what was written to it"
         elif not stale:
             self._surprises.append(f"{where} is a {probe.predicted}, but its output is right")
 
@@ -112,8 +115,8 @@ class _Trial:
             slices, faulty = len(self._recorder.fault_slices), self._recorder.faulty_reads
             part = f" ({slices} of {faulty:,} faulty reads replayed)" if slices < faulty else ""
             return "confirmed", self._confirmations[0] + part + others
-        if self._seeds_tried:
-            return "latent", f"the stale bytes were finite under {self._seeds_tried} seeds{others}"
+        if self._excuse:
+            return "latent", self._excuse + others
         if any(finding.kind != "stall" for finding in findings):
             return "latent", f"no read has met the damage yet{others}"
         if findings:

@@ -11,7 +11,7 @@ import pytest
 import sim
 from sim.adapter.install import import_vllm
 from tests.cases import scenario_for_vllm
-from tests.support import RECORDINGS, ROOT, command, full, ring, scenario
+from tests.support import RECORDINGS, ROOT, command, full, ring, scenario, sliding
 
 if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
     pytest.skip("vLLM is not installed; see docs/vllm.md", allow_module_level=True)
@@ -29,6 +29,13 @@ def test_the_stale_page_is_in_0_26_and_gone_from_0_27_on():
     assert [finding["kind"] for finding in result["findings"]] == ["stale-page"] * faulty
     assert (ran.status, result["engine"]) == (int(faulty), f"vllm {VERSION}")
     assert any("design.zeroing" in entry for entry in result["not_checked"])
+
+
+def test_an_fp8_window_gets_stale_pages_up_to_0_27():
+    later = {"prompt": [[5, 100]], "max_tokens": 2, "arrival": 5}
+    built = scenario([sliding(32, 8, "fp8"), full(16)], [(64, 1), later])
+    kinds = [finding.kind for finding in sim.run(built, engine="vllm").findings]
+    assert kinds == ["stale-page"] * (RELEASE <= (0, 27))
 
 
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)

@@ -190,3 +190,12 @@ def test_mamba_states_and_copies_are_cross_checked(tmp_path, monkeypatch):
     short.write_text(json.dumps(recording))
     result = sim.audit(short, cross_check=True)
     assert (result.findings[0].kind, result.cross_check.verdict) == ("wrong-read", "confirmed")
+
+
+def test_reading_back_ones_own_write_to_the_null_block_is_latent(tmp_path):
+    path = tmp_path / "out.json"
+    sim.run(scenario([full()], [(6, 1)]), record=path)
+    path.write_text(path.read_text().replace('"r0":[[1,2]]', '"r0":[[1,0]]'))
+    result = sim.audit(path, cross_check=True)
+    assert [finding.kind for finding in result.findings] == ["wild-write", "wrong-read"]
+    assert result.cross_check.verdict == "latent"
