@@ -1,7 +1,7 @@
 """From a Fault to a Finding: the claim, the history of the page, and a map of its slots."""
 
 from sim.core.findings import Event, Finding
-from sim.core.groups import NULL_BLOCK, round_down
+from sim.core.groups import NULL_BLOCK, ceil_div, round_down
 from sim.core.ops import Access, Op, Read, Release, StateRead, StateWrite, Take
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.reads import first_needed
@@ -112,7 +112,7 @@ class _Story:
         # Where extents share a slot, the worst of them shows.
         marked = [(self._mark(extent), extent) for extent in self._shadow.page(block)]
         for mark, extent in sorted(marked, key=lambda entry: "wro!".index(entry[0])):
-            start, stop = extent.low // width, -(-extent.high // width)
+            start, stop = extent.low // width, ceil_div(extent.high, width)
             slots[start:stop] = mark * (stop - start)
         if self._fault.kind == "stale-page" and isinstance(self._op, Read):
             # Leftovers in kernel blocks that were not loaded are not this finding's.
@@ -159,13 +159,13 @@ class _Story:
         return f"block {block} holds {owner}'s {what} {held} there"
 
     def _page_events(self, block: int, found: Extent | None) -> list[Event]:
-        """What is remembered of the page. Within a step, things happen in this order."""
+        """What is remembered of the page. The numbers are the order of events within a step."""
         owners, zero = self._ownership, self._shadow.zeroed[block]
         take, freed, hit = owners.taken[block], owners.freed[block], owners.hit[block]
         since = take.step if take else 0
         ranked: list[tuple[int, Event]] = []
         if freed:
-            ranked.append((0 if freed.step <= since else 5, self._freed(freed, block)))
+            ranked.append((5 if freed.cause == "finished" else 0, self._freed(freed, block)))
         if take:
             zeroed = zero is not None and zero.step >= since
             stale = found is not None and found.write.step < since and not zeroed
@@ -181,15 +181,11 @@ class _Story:
         if found:
             ranked.append((4, self._written(found, block)))
         ranked.sort(key=lambda entry: (entry[1].last_step, entry[0]))
-        events = [event for _, event in ranked]
-        if found and freed and found.write.last_step == freed.step <= since:
-            # A request writes its last row and is freed within one step.
-            events.sort(key=lambda event: event.event != "written")
-        return events
+        return [event for _, event in ranked]
 
     def _written(self, extent: Extent, block: int) -> Event:
         write = extent.write
-        stop = extent.base - -extent.high // self._shadow.slot_cells[write.group]
+        stop = extent.base + ceil_div(extent.high, self._shadow.slot_cells[write.group])
         what = _positions(extent.first_position, stop)
         what = f"rejected drafts at {what}" if extent.rejected else what
         if isinstance(write, StateWrite):
@@ -205,11 +201,8 @@ class _Story:
 
     def _freed(self, release: Release, block: int) -> Event:
         because = _FREED_BECAUSE[release.cause].format(release.request.id)
-        if release.cause == "window" and self._groups[release.group].kind in (
-            "full",
-            "mamba",
-            "ring",
-        ):
+        group = self._groups[release.group]
+        if release.cause == "window" and not (group.window or group.chunk):
             because = f"leaves {release.request.id}'s table"
         return _event(release, "freed", f"block {block} {because} and returns to the pool")
 

@@ -32,8 +32,8 @@ def test_the_stale_page_is_in_0_26_and_gone_from_0_27_on():
 
 
 def test_an_fp8_window_gets_stale_pages_up_to_0_27():
-    later = {"prompt": [[5, 100]], "max_tokens": 2, "arrival": 5}
-    built = scenario([sliding(32, 8, "fp8"), full(16)], [(64, 1), later])
+    traffic = [(length, 3) for length in (128, 9, 100, 40, 70, 20)]
+    built = scenario([full(16), sliding(32, 8, "fp8")], traffic, num_blocks=16)
     kinds = [finding.kind for finding in sim.run(built, engine="vllm").findings]
     assert kinds == ["stale-page"] * (RELEASE <= (0, 27))
 

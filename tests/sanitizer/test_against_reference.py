@@ -29,6 +29,8 @@ def first_faulty_step(rng, damaged):
         if fault := sanitizer.apply(op):
             found = tell(fault, sanitizer)
             assert found.history[-1].step == found.step
+            steps = [event.last_step for event in found.history]
+            assert steps == sorted(steps)
             violation = Violation(found.kind, found.request, found.group, found.position)
             fast.append((found.step, violation))
 
