@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sim.adapter.install import import_vllm
+from sim.adapter.install import import_vllm, vllm_folder
 from sim.core.atomic import atomic_text
 from sim.core.errors import InputError, Refusal, suggest
 from sim.core.result import Diff, Result
@@ -56,6 +56,8 @@ def run(
     _require_choice("engine", engine, ENGINES)
     if diff is not None:
         _require_choice("diff", diff, ENGINES[1:])
+    if record is not None:
+        _protect_inputs(record, scenario)
     chosen = _device(cross_check, device)
     version = import_vllm() if diff or engine == "vllm" else None
     vllm = version if engine == "vllm" else None
@@ -66,6 +68,7 @@ def run(
         status="clean",
         expected=scenario.expect.outcome,
         engine=f"vllm {vllm}" if vllm else "builtin",
+        vllm_path=vllm_folder() if version else None,
     )
     try:
         with ExitStack() as cleanup:
@@ -83,12 +86,11 @@ def run(
                     writer = Writer(Path(record), file, scenario, layout, core)
                     writer.close(session.replay(_recorded(steps, writer), keep_going))
             session.not_checked += [*feed.passed_over(), *_not_followed(scenario, core)]
-            result = session.conclude(result)
             if diff and version:
                 result = replace(result, diff=_compare(scenario, layout, feed, version))
     except Refusal as refusal:
         return _refused(result, refusal, chosen)
-    return result
+    return session.conclude(result)
 
 
 def audit(
@@ -124,7 +126,8 @@ def audit(
             f"who owns the pages of {playback.copies_outside_tables:,} copies: they go to blocks "
             "that are in no table (what is read from them later is checked)"
         )
-    session.not_checked.append("the free queue, and so leaks: only tables show who holds a block")
+    if playback.lacks_free_queue:
+        session.not_checked.append("leaks and double frees: the steps have no free_queue")
     return session.conclude(result)
 
 
@@ -160,6 +163,12 @@ def _compare(scenario: Scenario, layout: Layout, feed: Feed, version: str) -> Di
         return chain.from_iterable(map(speller.frames, steps))
 
     return first_difference(frames(None), frames(version), version)
+
+
+def _protect_inputs(record: str | os.PathLike[str], scenario: Scenario) -> None:
+    for source in filter(None, (scenario.path, scenario.workload.trace)):
+        if os.path.realpath(source) == os.path.realpath(record):
+            raise InputError(f"{record}: this run reads that file; record to another")
 
 
 def _device(cross_check: bool, device: str) -> str | None:

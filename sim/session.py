@@ -9,6 +9,7 @@ from sim.core.ops import Op
 from sim.core.result import GroupLayout, Result
 from sim.core.step import Step
 from sim.layout import Layout
+from sim.sanitizer.census import take_census
 from sim.sanitizer.sanitizer import Sanitizer, check_geometry
 from sim.sanitizer.story import tell
 from sim.scenario.schema import Scenario
@@ -50,6 +51,7 @@ class Session:
         self._findings = check_geometry(layout.groups)
         self._reported: set[tuple[str, int, int]] = set()
         self._omitted = 0
+        self._books_are_wrong = False
         self.faults = 0
         """Every faulty Op, reported or not."""
         self.not_checked: list[str] = []
@@ -101,11 +103,21 @@ class Session:
     def _execute(self, step: Step) -> None:
         self._worker.execute(step)
         self._tally.count(step)
+        if step.free_queue is not None and not (step.stalled or self._books_are_wrong):
+            self._check_books(step, step.free_queue)
         if step.stalled and self._has_room():
             request, reason = step.stalled
             message = f"{request.id} can never finish: {reason}"
             stall = Finding(kind="stall", step=step.index, request=request.id, message=message)
             self._findings.append(stall)
+
+    def _check_books(self, step: Step, free_queue: list[int]) -> None:
+        """Books that are wrong stay wrong, so this reports once."""
+        in_flight = self._scenario.config.async_scheduling and step.tokens > 0
+        if finding := take_census(self._sanitizer.ownership, step.index, free_queue, in_flight):
+            self._books_are_wrong = True
+            if self._has_room():
+                self._findings.append(finding)
 
     def _observe(self, op: Op) -> None:
         fault = self._sanitizer.apply(op)
@@ -129,6 +141,7 @@ class Session:
         config, layout = self._scenario.config, self._layout
         spots = [
             (any(g.dtype == "fp8" for g in layout.groups), "fp8 scales: all are taken to be 1.0"),
+            (self._worker.rewinds, f"why {self._worker.rewinds:,} rows compute tokens over again"),
             (config.lookahead_slots, "the EAGLE drafter's own KV writes"),
         ]
         unsettled = [

@@ -47,6 +47,7 @@ class Worker:
         self._lanes: dict[Request, _Lane] = {}
         self._users = [0] * layout.num_blocks
         self._lockstep = False
+        self.rewinds = 0
         self._due: dict[_Lane, Row | None] = {}
         """Lanes that may not hold back this step's row, with the row if it is explicit."""
 
@@ -102,6 +103,7 @@ class Worker:
         start = self._start(row, lane, now)
         if start != lane.position + now - lane.step:
             self._lockstep = True  # It jumps, perhaps back into pages that it shares.
+            self.rewinds += start < lane.position + now - lane.step
         plain = row.tokens == 1 and lane.steady and start % self._layout.stride
         if not plain or self._lockstep or lane in self._due:
             self._catch_up(lane, now)

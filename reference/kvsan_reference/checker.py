@@ -91,7 +91,14 @@ class SlotChecker:
             for access in passes:
                 for row in rows:
                     found += list(access(index, row))[:1]
-        return found
+        return found + list(self._held_yet_free(step))
+
+    def _held_yet_free(self, step: Json) -> Iterator[Violation]:
+        for block in step.get("free_queue", ()):
+            for name, index, column in self._holders.get(block, ()):
+                if name not in step["finished"]:
+                    position = column * self._groups[index]["block_size"]
+                    yield Violation("pool-accounting", name, index, position)
 
     def _row(self, step: int, row: Json) -> _Row:
         name, rejected = row["id"], row["drafts"] - row["accepted"]

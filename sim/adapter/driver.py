@@ -8,7 +8,7 @@ from vllm.v1.request import Request as VllmRequest
 from vllm.v1.request import RequestStatus
 
 from sim.adapter.build import build
-from sim.adapter.install import NEWEST_TESTED, blaming_vllm
+from sim.adapter.install import TESTED, blaming_vllm
 from sim.adapter.versions import Dialect
 from sim.adapter.vocabulary import Vocabulary
 from sim.core.request import Request
@@ -26,7 +26,7 @@ class VllmCore:
     def __init__(self, scenario: Scenario, layout: Layout, version: str) -> None:
         self._config = scenario.config
         self.vllm_version: str | None = version
-        advice = f"; kvsan is tested up to vLLM {NEWEST_TESTED}"
+        advice = "" if version in TESTED else f"; kvsan is tested with {', '.join(TESTED)}"
         with blaming_vllm(f"vLLM {version}'s scheduler cannot be built for this scenario", advice):
             self._dialect = Dialect(version)
             self._scheduler, self._hasher, self.derived = build(self._config, layout, self._dialect)
@@ -77,6 +77,9 @@ class VllmCore:
                 self._deliver(*done, step)
             if self._config.max_drafts and not self._config.async_scheduling:
                 self._propose(step)
+            in_no_table = self._config.num_blocks - 1 - self._tables.blocks_in_use
+            if self._manager.block_pool.get_num_free_blocks() != in_no_table:
+                step.free_queue = self.free_queue()
 
     def oldest(self) -> Oldest:
         scheduler = self._scheduler
@@ -94,8 +97,14 @@ class VllmCore:
         )
 
     def free_queue(self) -> list[int]:
+        """vLLM's own listing would never end on a list that a double free has bent into a loop."""
         queue = self._manager.block_pool.free_block_queue
-        return [block.block_id for block in queue.get_all_free_blocks()]
+        blocks: list[int] = []
+        block = queue.fake_free_list_head.next_free_block
+        while block and block.next_free_block and len(blocks) <= self._config.num_blocks:
+            blocks.append(block.block_id)
+            block = block.next_free_block
+        return blocks
 
     def _schedule(self, step: Step) -> Any:
         computed = {one.request_id: one.num_computed_tokens for one in self._scheduler.running}
@@ -107,7 +116,7 @@ class VllmCore:
         self._tables.close(step.preempted)
         for name, tokens in output.num_scheduled_tokens.items():
             request, theirs = self._live[name]
-            drafts = len(output.scheduled_spec_decode_tokens.get(name, ()))
+            drafts = min(tokens - 1, len(output.scheduled_spec_decode_tokens.get(name, ())))
             admitted = request not in self._tables.of
             start, samples = theirs.num_computed_tokens - tokens, not theirs.is_prefill_chunk
             row = Row(request, start, tokens, drafts, admitted, samples)

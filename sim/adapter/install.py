@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from sim.core.errors import InputError
 
 OLDEST = (0, 26)
-NEWEST_TESTED = "0.35.0"
+TESTED = ("0.26.0", "0.27.0", "0.33.0", "0.35.0")
 _GUIDE = "docs/vllm.md has a CPU-only install"
 
 
@@ -36,6 +36,11 @@ def import_vllm() -> str:
     with blaming_vllm(f"vLLM {version}'s scheduler cannot be imported", f"; {_GUIDE}"):
         import_module("vllm.v1.core.sched.async_scheduler")
     return version
+
+
+def vllm_folder() -> str:
+    """Of the vLLM imported. It shows a mistyped path to a checkout."""
+    return os.path.dirname(sys.modules["vllm"].__file__ or "")
 
 
 @contextmanager

@@ -3,13 +3,15 @@
 from sim.core.request import Request
 
 SIZE = 1 << 31
+_HALF = SIZE // 2
 _SPREAD = (1 << 24) + 1  # Odd, so multiplying by it keeps different numbers different.
 
 
 class Vocabulary:
-    """At any one position, two requests get the same id exactly if they have the same token.
+    """Ids below 2**30 stay as they are. Larger ones, such as a request's own, are renumbered.
 
-    A prefix cache can tell no more than that. It takes one entry for each run, not for each token.
+    At any one position, two requests then have the same id exactly if they have the same token.
+    That takes one entry for each run, not for each token.
     """
 
     def __init__(self) -> None:
@@ -18,8 +20,11 @@ class Vocabulary:
     def spell(self, request: Request, start: int, stop: int) -> list[int]:
         ids: list[int] = []
         for first, count in request.tokens.runs(start, stop):
-            base = self._numbers.setdefault(first - start, len(self._numbers)) * _SPREAD + start
-            ids += [token % SIZE for token in range(base, base + count)]
+            small = range(first, min(first + count, _HALF))
+            ids += small
+            if len(small) < count:
+                base = self._numbers.setdefault(first - start, len(self._numbers)) * _SPREAD + start
+                ids += [_HALF + token % _HALF for token in range(base + len(small), base + count)]
             start += count
         return ids
 

@@ -92,6 +92,8 @@ class Result:
     """clean, refused, or a kind of finding"""
     engine: str
     """builtin, vllm and its version, or recording"""
+    vllm_path: str | None = None
+    """Where the vLLM that was driven or compared with lies."""
     refusal: str | None = None
     groups: tuple[GroupLayout, ...] = ()
     findings: tuple[Finding, ...] = ()

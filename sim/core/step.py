@@ -66,6 +66,8 @@ class Step:
     finished: list[Request] = field(default_factory=list)
     stalled: tuple[Request, str] | None = None
     """A request that can never finish, and why. The engine has given it up."""
+    free_queue: list[int] | None = None
+    """After `finished`. An engine may leave it out while its counts add up."""
     tokens: int = 0
     """The size of the batch, implicit rows included."""
     blocks_in_use: int = 0

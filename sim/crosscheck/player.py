@@ -136,17 +136,19 @@ class Player:
         return got, round_trip(self._slots(ids, read.group)[0], cache.dtype)
 
     def _compress(self, read: Read) -> tuple[torch.Tensor, torch.Tensor]:
-        if not read.table:
-            raise LaunchRefused("the ring has no block")
         cache, ratio = self._cache(read.group), self._shapes.groups[read.group].compress_ratio
         older = read.start % ratio
+        if older and not read.table:
+            raise LaunchRefused("the ring has no block")
         ids = content_ids(read.request, read.start - older, read.stop, read.rejected_from)
-        keys, page = self._slots(ids, read.group), self._page_of[read.table[0]]
+        keys, page = self._slots(ids, read.group), self._page_of[read.table[0] if older else 0]
         got = ring.ring_compress(cache, page, keys[older:], read.start, ratio)
         return got, dense_compress(round_trip(keys, cache.dtype), ratio)
 
     def _attend(self, read: Read) -> tuple[torch.Tensor, torch.Tensor]:
         cache, group = self._cache(read.group), self._shapes.groups[read.group]
+        if read.stop > len(read.table) * group.block_size:  # Known before the costly reference.
+            raise LaunchRefused(f"{len(read.table)} blocks cannot hold {read.stop:,} positions")
         runs = query_runs(read, group)
         queries, due = [], []
         for run in runs:

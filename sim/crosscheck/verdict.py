@@ -117,10 +117,10 @@ class _Trial:
             return "confirmed", self._confirmations[0] + part + others
         if self._excuse:
             return "latent", self._excuse + others
-        if any(finding.kind != "stall" for finding in findings):
+        if any(finding.kind != "stall" and finding.request for finding in findings):
             return "latent", f"no read has met the damage yet{others}"
         if findings:
-            return "not-applicable", "a stall has no numeric effect"
+            return "not-applicable", "the finding has no numeric effect"
         if not count:
             return "not-applicable", "the run made no read"
         return "clean", f"{count} {matched} the reference"

@@ -60,6 +60,8 @@ class BuiltinCore:
             self._scheduler.deliver(done, step)
             for request in step.finished:
                 del self._sequences[request]
+        if not self._scheduler.running.all and pool.num_free != self._config.num_blocks - 1:
+            step.free_queue = pool.free_queue()
         if self._drafter and not overlapping:
             for sequence, row in batch.rows.items():
                 if row.samples:
@@ -106,4 +108,7 @@ def _require_simulated(scenario: Scenario, layout: Layout) -> None:
         what = "config.speculative.lookahead_hashes: false with anything but one full group"
     else:
         return
-    raise InputError(f"{scenario.name}: {what} is not simulated; --engine vllm can run it")
+    raise InputError(
+        f"{scenario.name}: {what} is beyond the built-in engine; "
+        "--engine vllm can run it, without --diff"
+    )

@@ -44,6 +44,7 @@ class Playback:
         self._complaint: str | None = None
         self.total = 0
         self.copies_outside_tables = 0
+        self.lacks_free_queue = False
         for name, spec in zip(scenario.request_ids, scenario.requests, strict=True):
             self._introduce(name, spec)
 
@@ -109,6 +110,12 @@ class Playback:
         step.tokens = sum(row.tokens for row in step.rows)
         step.blocks_in_use = tables.blocks_in_use
         self._deliver(frame, step)
+        if frame.free_queue is not None:
+            step.free_queue = self._in_pool("free_queue", frame.free_queue)
+            if frame.num_free not in (None, len(frame.free_queue)):
+                self._complain(f"num_free: free_queue lists {len(frame.free_queue)} blocks")
+        elif step.rows:
+            self.lacks_free_queue = True
         if frame.stalled:
             step.stalled = self._end(frame.stalled.id, "stalled"), frame.stalled.reason
             tables.close([step.stalled[0]])

@@ -63,6 +63,8 @@ class Recording:
             if self._end is not None:
                 raise InputError(f"{self.path}: line {number}: there is more after the end")
             if "end" in frame:
+                if len(frame) > 1:
+                    raise InputError(f"{self.path}: line {number}: end needs a line of its own")
                 self._end = frame["end"]
             else:
                 yield f"line {number}: ", frame

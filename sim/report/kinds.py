@@ -80,8 +80,8 @@ EXPLANATIONS = {
     ),
     "pool-accounting": Explanation(
         "A leak, a double free, or one block with two owners.",
-        "A block returned to the pool while a table still named it, and was handed out again. "
-        "kvsan reports the second owner; a leak shows as a stall once the pool runs dry.",
+        "A reference count is off. Too low, and a block returns to the pool while a table still "
+        "names it; too high, and it never returns, which shows once nothing runs.",
         "Release a block once for each reference, when it leaves the table.",
     ),
     "stall": Explanation(

@@ -50,7 +50,10 @@ def print_result(console: Console, result: Result, command: str | None) -> None:
     kinds_found = list(dict.fromkeys(finding.kind for finding in result.findings))
     for kind in kinds_found:
         about = f"{kind}: " if len(kinds_found) > 1 else ""
-        print_field(console, "help", styled(about, "bold", EXPLANATIONS[kind].remedy))
+        remedy = EXPLANATIONS[kind].remedy
+        if kind == "stale-page" and result.engine != "builtin":
+            remedy += " Here the engine itself must do the zeroing, as vLLM 0.33.0 does."
+        print_field(console, "help", styled(about, "bold", remedy))
     if result.findings and command:
         replay = styled(f"  {'replay':<12}", "bold", command)
         console.print(replay, soft_wrap=True)  # One line, so that it can be pasted.
@@ -140,8 +143,10 @@ def _cross_check(check: CrossCheck, started: bool) -> Text:
 
 def _summary(result: Result) -> list[tuple[str, str]]:
     stats = result.stats
-    engine = result.engine if result.engine.startswith("vllm") else ""
-    lines = [("engine", engine), ("groups", "; ".join(map(_group, result.groups)))]
+    role = "engine" if result.engine.startswith("vllm") else "compared"
+    version = result.diff.vllm if result.diff else result.engine.removeprefix("vllm ")
+    vllm = f"vLLM {version} in {result.vllm_path}" if result.vllm_path else ""
+    lines = [(role, vllm), ("groups", "; ".join(map(_group, result.groups)))]
     if stats.steps:
         reached = [f"{name} {count:,}" for name, count in result.paths.items() if count]
         ends = [

@@ -76,8 +76,8 @@ def interpret(
         beside_file = str(path.parent / scenario.workload.trace)
         scenario = replace(scenario, workload=replace(scenario.workload, trace=beside_file))
     expect = Expect() if expect_clean else scenario.expect
-    recorded = "steps" in document
-    return replace(scenario, name=scenario.name or path.stem, expect=expect, recorded=recorded)
+    name, recorded = scenario.name or path.stem, "steps" in document
+    return replace(scenario, name=name, expect=expect, path=str(path), recorded=recorded)
 
 
 def parse(document: Mapping[str, Any]) -> Scenario:

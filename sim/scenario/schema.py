@@ -1,6 +1,6 @@
 """Every key of a scenario file, with its rule and default. docs/scenarios.md explains them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sim.core import findings, groups
@@ -227,6 +227,7 @@ class Scenario:
     requests: tuple[RequestSpec, ...] = key(array(table(RequestSpec)), ())
     workload: Workload = key(table(Workload), Workload())
     expect: Expect = key(table(Expect), Expect())
+    path: str | None = field(default=None, compare=False)
     recorded: bool = False
     """Its file is a recording."""
 

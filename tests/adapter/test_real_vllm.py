@@ -86,6 +86,17 @@ def test_a_fault_planted_in_vllm_is_found(monkeypatch):
     assert result.findings[0].history[0].event == "freed"
 
 
+def test_a_leak_planted_in_vllm_is_found(monkeypatch):
+    from vllm.v1.core.block_pool import BlockPool
+
+    real = BlockPool.free_blocks
+    monkeypatch.setattr(
+        BlockPool, "free_blocks", lambda pool, blocks, **_: real(pool, [*blocks][1:])
+    )
+    (found,) = sim.run(scenario([full()], [(6, 4)]), engine="vllm").findings
+    assert "has leaked" in found.message
+
+
 def test_a_crash_in_vllm_names_the_step_and_the_line(monkeypatch):
     from vllm.v1.core.block_pool import BlockPool
 

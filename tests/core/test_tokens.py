@@ -49,3 +49,9 @@ def test_ids_for_vllm_are_small_and_equal_where_the_tokens_are(a, b):
     x, y = (vocabulary.spell(Request("r", 0, 0, tokens, 1, 1), 0, LENGTH) for tokens in far)
     assert max(x + y) < 2**31
     assert list(map(eq, x, y)) == list(map(eq, spell(*a), spell(*b)))
+
+
+def test_small_ids_reach_vllm_as_they_are():
+    request = Request("r", 0, 0, Tokens([(7, 2), (7, 1), (2**30 - 1, 2)], 0), 5, 1)
+    *small, large = Vocabulary().spell(request, 0, 5)
+    assert (small, 2**30 <= large < 2**31) == ([7, 8, 7, 2**30 - 1], True)

@@ -199,3 +199,11 @@ def test_reading_back_ones_own_write_to_the_null_block_is_latent(tmp_path):
     result = sim.audit(path, cross_check=True)
     assert [finding.kind for finding in result.findings] == ["wild-write", "wrong-read"]
     assert result.cross_check.verdict == "latent"
+
+
+def test_a_ring_without_a_block_is_no_disagreement(tmp_path):
+    path = tmp_path / "out.json"
+    sim.run(scenario([{"kind": "ring", "compress_ratio": 2}], [(6, 1)]), record=path)
+    path.write_text(path.read_text().replace('"r0":[[1]]', '"r0":[[]]'))
+    result = sim.audit(path, cross_check=True)
+    assert (result.findings[0].kind, result.cross_check.verdict) == ("wild-write", "latent")

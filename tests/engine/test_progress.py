@@ -3,6 +3,7 @@
 import pytest
 
 import sim
+from sim.engine.pool import BlockPool
 from tests.support import full, scenario, start_engine
 
 
@@ -63,3 +64,11 @@ def test_a_steady_decoder_needs_a_row_only_at_block_boundaries():
     steps = list(start_engine(scenario([full(16)], [(16, 160)]))[1])
     assert [step.tokens for step in steps] == [16] + [1] * 159
     assert sum(len(step.rows) for step in steps) == 1 + 10 + 1
+
+
+def test_a_pool_that_loses_a_block_is_caught_once_it_rests(monkeypatch):
+    real = BlockPool.release
+    monkeypatch.setattr(BlockPool, "release", lambda pool, blocks: real(pool, list(blocks)[1:]))
+    (found,) = sim.run(scenario([full()], [(6, 4)])).findings
+    assert (found.kind, found.step, found.block) == ("pool-accounting", 3, 3)
+    assert [event.event for event in found.history] == ["taken", "freed"]

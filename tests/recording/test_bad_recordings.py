@@ -84,6 +84,7 @@ def test_a_hit_on_another_requests_output_is_judged_by_its_tokens(tmp_path, firs
         ("steps.1.tables.a", [[1], [2]], "step 1: tables: a has 2 for 1 groups"),
         ("steps.1.tables.a.0.1", 9, "step 1: tables: there is no block 9"),
         ("steps.1.tables.a.0.1", "2", "step 1: tables.a.0.1: expected a whole number"),
+        ("steps.1.free_queue", [99], "step 1: free_queue: there is no block 99"),
         ("steps.1.zero", [99], "step 1: zero: there is no block 99"),
         ("steps.1.copies", [[1]], "step 1: copies.0: expected [source, destination]"),
         ("steps.1.finished", ["a"], "step 2: scheduled: 'a' has already ended"),
@@ -144,3 +145,9 @@ def test_any_changed_value_gives_a_result_or_a_clear_error(
     except sim.InputError as error:
         outcome = str(error)
     assert outcome in ("clean", "findings", "refused") or outcome.startswith(str(path))
+
+
+def test_a_step_cannot_hide_on_the_last_line(tmp_path):
+    *lines, last, _ = STREAM
+    text = "\n".join(map(json.dumps, [*lines, last | {"end": "stopped"}]))
+    assert "end needs a line of its own" in error_of(tmp_path, text)

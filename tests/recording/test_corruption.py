@@ -12,7 +12,7 @@ import sim
 from kvsan_reference.checker import SlotChecker
 from sim.layout import resolve
 from tests.cases import randoms
-from tests.support import RECORDINGS, spelled_tokens
+from tests.support import RECORDINGS, full, scenario, spelled_tokens
 
 
 def drop_the_zero_lists(rng, recording, step):
@@ -55,10 +55,10 @@ CORRUPTIONS = [
 
 
 def first_by_the_reference(path, recording):
-    scenario = sim.load(path)
-    groups = [asdict(group) for group in resolve(scenario).groups]
-    overlapping = scenario.config.async_scheduling
-    checker = SlotChecker(groups, spelled_tokens(scenario), async_scheduling=overlapping)
+    loaded = sim.load(path)
+    groups = [asdict(group) for group in resolve(loaded).groups]
+    overlapping = loaded.config.async_scheduling
+    checker = SlotChecker(groups, spelled_tokens(loaded), async_scheduling=overlapping)
     pattern = (recording["config"]["speculative"] or {}).get("accept", [0])
     for step in recording["steps"]:
         for row in step["scheduled"]:
@@ -104,3 +104,24 @@ def test_each_corruption_does_get_caught(tmp_path, corrupt, kinds):
     for seed in range(60):
         found.update(compare(Random(seed), corrupt, tmp_path, among))
     assert min(found[kind] for kind in kinds) >= 5
+
+
+@pytest.mark.parametrize(
+    ("at", "edit", "claim"),
+    [
+        (1, lambda queue: [*queue, 1], "block 1 is in the free queue, but r0 still holds it"),
+        (1, lambda queue: [*queue, 9], "block 9 is in the free queue twice"),
+        (3, lambda queue: [block for block in queue if block != 2], "block 2 has leaked"),
+    ],
+)
+def test_the_free_queue_is_held_to_the_tables(tmp_path, at, edit, claim):
+    path = tmp_path / "out.json"
+    sim.run(scenario([full()], [(6, 4)]), record=path)
+    recording = json.loads(path.read_text())
+    step = recording["steps"][at]
+    step["free_queue"] = edit(step["free_queue"])
+    step["num_free"] = len(step["free_queue"])
+    path.write_text(json.dumps(recording))
+    (found,) = sim.audit(path).findings
+    assert (found.kind, found.step) == ("pool-accounting", at)
+    assert found.message.startswith(claim)

@@ -132,3 +132,10 @@ def test_a_long_idle_stretch_is_left_out(tmp_path):
     late = sim.load("ring-overwrite", fixed=True, settings={"requests.0.arrival": 10**12})
     sim.run(late, record=tmp_path / "out.json")
     assert sim.audit(tmp_path / "out.json").stats.requests_finished == 1
+
+
+def test_a_run_does_not_record_over_its_own_scenario(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text(text := (STORED / "stale-page-reuse.toml").read_text())
+    assert command(f"run {path} --record {tmp_path}/../{tmp_path.name}/mine.toml").status == 2
+    assert path.read_text() == text

@@ -1,0 +1,65 @@
+"""The pool's books: every block is in a table or in the free queue, and never in both."""
+
+from collections import Counter
+
+from sim.core.findings import Event, Finding
+from sim.sanitizer.ownership import Ownership
+
+
+def take_census(
+    ownership: Ownership, step: int, free_queue: list[int], in_flight: bool
+) -> Finding | None:
+    """A block in neither may rightly be held back for a batch, so a leak shows only at rest."""
+    holders, free = ownership.holders, Counter(free_queue)
+    for block, times in free.items():
+        if holders[block]:
+            holder = holders[block][0]
+            claim = f"block {block} is in the free queue, but {holder.request.id} still holds it"
+            return _finding(ownership, step, block, claim, holder.request.id, holder.group)
+        if times > 1:
+            return _finding(ownership, step, block, f"block {block} is in the free queue twice")
+    if in_flight or any(ownership.holdings):
+        return None
+    lost = [block for block in range(1, len(holders)) if block not in free]
+    if not lost:
+        return None
+    claim = (
+        f"block {lost[0]} has leaked: nothing runs, yet only {len(holders) - 1 - len(lost):,} of "
+        f"{len(holders) - 1:,} blocks are free"
+    )
+    return _finding(ownership, step, lost[0], claim)
+
+
+def _finding(
+    ownership: Ownership,
+    step: int,
+    block: int,
+    message: str,
+    request: str | None = None,
+    group: int | None = None,
+) -> Finding:
+    take = ownership.taken[block]
+    happenings = [
+        (take, "taken", "is taken for"),
+        (ownership.hit[block], "hit", "is found in the prefix cache by"),
+        (ownership.freed[block], "freed", "leaves the table of"),
+    ]
+    history = [
+        Event(
+            step=op.step,
+            last_step=op.step,
+            event=event,
+            message=f"block {block} {words} {op.request.id}",
+        )
+        for op, event, words in happenings
+        if op and take and op.step >= take.step
+    ]
+    return Finding(
+        kind="pool-accounting",
+        step=step,
+        request=request,
+        group=group,
+        block=block,
+        message=message,
+        history=tuple(sorted(history, key=lambda event: event.step)),
+    )
