@@ -71,7 +71,8 @@ def compare_reads(repeats: int) -> None:
 
     scenarios = [traffic(count) for count in (800, 80, 8)]
     seconds = race(repeats, *(partial(sim.run, scenario) for scenario in scenarios))
-    print("\n| Context | Slots written | Slots read | CPU time, to the first |\n|---|---|---|---|")
+    print("\n| Context | Slots written | Slots read | CPU time, as a ratio to the first row |")
+    print("|---|---|---|---|")
     for scenario, spent in zip(scenarios, seconds, strict=True):
         stats = sim.run(scenario).stats
         print(
@@ -86,7 +87,7 @@ def compare_reads(repeats: int) -> None:
 def main(scenarios: tuple[str, ...], repeats: int) -> None:
     print(
         "| Scenario | Steps | Slots read (billions) | CPU s, all checks on "
-        "| To scheduling alone | To scheduling alone, row by row |\n|---|---|---|---|---|---|"
+        "| Ratio to scheduling | Ratio to scheduling row by row |\n|---|---|---|---|---|---|"
     )
     try:
         for path in scenarios or [str(SYNTHETIC)]:

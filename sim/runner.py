@@ -18,6 +18,7 @@ from sim.crosscheck.device import DEVICES, choose_device, nothing_to_check
 from sim.engine.builtin import BuiltinCore
 from sim.engine.core import Core
 from sim.engine.loop import Engine
+from sim.inspection import Inspection, Progress
 from sim.layout import Layout, resolve
 from sim.recording.compare import first_difference
 from sim.recording.frames import Frame, Speller
@@ -26,7 +27,6 @@ from sim.recording.reader import Recording
 from sim.recording.writer import Writer
 from sim.scenario.load import load
 from sim.scenario.schema import Expect, Scenario
-from sim.session import Progress, Session
 from sim.workload.feed import Feed
 
 ENGINES = ("builtin", "vllm")
@@ -76,21 +76,21 @@ def run(
                 _pause_collector(cleanup)
             feed = Feed(scenario, cleanup)
             layout = resolve(scenario)
-            session = Session(scenario, layout, feed, chosen, progress)
+            inspection = Inspection(scenario, layout, feed, chosen, progress)
             core = _core(scenario, layout, vllm, doze=record is None)
             steps = Engine(scenario, core, feed.step_us).steps(feed.requests())
             if record is None:
-                session.replay(steps, keep_going)
+                inspection.replay(steps, keep_going)
             else:
                 with atomic_text(Path(record)) as file:
                     writer = Writer(Path(record), file, scenario, layout, core)
-                    writer.close(session.replay(_recorded(steps, writer), keep_going))
-            session.not_checked += [*feed.passed_over(), *_not_followed(scenario, core)]
+                    writer.close(inspection.replay(_recorded(steps, writer), keep_going))
+            inspection.not_checked += [*feed.passed_over(), *_not_followed(scenario, core)]
             if diff and version:
                 result = replace(result, diff=_compare(scenario, layout, feed, version))
     except Refusal as refusal:
         return _refused(result, refusal, chosen)
-    return session.conclude(result)
+    return inspection.conclude(result)
 
 
 def audit(
@@ -115,20 +115,20 @@ def audit(
     except Refusal as refusal:
         return _refused(result, refusal, chosen)
     playback = Playback(opened)
-    session = Session(scenario, layout, playback, chosen, progress)
+    inspection = Inspection(scenario, layout, playback, chosen, progress)
     with ExitStack() as cleanup:
         _pause_collector(cleanup)
-        complete = session.replay(playback.steps(lambda: session.faults), keep_going)
+        complete = inspection.replay(playback.steps(lambda: inspection.faults), keep_going)
     if complete and opened.stopped_early:
-        session.not_checked.append("the rest of the run: the recording was stopped early")
+        inspection.not_checked.append("the rest of the run: the recording was stopped early")
     if playback.copies_outside_tables:
-        session.not_checked.append(
+        inspection.not_checked.append(
             f"who owns the pages of {playback.copies_outside_tables:,} copies: they go to blocks "
             "that are in no table (what is read from them later is checked)"
         )
     if playback.lacks_free_queue:
-        session.not_checked.append("leaks and double frees: the steps have no free_queue")
-    return session.conclude(result)
+        inspection.not_checked.append("leaks and double frees: the steps have no free_queue")
+    return inspection.conclude(result)
 
 
 def _core(scenario: Scenario, layout: Layout, vllm: str | None, doze: bool) -> Core:

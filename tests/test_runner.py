@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim import session
+from sim import inspection
 
 BUSY = {
     "requests": [],
@@ -41,7 +41,7 @@ def test_keep_going_begins_with_the_same_findings_and_names_each_victim_once():
 def test_findings_past_the_limit_are_counted(monkeypatch):
     scenario = sim.load("stale-page-reuse", settings=BUSY)
     total = len(sim.run(scenario, keep_going=True).findings)
-    monkeypatch.setattr(session, "MAX_FINDINGS", 3)
+    monkeypatch.setattr(inspection, "MAX_FINDINGS", 3)
     capped = sim.run(scenario, keep_going=True)
     assert (len(capped.findings), capped.stats.findings_omitted) == (3, total - 3)
 

@@ -44,9 +44,6 @@ def table(cls: type, passed_over: Collection[str] = ()) -> Rule:
     def rule(value: Any) -> Any:
         if not isinstance(value, dict):
             raise _expected("a table", value)
-        # What a table is for comes before which keys it may have.
-        if "kind" in keys and "kind" in value:
-            within("kind", keys["kind"].metadata["rule"], value["kind"])
         for name in value:
             if name not in keys and name not in passed_over:
                 raise BadValue(f"unknown key; {_advice(str(name), keys, passed_over)}", name)

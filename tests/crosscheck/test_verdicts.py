@@ -111,7 +111,7 @@ def test_a_broken_kernel_disagrees(breakage, flag, monkeypatch):
 @pytest.mark.parametrize("name", bundled_scenarios())
 def test_a_blinded_sanitizer_disagrees(name, monkeypatch):
     monkeypatch.setattr(Sanitizer, "apply", lambda self, op: None)
-    monkeypatch.setattr("sim.session.check_geometry", lambda groups: [])
+    monkeypatch.setattr("sim.inspection.check_geometry", lambda groups: [])
     ran = command(f"run {name} --cross-check --json")
     result = json.loads(ran.out)
     assert (ran.status, result["status"]) == (3, "clean")

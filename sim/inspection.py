@@ -1,4 +1,4 @@
-"""A session: Steps from anywhere go through the worker, and its Ops to the judges."""
+"""An inspection: Steps from anywhere go through the worker, and its Ops to the judges."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -25,7 +25,7 @@ Progress = Callable[[str, int, int], None]
 """Takes the name of a stage, how much of it is done, and its total."""
 
 
-class Session:
+class Inspection:
     def __init__(
         self,
         scenario: Scenario,
