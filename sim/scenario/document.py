@@ -28,6 +28,11 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         document = json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
     except ValueError as error:
+        if ".jsonl" in path.suffixes[-2:]:
+            raise InputError(
+                f"{path}: line 1, before the first step: a streamed recording begins with one "
+                'JSON object that has "streamed": true'
+            ) from None
         steps = _STEP.findall(text, 0, getattr(error, "pos", 0))
         place = f"in or after step {steps[-1]}: " if steps else ""
         language = "JSON" if is_json else "TOML"

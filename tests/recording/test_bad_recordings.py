@@ -151,3 +151,11 @@ def test_a_step_cannot_hide_on_the_last_line(tmp_path):
     *lines, last, _ = STREAM
     text = "\n".join(map(json.dumps, [*lines, last | {"end": "stopped"}]))
     assert "end needs a line of its own" in error_of(tmp_path, text)
+
+
+@pytest.mark.parametrize("head", ["# a comment", '{"config": {}}', '{"streamed": tr'])
+def test_a_stream_without_its_head(tmp_path, head):
+    path = tmp_path / "bad.jsonl"
+    path.write_text(f'{head}\n{{"step": 0}}\n')
+    with pytest.raises(sim.InputError, match="line 1, before the first step"):
+        sim.audit(path)
