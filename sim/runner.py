@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -159,7 +160,8 @@ def _compare(scenario: Scenario, layout: Layout, feed: Feed, version: str) -> Di
     def frames(vllm: str | None) -> Iterator[Frame]:
         core = _core(scenario, layout, vllm, doze=False)
         speller = Speller(scenario, core.free_queue, streamed=False)
-        steps = Engine(scenario, core, feed.step_us).steps(feed.requests())
+        # A feed counts the rows that it skips, and those of the run are already counted.
+        steps = Engine(scenario, core, feed.step_us).steps(copy(feed).requests())
         return chain.from_iterable(map(speller.frames, steps))
 
     return first_difference(frames(None), frames(version), version)

@@ -107,6 +107,15 @@ def test_a_crash_in_vllm_names_the_step_and_the_line(monkeypatch):
     assert "test_real_vllm.py:" in ran.err
 
 
+def test_diff_counts_a_skipped_request_once():
+    traffic = {"count": 12, "prompt": {"min": 5, "max": 80}, "output": 3}
+    settings = {"requests": [], "workload.synthetic": traffic, "config.max_model_len": 50}
+    built = sim.load("stale-page-reuse", fixed=True, settings=settings)
+    plain = sim.run(built).stats
+    assert plain.requests_too_long > 0
+    assert sim.run(built, diff="vllm").stats == plain
+
+
 def test_usage_reporting_is_off():
     from vllm.usage.usage_lib import is_usage_stats_enabled
 
