@@ -124,5 +124,4 @@ class Tally:
         self._resuming.update(step.preempted)
         self._resuming.difference_update(step.aborted, step.finished, step.stalled or ())
         for request in step.finished:
-            output = min(request.max_tokens, request.stop_after or request.max_tokens)
-            self._cut_short += request.prompt_length + output > self._config.max_model_len
+            self._cut_short += request.full_length > self._config.max_model_len

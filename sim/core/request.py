@@ -19,3 +19,8 @@ class Request:
     """This output token is a stop token."""
     abort_after: int | None = None
     """The client gives up this many steps after the request joins."""
+
+    @property
+    def full_length(self) -> int:
+        """Prompt and output, if no model length cuts it short."""
+        return self.prompt_length + min(self.max_tokens, self.stop_after or self.max_tokens)

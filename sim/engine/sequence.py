@@ -36,6 +36,4 @@ class Sequence:
 
     @classmethod
     def of(cls, request: Request, max_model_len: int) -> "Sequence":
-        output = min(request.max_tokens, request.stop_after or request.max_tokens)
-        final_length = min(request.prompt_length + output, max_model_len)
-        return cls(request, final_length, known=request.prompt_length)
+        return cls(request, min(request.full_length, max_model_len), known=request.prompt_length)

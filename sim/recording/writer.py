@@ -12,7 +12,7 @@ from sim.core.step import Step
 from sim.engine.core import Core
 from sim.layout import Layout
 from sim.recording.frames import Frame, Speller
-from sim.scenario.document import MAX_BYTES
+from sim.scenario.document import MAX_BYTES, names_a_stream
 from sim.scenario.schema import FORMAT_VERSION, KEYS_OF_ONE_KIND, Scenario
 from sim.workload.arrival import own_tokens
 
@@ -25,7 +25,7 @@ class Writer:
     ) -> None:
         self._path = path
         self._file = file
-        self._streamed = ".jsonl" in path.suffixes[-2:]
+        self._streamed = names_a_stream(path)
         self._speller = Speller(scenario, core.free_queue, self._streamed)
         self._head = _head(scenario, layout, core)
         self._listed = bool(scenario.requests)

@@ -17,5 +17,3 @@ class Fault(NamedTuple):
     """What a faulty read met; None for zeros."""
     rival: Holding | None = None
     """Whose block it is, if not the request's."""
-    earlier: Take | None = None
-    """How the rival came by it."""

@@ -44,8 +44,8 @@ class Ownership:
             holding.alone = (holding,)
         return holding
 
-    def take(self, op: Take, holding: Holding) -> tuple[int, Holding, Take | None] | None:
-        """Returns the first block that someone still held: its place, holder and earlier Take."""
+    def take(self, op: Take, holding: Holding) -> tuple[int, Holding] | None:
+        """Returns the first block that someone still held: its place, and that holder."""
         holders, taken, alone = self.holders, self.taken, holding.alone
         clash = None
         previous = [0] * len(self.holdings)
@@ -54,7 +54,7 @@ class Ownership:
                 continue
             others, earlier = holders[block], taken[block]
             if others:
-                clash = clash or (place, others[0], earlier)
+                clash = clash or (place, others[0])
                 holders[block] = others + alone
                 continue
             holders[block], taken[block] = alone, op

@@ -68,9 +68,9 @@ class Sanitizer:
         if op.hit:
             self.ownership.share(op, holding)
         elif clash := self.ownership.take(op, holding):
-            place, rival, earlier = clash
+            place, rival = clash
             position = (op.column + place) * size
-            return Fault("pool-accounting", op, position, op.blocks[place], None, rival, earlier)
+            return Fault("pool-accounting", op, position, op.blocks[place], rival=rival)
         return None
 
     def _release(self, op: Release) -> None:

@@ -54,7 +54,7 @@ class _Story:
         self._holding = sanitizer.ownership.holding(fault.op.request, fault.op.group)
 
     def claim(self) -> str:
-        kind, _, position, block, found, rival, _ = self._fault
+        kind, _, position, block, found, rival = self._fault
         name = self._name
         if kind == "stale-page" and found:
             written, read = self._groups[found.write.group].dtype, self._group.dtype

@@ -1,7 +1,5 @@
 """Read a scenario file into plain dicts and lists."""
 
-import codecs
-import gzip
 import json
 import re
 import tomllib
@@ -13,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError
-from sim.core.textfile import numbered_lines
+from sim.core.textfile import encoding_of, numbered_lines, unpacked
 
 MAX_BYTES = 256 << 20
 MAX_DEPTH = 16
@@ -28,7 +26,7 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         document = json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
     except ValueError as error:
-        if ".jsonl" in path.suffixes[-2:]:
+        if names_a_stream(path):
             raise InputError(
                 f"{path}: line 1, before the first step: a streamed recording begins with one "
                 'JSON object that has "streamed": true'
@@ -44,6 +42,10 @@ def read_document(path: Path) -> dict[str, Any]:
     if _nests_too_deep({**document, "steps": None}):
         raise _too_deep(path)
     return document
+
+
+def names_a_stream(path: Path) -> bool:
+    return ".jsonl" in path.suffixes[-2:]
 
 
 def stream_head(path: Path) -> dict[str, Any] | None:
@@ -93,16 +95,14 @@ def _too_deep(path: Path) -> InputError:
 def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            packed = file.peek(2)[:2] == b"\x1f\x8b"
-            data = (gzip.GzipFile(fileobj=file) if packed else file).read(MAX_BYTES + 1)
+            data = unpacked(file).read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot read the file: {cause}") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: the file may have {MAX_BYTES >> 20} MiB at most")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {line}: not UTF-8 text; save the file as UTF-8") from None

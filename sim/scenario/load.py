@@ -55,7 +55,7 @@ def interpret(
     seed: int | None = None,
 ) -> Scenario:
     """As `load`, for a file that is already read."""
-    document = _validated(document, path, fixed)
+    document, scenario = _validated(document, path, fixed)
     changes = dict(settings or {})
     if trace is not None:
         document = assign({**document, "requests": []}, "workload.synthetic", None)
@@ -69,7 +69,8 @@ def interpret(
             if name.partition(".")[0] in _LOADER_KEYS:
                 raise BadValue("only the file itself can give this key", name)
             document = assign(document, name, value)
-        scenario = parse(document)
+        if changes:
+            scenario = parse(document)
     except BadValue as bad:
         raise InputError(f"{path}, as overridden: {bad.key}: {bad.cause}") from None
     if scenario.workload.trace and "workload.trace" not in changes:
@@ -111,7 +112,9 @@ def _streamed_requests(path: Path) -> list[Any]:
     ]
 
 
-def _validated(document: dict[str, Any], path: Path, fixed: bool) -> dict[str, Any]:
+def _validated(
+    document: dict[str, Any], path: Path, fixed: bool
+) -> tuple[dict[str, Any], Scenario]:
     """The file's keys, with or without its fix. Both forms must be valid, whichever is run."""
     version = document.get("version", FORMAT_VERSION)
     if isinstance(version, bool) or version != FORMAT_VERSION:
@@ -119,19 +122,19 @@ def _validated(document: dict[str, Any], path: Path, fixed: bool) -> dict[str, A
             f"{path}: version: this kvsan reads version {FORMAT_VERSION}, not {excerpt(version)}"
         )
     try:
-        parse(document)
+        scenario = parse(document)
     except BadValue as bad:
         raise InputError(f"{path}: {bad.key}: {bad.cause}") from None
     fix = document.get("fix")
     if fix is None:
         if fixed:
             raise InputError(f"{path}: fix: the scenario has no [fix] table to apply")
-        return document
+        return document, scenario
     if not isinstance(fix, dict):
         raise InputError(f"{path}: fix: expected a table, not {excerpt(fix)}")
     try:
         mended: dict[str, Any] = merge({**document, "expect": {}}, fix)
-        parse(mended)
+        twin = parse(mended)
     except BadValue as bad:
         raise InputError(f"{path}: fix.{bad.key}: {bad.cause}") from None
-    return mended if fixed else document
+    return (mended, twin) if fixed else (document, scenario)
