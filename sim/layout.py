@@ -86,7 +86,8 @@ def _attention_group(scenario: Scenario, spec: GroupSpec) -> Group:
     if spec.block_size is None:
         # Pages are equal in bytes, so a narrower format fits more tokens.
         others = [other for other in scenario.config.groups if other.kind not in ("mamba", "ring")]
-        block_size *= max(FORMATS[other.dtype].bits for other in others) // FORMATS[spec.dtype].bits
+        widest = max(FORMATS[other.dtype].bits for other in others)
+        block_size *= int(widest // FORMATS[spec.dtype].bits)
     if backend is None:
         return _group(spec, block_size, block_size)
     # A kernel has only the sizes that it was built for, whatever the manager chose.

@@ -35,6 +35,18 @@ _TINY_LLAMA = {
     "max_position_embeddings": MAX_TOKENS,
 }
 
+# The scheduler only asks whether two formats differ.
+_STORAGE = {
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+    "fp8": torch.uint8,
+    "fp8_e5m2": torch.float8_e5m2,
+    "fp8_e4m3fnuz": torch.float8_e4m3fnuz,
+    "int8": torch.int8,
+    "nvfp4": torch.float4_e2m1fn_x2,
+}
+
 
 class Built(NamedTuple):
     scheduler: Any
@@ -87,9 +99,9 @@ def build(config: Config, layout: Layout, dialect: Dialect) -> Built:
 
 def _shape(group: Group, layout: Layout) -> dict[str, Any]:
     """Head counts that give every group the same page size."""
-    page = lcm(*(other.page_slots * FORMATS[other.dtype].bits for other in layout.groups))
-    width = page // (group.page_slots * FORMATS[group.dtype].bits)
-    dtype = torch.uint8 if group.dtype == "fp8" else torch.bfloat16
+    page = lcm(*(other.page_slots * FORMATS[other.dtype].bytes_of(16) for other in layout.groups))
+    width = page // (group.page_slots * FORMATS[group.dtype].bytes_of(16))
+    dtype = _STORAGE[group.dtype]
     if group.kind == "mamba":
         return {"block_size": group.block_size, "shapes": ((width, 2, 8),), "dtypes": (dtype,)}
     mode = kv_cache_interface.get_kv_quant_mode("fp8" if group.dtype == "fp8" else "auto")

@@ -21,7 +21,7 @@ class Shapes:
 
     def __init__(self, groups: Sequence[Group]) -> None:
         self.groups = groups
-        channel_bytes = [group.page_slots * FORMATS[group.dtype].bits // 8 for group in groups]
+        channel_bytes = [FORMATS[group.dtype].bytes_of(group.page_slots) for group in groups]
         self.page_bytes = lcm(*channel_bytes) * 2 * KV_HEADS * HEAD_DIM
         if self.page_bytes > MAX_PAGE_BYTES:
             sizes = ", ".join(str(group.block_size) for group in groups)
