@@ -8,8 +8,9 @@ import triton
 import triton.language as tl
 
 from kvsan_kernels.cache import Cache, LaunchRefused, require_within
-from kvsan_kernels.codecs import decode
-from kvsan_kernels.runtime import launch, tile
+from kvsan_kernels.codecs import decode, decode_nvfp4
+from kvsan_kernels.runtime import launch, native
+from kvsan_kernels.runtime import tile as tile_size
 
 
 @triton.jit
@@ -23,17 +24,45 @@ def _first_visible(position: tl.tensor, WINDOW: tl.constexpr, CHUNK: tl.constexp
 
 
 @triton.jit
+def _load_heads(
+    heads: tl.tensor,
+    loaded: tl.tensor,
+    HEAD_DIM: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    DTYPE: tl.constexpr,
+    NATIVE: tl.constexpr,
+) -> tl.tensor:
+    if DTYPE == "nvfp4":
+        pair = tl.arange(0, CHANNELS // 2)[None, :]
+        mask = loaded & (pair < HEAD_DIM // 2)
+        pairs = tl.load(heads + pair + pair // 8, mask=mask, other=0)
+        scales = tl.load(heads + pair // 8 * 9 + 8, mask=mask, other=0)
+        values = decode_nvfp4(pairs, scales, NATIVE)
+    else:
+        channel = tl.arange(0, CHANNELS)[None, :]
+        codes = tl.load(heads + channel, mask=loaded & (channel < HEAD_DIM), other=0.0)
+        values = decode(codes, DTYPE, NATIVE)
+    return values
+
+
+@triton.jit
 def attention_kernel(
     out: tl.tensor,
     query: tl.tensor,
     pool: tl.tensor,
     tables: tl.tensor,
     lengths: tl.tensor,
+    capacities: tl.tensor,
     query_starts: tl.tensor,
     table_width: tl.tensor,
     score_scale: tl.tensor,
     v_scale: tl.tensor,
     DTYPE: tl.constexpr,
+    NATIVE: tl.constexpr,
+    LATENT: tl.constexpr,
+    VALUE_DIM: tl.constexpr,
+    HEAD_STRIDE: tl.constexpr,
+    SLOT_STRIDE: tl.constexpr,
     KV_HEADS: tl.constexpr,
     SHARERS: tl.constexpr,
     HEAD_DIM: tl.constexpr,
@@ -56,16 +85,16 @@ def attention_kernel(
     row = first_row + tl.arange(0, ROWS)
     channel = tl.arange(0, CHANNELS)
     head = kv_head * SHARERS + row % SHARERS
-    row_offset = ((query_start + row // SHARERS) * KV_HEADS * SHARERS + head) * HEAD_DIM
+    row_index = ((query_start + row // SHARERS) * KV_HEADS * SHARERS + head)[:, None]
     row_mask = (row[:, None] < queries * SHARERS) & (channel[None, :] < HEAD_DIM)
-    q = tl.load(query + row_offset[:, None] + channel[None, :], mask=row_mask, other=0.0)
+    q = tl.load(query + row_index * HEAD_DIM + channel[None, :], mask=row_mask, other=0.0)
     newest = computed + row // SHARERS
     oldest = _first_visible(newest, WINDOW, CHUNK)
 
     # GRANULE is 1 for exact loads. Otherwise whole kernel blocks are loaded, written or not.
     begin = _first_visible(computed + first_row // SHARERS, WINDOW, CHUNK) // GRANULE * GRANULE
     last = computed + tl.minimum((first_row + ROWS - 1) // SHARERS, queries - 1)
-    end = (last // GRANULE + 1) * GRANULE
+    end = tl.minimum((last // GRANULE + 1) * GRANULE, tl.load(capacities + request))
 
     highest = tl.full([ROWS], -1e30, dtype=tl.float32)
     total = tl.zeros([ROWS], dtype=tl.float32)
@@ -75,10 +104,12 @@ def attention_kernel(
         column = request.to(tl.int64) * table_width + position // KERNEL_BLOCK
         kernel_block = tl.load(tables + column, mask=position < end, other=0)
         slot = kernel_block * KERNEL_BLOCK + position % KERNEL_BLOCK
-        keys = pool + (slot[:, None] * 2 * KV_HEADS + kv_head) * HEAD_DIM + channel[None, :]
-        loaded = (position[:, None] < end) & (channel[None, :] < HEAD_DIM)
-        k = decode(tl.load(keys, mask=loaded, other=0), DTYPE)
-        v = decode(tl.load(keys + KV_HEADS * HEAD_DIM, mask=loaded, other=0), DTYPE)
+        keys = pool + slot[:, None] * SLOT_STRIDE + kv_head * HEAD_STRIDE
+        loaded = position[:, None] < end
+        k = _load_heads(keys, loaded, HEAD_DIM, CHANNELS, DTYPE, NATIVE)
+        v = k
+        if not LATENT:
+            v = _load_heads(keys + SLOT_STRIDE // 2, loaded, HEAD_DIM, CHANNELS, DTYPE, NATIVE)
 
         seen = (position[None, :] >= oldest[:, None]) & (position[None, :] <= newest[:, None])
         scores = tl.dot(q, tl.trans(k), input_precision="ieee") * score_scale
@@ -92,7 +123,8 @@ def attention_kernel(
         highest = new_highest
         begin += KEYS
     result = weighted * v_scale / total[:, None]
-    tl.store(out + row_offset[:, None] + channel[None, :], result, mask=row_mask)
+    row_mask &= channel[None, :] < VALUE_DIM
+    tl.store(out + row_index * VALUE_DIM + channel[None, :], result, mask=row_mask)
 
 
 def split_tables(
@@ -121,6 +153,7 @@ def paged_attention(
     *,
     kernel_block_size: int,
     loads: str = "page",
+    tile: int = 0,
     window: int = 0,
     chunk: int = 0,
     scales: tuple[float, float] = (1.0, 1.0),
@@ -128,7 +161,8 @@ def paged_attention(
     """Causal attention for a batch, whose keys and values are already in the cache.
 
     `query` is [token, head, channel], request after request. Request `i` has `lengths[i]`
-    positions, and its queries are the last `query_counts[i]` of them. `loads` is page or exact.
+    positions, and its queries are the last `query_counts[i]` of them. `loads` is page, exact, or
+    tile, with the positions in a `tile`.
     """
     tokens, heads, head_dim = query.shape
     if tokens != sum(query_counts) or heads % cache.kv_heads or head_dim != cache.head_dim:
@@ -138,13 +172,16 @@ def paged_attention(
             raise LaunchRefused(
                 f"a table of {len(table)} blocks cannot serve {count} queries on {length} positions"
             )
+    granule = {"page": kernel_block_size, "tile": tile, "exact": 1}.get(loads, 0)
+    if granule < 1:
+        raise LaunchRefused("loads must be page, exact, or tile with a tile of at least 1")
     kernel_tables = split_tables(cache, tables, kernel_block_size)
     device, sharers = cache.pool.device, heads // cache.kv_heads
     most_rows = max(query_counts) * sharers
-    rows = tile(most_rows, gpu=16, interpreter=128, least=16)
-    reach = min(max(lengths), (window or chunk or max(lengths)) + rows) + 2 * kernel_block_size
-    query = cache.operand(query)
-    out = torch.empty_like(query)
+    rows = tile_size(most_rows, gpu=16, interpreter=128, least=16)
+    reach = min(max(lengths), (window or chunk or max(lengths)) + rows) + 2 * granule
+    query = cache.operand(query.float())
+    out = query.new_empty(tokens, heads, cache.value_dim or head_dim)
     launch(
         attention_kernel,
         (triton.cdiv(most_rows, rows), len(tables), cache.kv_heads),
@@ -153,20 +190,26 @@ def paged_attention(
         cache.elements,
         kernel_tables.to(device),
         torch.tensor(lengths, dtype=torch.int64, device=device),
+        torch.tensor([len(table) * cache.block_size for table in tables], device=device),
         torch.tensor([0, *accumulate(query_counts)], dtype=torch.int64, device=device),
         kernel_tables.shape[1],
         scales[0] / head_dim**0.5,
-        scales[1],
+        float(scales[0 if cache.value_dim else 1]),
         DTYPE=cache.dtype,
+        NATIVE=native(cache.dtype),
+        LATENT=cache.value_dim > 0,
+        VALUE_DIM=out.shape[2],
+        HEAD_STRIDE=cache.head_stride,
+        SLOT_STRIDE=cache.slot_stride,
         KV_HEADS=cache.kv_heads,
         SHARERS=sharers,
         HEAD_DIM=head_dim,
         KERNEL_BLOCK=kernel_block_size,
-        GRANULE={"page": kernel_block_size, "exact": 1}[loads],
+        GRANULE=granule,
         WINDOW=window,
         CHUNK=chunk,
         ROWS=rows,
-        KEYS=tile(reach, gpu=32, interpreter=2048, least=16),
+        KEYS=tile_size(reach, gpu=32, interpreter=2048, least=16),
         CHANNELS=max(16, triton.next_power_of_2(head_dim)),
     )
     return out

@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 
 from kvsan_kernels.cache import Cache, LaunchRefused, require_within
-from kvsan_kernels.codecs import decode, encode
-from kvsan_kernels.runtime import launch, tile
+from kvsan_kernels.codecs import decode, encode, widen
+from kvsan_kernels.runtime import launch, native, tile
 
 
 @triton.jit
@@ -18,6 +18,7 @@ def compress_kernel(
     closing: tl.tensor,
     width: tl.tensor,
     DTYPE: tl.constexpr,
+    NATIVE: tl.constexpr,
     CAPACITY: tl.constexpr,
     RATIO: tl.constexpr,
     GROUPS: tl.constexpr,
@@ -31,10 +32,11 @@ def compress_kernel(
         position = (start // RATIO + group) * RATIO + member
         in_ring = ring + position % CAPACITY * width + channel
         in_row = keys + (position - start) * width + channel
-        older = tl.load(in_ring, mask=mask & (position < start), other=0)
+        older = tl.load(in_ring, mask=mask & (position < start), other=0.0)
         newer = tl.load(in_row, mask=mask & (position >= start), other=0.0)
         # Round the row's keys as the ring would, so that it does not matter where a row ends.
-        total += decode(older, DTYPE) + decode(encode(newer, DTYPE), DTYPE)
+        total += decode(older, DTYPE, NATIVE)
+        total += decode(encode(widen(newer), DTYPE, NATIVE), DTYPE, NATIVE)
     tl.store(out + group * width + channel, total / RATIO, mask=mask)
 
 
@@ -46,6 +48,7 @@ def store_kernel(
     count: tl.tensor,
     width: tl.tensor,
     DTYPE: tl.constexpr,
+    NATIVE: tl.constexpr,
     CAPACITY: tl.constexpr,
     ROWS: tl.constexpr,
     CHANNELS: tl.constexpr,
@@ -54,7 +57,11 @@ def store_kernel(
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
     mask = (row < count) & (channel < width)
     key = tl.load(keys + row * width + channel, mask=mask, other=0.0)
-    tl.store(ring + (start + row) % CAPACITY * width + channel, encode(key, DTYPE), mask=mask)
+    tl.store(
+        ring + (start + row) % CAPACITY * width + channel,
+        encode(widen(key), DTYPE, NATIVE),
+        mask=mask,
+    )
 
 
 def ring_compress(
@@ -77,6 +84,7 @@ def ring_compress(
             closing,
             width,
             DTYPE=cache.dtype,
+            NATIVE=native(cache.dtype),
             CAPACITY=cache.block_size,
             RATIO=ratio,
             GROUPS=groups,
@@ -100,6 +108,7 @@ def ring_write(cache: Cache, block: int, keys: torch.Tensor, start: int) -> None
         len(kept),
         width,
         DTYPE=cache.dtype,
+        NATIVE=native(cache.dtype),
         CAPACITY=cache.block_size,
         ROWS=rows,
         CHANNELS=channels,
@@ -108,6 +117,7 @@ def ring_write(cache: Cache, block: int, keys: torch.Tensor, start: int) -> None
 
 def _ring(cache: Cache, block: int, keys: torch.Tensor) -> torch.Tensor:
     """A ring is one page, and a raw key fills a whole slot of it."""
+    cache.require_elementwise("raw keys")
     if keys.shape[1:] != (cache.slot_elements,):
         raise LaunchRefused(f"raw keys must have {cache.slot_elements} channels")
     require_within("block", torch.tensor([block]), len(cache.pool))

@@ -1,11 +1,40 @@
-"""What differs between a GPU and Triton's interpreter: only tile sizes and warnings."""
+"""What differs between one GPU, another, and Triton's interpreter."""
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 import triton
 
 INTERPRETED: bool = bool(triton.knobs.runtime.interpret)
+
+
+class Device(NamedTuple):
+    arch: str
+    """Such as sm_90 or gfx942; or interpreter."""
+    processors: int
+
+    def casts(self, dtype: str) -> bool:
+        """Whether the hardware converts to and from this format."""
+        if self.arch.startswith("sm_") and dtype in ("fp8", "fp8_e5m2", "nvfp4"):
+            return int(self.arch[3:]) >= 90  # sm_89 rounds twice, by way of fp16.
+        if dtype == "fp8_e4m3fnuz":
+            return self.arch == "gfx942"
+        return dtype == "bf16" and self.arch != "interpreter"
+
+
+@cache
+def device() -> Device:
+    if INTERPRETED:
+        return Device("interpreter", 1)
+    target = triton.runtime.driver.active.get_current_target()
+    arch = f"sm_{target.arch}" if target.backend == "cuda" else target.arch
+    return Device(arch, torch.cuda.get_device_properties().multi_processor_count)
+
+
+def native(dtype: str) -> bool:
+    return device().casts(dtype)
 
 
 def tile(needed: int, *, gpu: int, interpreter: int, least: int = 1) -> int:

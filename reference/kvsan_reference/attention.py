@@ -16,12 +16,15 @@ def visible(queries: torch.Tensor, keys: torch.Tensor, window: int, chunk: int) 
 def masked_attention(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor
 ) -> torch.Tensor:
-    """Tensors are [token, head, channel]. Neighbouring query heads share a KV head."""
+    """Tensors are [token, head, channel]. Neighbouring query heads share a KV head.
+
+    Values may have fewer channels than keys, as MLA's do.
+    """
     tokens, heads, head_dim = query.shape
     grouped = query.double().reshape(tokens, key.shape[1], -1, head_dim)
     scores = torch.einsum("qhgd,khd->hgqk", grouped, key.double()) / head_dim**0.5
     weights = scores.masked_fill(~mask, float("-inf")).softmax(dim=-1)
-    return torch.einsum("hgqk,khd->qhgd", weights, value.double()).reshape(tokens, heads, head_dim)
+    return torch.einsum("hgqk,khd->qhgd", weights, value.double()).reshape(tokens, heads, -1)
 
 
 def dense_attention(

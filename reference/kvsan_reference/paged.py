@@ -1,25 +1,29 @@
-"""A paged cache on a pool of bytes, shaped [block, byte]. A slot holds keys, then values."""
+"""A paged cache on a pool of bytes, shaped [block, byte]. A slot holds keys, then values.
+
+Under MLA it holds only latents: each is a key, and its first `value_dim` channels are the value.
+"""
 
 import torch
 
 from kvsan_reference.attention import masked_attention, visible
-from kvsan_reference.codecs import DTYPES, decode, encode
+from kvsan_reference.codecs import decode, encode, stored_bytes
 
 
 def write_kv(
     pool: torch.Tensor,
     key: torch.Tensor,
-    value: torch.Tensor,
+    value: torch.Tensor | None,
     slots: list[int],
     dtype: str,
     scales: tuple[float, float] = (1.0, 1.0),
 ) -> None:
     """A slot is `block * block_size + offset`; a negative one is padding."""
+    raw = encode(key, dtype, scales[0]).flatten(start_dim=1)
+    if value is not None:
+        raw = torch.cat([raw, encode(value, dtype, scales[1]).flatten(start_dim=1)], dim=1)
     for token, slot in enumerate(slots):
         if slot >= 0:
-            halves = encode(key[token], dtype, scales[0]), encode(value[token], dtype, scales[1])
-            raw = torch.cat(halves).flatten()
-            pool.view(-1, len(raw))[slot] = raw
+            pool.view(-1, raw.shape[1])[slot] = raw[token]
 
 
 def zero_pages(pool: torch.Tensor, blocks: list[int]) -> None:
@@ -34,6 +38,7 @@ def paged_attention(
     *,
     dtype: str,
     block_size: int,
+    value_dim: int = 0,
     granule: int = 1,
     window: int = 0,
     chunk: int = 0,
@@ -41,17 +46,17 @@ def paged_attention(
 ) -> torch.Tensor:
     """The queries are the last of `length` positions.
 
-    Each aligned run of `granule` slots that holds a needed one is loaded. Masked slots get weight
-    zero, and zero times NaN is NaN.
+    Each aligned run of `granule` slots that holds a needed one is loaded, as far as the table
+    goes. Masked slots get weight zero, and zero times NaN is NaN.
     """
-    head_dim = query.shape[2]
-    slot_bytes = pool.shape[1] // block_size
-    kv_heads = slot_bytes // (2 * head_dim * DTYPES[dtype].itemsize)
     queries = torch.arange(length - len(query), length)
     needed = visible(queries, torch.arange(length), window, chunk).any(dim=0).nonzero().flatten()
     runs = torch.unique(needed // granule)
     loaded = (runs[:, None] * granule + torch.arange(granule)).flatten()
-    slots = pool.view(len(pool), block_size, 2, kv_heads, -1)
+    loaded = loaded[loaded < len(table) * block_size]
+    head_bytes = stored_bytes(query.shape[2], dtype)
+    slots = pool.view(len(pool), block_size, 1 if value_dim else 2, -1, head_bytes)
     raw = slots[torch.tensor(table)[loaded // block_size], loaded % block_size]
-    key, value = decode(raw[:, 0], dtype, scales[0]), decode(raw[:, 1], dtype, scales[1])
+    key = decode(raw[:, 0], dtype, scales[0])
+    value = key[..., :value_dim] if value_dim else decode(raw[:, 1], dtype, scales[1])
     return masked_attention(query, key, value, visible(queries, loaded, window, chunk))

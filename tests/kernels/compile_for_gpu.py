@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
-from kvsan_kernels import attention, ring, state, write, zero
+from kvsan_kernels import attention, ring, runtime, state, write, zero
 from kvsan_kernels.cache import Cache
 
 TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
@@ -28,8 +28,9 @@ def compile_instead(kernel, grid, *arguments, **constants):
     print(kernel.__name__, len(compiled.asm["cubin"]), compiled.metadata.shared)
 
 
-for module in (attention, ring, state, write, zero):
+for module in (attention, ring, runtime, state, write, zero):
     module.launch = compile_instead
+runtime.device = lambda: runtime.Device(f"sm_{TARGET.arch}", 100)
 
 pool = torch.zeros(4, 16384, dtype=torch.uint8)
 for cache, rows, options in [

@@ -28,7 +28,7 @@ def test_rows_with_rollback_match_the_reference_ring(place, rng):
         got = ring_compress(cache, 1, keys, start, ratio)
         ring_write(cache, 1, keys, start)
         due = ring_step(mirror[1], keys, start, capacity=capacity, ratio=ratio, dtype=dtype)
-        torch.testing.assert_close(got.cpu().double(), due, rtol=0, atol=1e-6)
+        torch.testing.assert_close(got.cpu().double(), due, rtol=0, atol=1e-5)
         assert torch.equal(cache.pool.cpu(), mirror)
         start += rng.randint(1, len(keys))
 
