@@ -4,11 +4,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from sim.core.codecs import DEFAULT_RANGE
 from sim.core.findings import Finding
+from sim.core.formats import FORMATS
+from sim.core.groups import Group
 from sim.core.ops import Op
 from sim.core.result import GroupLayout, Result
 from sim.core.step import Step
 from sim.layout import Layout
+from sim.layout.formats import Storage
 from sim.sanitizer.census import take_census
 from sim.sanitizer.sanitizer import Sanitizer, check_geometry
 from sim.sanitizer.story import tell
@@ -79,22 +83,12 @@ class Inspection:
             from sim.crosscheck.verdict import judge
 
             verdict = judge(self._recorder, self._layout.granules, self._findings, self._progress)
-        groups = (
-            GroupLayout(
-                kind=group.kind,
-                block_size=group.block_size,
-                dtype=group.dtype,
-                layers=group.layers,
-                kernel_block_size=group.kernel_block_size,
-            )
-            for group in self._layout.groups
-        )
         return replace(
             result,
             status="findings" if self._findings else "clean",
-            groups=tuple(groups),
+            groups=tuple(map(_describe, self._layout.groups, self._layout.storage)),
             findings=tuple(self._findings),
-            stats=self._tally.stats(self._sanitizer, self._omitted),
+            stats=self._tally.stats(self._sanitizer, self._omitted, self._worker.calibration.count),
             paths=self._tally.paths(self._sanitizer),
             not_checked=(*self.not_checked, *self._blind_spots()),
             cross_check=verdict,
@@ -125,13 +119,16 @@ class Inspection:
         if fault:
             self.faults += 1
             # A damaged request reads wrongly in step after step; once is enough to say so.
-            subject = fault.kind, fault.op.request.index, fault.op.group
+            # A bad codec is the same for every request.
+            reader = -1 if fault.miscoding else fault.op.request.index
+            subject = fault.kind, reader, fault.op.group
             is_new = subject not in self._reported
             self._reported.add(subject)
             if is_new and self._has_room():
                 self._findings.append(tell(fault, self._sanitizer))
         if self._recorder:
-            self._recorder.record(op, fault.kind if fault else None, is_new)
+            cache = fault.miscoding.cache if fault and fault.miscoding else None
+            self._recorder.record(op, fault.kind if fault else None, is_new, cache)
 
     def _has_room(self) -> bool:
         self._omitted += len(self._findings) >= MAX_FINDINGS
@@ -139,8 +136,15 @@ class Inspection:
 
     def _blind_spots(self) -> list[str]:
         config, layout = self._scenario.config, self._layout
+        unranged = any(
+            FORMATS[group.dtype].quantised and not (spec.k_range or spec.v_range)
+            for spec, group in zip(config.groups, layout.groups, strict=True)
+        )
         spots = [
-            (any(g.dtype == "fp8" for g in layout.groups), "fp8 scales: all are taken to be 1.0"),
+            (
+                unranged,
+                f"whether real values fit the scales: none is taken to exceed {DEFAULT_RANGE:g}",
+            ),
             (self._worker.rewinds, f"why {self._worker.rewinds:,} rows compute tokens over again"),
             (config.lookahead_slots, "the EAGLE drafter's own KV writes"),
         ]
@@ -150,3 +154,19 @@ class Inspection:
             for index in sorted(layout.unsettled)
         ]
         return unsettled + [what for applies, what in spots if applies]
+
+
+def _describe(group: Group, storage: Storage) -> GroupLayout:
+    has_indexer = len(storage.caches) > group.layers
+    return GroupLayout(
+        kind=group.kind,
+        block_size=group.block_size,
+        dtype=group.dtype,
+        layers=group.layers,
+        kernel_block_size=group.kernel_block_size,
+        window=group.window or None,
+        chunk=group.chunk or None,
+        mla=group.mla,
+        indexer_dtype=storage.written[-1].dtype if has_indexer else None,
+        page_bytes=group.page_bytes or None,
+    )

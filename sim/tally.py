@@ -53,7 +53,9 @@ class Tally:
         if step.preempted or step.aborted or step.finished or step.stalled:
             self._count_ends(step)
 
-    def stats(self, sanitizer: Sanitizer, findings_omitted: int) -> Stats:
+    def stats(self, sanitizer: Sanitizer, findings_omitted: int, calibrations: int) -> Stats:
+        groups = sanitizer.groups
+        block_bytes = max(group.page_bytes * group.layers for group in groups)
         return Stats(
             steps=self._steps,
             requests_finished=self._finished,
@@ -76,6 +78,9 @@ class Tally:
             slots_written=sanitizer.slots_written,
             slots_read=sanitizer.reads.slots_read,
             findings_omitted=findings_omitted,
+            bytes_zeroed=self._zeroed * block_bytes,
+            ring_slots=sum(group.block_size for group in groups if group.kind == "ring"),
+            calibrations=calibrations,
         )
 
     def paths(self, sanitizer: Sanitizer) -> dict[str, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from sim.calibration import Calibration
 from sim.core.groups import NULL_BLOCK, Group
 from sim.core.ops import Copy, Op, Read, Release, StateRead, StateWrite, Take, Write, Zero
 from sim.core.request import Request
@@ -47,6 +48,7 @@ class Worker:
         self._lanes: dict[Request, _Lane] = {}
         self._users = [0] * layout.num_blocks
         self._lockstep = False
+        self.calibration = Calibration(layout)
         self.rewinds = 0
         self._due: dict[_Lane, Row | None] = {}
         """Lanes that may not hold back this step's row, with the row if it is explicit."""
@@ -68,6 +70,8 @@ class Worker:
             self._grant_all(step)
         for row in step.rows:
             self._note_row(row, now)
+        if self._layout.calibrate and step.tokens:
+            self._calibrate(now)
         if self._lockstep or step.copies:
             for lane in lanes.values():
                 self._rouse(lane, now)
@@ -81,6 +85,12 @@ class Worker:
             self._retire(step.finished, "finished", now, rows_before=now + 1)
         if step.stalled:
             self._retire([step.stalled[0]], "aborted", now, rows_before=now + 1)
+
+    def _calibrate(self, now: int) -> None:
+        if changes := self.calibration.changes():
+            for lane in self._lanes.values():
+                self._rouse(lane, now)  # Its earlier rows had the old scales.
+            self.calibration.apply(changes)
 
     def _pause(self, lane: _Lane, now: int) -> None:
         self._catch_up(lane, now)
@@ -145,12 +155,15 @@ class Worker:
                 continue
             reads_first = group.kind == "ring"
             for reading in (reads_first, not reads_first):
+                codecs = (self.calibration.read if reading else self.calibration.written)[index]
                 for lane, start, stop, kept, _ in spans:
-                    request, table = lane.request, lane.tables[index]
+                    who, table = lane.request, lane.tables[index]
                     if reading:
-                        send(Read(first, request, index, table, start, stop, kept, last, granule))
+                        send(
+                            Read(first, who, index, table, start, stop, kept, last, codecs, granule)
+                        )
                     else:
-                        send(Write(first, request, index, table, start, stop, kept, last))
+                        send(Write(first, who, index, table, start, stop, kept, last, codecs))
 
     def _send_states(
         self, index: int, group: Group, spans: list[_Span], first: int, last: int
@@ -160,15 +173,15 @@ class Worker:
             if start:
                 column = lane.state_columns.get(index, (start - 1) // size)
                 row = first, lane.request, index, lane.tables[index], start
-                self._send(StateRead(*row, stop, kept, last, column))
+                self._send(StateRead(*row, stop, kept, last, (), column))
         for lane, start, stop, kept, drafts in spans:
             column, boundary = (stop - 1) // size, kept - kept % size
             row = first, lane.request, index, lane.tables[index], start
-            self._send(StateWrite(*row, stop, kept, last, column, drafts))
+            self._send(StateWrite(*row, stop, kept, last, (), column, drafts))
             lane.state_columns[index] = column + kept - (stop - drafts)
             if group.aligned and drafts and boundary >= stop - drafts:
                 # An accepted state on a boundary also goes to the block that ends there.
-                self._send(StateWrite(*row, boundary, boundary, last, boundary // size - 1, 0))
+                self._send(StateWrite(*row, boundary, boundary, last, (), boundary // size - 1, 0))
 
     def _grant_all(self, step: Step) -> None:
         """New blocks first: a prefix hit may be on one of them, whatever the order of the rows."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from sim.core.errors import Refusal
+from sim.core.formats import FORMATS
 from sim.core.step import Drop, Grant
 from sim.layout import resolve
 from sim.scenario.load import parse
@@ -76,7 +77,8 @@ def _document(rng, sound):
         "config": config,
         "design": {} if sound else design,
         "kernel": {
-            "loads": rng.choice(["page", "page", "exact"]),
+            "loads": rng.choice(["page", "page", "tile", "exact"]),
+            "tile": rng.choice([2, 4, 8, 16]),
             "block_sizes": rng.choice([None, None, None, [2]]),
         },
         "workload": {"acceptance": rng.choice([0, 0.5, 0.9])},
@@ -89,8 +91,12 @@ def _group(rng, sound):
     group = {
         "kind": kind,
         "block_size": rng.choice([1, 2, 3, 4, 4, 8, 8, 12]),
-        "dtype": rng.choice(["bf16", "fp8"]),
+        "dtype": rng.choice(["bf16", "fp8"] if rng.random() < 0.7 else list(FORMATS)),
     }
+    if kind != "ring":
+        group["mla"] = rng.random() < 0.1
+    elif group["dtype"] == "nvfp4":
+        group["dtype"] = "fp32"
     if kind == "sliding":
         group["window"] = rng.randint(1, 16)
     elif kind == "chunked_local":

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import sim
 from sim.crosscheck.device import choose_device
+from sim.design.decisions import DECISIONS
 
 _quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=300, **_quiet)
@@ -33,3 +34,12 @@ def pytest_report_header():
 @pytest.fixture(scope="session")
 def device():
     return DEVICE
+
+
+@pytest.fixture(autouse=True)
+def _forget_plugins():
+    before = {key: dict(decision.policies) for key, decision in DECISIONS.items()}
+    yield
+    for key, policies in before.items():
+        DECISIONS[key].policies.clear()
+        DECISIONS[key].policies.update(policies)

@@ -7,8 +7,10 @@ from dataclasses import fields
 import pytest
 
 import sim
+from sim.core.formats import FORMATS
 from sim.core.result import Stats
-from sim.design import block_sizing, ring_sizing, zeroing
+from sim.design.decisions import DECISIONS
+from sim.design.presets import PRESETS
 from sim.recording.schema import RecordedRow, RecordedStep
 from sim.scenario import schema
 from sim.scenario.load import parse
@@ -69,7 +71,8 @@ def test_every_key_policy_and_count_is_documented():
     tables += [schema.RequestSpec, schema.Synthetic, schema.Workload, Stats]
     tables += [RecordedRow, RecordedStep]
     names = {field.name for table in tables for field in fields(table)}
-    names |= {*zeroing.POLICIES, *ring_sizing.POLICIES, *block_sizing.POLICIES}
+    names |= {name for decision in DECISIONS.values() for name in decision.policies}
+    names |= {*PRESETS, *FORMATS}
     assert [name for name in names if not re.search(f"[`.]{name}`", MANUAL)] == []
 
 

@@ -22,8 +22,8 @@ BUSY = {
 
 
 def test_the_public_api():
-    classes = ["Finding", "InputError", "Result", "Scenario"]
-    assert sim.__all__ == [*classes, "assert_clean", "audit", "load", "run"]
+    classes = ["Finding", "InputError", "Refusal", "Result", "Scenario"]
+    assert sim.__all__ == [*classes, "assert_clean", "audit", "load", "policy", "run"]
     result = sim.run(sim.load("stale-page-reuse"))
     assert isinstance(result, sim.Result)
     assert isinstance(result.findings[0], sim.Finding)

@@ -8,8 +8,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import lcm
 from typing import Any, NamedTuple
 
-# (written, read). An fp8 byte that would make a bf16 NaN is a NaN itself, and is never stored.
-POISONOUS = {("bf16", "fp8")}
+_FLOATS = {"bf16", "fp16", "fp32", "fp8", "fp8_e5m2", "fp8_e4m3fnuz", "nvfp4"}
+POISONED_BY = {
+    "bf16": _FLOATS - {"bf16", "fp16", "fp32"},
+    "fp16": _FLOATS - {"bf16", "fp16", "fp32"},
+    "fp32": _FLOATS - {"fp32"},
+    "fp8": {"fp16", "fp8_e5m2", "fp8_e4m3fnuz"},
+    "fp8_e5m2": {"fp8_e4m3fnuz"},
+    "fp8_e4m3fnuz": _FLOATS - {"fp8_e4m3fnuz"},
+    "int8": _FLOATS - {"fp8_e4m3fnuz"},
+    "nvfp4": _FLOATS - {"nvfp4"},
+}
+"""For each format written, the readers that have been seen to decode its bytes as NaN or Inf."""
 
 Json = Mapping[str, Any]
 
@@ -51,11 +61,13 @@ class SlotChecker:
         tokens: Mapping[str, Sequence[int]],
         *,
         loads: str = "page",
+        tile: int = 0,
         async_scheduling: bool = False,
     ) -> None:
         self._groups = groups
         self._tokens = tokens
         self._loads = loads
+        self._tile = tile
         self._async = async_scheduling
         self._cells = lcm(*(group["block_size"] for group in groups if group["kind"] != "mamba"))
         self._memory: dict[tuple[int, int], _Cell] = {}
@@ -212,11 +224,12 @@ class SlotChecker:
                 yield Violation("wrong-read", row.request, index, position)
         if self._loads == "exact":
             return
-        size = group["kernel_block_size"]
+        size = self._tile if self._loads == "tile" else group["kernel_block_size"]
         pages = {position // size for position in needed}
         for position in sorted({page * size + slot for page in pages for slot in range(size)}):
-            for cell in self._load(index, row, position):
-                if cell and (self._groups[cell.group]["dtype"], group["dtype"]) in POISONOUS:
+            block, cells = self._locate(index, row, position)
+            for cell in (self._memory.get((block, at)) for at in cells if block is not None):
+                if cell and group["dtype"] in POISONED_BY[self._groups[cell.group]["dtype"]]:
                     yield Violation("stale-page", row.request, index, position)
 
     def _read_ring(self, index: int, row: _Row) -> Iterator[Violation]:

@@ -44,3 +44,5 @@ class Finding:
     history: tuple[Event, ...] = ()
     slots: str | None = None
     """A map of `block`, one character for each slot."""
+    layer: int | None = None
+    """Counted within the group. Only a format or a scale can be wrong in one layer alone."""

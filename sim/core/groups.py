@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from sim.core.codecs import LayerCache
+
 NULL_BLOCK = 0
 """The filler in a block table. It is never allocated, freed or counted."""
 
@@ -17,6 +19,7 @@ class Group:
     """Slots in a manager block; for a ring, its capacity."""
     kernel_block_size: int
     dtype: str
+    """The format in which it is stored."""
     window: int = 0
     chunk: int = 0
     compress_ratio: int = 1
@@ -24,6 +27,14 @@ class Group:
     """Mamba's align mode: states at block boundaries are kept for the prefix cache."""
     speculative_blocks: int = 0
     layers: int = 1
+    mla: bool = False
+    """A slot holds one latent, which serves as key and as value."""
+    page_bytes: int = 0
+    """Of one layer. It is the same for every group of a pool; 0 if unknown."""
+    state_bytes: int = 0
+    """What one layer's Mamba state needs of a page; 0 if unknown."""
+    caches: tuple[LayerCache, ...] = ()
+    """For attention: one for each layer, and then one for each layer's indexer."""
 
     @property
     def is_attention(self) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from sim.core.codecs import Codecs
 from sim.core.request import Request
 
 COMPUTE = "compute"
@@ -66,6 +67,8 @@ class Access(Op):
     """Positions from here on are drafts that the model rejects."""
     last_step: int
     """Above `step` if the Op stands for plain decode rows, one in each step."""
+    codecs: Codecs
+    """With which an attention group's layers store or load. Empty for other groups."""
 
 
 @dataclass(slots=True, eq=False)

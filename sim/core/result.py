@@ -18,6 +18,12 @@ class GroupLayout:
     dtype: str
     layers: int
     kernel_block_size: int
+    window: int | None = None
+    chunk: int | None = None
+    mla: bool = False
+    indexer_dtype: str | None = None
+    page_bytes: int | None = None
+    """Of one layer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +51,24 @@ class Stats:
     slots_written: int = 0
     slots_read: int = 0
     findings_omitted: int = 0
+    bytes_zeroed: int = 0
+    ring_slots: int = 0
+    calibrations: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaleError:
+    """A layer's attention output against that of unrounded keys and values, as a share of its RMS.
+
+    None stands for an output that is not finite.
+    """
+
+    group: int
+    layer: int
+    as_run: float | None
+    uncalibrated: float | None
+    """With scales of 1.0."""
+    calibrated: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +85,7 @@ class CrossCheck:
     whole_run: bool
     """False if only slices of the run were replayed."""
     message: str
+    scale_errors: tuple[ScaleError, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +128,11 @@ class Result:
     not_checked: tuple[str, ...] = ()
     cross_check: CrossCheck | None = None
     diff: Diff | None = None
+
+    @property
+    def outcome(self) -> str:
+        """clean, refused, or the kinds of finding."""
+        return ", ".join(dict.fromkeys(finding.kind for finding in self.findings)) or self.status
 
     @property
     def as_expected(self) -> bool:

@@ -23,7 +23,8 @@ class Journal:
         page = self.pages.setdefault(block, [])
         if page and piece.start % size:
             last = page[-1]
-            if last[:2] == piece[:2] and last.stop == piece.start <= last.rejected_from:
+            alike = last[:2] == piece[:2] and last.codecs is piece.codecs
+            if alike and last.stop == piece.start <= last.rejected_from:
                 piece = Piece(*piece[:3], page.pop().start, *piece[4:])
         if piece.stop - piece.start == size:
             page.clear()

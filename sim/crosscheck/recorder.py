@@ -31,6 +31,8 @@ class Recorder:
         """The run so far, until it outgrows the budget."""
         self.fault_slices: list[Script] = []
         self.faulty_reads = 0
+        self.miscoded: set[int] = set()
+        """Groups in which some layer's format or scale is at fault."""
         self._groups = groups
         self._journal = Journal(self.shapes)
         self._spent = 0.0
@@ -39,8 +41,11 @@ class Recorder:
         self._seen: Counter[tuple[int, int]] = Counter()
         self._draw = Random(seed).random
 
-    def record(self, op: Op, predicted: str | None, reported: bool) -> None:
-        """`predicted` is the kind of the Op's fault, and `reported` that it became a finding."""
+    def record(self, op: Op, predicted: str | None, reported: bool, cache: int | None) -> None:
+        """`predicted` is the kind of the Op's fault, and `reported` that it became a finding.
+
+        `cache` says which of the group's caches is at fault, if it is not all of them.
+        """
         if isinstance(op, (Write, StateWrite)):
             pieces = list(split_by_page(op, self._groups[op.group]))
             for piece in pieces:
@@ -48,7 +53,7 @@ class Recorder:
             if self.whole is not None and pieces:
                 self._append(Store(pieces))
         elif isinstance(op, (Read, StateRead)):
-            self._read(op, predicted, reported)
+            self._read(op, predicted, reported, cache)
         elif type(op) is Zero:
             self._journal.wipe(op.blocks)
             self._append(Wipe(op.blocks))
@@ -63,19 +68,23 @@ class Recorder:
         kinds = [self._samples[kind] for kind in sorted(self._samples)]
         return (script for turn in zip_longest(*kinds) for script in turn if script)
 
-    def _read(self, op: Read | StateRead, predicted: str | None, reported: bool) -> None:
+    def _read(
+        self, op: Read | StateRead, predicted: str | None, reported: bool, cache: int | None
+    ) -> None:
         group = self._groups[op.group]
         ratio = group.compress_ratio
         if group.kind == "ring" and op.stop // ratio == op.start // ratio:
             return  # No group closes, so there is no output.
-        if self.whole is not None:
+        if cache is not None:
+            self.miscoded.add(op.group)
+        elif self.whole is not None:
             self._append(_probe(op, predicted))
         if predicted is None:
             self._sample(op, group)
         elif reported:
             self.faulty_reads += 1
             if len(self.fault_slices) < MAX_FAULT_SLICES:
-                self.fault_slices.append(self._slice(op, predicted))
+                self.fault_slices.append(self._slice(op, predicted, cache))
 
     def _append(self, action: Action) -> None:
         if self.whole is not None:
@@ -116,9 +125,11 @@ class Recorder:
                 return "rejection"
         return kind or "decode"
 
-    def _slice(self, op: Read | StateRead, predicted: str | None) -> Script:
+    def _slice(
+        self, op: Read | StateRead, predicted: str | None, cache: int | None = None
+    ) -> Script:
         blocks = loaded_blocks(op, self._groups[op.group])
-        return [*self._journal.rebuild(blocks), _probe(op, predicted)]
+        return [*self._journal.rebuild(blocks), _probe(op, predicted)._replace(cache=cache)]
 
 
 def _probe(op: Read | StateRead, predicted: str | None) -> Probe:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sim.core.groups import Group
+from sim.core.codecs import Codecs
+from sim.core.groups import Group, ceil_div, round_down, round_up
 from sim.core.ops import Access, Copy, Read, StateRead, StateWrite
 from sim.core.request import Request
 
@@ -19,6 +20,7 @@ class Piece(NamedTuple):
     start: int
     stop: int
     rejected_from: int
+    codecs: Codecs = ()
 
 
 class Store(NamedTuple):
@@ -37,6 +39,8 @@ class Probe(NamedTuple):
     read: Read | StateRead
     predicted: str | None
     """The kind of finding that the sanitizer gave it. Only the verdict looks at this."""
+    cache: int | None = None
+    """Which of the group's caches that finding concerns, if only one."""
 
 
 Action = Store | Wipe | Copy | Probe
@@ -57,7 +61,9 @@ def split_by_page(op: Access, group: Group) -> Iterator[Piece]:
         if column >= len(op.table):
             return
         stop = min(op.stop, start - start % size + size)
-        yield Piece(op.request, op.group, op.table[column], start, stop, op.rejected_from)
+        yield Piece(
+            op.request, op.group, op.table[column], start, stop, op.rejected_from, op.codecs
+        )
         start = stop
 
 
@@ -72,8 +78,9 @@ def loaded_blocks(read: Read | StateRead, group: Group) -> list[int]:
         return read.table[read.column : read.column + 1]
     if group.kind == "ring":
         return read.table[:1]
-    size = group.block_size
-    return read.table[oldest_visible(group, read.start) // size : (read.stop - 1) // size + 1]
+    start = round_down(oldest_visible(group, read.start), read.granule)
+    stop = round_up(read.stop, read.granule)
+    return read.table[start // group.block_size : ceil_div(stop, group.block_size)]
 
 
 def query_runs(read: Read, group: Group) -> list[range]:

@@ -5,7 +5,7 @@ from math import lcm
 
 from sim.core.errors import InputError
 from sim.core.formats import FORMATS
-from sim.core.groups import Group
+from sim.core.groups import Group, ceil_div
 from sim.core.ops import Copy, StateRead
 from sim.crosscheck.script import Action, Store, Wipe, oldest_visible, query_runs
 
@@ -19,10 +19,12 @@ MAX_PAGE_BYTES = 64 << 20
 class Shapes:
     """The group with the most bytes for each channel gets the base shape; the others get wider."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
+    def __init__(self, groups: Sequence[Group], place: int = 0) -> None:
         self.groups = groups
-        channel_bytes = [FORMATS[group.dtype].bytes_of(group.page_slots) for group in groups]
-        self.page_bytes = lcm(*channel_bytes) * 2 * KV_HEADS * HEAD_DIM
+        self.place = place
+        """Which of each group's caches the pool stands for."""
+        channel_bytes = [group.page_slots * FORMATS[group.dtype].bytes_of(16) for group in groups]
+        self.page_bytes = lcm(*channel_bytes) * 2 * KV_HEADS * HEAD_DIM // 16
         if self.page_bytes > MAX_PAGE_BYTES:
             sizes = ", ".join(str(group.block_size) for group in groups)
             raise InputError(
@@ -32,6 +34,9 @@ class Shapes:
         factors = [lcm(*channel_bytes) // size for size in channel_bytes]
         self.head_dim = [HEAD_DIM * min(4, factor & -factor) for factor in factors]
         self.kv_heads = [KV_HEADS * factor // min(4, factor & -factor) for factor in factors]
+        for index, group in enumerate(groups):
+            if group.state_bytes > group.page_bytes:  # It outgrows its page here as it does there.
+                self.kv_heads[index] *= ceil_div(group.state_bytes, group.page_bytes)
 
     def slot_elements(self, group: int) -> int:
         return 2 * self.kv_heads[group] * self.head_dim[group]

@@ -1,19 +1,25 @@
 """Set what the kernels did beside what the sanitizer predicted."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from sim.core.codecs import Codec
 from sim.core.findings import Finding
 from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import Read
+from sim.core.ops import Read, StateRead
 from sim.core.request import Request
-from sim.core.result import CrossCheck
+from sim.core.result import CrossCheck, ScaleError
 from sim.core.tokens import Tokens
+from sim.crosscheck.layers import LayerSlice, distinct_caches
 from sim.crosscheck.player import Outcome, Player
 from sim.crosscheck.recorder import Recorder
 from sim.crosscheck.script import Probe, Script, Store, loaded_blocks, split_by_page
+from sim.crosscheck.shapes import Shapes
 
 SEEDS = range(4, 65)
 """How often a stale page is tried, by its cost. One stale slot turns NaN under one seed in six."""
+
+MAX_LAYER_SLICES = 8
 
 
 def judge(
@@ -22,13 +28,15 @@ def judge(
     findings: Sequence[Finding],
     progress: Callable[[str, int, int], None],
 ) -> CrossCheck:
-    trial = _Trial(recorder)
     at_start_up = {finding.group: finding.kind for finding in findings if finding.step is None}
+    if at_start_up:  # Only the geometry is on trial, so the layers get plain values.
+        recorder.shapes = Shapes([replace(group, caches=()) for group in recorder.shapes.groups])
+    trial = _Trial(recorder)
     faulty = list(recorder.fault_slices)
     others: list[Script] = []
     if at_start_up:
         for index, group in enumerate(recorder.shapes.groups):
-            if group.is_attention:
+            if group.is_attention or index in at_start_up:
                 script = _first_read(index, group, granules[index], at_start_up.get(index))
                 (faulty if index in at_start_up else others).append(script)
     elif recorder.whole is not None:
@@ -45,6 +53,7 @@ def judge(
             trial.weigh(probe, outcome)
             done += 1
             progress("kernel reads", done, total)
+    trial.try_other_layers()
     verdict, message = trial.verdict(findings)
     return CrossCheck(
         device=recorder.device,
@@ -53,6 +62,7 @@ def judge(
         reads=trial.reads,
         whole_run=recorder.whole is not None and not at_start_up,
         message=message,
+        scale_errors=tuple(trial.scale_errors),
     )
 
 
@@ -61,6 +71,7 @@ class _Trial:
         self._recorder = recorder
         self.player = Player(recorder.shapes, recorder.device)
         self.reads = 0
+        self.scale_errors: list[ScaleError] = []
         self._clean_reads = 0
         self._confirmations: list[str] = []
         self._surprises: list[str] = []
@@ -78,6 +89,9 @@ class _Trial:
 
     def provoke(self, script: Script) -> None:
         """Play a finding's slice. Stale bytes may happen to be harmless, so try other seeds."""
+        if isinstance(script[-1], Probe) and script[-1].cache is not None:
+            self._try_layer(script, script[-1].cache)
+            return
         share = self._recorder.budget / max(1, len(self._recorder.fault_slices))
         tries = min(max(int(share / self._cost(script)), SEEDS.start), SEEDS[-1])
         for attempt in range(tries):
@@ -87,19 +101,44 @@ class _Trial:
                 return
         self._excuse = f"the stale bytes were finite under {tries} seeds"
 
+    def try_other_layers(self) -> None:
+        """The scripts stand for first layers. Try one clean slice for each other sort of layer."""
+        cheapest: dict[int, tuple[Read, Script]] = {}
+        for script in sorted(self._recorder.clean_slices(), key=self._cost):
+            if isinstance(probe := script[-1], Probe) and isinstance(probe.read, Read):
+                cheapest.setdefault(probe.read.group, (probe.read, script))
+        sorts = [
+            (script, place)
+            for index, (read, script) in sorted(cheapest.items())
+            for place in distinct_caches(read, self._recorder.shapes.groups[index].caches)
+        ]
+        for script, place in sorts[:MAX_LAYER_SLICES]:
+            self._try_layer(script, place)
+
+    def _try_layer(self, script: Script, place: int) -> None:
+        layer = LayerSlice(script, place, self._recorder.shapes, self.player)
+        if place or layer.probe.predicted:
+            self.weigh(layer.probe, layer.play(self._recorder.seed))
+        measured = [(error.group, error.layer) for error in self.scale_errors]
+        if (layer.probe.read.group, layer.cache.layer) not in measured:
+            self.scale_errors += filter(None, [layer.scale_error(self._recorder.seed)])
+
     def weigh(self, probe: Probe, outcome: Outcome) -> None:
         self.reads += 1
         read, stale = probe.read, probe.predicted == "stale-page"
+        miscoded = self._recorder.miscoded
         where = f"{read.request.id}'s read at step {read.step} in group {read.group}"
         if probe.predicted is None:
             self._clean_reads += 1
             if not outcome.right:
                 self._surprises.append(f"{where} has no finding, but {_symptom(outcome)}")
-        elif stale and (outcome.wrong or outcome.refusal):
+        elif stale and (outcome.wrong or outcome.refusal) and read.group not in miscoded:
             finite = _symptom(outcome._replace(nonfinite=0))
             self._surprises.append(f"stale bytes in {where} can only give NaN, but {finite}")
         elif not outcome.right:
             self._confirmations.append(_symptom(outcome))
+        elif probe.predicted == "bad-scale":
+            self._excuse = "these keys and values happen to fit the scale in use"
         elif NULL_BLOCK in loaded_blocks(read, self._recorder.shapes.groups[read.group]):
             self._excuse = "the null block still held what was written to it"
         elif not stale:
@@ -141,5 +180,8 @@ def _first_read(index: int, group: Group, granule: int, predicted: str | None) -
     """For a run that never started: one request's prefill, reaching into a second block."""
     length = group.block_size + 1
     request = Request("a first request", 0, 0, Tokens([], out_base=0), length, max_tokens=1)
-    read = Read(0, request, index, [1, 2], 0, length, length, 0, granule)
+    if group.kind == "mamba":
+        return [Probe(StateRead(0, request, index, [1], 1, 2, 2, 0, (), 0), predicted)]
+    codecs = (Codec(group.dtype),)
+    read = Read(0, request, index, [1, 2], 0, length, length, 0, codecs, granule)
     return [Store(list(split_by_page(read, group))), Probe(read, predicted)]

@@ -1,41 +1,56 @@
-"""`design.block_sizing`: which manager block size follows from the user's wish and the backend?"""
+"""`design.block_sizing`: which manager block size follows from the user's wish and the backend?
+
+In a hybrid model a page must also hold a Mamba state, which is as large as `state_tokens` tokens
+of attention. Without Mamba groups that is 0.
+"""
 
 from collections.abc import Callable
 from math import lcm
 
 from sim.core.errors import Refusal
+from sim.core.groups import round_up
 from sim.design.backends import Backend
 
 DEFAULT_BLOCK_SIZE = 16
 
-Policy = Callable[[int | None, Backend], int]
+Policy = Callable[[int | None, Backend, int], int]
 
 
-def fixed_16(asked: int | None, backend: Backend) -> int:
-    """The user's size or 16. The backend is not consulted."""
-    return asked or DEFAULT_BLOCK_SIZE
+def fixed_16(asked: int | None, backend: Backend, state_tokens: int) -> int:
+    """The user's size or 16, and a state is aligned to 16. The backend is not consulted."""
+    return max(asked or DEFAULT_BLOCK_SIZE, round_up(state_tokens, DEFAULT_BLOCK_SIZE))
 
 
-def common_multiple(asked: int | None, backend: Backend) -> int:
+def power_of_two(asked: int | None, backend: Backend, state_tokens: int) -> int:
+    """Round a hybrid's block up. The backend comes later, and replaces a size not on its list."""
+    size = asked or DEFAULT_BLOCK_SIZE
+    if state_tokens > size:
+        size = 1 << (state_tokens - 1).bit_length()
+    if backend.kernel_block_size(size) == size:
+        return size
+    return min(backend.block_sizes, key=lambda listed: abs(listed - size))
+
+
+def common_multiple(asked: int | None, backend: Backend, state_tokens: int) -> int:
     """Always servable, but it changes the user's size without a word."""
-    return lcm(asked or DEFAULT_BLOCK_SIZE, backend.smallest)
+    return round_up(state_tokens or 1, lcm(asked or DEFAULT_BLOCK_SIZE, backend.smallest))
 
 
-def negotiate(asked: int | None, backend: Backend) -> int:
-    """The backend's smallest size, or the user's if the backend can serve it."""
-    if asked is None:
-        return backend.smallest
-    if backend.kernel_block_size(asked) is None:
+def negotiate(asked: int | None, backend: Backend, state_tokens: int) -> int:
+    """The backend's smallest size, or the user's if it can be served; for a state, a multiple."""
+    if asked is not None and backend.kernel_block_size(asked) is None:
         sizes = " or ".join(map(str, backend.block_sizes))
+        reasons = "".join(f" ({reason})" for reason in backend.withdrawn)
         raise Refusal(
-            f"{backend.name} cannot serve block size {asked}: give a multiple of {sizes}, "
-            "or leave block_size out"
+            f"{backend.name} cannot serve block size {asked}{reasons}: give a multiple of "
+            f"{sizes}, or leave block_size out"
         )
-    return asked
+    return round_up(state_tokens or 1, asked or backend.smallest)
 
 
 POLICIES: dict[str, Policy] = {
     "fixed-16": fixed_16,
+    "power-of-two": power_of_two,
     "lcm": common_multiple,
     "negotiate": negotiate,
 }

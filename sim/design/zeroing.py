@@ -1,42 +1,53 @@
-"""`design.zeroing`: is a page zeroed when an attention group takes it?"""
+"""`design.zeroing`: is a page zeroed when the attention group `group` takes it?"""
 
 from collections.abc import Callable, Sequence
 
 from sim.core.formats import FORMATS
 from sim.core.groups import Group
 
-Policy = Callable[[Sequence[Group]], bool]
+Policy = Callable[[Group, Sequence[Group]], bool]
 
 
-def never(groups: Sequence[Group]) -> bool:
+def never(group: Group, groups: Sequence[Group]) -> bool:
     return False
 
 
-def mamba(groups: Sequence[Group]) -> bool:
-    """vLLM up to 0.26.0."""
-    return any(group.kind == "mamba" for group in groups)
+def mamba(group: Group, groups: Sequence[Group]) -> bool:
+    return any(other.kind == "mamba" for other in groups)
 
 
-def dropping_quantized(groups: Sequence[Group]) -> bool:
+def mamba_full_only(group: Group, groups: Sequence[Group]) -> bool:
+    """vLLM 0.26.0."""
+    return group.kind == "full" and mamba(group, groups)
+
+
+def dropping_quantized(group: Group, groups: Sequence[Group]) -> bool:
     """The first fix proposed: when a group that drops pages meets a quantised one."""
-    drops = any(group.kind in ("sliding", "chunked_local") for group in groups)
-    quantised = any(FORMATS[group.dtype].quantised for group in groups)
-    return mamba(groups) or (drops and quantised)
+    drops = any(other.kind in ("sliding", "chunked_local") for other in groups)
+    quantised = any(FORMATS[other.dtype].quantised for other in groups)
+    return mamba(group, groups) or (drops and quantised)
 
 
-def mixed_precision(groups: Sequence[Group]) -> bool:
+def mixed_precision(group: Group, groups: Sequence[Group]) -> bool:
     """vLLM 0.33.0."""
-    return mamba(groups) or len({group.dtype for group in groups}) > 1
+    return mamba(group, groups) or len({other.dtype for other in groups}) > 1
 
 
-def always(groups: Sequence[Group]) -> bool:
+def mixed_precision_full_only(group: Group, groups: Sequence[Group]) -> bool:
+    """vLLM 0.27.0."""
+    return group.kind == "full" and mixed_precision(group, groups)
+
+
+def always(group: Group, groups: Sequence[Group]) -> bool:
     return True
 
 
 POLICIES: dict[str, Policy] = {
     "never": never,
+    "mamba-full-only": mamba_full_only,
     "mamba": mamba,
     "dropping-quantized": dropping_quantized,
+    "mixed-precision-full-only": mixed_precision_full_only,
     "mixed-precision": mixed_precision,
     "always": always,
 }

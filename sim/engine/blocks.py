@@ -156,7 +156,7 @@ class BlockManager:
             blocks += self.pool.take(length - len(table) - len(blocks))
             step.grants.append(Grant(sequence.request, index, len(table), blocks))
             table += blocks
-            if self._layout.needs_zeroing and group.is_attention:
+            if index in self._layout.zeroed:
                 self._to_zero[index] += blocks
 
     def _drop_dead_blocks(self, sequence: Sequence, step: Step) -> None:

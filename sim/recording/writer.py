@@ -13,7 +13,14 @@ from sim.engine.core import Core
 from sim.layout import Layout
 from sim.recording.frames import Frame, Speller
 from sim.scenario.document import MAX_BYTES, names_a_stream
-from sim.scenario.schema import FORMAT_VERSION, KEYS_OF_ONE_KIND, Scenario
+from sim.scenario.schema import (
+    ATTENTION_KEYS,
+    FORMAT_VERSION,
+    KEYS_OF_ONE_KIND,
+    PER_LAYER_KEYS,
+    GroupSpec,
+    Scenario,
+)
 from sim.workload.arrival import own_tokens
 
 _dump = json.JSONEncoder(separators=(",", ":")).encode
@@ -73,13 +80,14 @@ def _head(scenario: Scenario, layout: Layout, core: Core) -> Frame:
             del request["output"]
             if request["out_base"] is None:
                 request["out_base"] = own_tokens(index)[1]
+    groups = list(map(_group, scenario.config.groups, layout.groups))
     return {
         "version": FORMAT_VERSION,
         "name": scenario.name,
         "description": scenario.description,
         **({"vllm": core.vllm_version} if core.vllm_version else {}),
         "seed": scenario.seed,
-        "config": asdict(scenario.config) | {"groups": [_group(one) for one in layout.groups]},
+        "config": asdict(scenario.config) | {"groups": groups},
         "design": asdict(scenario.design),
         "kernel": asdict(scenario.kernel),
         "workload": {"acceptance": scenario.workload.acceptance},
@@ -89,10 +97,15 @@ def _head(scenario: Scenario, layout: Layout, core: Core) -> Frame:
     }
 
 
-def _group(group: Group) -> dict[str, Any]:
-    resolved = asdict(group) | {"mode": "align" if group.aligned else "none"}
+def _group(spec: GroupSpec, group: Group) -> dict[str, Any]:
+    """Sizes are as resolved. Formats are as asked for, since the stored ones are under test."""
+    resolved = asdict(spec) | {"mode": "align" if group.aligned else "none"}
+    for name in ("block_size", "compress_ratio", "speculative_blocks"):
+        resolved[name] = getattr(group, name)
     own = [name for name, kind in KEYS_OF_ONE_KIND.items() if kind == group.kind]
-    return {name: resolved[name] for name in ("kind", "block_size", *own, "dtype", "layers")}
+    names = ["kind", "block_size", *own, "dtype", "layers"]
+    names += [name for name in (*ATTENTION_KEYS, *PER_LAYER_KEYS) if resolved[name]]
+    return {name: resolved[name] for name in names if resolved[name] is not None}
 
 
 def _request(request: Request, arrival: int) -> Frame:

@@ -24,6 +24,16 @@ def styled(*parts: str) -> Text:
     return Text.assemble(*((printable(text), style) for text, style in pairs))
 
 
+def print_field(console: Console, label: str, value: Text, width: int = 12) -> None:
+    """A label, and a value that wraps beside it."""
+    lines = value.wrap(console, max(20, console.width - width - 2))
+    for number, line in enumerate(lines):
+        line.rstrip()
+        console.print(
+            styled(f"  {'' if number else label:<{width}}", "bold") + line, soft_wrap=True
+        )
+
+
 def open_console(stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else PIPE_WIDTH

@@ -52,9 +52,10 @@ EXPLANATIONS = {
     "block-size-mismatch": Explanation(
         "Manager, kernel, ring or state disagree on geometry.",
         "A manager block is split into kernel blocks, so it must be a multiple of a size that the "
-        "backend's kernel serves. A size chosen without asking the backend may be none.",
+        "backend's kernel serves. A size chosen without asking the backend may be none. In a "
+        "hybrid model, a page must also hold one Mamba state.",
         'Let the backend choose (design.block_sizing = "negotiate"), or give a block_size that is '
-        "a multiple of one of its sizes.",
+        "a multiple of one of its sizes, and large enough for a Mamba state if there is one.",
     ),
     "index-overflow": Explanation(
         "An index does not fit its table or its integer type.",
@@ -67,16 +68,16 @@ EXPLANATIONS = {
         "one asked for.",
         "Writer and reader each work out the format for themselves, from an option or from the "
         "hardware.",
-        "Resolve the format once, from the option, and refuse what cannot be served.",
-        checked=False,
+        'Resolve the format once, from the option (design.dtype_resolution = "option"), and refuse '
+        "what cannot be served.",
     ),
     "bad-scale": Explanation(
         "A scale is not the one asked for or not the writer's, is zero or not finite, or "
         "saturates the data.",
         "A quantised cache keeps its default scale of 1.0 although values leave the format's "
         "range, or the scale changes between a write and its read.",
-        "Calibrate once in each layer, before the first write, or load the checkpoint's scales.",
-        checked=False,
+        "Calibrate once in each layer, before its first write (config.calculate_kv_scales = true "
+        'with design.scale_calibration = "per-layer"), or load scales that fit from a checkpoint.',
     ),
     "pool-accounting": Explanation(
         "A leak, a double free, or one block with two owners.",

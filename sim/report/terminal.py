@@ -4,15 +4,17 @@ import json
 from collections import Counter
 from io import StringIO
 from itertools import groupby
+from math import inf
 from textwrap import shorten
 
 from rich.console import Console
 from rich.text import Text
 
 from sim.core.findings import Event, Finding
-from sim.core.result import CrossCheck, Diff, GroupLayout, Result
-from sim.report.console import PIPE_WIDTH, styled
+from sim.core.result import CrossCheck, Diff, GroupLayout, Result, ScaleError
+from sim.report.console import PIPE_WIDTH, print_field, styled
 from sim.report.kinds import EXPLANATIONS
+from sim.report.words import counted, in_bytes, reason_for
 
 FINDINGS_SHOWN = 5
 MAP_WIDTH = 64
@@ -39,14 +41,16 @@ def print_result(console: Console, result: Result, command: str | None) -> None:
         omitted = result.stats.findings_omitted
         beyond = f"; another {omitted:,} were only counted" if omitted else ""
         console.print(styled(f"more findings, which --json lists: {more}{beyond}"), end="\n\n")
-    if result.refusal:
-        refusal = styled("refused", "bold yellow", f": {result.refusal}")
+    if result.status == "refused":
+        refusal = styled("refused", "bold yellow", f": {reason_for(result)}")
         console.print(refusal, end="\n\n", soft_wrap=True)
     elif not result.findings:
         console.print(styled("clean", "bold green", f": {result.scenario} has no finding"))
         console.print()
     if result.cross_check:
         print_field(console, "kernels", _cross_check(result.cross_check, result.stats.steps > 0))
+        if errors := result.cross_check.scale_errors:
+            print_field(console, "scales", styled(_scale_error(errors)))
     kinds_found = list(dict.fromkeys(finding.kind for finding in result.findings))
     for kind in kinds_found:
         about = f"{kind}: " if len(kinds_found) > 1 else ""
@@ -72,16 +76,6 @@ def plain_text(result: Result) -> str:
     return text.getvalue()
 
 
-def print_field(console: Console, label: str, value: Text, width: int = 12) -> None:
-    """A label, and a value that wraps beside it."""
-    lines = value.wrap(console, max(20, console.width - width - 2))
-    for number, line in enumerate(lines):
-        line.rstrip()
-        console.print(
-            styled(f"  {'' if number else label:<{width}}", "bold") + line, soft_wrap=True
-        )
-
-
 def _print_finding(console: Console, finding: Finding) -> None:
     title = styled(f"error[{finding.kind}]", "bold red", f": {finding.message}", "bold")
     console.print(title, end="\n\n", soft_wrap=True)
@@ -101,7 +95,7 @@ def _print_finding(console: Console, finding: Finding) -> None:
 def _print_diff(console: Console, diff: Diff) -> None:
     engines = f"the built-in engine and vLLM {diff.vllm}"
     if diff.step is None:
-        agree = f": {engines} agree on all {_n(diff.same_steps, 'step')}"
+        agree = f": {engines} agree on all {counted(diff.same_steps, 'step')}"
         print_field(console, "diff", styled("same", "green", agree))
     else:
         first = f": {engines} part at step {diff.step}"
@@ -134,11 +128,27 @@ def _cross_check(check: CrossCheck, started: bool) -> Text:
         return styled(check.verdict, style, f": {check.message}")
     scope = "the whole run" if check.whole_run else "slices of the run"
     scope = scope if started else "a trial request"
-    detail = (
-        f" on {_DEVICES[check.device]}: {check.message} ({scope}, {_n(check.launches, 'launch')})"
-    )
+    launches = counted(check.launches, "launch")
+    detail = f" on {_DEVICES[check.device]}: {check.message} ({scope}, {launches})"
     blame = ". This is a defect in kvsan; please report it" if check.verdict == "disagree" else ""
     return styled(check.verdict, style, detail + blame)
+
+
+def _scale_error(errors: tuple[ScaleError, ...]) -> str:
+    """Of the layer to which scales matter most."""
+
+    def weight(error: ScaleError) -> float:
+        return max(inf if share is None else share for share in (error.as_run, error.uncalibrated))
+
+    worst = max(errors, key=weight)
+    as_run, uncalibrated, calibrated = (
+        "NaN" if share is None else f"{share:.1%}"
+        for share in (worst.as_run, worst.uncalibrated, worst.calibrated)
+    )
+    return (
+        f"against unrounded keys and values, layer {worst.layer} of group {worst.group} is off by "
+        f"{as_run} as run; by {uncalibrated} without calibration, and {calibrated} with it"
+    )
 
 
 def _summary(result: Result) -> list[tuple[str, str]]:
@@ -156,19 +166,20 @@ def _summary(result: Result) -> list[tuple[str, str]]:
         ]
         requests = f"{stats.requests_finished:,} of {stats.requests_total:,} finished"
         requests += "".join(f", {count:,} {what}" for count, what in ends if count)
-        work = f"{_n(stats.steps, 'step')}, {_n(stats.tokens_scheduled, 'token')}"
+        work = f"{counted(stats.steps, 'step')}, {counted(stats.tokens_scheduled, 'token')}"
         if stats.drafts_proposed:
             work += f", {stats.drafts_rejected:,} of {stats.drafts_proposed:,} drafts rejected"
         peak, mean = stats.peak_blocks_used, stats.mean_blocks_used
         pool = (
             f"peak {peak:,} of {stats.pool_blocks:,} blocks ({peak / stats.pool_blocks:.0%}), "
-            f"mean {mean / stats.pool_blocks:.0%}; {_n(stats.preemptions, 'preemption')}; "
-            f"{_n(stats.pages_zeroed, 'page')} zeroed"
+            f"mean {mean / stats.pool_blocks:.0%}; {counted(stats.preemptions, 'preemption')}; "
+            f"{counted(stats.pages_zeroed, 'page')} zeroed"
         )
-        hits = f"{stats.prefix_hit_rate:.1%} of {_n(stats.prompt_tokens, 'prompt token')}"
+        pool += f" ({in_bytes(stats.bytes_zeroed)})" if stats.pages_zeroed else ""
+        hits = f"{stats.prefix_hit_rate:.1%} of {counted(stats.prompt_tokens, 'prompt token')}"
         lines += [
             ("requests", requests),
-            ("work", f"{work}; {_n(stats.slots_read, 'slot read')} checked"),
+            ("work", f"{work}; {counted(stats.slots_read, 'slot read')} checked"),
             ("pool", pool),
             ("hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"),
             ("reached", ", ".join(reached) or "no dangerous path"),
@@ -180,21 +191,19 @@ def _summary(result: Result) -> list[tuple[str, str]]:
 
 def _group(group: GroupLayout) -> str:
     if group.kind == "ring":
-        return f"ring {group.dtype}, {_n(group.block_size, 'slot')}"
+        return f"ring {group.dtype}, {counted(group.block_size, 'slot')}"
     split = group.kernel_block_size != group.block_size
     kernel = f" (kernel {group.kernel_block_size})" if split else ""
-    return f"{group.kind} {group.dtype}, block {group.block_size}{kernel}"
+    kind = f"{group.kind} MLA" if group.mla else group.kind
+    indexer = f" with an indexer in {group.indexer_dtype}" if group.indexer_dtype else ""
+    layers = f", {group.layers} layers" if group.layers > 1 else ""
+    return f"{kind} {group.dtype}{indexer}, block {group.block_size}{kernel}{layers}"
 
 
 def _outcome(result: Result) -> Text:
-    found = ", ".join(dict.fromkeys(finding.kind for finding in result.findings)) or result.status
+    found = result.outcome
     if result.diff and result.diff.step is not None:
         return styled(found, "bold", ", and the engines differ", "bold red")
     if result.as_expected:
         return styled(found, "bold", ", as expected")
     return styled(found, "bold red", f", but {result.expected} was expected")
-
-
-def _n(count: int, noun: str) -> str:
-    plural = "" if count == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{plural}"

@@ -2,9 +2,22 @@
 
 from typing import NamedTuple
 
+from sim.core.codecs import Codec
 from sim.core.ops import Access, Take
 from sim.sanitizer.ownership import Holding
 from sim.sanitizer.shadow import Extent
+
+
+class Miscoding(NamedTuple):
+    """The worst that is wrong with the codecs of a group's layers."""
+
+    flaw: str
+    cache: int
+    """Its place among the group's `caches`."""
+    written: Codec
+    read: Codec
+    others: int
+    """How many more of them have a flaw."""
 
 
 class Fault(NamedTuple):
@@ -17,3 +30,4 @@ class Fault(NamedTuple):
     """What a faulty read met; None for zeros."""
     rival: Holding | None = None
     """Whose block it is, if not the request's."""
+    miscoding: Miscoding | None = None

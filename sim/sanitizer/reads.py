@@ -142,18 +142,20 @@ class ReadChecker:
         return min(self._compared[2], op.rejected_from)
 
     def _masked(self, op: Read, start: int, stop: int) -> Fault | None:
-        """Positions `start` to `stop`, in one page, are loaded and given no weight."""
-        column, slot = divmod(start, self._groups[op.group].block_size)
-        block, width = op.table[column], self._shadow.slot_cells[op.group]
-        low, high = slot * width, (slot + stop - start) * width
-        foreign = False
-        for extent in self._shadow.page(block):
-            if extent.high > low and extent.low < high and extent.write.table is not op.table:
-                if extent.write.group in self.poisoners[op.group]:
-                    position = start + (max(low, extent.low) - low) // width
-                    self.leftovers_loaded += 1
-                    return Fault("stale-page", op, position, block, extent)
-                foreign = True
+        """Positions `start` to `stop` are loaded and given no weight. A tile may span pages."""
+        size, width = self._groups[op.group].block_size, self._shadow.slot_cells[op.group]
+        stop, foreign = min(stop, len(op.table) * size), False
+        while start < stop:
+            column, slot = divmod(start, size)
+            block, low, high = op.table[column], slot * width, (slot + stop - start) * width
+            for extent in self._shadow.page(block):
+                if extent.high > low and extent.low < high and extent.write.table is not op.table:
+                    if extent.write.group in self.poisoners[op.group]:
+                        position = start + (max(low, extent.low) - low) // width
+                        self.leftovers_loaded += 1
+                        return Fault("stale-page", op, position, block, extent)
+                    foreign = True
+            start += size - slot
         self.leftovers_loaded += foreign
         return None
 

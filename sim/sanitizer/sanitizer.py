@@ -7,6 +7,7 @@ from typing import Any
 from sim.core.findings import Finding
 from sim.core.groups import NULL_BLOCK, Group
 from sim.core.ops import Access, Copy, Op, Read, Release, StateRead, StateWrite, Take, Write, Zero
+from sim.sanitizer.codecs import CodecChecker
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import RING_WRITES_KEPT, Holding, Ownership
 from sim.sanitizer.reads import ReadChecker
@@ -14,17 +15,24 @@ from sim.sanitizer.shadow import Shadow
 
 
 def check_geometry(groups: Sequence[Group]) -> list[Finding]:
-    """At start-up: a manager block must be a whole number of kernel blocks."""
-    return [
-        Finding(
-            kind="block-size-mismatch",
-            group=index,
-            message=f"the {group.kind} group's blocks of {group.block_size} tokens cannot be "
-            f"split into the kernel's blocks of {group.kernel_block_size}",
-        )
-        for index, group in enumerate(groups)
-        if group.block_size % group.kernel_block_size
-    ]
+    """At start-up: a manager block is a whole number of kernel blocks, and a page holds a state."""
+    findings = []
+    for index, group in enumerate(groups):
+        if group.block_size % group.kernel_block_size:
+            message = (
+                f"the {group.kind} group's blocks of {group.block_size} tokens cannot be "
+                f"split into the kernel's blocks of {group.kernel_block_size}"
+            )
+        elif group.state_bytes > group.page_bytes:
+            sizes = sorted({other.block_size for other in groups if other.is_attention})
+            message = (
+                f"a Mamba state of {group.state_bytes:,} bytes does not fit a page, which has "
+                f"{group.page_bytes:,} at attention block size {' and '.join(map(str, sizes))}"
+            )
+        else:
+            continue
+        findings.append(Finding(kind="block-size-mismatch", group=index, message=message))
+    return findings
 
 
 class Sanitizer:
@@ -37,6 +45,7 @@ class Sanitizer:
         self.shadow = Shadow(groups, num_blocks)
         self.ownership = Ownership(len(groups), num_blocks)
         self.reads = ReadChecker(groups, self.shadow)
+        self._codecs = CodecChecker(groups, self.shadow)
         self.slots_written = 0
         self.ring_wraps = 0
         self.shared_while_written = 0
@@ -57,7 +66,10 @@ class Sanitizer:
     def _read(self, op: Read) -> Fault | None:
         holding = self.ownership.holding(op.request, op.group)
         if self.groups[op.group].kind != "ring":
-            return self.reads.attention(op, holding)
+            fault = self.reads.attention(op, holding)
+            if fault or op.codecs is self._codecs.trusted[op.group]:
+                return fault
+            return self._codecs.check(op)
         holding.first_ring_read = holding.first_ring_read or op
         return self.reads.ring(op, holding.first_ring_read.start)
 
@@ -107,6 +119,8 @@ class Sanitizer:
             self._note_ring_write(op, holding, size)
         elif position < holding.checked_to:
             holding.checked_to = position
+        if op.codecs is not self._codecs.last_written[op.group]:
+            self._codecs.note_change(op)
         self.slots_written += op.stop - position
         holders, fault = self.ownership.holders, None
         while position < op.stop:

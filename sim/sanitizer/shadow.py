@@ -106,7 +106,8 @@ class Shadow:
             if old_low >= low:
                 continue
             same_row = old_write.table is write.table and old_base == base
-            if old_high >= low and same_row and not (rejected or old_rejected):
+            alike = same_row and old_write.codecs is write.codecs
+            if old_high >= low and alike and not (rejected or old_rejected):
                 low, start, first_step = old_low, position, step  # It goes on where that ends.
             else:
                 before += (old if old_high <= low else old._replace(high=low),)

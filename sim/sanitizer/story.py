@@ -3,6 +3,7 @@
 from sim.core.findings import Event, Finding
 from sim.core.groups import NULL_BLOCK, ceil_div, round_down
 from sim.core.ops import Access, Op, Read, Release, StateRead, StateWrite, Take
+from sim.sanitizer import codec_story
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.reads import first_needed
 from sim.sanitizer.sanitizer import Sanitizer
@@ -29,6 +30,7 @@ def tell(fault: Fault, sanitizer: Sanitizer) -> Finding:
         message=story.claim(),
         history=story.history(),
         slots=story.slot_map(),
+        layer=story.cache.layer if story.cache else None,
     )
 
 
@@ -52,10 +54,13 @@ class _Story:
         self._ownership = sanitizer.ownership
         self._poisoners = sanitizer.reads.poisoners[fault.op.group]
         self._holding = sanitizer.ownership.holding(fault.op.request, fault.op.group)
+        self.cache = self._group.caches[fault.miscoding.cache] if fault.miscoding else None
 
     def claim(self) -> str:
-        kind, _, position, block, found, rival = self._fault
+        kind, _, position, block, found, rival, miscoding = self._fault
         name = self._name
+        if miscoding and self.cache:
+            return codec_story.claim(name, self.cache, miscoding)
         if kind == "stale-page" and found:
             written, read = self._groups[found.write.group].dtype, self._group.dtype
             return f"{name} loads {written} leftovers as {read} in block {block}"
@@ -105,7 +110,7 @@ class _Story:
         """w: written by this request or for its prefix, !: stale and dangerous, X: the faulty slot,
         r: a rejected draft, o: other content, and a dot for zeros."""
         block = self._fault.block
-        if not block or self._group.kind == "mamba":
+        if not block or self._group.kind == "mamba" or self.cache:
             return None
         width, size = self._shadow.slot_cells[self._op.group], self._group.block_size
         slots = ["."] * size
@@ -116,7 +121,8 @@ class _Story:
             slots[start:stop] = mark * (stop - start)
         if self._fault.kind == "stale-page" and isinstance(self._op, Read):
             # Leftovers in kernel blocks that were not loaded are not this finding's.
-            low = round_down(self._fault.position % size, self._op.granule)
+            position = self._fault.position
+            low = round_down(position, self._op.granule) - round_down(position, size)
             loaded = range(low, low + self._op.granule)
             slots = [m if m != "!" or slot in loaded else "o" for slot, m in enumerate(slots)]
         elif self._fault.kind != "pool-accounting":
@@ -192,6 +198,8 @@ class _Story:
             what = f"state after {extent.base + 1} tokens"
         copy = self._shadow.copied.get(block)
         where = "" if copy and copy.step > write.last_step else f" to block {block}"
+        if self.cache and (miscoding := self._fault.miscoding):
+            where += f", {codec_story.describe(self.cache, miscoding.written)}"
         return Event(
             step=extent.first_step,
             last_step=write.last_step,
@@ -247,11 +255,14 @@ class _Story:
             slot = position % group.block_size
             what = f"compresses {members}, and reads slot {slot} as position {position}"
         elif self._fault.kind == "stale-page":
-            unit = "page" if op.granule == group.block_size else f"kernel block of {op.granule}"
+            unit = "kernel block" if op.granule == group.kernel_block_size else "tile"
+            unit = "page" if op.granule == group.block_size else f"{unit} of {op.granule}"
             what = f"writes {_positions(op.start, op.stop)}, and attention loads the whole {unit}"
         else:
             needed = _positions(first_needed(group, op.start), op.stop)
             what = f"attends to {needed} in {self._label(op.group)}"
+            if self.cache and (miscoding := self._fault.miscoding):
+                what += f", and decodes {codec_story.describe(self.cache, miscoding.read)}"
         return _event(op, "read", f"{self._name} {what}")
 
     def _label(self, index: int) -> str:

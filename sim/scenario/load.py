@@ -13,15 +13,18 @@ from sim.scenario.overrides import assign, merge
 from sim.scenario.rules import BadValue, table
 from sim.scenario.schema import FORMAT_VERSION, Expect, Scenario
 
+MAX_VARIANTS = 16
+
 # A recording is a scenario too. These keys say what an engine did with it, and a run ignores them.
 _RECORDED = ("vllm", "derived", "steps", "end")
-_LOADER_KEYS = ("version", "fix", *_RECORDED)
+_LOADER_KEYS = ("version", "fix", "variants", *_RECORDED)
 
 
 def load(
     source: str | os.PathLike[str],
     *,
     fixed: bool = False,
+    variant: str | None = None,
     settings: Mapping[str, Any] | None = None,
     trace: str | os.PathLike[str] | None = None,
     limit: int | None = None,
@@ -29,8 +32,9 @@ def load(
 ) -> Scenario:
     """Load a bundled scenario by name, or a TOML or JSON file.
 
-    `fixed` applies the file's `[fix]`. `settings` then maps dotted keys to new values, and `trace`
-    replaces the requests. After either of those two, the run is expected to be clean.
+    `fixed` applies the file's `[fix]`, and `variant` one of its `[variants]`. `settings` then maps
+    dotted keys to new values, and `trace` replaces the requests. After either of those two, the run
+    is expected to be clean.
     Raises `InputError`, naming the file, the key and the cause.
     """
     path = _locate(source)
@@ -39,9 +43,8 @@ def load(
         document = read_document(path)
     else:
         document |= {"requests": [*_listed(document), *_streamed_requests(path)], "steps": []}
-    return interpret(
-        document, path, fixed=fixed, settings=settings, trace=trace, limit=limit, seed=seed
-    )
+    options: dict[str, Any] = {"settings": settings, "trace": trace, "limit": limit, "seed": seed}
+    return interpret(document, path, fixed=fixed, variant=variant, **options)
 
 
 def interpret(
@@ -49,14 +52,17 @@ def interpret(
     path: Path,
     *,
     fixed: bool = False,
+    variant: str | None = None,
     settings: Mapping[str, Any] | None = None,
     trace: str | os.PathLike[str] | None = None,
     limit: int | None = None,
     seed: int | None = None,
 ) -> Scenario:
     """As `load`, for a file that is already read."""
-    document, scenario = _validated(document, path, fixed)
+    document, scenario = _validated(document, path, fixed, variant)
     changes = dict(settings or {})
+    if "design.preset" in changes:
+        document = {**document, "design": {}}
     if trace is not None:
         document = assign({**document, "requests": []}, "workload.synthetic", None)
         changes["workload.trace"] = os.fspath(trace)
@@ -78,7 +84,12 @@ def interpret(
         scenario = replace(scenario, workload=replace(scenario.workload, trace=beside_file))
     expect = Expect() if expect_clean else scenario.expect
     name, recorded = scenario.name or path.stem, "steps" in document
-    return replace(scenario, name=name, expect=expect, path=str(path), recorded=recorded)
+    about: dict[str, Any] = {
+        "path": str(path),
+        "recorded": recorded,
+        "variants": tuple(document.get("variants", ())),
+    }
+    return replace(scenario, name=name, expect=expect, **about)
 
 
 def parse(document: Mapping[str, Any]) -> Scenario:
@@ -113,9 +124,9 @@ def _streamed_requests(path: Path) -> list[Any]:
 
 
 def _validated(
-    document: dict[str, Any], path: Path, fixed: bool
+    document: dict[str, Any], path: Path, fixed: bool, variant: str | None
 ) -> tuple[dict[str, Any], Scenario]:
-    """The file's keys, with or without its fix. Both forms must be valid, whichever is run."""
+    """The file's keys, with the patches asked for. Every patch must be valid, whichever is run."""
     version = document.get("version", FORMAT_VERSION)
     if isinstance(version, bool) or version != FORMAT_VERSION:
         raise InputError(
@@ -125,16 +136,36 @@ def _validated(
         scenario = parse(document)
     except BadValue as bad:
         raise InputError(f"{path}: {bad.key}: {bad.cause}") from None
-    fix = document.get("fix")
-    if fix is None:
-        if fixed:
-            raise InputError(f"{path}: fix: the scenario has no [fix] table to apply")
-        return document, scenario
-    if not isinstance(fix, dict):
-        raise InputError(f"{path}: fix: expected a table, not {excerpt(fix)}")
+    variants = document.get("variants", {})
+    if not isinstance(variants, dict) or len(variants) > MAX_VARIANTS:
+        raise InputError(f"{path}: variants: expected a table of at most {MAX_VARIANTS} tables")
+    patches = {f"variants.{name}": patch for name, patch in variants.items()}
+    if document.get("fix") is not None:
+        patches["fix"] = document["fix"]
+    elif fixed:
+        raise InputError(f"{path}: fix: the scenario has no [fix] table to apply")
+    if variant is not None and variant not in variants:
+        advice = suggest(variant, variants) if variants else "the scenario has none"
+        raise InputError(f"{path}: variants: no variant {excerpt(variant)}; {advice}")
+    for name, patch in patches.items():
+        _patched(document, path, name, patch)
+    for name in ["fix"] * fixed + [f"variants.{variant}"] * (variant is not None):
+        document, scenario = _patched(document, path, name, patches[name])
+    return document, scenario
+
+
+def _patched(
+    document: dict[str, Any], path: Path, name: str, patch: Any
+) -> tuple[dict[str, Any], Scenario]:
+    if not isinstance(patch, dict):
+        raise InputError(f"{path}: {name}: expected a table, not {excerpt(patch)}")
+    design = patch.get("design")
+    # A preset is a whole design, so it replaces the policies that the file names.
+    replaces_design = "design.preset" in patch or (isinstance(design, dict) and "preset" in design)
     try:
-        mended: dict[str, Any] = merge({**document, "expect": {}}, fix)
-        twin = parse(mended)
+        patched = merge(
+            {**document, "expect": {}, **({"design": {}} if replaces_design else {})}, patch
+        )
+        return patched, parse(patched)
     except BadValue as bad:
-        raise InputError(f"{path}: fix.{bad.key}: {bad.cause}") from None
-    return (mended, twin) if fixed else (document, scenario)
+        raise InputError(f"{path}: {name}.{bad.key}: {bad.cause}") from None

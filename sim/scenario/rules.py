@@ -83,6 +83,21 @@ def array(item: Rule, least: int = 0, most: int | None = None) -> Rule:
     return rule
 
 
+def one_or_many(item: Rule) -> Rule:
+    """A list, or a lone value for a list of one."""
+    return lambda value: array(item, least=1)(value) if isinstance(value, list) else (item(value),)
+
+
+def prepared(prepare: Rule, inner: Rule) -> Rule:
+    """`inner`, applied to what `prepare` makes of the value."""
+
+    def rule(value: Any) -> Any:
+        return inner(prepare(value))
+
+    rule.keys = getattr(inner, "keys", ())  # type: ignore[attr-defined]
+    return rule
+
+
 def nullable(inner: Rule) -> Rule:
     return lambda value: None if value is None else inner(value)
 

@@ -1,13 +1,28 @@
 """Every key of a scenario file, with its rule and default. docs/scenarios.md explains them."""
 
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 from sim.core import findings, groups
-from sim.core.formats import FORMATS
-from sim.design import block_sizing, ring_sizing, zeroing
+from sim.core.formats import FORMATS, canonical
+from sim.design import block_sizing, dtype_resolution, ring_sizing, scale_calibration, zeroing
 from sim.design.backends import BACKENDS
-from sim.scenario.rules import BadValue, array, boolean, choice, integer, key, number, table, text
+from sim.design.devices import DEVICES
+from sim.design.presets import PRESETS
+from sim.scenario.rules import (
+    BadValue,
+    array,
+    boolean,
+    choice,
+    integer,
+    key,
+    number,
+    one_or_many,
+    prepared,
+    table,
+    text,
+)
 
 FORMAT_VERSION = 1
 
@@ -25,26 +40,55 @@ KEYS_OF_ONE_KIND = {
     "compress_ratio": "ring",
     "mode": "mamba",
     "speculative_blocks": "mamba",
+    "state_bytes": "mamba",
 }
+PER_LAYER_KEYS = ("k_range", "v_range", "k_scale", "v_scale")
+ATTENTION_KEYS = ("mla", "indexer_dtype", "kv_heads", "head_size", "kernel_block_size")
 
 _size = integer(1, MAX_TOKENS)
 _size_or_zero = integer(0, MAX_TOKENS)
 _step = integer(0, MAX_STEP)
 _token_id = integer(0, MAX_TOKEN_ID)
 _share = number(0, 1)
+_format = prepared(lambda value: canonical(text(value)), choice(FORMATS))
+_ranges = one_or_many(number(1e-6, 1e9))
+
+
+def _scale(value: Any) -> float:
+    """A checkpoint can hold 0, inf or nan. That is a finding, and not bad input."""
+    unusable = isinstance(value, Real) and (value != value or value in (0, float("inf")))
+    return float(value if unusable and value is not False else number(1e-30, 1e30)(value))
+
+
+def _kind(value: Any) -> Any:
+    if value == "mla":
+        raise BadValue('an MLA group is written kind = "full", mla = true')
+    if value == "indexer":
+        raise BadValue("an indexer shares its attention group's table: give that an indexer_dtype")
+    return choice(groups.KINDS)(value)
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupSpec:
-    kind: str = key(choice(groups.KINDS))
+    kind: str = key(_kind)
     block_size: int | None = key(_size, None)
-    dtype: str = key(choice(FORMATS), "bf16")
+    dtype: str = key(_format, "bf16")
     window: int | None = key(_size, None)
     chunk: int | None = key(_size, None)
     compress_ratio: int | None = key(integer(1, 1024), None)
     mode: str | None = key(choice(("none", "align")), None)
     speculative_blocks: int | None = key(integer(0, MAX_DRAFTS), None)
     layers: int = key(integer(1, 4096), 1)
+    mla: bool = key(boolean, False)
+    indexer_dtype: str | None = key(_format, None)
+    kv_heads: int | None = key(integer(1, 4096), None)
+    head_size: int | None = key(integer(1, 1 << 16), None)
+    kernel_block_size: int | None = key(_size, None)
+    state_bytes: int | None = key(integer(1, 1 << 32), None)
+    k_range: tuple[float, ...] | None = key(_ranges, None)
+    v_range: tuple[float, ...] | None = key(_ranges, None)
+    k_scale: tuple[float, ...] | None = key(one_or_many(_scale), None)
+    v_scale: tuple[float, ...] | None = key(one_or_many(_scale), None)
 
     def __post_init__(self) -> None:
         for name, kind in KEYS_OF_ONE_KIND.items():
@@ -53,6 +97,25 @@ class GroupSpec:
                 raise BadValue(f"only a {kind} group has this key, and this is {self.kind}", name)
             if not given and self.kind == kind and name in ("window", "chunk"):
                 raise BadValue(f"a {kind} group needs this key", name)
+        for name in (*ATTENTION_KEYS, *PER_LAYER_KEYS):
+            if getattr(self, name) and not self.is_attention:
+                raise BadValue(
+                    f"only attention groups have this key, and this is {self.kind}", name
+                )
+        for name in PER_LAYER_KEYS:
+            count = len(getattr(self, name) or [0])
+            if count not in (1, self.layers):
+                raise BadValue(
+                    f"has {count} entries, but the group has layers = {self.layers}", name
+                )
+            if self.mla and name.startswith("v") and getattr(self, name):
+                raise BadValue(f"MLA keeps one latent, so k{name[1:]} covers its values too", name)
+        if self.dtype == "nvfp4" and not self.is_attention:
+            raise BadValue(f"only attention groups can be nvfp4, and this is {self.kind}", "dtype")
+
+    @property
+    def is_attention(self) -> bool:
+        return self.kind not in ("mamba", "ring")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +149,16 @@ class Config:
     async_scheduling: bool = key(boolean, False)
     defer_block_free: bool = key(boolean, False)
     speculative: Speculative | None = key(table(Speculative), None)
+    model_dtype: str = key(_format, "bf16")
+    calculate_kv_scales: bool = key(boolean, False)
+    checkpoint_kv_dtype: str | None = key(_format, None)
+    sparse_8bit: bool = key(boolean, False)
+
+    def __post_init__(self) -> None:
+        if FORMATS[self.model_dtype].quantised:
+            raise BadValue("a model computes in bf16, fp16 or fp32", "model_dtype")
+        if self.checkpoint_kv_dtype and not FORMATS[self.checkpoint_kv_dtype].quantised:
+            raise BadValue("expected a quantised format, or no such key", "checkpoint_kv_dtype")
 
     @property
     def max_drafts(self) -> int:
@@ -109,15 +182,29 @@ class Config:
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
+    preset: str | None = key(choice(PRESETS), None)
     zeroing: str = key(choice(zeroing.POLICIES), "mixed-precision")
     ring_sizing: str = key(choice(ring_sizing.POLICIES), "widen-capped")
     block_sizing: str = key(choice(block_sizing.POLICIES), "negotiate")
+    dtype_resolution: str = key(choice(dtype_resolution.POLICIES), "option")
+    scale_calibration: str = key(choice(scale_calibration.POLICIES), "per-layer")
+
+
+def _over_preset(design: Any) -> Any:
+    """Keys that are given stand over the preset's."""
+    name = design.get("preset") if isinstance(design, dict) else None
+    if not isinstance(name, str):
+        return design
+    name = f"vllm-{name}" if f"vllm-{name}" in PRESETS else name
+    return {**PRESETS.get(name, {}), **design, "preset": name}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
-    loads: str = key(choice(("page", "exact")), "page")
+    loads: str = key(choice(("page", "tile", "exact")), "page")
+    tile: int = key(integer(2, 1024), 32)
     backend: str | None = key(choice(BACKENDS), None)
+    device: str | None = key(prepared(lambda name: text(name).lower(), choice(DEVICES)), None)
     block_sizes: tuple[int, ...] | None = key(array(_size, least=1), None)
 
 
@@ -222,7 +309,7 @@ class Scenario:
     name: str = key(text, "")
     description: str = key(text, "")
     seed: int = key(integer(0, (1 << 64) - 1), 0)
-    design: Design = key(table(Design), Design())
+    design: Design = key(prepared(_over_preset, table(Design)), Design())
     kernel: Kernel = key(table(Kernel), Kernel())
     requests: tuple[RequestSpec, ...] = key(array(table(RequestSpec)), ())
     workload: Workload = key(table(Workload), Workload())
@@ -230,6 +317,7 @@ class Scenario:
     path: str | None = field(default=None, compare=False)
     recorded: bool = False
     """Its file is a recording."""
+    variants: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         sources = {

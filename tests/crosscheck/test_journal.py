@@ -17,7 +17,7 @@ def play(script):
         if isinstance(action, Wipe):
             cells = {at: held for at, held in cells.items() if at[0] not in action.blocks}
             continue
-        for request, group, block, start, stop, rejected_from in action.pieces:
+        for request, group, block, start, stop, rejected_from, _ in action.pieces:
             width = 12 // GROUPS[group].block_size
             for cell in range(start * width, stop * width):
                 position = cell // width

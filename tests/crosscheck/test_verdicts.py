@@ -7,7 +7,7 @@ from hypothesis import given, settings
 import sim
 from kvsan_kernels import attention, ring, state, write, zero
 from sim.core.ops import Write
-from sim.crosscheck import player, recorder
+from sim.crosscheck import player, recorder, truth
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.reads import ReadChecker
 from sim.sanitizer.sanitizer import Sanitizer
@@ -63,8 +63,8 @@ def test_a_refusal_and_a_stall_have_no_numeric_effect():
 
 def test_stale_bytes_that_happen_to_be_finite_are_latent(monkeypatch):
     """Multiples of 1/2 have no low byte that is an fp8 NaN."""
-    real = player.vectors
-    monkeypatch.setattr(player, "vectors", lambda *args: (real(*args) * 2).round() / 2)
+    real = truth.vectors
+    monkeypatch.setattr(truth, "vectors", lambda *args: (real(*args) * 2).round() / 2)
     assert check("stale-page-reuse").verdict == "latent"
 
 
@@ -88,7 +88,7 @@ BREAKAGES = {
         "stale-page-reuse",
         write,
         "write_kv",
-        lambda real: lambda cache, key, value, slots: real(cache, value, key, slots),
+        lambda real: lambda cache, key, value, *rest: real(cache, value, key, *rest),
     ),
     "the ring wraps a slot early": (
         "ring-overwrite",
@@ -152,7 +152,8 @@ def test_one_wrong_slot_in_a_long_prefill_cannot_hide(group, monkeypatch):
     def record(self, op, *rest):
         real(self, op, *rest)
         if isinstance(op, Write):  # Behind the sanitizer's back, one slot gets a rejected draft.
-            real(self, Write(0, op.request, 0, op.table, 1234, 1235, 1234, 0), None, False)
+            stray = Write(0, op.request, 0, op.table, 1234, 1235, 1234, 0, op.codecs)
+            real(self, stray, None, False, None)
 
     monkeypatch.setattr(recorder.Recorder, "record", record)
     built = scenario([group], [(length, 1)], num_blocks=2000, max_num_batched_tokens=length)

@@ -1,56 +1,9 @@
 import pytest
 
 import sim
-from sim.core.errors import Refusal
+from sim.design.backends import BACKENDS
 from sim.layout import resolve
-from tests.support import full, ring, scenario, sliding
-
-
-def capacity(policy, ratio, drafts, block_size):
-    built = scenario(
-        [full(block_size), ring(ratio=ratio)],
-        design={"ring_sizing": policy},
-        speculative={"k": drafts},
-    )
-    try:
-        return resolve(built).groups[1].block_size
-    except Refusal:
-        return None
-
-
-@pytest.mark.parametrize("block_size", [16, 848, 1616])
-def test_assert_divides_cannot_start_with_5_to_8_or_13_to_16_drafts(block_size):
-    refused = [k for k in range(17) if capacity("assert-divides", 4, k, block_size) is None]
-    assert refused == [5, 6, 7, 8, 13, 14, 15, 16]
-
-
-@pytest.mark.parametrize(
-    ("policy", "drafts", "block_size", "slots"),
-    [
-        ("one-group", 5, 16, 4),
-        ("assert-divides", 3, 16, 8),
-        ("widen", 13, 848, 212),
-        ("widen", 16, 1616, 404),
-        ("widen", 13, 16, None),
-        ("widen-capped", 5, 848, 16),
-        ("widen-capped", 8, 1616, 16),
-        ("widen-capped", 5, 16, 16),
-        ("widen-capped", 13, 16, None),
-        ("widen-capped", 13, 848, None),
-    ],
-)
-def test_ring_capacity(policy, drafts, block_size, slots):
-    assert capacity(policy, 4, drafts, block_size) == slots
-
-
-def test_a_refusal_gives_the_numbers():
-    result = sim.run(scenario([full(848), ring()], speculative={"k": 13}))
-    assert result.status == "refused"
-    assert all(number in result.refusal for number in ("13 drafts", "20 slots", "848", "212"))
-
-
-def test_a_given_capacity_is_taken_as_it_is():
-    assert resolve(scenario([full(16), ring(5)], speculative={"k": 9})).groups[1].block_size == 5
+from tests.support import full, mamba, ring, scenario, sliding
 
 
 @pytest.mark.parametrize(
@@ -115,3 +68,81 @@ def test_fp8_beside_bf16_doubles_a_block_size_that_was_left_open():
 )
 def test_prefix_caching_refuses_sizes_that_do_not_line_up(groups, config, cause):
     assert cause in sim.run(scenario(groups, prefix_caching=True, **config)).refusal
+
+
+def sizes(groups, policy="negotiate", **kernel):
+    result = sim.run(scenario(groups, [(9, 2)], design={"block_sizing": policy}, kernel=kernel))
+    return (
+        [group.block_size for group in result.groups]
+        if result.status == "clean"
+        else result.outcome
+    )
+
+
+@pytest.mark.parametrize("backend", BACKENDS.values(), ids=BACKENDS)
+def test_negotiation_serves_a_hybrid_on_every_backend_and_device(backend):
+    groups = [full(None) | {"mla": backend.mla, "head_size": 256}, mamba(state_bytes=1_234_567)]
+    for device in backend.devices:
+        assert sizes(groups, backend=backend.name, device=device)[0] % backend.smallest == 0
+
+
+def test_flashinfers_16_is_bad_only_on_blackwell_at_head_size_256():
+    def outcomes(device, head_size):
+        group, kernel = full(None) | {"head_size": head_size}, {"backend": "flashinfer"}
+        tries = [([group], "fixed-16"), ([group], "negotiate"), ([group | {"block_size": 16}],)]
+        return [sizes(*one, device=device, **kernel) for one in tries]
+
+    assert outcomes("b200", 256) == ["block-size-mismatch", [32], "refused"]
+    assert outcomes("h100", 256) == outcomes("b200", 128) == [[16]] * 3
+
+
+def test_a_backend_is_refused_where_it_cannot_run():
+    latent = full(None) | {"mla": True}
+    assert sizes([latent], backend="flashmla", device="h100") == [64]
+    assert sizes([latent], backend="flashmla", device="a100") == "refused"
+    assert sizes([latent], backend="flash-attn") == sizes([full()], backend="flashmla") == "refused"
+
+
+def test_pages_are_unified_by_a_tokens_bytes():
+    wide, narrow = {"kv_heads": 8, "head_size": 256}, {"kv_heads": 2, "head_size": 512}
+    assert sizes([full(None) | narrow, sliding(None) | wide]) == [32, 16]
+    assert sizes([full(None, "nvfp4"), full(None)]) == [48, 16]
+
+
+@pytest.mark.parametrize(("dtype", "block_size"), [("bf16", 544), ("fp8", 1072)])
+def test_a_page_grows_until_it_holds_a_mamba_state(dtype, block_size):
+    attention = full(None, dtype) | {"kv_heads": 2, "head_size": 256}
+    state = mamba(state_bytes=536 * 2048)
+    assert sizes([attention, state], backend="flash-attn")[0] == block_size
+    assert sizes([attention, state])[0] == block_size
+    assert sizes([attention | {"block_size": block_size - 16}, state]) == "block-size-mismatch"
+
+
+@pytest.mark.parametrize(
+    ("device", "checkpoint", "words"),
+    [
+        ("ascend", None, "is missing"),
+        ("ascend", "fp8", "is for fp8"),
+        ("ascend", "int8", None),
+        ("h100", None, None),
+    ],
+)
+def test_only_ascend_demands_a_static_config(device, checkpoint, words):
+    built = scenario(
+        [full(dtype="int8")], kernel={"device": device}, checkpoint_kv_dtype=checkpoint
+    )
+    refusal = sim.run(built).refusal
+    assert words in refusal if words else refusal is None
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_key_beside_a_preset_stands_over_it(order):
+    settings = dict([("design.preset", "0.33.0"), ("design.zeroing", "never")][::order])
+    design = sim.load("ring-overwrite", settings=settings).design
+    assert (design.zeroing, design.ring_sizing) == ("never", "assert-divides")
+
+
+def test_bytes_zeroed_count_every_layer():
+    group = full(16) | {"layers": 3, "kv_heads": 2, "head_size": 64}
+    stats = sim.run(scenario([group], [(40, 1)], design={"zeroing": "always"})).stats
+    assert (stats.pages_zeroed, stats.bytes_zeroed) == (3, 3 * 3 * 16 * 2 * 2 * 64 * 2)

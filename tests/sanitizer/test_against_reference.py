@@ -39,6 +39,7 @@ def first_faulty_step(rng, damaged):
         [asdict(group) for group in layout.groups],
         spelled_tokens(scenario),
         loads=scenario.kernel.loads,
+        tile=scenario.kernel.tile,
         async_scheduling=overlapping,
     )
     damage_from = rng.randint(0, 25) if damaged else 10**9

@@ -1,0 +1,76 @@
+"""The program: it gathers the commands, and turns every error into a message and a status."""
+
+import io
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+import sim
+from sim.cli import catalogue, replay
+from sim.cli.shared import (
+    AS_EXPECTED,
+    BAD_INPUT,
+    INTERRUPTED,
+    JSON_VERSION,
+    print_json,
+    program_name,
+)
+from sim.core.errors import InputError
+from sim.report.console import printable
+
+COMMANDS = [replay.run, replay.audit, catalogue.list_scenarios, catalogue.explain]
+
+
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(sim.__version__, message="kvsan %(version)s")
+def cli() -> None:
+    """kvsan: a sanitizer and simulator for the KV cache of LLM servers.
+
+    \b
+    Exit status: 0 the outcome is the expected one, 1 it is not,
+    2 bad input or the run could not be made, 3 kernels and simulator disagree.
+    """
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _behave_like_a_unix_tool()
+    try:
+        status = cli.main(arguments, program_name(), standalone_mode=False, obj=arguments)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        if "--json" not in arguments:
+            error.show()
+            sys.exit(BAD_INPUT)
+        status = _fail(error.format_message(), arguments)
+    except InputError as error:
+        status = _fail(str(error), arguments)
+    except MemoryError:
+        status = _fail("out of memory; try fewer blocks, or --limit", arguments)
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("interrupted", err=True)
+        status = INTERRUPTED
+    except OSError as error:
+        # Python would try to flush standard output again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = _fail(f"cannot go on: {error}", [])
+    sys.exit(status or AS_EXPECTED)
+
+
+def _behave_like_a_unix_tool() -> None:
+    if hasattr(signal, "SIGPIPE"):
+        # click and rich would exit 1 on a closed pipe, and 1 means an unexpected outcome.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _fail(message: str, arguments: list[str]) -> int:
+    click.echo(f"error: {printable(message)}", err=True)
+    if "--json" in arguments:
+        print_json({"version": JSON_VERSION, "error": message})
+    return BAD_INPUT

@@ -1,0 +1,82 @@
+"""`run` and `audit`."""
+
+from typing import Any
+
+import click
+
+import sim
+from sim.cli.shared import AS_EXPECTED, DISAGREE, checking_options, exit_status, print_json, report
+from sim.comparison import compare
+from sim.report.console import open_console, progress_bar
+from sim.runner import ENGINES
+from sim.scenario.schema import MAX_REQUESTS
+
+
+@click.command()
+@click.argument("scenario")
+@click.option("--fixed", is_flag=True, help="Apply the scenario's [fix].")
+@click.option("--variant", metavar="NAME", help="Apply one of the scenario's [variants].")
+@click.option("--trace", metavar="FILE", help="Take the requests from an Azure or Mooncake trace.")
+@click.option("--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N requests.")
+@click.option("--seed", type=int, metavar="N", help="Seed traffic, drafts and the cross-check.")
+@click.option(
+    "--engine",
+    type=click.Choice(ENGINES),
+    default="builtin",
+    help="vllm drives the scheduler of the installed vLLM.",
+)
+@click.option(
+    "--diff",
+    type=click.Choice(ENGINES[1:]),
+    help="Also show the first step at which the two engines differ.",
+)
+@click.option("--record", metavar="FILE", help="Write the steps to FILE.json, or FILE.jsonl.")
+@click.option(
+    "--compare",
+    "key",
+    metavar="design.KEY",
+    help="Run under every policy for this key, and print one table of outcomes and costs.",
+)
+@checking_options
+def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
+    """Run SCENARIO, a bundled name or a TOML or JSON file, under the sanitizer."""
+    for_loading = ("fixed", "variant", "settings", "trace", "limit", "seed")
+    overrides = {name: options.pop(name) for name in for_loading}
+    if key is not None:
+        return _compare(scenario, key, overrides, options, as_json)
+    loaded = sim.load(scenario, **overrides)
+    with progress_bar() as progress:
+        result = sim.run(loaded, progress=progress, **options)
+    if options["record"] and result.status == "refused":
+        click.echo("note: a refused run has no steps, so nothing was recorded", err=True)
+    return report(result, as_json)
+
+
+@click.command()
+@click.argument("recording")
+@checking_options
+def audit(recording: str, as_json: bool, **options: Any) -> int:
+    """Check the steps of RECORDING, from any engine, without scheduling anything."""
+    with progress_bar() as progress:
+        result = sim.audit(recording, progress=progress, **options)
+    return report(result, as_json)
+
+
+def _compare(
+    scenario: str, key: str, overrides: dict[str, Any], options: dict[str, Any], as_json: bool
+) -> int:
+    if options["record"] or options["diff"] or options["engine"] != "builtin":
+        raise sim.InputError(
+            "--compare makes many runs on the built-in engine; leave out --record, --diff and "
+            "--engine"
+        )
+    kernels = {name: options[name] for name in ("cross_check", "device")}
+    with progress_bar() as progress:
+        comparison = compare(scenario, key, overrides, progress=progress, **kernels)
+    if as_json:
+        print_json(comparison.to_json())
+    else:
+        from sim.report.comparison import print_comparison  # rich's tables are slow to import.
+
+        print_comparison(open_console(), comparison)
+    return DISAGREE if DISAGREE in map(exit_status, comparison.results) else AS_EXPECTED

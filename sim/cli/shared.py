@@ -1,0 +1,96 @@
+"""What the commands have in common: options, exit statuses and output."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sim.core.result import Result
+from sim.crosscheck.device import DEVICES
+from sim.design.plugins import load_plugin
+from sim.report.console import open_console
+from sim.report.terminal import print_result
+from sim.scenario.overrides import parse_setting
+
+AS_EXPECTED, NOT_AS_EXPECTED, BAD_INPUT, DISAGREE = range(4)
+INTERRUPTED = 130
+JSON_VERSION = 1
+
+Command = Callable[..., int]
+
+
+def _load_plugins(context: click.Context, option: click.Parameter, paths: list[str]) -> None:
+    for path in paths:
+        load_plugin(path)
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."
+)
+set_option = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=lambda context, option, given: dict(map(parse_setting, given)),
+    help="Override a key, as in config.groups.0.dtype=bf16. May be repeated.",
+)
+plugin_option = click.option(
+    "--plugin",
+    multiple=True,
+    metavar="FILE",
+    callback=_load_plugins,
+    expose_value=False,
+    help="Run a Python file that adds policies with @sim.policy. May be repeated.",
+)
+device_option = click.option(
+    "--device",
+    type=click.Choice(DEVICES),
+    default="auto",
+    help="Where the cross-check runs. auto takes a GPU if there is one.",
+)
+
+
+def checking_options(command: Command) -> Command:
+    """What every command takes that gives one Result."""
+    options = [
+        set_option,
+        plugin_option,
+        click.option("--keep-going", is_flag=True, help="Go on after the first faulty step."),
+        click.option("--cross-check", is_flag=True, help="Confirm the result on Triton kernels."),
+        device_option,
+        json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def report(result: Result, as_json: bool) -> int:
+    if as_json:
+        print_json(result.to_json())
+    else:
+        print_result(open_console(), result, typed_command())
+    return exit_status(result)
+
+
+def exit_status(result: Result) -> int:
+    if result.cross_check and result.cross_check.verdict == "disagree":
+        return DISAGREE
+    return AS_EXPECTED if result.as_expected else NOT_AS_EXPECTED
+
+
+def typed_command() -> str:
+    return f"{program_name()} {shlex.join(click.get_current_context().obj)}"
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def program_name() -> str:
+    return "kvsan" if Path(sys.argv[0]).stem == "kvsan" else "python -m sim"

@@ -1,0 +1,81 @@
+"""One layer of one group, on a pool of its own: for formats and scales, which differ by layer."""
+
+from dataclasses import replace
+from math import isfinite
+
+from sim.core.codecs import Codec, LayerCache, calibrated
+from sim.core.formats import FORMATS
+from sim.core.ops import Read
+from sim.core.result import ScaleError
+from sim.crosscheck.player import Outcome, Player
+from sim.crosscheck.script import Probe, Script, Store, Wipe
+from sim.crosscheck.shapes import Shapes
+
+
+class LayerSlice:
+    """A slice, cut down to what the group of its read wrote, as the cache at `place` sees it."""
+
+    def __init__(self, script: Script, place: int, shapes: Shapes, player: Player) -> None:
+        probe = script[-1]
+        assert isinstance(probe, Probe)
+        assert isinstance(probe.read, Read)
+        self.probe, self._read, self._place, self._player = probe, probe.read, place, player
+        self._group = shapes.groups[probe.read.group]
+        self.cache: LayerCache = self._group.caches[place]
+        self._stores = [
+            action
+            for action in script
+            if isinstance(action, Wipe)
+            or (isinstance(action, Store) and action.pieces[0].group == probe.read.group)
+        ]
+        last = next(action for action in reversed(self._stores) if isinstance(action, Store))
+        group = replace(self._group, dtype=last.pieces[0].codecs[place].dtype)
+        self._shapes = Shapes([group] * len(shapes.groups), place)
+
+    def play(self, seed: int) -> Outcome:
+        return self._play([*self._stores, self.probe], seed)
+
+    def scale_error(self, seed: int) -> ScaleError | None:
+        """None unless the scenario says something of this layer's scales or values."""
+        cache, dtype = self.cache, self._shapes.groups[0].dtype
+        plain = cache == LayerCache(cache.layer, Codec(cache.asked.dtype), indexer=cache.indexer)
+        if plain or not FORMATS[dtype].quantised or dtype != self._read.codecs[self._place].dtype:
+            return None
+        peaks = self._player.peaks(self._shapes, self._read, seed)
+        outcomes = (
+            self.play(seed),
+            self._play(self._recoded(Codec(dtype)), seed),
+            self._play(self._recoded(calibrated(dtype, peaks, self._group.mla)), seed),
+        )
+        as_run, uncalibrated, fitted = (
+            round(outcome.error, 4) if isfinite(outcome.error) else None for outcome in outcomes
+        )
+        return ScaleError(
+            group=self._read.group,
+            layer=cache.layer,
+            as_run=as_run,
+            uncalibrated=uncalibrated,
+            calibrated=fitted,
+        )
+
+    def _play(self, script: Script, seed: int) -> Outcome:
+        ((_, outcome),) = self._player.play(script, seed, self._shapes)
+        return outcome
+
+    def _recoded(self, codec: Codec) -> Script:
+        codecs = (codec,) * len(self._group.caches)
+        script: Script = [
+            Store([piece._replace(codecs=codecs) for piece in action.pieces])
+            if isinstance(action, Store)
+            else action
+            for action in self._stores
+        ]
+        return [*script, Probe(replace(self._read, codecs=codecs), None)]
+
+
+def distinct_caches(read: Read, caches: tuple[LayerCache, ...]) -> list[int]:
+    """The place of one cache of each sort. The first cache is one of them."""
+    sorts: dict[object, int] = {}
+    for place, (cache, codec) in enumerate(zip(caches, read.codecs, strict=True)):
+        sorts.setdefault((replace(cache, layer=0), codec.dtype), place)
+    return list(sorts.values())

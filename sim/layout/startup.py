@@ -1,0 +1,99 @@
+"""The Layout: all that is settled before the first request."""
+
+from dataclasses import dataclass
+from math import gcd, lcm
+
+from sim.core.errors import Refusal
+from sim.core.groups import Group
+from sim.design import scale_calibration, zeroing
+from sim.layout.formats import Storage, resolve_storage
+from sim.layout.sizes import size_groups
+from sim.scenario.schema import Config, Kernel, Scenario
+
+
+@dataclass(frozen=True)
+class Layout:
+    groups: tuple[Group, ...]
+    storage: tuple[Storage, ...]
+    calibrate: scale_calibration.Policy | None
+    """None unless the user asked for calibration."""
+    num_blocks: int
+    needs_zeroing: bool
+    zeroed: frozenset[int]
+    """The groups whose new pages are zeroed."""
+    scheduler_block_size: int
+    """Prefix hits are multiples of this."""
+    hash_block_size: int
+    granules: tuple[int, ...]
+    """For each group, how many slots its kernel loads at a time."""
+    stride: int
+    """Only at multiples of this can a plain decode row load anything that the last did not."""
+    unsettled: frozenset[int]
+    """Align-mode Mamba groups whose drafts can span blocks. Where their states go is unknown."""
+
+
+def resolve(scenario: Scenario) -> Layout:
+    """Raises `Refusal` where the engine would not start."""
+    config = scenario.config
+    storage = tuple(resolve_storage(scenario, spec) for spec in config.groups)
+    groups = size_groups(scenario, storage)
+    paged = [group for group in groups if group.kind != "ring"]
+    scheduler_block_size = lcm(*(group.block_size for group in groups))
+    hash_block_size = scheduler_block_size
+    if config.prefix_caching and paged:
+        _check_prefix_caching(config, paged, scheduler_block_size)
+        hash_block_size = gcd(*(group.block_size for group in paged))
+    zeroes = [zeroing.POLICIES[scenario.design.zeroing](group, groups) for group in groups]
+    granules = tuple(_granule(scenario.kernel, group) for group in groups)
+    boundaries = [group.kernel_block_size for group in paged] + [g for g in granules if g > 1]
+    compresses = any(group.compress_ratio > 1 for group in groups)
+    return Layout(
+        groups=groups,
+        storage=storage,
+        calibrate=_calibration(scenario),
+        num_blocks=config.num_blocks,
+        needs_zeroing=any(zeroes),
+        zeroed=frozenset(
+            index for index, group in enumerate(groups) if zeroes[index] and group.is_attention
+        ),
+        scheduler_block_size=scheduler_block_size,
+        hash_block_size=hash_block_size,
+        granules=granules,
+        stride=1 if compresses or not paged else gcd(*boundaries),
+        unsettled=frozenset(
+            index
+            for index, group in enumerate(groups)
+            if group.aligned and config.max_drafts >= group.block_size
+        ),
+    )
+
+
+def _granule(kernel: Kernel, group: Group) -> int:
+    if not group.is_attention or kernel.loads == "exact":
+        return 1
+    return kernel.tile if kernel.loads == "tile" else group.kernel_block_size
+
+
+def _calibration(scenario: Scenario) -> scale_calibration.Policy | None:
+    if not scenario.config.calculate_kv_scales:
+        return None
+    policy = scale_calibration.POLICIES[scenario.design.scale_calibration]
+    policy(scale_calibration.Layer(0, mla=False, calibrated=False), 0)  # It may refuse the option.
+    return policy
+
+
+def _check_prefix_caching(config: Config, paged: list[Group], scheduler_block_size: int) -> None:
+    unit = f"the scheduler's block size {scheduler_block_size}, the lcm over all groups"
+    if (config.retention_interval or 0) % scheduler_block_size:
+        raise Refusal(f"retention_interval {config.retention_interval} is no multiple of {unit}")
+    for group in paged:
+        if group.chunk % group.block_size:
+            raise Refusal(
+                f"prefix caching needs the chunk of {group.chunk} to be a multiple of its "
+                f"group's block size {group.block_size}"
+            )
+        if group.chunk and group.block_size != scheduler_block_size:
+            raise Refusal(
+                f"prefix caching needs the chunked_local block size {group.block_size} "
+                f"to equal {unit}"
+            )
