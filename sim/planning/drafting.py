@@ -1,0 +1,67 @@
+"""Speculative decoding: the method, the number of drafts, and the drafter's own cache layers."""
+
+from dataclasses import dataclass, replace
+
+from sim.core.errors import InputError
+from sim.planning.layers import Attention
+from sim.planning.startup import Startup
+
+FLAG = "--speculative-config"
+_EAGLES = ("mtp", "eagle", "eagle3")
+
+
+@dataclass(frozen=True)
+class Drafting:
+    method: str | None = None
+    drafts: int = 0
+    layers: tuple[Attention, ...] = ()
+
+    @property
+    def eagle(self) -> bool:
+        """The drafter reads the target's hidden states."""
+        return self.method in _EAGLES
+
+    @property
+    def keeps_cache(self) -> bool:
+        return self.eagle or self.method == "draft_model"
+
+
+def plan_drafting(startup: Startup) -> Drafting:
+    flags, model = startup.flags, startup.model
+    if not any(name.startswith(FLAG) for name in (*flags.values, *flags.unmodelled)):
+        return Drafting()
+    method = flags.get(f"{FLAG}.method") or _method_from(flags.get(f"{FLAG}.model"))
+    usual = {"mtp": model.mtp_layers, "suffix": 24}.get(method, 0)
+    drafts = flags.get(f"{FLAG}.num_speculative_tokens", usual)
+    if not drafts:
+        raise InputError(f"{FLAG}: give num_speculative_tokens")
+    if model.traits.family == "qsa" and method not in ("mtp", "ngram", "ngram_gpu"):
+        startup.refusals.append(f"{model.architecture} drafts only with mtp or ngram, not {method}")
+    return Drafting(method, drafts, _layers(startup, method, drafts))
+
+
+def _method_from(drafter: str | None) -> str:
+    if drafter is None:
+        raise InputError(f"{FLAG}: give a method, such as ngram, mtp or eagle3")
+    named = [method for method in ("ngram", "eagle3", "eagle") if method in drafter.lower()]
+    return named[0] if named else "draft_model"
+
+
+def _layers(startup: Startup, method: str, drafts: int) -> tuple[Attention, ...]:
+    model = startup.model
+    like_target = replace(model.attention[-1], kind="full", span=0)
+    count = 0
+    if method == "mtp" and model.mtp_layers:
+        count = model.mtp_layers
+        if drafts > count and drafts % count:
+            startup.refusals.append(f"{drafts} drafts are no multiple of the {count} MTP layers")
+    elif method == "mtp" and not startup.flags.get(f"{FLAG}.model"):
+        startup.refusals.append("method mtp needs prediction layers, and this config names none")
+    elif method in ("eagle", "eagle3"):
+        count = 1
+        startup.not_checked.append(
+            "the EAGLE drafter's config: one full-attention layer like the target's is assumed"
+        )
+    elif method in ("mtp", "draft_model"):
+        startup.not_checked.append("the draft model's own layers, which also draw on the pool")
+    return tuple(replace(like_target, index=model.depth + offset) for offset in range(count))

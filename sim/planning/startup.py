@@ -1,0 +1,114 @@
+"""What every step of planning needs to know, and what the steps have to say."""
+
+from dataclasses import dataclass, field
+
+from sim.core.errors import InputError, Refusal, excerpt, suggest
+from sim.design.devices import DEVICES, Device
+from sim.planning.flags import OVERRIDES, Flags
+from sim.planning.model import Model
+from sim.planning.versions import DEFAULT_VERSION, VERSIONS, modelled_version
+
+_DTYPES = {
+    "half": "fp16",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float": "fp32",
+    "float32": "fp32",
+}
+
+
+@dataclass(frozen=True)
+class Startup:
+    model: Model
+    flags: Flags
+    device: Device
+    version: str
+    refusals: list[str] = field(default_factory=list)
+    """Planning goes on after these, so that the layout can be shown with them."""
+    notes: list[str] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+
+    @property
+    def latest(self) -> bool:
+        """0.26.0 and 0.27.0 plan almost alike, and differ from 0.33.0 in the same ways."""
+        return self.version == DEFAULT_VERSION
+
+    @property
+    def dtype(self) -> str:
+        return self.dtype_from("--dtype") or self.model.dtype
+
+    @property
+    def tensor_ranks(self) -> int:
+        return int(self.flags.get("--tensor-parallel-size", 1))
+
+    @property
+    def stages(self) -> int:
+        return int(self.flags.get("--pipeline-parallel-size", 1))
+
+    @property
+    def kv_option(self) -> str:
+        """`--kv-cache-dtype`, after the checkpoint has had its say."""
+        option = str(self.flags.get("--kv-cache-dtype", "auto"))
+        return self.model.quantisation.kv_option if option == "auto" else option
+
+    @property
+    def bidirectional_images(self) -> bool:
+        text_only = self.latest and self.flags.get("--language-model-only")
+        return self.model.bidirectional_images and not text_only
+
+    def dtype_from(self, flag: str) -> str | None:
+        return _DTYPES.get(self.flags.get(flag))
+
+    def format_of(self, option: str) -> str:
+        if option in ("fp8", "fp8_e4m3", "fp8_ds_mla"):
+            return self.device.fp8
+        return self.dtype if option == "auto" else _DTYPES.get(option, option)
+
+    def share(self, count: int, what: str, replicated: bool = False) -> int:
+        """One GPU's share of some heads."""
+        ranks = self.tensor_ranks
+        if count % ranks and not (replicated and ranks % count == 0):
+            raise Refusal(f"--tensor-parallel-size {ranks} does not divide the {count} {what}")
+        return max(count // ranks, 1)
+
+
+def start(model: Model, flags: Flags, gpu: str, vllm_version: str) -> Startup:
+    if gpu.lower() not in DEVICES:
+        raise InputError(f"gpu: {excerpt(gpu)} is not known; {suggest(gpu, DEVICES)}")
+    version, exact = modelled_version(vllm_version)
+    if flags.get(OVERRIDES):
+        model = model.overridden(flags.get(OVERRIDES))
+    if VERSIONS.index(version) < VERSIONS.index(model.traits.since):
+        raise Refusal(f"vLLM {version} has no {model.architecture}; {model.traits.since} has it")
+    startup = Startup(model, flags, DEVICES[gpu.lower()], version)
+    startup.share(model.heads, "attention heads")
+    if startup.stages > model.depth:
+        raise Refusal(f"{startup.stages} pipeline stages are more than the {model.depth} layers")
+    startup.not_checked.extend([*flags.not_checked, *model.files.not_checked])
+    if not exact:
+        startup.not_checked.append(f"vLLM {vllm_version} is not modelled; this is {version}'s plan")
+    if startup.device.family == "rocm":
+        startup.not_checked.append("ROCm's backends are chosen as with VLLM_ROCM_USE_AITER unset")
+    if startup.device.family == "ascend":
+        startup.not_checked.append(
+            "vllm-ascend's changes to vLLM's planning, apart from its block size of 128"
+        )
+    _check_flags_exist(startup)
+    return startup
+
+
+def _check_flags_exist(startup: Startup) -> None:
+    flags, lacking = startup.flags, []
+    if startup.latest:
+        if flags.get("--calculate-kv-scales") is not None:
+            startup.refusals.append(
+                f"vLLM {startup.version} no longer has --calculate-kv-scales; drop it, and use a "
+                "checkpoint that holds K and V scales"
+            )
+        lacking += ["--mamba-cache-mode all"] * (flags.get("--mamba-cache-mode") == "all")
+    else:
+        newer = "--prefix-cache-retention-interval", "--speculative-config.disable_lookahead"
+        lacking += [name for name in flags.values if name.startswith(newer)]
+    startup.refusals.extend(f"vLLM {startup.version} has no {name}" for name in lacking)
+    if flags.get("--kv-cache-dtype") == "int8" and startup.device.family != "ascend":
+        raise InputError("--kv-cache-dtype: int8 is Ascend's alone; give --gpu ascend, or fp8")
