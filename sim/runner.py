@@ -146,6 +146,8 @@ def _not_followed(scenario: Scenario, core: Core) -> Iterator[str]:
         yield "the file's recorded steps: run schedules afresh, and audit checks them"
     if core.vllm_version:
         yield "design.zeroing: vLLM's scheduler follows its own policy"
+        if scenario.design.preempted_keys != "keep":
+            yield "design.preempted_keys: vLLM's scheduler follows its own policy"
         if core.derived.hash_lookahead != scenario.config.hash_lookahead:
             yield f"lookahead_hashes: vLLM {core.vllm_version} has none, and drops a block instead"
 

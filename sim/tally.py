@@ -1,5 +1,6 @@
 """Count what a run did, and which dangerous paths it reached."""
 
+from itertools import takewhile
 from typing import Protocol
 
 from sim.core.request import Request
@@ -26,7 +27,10 @@ class Tally:
         self._finished = self._aborted = self._stalled = self._cut_short = 0
         self._preemptions = self._zeroed = self._evictions = self._dropped = 0
         self._prompt_tokens = self._hit_tokens = self._hits = self._chunks = 0
-        self._drafts = self._rejected = 0
+        self._drafts = self._rejected = self._full_rejections = 0
+        self._running: dict[Request, None] = {}
+        """In admission order."""
+        self._mid_batch = self._resumed_hits = 0
         self._sees_evictions = True
 
     @property
@@ -47,10 +51,12 @@ class Tally:
             self._evictions += step.evictions
         for drop in step.drops:
             self._dropped += drop.stop - drop.start
+        if step.preempted or step.aborted:
+            self._count_departures(step)
         for row in step.rows:
             if row.admitted or row.drafts or not row.samples:
                 self._count_row(row)
-        if step.preempted or step.aborted or step.finished or step.stalled:
+        if step.finished or step.stalled:
             self._count_ends(step)
 
     def stats(self, sanitizer: Sanitizer, findings_omitted: int, calibrations: int) -> Stats:
@@ -100,12 +106,16 @@ class Tally:
             ("window-release", kinds & {"sliding", "chunked_local"}, self._dropped),
             ("ring-wrap", "ring" in kinds, sanitizer.ring_wraps),
             ("draft-rejected", config.max_drafts, self._rejected),
+            ("full-rejection", config.max_drafts, self._full_rejections),
             ("prefix-hit", config.prefix_caching, self._hits),
             ("same-step-hit", config.prefix_caching, sanitizer.shared_while_written),
             ("eviction", config.prefix_caching and self._sees_evictions, self._evictions),
             ("chunked-prefill", config.chunked_prefill, self._chunks),
             ("preemption", True, self._preemptions),
+            ("mid-batch-preemption", config.policy == "priority", self._mid_batch),
+            ("hit-after-preemption", config.prefix_caching, self._resumed_hits),
             ("abort", True, self._aborted),
+            ("model-length", True, self._cut_short),
         ]
         return {name: count for name, reachable, count in table if reachable or count}
 
@@ -113,20 +123,34 @@ class Tally:
         self._chunks += not row.samples
         self._drafts += row.drafts
         self._rejected += row.drafts - row.accepted
+        self._full_rejections += row.drafts > 0 and not row.accepted
         if row.admitted:
+            self._running[row.request] = None
             self._hits += row.computed > 0
             if row.request in self._resuming:
+                self._resumed_hits += row.computed > 0
                 self._resuming.remove(row.request)
             else:
                 self._prompt_tokens += row.request.prompt_length
                 self._hit_tokens += row.computed
 
-    def _count_ends(self, step: Step) -> None:
+    def _count_departures(self, step: Step) -> None:
+        """Rows are scheduled in admission order, so a victim ahead of a survivor had one."""
         self._preemptions += len(step.preempted)
         self._aborted += len(step.aborted)
+        gone = {*step.preempted, *step.aborted}
+        behind = set(takewhile(gone.__contains__, reversed(self._running)))
+        self._mid_batch += sum(victim not in behind for victim in step.preempted)
+        for request in gone:
+            self._running.pop(request, None)
+        self._resuming.update(step.preempted)
+        self._resuming.difference_update(step.aborted)
+
+    def _count_ends(self, step: Step) -> None:
         self._finished += len(step.finished)
         self._stalled += step.stalled is not None
-        self._resuming.update(step.preempted)
-        self._resuming.difference_update(step.aborted, step.finished, step.stalled or ())
+        for request in (*step.finished, *(step.stalled or ())[:1]):
+            self._running.pop(request, None)
+            self._resuming.discard(request)
         for request in step.finished:
             self._cut_short += request.full_length > self._config.max_model_len

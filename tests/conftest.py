@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import sim
 from sim.crosscheck.device import choose_device
+from sim.design import plugins
 from sim.design.decisions import DECISIONS
 
 _quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -40,6 +41,7 @@ def device():
 def _forget_plugins():
     before = {key: dict(decision.policies) for key, decision in DECISIONS.items()}
     yield
+    plugins._loaded.clear()
     for key, policies in before.items():
         DECISIONS[key].policies.clear()
         DECISIONS[key].policies.update(policies)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from importlib.util import find_spec
 
-from sim.core.errors import InputError
+from sim.core.errors import EngineCrash, InputError
 
 OLDEST = (0, 26)
 TESTED = ("0.26.0", "0.27.0", "0.33.0", "0.35.0")
@@ -55,4 +55,5 @@ def blaming_vllm(what: str, advice: str = "") -> Iterator[None]:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         cause = " ".join(str(error).split()) or frame.line
         place = f"{frame.filename}:{frame.lineno}"
-        raise InputError(f"{what}: {type(error).__name__}: {cause} ({place}){advice}") from None
+        message = f"{what}: {type(error).__name__}: {cause} ({place}){advice}"
+        raise EngineCrash(message, f"{os.path.basename(frame.filename)}:{frame.lineno}") from None

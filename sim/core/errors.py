@@ -1,4 +1,4 @@
-"""The two ways in which a run ends before it has a result of its own."""
+"""The ways in which a run ends before it has a result of its own."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,15 @@ from difflib import get_close_matches
 
 class InputError(Exception):
     """The input is bad, or the run cannot be made here. The message names place and cause."""
+
+
+class EngineCrash(InputError):
+    """The engine under test raised an exception."""
+
+    def __init__(self, message: str, place: str = "") -> None:
+        super().__init__(message)
+        self.place = place
+        """Its file and line."""
 
 
 class Refusal(Exception):

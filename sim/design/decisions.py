@@ -4,7 +4,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sim.core.formats import FORMATS
-from sim.design import block_sizing, dtype_resolution, ring_sizing, scale_calibration, zeroing
+from sim.design import (
+    block_sizing,
+    dtype_resolution,
+    preempted_keys,
+    ring_sizing,
+    scale_calibration,
+    zeroing,
+)
 
 MAX_SIZE = 1 << 24
 
@@ -31,6 +38,7 @@ _SIZE = Answer(
     f"a whole number from 1 to {MAX_SIZE:,}",
     lambda answer: type(answer) is int and 1 <= answer <= MAX_SIZE,
 )
+_COUNT = Answer("a whole number from 0", lambda answer: type(answer) is int and answer >= 0)
 _FORMATS = Answer(f"one of {', '.join(FORMATS)}, or a pair (written, read)", _is_formats)
 
 DECISIONS = {
@@ -41,4 +49,5 @@ DECISIONS = {
     "scale_calibration": Decision(
         scale_calibration.POLICIES, ("layer", "forward_pass"), _YES_OR_NO
     ),
+    "preempted_keys": Decision(preempted_keys.POLICIES, ("computed", "scheduled"), _COUNT),
 }

@@ -16,6 +16,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BUILT_IN = {key: frozenset(decision.policies) for key, decision in DECISIONS.items()}
 
+Plugin = tuple[str, bytes]
+"""A path, and what the file held. Workers on other machines get both."""
+
+_loaded: list[Plugin] = []
+
 
 def policy(key: str, name: str | None = None) -> Callable[[Function], Function]:
     """Decorate a function to make it a policy that `design.KEY = NAME` selects.
@@ -47,6 +52,15 @@ def load_plugin(path: str) -> None:
         source = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot read the plugin: {error.strerror}") from None
+    run_plugin((path, source))
+
+
+def loaded_plugins() -> tuple[Plugin, ...]:
+    return tuple(_loaded)
+
+
+def run_plugin(plugin: Plugin) -> None:
+    path, source = plugin
     before = _registered()
     module = ModuleType(f"kvsan_plugin_{len(sys.modules)}")
     module.__file__ = path
@@ -59,6 +73,7 @@ def load_plugin(path: str) -> None:
         raise InputError(_blame(error, path)) from None
     if _registered() == before:
         raise InputError(f'{path}: it adds no policy; mark a function with @sim.policy("zeroing")')
+    _loaded.append(plugin)
 
 
 def _registered() -> list[Any]:

@@ -4,5 +4,5 @@ PRESETS: dict[str, dict[str, str]] = {
     "vllm-0.26.0": {"zeroing": "mamba-full-only", "ring_sizing": "assert-divides"},
     "vllm-0.27.0": {"zeroing": "mixed-precision-full-only", "ring_sizing": "assert-divides"},
     "vllm-0.33.0": {"ring_sizing": "assert-divides", "scale_calibration": "removed"},
-    "sound": {},
+    "sound": {"preempted_keys": "drop-unwritten"},
 }

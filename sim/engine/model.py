@@ -1,5 +1,7 @@
 """The stand-in for the model: how long a step takes, and what becomes of drafts."""
 
+from itertools import cycle
+
 from sim.core.step import Row
 from sim.core.tokens import stable_hash
 from sim.scenario.schema import Scenario, Speculative
@@ -23,6 +25,9 @@ class Drafter:
         self._speculative = scenario.config.speculative or Speculative(k=0)
         self._acceptance = scenario.workload.acceptance
         self._seed = scenario.seed
+        self._scripts = {
+            index: cycle(spec.accept) for index, spec in enumerate(scenario.requests) if spec.accept
+        }
 
     def proposed(self, row: Row, step: int) -> int:
         pattern, most = self._speculative.propose, self._speculative.k
@@ -31,6 +36,8 @@ class Drafter:
     def accepted(self, row: Row, step: int) -> int:
         if row.admitted or not row.drafts:
             return 0
+        if script := self._scripts.get(row.request.index):
+            return min(row.drafts, next(script))
         if pattern := self._speculative.accept:
             return min(row.drafts, pattern[(step + row.request.index) % len(pattern)])
         draw = (stable_hash(self._seed, row.request.index, step) >> 10) / (1 << 52)

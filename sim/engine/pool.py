@@ -101,6 +101,11 @@ class BlockPool:
                 self._later.setdefault(key, []).append(block)
         self.version += 1
 
+    def unregister(self, blocks: Iterable[int]) -> None:
+        """For blocks that are in use. Those without a key are passed over."""
+        self._erase_keys([block for block in blocks if self._key_of[block] is not None])
+        self.version += 1
+
     def _erase_keys(self, blocks: Iterable[int]) -> None:
         key_of, earliest, later = self._key_of, self._earliest, self._later
         for block in blocks:

@@ -43,7 +43,8 @@ class PrefixCache:
         # Groups of one specification are looked up together, full attention first.
         alike: dict[Group, list[int]] = {}
         for index, group in sorted(self._cached, key=lambda entry: entry[1].kind != "full"):
-            alike.setdefault(replace(group, layers=1), []).append(index)
+            spec = replace(group, layers=1, caches=(), mla=False, state_bytes=0)
+            alike.setdefault(spec, []).append(index)
         self._alike = list(alike.items())
         self._one_pass = len(alike) == 1 or (len(alike) == 2 and self._alike[0][0].kind == "full")
 
@@ -64,6 +65,11 @@ class PrefixCache:
                 sequence.marks[index] = stop
             if group.block_size > self._hash_block_size and group.kind == "full":
                 self._store_prompt_tail(sequence, index, upto)
+
+    def forget(self, sequence: Sequence, start: int) -> None:
+        """Take the keys from the blocks that reach beyond the first `start` tokens."""
+        for index, group in self._cached:
+            self._pool.unregister(sequence.tables[index][start // group.block_size :])
 
     def lookup(self, sequence: Sequence) -> Hit:
         """The longest prefix that every group can serve. It also sets the sequence's junction."""

@@ -30,6 +30,7 @@ class Scheduler:
         self.running = RunningList()
         self.waiting = WaitingQueue(by_priority=config.policy == "priority")
         self._config = config
+        self._stays_cached = layout.stays_cached
         self._max_drafts = config.max_drafts
         self._doze = doze and not config.max_drafts and not config.async_scheduling
         self._aligned_size = next((group.block_size for group in layout.groups if group.aligned), 0)
@@ -159,7 +160,11 @@ class Scheduler:
     def _preempt(self, victim: Sequence, step: Step, batch: Batch) -> None:
         request = victim.request
         if victim in batch.rows:
-            self._budget += batch.rows.pop(victim).tokens
+            tokens = batch.rows.pop(victim).tokens
+            self._budget += tokens
+            cached = self._stays_cached(victim.computed, tokens)
+            if cached < victim.computed + tokens:
+                self.blocks.cache.forget(victim, cached)
         elif victim in self.running.dozing:
             self._budget += 1
         if victim.in_flight:

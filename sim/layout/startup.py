@@ -5,7 +5,7 @@ from math import gcd, lcm
 
 from sim.core.errors import Refusal
 from sim.core.groups import Group
-from sim.design import scale_calibration, zeroing
+from sim.design import preempted_keys, scale_calibration, zeroing
 from sim.layout.formats import Storage, resolve_storage
 from sim.layout.sizes import size_groups
 from sim.scenario.schema import Config, Kernel, Scenario
@@ -17,6 +17,7 @@ class Layout:
     storage: tuple[Storage, ...]
     calibrate: scale_calibration.Policy | None
     """None unless the user asked for calibration."""
+    stays_cached: preempted_keys.Policy
     num_blocks: int
     needs_zeroing: bool
     zeroed: frozenset[int]
@@ -51,6 +52,7 @@ def resolve(scenario: Scenario) -> Layout:
         groups=groups,
         storage=storage,
         calibrate=_calibration(scenario),
+        stays_cached=preempted_keys.POLICIES[scenario.design.preempted_keys],
         num_blocks=config.num_blocks,
         needs_zeroing=any(zeroes),
         zeroed=frozenset(

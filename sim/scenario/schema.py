@@ -6,7 +6,14 @@ from typing import Any
 
 from sim.core import findings, groups
 from sim.core.formats import FORMATS, canonical
-from sim.design import block_sizing, dtype_resolution, ring_sizing, scale_calibration, zeroing
+from sim.design import (
+    block_sizing,
+    dtype_resolution,
+    preempted_keys,
+    ring_sizing,
+    scale_calibration,
+    zeroing,
+)
 from sim.design.backends import BACKENDS
 from sim.design.devices import DEVICES
 from sim.design.presets import PRESETS
@@ -188,6 +195,7 @@ class Design:
     block_sizing: str = key(choice(block_sizing.POLICIES), "negotiate")
     dtype_resolution: str = key(choice(dtype_resolution.POLICIES), "option")
     scale_calibration: str = key(choice(scale_calibration.POLICIES), "per-layer")
+    preempted_keys: str = key(choice(preempted_keys.POLICIES), "keep")
 
 
 def _over_preset(design: Any) -> Any:
@@ -229,6 +237,7 @@ class RequestSpec:
     stop_after: int | None = key(_size, None)
     priority: int = key(integer(-(1 << 63), 1 << 63), 0)
     abort_step: int | None = key(_step, None)
+    accept: tuple[int, ...] | None = key(array(integer(0, MAX_DRAFTS), least=1), None)
 
     def __post_init__(self) -> None:
         if not self.prompt_length:
