@@ -1,0 +1,78 @@
+"""The fuzzer's hot loop: one batch of cases, on one worker."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from random import Random
+from typing import NamedTuple
+
+from sim.core.tokens import stable_hash
+from sim.scenario.load import parse
+from sim.scenario.rules import BadValue
+from sim.search.causes import Cause, features_of
+from sim.search.choices import Choices, Tape, mutated
+from sim.search.corpus import Combination
+from sim.search.generate import Space, generate
+from sim.search.trial import attempt, without_numbers
+
+
+class Batch(NamedTuple):
+    space: Space
+    seed: int
+    number: int
+    size: int
+    parents: tuple[Tape, ...]
+    """Half of the cases are mutants of these."""
+    until: float
+    """On the wall clock, which machines share."""
+
+
+@dataclass
+class Harvest:
+    cases: int = 0
+    """Those that started."""
+    paths: Counter[str] = field(default_factory=Counter)
+    """In how many cases each was reached; 0 for one that was only possible."""
+    combinations: dict[Combination, Tape] = field(default_factory=dict)
+    failures: dict[Cause, list[Tape]] = field(default_factory=dict)
+    skipped: Counter[str] = field(default_factory=Counter)
+    """Cases that did not start, by their reason."""
+    examples: dict[str, str] = field(default_factory=dict)
+    """For each such reason, one in its own words."""
+
+
+def run_batch(batch: Batch) -> Harvest:
+    harvest, rng = Harvest(), Random(stable_hash(batch.seed, batch.number))
+    for index in range(batch.size):
+        if (index or batch.number) and time.time() > batch.until:
+            break
+        tape: Tape = ()
+        if batch.parents and index % 2:
+            tape = mutated(batch.parents[int(rng.random() * len(batch.parents))], rng)
+        choose = Choices.seeded(rng, tape)
+        try:
+            document = generate(choose, batch.space)
+        except BadValue as bad:
+            _skip(harvest, f"{bad.key}: {bad.cause}")
+            continue
+        symptom, message, result = attempt(document, batch.space.engine)
+        if not (symptom or result):
+            _skip(harvest, message)
+            continue
+        harvest.cases += 1
+        if symptom:
+            cause = Cause(symptom, features_of(parse(document)))
+            harvest.failures.setdefault(cause, []).append(tuple(choose.made))
+        if result:
+            for name, count in result.paths.items():
+                harvest.paths[name] += count > 0
+            if not symptom:
+                reached = frozenset(name for name, count in result.paths.items() if count)
+                harvest.combinations.setdefault(reached, tuple(choose.made))
+    return harvest
+
+
+def _skip(harvest: Harvest, message: str) -> None:
+    reason = without_numbers(message)
+    harvest.skipped[reason] += 1
+    harvest.examples.setdefault(reason, message)

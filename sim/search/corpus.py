@@ -1,0 +1,50 @@
+"""The cases that first reached each combination of dangerous paths. The fuzzer mutates these."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from operator import itemgetter
+from random import Random
+
+from sim.search.choices import Tape
+
+Combination = frozenset[str]
+"""The dangerous paths that one case reached."""
+
+PARENTS = 12
+
+
+def lag(batch: int) -> int:
+    """A batch mutates only what was found this many batches before it, or more.
+
+    So its cases follow from the seed alone, whatever the workers, and whichever finished first.
+    """
+    return max(8, batch // 4)
+
+
+class Corpus:
+    def __init__(self) -> None:
+        self._seen: set[Combination] = set()
+        self._by_path: dict[str, list[tuple[int, Tape]]] = defaultdict(list)
+
+    def __len__(self) -> int:
+        return len(self._seen)
+
+    def offer(self, combination: Combination, tape: Tape, batch: int) -> None:
+        if combination not in self._seen:
+            self._seen.add(combination)
+            for path in combination:
+                self._by_path[path].append((batch, tape))
+
+    def parents(self, batch: int, rng: Random) -> tuple[Tape, ...]:
+        """The rarer a path is, the more of them have reached it."""
+        newest = batch - lag(batch)
+        ready = [
+            (count, entries)
+            for _, entries in sorted(self._by_path.items())
+            if (count := bisect_right(entries, newest, key=itemgetter(0)))
+        ]
+        ready.sort(key=itemgetter(0))
+        chosen = (
+            ready[int(rng.random() ** 3 * len(ready))] for _ in range(PARENTS if ready else 0)
+        )
+        return tuple(entries[int(rng.random() * count)][1] for count, entries in chosen)

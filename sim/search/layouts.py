@@ -1,0 +1,110 @@
+"""The generator's first half: groups, kernel, design and the scheduler's switches."""
+
+from math import lcm
+from typing import Any
+
+from sim.core.formats import FORMATS
+from sim.design.decisions import DECISIONS
+from sim.search.choices import Choices
+
+Table = dict[str, Any]
+
+_KINDS = ("full", "full", "full", "sliding", "sliding", "chunked_local", "mamba", "ring")
+_BLOCK_SIZES = (2, 4, 4, 1, 3, 8, 12, 16)
+_UNSCALED = ("bf16", "fp32", "fp16", "fp8")
+
+
+def draw_switches(choose: Choices) -> Table:
+    """Each feature is on or off for a whole case, so that none is always there to mask another."""
+    config: Table = {}
+    for name, value, chances in (
+        ("prefix_caching", True, 8),
+        ("policy", "priority", 6),
+        ("async_scheduling", True, 4),
+        ("defer_block_free", True, 2),
+        ("reserve_full_isl", False, 6),
+        ("chunked_prefill", False, 1),
+        ("watermark", 0.2, 2),
+    ):
+        if choose.odds(chances, 12):
+            config[name] = value
+    if choose.odds(2, 5):
+        speculative = config["speculative"] = {"k": choose.pick((1, 2, 3, 4, 5, 2, 3, 8))}
+        if choose.odds(1, 2):
+            speculative |= {"method": "eagle"}
+        most = speculative["k"]
+        for name in ("accept", "propose"):
+            if choose.odds(2 if name == "accept" else 1, 3):
+                counts = [_none_all_or_some(choose, most) for _ in range(choose.between(1, 3))]
+                speculative[name] = counts
+    return config
+
+
+def draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Table]:
+    """With `any_engine`, only layouts that the built-in engine follows too."""
+    kinds = [choose.pick(_KINDS) for _ in range(choose.pick((1, 1, 1, 2, 2, 3)))]
+    if set(kinds) == {"ring"}:
+        kinds.insert(0, "full")
+    # Prefix caching ties the block sizes of these two kinds to all the others.
+    tied = caching and ("chunked_local" in kinds or "mamba" in kinds)
+    if tied and not any_engine and "chunked_local" not in kinds:
+        tied = not choose.odds(1, 3)
+    mixed, shared = choose.odds(1, 2), choose.pick(_BLOCK_SIZES)
+    if "ring" in kinds:
+        shared = choose.pick((8, 16, 12, 24))  # Large enough for a ring to divide it.
+    same_size = tied or "ring" in kinds or choose.odds(1, 2)
+    groups = []
+    for kind in kinds:
+        size = shared if same_size else choose.pick(_BLOCK_SIZES)
+        group: Table = {"kind": kind}
+        if kind == "ring":
+            group["compress_ratio"] = choose.pick((2, 4, 1))
+        elif kind != "mamba" or caching:
+            group["block_size"] = size
+        if kind == "sliding":
+            group["window"] = max(1, size * choose.between(0, 3) + choose.pick((1, 0, 2, -1)))
+        elif kind == "chunked_local":
+            group["chunk"] = size * choose.between(1, 3) + (0 if caching else choose.between(0, 2))
+        paged = kind not in ("mamba", "ring")
+        if mixed and choose.odds(2, 3):
+            group["dtype"] = choose.pick(("fp8", "fp8", *FORMATS) if paged else _UNSCALED)
+        if paged and choose.odds(1, 12):
+            group["mla"] = True
+        groups.append(group)
+    return groups
+
+
+def draw_kernel(choose: Choices) -> Table:
+    loads = choose.pick(("page", "page", "page", "tile", "exact"))
+    if loads == "tile":
+        return {"loads": loads, "tile": choose.pick((4, 2, 8, 32))}
+    return {} if loads == "page" else {"loads": loads}
+
+
+def draw_retention(choose: Choices, block_sizes: list[int]) -> Table:
+    interval = choose.pick((0, 0, "dense", 1, 2))
+    if isinstance(interval, int):
+        return {"retention_interval": interval * lcm(*block_sizes)} if interval else {}
+    return {"retention_interval": interval}
+
+
+def draw_design(choose: Choices, document: Table) -> None:
+    """Any policy, the faulty ones too, and the scales and formats on which those act."""
+    document["design"] = {
+        key: choose.pick(list(decision.policies))
+        for key, decision in DECISIONS.items()
+        if choose.odds(1, 8 if key == "dtype_resolution" else 3)
+    }
+    if choose.odds(1, 4):
+        document["config"]["calculate_kv_scales"] = True
+    for group in document["config"]["groups"]:
+        if group["kind"] not in ("mamba", "ring") and choose.odds(1, 5):
+            group |= {"layers": 2, "k_range": [3, choose.pick((0.5, 100, 2000))]}
+            if choose.odds(1, 3):
+                group["k_scale"] = choose.pick((0.5, 8, 0))
+            if choose.odds(1, 3):
+                group["indexer_dtype"] = choose.pick(("fp8", "bf16", "int8"))
+
+
+def _none_all_or_some(choose: Choices, most: int) -> int:
+    return choose.pick((0, most, choose.between(0, most)))
