@@ -53,6 +53,10 @@ class Cache:
             )
 
     @property
+    def slots(self) -> int:
+        return len(self.pool) * self.block_size
+
+    @property
     def slot_elements(self) -> int:
         """The numbers that a slot holds."""
         return (1 if self.value_dim else 2) * self.kv_heads * self.head_dim
@@ -83,9 +87,3 @@ class Cache:
 def require_pool(pool: torch.Tensor) -> None:
     if pool.dtype != torch.uint8 or pool.dim() != 2 or not pool.is_contiguous():
         raise LaunchRefused("the pool must be contiguous uint8, shaped [block, byte]")
-
-
-def require_within(what: str, indices: torch.Tensor, limit: int, least: int = 0) -> None:
-    outside = indices[(indices < least) | (indices >= limit)]
-    if len(outside):
-        raise LaunchRefused(f"{what} {int(outside[0])} lies outside the pool's {limit}")

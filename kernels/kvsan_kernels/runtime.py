@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import triton
+import triton.language as tl
 
 INTERPRETED: bool = bool(triton.knobs.runtime.interpret)
 
@@ -43,7 +44,18 @@ def tile(needed: int, *, gpu: int, interpreter: int, least: int = 1) -> int:
     return max(least, min(most, int(triton.next_power_of_2(needed))))
 
 
+def _interpreted_steps(*bounds: Any) -> range:
+    return range(*(n.handle.data.item() if isinstance(n, tl.tensor) else int(n) for n in bounds))
+
+
+steps = _interpreted_steps if INTERPRETED else tl.range
+"""`range` for a kernel. Triton 3.6 cannot interpret one whose bounds are known only at run time,
+and no version overlaps the loads of a `while` loop with its arithmetic."""
+
+
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
+    if 0 in grid:
+        return
     # The interpreter computes in numpy, which would warn of the very NaNs that we look for.
     with np.errstate(all="ignore"):
         kernel[grid](*arguments, **constants)

@@ -4,7 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kvsan_kernels.cache import Cache, LaunchRefused, require_within
+from kvsan_kernels.batch import Indices, Numbers
+from kvsan_kernels.cache import Cache, LaunchRefused
 from kvsan_kernels.codecs import encode, encode_nvfp4, widen
 from kvsan_kernels.runtime import launch, native, tile
 
@@ -68,15 +69,15 @@ def write_kv(
     cache: Cache,
     key: torch.Tensor,
     value: torch.Tensor | None,
-    slots: torch.Tensor,
+    slots: Numbers | Indices,
     scales: tuple[float, float] = (1.0, 1.0),
 ) -> None:
     """Store [token, head, channel] at `block * block_size + offset`. Slot -1 is padding.
 
     An MLA cache takes its latent as `key`, no `value`, and only the first scale.
     """
+    slots = Indices.of(slots, cache.pool.device).within("slot", cache.slots, least=-1)
     require_rows(cache, key, value, len(slots))
-    require_within("slot", slots, len(cache.pool) * cache.block_size, least=-1)
     width = cache.kv_heads * cache.head_dim
     channels = tile(width, gpu=1024, interpreter=1024, least=16)
     tokens = tile(len(slots), gpu=1, interpreter=(1 << 17) // channels)
@@ -87,7 +88,7 @@ def write_kv(
         cache.elements,
         key,
         key if value is None else cache.operand(value),
-        slots.to(cache.pool.device, torch.int64).contiguous(),
+        slots,
         len(slots),
         *map(float, scales),
         WIDTH=width,

@@ -37,6 +37,6 @@ def dense_attention(
     chunk: int = 0,
 ) -> torch.Tensor:
     """Keys begin at position `first`, and the queries are the last of those positions."""
-    positions = first + torch.arange(len(key))
+    positions = first + torch.arange(len(key), device=key.device)
     mask = visible(positions[len(key) - len(query) :], positions, window, chunk)
     return masked_attention(query, key, value, mask)

@@ -30,6 +30,20 @@ def zero_pages(pool: torch.Tensor, blocks: list[int]) -> None:
     pool[blocks] = 0
 
 
+def zero_layers(
+    memory: torch.Tensor, starts: list[int], page_bytes: list[int], blocks: list[int]
+) -> None:
+    """Layers lie in one run of bytes, each with a page size of its own."""
+    for start, size in zip(starts, page_bytes, strict=True):
+        for block in blocks:
+            memory[start + block * size : start + (block + 1) * size] = 0
+
+
+def copy_pages(pool: torch.Tensor, sources: list[int], destinations: list[int]) -> None:
+    for source, destination in zip(sources, destinations, strict=True):
+        pool[destination] = pool[source]
+
+
 def paged_attention(
     pool: torch.Tensor,
     query: torch.Tensor,

@@ -9,6 +9,17 @@ def place(device):
 
 
 @pytest.fixture(autouse=True)
+def gpu_only(request, device):
+    if device != "cuda" and request.node.get_closest_marker("gpu"):
+        pytest.skip("needs a GPU, and these tests run in Triton's interpreter")
+
+
+def span(tensor):
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+
+@pytest.fixture(autouse=True)
 def fence(device, monkeypatch):
     """In the interpreter, fail any load or store outside the tensors passed to the launch."""
     if device != "interpreter":
@@ -19,10 +30,9 @@ def fence(device, monkeypatch):
 
     def noting(call):
         def launch(self, *arguments, **constants):
-            tensors = [tensor for tensor in arguments if hasattr(tensor, "data_ptr")]
-            spans[:] = [
-                (t.data_ptr(), t.data_ptr() + t.numel() * t.element_size()) for t in tensors
-            ]
+            given = [*arguments, *constants.values()]
+            flat = [a for each in given for a in (each if type(each) is tuple else [each])]
+            spans[:] = [span(tensor) for tensor in flat if hasattr(tensor, "data_ptr")]
             return call(self, *arguments, **constants)
 
         return launch

@@ -53,11 +53,14 @@ def test_decoding_every_code(dtype, place):
 
 
 def test_decoding_every_nvfp4_code_under_every_scale(place):
-    """Attention over one position returns its value. Each head tries 8 scales."""
+    """Attention over one position returns its value."""
+    heads = 32 if place == "cuda" else 1
     pairs = torch.tensor([0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE]).expand(256, 8)
     raw = torch.cat([pairs, torch.arange(256)[:, None]], dim=1).to(torch.uint8).flatten()
-    cache = Cache(torch.cat([raw * 0, raw])[None].to(place), "nvfp4", 1, 32, 128)
-    got = paged_attention(cache, torch.ones(1, 32, 128), [[0]], [1], [1], kernel_block_size=1)
+    cache = Cache(torch.cat([raw * 0, raw])[None].to(place), "nvfp4", 1, heads, 4096 // heads)
+    got = paged_attention(
+        cache, torch.ones(1, heads, 4096 // heads), [[0]], [1], [1], kernel_block_size=1
+    )
     due = codecs.decode(raw, "nvfp4")
     assert_same(got.flatten(), due)
     assert due.view(256, 16).isnan().all(dim=1).nonzero().flatten().tolist() == [0x7F, 0xFF]

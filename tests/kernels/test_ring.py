@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 
 from kvsan_kernels.cache import Cache, LaunchRefused
-from kvsan_kernels.ring import ring_compress, ring_write
+from kvsan_kernels.ring import RingBatch, compress_rows, ring_compress, ring_write, write_rows
 from kvsan_reference.codecs import DTYPES, round_trip
 from kvsan_reference.ring import dense_compress, ring_step
 from tests.cases import randoms
@@ -16,21 +16,25 @@ def new_ring(place, capacity, dtype="bf16"):
     return Cache(pool.to(place), dtype, capacity, 1, WIDTH // 2)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(rng=randoms)
 def test_rows_with_rollback_match_the_reference_ring(place, rng):
     torch.manual_seed(rng.randrange(1 << 30))
     capacity, ratio, dtype = rng.randint(1, 9), rng.randint(1, 5), rng.choice(list(DTYPES))
     cache = new_ring(place, capacity, dtype)
-    mirror, start = cache.pool.cpu().clone(), 0
+    mirror, starts = cache.pool.cpu().clone(), [0, 0, 0]
     for _ in range(4):
-        keys = torch.randn(rng.choice([1, 2, 4, 11, 150]), WIDTH)
-        got = ring_compress(cache, 1, keys, start, ratio)
-        ring_write(cache, 1, keys, start)
-        due = ring_step(mirror[1], keys, start, capacity=capacity, ratio=ratio, dtype=dtype)
-        torch.testing.assert_close(got.cpu().double(), due, rtol=0, atol=1e-5)
+        blocks = rng.sample(range(3), rng.randint(1, 3))
+        rows = [torch.randn(rng.choice([1, 2, 4, 11, 150]), WIDTH) for _ in blocks]
+        batch = RingBatch.of(cache, blocks, [starts[b] for b in blocks], [*map(len, rows)], ratio)
+        got = compress_rows(cache, batch, torch.cat(rows))
+        write_rows(cache, batch, torch.cat(rows))
+        due, ring = [], {"capacity": capacity, "ratio": ratio, "dtype": dtype}
+        for block, keys in zip(blocks, rows, strict=True):
+            due.append(ring_step(mirror[block], keys, starts[block], **ring))
+            starts[block] += rng.randint(1, len(keys))
+        torch.testing.assert_close(got.cpu().double(), torch.cat(due), rtol=0, atol=1e-6)
         assert torch.equal(cache.pool.cpu(), mirror)
-        start += rng.randint(1, len(keys))
 
 
 @pytest.mark.parametrize(
@@ -48,6 +52,22 @@ def test_rejected_drafts_corrupt_exactly_the_rings_that_are_too_narrow(
     assert torch.allclose(got, dense_compress(round_trip(true, "bf16"), 4)) != corrupt
 
 
-def test_a_ring_outside_the_pool_is_refused(place):
-    with pytest.raises(LaunchRefused, match="block 3"):
-        ring_write(new_ring(place, 4), 3, torch.ones(1, WIDTH), 0)
+KEY = torch.ones(1, WIDTH)
+
+
+@pytest.mark.parametrize(
+    ("launch", "cause"),
+    [
+        (lambda c: ring_write(c, 3, KEY, 0), "block 3"),
+        (lambda c: ring_write(c, -1, KEY, 3), "block -1"),
+        (lambda c: ring_write(c, 1, KEY, -1), "negative"),
+        (lambda c: ring_compress(c, 1, KEY, 0, 0), "ratio"),
+        (lambda c: ring_compress(c, 1, KEY[:, 1:], 0, 1), "10 channels"),
+        (lambda c: RingBatch.of(c, [1, 1], [0, 0], [1, 1], 2), "share a ring"),
+        (lambda c: RingBatch.of(c, [1, 2], [0], [1, 1], 2), "one entry"),
+        (lambda c: compress_rows(c, RingBatch.of(c, [1], [0], [2], 2), KEY), "other keys"),
+    ],
+)
+def test_a_bad_launch_is_refused(place, launch, cause):
+    with pytest.raises(LaunchRefused, match=cause):
+        launch(new_ring(place, 4))

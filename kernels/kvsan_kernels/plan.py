@@ -1,0 +1,101 @@
+"""Which program of an attention launch does what."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from kvsan_kernels import runtime, tiling
+from kvsan_kernels.batch import Array, Batch, records, runs
+from kvsan_kernels.cache import Cache, LaunchRefused
+
+MOST_SPLITS = 64
+SHORTEST_SPLIT = 256
+
+
+class Pass(NamedTuple):
+    """One launch. Each item of `work` is a tile of one request's rows, for every KV head."""
+
+    work: torch.Tensor
+    tiling: tiling.Tiling
+    splits: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A batch, cut up for one shape of cache and of query. Layers of a kind can share it."""
+
+    batch: Batch
+    passes: list[Pass]
+    sharers: int
+    granule: int
+    window: int
+    chunk: int
+    made_for: tuple[object, ...]
+
+
+def fingerprint(cache: Cache, tokens: int, heads: int, dtype: torch.dtype) -> tuple[object, ...]:
+    shape = cache.dtype, cache.block_size, cache.kv_heads, cache.head_dim, cache.value_dim
+    return *shape, cache.pool.device, tokens, heads, dtype == torch.bfloat16
+
+
+def granule_of(cache: Cache, kernel_block_size: int, loads: str, tile: int) -> int:
+    """Positions are loaded in aligned runs of this many, needed or not."""
+    if kernel_block_size < 1 or cache.block_size % kernel_block_size:
+        raise LaunchRefused(
+            f"a page of {cache.block_size} slots holds no whole number of kernel blocks "
+            f"of {kernel_block_size}"
+        )
+    granule = {"page": kernel_block_size, "tile": tile, "exact": 1}.get(loads, 0)
+    if not 0 < granule <= 1 << 29:
+        raise LaunchRefused("loads must be page, exact, or tile with a tile of 1 to 2**29")
+    return granule
+
+
+def plan_attention(
+    cache: Cache,
+    batch: Batch,
+    heads: int,
+    dtype: torch.dtype,
+    *,
+    granule: int = 1,
+    window: int = 0,
+    chunk: int = 0,
+) -> Plan:
+    """For queries of this many heads and this type. Decodes and prefills get a pass each."""
+    if heads < 1 or heads % cache.kv_heads or batch.block_size != cache.block_size:
+        raise LaunchRefused(f"{heads} query heads and this batch do not fit the cache")
+    if min(window, chunk, granule - 1) < 0:
+        raise LaunchRefused("a window or a chunk cannot be negative, nor a granule less than 1")
+    sharers = heads // cache.kv_heads
+    window, chunk = min(window, 1 << 30), min(chunk, 1 << 30)
+    seen = np.minimum(batch.lengths, min(window or 1 << 30, chunk or 1 << 30) + batch.counts)
+    few = (batch.counts * sharers <= tiling.FEW_ROWS) | runtime.INTERPRETED
+    passes = [
+        _pass(cache, batch, np.flatnonzero(kind), seen, sharers, dtype != torch.bfloat16)
+        for kind in (~few, few)
+        if kind.any()
+    ]
+    made_for = fingerprint(cache, int(batch.counts.sum()), heads, dtype)
+    return Plan(batch, passes, sharers, granule, window, chunk, made_for)
+
+
+def _pass(
+    cache: Cache, batch: Batch, requests: Array, seen: Array, sharers: int, precise: bool
+) -> Pass:
+    rows = batch.counts[requests] * sharers
+    chosen = tiling.choose(cache, int(rows.max()), int(seen[requests].max()), precise)
+    run, place = runs(-(-rows // chosen.rows))
+    request, first_row = requests[run], place * chosen.rows
+    count = batch.counts[request]
+    cost = seen[request] - count + np.minimum((first_row + chosen.rows) // sharers, count)
+    first_query = (batch.counts.cumsum() - batch.counts)[request]
+    fields = request, first_row, first_query, count, batch.lengths[request]
+    # The longest go first, so that the launch does not end on one of them.
+    order = np.argsort(-cost, kind="stable")
+    work = [field[order] for field in (*fields, batch.capacities[request])]
+    programs = runtime.device().processors * chosen.waves
+    fair_share = int(cost.sum()) * cache.kv_heads / max(programs, 1)
+    splits = int(cost.max() / max(fair_share, SHORTEST_SPLIT))
+    return Pass(records(work, cache.pool.device).int(), chosen, min(max(splits, 1), MOST_SPLITS))
