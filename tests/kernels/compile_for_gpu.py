@@ -1,48 +1,67 @@
-"""Compile, for a GPU that need not be present, exactly what the launchers would launch on one.
+"""Compile, for GPUs that need not be present, exactly what the launchers would launch on them.
 
 A process that has interpreted cannot compile, so `test_compile.py` runs this as a program.
+It prints a line of JSON for each kernel. KVSAN_PROFILE=thorough tries every format and head size.
 """
 
+import json
+import os
 import sys
+from itertools import product
 
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import mangle_type
 
-from kvsan_kernels import attention, ring, runtime, state, write, zero
-from kvsan_kernels.cache import Cache
+from kvsan_kernels import attention, calibrate, mamba, ring, state, write, zero
+from kvsan_reference.codecs import FORMATS
+from tests.kernels.absent_gpu import pretend, resources
+from tests.kernels.caches import new_cache
 
-TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
+MODES = {
+    "decode": (1, torch.bfloat16),
+    "prefill": (512, torch.bfloat16),
+    "precise": (1, torch.float32),
+}
+ATTENTION = [
+    ("decode", "fp8", 128, 0, 0),
+    ("decode", "bf16", 576, 512, 0),
+    ("prefill", "bf16", 128, 0, 0),
+    ("precise", "nvfp4", 32, 0, 9),
+]
+WRITE = ["fp8", "nvfp4"]
+if os.environ.get("KVSAN_PROFILE") == "thorough":
+    HEADS = [(64, 0, 9), (128, 0, 0), (256, 0, 0), (576, 512, 0)]
+    ATTENTION = [(mode, dtype, *head) for mode, dtype, head in product(MODES, FORMATS, HEADS)]
+    WRITE = FORMATS
 
 
-def compile_instead(kernel, grid, *arguments, **constants):
-    signature = dict.fromkeys(kernel.arg_names, "constexpr")
-    for name, value in zip(kernel.arg_names, arguments, strict=False):
-        if type(value) is int and value == 1:
-            constants[name] = 1  # As a real launch specialises it.
-        else:
-            signature[name] = mangle_type(value)
-    compiled = triton.compile(ASTSource(kernel, signature, constants), target=TARGET)
-    print(kernel.__name__, len(compiled.asm["cubin"]), compiled.metadata.shared)
-
-
-for module in (attention, ring, runtime, state, write, zero):
-    module.launch = compile_instead
-runtime.device = lambda: runtime.Device(f"sm_{TARGET.arch}", 100)
-
-pool = torch.zeros(4, 16384, dtype=torch.uint8)
-for cache, rows, options in [
-    (Cache(pool, "bf16", 16, 2, 128), 1, {"window": 9, "loads": "exact"}),
-    (Cache(pool, "fp8", 128, 2, 32), 9, {"chunk": 16}),
-]:
-    kv, keys = torch.zeros(rows, 2, cache.head_dim), torch.zeros(rows, cache.slot_elements)
-    write.write_kv(cache, kv, kv, torch.arange(rows))
-    query = kv.repeat(1, 2, 1)
-    attention.paged_attention(cache, query, [[1]], [12], [rows], kernel_block_size=16, **options)
-    ring.ring_compress(cache, 1, keys, 1, 2)
-    ring.ring_write(cache, 1, keys, 1)
-    zero.zero_pages(pool, torch.ones(rows, dtype=torch.int64))
+def launch_everything():
+    """Yields a name after each case."""
+    for mode, dtype, head_dim, value_dim, window in ATTENTION:
+        count, query_type = MODES[mode]
+        cache = new_cache("cpu", dtype, 16, 1 if value_dim else 8, head_dim, 2, value_dim)
+        query = torch.zeros(count, 16 if value_dim else 32, head_dim, dtype=query_type)
+        batch = [[1] * 256], [4096], [count]
+        attention.paged_attention(cache, query, *batch, kernel_block_size=16, window=window)
+        yield f"{mode} {dtype} {head_dim}"
+    rows = torch.zeros(2, 8, 128, dtype=torch.bfloat16)
+    for dtype in WRITE:
+        write.write_kv(new_cache("cpu", dtype, 16, 8, 128), rows, rows, [1, 2])
+        yield f"write {dtype}"
+    cache = new_cache("cpu", "fp8_e4m3fnuz", 16, 8, 128)
+    ring.ring_compress(cache, 1, torch.zeros(4, cache.slot_elements), 1, 4)
     state.load_state(cache, 1)
-    state.copy_page(pool, 1, 2)
+    state.copy_page(cache.pool, 1, 2)
+    zero.zero_pages(cache.pool, [1])
+    zero.zero_layers(zero.Layers.of(cache.pool.view(-1), [0, 1 << 16], [16384, 4608], 2), [1])
+    calibrate.absmax_on_device(rows)
+    x, b = torch.zeros(1, 256), torch.zeros(1, 128)
+    mamba.update_states(cache, mamba.StateBatch.of(cache, [1], [[1]], [0], [[2]]), x, x, x[0], b, b)
+    yield "others"
+
+
+for arch in sys.argv[1:]:
+    with pretend(arch) as compiled:
+        for case in launch_everything():
+            for kernel in compiled:
+                print(json.dumps({"arch": arch, "case": case, **resources(kernel)}), flush=True)
+            compiled.clear()
