@@ -50,7 +50,7 @@ def align(startup: Startup, scheduling: Scheduling, pages: list[Page]) -> Aligne
         if mode == "all":
             chunk = startup.model.text.size("chunk_size", 128)
             unit = lcm(unit, startup.flags.get("--mamba-block-size", chunk))
-        token = _widest_token(startup, startup.kv_option)
+        token = _widest_token(startup, _as_counted(startup, kernels[0]))
         state_block_size = round_up(ceil_div(state_bytes, token), unit)
         block_size = state_block_size
         if exports:
@@ -80,6 +80,12 @@ def _preferred(startup: Startup, kernels: list[Backend]) -> int:
     if [kernel.name for kernel in asked] == ["rocm-aiter-unified-attn"]:
         return 64
     return lcm(DEFAULT_BLOCK_SIZE, *(kernel.smallest for kernel in asked))
+
+
+def _as_counted(startup: Startup, first: Backend) -> str:
+    """0.33.0 asks the first layer's backend, and all but FlashInfer take nvfp4 for a whole byte."""
+    unpacked = startup.latest and startup.kv_option == "nvfp4" and first.name != "flashinfer"
+    return "fp8" if unpacked else startup.kv_option
 
 
 def _widest_token(startup: Startup, option: str) -> int:
@@ -130,7 +136,8 @@ def _explain_rounding(startup: Startup, least: int, block_size: int) -> None:
 
 def _fit_skipped(startup: Startup, kernel: Backend, block_size: int) -> tuple[int, int | None]:
     """Grow the quantised block until its page holds a skipped layer's smallest block."""
-    narrow, wide = _widest_token(startup, startup.kv_option), _widest_token(startup, "auto")
+    narrow = _widest_token(startup, _as_counted(startup, kernel))
+    wide = _widest_token(startup, "auto")
     if wide <= narrow:
         return block_size, None
     unit = max(kernel.smallest, block_size)

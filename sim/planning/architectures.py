@@ -17,6 +17,10 @@ class Architecture:
     gated_mlp: bool = True
     mtp: bool = False
     """vLLM can draft with the checkpoint's own prediction layers."""
+    float16: bool = True
+    """vLLM lets it run in fp16."""
+    fp8_on_blackwell: bool = False
+    """There, 0.33.0 takes `--kv-cache-dtype auto` for fp8."""
     since: str = "0.26.0"
 
 
@@ -37,7 +41,7 @@ _GEMMA2 = {
     "max_position_embeddings": 8192,
 }
 _GEMMA3 = Architecture(
-    "gemma3", {**_GEMMA2, "max_position_embeddings": 131072, "vocab_size": 262208}
+    "gemma3", {**_GEMMA2, "max_position_embeddings": 131072, "vocab_size": 262208}, float16=False
 )
 _GEMMA4 = Architecture("gemma4", {**_GEMMA, "global_head_dim": 512, "sliding_window": 512})
 _LLAMA4 = Architecture("llama4", {"attention_chunk_size": 8192, "head_dim": 128})
@@ -56,7 +60,9 @@ ARCHITECTURES = {
     "PhiMoEForCausalLM": Architecture("dense", {"num_key_value_heads": 8}),
     "GraniteForCausalLM": _DENSE,
     "GraniteMoeForCausalLM": _DENSE,
-    "Glm4ForCausalLM": Architecture("dense", {"head_dim": 128, "num_key_value_heads": 2}),
+    "Glm4ForCausalLM": Architecture(
+        "dense", {"head_dim": 128, "num_key_value_heads": 2}, float16=False
+    ),
     "Glm4MoeForCausalLM": Architecture("dense", {"num_key_value_heads": 8}, mtp=True),
     "Qwen2ForCausalLM": _QWEN,
     "Qwen2MoeForCausalLM": _QWEN,
@@ -67,7 +73,7 @@ ARCHITECTURES = {
     "Qwen3VLForConditionalGeneration": _nested(_QWEN3),
     "Qwen3VLMoeForConditionalGeneration": _nested(_QWEN),
     "GemmaForCausalLM": Architecture("dense", _GEMMA),
-    "Gemma2ForCausalLM": Architecture("alternating", _GEMMA2),
+    "Gemma2ForCausalLM": Architecture("alternating", _GEMMA2, float16=False),
     "Gemma3ForCausalLM": _GEMMA3,
     "Gemma3ForConditionalGeneration": _nested(_GEMMA3),
     "Gemma4ForCausalLM": _GEMMA4,
@@ -82,7 +88,7 @@ ARCHITECTURES = {
     "KimiK25ForConditionalGeneration": Architecture("mla", nested=True),
     "Glm4MoeLiteForCausalLM": _MLA,
     "DeepseekV32ForCausalLM": _DSA,
-    "GlmMoeDsaForCausalLM": _DSA,
+    "GlmMoeDsaForCausalLM": replace(_DSA, fp8_on_blackwell=True),
     "NemotronHForCausalLM": Architecture("nemotron_h", gated_mlp=False, mtp=True),
     "Qwen3NextForCausalLM": Architecture(
         "qwen3_next", {"head_dim": 256, "num_nextn_predict_layers": 1}, mtp=True

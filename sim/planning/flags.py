@@ -20,6 +20,7 @@ LONG_CONTEXT = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 _FLAG = re.compile(r"--?[A-Za-z]")
 _VARIABLE = re.compile(r"([A-Z][A-Z0-9_]*)=(.*)", re.DOTALL)
 _LAUNCHER = re.compile(r"\$|env|export|serve|-m|(.*/)?(vllm|python[\d.]*)|vllm\.entrypoints\..*")
+_WHOLE_LINE = re.compile(r"(--?[\w.-]+(=[^\s{\[]\S*)?|vllm|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s")
 _NAMES = [name for name in (*OPTIONS, *TABLES, *ALIASES) if name.startswith("--")]
 
 
@@ -79,11 +80,11 @@ def parse_flags(argv: Sequence[str]) -> Flags:
 
 def _words(argv: Sequence[str]) -> Iterator[str]:
     for word in argv:
-        word = re.sub(r"^[\s\\]+|[\s\\]+$", "", word.replace("\\\n", " "))
+        word = re.sub(r"^[\s\\]+|[\s\\]+$", "", re.sub(r"\\[ \r]*\n", " ", word))
         word = re.sub("^[\u2013\u2014]-?(?=[a-z])", "--", word)  # an editor's dash
-        if re.match(r"(--?[\w.-]+|vllm|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s", word):
+        if _WHOLE_LINE.match(word):
             try:
-                yield from (part for part in shlex.split(word) if part.strip())
+                yield from filter(None, map(str.strip, shlex.split(word)))
             except ValueError as error:
                 raise InputError(f"the flags cannot be split into words: {error}") from None
         elif word and word != "--":

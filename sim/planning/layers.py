@@ -124,13 +124,26 @@ def _gemma4(text: Fields) -> list[Layer]:
     owners = len(kinds) - text.size("num_kv_shared_layers", 0, least=0, most=len(kinds) - 1)
     global_heads = text.count("num_global_key_value_heads") * text.switch("attention_k_eq_v")
     global_size = text.size("global_head_dim", most=MAX_HEAD_SIZE)
-    layers = [_attention(text, index, kind) for index, kind in enumerate(kinds[:owners])]
-    return [
-        replace(layer, kv_heads=global_heads or layer.kv_heads, head_size=global_size)
-        if layer.kind == "full"
-        else layer
-        for layer in layers
-    ]
+    # Newer releases of transformers save the same facts layer by layer.
+    listed = text.table("per_layer_config")
+    own_fields = {key.lstrip("0") or "0": listed.table(key) for key in listed.values}
+    layers: list[Layer] = []
+    for index, kind in enumerate(kinds[:owners]):
+        layer = _attention(text, index, kind)
+        if own := own_fields.get(str(index)):
+            layer = _with_own_heads(layer, own)
+        elif kind == "full" and not own_fields:
+            layer = replace(layer, kv_heads=global_heads or layer.kv_heads, head_size=global_size)
+        layers.append(layer)
+    return layers
+
+
+def _with_own_heads(layer: Attention, own: Fields) -> Attention:
+    kv_heads = own.size("num_key_value_heads", layer.kv_heads, most=MAX_HEADS)
+    head_size = own.size("head_dim", layer.head_size, most=MAX_HEAD_SIZE)
+    if others := sorted(set(own.values) - own.asked):
+        raise own.error(others[0], "is not modelled for a single layer")
+    return replace(layer, kv_heads=kv_heads, head_size=head_size)
 
 
 def _llama4(text: Fields) -> list[Layer]:
@@ -155,6 +168,8 @@ def _mla(text: Fields, indexer_head_size: int = 0) -> list[Layer]:
 
 def _dsa(text: Fields) -> list[Layer]:
     text.size("index_topk")
+    if text.count("index_topk_freq") > 1:
+        raise text.error("index_topk_freq", "layers that share an indexer are not modelled")
     names = ("full_attention", "indexed_attention", "deepseek_sparse_attention")
     _kinds(text, dict.fromkeys(names, "full"), lambda _: "full")
     return _mla(text, text.size("index_head_dim", most=MAX_HEAD_SIZE))

@@ -122,7 +122,7 @@ def _model(files: Files) -> Model:
         layers=tuple(layers),
         depth=depth(text),
         heads=text.size("num_attention_heads", most=MAX_HEADS),
-        dtype="fp16" if dtype == "float16" else "bf16",  # vLLM narrows float32
+        dtype="fp16" if dtype == "float16" and traits.float16 else "bf16",  # vLLM narrows float32
         ssm_dtype=_ssm_dtype(traits, text),
         mtp_layers=text.count("mtp_num_hidden_layers", "num_nextn_predict_layers") * traits.mtp,
         bidirectional_images=bidirectional and traits.nested,

@@ -49,7 +49,11 @@ class Startup:
     def kv_option(self) -> str:
         """`--kv-cache-dtype`, after the checkpoint has had its say."""
         option = str(self.flags.get("--kv-cache-dtype", "auto"))
-        return self.model.quantisation.kv_option if option == "auto" else option
+        option = self.model.quantisation.kv_option if option == "auto" else option
+        on_blackwell = self.latest and self.device.family == "blackwell"
+        if option == "auto" and on_blackwell and self.model.traits.fp8_on_blackwell:
+            return "fp8_e4m3"
+        return option
 
     @property
     def bidirectional_images(self) -> bool:
@@ -94,6 +98,8 @@ def start(model: Model, flags: Flags, gpu: str, vllm_version: str) -> Startup:
             "vllm-ascend's changes to vLLM's planning, apart from its block size of 128"
         )
     _check_flags_exist(startup)
+    if startup.dtype == "fp16" and not model.traits.float16:
+        startup.refusals.append(f"vLLM does not run {model.architecture} in float16")
     return startup
 
 
