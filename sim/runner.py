@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
@@ -85,13 +85,26 @@ def run(
             else:
                 with atomic_text(Path(record)) as file:
                     writer = Writer(Path(record), file, scenario, layout, core)
-                    writer.close(inspection.replay(_recorded(steps, writer), keep_going))
+                    writer.close(inspection.replay(_shown(steps, writer.write), keep_going))
             inspection.not_checked += [*feed.passed_over(), *_not_followed(scenario, core)]
             if diff and version:
                 result = replace(result, diff=_compare(scenario, layout, feed, version))
     except Refusal as refusal:
         return _refused(result, refusal, chosen)
     return inspection.conclude(result)
+
+
+def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) -> Result:
+    """A plain run that shows each Step to `watch`. Raises `Refusal`."""
+    vllm = import_vllm() if engine == "vllm" else None
+    with ExitStack() as cleanup:
+        feed, layout = Feed(scenario, cleanup), resolve(scenario)
+        inspection = Inspection(scenario, layout, feed, None, None)
+        core = _core(scenario, layout, vllm, doze=True)
+        steps = Engine(scenario, core, feed.step_us).steps(feed.requests())
+        inspection.replay(_shown(steps, watch), keep_going=False)
+    blank = Result(scenario=scenario.name, status="clean", expected="clean", engine=engine)
+    return inspection.conclude(blank)
 
 
 def audit(
@@ -152,9 +165,9 @@ def _not_followed(scenario: Scenario, core: Core) -> Iterator[str]:
             yield f"lookahead_hashes: vLLM {core.vllm_version} has none, and drops a block instead"
 
 
-def _recorded(steps: Iterable[Step], writer: Writer) -> Iterator[Step]:
+def _shown(steps: Iterable[Step], watch: Callable[[Step], None]) -> Iterator[Step]:
     for step in steps:
-        writer.write(step)
+        watch(step)
         yield step
 
 

@@ -30,7 +30,8 @@ class Tally:
         self._drafts = self._rejected = self._full_rejections = 0
         self._running: dict[Request, None] = {}
         """In admission order."""
-        self._mid_batch = self._resumed_hits = 0
+        self._prefilling: set[Request] = set()
+        self._mid_batch = self._mid_prefill = self._resumed_hits = 0
         self._sees_evictions = True
 
     @property
@@ -56,6 +57,8 @@ class Tally:
         for row in step.rows:
             if row.admitted or row.drafts or not row.samples:
                 self._count_row(row)
+            if self._prefilling and row.samples:
+                self._prefilling.discard(row.request)
         if step.finished or step.stalled:
             self._count_ends(step)
 
@@ -113,6 +116,7 @@ class Tally:
             ("chunked-prefill", config.chunked_prefill, self._chunks),
             ("preemption", True, self._preemptions),
             ("mid-batch-preemption", config.policy == "priority", self._mid_batch),
+            ("mid-prefill-preemption", config.chunked_prefill, self._mid_prefill),
             ("hit-after-preemption", config.prefix_caching, self._resumed_hits),
             ("abort", True, self._aborted),
             ("model-length", True, self._cut_short),
@@ -120,7 +124,9 @@ class Tally:
         return {name: count for name, reachable, count in table if reachable or count}
 
     def _count_row(self, row: Row) -> None:
-        self._chunks += not row.samples
+        if not row.samples:
+            self._chunks += 1
+            self._prefilling.add(row.request)
         self._drafts += row.drafts
         self._rejected += row.drafts - row.accepted
         self._full_rejections += row.drafts > 0 and not row.accepted
@@ -141,6 +147,8 @@ class Tally:
         gone = {*step.preempted, *step.aborted}
         behind = set(takewhile(gone.__contains__, reversed(self._running)))
         self._mid_batch += sum(victim not in behind for victim in step.preempted)
+        self._mid_prefill += len(self._prefilling.intersection(step.preempted))
+        self._prefilling -= gone
         for request in gone:
             self._running.pop(request, None)
         self._resuming.update(step.preempted)
@@ -152,5 +160,6 @@ class Tally:
         for request in (*step.finished, *(step.stalled or ())[:1]):
             self._running.pop(request, None)
             self._resuming.discard(request)
+            self._prefilling.discard(request)
         for request in step.finished:
             self._cut_short += request.full_length > self._config.max_model_len

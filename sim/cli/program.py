@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 import sim
-from sim.cli import catalogue, replay
+from sim.cli import catalogue, fuzz, replay
 from sim.cli.shared import (
     AS_EXPECTED,
     BAD_INPUT,
@@ -21,7 +21,7 @@ from sim.cli.shared import (
 from sim.core.errors import InputError
 from sim.report.console import printable
 
-COMMANDS = [replay.run, replay.audit, catalogue.list_scenarios, catalogue.explain]
+COMMANDS = [replay.run, replay.audit, fuzz.fuzz, catalogue.list_scenarios, catalogue.explain]
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
@@ -65,6 +65,8 @@ def _behave_like_a_unix_tool() -> None:
     if hasattr(signal, "SIGPIPE"):
         # click and rich would exit 1 on a closed pipe, and 1 means an unexpected outcome.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # A CI runner's timeout ends a command as Ctrl-C does: what was found is kept.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

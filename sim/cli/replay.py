@@ -5,26 +5,27 @@ from typing import Any
 import click
 
 import sim
-from sim.cli.shared import AS_EXPECTED, DISAGREE, checking_options, exit_status, print_json, report
+from sim.cli.shared import (
+    AS_EXPECTED,
+    DISAGREE,
+    checking_options,
+    engine_option,
+    exit_status,
+    patch_options,
+    print_json,
+    report,
+    workload_options,
+)
 from sim.comparison import compare
 from sim.report.console import open_console, progress_bar
 from sim.runner import ENGINES
-from sim.scenario.schema import MAX_REQUESTS
 
 
 @click.command()
 @click.argument("scenario")
-@click.option("--fixed", is_flag=True, help="Apply the scenario's [fix].")
-@click.option("--variant", metavar="NAME", help="Apply one of the scenario's [variants].")
-@click.option("--trace", metavar="FILE", help="Take the requests from an Azure or Mooncake trace.")
-@click.option("--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N requests.")
-@click.option("--seed", type=int, metavar="N", help="Seed traffic, drafts and the cross-check.")
-@click.option(
-    "--engine",
-    type=click.Choice(ENGINES),
-    default="builtin",
-    help="vllm drives the scheduler of the installed vLLM.",
-)
+@patch_options
+@workload_options
+@engine_option
 @click.option(
     "--diff",
     type=click.Choice(ENGINES[1:]),

@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,14 @@ from sim.crosscheck.device import DEVICES
 from sim.design.plugins import load_plugin
 from sim.report.console import open_console
 from sim.report.terminal import print_result
+from sim.runner import ENGINES
 from sim.scenario.overrides import parse_setting
+from sim.scenario.schema import MAX_REQUESTS
 
 AS_EXPECTED, NOT_AS_EXPECTED, BAD_INPUT, DISAGREE = range(4)
 INTERRUPTED = 130
 JSON_VERSION = 1
+MAX_JOBS = 1024
 
 Command = Callable[..., int]
 
@@ -27,6 +30,14 @@ def _load_plugins(context: click.Context, option: click.Parameter, paths: list[s
     for path in paths:
         load_plugin(path)
 
+
+class _Seconds(click.FloatRange):
+    def convert(self, value: Any, option: click.Parameter | None, context: Any) -> Any:
+        seconds = super().convert(value, option, context)
+        return seconds if seconds == seconds else self.fail("nan is no duration", option, context)
+
+
+SECONDS = _Seconds(0, 10**9, min_open=True)
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."
@@ -47,6 +58,12 @@ plugin_option = click.option(
     expose_value=False,
     help="Run a Python file that adds policies with @sim.policy. May be repeated.",
 )
+engine_option = click.option(
+    "--engine",
+    type=click.Choice(ENGINES),
+    default="builtin",
+    help="vllm drives the scheduler of the installed vLLM.",
+)
 device_option = click.option(
     "--device",
     type=click.Choice(DEVICES),
@@ -65,6 +82,46 @@ def checking_options(command: Command) -> Command:
         device_option,
         json_option,
     ]
+    return _with(options, command)
+
+
+def patch_options(command: Command) -> Command:
+    options = [
+        click.option("--fixed", is_flag=True, help="Apply the scenario's [fix]."),
+        click.option("--variant", metavar="NAME", help="Apply one of the scenario's [variants]."),
+    ]
+    return _with(options, command)
+
+
+def workload_options(command: Command) -> Command:
+    options = [
+        click.option("--trace", metavar="FILE", help="Take the requests from a trace."),
+        click.option(
+            "--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N requests."
+        ),
+        click.option(
+            "--seed", type=int, metavar="N", help="Seed traffic, drafts and the cross-check."
+        ),
+    ]
+    return _with(options, command)
+
+
+def worker_options(command: Command) -> Command:
+    options = [
+        click.option(
+            "--jobs",
+            type=click.IntRange(1, MAX_JOBS),
+            metavar="N",
+            help="Local processes. The default is one for each core.",
+        ),
+        click.option(
+            "--cluster", metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, or auto."
+        ),
+    ]
+    return _with(options, command)
+
+
+def _with(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
     for option in reversed(options):
         command = option(command)
     return command

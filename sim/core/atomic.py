@@ -3,7 +3,7 @@
 import gzip
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
@@ -30,3 +30,23 @@ def atomic_text(path: Path) -> Iterator[TextIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def require_folder(path: Path) -> None:
+    """Before long work: this folder can be written to, or be made."""
+    nearest = next(folder for folder in (path, *path.absolute().parents) if os.path.lexists(folder))
+    if not nearest.is_dir():
+        raise InputError(f"{path}: cannot write here: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"{path}: cannot write here: {nearest} is not writable")
+
+
+def require_target(path: Path, inputs: Iterable[str | None] = ()) -> None:
+    """Before long work: this file can be written, and is none of the work's `inputs`."""
+    if any(os.path.realpath(source) == os.path.realpath(path) for source in filter(None, inputs)):
+        raise InputError(f"{path}: this run reads that file; write to another")
+    if os.path.exists(path) and not path.is_file():
+        raise InputError(f"{path}: cannot write here: it is not a regular file")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"{path}: cannot write the file: there is no folder {path.parent}")
+    require_folder(path.parent)

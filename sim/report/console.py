@@ -34,6 +34,11 @@ def print_field(console: Console, label: str, value: Text, width: int = 12) -> N
         )
 
 
+def print_command(console: Console, label: str, command: str) -> None:
+    """On one line, so that it can be pasted."""
+    console.print(styled(f"  {label:<12}", "bold", command), soft_wrap=True)
+
+
 def open_console(stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else PIPE_WIDTH

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from sim.core.findings import Event, Finding
 from sim.core.result import CrossCheck, Diff, GroupLayout, Result, ScaleError
-from sim.report.console import PIPE_WIDTH, print_field, styled
+from sim.report.console import PIPE_WIDTH, print_command, print_field, styled
 from sim.report.kinds import EXPLANATIONS
 from sim.report.words import counted, in_bytes, reason_for
 
@@ -59,8 +59,7 @@ def print_result(console: Console, result: Result, command: str | None) -> None:
             remedy += " Here the engine itself must do the zeroing, as vLLM 0.33.0 does."
         print_field(console, "help", styled(about, "bold", remedy))
     if result.findings and command:
-        replay = styled(f"  {'replay':<12}", "bold", command)
-        console.print(replay, soft_wrap=True)  # One line, so that it can be pasted.
+        print_command(console, "replay", command)
     if result.cross_check or result.findings:
         console.print()
     if result.diff:

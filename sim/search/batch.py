@@ -9,10 +9,12 @@ from typing import NamedTuple
 from sim.core.tokens import stable_hash
 from sim.scenario.load import parse
 from sim.scenario.rules import BadValue
-from sim.search.causes import Cause, features_of
+from sim.search.causes import Cause, cause_of
 from sim.search.choices import Choices, Tape, mutated
 from sim.search.corpus import Combination
-from sim.search.generate import Space, generate
+from sim.search.generate import generate
+from sim.search.room import has_room
+from sim.search.space import Space
 from sim.search.trial import attempt, without_numbers
 
 
@@ -46,7 +48,7 @@ def run_batch(batch: Batch) -> Harvest:
     for index in range(batch.size):
         if (index or batch.number) and time.time() > batch.until:
             break
-        tape: Tape = ()
+        tape: Tape = {}
         if batch.parents and index % 2:
             tape = mutated(batch.parents[int(rng.random() * len(batch.parents))], rng)
         choose = Choices.seeded(rng, tape)
@@ -59,16 +61,19 @@ def run_batch(batch: Batch) -> Harvest:
         if not (symptom or result):
             _skip(harvest, message)
             continue
+        if symptom and symptom.kind == "stall" and not has_room(document):
+            _skip(harvest, "the pool or the batch, as set, is too small for one of the requests")
+            continue
         harvest.cases += 1
         if symptom:
-            cause = Cause(symptom, features_of(parse(document)))
-            harvest.failures.setdefault(cause, []).append(tuple(choose.made))
+            cause = cause_of(parse(document), symptom, batch.space.engine)
+            harvest.failures.setdefault(cause, []).append(choose.made)
         if result:
             for name, count in result.paths.items():
                 harvest.paths[name] += count > 0
             if not symptom:
                 reached = frozenset(name for name, count in result.paths.items() if count)
-                harvest.combinations.setdefault(reached, tuple(choose.made))
+                harvest.combinations.setdefault(reached, choose.made)
     return harvest
 
 

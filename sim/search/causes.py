@@ -1,18 +1,44 @@
-"""Group failures by cause: a symptom, and the features without which it goes away."""
+"""Group failures by cause: a symptom, with the policy that mends it or the features it needs."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from sim.scenario.schema import Scenario
-from sim.search.trial import Symptom
+from sim.design.decisions import DECISIONS
+from sim.design.presets import PRESETS
+from sim.scenario.schema import Design, Scenario
+from sim.search.trial import Symptom, attempt_scenario
+
+_SOUND = replace(Design(), **PRESETS["sound"])
 
 
 class Cause(NamedTuple):
     symptom: Symptom
     features: frozenset[str]
+    remedy: tuple[str, str] | None
+    """A key of [design], and the policy under which the symptom goes away."""
 
     def explains(self, other: "Cause") -> bool:
-        """A shrunk case's cause explains every failure that has all of its features."""
-        return self.symptom == other.symptom and self.features <= other.features
+        """Without a remedy to go by, it explains every failure that has all of its features."""
+        if (self.symptom, self.remedy) != (other.symptom, other.remedy):
+            return False
+        return self.remedy is not None or self.features <= other.features
+
+
+def cause_of(scenario: Scenario, symptom: Symptom, engine: str) -> Cause:
+    return Cause(symptom, features_of(scenario), _remedy(scenario, symptom, engine))
+
+
+def _remedy(scenario: Scenario, symptom: Symptom, engine: str) -> tuple[str, str] | None:
+    """Only the built-in engine follows policies, so it must fail in the same way."""
+    if engine != "builtin" and attempt_scenario(scenario, "builtin").symptom != symptom:
+        return None
+    for key in DECISIONS:
+        policy = getattr(_SOUND, key)
+        if policy != getattr(scenario.design, key):
+            changed = replace(scenario, design=replace(scenario.design, **{key: policy}))
+            if attempt_scenario(changed, "builtin").symptom != symptom:
+                return key, policy
+    return None
 
 
 def features_of(scenario: Scenario) -> frozenset[str]:

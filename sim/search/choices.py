@@ -1,35 +1,38 @@
 """Where the generator's choices come from. A choice of 0 is always the simplest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Tape = tuple[int, ...]
-"""The choices that made a case. Replaying them makes it again."""
+Tape = dict[str, list[int]]
+"""The choices that made each part of a case. A change to one part leaves the others as they are."""
 
 
 class Choices:
-    def __init__(self, below: Callable[[int], int]) -> None:
-        self._below = below
-        self.made: list[int] = []
+    def __init__(self, below: Callable[[int], int], tape: Tape | None = None) -> None:
+        """Follows `tape` as far as it goes, and asks `below` for the rest."""
+        self._below, self._tape = below, tape or {}
+        self._given: Iterator[int] = iter(())
+        self._part: list[int] = []
+        self.made: Tape = {}
 
     @classmethod
-    def seeded(cls, rng: Random, tape: Tape = ()) -> "Choices":
-        """Follows `tape` as far as it goes. Only `random()` is the same in every Python."""
-        given, random = iter(tape), rng.random
+    def seeded(cls, rng: Random, tape: Tape | None = None) -> "Choices":
+        random = rng.random  # Only this method is the same in every Python.
+        return cls(lambda count: int(random() * count), tape)
 
-        def below(count: int) -> int:
-            choice = next(given, None)
-            return int(random() * count) if choice is None else choice % count
-
-        return cls(below)
+    def part(self, name: str) -> "Choices":
+        self._given = iter(self._tape.get(name, ()))
+        self._part = self.made[name] = []
+        return self
 
     def between(self, low: int, high: int) -> int:
         if high <= low:
             return low
-        self.made.append(self._below(high - low + 1))
-        return low + self.made[-1]
+        given, count = next(self._given, None), high - low + 1
+        self._part.append(self._below(count) if given is None else given % count)
+        return low + self._part[-1]
 
     def pick(self, items: Sequence[Item]) -> Item:
         return items[self.between(0, len(items) - 1)]
@@ -39,14 +42,15 @@ class Choices:
 
 
 def mutated(tape: Tape, rng: Random) -> Tape:
-    """A few choices nudged or drawn again; now and then, the whole tail."""
-
-    def below(count: int) -> int:
-        return int(rng.random() * count)
-
-    choices = list(tape)
-    for _ in range(1 + below(4) if tape else 0):
-        place = below(len(choices))
-        nudged = max(0, choices[place] + below(2) * 2 - 1)
-        choices[place] = nudged if below(2) else below(1 << 30)
-    return tuple(choices[: below(len(choices))] if tape and not below(4) else choices)
+    """A few choices nudged or drawn again; now and then, a whole part."""
+    choose = Choices.seeded(rng)
+    mutant = {name: list(part) for name, part in tape.items()}
+    for _ in range(choose.between(1, 4)):
+        part = choose.pick(list(mutant.values()))
+        if not part or choose.odds(1, 4):
+            part.clear()
+            continue
+        place = choose.between(0, len(part) - 1)
+        nudged = max(0, part[place] + choose.pick((1, -1)))
+        part[place] = choose.pick((nudged, choose.between(0, 1 << 30)))
+    return mutant

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from itertools import combinations
 from operator import itemgetter
 from random import Random
 
@@ -24,7 +25,7 @@ def lag(batch: int) -> int:
 class Corpus:
     def __init__(self) -> None:
         self._seen: set[Combination] = set()
-        self._by_path: dict[str, list[tuple[int, Tape]]] = defaultdict(list)
+        self._by_pair: dict[tuple[str, str], list[tuple[int, Tape]]] = defaultdict(list)
 
     def __len__(self) -> int:
         return len(self._seen)
@@ -32,15 +33,15 @@ class Corpus:
     def offer(self, combination: Combination, tape: Tape, batch: int) -> None:
         if combination not in self._seen:
             self._seen.add(combination)
-            for path in combination:
-                self._by_path[path].append((batch, tape))
+            for pair in combinations(sorted(combination), 2):
+                self._by_pair[pair].append((batch, tape))
 
     def parents(self, batch: int, rng: Random) -> tuple[Tape, ...]:
-        """The rarer a path is, the more of them have reached it."""
+        """The rarer it is that two paths meet, the more of them have both."""
         newest = batch - lag(batch)
         ready = [
             (count, entries)
-            for _, entries in sorted(self._by_path.items())
+            for _, entries in sorted(self._by_pair.items())
             if (count := bisect_right(entries, newest, key=itemgetter(0)))
         ]
         ready.sort(key=itemgetter(0))

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from hashlib import blake2b
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -13,32 +11,25 @@ from typing import Any
 from sim.core.errors import InputError
 from sim.core.tokens import stable_hash
 from sim.scenario.load import parse
-from sim.scenario.write import write_scenario
 from sim.search.batch import Batch, Harvest, run_batch
-from sim.search.causes import Cause, features_of
+from sim.search.causes import Cause
 from sim.search.choices import Choices, Tape
 from sim.search.corpus import Corpus, lag
-from sim.search.generate import Document, Space, generate
+from sim.search.failures import Failure, save_failure
+from sim.search.generate import generate
+from sim.search.listing import with_listed_requests
 from sim.search.reduce import Reducer
-from sim.search.trial import CRASH, Symptom, attempt
+from sim.search.space import Document, Space
+from sim.search.trial import CRASH, Symptom
 from sim.search.workers import Workers, in_order
 
 BATCH_SIZE = 50
 HOPELESS_AFTER = 20
 """If no case in this many batches could start, none will."""
 
-
-@dataclass
-class Failure:
-    cause: Cause
-    message: str
-    requests: int
-    path: Path | None
-    """None for a known one."""
-    cases: int = 0
-    first_case: int = 0
-    """By the end of the batch in which it was first seen, this many cases had run."""
-    first_seconds: float = 0.0
+SHRINK_SECONDS = 30
+FEW_REQUESTS = 2
+MAX_SHRINKINGS = 4
 
 
 class Fuzzer:
@@ -60,7 +51,7 @@ class Fuzzer:
         seconds: float,
         cases: int | None = None,
         max_failures: int | None = None,
-        progress: Callable[["Fuzzer"], None] = lambda fuzzer: None,
+        progress: Callable[[], None] = lambda: None,
     ) -> None:
         self._started = time.time()
         batches = self._batches(self._started + seconds, cases)
@@ -68,7 +59,7 @@ class Fuzzer:
             for number, harvest in enumerate(in_order(workers, run_batch, batches, lag)):
                 self._gather(number, harvest)
                 self.seconds = time.time() - self._started
-                progress(self)
+                progress()
                 if max_failures and len(self.failures) >= max_failures:
                     break
         except KeyboardInterrupt:
@@ -85,8 +76,8 @@ class Fuzzer:
         paths = self.total.paths
         return {
             "cases": self.total.cases,
-            "failures": [_entry(failure) for failure in self.failures],
-            "known": [_entry(failure) for failure in self.known],
+            "failures": [failure.to_json() for failure in self.failures],
+            "known": [failure.to_json() for failure in self.known],
             "skipped": self.total.skipped.total(),
             "seed": self.seed,
             "seconds": round(self.seconds, 2),
@@ -113,68 +104,58 @@ class Fuzzer:
         for combination, tape in harvest.combinations.items():
             self.corpus.offer(combination, tape, number)
         for cause, tapes in harvest.failures.items():
-            failure = self._explaining(cause) or self._investigate(cause, min(tapes, key=len))
+            failure = self._explaining(cause)
+            if failure is None or self._deserves_another_try(failure):
+                failure = self._investigate(cause, tapes[0], failure)
             failure.cases += len(tapes)
 
     def _explaining(self, cause: Cause) -> Failure | None:
         return next((old for old in self.known + self.failures if old.cause.explains(cause)), None)
 
-    def _investigate(self, cause: Cause, tape: Tape) -> Failure:
-        from sim.search.tapes import shrink_tape  # Hypothesis is slow to import.
+    def _deserves_another_try(self, failure: Failure) -> bool:
+        """Shrinking can get stuck, and from another case it may get further."""
+        return failure.requests > FEW_REQUESTS and 0 < failure.shrinkings < MAX_SHRINKINGS
 
-        # It is saved at once, in case that shrinking is interrupted.
-        rough = self._save(generate(Choices.seeded(Random(0), tape), self.space), cause.symptom)
-        self.failures.append(rough)
-        document = shrink_tape(tape, cause.symptom, self.space)
-        failure = self._save(Reducer(document, cause.symptom, self.space).reduce(), cause.symptom)
-        failure.first_seconds = rough.first_seconds
+    def _investigate(self, cause: Cause, tape: Tape, earlier: Failure | None) -> Failure:
+        if earlier is None:  # It is saved at once, in case that shrinking is interrupted.
+            case = generate(Choices.seeded(Random(0), tape), self.space)
+            self.failures.append(earlier := self._save(case, cause.symptom))
+        document = self._shrunk(cause, tape)
+        earlier.shrinkings += 1
+        if earlier.shrinkings > 1 and len(document["requests"]) >= earlier.requests:
+            return earlier
+        failure = self._save(document, cause.symptom)
+        failure.shrinkings = earlier.shrinkings
         # One with fewer features turns out to be the cause of some that were seen before it.
-        for old in [
-            old for old in self.failures if old is rough or failure.cause.explains(old.cause)
-        ]:
-            failure.cases += old.cases
-            failure.first_case = min(failure.first_case, old.first_case)
-            failure.first_seconds = min(failure.first_seconds, old.first_seconds)
-            self._forget(old, keep=failure.path)
+        for old in list(self.failures):
+            if old is earlier or failure.cause.explains(old.cause):
+                failure.cases += old.cases
+                failure.first_case = min(failure.first_case, old.first_case)
+                failure.first_seconds = min(failure.first_seconds, old.first_seconds)
+                self._forget(old, keep=failure.path)
         if same := self._explaining(failure.cause):
-            self.failures.append(failure)
+            same.cases += failure.cases
             self._forget(failure, keep=same.path)
             return same
         self.failures.append(failure)
         return failure
 
-    def _forget(self, failure: Failure, keep: Path | None) -> None:
+    def _shrunk(self, cause: Cause, tape: Tape) -> Document:
+        from sim.search.tapes import shrink_tape  # Hypothesis is slow to import.
+
+        document = shrink_tape(tape, cause, self.space)
+        if cause.symptom.kind != CRASH:
+            listed = with_listed_requests(parse(document), self.space.engine)["requests"]
+            document = {**document, "requests": listed or document["requests"]}
+        return Reducer(document, cause, self.space, time.monotonic() + SHRINK_SECONDS).reduce()
+
+    def _forget(self, failure: Failure, keep: Path) -> None:
         self.failures = [other for other in self.failures if other is not failure]
-        if failure.path and failure.path != keep:
+        if failure.path not in (keep, *(known.path for known in self.known)):
             with suppress(OSError):
                 failure.path.unlink()
 
     def _save(self, document: Document, symptom: Symptom) -> Failure:
-        """The name follows from the content, so that no earlier run's file is overwritten."""
-        message = attempt(document, self.space.engine).message
-        digest = blake2b(repr(document).encode(), digest_size=4).hexdigest()
-        path = self._folder / f"{symptom.kind}-{digest}.toml"
-        expect = {} if symptom.kind == CRASH else {"expect": {"finding": symptom.kind}}
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{self._folder}: cannot make the folder: {error.strerror}") from None
-        write_scenario(path, {"name": path.stem, "description": message, **document, **expect})
-        cause = Cause(symptom, features_of(parse(document)))
-        seconds = time.time() - self._started
-        return Failure(
-            cause, message, len(document["requests"]), path, 0, self.total.cases, seconds
-        )
-
-
-def _entry(failure: Failure) -> dict[str, Any]:
-    return {
-        "kind": failure.cause.symptom.kind,
-        "scenario": failure.path and str(failure.path),
-        "message": failure.message,
-        "features": sorted(failure.cause.features),
-        "requests": failure.requests,
-        "cases": failure.cases,
-        "first_case": failure.first_case,
-        "first_seconds": round(failure.first_seconds, 2),
-    }
+        failure = save_failure(document, symptom, self.space.engine, self._folder)
+        failure.first_case, failure.first_seconds = self.total.cases, time.time() - self._started
+        return failure

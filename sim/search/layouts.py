@@ -11,7 +11,7 @@ Table = dict[str, Any]
 
 _KINDS = ("full", "full", "full", "sliding", "sliding", "chunked_local", "mamba", "ring")
 _BLOCK_SIZES = (2, 4, 4, 1, 3, 8, 12, 16)
-_UNSCALED = ("bf16", "fp32", "fp16", "fp8")
+_UNQUANTISED = ("bf16", "fp32", "fp16")
 
 
 def draw_switches(choose: Choices) -> Table:
@@ -67,11 +67,23 @@ def draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Table]
             group["chunk"] = size * choose.between(1, 3) + (0 if caching else choose.between(0, 2))
         paged = kind not in ("mamba", "ring")
         if mixed and choose.odds(2, 3):
-            group["dtype"] = choose.pick(("fp8", "fp8", *FORMATS) if paged else _UNSCALED)
+            group["dtype"] = choose.pick(
+                ("fp8", "fp8", *FORMATS) if paged else (*_UNQUANTISED, "fp8")
+            )
         if paged and choose.odds(1, 12):
             group["mla"] = True
         groups.append(group)
     return groups
+
+
+def draw_format_options(choose: Choices, groups: Any) -> Table:
+    """Only those on which some group acts. `groups` may be a user's, and not yet validated."""
+    tables = [one for one in groups if isinstance(one, dict)] if isinstance(groups, list) else []
+    acted_on = {
+        "calculate_kv_scales": any(one.get("dtype", "bf16") not in _UNQUANTISED for one in tables),
+        "sparse_8bit": any(one.get("indexer_dtype") for one in tables),
+    }
+    return {name: True for name, matters in acted_on.items() if matters and choose.odds(1, 5)}
 
 
 def draw_kernel(choose: Choices) -> Table:
@@ -95,8 +107,6 @@ def draw_design(choose: Choices, document: Table) -> None:
         for key, decision in DECISIONS.items()
         if choose.odds(1, 8 if key == "dtype_resolution" else 3)
     }
-    if choose.odds(1, 4):
-        document["config"]["calculate_kv_scales"] = True
     for group in document["config"]["groups"]:
         if group["kind"] not in ("mamba", "ring") and choose.odds(1, 5):
             group |= {"layers": 2, "k_range": [3, choose.pick((0.5, 100, 2000))]}

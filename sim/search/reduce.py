@@ -8,16 +8,25 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from sim.core.errors import Refusal
-from sim.layout import resolve
 from sim.scenario.load import parse
 from sim.scenario.overrides import assign
-from sim.scenario.rules import BadValue
-from sim.search.generate import Document, Space
-from sim.search.traffic import blocks_needed, cut, prompt_length
-from sim.search.trial import Symptom, attempt
+from sim.search.causes import Cause, cause_of
+from sim.search.room import end_of, has_room, needs_of, prompt_length
+from sim.search.space import Document, Space
+from sim.search.traffic import cut
+from sim.search.trial import attempt
 
-_NEEDED = ("groups", "num_blocks", "kind", "prompt", "max_tokens", "k", "block_size")
+_NEEDED = (
+    "groups",
+    "num_blocks",
+    "kind",
+    "prompt",
+    "max_tokens",
+    "k",
+    "block_size",
+    "id",
+    "accept",
+)
 _LEAST = {"num_blocks": 2, "max_model_len": 2, "seed": 0, "arrival": 0, "priority": 0}
 _NUMBERS = (
     *_LEAST,
@@ -28,12 +37,12 @@ _NUMBERS = (
 
 
 class Reducer:
-    """`best` always fails with the symptom. Keys that `space` pins are left as they are."""
+    """`best` always fails for the cause. Keys that `space` pins are left as they are."""
 
     def __init__(
         self,
         document: Document,
-        symptom: Symptom,
+        cause: Cause,
         space: Space,
         deadline: float = float("inf"),
         on_run: Callable[[], None] = lambda: None,
@@ -41,14 +50,20 @@ class Reducer:
         self.best = document
         self.runs = 0
         self.timed_out = False
-        self._symptom, self._space = symptom, space
+        self._cause, self._space = cause, space
         self._deadline, self._on_run = deadline, on_run
         self._tried: set[int] = set()
         # Any request stalls in a pool that is too small, which would be another fault.
-        self._keeps_room = symptom.kind == "stall" and _has_room(document)
+        self._keeps_room = cause.symptom.kind == "stall" and has_room(document)
 
     def reduce(self) -> Document:
-        passes = (self._drop_requests, self._drop_keys, self._simplify_groups, self._lower_numbers)
+        passes = (
+            self._drop_requests,
+            self._drop_keys,
+            self._simplify_groups,
+            self._lower_numbers,
+            self._shorten_scripts,
+        )
         while not self.timed_out:
             before = self.best
             for each in passes:
@@ -76,20 +91,23 @@ class Reducer:
         if self.timed_out or fingerprint in self._tried or candidate == self.best:
             return False
         self._tried.add(fingerprint)
-        if self._keeps_room and not _has_room(candidate):
+        if self._keeps_room and not has_room(candidate):
             return False
         self.runs += 1
         self._on_run()
-        if attempt(candidate, self._space.engine).symptom != self._symptom:
+        symptom, engine = self._cause.symptom, self._space.engine
+        if attempt(candidate, engine).symptom != symptom:
+            return False
+        if cause_of(parse(candidate), symptom, engine).remedy != self._cause.remedy:
             return False
         self.best = candidate
         return True
 
     def _smaller_pools(self, candidate: Document) -> list[int]:
-        pool, needs = candidate["config"]["num_blocks"], _needs(candidate)
+        pool, needs = candidate["config"]["num_blocks"], needs_of(candidate)
         if self._space.holds("config.num_blocks") or not needs:
             return []
-        saved = sum(_needs(self.best)) - sum(needs)
+        saved = sum(needs_of(self.best)) - sum(needs)
         least = 1 + max(needs)
         sizes = (pool - saved, least, least + 1, (least + sum(needs)) // 2, sum(needs))
         return [size for size in dict.fromkeys(sizes) if 2 <= size < pool]
@@ -106,6 +124,8 @@ class Reducer:
 
     def _drop_keys(self) -> None:
         for key, _ in list(self._leaves(self.best, tables=True)):
+            if key.endswith(".accept") and not (self.best["config"].get("speculative")):
+                self._offer(_without(self.best, key))
             if (key.rpartition(".")[2] not in _NEEDED and key.count(".")) or key == "seed":
                 self._offer(_without(self.best, key))
 
@@ -142,7 +162,16 @@ class Reducer:
             if type(value) is int and name in _NUMBERS:
                 self._lower(value, _LEAST.get(name, 1), partial(self._offer_value, key))
 
-    def _offer_value(self, key: str, value: int) -> bool:
+    def _shorten_scripts(self) -> None:
+        """A script repeats, so its end alone, or its beginning, often does the same."""
+        for index, request in enumerate(self.best["requests"]):
+            script = request.get("accept", [])
+            pieces = [[0], *(script[-n:] for n in (1, 2, 3)), *(script[:n] for n in (1, 2, 3))]
+            pieces += [script[: request["max_tokens"]]]
+            shorter = [piece for piece in pieces if len(piece) < len(script)]
+            any(self._offer_value(f"requests.{index}.accept", one) for one in shorter)
+
+    def _offer_value(self, key: str, value: Any) -> bool:
         return self._offer(assign(self.best, key, value))
 
     def _shorten_prompt(self, index: int) -> None:
@@ -180,26 +209,6 @@ class Reducer:
                 yield from self._leaves(child, tables, f"{dotted}.")
 
 
-def _needs(document: Document) -> list[int]:
-    """For each request, the blocks that it needs alone."""
-    with suppress(BadValue, Refusal):
-        scenario = parse({**document, "requests": []})
-        groups = resolve(scenario).groups
-        ends = (prompt_length(one) + one["max_tokens"] for one in document["requests"])
-        return [blocks_needed(groups, scenario.config, end) for end in ends]
-    return []
-
-
-def _has_room(document: Document) -> bool:
-    config = document["config"]
-    drafts = (config.get("speculative") or {}).get("k", 0)
-    longest = max(prompt_length(one) + one["max_tokens"] for one in document["requests"])
-    row = drafts + 1 if config.get("chunked_prefill", True) else max(drafts + 1, longest - 1)
-    budget: int = config.get("max_num_batched_tokens", 8192)
-    fits: bool = config["num_blocks"] > max(_needs(document), default=0)
-    return fits and budget >= int(min(row, config.get("max_model_len", row)))
-
-
 def _earlier(requests: list[Document], steps: int) -> list[Document]:
     times = ("arrival", "abort_step")
     return [
@@ -221,7 +230,7 @@ def _without(document: Document, key: str) -> Document:
 def _renumbered(document: Document) -> Document:
     """Short token ids, which share what the old ones shared."""
     requests = document["requests"]
-    spacing = 10 ** len(str(max(prompt_length(one) + one["max_tokens"] for one in requests)))
+    spacing = 10 ** len(str(max(map(end_of, requests))))
     names: dict[int, int] = {}
 
     def rename(first: int) -> int:

@@ -12,10 +12,14 @@ from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 from hypothesis.errors import HypothesisException
 from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
 
+from sim.scenario.load import parse
 from sim.scenario.rules import BadValue
+from sim.search.causes import Cause, cause_of
 from sim.search.choices import Choices, Tape
-from sim.search.generate import Document, Space, generate
-from sim.search.trial import Symptom, attempt
+from sim.search.generate import generate
+from sim.search.room import has_room
+from sim.search.space import Document, Space
+from sim.search.trial import attempt
 
 MAX_RUNS = 200
 """After these the reducer is quicker, as it knows what a request is."""
@@ -42,7 +46,7 @@ class _TapeProvider(PrimitiveProvider):
     """A backend, in Hypothesis's terms, whose one example is the tape."""
 
     lifetime = "test_case"
-    tape: ClassVar[Tape] = ()
+    tape: ClassVar[list[int]] = []
 
     def __init__(self, data: Any, /) -> None:
         super().__init__(data)
@@ -57,11 +61,12 @@ class _TapeProvider(PrimitiveProvider):
     draw_boolean = draw_float = draw_string = draw_bytes = _never
 
 
-def shrink_tape(tape: Tape, symptom: Symptom, space: Space) -> Document:
-    """The smallest case with this symptom that Hypothesis reaches within its runs."""
+def shrink_tape(tape: Tape, cause: Cause, space: Space) -> Document:
+    """The smallest case with this cause that Hypothesis reaches within its runs."""
     best = generate(Choices.seeded(Random(0), tape), space)
     size, runs = _size(best), 0
-    AVAILABLE_PROVIDERS["kvsan-tape"], _TapeProvider.tape = _TapeProvider, tape
+    AVAILABLE_PROVIDERS["kvsan-tape"] = _TapeProvider
+    _TapeProvider.tape = [choice for part in tape.values() for choice in part]
 
     @seed(0)
     @settings(
@@ -80,7 +85,7 @@ def shrink_tape(tape: Tape, symptom: Symptom, space: Space) -> Document:
         runs += 1
         if runs > MAX_RUNS:
             raise _Spent
-        if document and attempt(document, space.engine).symptom == symptom:
+        if document and _fails_alike(document, cause, space):
             if _size(document) < size:
                 best, size = document, _size(document)
             raise _Failing
@@ -88,6 +93,14 @@ def shrink_tape(tape: Tape, symptom: Symptom, space: Space) -> Document:
     with _scratch_home(), suppress(_Failing, _Spent, HypothesisException):
         holds()
     return best
+
+
+def _fails_alike(document: Document, cause: Cause, space: Space) -> bool:
+    """The symptom alone would let it slip into another fault of the same kind."""
+    if attempt(document, space.engine).symptom != cause.symptom:
+        return False
+    is_fair = cause.symptom.kind != "stall" or has_room(document)
+    return is_fair and cause_of(parse(document), cause.symptom, space.engine).explains(cause)
 
 
 def _size(document: Document) -> tuple[int, int]:

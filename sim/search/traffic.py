@@ -6,10 +6,13 @@ from typing import Any
 from sim.core.groups import Group, ceil_div
 from sim.scenario.schema import MAX_BLOCKS, Config
 from sim.search.choices import Choices
+from sim.search.room import end_of, prompt_length
 
 Table = dict[str, Any]
 
 MAX_REQUESTS = 6
+LONG = 6
+"""A long prompt is this many times a usual one."""
 MOST_CHUNKS = 8
 """A prompt is cut into at most this many rows, so that a case with long windows stays quick."""
 
@@ -25,33 +28,42 @@ class Edges:
         self._marks = sorted(mark for mark in sizes | reaches if 0 < mark < limit) or [4]
         self._limit = limit
 
-    def length(self, choose: Choices, shortest: int = 1) -> int:
+    def length(self, choose: Choices, stretch: int = 1) -> int:
         mark = choose.pick(self._marks)
         if choose.odds(1, 4):
-            length = choose.between(1, 3 * max(mark, 4))
+            length = choose.between(1, 3 * max(mark, 4) * stretch)
         else:
-            multiple = choose.between(1, 3 if mark > 2 else 6)
+            multiple = choose.between(stretch, (3 if mark > 2 else 6) * stretch)
             length = mark * multiple + choose.pick((0, 1, -1, 2, -2, -5))
-        return max(shortest, min(length, self._limit - 1))
+        return max(1, min(length, self._limit - 1))
 
 
 def draw_requests(choose: Choices, edges: Edges, config: Config) -> list[Table]:
+    choose.part("traffic")
     shares, staggers = choose.odds(2, 3), choose.pick((0, 1, 2, 2, 4, 12))
-    aborts, stops = choose.odds(1, 4), choose.odds(1, 5)
+    aborts, stops, uneven = choose.odds(1, 4), choose.odds(1, 5), choose.odds(1, 2)
+    # Priorities change nothing unless a later request is more urgent than an earlier one.
+    overtaking = config.policy == "priority" and choose.odds(2, 3)
     longest_output = choose.pick((3, 3, 6, 6, 6, 12, 24))
     requests: list[Table] = []
     while not requests or (len(requests) < MAX_REQUESTS and choose.odds(7 - len(requests), 7)):
+        choose.part(f"request {len(requests)}")
         own = (len(requests) + 1) * _STRIDE
-        prompt = _prompt(choose, edges, requests if shares else [], own)
+        # Among equals, no request is still in its prefill while another comes and goes.
+        stretch = LONG if uneven and choose.odds(1, 1 + len(requests) ** 2) else 1
+        prompt = _prompt(choose, edges, requests if shares else [], own, stretch)
         request: Table = {
             "prompt": cut(prompt, config.max_model_len - 1),
             "max_tokens": choose.between(1, longest_output),
             "out_base": own + _STRIDE // 2,
         }
         arrival = requests[-1].get("arrival", 0) + choose.between(0, staggers) if requests else 0
+        priority = -len(requests) if overtaking else 0
+        if config.policy == "priority" and not overtaking:
+            priority = choose.between(0, 2)
         optional = {
             "arrival": arrival,
-            "priority": choose.between(0, 2) if config.policy == "priority" else 0,
+            "priority": priority,
             "stop_after": choose.between(0, request["max_tokens"]) if stops else 0,
             "abort_step": arrival + choose.between(0, 6) if aborts and choose.odds(1, 2) else 0,
         }
@@ -62,7 +74,7 @@ def draw_requests(choose: Choices, edges: Edges, config: Config) -> list[Table]:
 def draw_limits(choose: Choices, edges: Edges, config: Config, requests: list[Table]) -> Table:
     """The batch's limits, and the model length."""
     longest = max(prompt_length(request) for request in requests)
-    ends = [prompt_length(request) + request["max_tokens"] for request in requests]
+    ends = [end_of(request) for request in requests]
     limits = {"max_model_len": max(ends) + 4 * config.max_drafts + 2}
     if choose.odds(1, 4):
         limits["max_model_len"] = max(longest + 1, choose.pick(ends) - choose.between(0, 3))
@@ -73,8 +85,9 @@ def draw_limits(choose: Choices, edges: Edges, config: Config, requests: list[Ta
         # No server is run with a budget that cannot hold one row of drafts.
         budget = _row(choose, edges, shortest, 2 * longest)
         limits["max_num_batched_tokens"] = max(budget, config.max_drafts + 1)
-    if choose.odds(1, 3):
-        limits["long_prefill_token_threshold"] = _row(choose, edges, shortest, longest)
+    if choose.odds(1, 2):
+        threshold = _row(choose, edges, shortest, longest)
+        limits["long_prefill_token_threshold"] = min(threshold, limits["max_model_len"])
     if choose.odds(1, 4):
         limits["max_num_seqs"] = choose.between(1, 4)
     return limits
@@ -86,24 +99,6 @@ def draw_pool(choose: Choices, needs: list[int]) -> int:
     sizes = (least, least + 1, ample - 1, ample, choose.between(least, ample))
     near = least + choose.between(0, (ample - least) // 3)
     return min(max(least, choose.pick((*sizes, near, near))), MAX_BLOCKS)
-
-
-def blocks_needed(groups: Sequence[Group], config: Config, length: int) -> int:
-    """Enough for one request alone. vLLM does not start with less, so a stall above it is real."""
-    reach = min(length + 3 * config.max_drafts, config.max_model_len)
-    total = 0
-    for group in groups:
-        whole = ceil_div(reach, group.block_size)
-        if group.kind == "ring":
-            whole = 1
-        elif group.aligned:
-            whole = min(whole, 3)
-        total += whole + group.speculative_blocks
-    return total
-
-
-def prompt_length(request: Table) -> int:
-    return sum(count for _, count in request["prompt"])
 
 
 def cut(prompt: list[list[int]], length: int) -> list[list[int]]:
@@ -121,9 +116,11 @@ def _row(choose: Choices, edges: Edges, shortest: int, longest: int) -> int:
     return max(shortest, choose.pick((edges.length(choose), longest // choose.between(2, 5))))
 
 
-def _prompt(choose: Choices, edges: Edges, earlier: list[Table], own: int) -> list[list[int]]:
+def _prompt(
+    choose: Choices, edges: Edges, earlier: list[Table], own: int, stretch: int
+) -> list[list[int]]:
     if not earlier or choose.odds(1, 3):
-        return [[own, edges.length(choose)]]
+        return [[own, edges.length(choose, stretch)]]
     other = choose.pick(earlier)
     relation = choose.pick(("twin", "branch", "branch", "next turn"))
     if relation == "twin":

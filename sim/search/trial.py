@@ -10,7 +10,8 @@ from sim.core.result import Result
 from sim.runner import run
 from sim.scenario.load import parse
 from sim.scenario.rules import BadValue
-from sim.search.generate import Document
+from sim.scenario.schema import Scenario
+from sim.search.space import Document
 
 CRASH = "crash"
 
@@ -32,11 +33,17 @@ class Trial(NamedTuple):
 
 def attempt(document: Document, engine: str) -> Trial:
     try:
-        result = run(parse(document), engine=engine)
-    except EngineCrash as crash:
-        return Trial(Symptom(CRASH, crash.place), str(crash))
+        scenario = parse(document)
     except BadValue as bad:
         return Trial(message=f"{bad.key}: {bad.cause}")
+    return attempt_scenario(scenario, engine)
+
+
+def attempt_scenario(scenario: Scenario, engine: str) -> Trial:
+    try:
+        result = run(scenario, engine=engine)
+    except EngineCrash as crash:
+        return Trial(Symptom(CRASH, crash.place), str(crash))
     except InputError as error:
         return Trial(message=str(error).removeprefix(": "))
     except Exception as error:

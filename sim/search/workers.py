@@ -51,6 +51,12 @@ def in_order(
 @contextmanager
 def open_workers(processes: int | None = None, cluster: str | None = None) -> Iterator[Workers]:
     """One process means this one. The default is one for each core."""
+    with _broken_pipes_survived(), _workers(processes, cluster) as workers:
+        yield workers
+
+
+@contextmanager
+def _workers(processes: int | None, cluster: str | None) -> Iterator[Workers]:
     if cluster is not None:
         ray = _connect(cluster)
         try:
@@ -188,6 +194,19 @@ def _interrupts_held() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def _broken_pipes_survived() -> Iterator[None]:
+    """The command line dies on a closed pipe, and the pipe to a dead worker is one."""
+    if not hasattr(signal, "SIGPIPE") or signal.getsignal(signal.SIGPIPE) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 
 
 def _settle_in() -> None:

@@ -1,0 +1,98 @@
+"""Failures as files: those that a search writes, and those that the user already knows."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from sim.core.errors import InputError
+from sim.design.plugins import loaded_plugins
+from sim.scenario.load import load, parse
+from sim.scenario.overrides import assign
+from sim.scenario.write import write_scenario
+from sim.search.causes import Cause, cause_of
+from sim.search.space import Document
+from sim.search.trial import CRASH, Symptom, attempt, attempt_scenario
+
+
+@dataclass
+class Failure:
+    cause: Cause
+    message: str
+    requests: int
+    path: Path
+    cases: int = 0
+    """How many it explains."""
+    first_case: int = 0
+    """By the end of the batch in which it was first seen, this many cases had run."""
+    first_seconds: float = 0.0
+    shrinkings: int = 0
+
+    @property
+    def remedy(self) -> str | None:
+        """As --set takes it."""
+        return self.cause.remedy and "design.{}={}".format(*self.cause.remedy)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.cause.symptom.kind,
+            "scenario": str(self.path),
+            "message": self.message,
+            "features": sorted(self.cause.features),
+            "remedy": self.remedy,
+            "requests": self.requests,
+            "cases": self.cases,
+            "first_case": self.first_case,
+            "first_seconds": round(self.first_seconds, 2),
+        }
+
+
+def save_failure(document: Document, symptom: Symptom, engine: str, folder: Path) -> Failure:
+    """The name follows from the content, so that no other failure's file is overwritten."""
+    digest = blake2b(repr(document).encode(), digest_size=4).hexdigest()
+    path = folder / f"{symptom.kind}-{digest}.toml"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot make the folder: {error.strerror}") from None
+    return write_failure(path, document, symptom, engine)
+
+
+def write_failure(path: Path, document: Document, symptom: Symptom, engine: str) -> Failure:
+    """As a scenario that expects its finding, with the remedy as its fix."""
+    scenario = parse(document)
+    cause = cause_of(scenario, symptom, engine)
+    message = attempt_scenario(scenario, engine).message
+    whole = {**document, "name": path.stem, "description": message}
+    if symptom.kind != CRASH:
+        whole["expect"] = {"finding": symptom.kind}
+    if cause.remedy:
+        key, policy = cause.remedy
+        fixed = attempt(assign(document, f"design.{key}", policy), "builtin")
+        whole["fix"] = {"design": {key: policy}}
+        if fixed.symptom and fixed.symptom.kind != CRASH:
+            whole["fix"]["expect"] = {"finding": fixed.symptom.kind}
+        elif not fixed.result:
+            whole["fix"]["expect"] = {"refused": True}
+    write_scenario(path, whole, f"Replay: kvsan {replay_arguments(Path(path.name), engine)}")
+    return Failure(cause, message, len(document["requests"]), path)
+
+
+def replay_arguments(path: Path, engine: str) -> str:
+    words = ["run", str(path), *(["--engine", engine] if engine != "builtin" else [])]
+    return shlex.join(words + [word for name, _ in loaded_plugins() for word in ("--plugin", name)])
+
+
+def known_failures(sources: Iterable[str], engine: str) -> list[Failure]:
+    """Each source is a scenario or a folder of them. One that no longer fails excuses nothing."""
+    failures = []
+    for source in sources:
+        for one in sorted(Path(source).glob("*.toml")) if Path(source).is_dir() else [source]:
+            scenario = load(one)
+            symptom, message, _ = attempt_scenario(scenario, engine)
+            if symptom:
+                cause = cause_of(scenario, symptom, engine)
+                failures.append(Failure(cause, message, len(scenario.requests), Path(one)))
+    return failures

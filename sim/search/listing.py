@@ -1,0 +1,45 @@
+"""Spell a run's requests out, so that any of them can be taken away and the rest behave alike."""
+
+from dataclasses import replace
+
+from sim.core.request import Request
+from sim.core.step import Step
+from sim.runner import watched_run
+from sim.scenario.schema import Expect, Scenario, Workload
+from sim.scenario.write import as_document
+from sim.search.space import Document
+
+
+def with_listed_requests(scenario: Scenario, engine: str) -> Document:
+    """Those that arrive up to the first faulty step, each with its own script for its drafts."""
+    listed: dict[Request, Document] = {}
+
+    def watch(step: Step) -> None:
+        for request in step.arrived:
+            listed[request] = _entry(request, step.index, scenario)
+        for row in step.rows:
+            if row.drafts and not row.admitted:
+                listed[row.request].setdefault("accept", []).append(row.accepted)
+
+    watched_run(scenario, engine, watch)
+    config = scenario.config
+    if config.speculative:
+        config = replace(config, speculative=replace(config.speculative, accept=None))
+    bare = replace(scenario, config=config, requests=(), workload=Workload(), expect=Expect())
+    in_order = sorted(listed, key=lambda request: request.index)  # It breaks ties of priority.
+    return {**as_document(bare), "requests": [listed[request] for request in in_order]}
+
+
+def _entry(request: Request, step: int, scenario: Scenario) -> Document:
+    if scenario.requests:
+        return {"id": request.id, **as_document(scenario.requests[request.index])}
+    length, runs = request.prompt_length, request.tokens.runs
+    entry = {
+        "id": request.id,
+        "prompt": [list(run) for run in runs(0, length)],
+        "max_tokens": request.max_tokens,
+        "arrival": step,
+    }
+    if request.abort_after is not None:
+        entry["abort_step"] = step + request.abort_after
+    return entry

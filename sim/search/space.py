@@ -1,0 +1,61 @@
+"""What a search holds still. All else varies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sim.core.errors import InputError
+from sim.scenario.schema import Scenario
+from sim.scenario.write import as_document
+
+Document = dict[str, Any]
+"""A scenario's keys, as a file has them."""
+
+_OF_THE_MODEL = ("model_dtype", "calculate_kv_scales", "checkpoint_kv_dtype", "sparse_8bit")
+_NOT_FOR_A_SEARCH = ("requests", "workload", "expect", "fix", "variants", "version")
+
+
+@dataclass(frozen=True)
+class Space:
+    pinned: dict[str, Any] = field(default_factory=dict)
+    """Dotted keys with their values, applied in order."""
+    engine: str = "builtin"
+    any_design: bool = False
+    """Draw the policies too, faulty ones included."""
+
+    def holds(self, key: str) -> bool:
+        """Is this key pinned, or a table above it, or a key below it?"""
+        return any(
+            f"{key}.".startswith(f"{pin}.") or pin.startswith(f"{key}.") for pin in self.pinned
+        )
+
+
+def space_around(
+    scenario: Scenario | None, settings: Mapping[str, Any], engine: str = "builtin"
+) -> Space:
+    """The groups, design and kernel of `scenario`, which was loaded with `settings`, and those."""
+    for key in settings:
+        if key.partition(".")[0] in _NOT_FOR_A_SEARCH and key != "workload.acceptance":
+            raise InputError(f"--set {key}: a search makes its own requests and judges them itself")
+    if scenario is None:
+        return Space(dict(settings), engine)
+    config = as_document(scenario.config)
+    pinned = {
+        "config.groups": config["groups"],
+        "design": as_document(scenario.design),
+        "kernel": as_document(scenario.kernel),
+        **{f"config.{name}": config[name] for name in _OF_THE_MODEL if name in config},
+    }
+    if _is_sized_for_its_drafts(scenario):
+        pinned["config.speculative.k"] = scenario.config.max_drafts
+    whole = Space(pinned)
+    return Space(pinned | {k: v for k, v in settings.items() if not whole.holds(k)}, engine)
+
+
+def _is_sized_for_its_drafts(scenario: Scenario) -> bool:
+    """With more drafts such a group would overflow, and that is no fault of the design."""
+    return any(
+        group.speculative_blocks is not None
+        or (group.kind == "ring" and group.block_size and scenario.config.max_drafts)
+        for group in scenario.config.groups
+    )
