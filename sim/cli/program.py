@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 import sim
-from sim.cli import catalogue, fuzz, replay
+from sim.cli import catalogue, fuzz, model, replay
 from sim.cli.shared import (
     AS_EXPECTED,
     BAD_INPUT,
@@ -21,7 +21,14 @@ from sim.cli.shared import (
 from sim.core.errors import InputError
 from sim.report.console import printable
 
-COMMANDS = [replay.run, replay.audit, fuzz.fuzz, catalogue.list_scenarios, catalogue.explain]
+COMMANDS = [
+    replay.run,
+    replay.audit,
+    fuzz.fuzz,
+    model.needle,
+    catalogue.list_scenarios,
+    catalogue.explain,
+]
 
 
 @click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

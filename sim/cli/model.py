@@ -1,0 +1,47 @@
+"""`needle`."""
+
+import click
+
+from sim.cli.shared import AS_EXPECTED, DISAGREE, json_option, print_json
+from sim.model.device import DEVICES, choose_model_device
+from sim.report.console import open_console, progress_bar
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAX_NEEDLES = 200
+
+
+@click.command()
+@click.argument("model", default=DEFAULT_MODEL)
+@click.option(
+    "--needles",
+    type=click.IntRange(1, MAX_NEEDLES),
+    default=12,
+    show_default=True,
+    metavar="N",
+    help="How many prompts each cache serves.",
+)
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed the prompts.")
+@click.option(
+    "--device",
+    type=click.Choice(["auto", *DEVICES]),
+    default="auto",
+    help="cpu attends with the torch reference, the others with Triton. auto prefers a GPU.",
+)
+@json_option
+def needle(model: str, needles: int, seed: int, device: str, as_json: bool) -> int:
+    """Show the stale-page fault on a real MODEL: needle retrieval under four caches.
+
+    MODEL is the Hugging Face id or the folder of a Llama-style model, by default
+    HuggingFaceTB/SmolLM2-135M-Instruct. It needs the extra `model`.
+    """
+    device = choose_model_device(device)
+    from sim.model.report import print_retrieval  # These import torch and transformers.
+    from sim.model.retrieval import retrieve
+
+    with progress_bar() as progress:
+        retrieval = retrieve(model, needles, seed, device, progress)
+    if as_json:
+        print_json(retrieval.to_json())
+    else:
+        print_retrieval(open_console(), retrieval)
+    return DISAGREE if any(trial.disagrees for trial in retrieval.caches) else AS_EXPECTED

@@ -1,0 +1,1 @@
+"""A pretrained model, served by the simulated scheduler from one paged pool of bytes."""

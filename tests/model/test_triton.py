@@ -1,0 +1,67 @@
+"""The tiny model on the Triton kernels, held to transformers and to the torch reference."""
+
+import json
+import os
+
+import pytest
+
+from sim.model.caches import BF16, UNZEROED, ZEROED
+from tests.model.dense import largest_error, logits_of
+from tests.model.traffic import CHURN, FP32, harmed, serve
+from tests.support import command
+
+
+@pytest.fixture(params=["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
+def triton(request, device):
+    if request.param != device:
+        pytest.skip(f"this process runs Triton on {device or 'nothing: it is not installed'}")
+    return device
+
+
+@pytest.fixture
+def lengths(triton):
+    """The interpreter affords two steps: the last request takes pages that the first three free."""
+    return CHURN if triton == "cuda" else (17, 9, 16, 1)
+
+
+@pytest.fixture
+def on(folder):
+    from sim.model.checkpoint import load_model
+
+    return lambda device: load_model(str(folder), device, 488)
+
+
+@pytest.mark.parametrize(("setup", "bound"), [(FP32, 1e-3), (BF16, 0.1)], ids=["fp32", "bf16"])
+def test_the_logits_are_those_of_transformers(triton, on, setup, bound):
+    model = on(triton)
+    completions, _ = serve(model, setup, CHURN if triton == "cuda" else (101, 9), max_tokens=2)
+    assert largest_error(model, setup, completions, 2) < bound
+
+
+def test_the_kernels_meet_the_stale_bytes_that_the_reference_meets(triton, on, lengths):
+    def first_nans(device):
+        completions, _ = serve(on(device), UNZEROED, lengths, max_tokens=1)
+        return harmed(completions), [c.nan and (c.nan.step, c.nan.foreseen) for c in completions]
+
+    expected = first_nans("cpu")
+    assert expected[0]
+    assert first_nans(triton) == expected
+
+
+def test_the_zeroing_kernel_repairs_the_mixed_cache(triton, on, lengths):
+    ours, theirs = (serve(on(device), ZEROED, lengths, 1)[0] for device in (triton, "cpu"))
+    assert not harmed(ours)
+    for one, other in zip(ours, theirs, strict=True):
+        # The mean, because now and then a value rounds to another fp8 code.
+        assert (logits_of(one) - logits_of(other)).abs().mean() < 0.02
+
+
+def test_the_command_runs_the_four_caches(triton, folder):
+    if triton != "cuda" and os.environ.get("KVSAN_PROFILE") != "thorough":
+        pytest.skip("slow in the interpreter: KVSAN_PROFILE=thorough")
+    needles = 12 if triton == "cuda" else 1
+    ran = command(f"needle {folder} --needles {needles} --device {triton} --json")
+    report = json.loads(ran.out)
+    assert (ran.status, report["device"]) == (0, triton)
+    met_nan = [any(answer["nan"] for answer in cache["answers"]) for cache in report["caches"]]
+    assert met_nan == [False, False, True, False]
