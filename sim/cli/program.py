@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 import sim
-from sim.cli import catalogue, fuzz, model, replay
+from sim.cli import catalogue, check, fuzz, model, replay
 from sim.cli.shared import (
     AS_EXPECTED,
     BAD_INPUT,
@@ -24,6 +24,7 @@ from sim.report.console import printable
 COMMANDS = [
     replay.run,
     replay.audit,
+    check.check,
     fuzz.fuzz,
     model.needle,
     catalogue.list_scenarios,

@@ -34,7 +34,7 @@ _VERDICT_STYLES = {"confirmed": "bold", "clean": "green", "disagree": "bold red"
 def print_result(console: Console, result: Result, command: str | None) -> None:
     """`command` replays the run."""
     for finding in result.findings[:FINDINGS_SHOWN]:
-        _print_finding(console, finding)
+        print_finding(console, finding)
     if len(result.findings) > FINDINGS_SHOWN:
         kinds = Counter(finding.kind for finding in result.findings[FINDINGS_SHOWN:])
         more = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
@@ -47,10 +47,7 @@ def print_result(console: Console, result: Result, command: str | None) -> None:
     elif not result.findings:
         console.print(styled("clean", "bold green", f": {result.scenario} has no finding"))
         console.print()
-    if result.cross_check:
-        print_field(console, "kernels", _cross_check(result.cross_check, result.stats.steps > 0))
-        if errors := result.cross_check.scale_errors:
-            print_field(console, "scales", styled(_scale_error(errors)))
+    print_cross_check(console, result)
     kinds_found = list(dict.fromkeys(finding.kind for finding in result.findings))
     for kind in kinds_found:
         about = f"{kind}: " if len(kinds_found) > 1 else ""
@@ -69,13 +66,20 @@ def print_result(console: Console, result: Result, command: str | None) -> None:
     print_field(console, "outcome", _outcome(result))
 
 
+def print_cross_check(console: Console, result: Result) -> None:
+    if result.cross_check:
+        print_field(console, "kernels", _cross_check(result.cross_check, result.stats.steps > 0))
+        if errors := result.cross_check.scale_errors:
+            print_field(console, "scales", styled(_scale_error(errors)))
+
+
 def plain_text(result: Result) -> str:
     text = StringIO()
     print_result(Console(file=text, width=PIPE_WIDTH, color_system=None), result, command=None)
     return text.getvalue()
 
 
-def _print_finding(console: Console, finding: Finding) -> None:
+def print_finding(console: Console, finding: Finding) -> None:
     title = styled(f"error[{finding.kind}]", "bold red", f": {finding.message}", "bold")
     console.print(title, end="\n\n", soft_wrap=True)
     labels = [_steps(event) for event in finding.history]
@@ -151,44 +155,48 @@ def _scale_error(errors: tuple[ScaleError, ...]) -> str:
 
 
 def _summary(result: Result) -> list[tuple[str, str]]:
-    stats = result.stats
     role = "engine" if result.engine.startswith("vllm") else "compared"
     version = result.diff.vllm if result.diff else result.engine.removeprefix("vllm ")
     vllm = f"vLLM {version} in {result.vllm_path}" if result.vllm_path else ""
-    lines = [(role, vllm), ("groups", "; ".join(map(_group, result.groups)))]
-    if stats.steps:
-        reached = [f"{name} {count:,}" for name, count in result.paths.items() if count]
-        ends = [
-            (stats.requests_aborted, "aborted"),
-            (stats.requests_cut_short, "cut short at max_model_len"),
-            (stats.requests_too_long + stats.requests_empty, "skipped"),
-        ]
-        requests = f"{stats.requests_finished:,} of {stats.requests_total:,} finished"
-        requests += "".join(f", {count:,} {what}" for count, what in ends if count)
-        work = f"{counted(stats.steps, 'step')}, {counted(stats.tokens_scheduled, 'token')}"
-        if stats.drafts_proposed:
-            work += f", {stats.drafts_rejected:,} of {stats.drafts_proposed:,} drafts rejected"
-        peak, mean = stats.peak_blocks_used, stats.mean_blocks_used
-        pool = (
-            f"peak {peak:,} of {stats.pool_blocks:,} blocks ({peak / stats.pool_blocks:.0%}), "
-            f"mean {mean / stats.pool_blocks:.0%}; {counted(stats.preemptions, 'preemption')}; "
-            f"{counted(stats.pages_zeroed, 'page')} zeroed"
-        )
-        pool += f" ({in_bytes(stats.bytes_zeroed)})" if stats.pages_zeroed else ""
-        hits = f"{stats.prefix_hit_rate:.1%} of {counted(stats.prompt_tokens, 'prompt token')}"
-        lines += [
-            ("requests", requests),
-            ("work", f"{work}; {counted(stats.slots_read, 'slot read')} checked"),
-            ("pool", pool),
-            ("hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"),
-            ("reached", ", ".join(reached) or "no dangerous path"),
-            ("not reached", ", ".join(name for name, count in result.paths.items() if not count)),
-        ]
+    lines = [(role, vllm), ("groups", "; ".join(map(describe_group, result.groups)))]
+    lines += workload_summary(result) if result.stats.steps else []
     lines.append(("not checked", "; ".join(result.not_checked)))
     return [(label, value) for label, value in lines if value]
 
 
-def _group(group: GroupLayout) -> str:
+def workload_summary(result: Result) -> list[tuple[str, str]]:
+    """It ends with the paths reached, and those not reached."""
+    stats = result.stats
+    reached = [f"{name} {count:,}" for name, count in result.paths.items() if count]
+    ends = [
+        (stats.requests_aborted, "aborted"),
+        (stats.requests_cut_short, "cut short at max_model_len"),
+        (stats.requests_too_long + stats.requests_empty, "skipped"),
+    ]
+    requests = f"{stats.requests_finished:,} of {stats.requests_total:,} finished"
+    requests += "".join(f", {count:,} {what}" for count, what in ends if count)
+    work = f"{counted(stats.steps, 'step')}, {counted(stats.tokens_scheduled, 'token')}"
+    if stats.drafts_proposed:
+        work += f", {stats.drafts_rejected:,} of {stats.drafts_proposed:,} drafts rejected"
+    peak, mean = stats.peak_blocks_used, stats.mean_blocks_used
+    pool = (
+        f"peak {peak:,} of {stats.pool_blocks:,} blocks ({peak / stats.pool_blocks:.0%}), "
+        f"mean {mean / stats.pool_blocks:.0%}; {counted(stats.preemptions, 'preemption')}; "
+        f"{counted(stats.pages_zeroed, 'page')} zeroed"
+    )
+    pool += f" ({in_bytes(stats.bytes_zeroed)})" if stats.pages_zeroed else ""
+    hits = f"{stats.prefix_hit_rate:.1%} of {counted(stats.prompt_tokens, 'prompt token')}"
+    return [
+        ("requests", requests),
+        ("work", f"{work}; {counted(stats.slots_read, 'slot read')} checked"),
+        ("pool", pool),
+        ("hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"),
+        ("reached", ", ".join(reached) or "no dangerous path"),
+        ("not reached", ", ".join(name for name, count in result.paths.items() if not count)),
+    ]
+
+
+def describe_group(group: GroupLayout) -> str:
     if group.kind == "ring":
         return f"ring {group.dtype}, {counted(group.block_size, 'slot')}"
     split = group.kernel_block_size != group.block_size

@@ -46,12 +46,13 @@ class Reducer:
         space: Space,
         deadline: float = float("inf"),
         on_run: Callable[[], None] = lambda: None,
+        max_runs: float = float("inf"),
     ) -> None:
         self.best = document
         self.runs = 0
         self.timed_out = False
         self._cause, self._space = cause, space
-        self._deadline, self._on_run = deadline, on_run
+        self._deadline, self._on_run, self._max_runs = deadline, on_run, max_runs
         self._tried: set[int] = set()
         # Any request stalls in a pool that is too small, which would be another fault.
         self._keeps_room = cause.symptom.kind == "stall" and has_room(document)
@@ -70,7 +71,8 @@ class Reducer:
                 each()
             if self.best is before:
                 break
-        self._offer(_renumbered(self.best))
+        tidy = _renumbered(self.best)
+        self.best = tidy if self._fails_alike(tidy) else self.best
         return self.best
 
     def offer_requests(self, requests: list[Document]) -> bool:
@@ -87,7 +89,7 @@ class Reducer:
 
     def _offer(self, candidate: Document) -> bool:
         fingerprint = hash(json.dumps(candidate, sort_keys=True))
-        self.timed_out = time.monotonic() > self._deadline
+        self.timed_out = time.monotonic() > self._deadline or self.runs >= self._max_runs
         if self.timed_out or fingerprint in self._tried or candidate == self.best:
             return False
         self._tried.add(fingerprint)
@@ -95,13 +97,16 @@ class Reducer:
             return False
         self.runs += 1
         self._on_run()
-        symptom, engine = self._cause.symptom, self._space.engine
-        if attempt(candidate, engine).symptom != symptom:
-            return False
-        if cause_of(parse(candidate), symptom, engine).remedy != self._cause.remedy:
+        if not self._fails_alike(candidate):
             return False
         self.best = candidate
         return True
+
+    def _fails_alike(self, candidate: Document) -> bool:
+        symptom, engine = self._cause.symptom, self._space.engine
+        if attempt(candidate, engine).symptom != symptom:
+            return False
+        return cause_of(parse(candidate), symptom, engine).remedy == self._cause.remedy
 
     def _smaller_pools(self, candidate: Document) -> list[int]:
         pool, needs = candidate["config"]["num_blocks"], needs_of(candidate)

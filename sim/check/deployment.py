@@ -1,0 +1,35 @@
+"""A deployment: a model under flags, on a GPU and a version of vLLM."""
+
+from dataclasses import dataclass, replace
+
+from sim.planning.plan import DEFAULT_GPU, Flags, Model, Plan, plan
+
+_PREFILL_KERNEL = "--gdn-prefill-backend"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    model: Model
+    flags: Flags
+    gpu: str | None
+    version: str
+
+    def plan(self) -> Plan:
+        """With no GPU named: an H100's memory and backends, without its rounding of sizes."""
+        made = plan(self.model, self.flags, self.gpu or DEFAULT_GPU, self.version)
+        if self.gpu or self.flags.get(_PREFILL_KERNEL) or not made.state_block_size:
+            return made
+        portable = self.flags.then([_PREFILL_KERNEL, "triton"])
+        plain = plan(self.model, portable, DEFAULT_GPU, self.version)
+        if _block_size(plain) == _block_size(made):
+            return made
+        note = (
+            f"a block of {_block_size(plain):,} tokens holds one state. On Hopper and Blackwell, "
+            f"vLLM {made.version} rounds that up to {_block_size(made):,} for FlashInfer's "
+            "gated-delta prefill: give --gpu to check those sizes"
+        )
+        return replace(plain, notes=(note, *plain.notes))
+
+
+def _block_size(made: Plan) -> int:
+    return max(group.block_size or 0 for group in made.groups if group.kind != "mamba")

@@ -1,0 +1,128 @@
+"""Stress one configuration: awkward workloads, each on pools that are one block short."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from random import Random
+
+from sim.core.result import Result
+from sim.layout import Layout, resolve
+from sim.runner import watched_run
+from sim.scenario.load import parse
+from sim.scenario.overrides import assign
+from sim.scenario.schema import MAX_BLOCKS, Config
+from sim.search.choices import Choices
+from sim.search.room import needs_of, prompt_length
+from sim.search.space import Document
+from sim.search.traffic import Edges, cut, draw_requests
+
+POOLS = 5
+"""For each workload, beside an ample one."""
+MOST_ROWS = 256
+"""Of one prompt."""
+_APART = 1 << 25
+
+
+@dataclass
+class Stress:
+    """It ends at the first finding."""
+
+    document: Document
+    result: Result
+    """Of `document`: the run with the finding, or else the first on a tight pool."""
+    runs: int = 0
+    work: int = 0
+    paths: Counter[str] = field(default_factory=Counter)
+
+
+def stress(base: Document, work: int, first: Iterable[list[Document]] = ()) -> Stress:
+    """Random workloads follow the fixed ones until `work` is spent. Raises `Refusal`.
+
+    Work is counted and not timed, so that every machine gives the same verdict.
+    """
+    scenario = parse(base)
+    config, layout = scenario.config, resolve(scenario)
+    fixed = [*first, _churn(config, layout), *_overtaking(config, layout)]
+    done = Stress(base, watched_run(scenario, "builtin", lambda step: None))
+    drawn = _drawn(config, layout)
+    while not done.result.findings and (fixed or done.work < work):
+        requests = fixed.pop(0) if fixed else next(drawn)
+        _squeeze({**base, "requests": _within(requests, config)}, done)
+    return done
+
+
+def _squeeze(document: Document, done: Stress) -> None:
+    needs = needs_of(document)
+    in_use = _run(document, 1 + 2 * sum(needs), done)
+    # The null block is not counted in a step's use, so each of these is one block short of it.
+    short = sorted({blocks for blocks in in_use if blocks > max(needs)} | {1 + max(needs)})
+    for place in sorted({place * (len(short) - 1) // (POOLS - 1) for place in range(POOLS)}):
+        if not done.result.findings:
+            _run(document, short[place], done)
+
+
+def _run(document: Document, pool: int, done: Stress) -> list[int]:
+    """Returns the blocks in use at each step."""
+    document = assign(document, "config.num_blocks", min(pool, MAX_BLOCKS))
+    in_use: list[int] = []
+    result = watched_run(parse(document), "builtin", lambda step: in_use.append(step.blocks_in_use))
+    if result.findings or done.runs < 2:
+        done.document, done.result = document, result
+    done.runs += 1
+    done.work += 40 * (5 + len(in_use)) * (1 + len(result.groups)) + max(in_use, default=0) * 4
+    done.paths.update(result.paths)
+    return in_use
+
+
+def _churn(config: Config, layout: Layout) -> list[Document]:
+    """Prompts that outgrow every window and share a stem, with rejections and aborts."""
+    block = _block(layout)
+    reach = max(block, *(group.window or group.chunk for group in layout.groups))
+    drafts = config.max_drafts
+    scripts = ([0], [drafts], [1, 0, drafts], [drafts // 2, drafts, 0, 0])
+    requests = []
+    for index, tail in enumerate((reach + 1, 3, block - 1, reach + block, 1, 2 * block + 5) * 2):
+        stem = [[1, reach + block + index % 3]] if index % 4 != 1 else []
+        request = {
+            "prompt": [*stem, [(index + 1) * _APART, max(1, tail)]],
+            "max_tokens": 8 + 3 * drafts + 7 * (index % 3),
+            "arrival": index // 3 * 2,
+            "priority": -(index % 3),
+        }
+        request |= {"accept": scripts[index % 4]} if drafts else {}
+        request |= {"abort_step": index + 1} if index % 5 == 2 else {}
+        requests.append(request)
+    return requests
+
+
+def _overtaking(config: Config, layout: Layout) -> Iterator[list[Document]]:
+    """An urgent request crosses a block boundary while a long prompt is computed in chunks."""
+    block = _block(layout)
+    row = min(config.long_prefill_token_threshold or 4 * block, config.max_num_batched_tokens)
+    for rows in (3, 4):
+        yield [
+            {"prompt": [[_APART, rows * row - 1]], "max_tokens": 2, "priority": 2},
+            {"prompt": [[2 * _APART, 1]], "max_tokens": 1, "priority": 2},
+            {"prompt": [[3 * _APART, min(block, row)]], "max_tokens": 2, "arrival": rows - 2},
+        ]
+
+
+def _drawn(config: Config, layout: Layout) -> Iterator[list[Document]]:
+    edges = Edges(layout.groups, config.max_model_len)
+    for seed in count():
+        yield draw_requests(Choices.seeded(Random(seed)), edges, config)
+
+
+def _within(requests: list[Document], config: Config) -> list[Document]:
+    row = min(config.long_prefill_token_threshold or 1 << 30, config.max_num_batched_tokens)
+    longest = min(config.max_model_len - 1, MOST_ROWS * row)
+    return [
+        one | {"prompt": cut(one["prompt"], longest)} if prompt_length(one) > longest else one
+        for one in requests
+    ]
+
+
+def _block(layout: Layout) -> int:
+    """A Mamba group without checkpoints has one block for a whole request."""
+    return max((group.block_size for group in layout.groups if group.is_attention), default=16)

@@ -1,0 +1,77 @@
+"""`check`."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sim.cli import shared
+from sim.core.atomic import require_target
+from sim.core.errors import InputError
+from sim.design.devices import DEVICES
+from sim.planning.versions import DEFAULT_VERSION
+from sim.report.console import open_console, progress_bar
+from sim.scenario.schema import MAX_REQUESTS
+
+
+class _Check(click.Command):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        try:
+            return super().parse_args(context, arguments)
+        except click.NoSuchOption as error:
+            advice = "vLLM's own flags go after two dashes: check MODEL -- --kv-cache-dtype fp8"
+            raise click.UsageError(f"{error.format_message()}\n{advice}", context) from None
+
+
+@click.command(cls=_Check)
+@click.argument("model")
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="[-- VLLM_FLAGS...]")
+@click.option(
+    "--gpu",
+    type=click.Choice(list(DEVICES), case_sensitive=False),
+    help="It decides the backends, the pool and some sizes. Without it, an H100's are assumed.",
+)
+@click.option("--vllm-version", default=DEFAULT_VERSION, show_default=True, metavar="V")
+@click.option("--trace", metavar="FILE", help="Also replay this trace on the whole pool.")
+@click.option("--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N of it.")
+@click.option("--save", metavar="FILE", help="Write the scenario that gives this verdict.")
+@click.option("--cross-check", is_flag=True, help="Confirm the result on Triton kernels.")
+@shared.device_option
+@shared.json_option
+def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> int:
+    """Judge MODEL under the flags of `vllm serve`.
+
+    MODEL is a config.json, its folder, or a Hugging Face id.
+    """
+    from sim.check.deployment import Deployment
+    from sim.check.verdict import judge
+    from sim.planning.plan import parse_flags, read_model
+    from sim.report.deployment import print_verdict
+    from sim.scenario.write import write_scenario
+
+    is_whole_command = model.split()[:1] == ["vllm"] and not Path(model).exists()
+    parsed = parse_flags((model, *flags) if is_whole_command else flags)
+    if is_whole_command and not (model := parsed.model or ""):
+        raise InputError("the pasted command names no model; write check MODEL -- FLAGS")
+    save, gpu, version = options.pop("save"), options.pop("gpu"), options.pop("vllm_version")
+    if options["limit"] and not options["trace"]:
+        raise InputError("--limit counts the requests of a --trace, and none is given")
+    if save is not None:
+        require_target(Path(save), [model, f"{model}/config.json", options["trace"]])
+    deployment = Deployment(read_model(model), parsed, gpu, version)
+    with progress_bar() as progress:
+        verdict = judge(deployment, model, progress=progress, **options)
+    replay = None
+    if save and verdict.scenario:
+        about = f"{model} under vLLM {version}: {shlex.join(parsed.argv) or 'no flags'}"
+        write_scenario(Path(save), {**verdict.scenario, "description": about})
+        replay = f"{shared.program_name()} run {shlex.quote(save)}"
+    elif save:
+        click.echo("note: vLLM would not start, so there is no scenario to save", err=True)
+    if as_json:
+        shared.print_json(verdict.to_json())
+    else:
+        traced = "workload" in (verdict.scenario or {})
+        print_verdict(open_console(), verdict, traced, replay)
+    return shared.exit_status(verdict.result)
