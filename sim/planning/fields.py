@@ -14,7 +14,7 @@ MAX_SIZE = 1 << 26
 Json = Mapping[str, Any]
 
 
-def read_json(path: Path, name: str) -> Json:
+def read_text(path: Path, name: str) -> str:
     """`name` is the file's name in errors."""
     try:
         with path.open("rb") as file:
@@ -22,11 +22,11 @@ def read_json(path: Path, name: str) -> Json:
     except OSError as error:
         raise InputError(f"{name}: cannot read the file: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{name}: larger than {MAX_FILE_BYTES >> 20} MiB, so no model config")
+        raise InputError(f"{name}: larger than {MAX_FILE_BYTES >> 20} MiB, so no config")
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{name}: this is a Git LFS pointer; fetch the file with git lfs pull")
     # Only ASCII names and numbers carry meaning, so other text may be in any encoding.
-    return parse_object(content.decode(json.detect_encoding(content), errors="replace"), name)
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def parse_object(text: str, name: str) -> Json:
@@ -34,7 +34,7 @@ def parse_object(text: str, name: str) -> Json:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"{name}: {place}: not valid JSON: {error.msg}") from None
+        raise InputError(f"{name}: {place}: not valid JSON: {_json_fault(error)}") from None
     except RecursionError:
         raise InputError(f"{name}: nested more than {MAX_DEPTH} deep") from None
     except ValueError:
@@ -48,6 +48,15 @@ def parse_object(text: str, name: str) -> Json:
     if level:
         raise InputError(f"{name}: nested more than {MAX_DEPTH} deep")
     return document
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].strip()
+    if not rest:
+        return "it ends too early" if before else "it is empty"
+    if before.endswith(",") and rest[0] in "]}":
+        return f"a comma may not come before {rest[0]}"
+    return f"{error.msg.removesuffix(' at')} at {excerpt(rest.splitlines()[0][:24])}"
 
 
 class Fields:

@@ -2,8 +2,7 @@
 
 import json
 import re
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -11,16 +10,15 @@ from typing import Any
 
 from sim.core.errors import InputError, excerpt
 from sim.design.backends import BACKENDS
+from sim.planning.command_line import VARIABLE, serve_words, words_in_yaml
 from sim.planning.fields import MAX_DEPTH, parse_object
 from sim.planning.options import ALIASES, OPTIONS, SECRETS, TABLES, skipped_layers, switch
 
+CONFIG_FILE = "--config"
 OVERRIDES = "--hf-overrides"
 LONG_CONTEXT = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
 _FLAG = re.compile(r"--?[A-Za-z]")
-_VARIABLE = re.compile(r"([A-Z][A-Z0-9_]*)=(.*)", re.DOTALL)
-_LAUNCHER = re.compile(r"\$|env|export|serve|-m|(.*/)?(vllm|python[\d.]*)|vllm\.entrypoints\..*")
-_WHOLE_LINE = re.compile(r"(--?[\w.-]+(=[^\s{\[]\S*)?|vllm|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s")
 _NAMES = [name for name in (*OPTIONS, *TABLES, *ALIASES) if name.startswith("--")]
 
 
@@ -48,9 +46,17 @@ class Flags:
 
     def then(self, argv: Sequence[str]) -> "Flags":
         """These flags followed by more, which override them."""
-        flags = self
-        for name, words in _split(_words(argv)):
-            flags = _apply(flags, name, words) if name else _preamble(flags, words)
+        flags, given = self, _split(serve_words(argv))
+        for name, words in given:
+            if name == CONFIG_FILE:
+                flags = _from_file(flags, _only(name, words))
+        for name, words in given:
+            if name != CONFIG_FILE:
+                flags = _apply(flags, name, words) if name else _preamble(flags, words)
+        names = [name for name, _ in given]
+        for table in TABLES:
+            if table in names and any(name.startswith(f"{table}.") for name in names):
+                flags = _note(flags, f"{table}.KEY beside JSON, where vLLM drops the JSON,")
         return flags
 
     @property
@@ -78,26 +84,13 @@ def parse_flags(argv: Sequence[str]) -> Flags:
     return Flags().then(argv)
 
 
-def _words(argv: Sequence[str]) -> Iterator[str]:
-    for word in argv:
-        word = re.sub(r"^[\s\\]+|[\s\\]+$", "", re.sub(r"\\[ \r]*\n", " ", word))
-        word = re.sub("^[\u2013\u2014]-?(?=[a-z])", "--", word)  # an editor's dash
-        if _WHOLE_LINE.match(word):
-            try:
-                yield from filter(None, map(str.strip, shlex.split(word)))
-            except ValueError as error:
-                raise InputError(f"the flags cannot be split into words: {error}") from None
-        elif word and word != "--":
-            yield word
-
-
-def _split(words: Iterator[str]) -> list[tuple[str, list[str]]]:
+def _split(words: list[str]) -> list[tuple[str, list[str]]]:
     """Each flag with the words after it. What precedes the first flag has no name."""
     flags: list[tuple[str, list[str]]] = [("", [])]
     for word in words:
         name, values = flags[-1]
         secret = name in SECRETS and not word.startswith("--") and word not in ALIASES
-        if not _FLAG.match(word) or secret or (not name and word == "-m"):
+        if not _FLAG.match(word) or secret:
             values.append(word)
         else:
             name, equals, value = word.partition("=")
@@ -120,15 +113,31 @@ def _canonical(name: str) -> str:
 def _preamble(flags: Flags, words: list[str]) -> Flags:
     models = []
     for word in words:
-        if variable := _VARIABLE.fullmatch(word):
+        if variable := VARIABLE.fullmatch(word):
             known = variable[1] == LONG_CONTEXT
             allowed = variable[2].lower() in ("1", "true")
             flags = _set(flags, variable[1], allowed) if known else _note(flags, variable[1])
-        elif not _LAUNCHER.fullmatch(word):
+        else:
             models.append(word)
     if len(models) > 1:
         raise InputError(f"expected vllm serve's flags, but {len(models)} other words come first")
     return replace(flags, model=models[0]) if models else flags
+
+
+def _from_file(flags: Flags, path: str) -> Flags:
+    for name, words in words_in_yaml(path):
+        try:
+            flags = _apply(flags, _canonical(name), words)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    return flags
+
+
+def _only(name: str, words: list[str]) -> str:
+    if len(words) != 1:
+        advice = "; put JSON in single quotes" if name in TABLES and words else ""
+        raise InputError(f"{name}: expected one value, got {len(words)}{advice}")
+    return words[0]
 
 
 def _apply(flags: Flags, name: str, words: list[str]) -> Flags:
@@ -141,17 +150,15 @@ def _apply(flags: Flags, name: str, words: list[str]) -> Flags:
         return _set(flags, name, True)
     if OPTIONS.get(name) is skipped_layers and words:
         words = [" ".join(words)]
-    if len(words) != 1:
-        advice = "; put JSON in single quotes" if name in TABLES and words else ""
-        raise InputError(f"{name}: expected one value, got {len(words)}{advice}")
+    word = _only(name, words)
     if name == "--model":
-        return replace(flags, model=words[0])
+        return replace(flags, model=word)
     if name.startswith(OVERRIDES):
-        return _override(flags, name, words[0])
+        return _override(flags, name, word)
     if name not in TABLES:
-        return _read(flags, name, words[0])
+        return _read(flags, name, word)
     flags = flags.without(name)
-    for key, value in parse_object(words[0], name).items():
+    for key, value in parse_object(word, name).items():
         inner = _canonical(f"{name}.{key}")
         if value is not None:
             flags = _read(flags, inner, value) if inner in OPTIONS else _note(flags, inner)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim.core.errors import InputError, excerpt
-from sim.planning.fields import Fields, read_json
+from sim.planning.fields import Fields, parse_object, read_text
 
 CONFIG = "config.json"
 MODELOPT = "hf_quant_config.json"
@@ -44,7 +44,7 @@ def find_files(source: str) -> Files:
 
 
 def _read(path: Path, name: str) -> Fields:
-    return Fields(read_json(path, name), name)
+    return Fields(parse_object(read_text(path, name), name), name)
 
 
 def _fetch(repository: str) -> Files:

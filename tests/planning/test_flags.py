@@ -29,7 +29,21 @@ SPELLINGS = [
     -sc '{"method": "ngram", "model": "x"}' --kv-cache-dtype fp8 -tp 2 --enable-prefix-caching
     --attention-backend=FLASHINFER --no-enable-prefix-caching
     -sc '{"method": "mtp", "model": null, "num_speculative_tokens": 3}'""",
+    """docker run --gpus all --name vllm -v ~/.cache:/root/.cache -p 8000:8000 \\
+    vllm/vllm-openai:v0.33.0 org/model --kv-cache-dtype fp8 -tp 2 --attention-backend FLASHINFER
+    --no-enable-prefix-caching --spec-method mtp --spec-tokens 3""",
+    """$ nohup uv run --no-sync vllm serve org/model \u2013kv-cache-dtype fp8 -tp 2 -sc.method mtp
+    --attention-backend FLASHINFER --no-enable-prefix-caching --spec-tokens 3 > log 2>&1 &""",
 ]
+YAML = """model: org/model
+kv_cache_dtype: fp8
+tensor-parallel-size: 8
+enable-prefix-caching: false
+attention-config: {backend: FLASHINFER}
+speculative-config:
+  method: mtp
+  num_speculative_tokens: 3
+"""
 
 
 @pytest.mark.parametrize("line", SPELLINGS)
@@ -38,6 +52,43 @@ def test_every_spelling_means_the_same(line):
         flags = parse_flags(argv)
         assert (flags.values, flags.unmodelled) == (MEANT, ())
         assert flags.model == ("org/model" if "org/model" in line else None)
+
+
+def test_a_pasted_script_may_have_comments():
+    script = "#!/bin/sh\n# --block-size 8\nvllm serve m \\\n  -tp 2  # it's --dtype half\n"
+    assert parse_flags([script]).values == {"--tensor-parallel-size": 2}
+
+
+def test_the_command_line_overrides_a_config_file(tmp_path):
+    (tmp_path / "serve.yaml").write_text(YAML + "api-key: s3cret\n")
+    flags = parse_flags(["-tp", "2", "--config", str(tmp_path / "serve.yaml")])
+    assert (flags.values, flags.unmodelled, flags.model) == (MEANT, ("--api-key",), "org/model")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "cannot read the file"),
+        ("api-key: [s3cret", "line 1, column 17: not valid YAML"),
+        ("api-key: !!python/name:os.getcwd s3cret", "not valid YAML"),
+        ("a:\n\tb: s3cret", "line 2, column 1: not valid YAML: found character"),
+        ("--block-size 16", "expected lines such as"),
+        ("block-size: 0", "--block-size: expected a whole number"),
+        ("hf-overrides: &loop {a: *loop}", "cannot be written as JSON"),
+    ],
+)
+def test_a_bad_config_file_is_named(tmp_path, text, cause):
+    if text:
+        (tmp_path / "serve.yaml").write_text(text)
+    with pytest.raises(InputError, match=rf"serve\.yaml: .*{cause}") as error:
+        parse_flags([f"--config={tmp_path / 'serve.yaml'}"])
+    assert "s3cret" not in str(error.value)
+
+
+def test_dotted_keys_beside_json_are_flagged():
+    argv = ["-ac", '{"backend": "FLASHINFER"}'], ["-ac.indexer_kv_dtype", "fp8"]
+    assert "vLLM drops the JSON" in parse_flags([*argv[0], *argv[1]]).not_checked[0]
+    assert parse_flags(argv[0]).then(argv[1]).not_checked == []
 
 
 @pytest.mark.parametrize(
