@@ -27,7 +27,7 @@ def layer_pages(startup: Startup, drafting: Drafting) -> list[Page]:
         shape = replace(layer, index=0), option
         if shape not in chosen:
             chosen[shape] = choose_backend(startup, layer, option)
-        if indexer:
+        if indexer and not layer.borrows_index:
             pages += indexer_pages(startup, layer, indexer, drafting.drafts)
         pages.append(attention_page(startup, layer, option, chosen[shape]))
     _check_skipped(startup, [*startup.model.attention, *drafting.layers])

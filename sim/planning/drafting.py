@@ -49,7 +49,7 @@ def _method_from(drafter: str | None) -> str:
 
 def _layers(startup: Startup, method: str, drafts: int) -> tuple[Attention, ...]:
     model = startup.model
-    like_target = replace(model.attention[-1], kind="full", span=0)
+    like_target = replace(model.attention[-1], kind="full", span=0, borrows_index=False)
     count = 0
     if method == "mtp" and model.mtp_layers:
         count = model.mtp_layers

@@ -1,6 +1,6 @@
 """What each layer of a model keeps in the cache, family by family."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from sim.core.errors import excerpt
@@ -22,6 +22,8 @@ class Attention:
     """The window or the chunk."""
     mla: bool = False
     indexer_head_size: int = 0
+    borrows_index: bool = False
+    """It attends to the tokens that an earlier layer's indexer picked, and has none itself."""
     compress_ratio: int = 0
     """QSA pools this many indexer keys into one, and keeps the raw ones in a ring."""
 
@@ -45,10 +47,19 @@ Layer = Attention | State
 
 _ATTENTION = {"full_attention": "full", "sliding_attention": "sliding"}
 _LINEAR = {"full_attention": "full", "linear_attention": "linear"}
+_NEMOTRON_MARKS = {
+    **dict.fromkeys(("mamba", "linear_attention"), "M"),
+    **dict.fromkeys(("attention", "full_attention"), "*"),
+    "mlp": "-",
+    "moe": "E",
+}
 
 
 def depth(text: Fields) -> int:
-    return text.size("num_hidden_layers", most=MAX_LAYERS)
+    # Newer releases of transformers save Nemotron-H's layers as a list, and leave out their number.
+    listed = text.values.get("layers_block_type")
+    usual = min(len(listed), MAX_LAYERS) if isinstance(listed, list) else 0
+    return text.size("num_hidden_layers", usual or None, most=MAX_LAYERS)
 
 
 def _kinds(text: Fields, names: Mapping[str, str], usual: Callable[[int], str]) -> list[str]:
@@ -156,38 +167,53 @@ def _llama4(text: Fields) -> list[Layer]:
     return _stack(text, kinds if text.count("attention_chunk_size") else ["full"] * len(kinds))
 
 
-def _mla(text: Fields, indexer_head_size: int = 0) -> list[Layer]:
+def _mla(text: Fields, indexer_head_size: int = 0, borrowers: Collection[int] = ()) -> list[Layer]:
     text.get("v_head_dim")
     latent = text.size("kv_lora_rank", most=MAX_HEAD_SIZE)
     latent += text.size("qk_rope_head_dim", most=MAX_HEAD_SIZE)
-    return [
-        Attention(index, "full", 1, latent, mla=True, indexer_head_size=indexer_head_size)
-        for index in range(depth(text))
-    ]
+    layer = Attention(0, "full", 1, latent, mla=True, indexer_head_size=indexer_head_size)
+    return [replace(layer, index=at, borrows_index=at in borrowers) for at in range(depth(text))]
 
 
 def _dsa(text: Fields) -> list[Layer]:
     text.size("index_topk")
-    if text.count("index_topk_freq") > 1:
-        raise text.error("index_topk_freq", "layers that share an indexer are not modelled")
     names = ("full_attention", "indexed_attention", "deepseek_sparse_attention")
     _kinds(text, dict.fromkeys(names, "full"), lambda _: "full")
-    return _mla(text, text.size("index_head_dim", most=MAX_HEAD_SIZE))
+    return _mla(text, text.size("index_head_dim", most=MAX_HEAD_SIZE), _borrowers(text))
+
+
+def _borrowers(text: Fields) -> list[int]:
+    text.get("indexer_types")  # vLLM goes by the keys from which transformers derives this one
+    period = text.count("index_topk_freq") or 1
+    offset = text.size("index_skip_topk_offset", 2, least=0)
+    if (pattern := text.text("index_topk_pattern")) is not None:
+        return [index for index, mark in enumerate(pattern[:MAX_LAYERS]) if mark == "S"]
+    return [index for index in range(depth(text)) if max(index + 1 - offset, 0) % period]
 
 
 def nemotron_pattern(text: Fields) -> str:
-    pattern = text.text("hybrid_override_pattern")
+    key, pattern = _marks(text)
     if not pattern:
-        raise text.error("hybrid_override_pattern", "is missing, and says which layers are Mamba")
-    _check_length(text, "hybrid_override_pattern", len(pattern))
+        raise text.error(key, "is missing, and says which layers are Mamba")
+    _check_length(text, key, len(pattern))
     if set(pattern) - set("M*-E") or not set("M*") <= set(pattern):
-        raise text.error(
-            "hybrid_override_pattern", "expected M and *, with - or E between them, one a layer"
-        )
+        raise text.error(key, "expected mamba (M) and attention (*), with only mlp (-) or moe (E)")
     return pattern
 
 
+def _marks(text: Fields, prefix: str = "") -> tuple[str, str]:
+    """The key that lists the layers, and a letter for each."""
+    key, list_key = f"{prefix}hybrid_override_pattern", f"{prefix}layers_block_type"
+    pattern = text.text(key) or ""
+    if listed := text.items(list_key, str):
+        return list_key, "".join(_NEMOTRON_MARKS.get(name, "?") for name in listed)
+    return key, pattern
+
+
 def _nemotron_h(text: Fields) -> list[Layer]:
+    key, drafter = _marks(text, "mtp_")
+    if drafter and drafter.replace("E", "") != "*":
+        raise text.error(key, "only a prediction module with one attention layer is modelled")
     # vLLM reads head_dim alone, whose default is 128.
     head_size = text.size("head_dim", 128, most=MAX_HEAD_SIZE)
     if text.size("attention_head_dim", head_size) != head_size:

@@ -32,6 +32,7 @@ CACHE_SHAPING = (
     "indexer_compress_ratio",
     "indexer_head_dim",
     "indexer_types",
+    "interleaved_sliding_window",
     "is_encoder_decoder",
     "kv_lora_rank",
     "layer_types",
@@ -49,6 +50,7 @@ CACHE_SHAPING = (
     "v_head_dim",
 )
 _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_MTP_LAYERS = ("mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_layers")
 _ALREADY_SCALED = ("su", "longrope", "llama3")
 
 
@@ -107,8 +109,12 @@ def _model(files: Files) -> Model:
     top = files.config
     name = _architecture(top)
     traits = ARCHITECTURES[name]
+    if traits.wraps:
+        traits = traits.wraps.get(
+            top.table("text_config").text("model_type", traits.wraps) or "", traits
+        )
     text = Fields({**traits.defaults, **top.values}, top.file)
-    if "text_config" in top.values:
+    if top.get("text_config") is not None:
         text = top.table("text_config", traits.defaults)
     layers = READERS[traits.family](text)
     _refuse_unmodelled(name, text)
@@ -124,7 +130,7 @@ def _model(files: Files) -> Model:
         heads=text.size("num_attention_heads", most=MAX_HEADS),
         dtype="fp16" if dtype == "float16" and traits.float16 else "bf16",  # vLLM narrows float32
         ssm_dtype=_ssm_dtype(traits, text),
-        mtp_layers=text.count("mtp_num_hidden_layers", "num_nextn_predict_layers") * traits.mtp,
+        mtp_layers=text.count(*_MTP_LAYERS) * traits.mtp,
         bidirectional_images=bidirectional and traits.nested,
         longest=longest,
         longest_under_old_yarn=under_old_yarn,
@@ -154,12 +160,16 @@ def _refuse_unmodelled(name: str, text: Fields) -> None:
     for key in CACHE_SHAPING:
         if key not in text.asked and text.values.get(key):
             raise text.error(key, f"shapes the cache, and is not modelled for {name}")
+    if not ARCHITECTURES[name].reads_head_dim:
+        built = text.size("hidden_size") // text.size("num_attention_heads")
+        if text.size("head_dim", built) != built:
+            raise text.error("head_dim", f"vLLM builds {name} with heads of {built} regardless")
     if not text.switch("is_causal", True):
         raise text.error("is_causal", "only causal decoders are modelled")
     if text.get("use_bidirectional_attention") in (True, "all"):
         raise text.error("use_bidirectional_attention", "only causal decoders are modelled")
-    if text.count("mtp_num_hidden_layers", "num_nextn_predict_layers") > 64:
-        raise text.error("num_nextn_predict_layers", "more than 64 draft layers are not modelled")
+    for key in _MTP_LAYERS:
+        text.size(key, 0, least=0, most=64)
 
 
 def _ssm_dtype(traits: Architecture, text: Fields) -> str | None:

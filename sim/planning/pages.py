@@ -45,7 +45,7 @@ def token_bytes(dtype: str, kv_heads: int, head_size: int, mla: bool = False) ->
 def attention_page(startup: Startup, layer: Attention, option: str, backend: str) -> Page:
     """Its block size is yet to be decided."""
     dtype = startup.format_of(option)
-    kv_heads = startup.share(layer.kv_heads, "KV heads", replicated=True)
+    kv_heads = startup.share(layer.kv_heads, "KV heads", startup.model.traits.copies_kv_heads)
     slot_bytes = token_bytes(dtype, kv_heads, layer.head_size, layer.mla)
     if backend == "flashmla-sparse" and FORMATS[dtype].quantised:
         slot_bytes = _DS_MLA_BYTES

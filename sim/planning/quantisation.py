@@ -8,6 +8,8 @@ from sim.planning.source import MODELOPT, MODELSLIM, Files
 
 _KV_ALGORITHMS = {"fp8": "fp8", "nvfp4": "nvfp4", "int8": "int8", "none": None, "static": "fp8"}
 _KV_SCHEMES = {("float", 8): "fp8", ("float", 4): "nvfp4", ("int", 8): "int8"}
+_HALVES = ("bf16", "fp16")
+_RUNS_IN = {"mxfp4": ("bf16",), **dict.fromkeys(("fp8", "modelopt", "awq", "gptq"), _HALVES)}
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,9 @@ class Quantisation:
     weight_bits: float | None = None
     """With their scales. None where the weights are in the model's dtype."""
     experts_only: bool = False
+
+    def runs_in(self, dtype: str) -> bool:
+        return dtype in _RUNS_IN.get(self.method, (dtype,))
 
 
 def read_quantisation(files: Files, top: Fields, text: Fields) -> Quantisation:

@@ -52,8 +52,10 @@ def choose_backend(startup: Startup, layer: Attention, option: str) -> str:
         lead = "" if len(names) == 1 else "no attention backend fits: "
         startup.refusals.append(lead + said)
         return next((name for name in names if not _misfit(startup, name, layer)), usual[0])
-    if chosen == "triton" and option.startswith("fp8") and startup.device.family == "ampere":
-        startup.refusals.append(f"TRITON_ATTN, which this model gets, has no {option} on an a100")
+    on_ampere = startup.device.family == "ampere"
+    if chosen in ("triton", "triton-mla") and option.startswith("fp8") and on_ampere:
+        name = BACKENDS[chosen].vllm_name
+        startup.refusals.append(f"{name}, which this model gets, has no {option} on an a100")
     return str(chosen)
 
 

@@ -98,9 +98,24 @@ def start(model: Model, flags: Flags, gpu: str, vllm_version: str) -> Startup:
             "vllm-ascend's changes to vLLM's planning, apart from its block size of 128"
         )
     _check_flags_exist(startup)
+    _check_dtype(startup)
+    return startup
+
+
+def _check_dtype(startup: Startup) -> None:
+    model = startup.model
     if startup.dtype == "fp16" and not model.traits.float16:
         startup.refusals.append(f"vLLM does not run {model.architecture} in float16")
-    return startup
+    if not model.quantisation.runs_in(startup.dtype):
+        startup.refusals.append(
+            f"{model.quantisation.method} weights do not run in {startup.dtype}; "
+            "give --dtype bfloat16"
+        )
+    if startup.latest and startup.dtype_from("--kv-cache-dtype") not in (None, startup.dtype):
+        startup.refusals.append(
+            f"--kv-cache-dtype {startup.kv_option} differs from the model's {startup.dtype}; "
+            "give auto"
+        )
 
 
 def _check_flags_exist(startup: Startup) -> None:

@@ -7,7 +7,7 @@ import sys
 from random import Random
 
 from sim.core.errors import Refusal
-from sim.design.backends import BACKENDS
+from sim.design.backends import BACKENDS, CUDA
 from sim.planning.plan import parse_flags, plan, read_model
 from tests.support import ROOT
 
@@ -31,6 +31,11 @@ CHOICES = [
     (0.3, "", "--enable-prefix-caching --no-enable-prefix-caching"),
     (0.12, "", "--async-scheduling --no-async-scheduling --no-enable-chunked-prefill"),
     (0.12, "", "--disable-hybrid-kv-cache-manager --language-model-only"),
+    (0.06, "--gdn-prefill-backend", "triton flashinfer"),
+    (0.06, "--attention-config.indexer_kv_dtype", "fp8 bf16"),
+    (0.05, "--performance-mode", "throughput"),
+    (0.05, "--long-prefill-token-threshold", "256 2048"),
+    (0.02, "", "--calculate-kv-scales"),
 ]
 
 
@@ -45,6 +50,13 @@ def random_flags(random: Random, model) -> str:
         method = random.choice(["ngram", *["mtp"] * 2 * bool(model.mtp_layers)])
         words += ["--spec-method", method, "--spec-tokens", str(random.randint(1, 5))]
     return " ".join(words)
+
+
+def cases_for(folder, count):
+    """The defaults on an H100, then seeded flags and GPUs."""
+    model, random = read_model(folder), Random(folder.name)
+    drawn = [(random.choice(CUDA), random_flags(random, model)) for _ in range(count - 1)]
+    return [(folder, gpu, flags) for gpu, flags in [("h100", ""), *drawn]]
 
 
 def _cuda_mla(backend):

@@ -1,6 +1,8 @@
 """Made-up model configs, a few layers deep: one for every architecture that kvsan knows."""
 
 import json
+import os
+from pathlib import Path
 
 from sim.planning.plan import parse_flags, plan, read_model
 
@@ -131,8 +133,10 @@ def nested(model_type, text_type=None, **fields):
 _CONFIGS = {
     "LlamaForCausalLM": flat("llama"),
     "MistralForCausalLM": flat("mistral"),
+    "Ministral3ForCausalLM": flat("ministral3"),
     "Mistral3ForConditionalGeneration": nested("mistral3", "mistral", sliding_window=None),
     "MixtralForCausalLM": flat("mixtral", **EXPERTS),
+    "MiniMaxM2ForCausalLM": flat("minimax_m2", **EXPERTS, rotary_dim=64, scoring_func="sigmoid"),
     "PhiForCausalLM": flat("phi", num_key_value_heads=8),
     "Phi3ForCausalLM": flat("phi3", sliding_window=2047, hidden_size=768),
     "PhiMoEForCausalLM": flat("phimoe", **EXPERTS),
@@ -166,9 +170,11 @@ _CONFIGS = {
     "KimiK25ForConditionalGeneration": nested("kimi_k25", "kimi_k2", **MLA),
     "Glm4MoeLiteForCausalLM": flat("glm4_moe_lite", **MLA),
     "DeepseekV32ForCausalLM": flat("deepseek_v32", **DSA),
-    "GlmMoeDsaForCausalLM": flat("glm_moe_dsa", **DSA),
+    "GlmMoeDsaForCausalLM": flat("glm_moe_dsa", **DSA, index_topk_freq=2),
     "NemotronHForCausalLM": flat("nemotron_h", **NEMOTRON),
     "Qwen3NextForCausalLM": flat("qwen3_next", **LINEAR_MOE),
+    "Qwen3_5ForCausalLM": flat("qwen3_5_text", **LINEAR, **QWEN3_5),
+    "Qwen3_5MoeForCausalLM": flat("qwen3_5_moe_text", **LINEAR_MOE, **QWEN3_5),
     "Qwen3_5ForConditionalGeneration": nested("qwen3_5", **LINEAR, **QWEN3_5),
     "Qwen3_5MoeForConditionalGeneration": nested("qwen3_5_moe", **LINEAR_MOE, **QWEN3_5),
     "Qwen4ExpForCausalLM": flat("qwen4_exp_text", **QSA),
@@ -180,6 +186,12 @@ CONFIGS = {name: {"architectures": [name], **config} for name, config in _CONFIG
 def named(start):
     """The first config whose architecture begins so."""
     return next(config for name, config in CONFIGS.items() if name.startswith(start))
+
+
+def published():
+    """The real configs in the folder that KVSAN_MODELS names, if any."""
+    folder = os.environ.get("KVSAN_MODELS")
+    return {path.stem: path for path in sorted(Path(folder).glob("*.json"))} if folder else {}
 
 
 def saved(folder, config, **side_files):

@@ -7,7 +7,7 @@ import pytest
 from sim.core.errors import InputError, Refusal
 from sim.planning.fields import MAX_FILE_BYTES
 from sim.planning.plan import parse_flags, plan, read_model
-from tests.planning.configs import CONFIGS, named, planned, saved
+from tests.planning.configs import CONFIGS, flat, named, planned, saved
 
 STATIC_FP8 = {"dynamic": False, "num_bits": 8, "type": "float"}
 MODELOPT = {
@@ -27,6 +27,7 @@ MODELOPT = {
         ("Gemma4ForCausal", (4096, 3 * 8192, 0, 0)),  # two layers borrow their cache
         ("Llama4ForCond", (1024, 3 * 1024, 0, 0)),  # an empty list: every fourth is full
         ("DeepseekV32", (4 * 1152, 0, 4 * 132, 0)),
+        ("GlmMoeDsa", (4 * 1152, 0, 3 * 132, 0)),  # one layer has no indexer of its own
         ("Nemotron", (2 * 1024, 0, 0, 4 * (32 * 64 * 128 * 4 + 3 * 3072 * 2))),
         ("Qwen3Next", (2 * 2048, 0, 0, 6 * 536 * 2048)),
         ("Qwen4", (2 * 2048, 0, 2 * 64, 6 * 1566 * 2048)),
@@ -40,6 +41,18 @@ def test_each_family_costs_what_its_fields_say(tmp_path, config, footprint):
 def test_sparse_layers_go_by_any_name(tmp_path, name):
     renamed = json.loads(json.dumps(named("Qwen4")).replace('"full_attention"', f'"{name}"'))
     assert planned(tmp_path, renamed) == planned(tmp_path, "Qwen4")
+
+
+def test_nemotron_may_list_its_layers_by_name(tmp_path):
+    config = named("Nemotron") | {"hybrid_override_pattern": None, "num_hidden_layers": None}
+    names = ["mamba", "mlp", "linear_attention", "attention", "mlp", "mamba", "mamba", "attention"]
+    assert planned(tmp_path, config | {"layers_block_type": names}) == planned(tmp_path, "Nemotron")
+
+
+@pytest.mark.parametrize(("inner", "kind"), [("mistral", "sliding"), ("ministral3", "full")])
+def test_a_wrapper_takes_the_defaults_of_its_language_model(tmp_path, inner, kind):
+    config = named("Mistral3") | {"text_config": flat(inner)}
+    assert [group.kind for group in planned(tmp_path, config).groups] == [kind]
 
 
 def test_gemma_4_may_list_its_heads_layer_by_layer(tmp_path):
@@ -109,9 +122,12 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, encoding):
         ("Llama", {"rope_scaling": {"factor": -1}}, "rope_scaling.factor: expected"),
         ("Llama", {"is_causal": False}, "is_causal: only causal"),
         ("Qwen2For", {"use_sliding_window": True}, "use_sliding_window: a window"),
+        ("Qwen2For", {"head_dim": 64}, "head_dim: vLLM builds Qwen2ForCausalLM with heads of 128"),
         ("GptOss", {"layer_types": ["full_attention"]}, "layer_types: lists 1 layers"),
         ("DeepseekV3F", {"index_topk": 2048}, "index_topk: shapes the cache"),
-        ("DeepseekV32", {"index_topk_freq": 4}, "index_topk_freq: layers that share"),
+        ("MistralFor", {"interleaved_sliding_window": [None, 64]}, "interleaved_sliding_window: "),
+        ("Mistral3", {"text_config": {"model_type": "qwen2"}}, "text_config.model_type: 'qwen2'"),
+        ("Nemotron", {"mtp_hybrid_override_pattern": "M*"}, "mtp_hybrid_override_pattern: only"),
         ("Nemotron", {"hybrid_override_pattern": "M-M*-MX*"}, "hybrid_override_pattern: expected"),
         ("Gemma3ForCond", {"text_config": {}}, "text_config.num_hidden_layers: is missing"),
     ],
@@ -125,7 +141,11 @@ def test_a_bad_field_is_named_with_its_file(tmp_path, config, change, cause):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"", "line 1, column 1: not valid JSON"),
+        (b"", "line 1, column 1: not valid JSON: it is empty"),
+        (b'{"a": [1', "it ends too early"),
+        (b'{"a": 1,\n}', "comma"),
+        (b"```json\n{}", "at '```json'"),
+        (b"<!DOCTYPE html>", "at '<!DOCTYPE html>'"),
         (b"[]", "expected a JSON object"),
         (gzip.compress(b"{}", mtime=0), "not valid JSON"),
         (b"[" * 100_000, "nested more than 32 deep"),

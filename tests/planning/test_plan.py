@@ -130,6 +130,7 @@ def test_a_mended_kernel_fault_is_a_note_and_an_open_one_is_not_checked(tmp_path
     ("config", "flags", "cause"),
     [
         ("Llama", "--calculate-kv-scales", "no longer has --calculate-kv-scales"),
+        ("Llama", "--kv-cache-dtype float16", "float16 differs from the model's bf16"),
         ("Llama", "--block-size 24", "cannot serve --block-size 24, only multiples of 16"),
         ("Llama", "--attention-backend CUTLASS_MLA", "does not run on h100"),
         ("Llama", "--max-model-len 40k", "40,000 is above the 32,768"),
@@ -147,9 +148,17 @@ def test_a_refusal_comes_with_the_layout(tmp_path, config, flags, cause):
     assert made.groups
 
 
+def test_the_device_and_the_weights_rule_out_formats(tmp_path):
+    assert "TRITON_MLA" in planned(tmp_path, "DeepseekV3F", "--kv-cache-dtype fp8", "a100").refusal
+    config = named("GptOss") | {"quantization_config": {"quant_method": "mxfp4"}}
+    assert "mxfp4 weights do not run in fp16" in planned(tmp_path, config, "--dtype half").refusal
+
+
 def test_without_a_layout_the_refusal_is_raised(tmp_path):
     with pytest.raises(Refusal, match="3 does not divide the 8 attention heads"):
         planned(tmp_path, "Llama", "-tp 3")
+    with pytest.raises(Refusal, match="4 does not divide the 2 KV heads"):
+        planned(tmp_path, "GptOss", "-tp 4")
     with pytest.raises(Refusal, match=r"0\.27\.0 has no Qwen4Exp"):
         planned(tmp_path, "Qwen4", version="0.27.0")
 

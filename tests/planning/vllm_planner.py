@@ -11,6 +11,7 @@ import os
 import sys
 import traceback
 from contextlib import redirect_stdout
+from copy import deepcopy
 from functools import _lru_cache_wrapper
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -28,6 +29,8 @@ COMPILED = (
     "vllm.vllm_flash_attn._vllm_fa3_C",
 )
 ABSENT = ("flashinfer", "flashinfer_cubin", "torchvision", "deep_gemm", "mistral_common")
+# A model that leaves a GPU with no KV head divides by zero.
+REFUSALS = (ValueError, AssertionError, NotImplementedError, SystemExit, ZeroDivisionError)
 machine = SimpleNamespace(gpu="h100", ranks=1)
 
 
@@ -153,7 +156,8 @@ def configure(case):
     if not hasattr(machine, "parser"):
         machine.parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser())
     argv = ["--model", case["model"], "--skip-tokenizer-init", "--enforce-eager", *case["flags"]]
-    arguments = AsyncEngineArgs.from_cli_args(machine.parser.parse_args(argv))
+    # vLLM writes into the parser's default dictionaries, which the next case would inherit.
+    arguments = AsyncEngineArgs.from_cli_args(deepcopy(machine.parser.parse_args(argv)))
     return arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)
 
 
@@ -171,6 +175,13 @@ def build_layers(config):
         if drafter and drafter.method in ("mtp", "eagle", "eagle3"):
             initialize_model(config, model_config=drafter.draft_model_config)
     return sum(weight.numel() for weight in model.parameters())
+
+
+def check_indexer(config, backends):
+    """vLLM does this when it builds the indexer's metadata, which needs a GPU."""
+    indexer = import_module("vllm.v1.attention.backends.mla.indexer")
+    if indexer.DeepseekV32IndexerBackend in backends and hasattr(indexer, "dsa_indexer_uses_fp4"):
+        indexer.dsa_indexer_uses_fp4(config)
 
 
 def size_pool(config, specs, backends, memory):
@@ -232,6 +243,7 @@ def plan(case):
         layers = config.compilation_config.static_forward_context
         specs = get_kv_cache_spec(config)
         backends = list(dict.fromkeys(layers[name].get_attn_backend() for name in specs))
+        check_indexer(config, backends)
         pool = size_pool(config, specs, backends, config.cache_config.kv_cache_memory_bytes)
         groups = [describe(group, layers, pool) for group in pool.kv_cache_groups]
         scheduled = utilities.generate_scheduler_kv_cache_config([pool])
@@ -266,9 +278,7 @@ def main():
             with redirect_stdout(sys.stderr):
                 answer = plan(json.loads(line))
         except (Exception, SystemExit) as error:
-            refusal = isinstance(
-                error, ValueError | AssertionError | NotImplementedError | SystemExit
-            )
+            refusal = isinstance(error, REFUSALS)
             place = traceback.extract_tb(error.__traceback__)[-1]
             cause = f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"
             answer = {"error": cause, "refusal": refusal}

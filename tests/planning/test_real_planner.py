@@ -1,0 +1,79 @@
+"""Against the installed vLLM's own planning code. docs/planning.md says how to run these."""
+
+import json
+import os
+from copy import deepcopy
+from importlib.metadata import version
+from importlib.util import find_spec
+
+import pytest
+
+from sim.core.errors import InputError
+from sim.planning.plan import read_model
+from tests.planning.comparison import ask_kvsan, ask_vllm, cases_for, difference
+from tests.planning.configs import CONFIGS, named, published, saved
+
+if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
+    pytest.skip("vLLM is not installed; see docs/vllm.md", allow_module_level=True)
+
+VERSION = version("vllm")
+CASES = int(os.environ.get("KVSAN_PLAN_CASES", "0"))
+MIXED = "--kv-cache-dtype fp8 --kv-cache-dtype-skip-layers sliding_window"
+SHORT = [
+    ("GptOss", "b200", f"{MIXED} --attention-backend FLASHINFER"),
+    ("GptOss", "b200", "--block-size 24"),
+    ("Llama", "h100", "--kv-cache-dtype fp8 --kv-cache-dtype-skip-layers 0 -tp 4"),
+    ("Gemma4", "h100", ""),
+    ("Llama4", "h100", "--max-model-len 8K"),
+    ("DeepseekV32", "h100", "--kv-cache-dtype fp8"),
+    ("Nemotron", "h100", "--enable-prefix-caching"),
+    ("Qwen3Next", "h100", ""),
+    ("Qwen3Next", "h100", "--no-enable-prefix-caching"),
+    ("Qwen4", "h100", "--spec-method mtp --spec-tokens 3"),
+    ("Qwen4", "h100", "--spec-method mtp --spec-tokens 5"),
+]
+
+
+def test_the_plans_agree(tmp_path):
+    cases = [(saved(tmp_path / name, named(name)), gpu, flags) for name, gpu, flags in SHORT]
+    if CASES:
+        real = {name: json.loads(path.read_text()) for name, path in published().items()}
+        folders = [saved(tmp_path / name, config) for name, config in (CONFIGS | real).items()]
+        cases = [case for folder in folders for case in cases_for(folder, CASES)]
+    cases.sort(key=lambda case: case[1])  # a change of GPU empties vLLM's caches
+    answers = ask_vllm(cases)
+    differences = [
+        f"{case[0].name} on {case[1]} with {case[2]!r}: {found}"
+        for case, answer in zip(cases, answers, strict=True)
+        if (found := difference(ask_kvsan(case, VERSION), answer))
+    ]
+    refused = sum("error" in answer for answer in answers)
+    print(f"vLLM {VERSION}: {len(cases)} cases, {refused} refused, {len(differences)} differ")
+    assert differences == []
+    assert refused < len(cases) / 2
+
+
+def as_transformers_saves(config):
+    from transformers import AutoConfig
+
+    filled = AutoConfig.for_model(**deepcopy(config))
+    return json.loads(filled.to_json_string(use_diff=False))
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_config_means_what_transformers_makes_of_it(tmp_path, name):
+    def layers(config):
+        return read_model(saved(tmp_path, config)).layers
+
+    config = deepcopy(CONFIGS[name])
+    text = config.get("text_config", config)
+    text |= {"num_attention_heads": 64, "hidden_size": 3072}  # no default equals what these imply
+    assert layers(as_transformers_saves(config)) == layers(config)
+    for key in ("num_key_value_heads", "head_dim", "sliding_window", "attention_chunk_size"):
+        value = text.pop(key, None)
+        try:
+            ours = layers(config)
+        except InputError:
+            text[key] = value
+            continue
+        assert layers(as_transformers_saves(config)) == ours, key
