@@ -98,6 +98,8 @@ def _widest_token(startup: Startup, option: str) -> int:
 
 def _mamba_mode(startup: Startup, scheduling: Scheduling) -> str:
     flags, states = startup.flags, startup.model.states
+    if flags.get("--mamba-cache-mode") == "align" and startup.bidirectional_images:
+        startup.refusals.append("--mamba-cache-mode align would split this model's images; drop it")
     if not scheduling.prefix_caching:
         if flags.get("--mamba-block-size") not in (None, scheduling.max_model_len):
             startup.refusals.append("--mamba-block-size needs --enable-prefix-caching")

@@ -39,9 +39,15 @@ def _kv_heads(architecture: Architecture, default: int) -> Architecture:
     return replace(architecture, defaults={**architecture.defaults, "num_key_value_heads": default})
 
 
+def _yarn(factor: int, trained: int) -> Json:
+    rope = {"rope_type": "yarn", "factor": factor, "original_max_position_embeddings": trained}
+    return {"rope_parameters": rope}
+
+
 _DENSE = Architecture("dense")
 _MISTRAL = Architecture("windowed", {"sliding_window": 4096, "num_key_value_heads": 8})
-_MINISTRAL3 = Architecture("windowed", {"head_dim": 128, "num_key_value_heads": 8})
+_GROUPED = {"head_dim": 128, "num_key_value_heads": 8}
+_MINISTRAL3 = Architecture("windowed", {**_GROUPED, **_yarn(16, 16384)})
 _QWEN = Architecture("qwen")
 _QWEN2 = replace(_QWEN, reads_head_dim=False)
 _QWEN3 = Architecture("qwen", {"head_dim": 128, "num_key_value_heads": 32})
@@ -56,7 +62,7 @@ _GEMMA3 = Architecture(
     "gemma3", {**_GEMMA2, "max_position_embeddings": 131072, "vocab_size": 262208}, float16=False
 )
 _GEMMA4 = Architecture("gemma4", {**_GEMMA, "global_head_dim": 512, "sliding_window": 512})
-_LLAMA4 = _kv_heads(Architecture("llama4", {"attention_chunk_size": 8192, "head_dim": 128}), 8)
+_LLAMA4 = Architecture("llama4", {**_GROUPED, "attention_chunk_size": 8192})
 _MLA = Architecture("mla", mtp=True)
 _DSA = Architecture("dsa", mtp=True)
 _QWEN3_5 = Architecture("qwen3_5", {"head_dim": 256, "num_key_value_heads": 4}, mtp=True)
@@ -71,7 +77,7 @@ ARCHITECTURES = {
         _nested(_MISTRAL), wraps={"mistral": _nested(_MISTRAL), "ministral3": _nested(_MINISTRAL3)}
     ),
     "MixtralForCausalLM": _kv_heads(_DENSE, 8),
-    "MiniMaxM2ForCausalLM": Architecture("dense", _MINISTRAL3.defaults),
+    "MiniMaxM2ForCausalLM": Architecture("dense", _GROUPED),
     "PhiForCausalLM": Architecture("dense", gated_mlp=False),
     "Phi3ForCausalLM": _DENSE,
     "PhiMoEForCausalLM": _kv_heads(_DENSE, 8),
@@ -97,7 +103,7 @@ ARCHITECTURES = {
     "Gemma4ForConditionalGeneration": _nested(_GEMMA4),
     "GptOssForCausalLM": Architecture(
         "alternating",
-        {"head_dim": 64, "num_key_value_heads": 8, "sliding_window": 128},
+        {"head_dim": 64, "num_key_value_heads": 8, "sliding_window": 128, **_yarn(32, 4096)},
         sinks=True,
         copies_kv_heads=False,
     ),

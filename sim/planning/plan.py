@@ -134,7 +134,8 @@ def _check_align_mode(
     startup: Startup, scheduling: Scheduling, aligned: Aligned, groups: tuple[PlannedGroup, ...]
 ) -> None:
     """0.26.0 moves on only by whole blocks in align mode."""
-    if aligned.mamba_mode != "align" or startup.version != "0.26.0":
+    mode = aligned.mamba_mode if startup.model.states else startup.flags.get("--mamba-cache-mode")
+    if mode != "align" or startup.version != "0.26.0":
         return
     block_size = min(group.block_size for group in groups if group.block_size)
     limits = {

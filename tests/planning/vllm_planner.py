@@ -166,8 +166,12 @@ def build_layers(config):
     from vllm.model_executor.model_loader.utils import initialize_model
     from vllm.utils.torch_utils import set_default_torch_dtype
 
+    # A release that lacks the architecture tries a similar one, and crashes in it.
+    (name,) = config.model_config.architectures
+    assert name in config.model_config.registry.get_supported_archs(), f"no {name}"
     join_ranks(config.parallel_config.tensor_parallel_size)
-    config.quant_config = None  # the weights' kernels need a GPU, and do not shape the cache
+    # The weights' kernels need a GPU, and do not shape the cache.
+    config.quant_config = config.model_config.quantization = None
     config.device_config.device = torch.device("meta")
     with set_default_torch_dtype(config.model_config.dtype), torch.device("meta"):
         model = initialize_model(config)
