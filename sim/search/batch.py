@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
+from sim.core.result import Result
 from sim.core.tokens import stable_hash
 from sim.scenario.load import parse
 from sim.scenario.rules import BadValue
@@ -13,8 +14,9 @@ from sim.search.causes import Cause, cause_of
 from sim.search.choices import Choices, Tape, mutated
 from sim.search.corpus import Combination
 from sim.search.generate import generate
-from sim.search.room import has_room
-from sim.search.space import Space
+from sim.search.room import has_room, needs_of
+from sim.search.space import Document, Space
+from sim.search.traffic import choices_for_pool
 from sim.search.trial import attempt, without_numbers
 
 
@@ -24,7 +26,7 @@ class Batch(NamedTuple):
     number: int
     size: int
     parents: tuple[Tape, ...]
-    """Half of the cases are mutants of these."""
+    """Many of the cases are mutants of these."""
     until: float
     """On the wall clock, which machines share."""
 
@@ -45,11 +47,12 @@ class Harvest:
 
 def run_batch(batch: Batch) -> Harvest:
     harvest, rng = Harvest(), Random(stable_hash(batch.seed, batch.number))
+    squeezed: Tape | None = None
     for index in range(batch.size):
         if (index or batch.number) and time.time() > batch.until:
             break
-        tape: Tape = {}
-        if batch.parents and index % 2:
+        tape, squeezed = squeezed, None
+        if tape is None and batch.parents and rng.random() < 0.5:
             tape = mutated(batch.parents[int(rng.random() * len(batch.parents))], rng)
         choose = Choices.seeded(rng, tape)
         try:
@@ -74,7 +77,17 @@ def run_batch(batch: Batch) -> Harvest:
             if not symptom:
                 reached = frozenset(name for name, count in result.paths.items() if count)
                 harvest.combinations.setdefault(reached, choose.made)
+                if rng.random() < 0.75:
+                    squeezed = _one_block_short(choose.made, document, result, batch.space)
     return harvest
+
+
+def _one_block_short(tape: Tape, document: Document, result: Result, space: Space) -> Tape | None:
+    """The same case, on a pool that cannot hold what this run held at its peak."""
+    if len(document["requests"]) < 2 or space.holds("config.num_blocks"):
+        return None
+    pool = choices_for_pool(result.stats.peak_blocks_used, needs_of(document))
+    return {**tape, "pool": pool} if pool else None
 
 
 def _skip(harvest: Harvest, message: str) -> None:

@@ -96,9 +96,14 @@ def draw_limits(choose: Choices, edges: Edges, config: Config, requests: list[Ta
 def draw_pool(choose: Choices, needs: list[int]) -> int:
     """From what the longest request needs alone, up to what they all need at once."""
     least, ample = 1 + max(needs), 1 + sum(needs)
-    sizes = (least, least + 1, ample - 1, ample, choose.between(least, ample))
-    near = least + choose.between(0, (ample - least) // 3)
-    return min(max(least, choose.pick((*sizes, near, near))), MAX_BLOCKS)
+    spare = ample - least
+    bands = ((0, spare), (0, 0), (1, 1), (spare - 1, spare), (0, spare // 3), (0, spare // 3))
+    return min(least + max(0, choose.between(*choose.pick(bands))), MAX_BLOCKS)
+
+
+def choices_for_pool(blocks: int, needs: list[int]) -> list[int] | None:
+    """Those with which `draw_pool` gives `blocks`, if it ever does."""
+    return [0, blocks - 1 - max(needs)] if max(needs) < blocks <= 1 + sum(needs) else None
 
 
 def cut(prompt: list[list[int]], length: int) -> list[list[int]]:
