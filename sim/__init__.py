@@ -1,7 +1,10 @@
 """kvsan: a sanitizer and simulator for the KV cache of LLM servers.
 
-The names listed here are the public API. Every submodule is internal.
+The names listed here are the public API. Every other submodule is internal.
 """
+
+from importlib import import_module
+from types import ModuleType
 
 from sim.core.errors import InputError, Refusal
 from sim.core.findings import Finding
@@ -24,4 +27,12 @@ __all__ = [
     "load",
     "policy",
     "run",
+    "strategies",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`sim.strategies` imports Hypothesis, so it waits until it is asked for."""
+    if name != "strategies":
+        raise AttributeError(f"module 'sim' has no attribute {name!r}")
+    return import_module("sim.strategies")

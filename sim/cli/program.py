@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 import sim
-from sim.cli import catalogue, check, fuzz, model, replay
+from sim.cli import catalogue, check, fuzz, model, prove, replay, shrink, sweep
 from sim.cli.shared import (
     AS_EXPECTED,
     BAD_INPUT,
@@ -26,6 +26,9 @@ COMMANDS = [
     replay.audit,
     check.check,
     fuzz.fuzz,
+    shrink.shrink,
+    prove.prove,
+    sweep.sweep,
     model.needle,
     catalogue.list_scenarios,
     catalogue.explain,

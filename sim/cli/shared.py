@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import click
 from sim.core.result import Result
 from sim.crosscheck.device import DEVICES
 from sim.design.plugins import load_plugin
+from sim.inspection import Progress
 from sim.report.console import open_console
 from sim.report.terminal import print_result
 from sim.runner import ENGINES
@@ -125,6 +127,10 @@ def _with(options: Sequence[Callable[[Command], Command]], command: Command) -> 
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def stage(bar: Progress | None, name: str) -> Callable[[int, int], None]:
+    return partial(bar, name) if bar else lambda done, total: None
 
 
 def report(result: Result, as_json: bool) -> int:

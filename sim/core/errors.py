@@ -15,6 +15,8 @@ class EngineCrash(InputError):
         super().__init__(message)
         self.place = place
         """Its file and line."""
+        self.step: object = None
+        """The Step that it was deciding."""
 
 
 class Refusal(Exception):

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 import simpy
 
+from sim.core.errors import EngineCrash
 from sim.core.groups import ceil_div
 from sim.core.request import Request
 from sim.core.step import Step
@@ -83,7 +84,11 @@ class Engine:
         step = Step(index)
         if self._arrived or self._aborts:
             self._hear_clients(step)
-        self.core.advance(step)
+        try:
+            self.core.advance(step)
+        except EngineCrash as crash:
+            crash.step = step
+            raise
         hopeless = self._watchdog.hopeless(step)
         if hopeless and not self._help_is_near(hopeless[0], index):
             self.core.abort(hopeless[0], index)

@@ -10,9 +10,7 @@ from rich.text import Text
 from sim.comparison import Comparison
 from sim.core.result import Result
 from sim.report.console import print_field, styled
-from sim.report.words import counted, in_bytes, reason_for
-
-_STYLES = {"clean": "green", "refused": "yellow", "findings": "bold red"}
+from sim.report.words import counted, in_bytes, outcome_style, reason_for
 
 
 def _zeroing(result: Result) -> str:
@@ -53,7 +51,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     refusals: list[str] = []
 
     def cell(result: Result) -> Text:
-        text = styled(result.outcome, _STYLES[result.status])
+        text = styled(result.outcome, outcome_style(result.status))
         if result.status == "refused":
             if reason_for(result) not in refusals:
                 refusals.append(reason_for(result))

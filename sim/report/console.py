@@ -1,9 +1,10 @@
 """The terminal: consoles that never interpret users' text, and the progress bar."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
+from typing import TextIO
 
 from rich.console import Console
 from rich.text import Text
@@ -37,6 +38,21 @@ def print_field(console: Console, label: str, value: Text, width: int = 12) -> N
 def print_command(console: Console, label: str, command: str) -> None:
     """On one line, so that it can be pasted."""
     console.print(styled(f"  {label:<12}", "bold", command), soft_wrap=True)
+
+
+def print_table(console: Console, heads: Sequence[str], rows: Iterable[Sequence[Text]]) -> None:
+    """Nothing is cut or folded: a wide table runs on, so that each row stays one line."""
+    lines = [[styled(head, "bold") for head in heads], *rows]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+    for line in lines:
+        padded = (c + " " * (width - c.cell_len) for c, width in zip(line, widths, strict=True))
+        text = Text("  ").join(padded)
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+
+
+def plain_console(file: TextIO) -> Console:
+    return Console(file=file, width=PIPE_WIDTH, color_system=None)
 
 
 def open_console(stderr: bool = False) -> Console:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from sim.core.findings import Event, Finding
 from sim.core.result import CrossCheck, Diff, GroupLayout, Result, ScaleError
-from sim.report.console import PIPE_WIDTH, print_command, print_field, styled
+from sim.report.console import plain_console, print_command, print_field, styled
 from sim.report.kinds import EXPLANATIONS
 from sim.report.words import counted, in_bytes, reason_for
 
@@ -75,7 +75,7 @@ def print_cross_check(console: Console, result: Result) -> None:
 
 def plain_text(result: Result) -> str:
     text = StringIO()
-    print_result(Console(file=text, width=PIPE_WIDTH, color_system=None), result, command=None)
+    print_result(plain_console(text), result, command=None)
     return text.getvalue()
 
 

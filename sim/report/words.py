@@ -18,3 +18,7 @@ def in_bytes(count: float) -> str:
 
 def reason_for(refused: Result) -> str:
     return refused.refusal or "with an empty message, so the user is told nothing"
+
+
+def outcome_style(status: str) -> str:
+    return {"clean": "green", "refused": "yellow"}.get(status, "bold red")

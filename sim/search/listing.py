@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sim.core.errors import EngineCrash
 from sim.core.request import Request
 from sim.core.step import Step
 from sim.runner import watched_run
@@ -21,13 +22,21 @@ def with_listed_requests(scenario: Scenario, engine: str) -> Document:
             if row.drafts and not row.admitted:
                 listed[row.request].setdefault("accept", []).append(row.accepted)
 
-    watched_run(scenario, engine, watch)
+    try:
+        watched_run(scenario, engine, watch)
+    except EngineCrash as crash:
+        if isinstance(crash.step, Step):  # The engine never handed this one over.
+            watch(crash.step)
+    in_order = sorted(listed, key=lambda request: request.index)  # It breaks ties of priority.
+    requests = [listed[request] for request in in_order]
+    return {**as_document(without_workload(scenario)), "requests": requests}
+
+
+def without_workload(scenario: Scenario) -> Scenario:
     config = scenario.config
     if config.speculative:
         config = replace(config, speculative=replace(config.speculative, accept=None))
-    bare = replace(scenario, config=config, requests=(), workload=Workload(), expect=Expect())
-    in_order = sorted(listed, key=lambda request: request.index)  # It breaks ties of priority.
-    return {**as_document(bare), "requests": [listed[request] for request in in_order]}
+    return replace(scenario, config=config, requests=(), workload=Workload(), expect=Expect())
 
 
 def _entry(request: Request, step: int, scenario: Scenario) -> Document:

@@ -45,26 +45,28 @@ class Reducer:
         cause: Cause,
         space: Space,
         deadline: float = float("inf"),
-        on_run: Callable[[], None] = lambda: None,
         max_runs: float = float("inf"),
     ) -> None:
         self.best = document
         self.runs = 0
         self.timed_out = False
         self._cause, self._space = cause, space
-        self._deadline, self._on_run, self._max_runs = deadline, on_run, max_runs
+        self.on_run: Callable[[], None] = lambda: None
+        self._deadline, self._max_runs = deadline, max_runs
         self._tried: set[int] = set()
         # Any request stalls in a pool that is too small, which would be another fault.
         self._keeps_room = cause.symptom.kind == "stall" and has_room(document)
 
     def reduce(self) -> Document:
-        passes = (
+        passes: tuple[Callable[[], None], ...] = (
             self._drop_requests,
             self._drop_keys,
             self._simplify_groups,
             self._lower_numbers,
             self._shorten_scripts,
         )
+        if not self.best["requests"]:
+            passes = (self._drop_keys,)  # It fails at start-up.
         while not self.timed_out:
             before = self.best
             for each in passes:
@@ -96,7 +98,7 @@ class Reducer:
         if self._keeps_room and not has_room(candidate):
             return False
         self.runs += 1
-        self._on_run()
+        self.on_run()
         if not self._fails_alike(candidate):
             return False
         self.best = candidate
@@ -235,7 +237,7 @@ def _without(document: Document, key: str) -> Document:
 def _renumbered(document: Document) -> Document:
     """Short token ids, which share what the old ones shared."""
     requests = document["requests"]
-    spacing = 10 ** len(str(max(map(end_of, requests))))
+    spacing = 10 ** len(str(max(map(end_of, requests), default=0)))
     names: dict[int, int] = {}
 
     def rename(first: int) -> int:

@@ -1,0 +1,92 @@
+"""`shrink`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sim
+from sim.cli import shared
+from sim.core.atomic import require_target
+from sim.core.result import Result
+from sim.report.console import open_console, print_command, print_field, progress_bar, styled
+from sim.report.terminal import print_finding
+from sim.report.words import counted
+
+
+@click.command()
+@click.argument("scenario")
+@shared.patch_options
+@shared.workload_options
+@click.option("--out", metavar="FILE", help="The scenario to write. By default NAME-shrunk.toml.")
+@click.option("--export-trace", metavar="FILE", help="Also write a trace for `vllm bench serve`.")
+@click.option(
+    "--seconds",
+    type=shared.SECONDS,
+    default=300,
+    show_default=True,
+    metavar="N",
+    help="After this, write the smallest so far.",
+)
+@shared.engine_option
+@shared.set_option
+@shared.plugin_option
+@shared.json_option
+def shrink(scenario: str, engine: str, seconds: float, as_json: bool, **options: Any) -> int:
+    """Reduce a failing SCENARIO or trace to a few requests with the same finding."""
+    from sim.scenario.load import parse
+    from sim.search import shrink as shrinking
+    from sim.search.export import export_trace
+    from sim.search.failures import replay_arguments, write_failure
+
+    out, trace = options.pop("out"), options.pop("export_trace")
+    loaded = sim.load(scenario, **options)
+    path = Path(f"{Path(scenario).stem}-shrunk.toml" if out is None else out)
+    inputs = [loaded.path, loaded.workload.trace]
+    require_target(path, inputs)
+    if trace is not None:
+        require_target(Path(trace), [*inputs, str(path)])
+    with progress_bar() as bar:
+
+        def progress(runs: int, requests: int) -> None:
+            if bar:
+                bar(f"{counted(requests, 'request')} left; runs", runs, runs)
+
+        shrunk = shrinking.shrink(loaded, engine, seconds, progress)
+    failure = write_failure(path, shrunk.document, shrunk.symptom, engine)
+    export = trace and export_trace(Path(trace), parse(shrunk.document), loaded.workload.step_ms)
+    sizes = _size(shrunk.before), _size(shrunk.after) | {"requests": failure.requests}
+    if as_json:
+        about = {
+            name: failure.to_json()[name] for name in ("kind", "scenario", "message", "remedy")
+        }
+        about |= {"requests": failure.requests, "before": sizes[0], "after": sizes[1]}
+        about |= {"runs": shrunk.runs, "complete": shrunk.complete}
+        about["export"] = {"trace": trace, **export._asdict()} if export else None
+        shared.print_json({"version": shared.JSON_VERSION, **about})
+        return shared.INTERRUPTED if shrunk.interrupted else shared.AS_EXPECTED
+    console = open_console()
+    if shrunk.after:
+        print_finding(console, shrunk.after.findings[0])
+    else:
+        console.print(styled("error[crash]", "bold red", f": {failure.message}"), end="\n\n")
+    before, after = (", ".join(counted(n, what[:-1]) for what, n in s.items()) for s in sizes)
+    change = f"from {before} to {after}" if before else f"to {after}"
+    unfinished = "" if shrunk.complete else "; it was stopped before the end"
+    print_field(
+        console, "shrunk", styled(f"{change}, in {counted(shrunk.runs, 'run')}{unfinished}")
+    )
+    if failure.remedy:
+        print_field(console, "mended by", styled(failure.remedy))
+    print_command(console, "replay", f"{shared.program_name()} {replay_arguments(path, engine)}")
+    if export:
+        print_command(console, "on vLLM", export.command)
+        pool = shrunk.document["config"]["num_blocks"]
+        note = f"the server needs the scenario's settings, and --num-gpu-blocks-override {pool}"
+        note += f". A trace cannot hold {', '.join(export.lost)}" if export.lost else ""
+        print_field(console, "note", styled(note))
+    return shared.INTERRUPTED if shrunk.interrupted else shared.AS_EXPECTED
+
+
+def _size(result: Result | None) -> dict[str, int]:
+    return {"requests": result.stats.requests_total, "steps": result.stats.steps} if result else {}

@@ -1,0 +1,90 @@
+"""`sweep`."""
+
+import json
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sim
+from sim.adapter.install import import_vllm
+from sim.cli import shared
+from sim.core.atomic import atomic_text, require_target
+from sim.report.console import open_console, plain_console, progress_bar
+
+FORMATS = ("table", "csv", "json")
+
+
+@click.command()
+@click.argument("scenario")
+@click.option(
+    "--grid",
+    "axes",
+    multiple=True,
+    required=True,
+    metavar="KEY=VALUES",
+    help="An axis, such as design.zeroing=never,always or seed=1..8. May be repeated.",
+)
+@shared.patch_options
+@shared.workload_options
+@click.option("--format", "form", type=click.Choice(FORMATS), help="By default, as --out ends.")
+@click.option("--out", metavar="FILE", help="Write the rows here.")
+@click.option(
+    "--journal",
+    metavar="FILE",
+    help="Keep finished rows here. By default a hidden file does, until the sweep is done.",
+)
+@shared.engine_option
+@shared.set_option
+@shared.plugin_option
+@shared.worker_options
+@shared.json_option
+def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **options: Any) -> int:
+    """Run SCENARIO at every point of a grid. After a crash, the same command goes on."""
+    from sim.search import sweep as sweeping
+    from sim.search.grid import parse_grid
+    from sim.search.journal import Journal
+    from sim.search.workers import open_workers
+
+    out, form, kept = (options.pop(name) for name in ("out", "form", "journal"))
+    jobs, cluster = options.pop("jobs"), options.pop("cluster")
+    points = sweeping.load_points(scenario, options, parse_grid(axes))
+    loaded = [point.scenario for point in points if point.scenario]
+    inputs = {name for one in loaded for name in (one.path, one.workload.trace)}
+    if out is not None:
+        require_target(Path(out), inputs)
+    hidden = f".kvsan-sweep-{sweeping.fingerprint(scenario, out)[:12]}.jsonl"
+    place = Path(out or "").parent / hidden if kept is None else Path(kept)
+    require_target(place, [*inputs, out])
+    release = f"{sim.__version__} {import_vllm() if engine == 'vllm' else engine}"
+    with open_workers(jobs, cluster) as workers, progress_bar() as bar:
+        journal = Journal(place)
+        progress = shared.stage(bar, "runs")
+        rows, resumed = sweeping.sweep(points, engine, release, workers, journal, progress)
+    head = {"version": shared.JSON_VERSION, "scenario": loaded[0].name, "resumed": resumed}
+    whole = {**head, "keys": list(points[0].settings), "rows": rows}
+    if resumed:
+        click.echo(f"note: {resumed:,} of {len(rows):,} rows are from {place}", err=True)
+    if out is not None:
+        suffix = Path(out.removesuffix(".gz")).suffix.lower().lstrip(".")
+        with atomic_text(Path(out)) as file:
+            file.write(_text(whole, form or (suffix if suffix in FORMATS else "table")))
+    if as_json or (form and out is None):
+        print(_text(whole, "json" if as_json else form), end="")
+    else:
+        from sim.report.sweep import print_sweep
+
+        print_sweep(open_console(), rows)
+    if kept is None:
+        journal.remove()
+    return shared.AS_EXPECTED
+
+
+def _text(whole: dict[str, Any], form: str) -> str:
+    from sim.report.sweep import as_csv, print_sweep
+
+    if form != "table":
+        return as_csv(whole["rows"]) if form == "csv" else json.dumps(whole, indent=2) + "\n"
+    print_sweep(plain_console(text := StringIO()), whole["rows"])
+    return text.getvalue()

@@ -1,0 +1,70 @@
+"""A sweep's rows as a table or as CSV."""
+
+import csv
+import json
+from dataclasses import fields
+from io import StringIO
+from typing import Any
+
+from rich.console import Console
+
+from sim.core.result import Stats
+from sim.report.console import print_field, print_table, printable, styled
+from sim.report.words import outcome_style
+from sim.search.sweep import Cell
+
+_SHOWN = {
+    "steps": "steps",
+    "finished": "requests_finished",
+    "preempted": "preemptions",
+    "peak blocks": "peak_blocks_used",
+    "hit rate": "prefix_hit_rate",
+    "zeroed": "pages_zeroed",
+    "ring slots": "ring_slots",
+}
+
+
+def print_sweep(console: Console, rows: list[Cell]) -> None:
+    """A count that is 0 in every row gets no column."""
+    shown = {head: name for head, name in _SHOWN.items() if any(r["stats"].get(name) for r in rows)}
+    reasons: dict[str, int] = {}
+    lines = []
+    for row in rows:
+        outcome, ran = row["outcome"], row["status"] in ("clean", "findings")
+        if not ran:
+            outcome += f" [{reasons.setdefault(row['message'] or '', len(reasons) + 1)}]"
+        counts = (_count(row["stats"][name]) if ran else "" for name in shown.values())
+        values = (styled(_text(value)) for value in row["settings"].values())
+        lines.append([*values, styled(outcome, outcome_style(row["status"])), *map(styled, counts)])
+    print_table(console, [*rows[0]["settings"], "outcome", *shown], lines)
+    if reasons or any(row["findings"] for row in rows):
+        console.print()
+    if any(row["findings"] for row in rows):
+        print_field(console, "note", styled("a faulty run is counted up to its first finding"), 6)
+    for reason, number in reasons.items():
+        print_field(console, f"[{number}]", styled(reason), 6)
+
+
+def as_csv(rows: list[Cell]) -> str:
+    names, text = [field.name for field in fields(Stats)], StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_inert, [*rows[0]["settings"], "outcome", *names, "message"]))
+    for row in rows:
+        values = (_inert(v) if isinstance(v, str) else _text(v) for v in row["settings"].values())
+        counts = (row["stats"].get(name, "") for name in names)
+        writer.writerow([*values, row["outcome"], *counts, _inert(row["message"] or "")])
+    return text.getvalue()
+
+
+def _count(value: float) -> str:
+    return f"{value:.1%}" if isinstance(value, float) else f"{value:,}"
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would take such a cell for a formula."""
+    text = printable(text)
+    return f"'{text}" if text[:1] in ("=", "+", "-", "@") else text

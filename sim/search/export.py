@@ -1,0 +1,66 @@
+"""A scenario's requests as a hashed JSON Lines trace, which `vllm bench serve` replays."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from itertools import combinations
+from math import gcd
+from pathlib import Path
+from typing import NamedTuple
+
+from sim.core.atomic import atomic_text
+from sim.core.request import Request
+from sim.scenario.schema import Scenario
+from sim.workload.feed import listed_request
+from sim.workload.mooncake import TOKENS_PER_ID
+
+DEFAULT_STEP_MS = 25
+
+
+class Export(NamedTuple):
+    command: str
+    """It replays the trace against a running server."""
+    lost: list[str]
+    """What the scenario's requests have, and such a trace cannot say."""
+
+
+def export_trace(path: Path, scenario: Scenario, step_ms: float | None) -> Export:
+    step_us = round(1000 * (step_ms or DEFAULT_STEP_MS))
+    named = enumerate(zip(scenario.requests, scenario.request_ids, strict=True))
+    requests = [listed_request(spec, name, index, step_us) for index, (spec, name) in named]
+    requests.sort(key=lambda request: request.arrival_us)
+    chunk = _tokens_per_id(requests)
+    ids: dict[int, int] = {}
+    with atomic_text(path) as file:
+        for request in requests:
+            length = request.prompt_length
+            ends = [min(end, length) - 1 for end in range(chunk, length + chunk, chunk)]
+            prefixes = (next(request.tokens.prefix_ids(end, end + 1))[0] for end in ends)
+            row = {
+                "timestamp": request.arrival_us / 1000,
+                "input_length": length,
+                "output_length": request.full_length - length,
+                "hash_ids": [ids.setdefault(prefix, len(ids)) for prefix in prefixes],
+            }
+            file.write(json.dumps(row) + "\n")
+    words = [
+        *("--dataset-name", "timed_trace", "--dataset-path", str(path)),
+        *("--timed-trace-chunk-hash-size", str(chunk), "--timed-trace-sec-multiplier", "0.001"),
+        *("--num-prompts", str(len(requests)), "--ignore-eos"),
+    ]
+    lost = {
+        "priorities": len({spec.priority for spec in scenario.requests}) > 1,
+        "aborts": any(spec.abort_step is not None for spec in scenario.requests),
+        "which drafts are accepted": scenario.config.max_drafts > 0,
+    }
+    return Export(f"vllm bench serve {shlex.join(words)}", [what for what in lost if lost[what]])
+
+
+def _tokens_per_id(requests: Sequence[Request]) -> int:
+    """Mooncake's, unless two prompts part in the middle of such a stretch."""
+    size = TOKENS_PER_ID
+    for one, other in combinations(requests, 2):
+        lengths = one.prompt_length, other.prompt_length
+        shared = min(one.tokens.common_prefix(other.tokens), *lengths)
+        size = size if shared == max(lengths) else gcd(size, shared)
+    return size

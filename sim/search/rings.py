@@ -1,0 +1,133 @@
+"""Is a ring safe under every acceptance sequence, of any length? Asked of the worker and sanitizer.
+
+The proof is an induction. A ring is *intact* if it holds the committed keys of the open group, and
+no later read needs anything else. From an intact ring, what a row destroys depends only on its
+offset modulo ratio and capacity, its drafts, and how many of them are accepted. So each such row is
+made once, and followed by a row that closes the group and thereby reads all that was to be kept.
+"""
+
+from dataclasses import dataclass
+from itertools import count
+from math import lcm
+from typing import NamedTuple
+
+from sim.core.errors import Refusal
+from sim.core.groups import round_up
+from sim.core.ops import Op
+from sim.core.request import Request
+from sim.core.step import Grant, Row, Step
+from sim.core.tokens import ENDLESS, Tokens
+from sim.design import ring_sizing
+from sim.layout import resolve
+from sim.sanitizer.sanitizer import Sanitizer
+from sim.scenario.schema import Config, GroupSpec, Scenario
+from sim.worker import Worker
+
+
+class Overwrite(NamedTuple):
+    """The row that breaks a ring."""
+
+    offset: int
+    drafts: int
+    accepted: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Widened:
+    block_size: int
+    capacity: int | None
+    """None if no multiple of the ratio divides the block."""
+    safe: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RingAnswer:
+    ratio: int
+    drafts: int
+    least_safe: int
+    overwrite: Overwrite | None
+    """In a ring of one slot less."""
+    least_safe_multiple: int
+    """Of the ratio."""
+    vllm: int
+    vllm_safe: bool
+    wasted: int
+    """By vLLM's rule, against the least safe ring."""
+    widened: tuple[Widened, ...]
+
+
+def answer(question: tuple[int, int, tuple[int, ...]]) -> RingAnswer:
+    ratio, drafts, block_sizes = question
+    known: dict[int, Overwrite | None] = {0: None}
+
+    def is_safe(capacity: int) -> bool:
+        if capacity not in known:
+            known[capacity] = first_overwrite(ratio, drafts, capacity)
+        return known[capacity] is None
+
+    def widened(block_size: int) -> Widened:
+        try:
+            capacity = ring_sizing.widen(ratio, drafts, block_size)
+        except Refusal:
+            return Widened(block_size=block_size, capacity=None, safe=None)
+        return Widened(block_size=block_size, capacity=capacity, safe=is_safe(capacity))
+
+    least = next(filter(is_safe, count(1)))
+    asked = ring_sizing.assert_divides(ratio, drafts, None)
+    return RingAnswer(
+        ratio=ratio,
+        drafts=drafts,
+        least_safe=least,
+        overwrite=known[least - 1],
+        least_safe_multiple=next(filter(is_safe, count(round_up(least, ratio), ratio))),
+        vllm=asked,
+        vllm_safe=is_safe(asked),
+        wasted=asked - least,
+        widened=tuple(map(widened, block_sizes)),
+    )
+
+
+def first_overwrite(ratio: int, most_drafts: int, capacity: int) -> Overwrite | None:
+    """None is a proof."""
+    walk, period = _Walk(ratio, capacity), lcm(ratio, capacity)
+    # The most harmful rows come first, so that an unsafe ring is soon known.
+    rows = [(d, a) for d in range(most_drafts, -1, -1) for a in range(d + 1)]
+    last = None
+    for drafts, accepted in rows:
+        for offset in range(period):
+            walk.close_group(until=offset, period=period)
+            if walk.faulty:
+                return last or Overwrite(offset, 0, 0)
+            last = Overwrite(offset, drafts, accepted)
+            walk.row(1 + drafts, drafts, accepted)
+    walk.close_group(until=0, period=period)
+    return last if walk.faulty else None
+
+
+class _Walk:
+    """One endless request with one ring."""
+
+    def __init__(self, ratio: int, capacity: int) -> None:
+        ring = GroupSpec(kind="ring", compress_ratio=ratio, block_size=capacity)
+        layout = resolve(Scenario(config=Config(groups=(ring,), num_blocks=2)))
+        self._sanitizer = Sanitizer(layout.groups, layout.num_blocks)
+        self._worker = Worker(layout, overlapping=False, send=self._judge)
+        self._request = Request("r0", 0, 0, Tokens((), 0), prompt_length=1, max_tokens=ENDLESS)
+        self._ratio, self._position, self._steps = ratio, 0, 0
+        self.faulty = False
+
+    def close_group(self, until: int, period: int) -> None:
+        """With a row that ends at the offset `until`."""
+        closed = round_up(self._position + 1, self._ratio)
+        self.row(closed + (until - closed) % period - self._position, drafts=0, accepted=0)
+
+    def row(self, tokens: int, drafts: int, accepted: int) -> None:
+        first = not self._steps
+        row = Row(self._request, self._position, tokens, drafts, first, True, accepted)
+        grants = [Grant(self._request, 0, 0, [1])] if first else []
+        self._worker.execute(Step(self._steps, grants=grants, rows=[row], tokens=tokens))
+        self._position += tokens - drafts + accepted
+        self._steps += 1
+
+    def _judge(self, op: Op) -> None:
+        self.faulty |= self._sanitizer.apply(op) is not None

@@ -1,0 +1,115 @@
+"""Run a scenario at every point of a grid."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from itertools import product
+from typing import Any
+
+from sim.core.errors import InputError, excerpt
+from sim.design.plugins import loaded_plugins
+from sim.runner import run
+from sim.scenario.load import load
+from sim.scenario.schema import Scenario
+from sim.search.grid import Grid
+from sim.search.journal import Journal
+from sim.search.workers import Workers, in_order
+
+Cell = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Point:
+    settings: dict[str, Any]
+    scenario: Scenario | None
+    error: str = ""
+    """Why these values do not go together."""
+
+
+def load_points(source: str, overrides: Mapping[str, Any], grid: Grid) -> list[Point]:
+    """A value that is bad at every point is bad input. One that is bad at some gives error rows."""
+    points: list[Point] = []
+    working: set[tuple[str, int]] = set()
+    for places in product(*(range(len(values)) for values in grid.values())):
+        settings = {key: grid[key][place] for key, place in zip(grid, places, strict=True)}
+        try:
+            scenario = load(source, **{**overrides, "settings": overrides["settings"] | settings})
+        except InputError as error:
+            points.append(Point(settings, None, str(error)))
+            continue
+        points.append(Point(settings, _with_absolute_trace(scenario)))
+        working.update(zip(grid, places, strict=True))
+    if not working:
+        raise InputError(points[0].error)
+    for key, values in grid.items():
+        for value in (value for place, value in enumerate(values) if (key, place) not in working):
+            cause = next(point.error for point in points if point.settings[key] is value)
+            raise InputError(f"--grid {key}={excerpt(value)}: {cause}")
+    return points
+
+
+def sweep(
+    points: list[Point],
+    engine: str,
+    release: str,
+    workers: Workers,
+    journal: Journal,
+    progress: Callable[[int, int], None],
+) -> tuple[list[Cell], int]:
+    """Returns the rows, and how many the journal had. `release` names the code that runs."""
+    digests = [_digest(point.scenario, release) if point.scenario else "" for point in points]
+    resumed = sum(digest in journal.cells for digest in digests)
+    due = {
+        digest: point.scenario
+        for digest, point in zip(digests, points, strict=True)
+        if point.scenario and digest not in journal.cells
+    }
+    cells = in_order(workers, _run_cell, ((scenario, engine) for scenario in due.values()))
+    for done, (digest, cell) in enumerate(zip(due, cells, strict=True), start=1):
+        journal.add(digest, cell)
+        progress(len(points) - len(due) + done, len(points))
+    rows = [
+        {"settings": point.settings, **(journal.cells[digest] if digest else _error(point.error))}
+        for digest, point in zip(digests, points, strict=True)
+    ]
+    return rows, resumed
+
+
+def fingerprint(*things: object) -> str:
+    return blake2b(repr(things).encode(), digest_size=12).hexdigest()
+
+
+def _run_cell(job: tuple[Scenario, str]) -> Cell:
+    scenario, engine = job
+    try:
+        result = run(scenario, engine=engine)
+    except InputError as error:
+        return _error(str(error))
+    whole = result.to_json()
+    message = result.findings[0].message if result.findings else result.refusal
+    kept = {name: whole[name] for name in ("status", "groups", "findings", "stats", "not_checked")}
+    return {"outcome": result.outcome, "message": message, **kept}
+
+
+def _error(message: str) -> Cell:
+    empty: Cell = {"groups": [], "findings": [], "stats": {}, "not_checked": []}
+    return {"outcome": "error", "message": message, "status": "error", **empty}
+
+
+def _digest(scenario: Scenario, release: str) -> str:
+    trace = None
+    with suppress(OSError):
+        stat = os.stat(scenario.workload.trace or "")
+        trace = stat.st_size, stat.st_mtime_ns
+    return fingerprint(scenario, trace, release, loaded_plugins())
+
+
+def _with_absolute_trace(scenario: Scenario) -> Scenario:
+    """A cluster's workers start in another folder."""
+    if not (trace := scenario.workload.trace):
+        return scenario
+    if not os.path.isfile(trace):
+        raise InputError(f"{trace}: no such file; a sweep reads its trace many times")
+    return replace(scenario, workload=replace(scenario.workload, trace=os.path.abspath(trace)))
