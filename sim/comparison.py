@@ -54,6 +54,7 @@ def compare(
     *,
     cross_check: bool = False,
     device: str = "auto",
+    kernels: str = "kvsan",
     progress: Progress | None = None,
 ) -> Comparison:
     """`overrides` are `load`'s. Each run goes on past its findings, so that costs compare."""
@@ -69,7 +70,9 @@ def compare(
         nonlocal done
         settings = {**(overrides.get("settings") or {}), key: policy}
         scenario = load(source, **{**overrides, "settings": settings, "variant": variant})
-        result = run(scenario, keep_going=True, cross_check=cross_check, device=device)
+        result = run(
+            scenario, keep_going=True, cross_check=cross_check, device=device, kernels=kernels
+        )
         done += 1
         if progress:
             progress("runs", done, total)

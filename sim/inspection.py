@@ -11,6 +11,7 @@ from sim.core.groups import Group
 from sim.core.ops import Op
 from sim.core.result import GroupLayout, Result
 from sim.core.step import Step
+from sim.crosscheck.device import Target
 from sim.layout import Layout
 from sim.layout.formats import Storage
 from sim.sanitizer.census import take_census
@@ -35,7 +36,7 @@ class Inspection:
         scenario: Scenario,
         layout: Layout,
         source: Source,
-        device: str | None,
+        target: Target | None,
         progress: Progress | None,
     ) -> None:
         if progress is not None and not callable(progress):
@@ -48,10 +49,12 @@ class Inspection:
         self._worker = Worker(layout, scenario.config.async_scheduling, self._observe)
         self._tally = Tally(scenario.config, source)
         self._recorder: Recorder | None = None
-        if device:
-            from sim.crosscheck import recorder  # It imports numpy, which a plain run can spare.
+        if target:
+            from sim.crosscheck import recorder  # It imports torch, which a plain run spares.
 
-            self._recorder = recorder.Recorder(layout.groups, device, scenario.seed)
+            self._recorder = recorder.Recorder(
+                layout.groups, layout.num_blocks, target, scenario.seed
+            )
         self._findings = check_geometry(layout.groups)
         self._reported: set[tuple[str, int, int]] = set()
         self._omitted = 0

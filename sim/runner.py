@@ -15,7 +15,7 @@ from sim.core.atomic import atomic_text
 from sim.core.errors import InputError, Refusal, suggest
 from sim.core.result import Diff, Result
 from sim.core.step import Step
-from sim.crosscheck.device import DEVICES, choose_device, nothing_to_check
+from sim.crosscheck.device import DEVICES, KERNELS, Target, choose_target, nothing_to_check
 from sim.engine.builtin import BuiltinCore
 from sim.engine.core import Core
 from sim.engine.loop import Engine
@@ -41,6 +41,7 @@ def run(
     diff: str | None = None,
     cross_check: bool = False,
     device: str = "auto",
+    kernels: str = "kvsan",
     keep_going: bool = False,
     progress: Progress | None = None,
 ) -> Result:
@@ -49,7 +50,8 @@ def run(
     A name or a path is loaded first. `engine` is builtin, or vllm for the scheduler of the
     installed vLLM. `record` names a file for the steps. `diff="vllm"` also compares the two
     engines, step by step. `cross_check` replays the run on Triton kernels, on `device`: auto, cuda
-    or interpreter. `progress` is called with a stage's name, how much of it is done, and its total.
+    or interpreter. `kernels="vllm"` does so on the installed vLLM's own.
+    `progress` is called with a stage's name, how much of it is done, and its total.
     Raises `InputError` for a bad trace, or a run that cannot be made on this machine.
     """
     if not isinstance(scenario, Scenario):
@@ -58,8 +60,8 @@ def run(
     if diff is not None:
         _require_choice("diff", diff, ENGINES[1:])
     if record is not None:
-        _protect_inputs(record, scenario)
-    chosen = _device(cross_check, device)
+        protect_inputs(record, scenario)
+    chosen = _target(cross_check, device, kernels)
     version = import_vllm() if diff or engine == "vllm" else None
     vllm = version if engine == "vllm" else None
     if vllm:
@@ -113,6 +115,7 @@ def audit(
     settings: Mapping[str, Any] | None = None,
     cross_check: bool = False,
     device: str = "auto",
+    kernels: str = "kvsan",
     keep_going: bool = False,
     progress: Progress | None = None,
 ) -> Result:
@@ -122,7 +125,7 @@ def audit(
     Raises `InputError`, naming the step, if the file is cut off or at odds with itself.
     """
     opened = Recording(Path(recording), settings)
-    scenario, chosen = opened.scenario, _device(cross_check, device)
+    scenario, chosen = opened.scenario, _target(cross_check, device, kernels)
     result = Result(scenario=scenario.name, status="clean", expected="clean", engine="recording")
     try:
         layout = resolve(scenario)
@@ -182,15 +185,16 @@ def _compare(scenario: Scenario, layout: Layout, feed: Feed, version: str) -> Di
     return first_difference(frames(None), frames(version), version)
 
 
-def _protect_inputs(record: str | os.PathLike[str], scenario: Scenario) -> None:
+def protect_inputs(output: str | os.PathLike[str], scenario: Scenario) -> None:
     for source in filter(None, (scenario.path, scenario.workload.trace)):
-        if os.path.realpath(source) == os.path.realpath(record):
-            raise InputError(f"{record}: this run reads that file; record to another")
+        if os.path.realpath(source) == os.path.realpath(output):
+            raise InputError(f"{output}: this run reads that file; write to another")
 
 
-def _device(cross_check: bool, device: str) -> str | None:
+def _target(cross_check: bool, device: str, kernels: str) -> Target | None:
     _require_choice("device", device, DEVICES)
-    return choose_device(device) if cross_check else None
+    _require_choice("kernels", kernels, KERNELS)
+    return choose_target(device, kernels) if cross_check or kernels != "kvsan" else None
 
 
 def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
@@ -205,6 +209,6 @@ def _pause_collector(cleanup: ExitStack) -> None:
         cleanup.callback(gc.enable)
 
 
-def _refused(result: Result, refusal: Refusal, device: str | None) -> Result:
-    verdict = nothing_to_check(device, "the run was refused") if device else None
+def _refused(result: Result, refusal: Refusal, target: Target | None) -> Result:
+    verdict = nothing_to_check(target, "the run was refused") if target else None
     return replace(result, status="refused", refusal=str(refusal), cross_check=verdict)

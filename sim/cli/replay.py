@@ -71,7 +71,7 @@ def _compare(
             "--compare makes many runs on the built-in engine; leave out --record, --diff and "
             "--engine"
         )
-    kernels = {name: options[name] for name in ("cross_check", "device")}
+    kernels = {name: options[name] for name in ("cross_check", "device", "kernels")}
     with progress_bar() as progress:
         comparison = compare(scenario, key, overrides, progress=progress, **kernels)
     if as_json:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from sim.core.result import Result
-from sim.crosscheck.device import DEVICES
+from sim.crosscheck.device import DEVICES, KERNELS
 from sim.design.plugins import load_plugin
 from sim.inspection import Progress
 from sim.report.console import open_console
@@ -72,6 +72,12 @@ device_option = click.option(
     default="auto",
     help="Where the cross-check runs. auto takes a GPU if there is one.",
 )
+kernels_option = click.option(
+    "--kernels",
+    type=click.Choice(KERNELS),
+    default="kvsan",
+    help="vllm cross-checks on the installed vLLM's own write and attention kernels.",
+)
 
 
 def checking_options(command: Command) -> Command:
@@ -82,6 +88,7 @@ def checking_options(command: Command) -> Command:
         click.option("--keep-going", is_flag=True, help="Go on after the first faulty step."),
         click.option("--cross-check", is_flag=True, help="Confirm the result on Triton kernels."),
         device_option,
+        kernels_option,
         json_option,
     ]
     return _with(options, command)

@@ -86,6 +86,10 @@ class CrossCheck:
     """False if only slices of the run were replayed."""
     message: str
     scale_errors: tuple[ScaleError, ...] = ()
+    kernels: str = "kvsan"
+    """Whose write and attention ran: kvsan, or vllm and its version."""
+    unsupported: tuple[str, ...] = ()
+    """What vLLM's kernels could not run. kvsan's stood in there."""
 
 
 @dataclass(frozen=True, kw_only=True)

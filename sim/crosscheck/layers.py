@@ -7,7 +7,8 @@ from sim.core.codecs import Codec, LayerCache, calibrated
 from sim.core.formats import FORMATS
 from sim.core.ops import Read
 from sim.core.result import ScaleError
-from sim.crosscheck.player import Outcome, Player
+from sim.crosscheck.outcome import Outcome
+from sim.crosscheck.player import Player
 from sim.crosscheck.script import Probe, Script, Store, Wipe
 from sim.crosscheck.shapes import Shapes
 

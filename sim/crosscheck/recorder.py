@@ -1,19 +1,24 @@
-"""Watch a run's Ops, and keep what the kernels will replay: all of it, or slices."""
+"""Watch a run's Ops, and stream them to the kernels or keep them: all, or slices."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import zip_longest
 from random import Random
 
 from sim.core.groups import Group
 from sim.core.ops import Copy, Op, Read, StateRead, StateWrite, Take, Write, Zero
 from sim.core.request import Request
+from sim.crosscheck.device import Target
 from sim.crosscheck.journal import Journal
+from sim.crosscheck.launcher import Launcher
+from sim.crosscheck.outcome import Ledger
 from sim.crosscheck.script import Action, Probe, Script, Store, Wipe, loaded_blocks, split_by_page
 from sim.crosscheck.shapes import Shapes
+from sim.crosscheck.stream import Stream
 
 BUDGET_TILES = {"interpreter": 1500, "cuda": 30_000}
+STREAMED_POOL_BYTES = {"interpreter": 0, "cuda": 16 << 30}
+"""A run whose whole pool is no larger is replayed as it goes, however long it is."""
 MAX_FAULT_SLICES = 16
 SAMPLES_OF_A_KIND = 4
 
@@ -22,13 +27,19 @@ _KINDS_OF_READ = ("other group's page", "rejection", "recycled page", "hit", "pr
 
 
 class Recorder:
-    def __init__(self, groups: Sequence[Group], device: str, seed: int) -> None:
-        self.device = device
+    def __init__(self, groups: Sequence[Group], blocks: int, target: Target, seed: int) -> None:
+        self.target = target
         self.seed = seed
         self.shapes = Shapes(groups)
-        self.budget = BUDGET_TILES[device]
-        self.whole: Script | None = []
-        """The run so far, until it outgrows the budget."""
+        self.budget = BUDGET_TILES[target.device]
+        self.launcher = Launcher(target, groups)
+        self.ledger = Ledger(groups)
+        self.stream: Stream | None = None
+        room = min(STREAMED_POOL_BYTES[target.device], self.launcher.free_bytes() // 2)
+        if blocks * self.shapes.page_bytes <= room:
+            self.stream = Stream(self.shapes, self.launcher, seed, blocks, self.ledger.note)
+        self.whole: Script | None = None if self.stream else []
+        """Without a stream: the run so far, until it outgrows the budget."""
         self.fault_slices: list[Script] = []
         self.faulty_reads = 0
         self.miscoded: set[int] = set()
@@ -50,7 +61,7 @@ class Recorder:
             pieces = list(split_by_page(op, self._groups[op.group]))
             for piece in pieces:
                 self._journal.write(piece)
-            if self.whole is not None and pieces:
+            if pieces:
                 self._append(Store(pieces))
         elif isinstance(op, (Read, StateRead)):
             self._read(op, predicted, reported, cache)
@@ -77,7 +88,7 @@ class Recorder:
             return  # No group closes, so there is no output.
         if cache is not None:
             self.miscoded.add(op.group)
-        elif self.whole is not None:
+        elif self.stream or self.whole is not None:
             self._append(_probe(op, predicted))
         if predicted is None:
             self._sample(op, group)
@@ -87,7 +98,9 @@ class Recorder:
                 self.fault_slices.append(self._slice(op, predicted, cache))
 
     def _append(self, action: Action) -> None:
-        if self.whole is not None:
+        if self.stream:
+            self.stream.add(action)
+        elif self.whole is not None:
             self.whole.append(action)
             self._spent += self.shapes.cost(action)
             if self._spent > self.budget:
@@ -133,4 +146,8 @@ class Recorder:
 
 
 def _probe(op: Read | StateRead, predicted: str | None) -> Probe:
-    return Probe(replace(op, table=list(op.table)), predicted)
+    """With a copy of the live table. `dataclasses.replace` would take five times as long."""
+    row = op.step, op.request, op.group, list(op.table), op.start, op.stop, op.rejected_from
+    if isinstance(op, Read):
+        return Probe(Read(*row, op.last_step, op.codecs, op.granule), predicted)
+    return Probe(StateRead(*row, op.last_step, op.codecs, op.column), predicted)

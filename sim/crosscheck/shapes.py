@@ -49,7 +49,8 @@ class Shapes:
             return 1 + self.page_bytes / (1 << 18)
         if isinstance(action, Store):
             tokens = sum(piece.stop - piece.start for piece in action.pieces)
-            return 2 + tokens * self.slot_elements(action.pieces[0].group) / 50_000
+            one_by_one = tokens if self.groups[action.pieces[0].group].kind == "mamba" else 0
+            return 2 + one_by_one + tokens * self.slot_elements(action.pieces[0].group) / 50_000
         read, group = action.read, self.groups[action.read.group]
         elements = self.slot_elements(read.group)
         if isinstance(read, StateRead):

@@ -1,19 +1,19 @@
 """What attention should give: from the request's own tokens alone, with no pages."""
 
-from math import log
-from random import Random
-
 import torch
 
 from kvsan_reference.attention import dense_attention
 from kvsan_reference.codecs import round_trip
-from sim.core.codecs import DEFAULT_RANGE, Codec
+from sim.core.codecs import DEFAULT_RANGE, Codec, Codecs
 from sim.core.formats import FORMATS
-from sim.crosscheck.content import Ids, vectors
-from sim.crosscheck.script import oldest_visible
+from sim.core.tokens import ENDLESS
+from sim.crosscheck.content import Ids, draws, vectors
 from sim.crosscheck.shapes import SHARERS, Shapes
 
-_KV, _QUERY = 0, 1
+_KV, _QUERY, _AIM, _TOKEN, _RATE = range(5)
+
+MODES = 4
+"""Of a Mamba state, for each channel."""
 
 KeysAndValues = tuple[torch.Tensor, torch.Tensor]
 
@@ -22,57 +22,97 @@ class Truth:
     """One group's layer under one seed. Tensors are [token, head, channel]."""
 
     def __init__(self, shapes: Shapes, index: int, seed: int) -> None:
-        self._shapes, self._index, self._seed = shapes, index, seed
-        self._group = shapes.groups[index]
-        caches = self._group.caches
+        self._place, self._salt = shapes.place, (seed, index)
+        self.heads, self.head_dim = shapes.kv_heads[index], shapes.head_dim[index]
+        self.slot_elements = shapes.slot_elements(index)
+        self.group = shapes.groups[index]
+        caches = self.group.caches
         self._ranges = caches[shapes.place].ranges if caches else (DEFAULT_RANGE, DEFAULT_RANGE)
 
+    def codec(self, codecs: Codecs) -> Codec:
+        """Of an Op's codecs, this layer's."""
+        return codecs[self._place] if codecs else Codec(self.group.dtype)
+
     def slots(self, ids: Ids) -> torch.Tensor:
-        """For a ring or a state: what belongs in the slots of these contents, flat."""
-        return vectors(ids, self._shapes.slot_elements(self._index), self._seed, self._index, _KV)
+        """What belongs in the slots of these contents, flat."""
+        return vectors(ids, self.slot_elements, *self._salt, _KV)
 
     def keys_and_values(self, ids: Ids) -> KeysAndValues:
         """About one element in 700 lies at the very edge of the layer's range."""
-        heads, head_dim = self._shapes.kv_heads[self._index], self._shapes.head_dim[self._index]
-        slots = self.slots(ids)
-        if self._group.is_attention:
-            slots = slots.clamp(-DEFAULT_RANGE, DEFAULT_RANGE)
+        heads, head_dim = self.heads, self.head_dim
+        slots = self.slots(ids).clamp(-DEFAULT_RANGE, DEFAULT_RANGE)
         k_factor, v_factor = (reach / DEFAULT_RANGE for reach in self._ranges)
-        if self._group.mla:
+        if self.group.mla:
             latent = slots.view(len(ids), heads, 2 * head_dim) * k_factor
             return latent, latent[..., :head_dim]
         halves = slots.view(len(ids), 2, heads, head_dim)
         return halves[:, 0] * k_factor, halves[:, 1] * v_factor
 
     def rounded(self, content: KeysAndValues, codec: Codec) -> KeysAndValues:
-        """Rounded as the codec rounds, but never clipped, so that a bad scale shows."""
+        """Rounded as the codec rounds, but never clipped, so that a bad scale shows.
+
+        If the codec's format is not the one asked for, the truth is in the one asked for.
+        """
+        if self.group.caches:
+            asked = self.group.caches[self._place].asked
+            codec = codec if codec.dtype == asked.dtype else asked
         key, value = (
             _round_unclipped(half, codec.dtype, scale)
             for half, scale in zip(content, codec.scales, strict=True)
         )
-        return key, key[..., : value.shape[-1]] if self._group.mla else value
+        return key, key[..., : value.shape[-1]] if self.group.mla else value
 
-    def queries(self, run: range, ids: Ids, key: torch.Tensor, first: int) -> torch.Tensor:
-        """For each KV head, one query head looks everywhere and one is aimed at one position."""
-        _, heads, head_dim = key.shape
-        factor = self._ranges[0] / DEFAULT_RANGE
-        query = vectors(ids, heads * SHARERS * head_dim, self._seed, self._index, _QUERY)
-        query = query.view(len(run), heads, SHARERS, head_dim)
-        draw = Random(int(ids[-1]) ^ self._seed).random
-        for row, position in enumerate(run):
-            oldest = oldest_visible(self._group, position)
-            seen = position + 1 - oldest
-            targets = [oldest - first + int(draw() * seen) for _ in range(heads)]
-            # At this length the target takes about as much weight as all the others together.
-            length = (log(seen) + 1) / head_dim**0.5 / factor
-            query[row, :, -1] = key[targets, range(heads)] * length
-        return query.view(len(run), heads * SHARERS, head_dim) / factor
+    def queries(
+        self, ids: Ids, key: torch.Tensor, rows: torch.Tensor, first: torch.Tensor
+    ) -> torch.Tensor:
+        """For each KV head, one query head looks everywhere and one is aimed at one position.
+
+        Each argument has one entry for each of some contexts, whose `ids` and `key` begin at
+        position `first`. `rows` says which of a context's tokens ask.
+        """
+        contexts, _, heads, head_dim = key.shape
+        factor, salt = self._ranges[0] / DEFAULT_RANGE, self._salt
+        asking = ids.gather(1, rows)
+        query = vectors(asking.flatten(), heads * SHARERS * head_dim, *salt, _QUERY)
+        query = query.view(*rows.shape, heads, SHARERS, head_dim)
+        window, chunk = self.group.window, self.group.chunk
+        positions = first[:, None] + rows
+        seen = positions % chunk + 1 if chunk else (positions + 1).clamp(max=window or ENDLESS)
+        targets = rows[..., None] - draws(asking, heads, *salt, _AIM) % seen[..., None]
+        aimed_at = key.gather(1, targets[..., None].expand(-1, -1, -1, head_dim))
+        # At this length the target takes about as much weight as all the others together.
+        length = (seen.double().log() + 1) / head_dim**0.5 / factor
+        query[..., -1, :] = aimed_at * length[..., None, None].float()
+        return query.view(contexts, -1, heads * SHARERS, head_dim) * (1 / factor)
+
+    def recurrence(self, ids: Ids) -> tuple[torch.Tensor, ...]:
+        """x, step, a, b and c for these tokens. A state decays slowly, so a wrong one shows."""
+        channels = self.slot_elements // MODES
+        inputs = vectors(ids, 2 * channels + 2 * MODES, *self._salt, _TOKEN)
+        x, step, b, c = inputs.split_with_sizes([channels, channels, MODES, MODES], dim=1)
+        rates = vectors(ids.new_zeros(1), channels, *self._salt, _RATE)[0]
+        # b and c are positive, so that no state cancels out of the output.
+        return x, step.abs() / 4, -rates.abs() / 4, (b.abs() + 1) / 2, (c.abs() + 1) / 2
+
+    def forgetting(self, ids: Ids) -> tuple[torch.Tensor, ...]:
+        """As `recurrence`, but each token wipes out the state before it, and leaves `states`.
+
+        A state that remembered would depend on where rows ended and it was rounded, and one
+        wrong read would spoil all later ones.
+        """
+        x, step, a, b, c = self.recurrence(ids)
+        return x, torch.ones_like(step), torch.full_like(a, -1e4), b, c
+
+    def states(self, ids: Ids) -> torch.Tensor:
+        """[id, channel, mode]: the state after the prefix that ends with each of these tokens."""
+        x, _, _, b, _ = self.recurrence(ids)
+        return x[:, :, None] * b[:, None, :]
 
     def attention(
         self, query: torch.Tensor, content: KeysAndValues, run: range, first: int
     ) -> torch.Tensor:
         """A few queries at a time, to bound the matrix of scores."""
-        limits = {"first": first, "window": self._group.window, "chunk": self._group.chunk}
+        limits = {"first": first, "window": self.group.window, "chunk": self.group.chunk}
         parts = []
         for start in range(0, len(run), 8):
             part = query[start : start + 8]

@@ -11,7 +11,8 @@ from sim.core.request import Request
 from sim.core.result import CrossCheck, ScaleError
 from sim.core.tokens import Tokens
 from sim.crosscheck.layers import LayerSlice, distinct_caches
-from sim.crosscheck.player import Outcome, Player
+from sim.crosscheck.outcome import Outcome
+from sim.crosscheck.player import Player
 from sim.crosscheck.recorder import Recorder
 from sim.crosscheck.script import Probe, Script, Store, loaded_blocks, split_by_page
 from sim.crosscheck.shapes import Shapes
@@ -39,6 +40,8 @@ def judge(
             if group.is_attention or index in at_start_up:
                 script = _first_read(index, group, granules[index], at_start_up.get(index))
                 (faulty if index in at_start_up else others).append(script)
+    elif recorder.stream:
+        recorder.stream.flush()
     elif recorder.whole is not None:
         others = [recorder.whole]
     else:
@@ -53,14 +56,18 @@ def judge(
             trial.weigh(probe, outcome)
             done += 1
             progress("kernel reads", done, total)
+    for entry in recorder.ledger.entries():
+        trial.weigh(*entry)
     trial.try_other_layers()
     verdict, message = trial.verdict(findings)
     return CrossCheck(
-        device=recorder.device,
+        device=recorder.target.device,
+        kernels=recorder.target.kernels,
+        unsupported=tuple(recorder.launcher.unsupported),
         verdict=verdict,
-        launches=trial.player.launches,
+        launches=recorder.launcher.launches,
         reads=trial.reads,
-        whole_run=recorder.whole is not None and not at_start_up,
+        whole_run=(recorder.stream is not None or recorder.whole is not None) and not at_start_up,
         message=message,
         scale_errors=tuple(trial.scale_errors),
     )
@@ -69,7 +76,7 @@ def judge(
 class _Trial:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.player = Player(recorder.shapes, recorder.device)
+        self.player = Player(recorder.shapes, recorder.launcher)
         self.reads = 0
         self.scale_errors: list[ScaleError] = []
         self._clean_reads = 0
@@ -97,7 +104,7 @@ class _Trial:
         for attempt in range(tries):
             ((probe, outcome),) = self.player.play(script, self._recorder.seed + attempt)
             self.weigh(probe, outcome)
-            if not outcome.right or probe.predicted != "stale-page":
+            if not outcome.right or outcome.masked or probe.predicted != "stale-page":
                 return
         self._excuse = f"the stale bytes were finite under {tries} seeds"
 
@@ -123,15 +130,19 @@ class _Trial:
         if (layer.probe.read.group, layer.cache.layer) not in measured:
             self.scale_errors += filter(None, [layer.scale_error(self._recorder.seed)])
 
-    def weigh(self, probe: Probe, outcome: Outcome) -> None:
-        self.reads += 1
+    def weigh(self, probe: Probe, outcome: Outcome, times: int = 1) -> None:
+        self.reads += times
         read, stale = probe.read, probe.predicted == "stale-page"
         miscoded = self._recorder.miscoded
         where = f"{read.request.id}'s read at step {read.step} in group {read.group}"
         if probe.predicted is None:
-            self._clean_reads += 1
+            self._clean_reads += times
             if not outcome.right:
                 self._surprises.append(f"{where} has no finding, but {_symptom(outcome)}")
+        elif stale and outcome.masked and outcome.right:
+            self._excuse = "these kernels mask at the load, so they never load the stale bytes"
+        elif stale and outcome.masked and read.group not in miscoded:
+            self._surprises.append(f"{where} loads no stale bytes, but {_symptom(outcome)}")
         elif stale and (outcome.wrong or outcome.refusal) and read.group not in miscoded:
             finite = _symptom(outcome._replace(nonfinite=0))
             self._surprises.append(f"stale bytes in {where} can only give NaN, but {finite}")
@@ -149,7 +160,7 @@ class _Trial:
             return "disagree", self._surprises[0]
         count = self._clean_reads
         matched = "read matches" if count == 1 else "reads match"
-        others = f"; {count} other {matched} the reference" if count else ""
+        others = f"; {count:,} other {matched} the reference" if count else ""
         if self._confirmations:
             slices, faulty = len(self._recorder.fault_slices), self._recorder.faulty_reads
             part = f" ({slices} of {faulty:,} faulty reads replayed)" if slices < faulty else ""
@@ -162,7 +173,7 @@ class _Trial:
             return "not-applicable", "the finding has no numeric effect"
         if not count:
             return "not-applicable", "the run made no read"
-        return "clean", f"{count} {matched} the reference"
+        return "clean", f"{count:,} {matched} the reference"
 
     def _cost(self, script: Script) -> float:
         return sum(map(self._recorder.shapes.cost, script))

@@ -132,7 +132,10 @@ def _cross_check(check: CrossCheck, started: bool) -> Text:
     scope = "the whole run" if check.whole_run else "slices of the run"
     scope = scope if started else "a trial request"
     launches = counted(check.launches, "launch")
-    detail = f" on {_DEVICES[check.device]}: {check.message} ({scope}, {launches})"
+    whose = "" if check.kernels == "kvsan" else f" with the kernels of {check.kernels}"
+    detail = f" on {_DEVICES[check.device]}{whose}: {check.message} ({scope}, {launches})"
+    if check.unsupported:
+        detail += f". kvsan's kernels stood in where {'; '.join(check.unsupported)}"
     blame = ". This is a defect in kvsan; please report it" if check.verdict == "disagree" else ""
     return styled(check.verdict, style, detail + blame)
 

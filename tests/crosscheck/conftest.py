@@ -1,0 +1,1 @@
+from tests.kernels.conftest import gpu_only  # noqa: F401
