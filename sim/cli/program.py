@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 import sim
-from sim.cli import catalogue, check, fuzz, model, prove, replay, shrink, sweep
+from sim.cli import catalogue, check, cross_check, fuzz, model, prove, replay, shrink, sweep
 from sim.cli.shared import (
     AS_EXPECTED,
     BAD_INPUT,
@@ -25,6 +25,7 @@ COMMANDS = [
     replay.run,
     replay.audit,
     check.check,
+    cross_check.cross_check,
     fuzz.fuzz,
     shrink.shrink,
     prove.prove,
