@@ -1,0 +1,210 @@
+"""Do the sanitizer and the kernels agree on fuzzed scenarios, faulty and sound?
+
+    python benchmarks/agreement.py --jobs 16
+
+Exits 3 if any case disagrees. docs/cross-check.md has the method.
+"""
+
+import os
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+import click
+
+import sim
+from sim.cli.shared import DISAGREE, device_option, json_option, kernels_option, print_json
+from sim.crosscheck.device import choose_target, describe
+from sim.design.decisions import DECISIONS
+from sim.report.console import progress_bar
+from sim.scenario.load import parse
+from sim.scenario.overrides import assign
+from sim.scenario.rules import BadValue
+from sim.scenario.write import write_scenario
+from sim.search.choices import Choices
+from sim.search.generate import Document, Space, generate, random_case
+
+VERDICTS = ("confirmed", "latent", "clean", "not-applicable", "disagree")
+SOUND = parse(
+    {
+        "config": {"num_blocks": 2, "groups": [{"kind": "full"}]},
+        "design": {"preset": "sound"},
+    }
+).design
+SUSPECTS = [
+    (decision, policy)
+    for decision, entry in DECISIONS.items()
+    for policy in entry.policies
+    if policy != getattr(SOUND, decision)
+]
+DRAWS = 400
+"""For one case, in search of a scenario in which its policy does harm."""
+
+
+class Trial(NamedTuple):
+    number: int
+    culprit: str | None
+    """The policy without which the finding would not be."""
+    kind: str
+    """Of the first finding; or clean, or refused."""
+    verdict: str
+    reads: int
+    whole_run: bool
+    message: str
+    keep_going: bool
+    document: Document
+
+
+def occasion(decision: str, rng: Random) -> Document:
+    """Keys to pin, without which a policy would seldom or never have anything to decide."""
+    match decision:
+        case "ring_sizing":
+            return {"config.speculative": {"k": rng.randint(1, 6)}}
+        case "block_sizing":
+            sizes = {"kernel.block_sizes": rng.choice([[4, 8], [8], [32, 64], [3, 16]])}
+            state = {"kind": "mamba", "state_bytes": rng.randint(1, 500_000)}
+            return sizes | rng.choice([{}, {"config.groups": [{"kind": "full"}, state]}])
+        case "dtype_resolution":
+            return {"config.sparse_8bit": rng.random() < 0.5}
+        case "scale_calibration":
+            return {"config.calculate_kv_scales": True}
+        case "preempted_keys":
+            # The pool runs dry in step 2, after the patient request has been given its row.
+            size, blocks = rng.choice([1, 2, 4]), rng.randint(2, 4)
+            length = 4 * size * blocks - rng.randrange(size * blocks)
+            patient = {"prompt": [[100, length]], "max_tokens": 2, "priority": 1}
+            urgent = {"prompt": [[500, size]], "max_tokens": 2, "arrival": 1}
+            return {
+                "requests": [patient, urgent],
+                "config.groups": [{"kind": "full", "block_size": size}],
+                "config.prefix_caching": True,
+                "config.policy": "priority",
+                "config.chunked_prefill": True,
+                "config.reserve_full_isl": False,
+                "config.long_prefill_token_threshold": size * blocks,
+                "config.max_num_batched_tokens": 32,
+                "config.max_num_seqs": 2,
+                "config.max_model_len": length + 2,
+                "config.num_blocks": rng.randint(3 * blocks, 5 * blocks + 2),
+            }
+    return {}
+
+
+def draw(number: int, rng: Random) -> tuple[Document, str | None]:
+    """One case in three is the fuzzer's as it comes. The others take the policies in turn."""
+    if number % 3 == 0:
+        return random_case(rng), None
+    decision, policy = SUSPECTS[(number - number // 3 - 1) % len(SUSPECTS)]
+    for _ in range(DRAWS):
+        pinned = {**occasion(decision, rng), f"design.{decision}": policy}
+        with suppress(BadValue, sim.InputError):  # What was drawn does not go with the pins.
+            space = Space(pinned, any_design="config.groups" not in pinned)
+            document = generate(Choices.seeded(rng), space)
+            if is_at_fault(decision, document):
+                return document, f"{decision} = {policy}"
+    return random_case(rng), None
+
+
+def is_at_fault(decision: str, document: Document) -> bool:
+    """The sound policy takes the findings away, though at start-up it may do so by refusing."""
+    findings = sim.run(parse(document)).findings
+    if not findings:
+        return False
+    mended = sim.run(parse(assign(document, f"design.{decision}", getattr(SOUND, decision))))
+    return mended.status == "clean" or (mended.status == "refused" and findings[0].step is None)
+
+
+def try_case(number: int, seed: int, device: str, kernels: str) -> Trial:
+    rng = Random(f"{seed} {number}")
+    document, culprit = draw(number, rng)
+    keep_going = rng.random() < 0.5
+    options: dict[str, Any] = {"device": device, "kernels": kernels, "keep_going": keep_going}
+    try:
+        result = sim.run(parse(document), cross_check=True, **options)
+    except Exception as error:  # A case that cannot be judged must not pass, nor end the others.
+        return Trial(
+            number, culprit, "error", "disagree", 0, False, repr(error), keep_going, document
+        )
+    check = result.cross_check
+    assert check
+    kind = result.findings[0].kind if result.findings else result.status
+    judged = check.verdict, check.reads, check.whole_run, check.message
+    return Trial(number, culprit, kind, *judged, keep_going, document)
+
+
+def summarise(trials: list[Trial]) -> dict[str, Any]:
+    verdicts: dict[str, Counter[str]] = {}
+    for trial in sorted(trials, key=lambda trial: trial.kind):
+        verdicts.setdefault(trial.kind, Counter())[trial.verdict] += 1
+    return {
+        "cases": len(trials),
+        "reads": sum(trial.reads for trial in trials),
+        "whole_runs": sum(trial.whole_run for trial in trials),
+        "verdicts": verdicts,
+        "culprits": Counter(sorted(filter(None, (trial.culprit for trial in trials)))),
+        "disagreements": [
+            {"case": trial.number, "keep_going": trial.keep_going, "message": trial.message}
+            for trial in trials
+            if trial.verdict == "disagree"
+        ],
+    }
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    print(
+        "Device: {hardware}. Kernels: {kernels}. Python {python}, torch {torch}, Triton {triton}.\n"
+        "{cases:,} cases ({whole_runs:,} replayed whole), {reads:,} reads, {seconds} s with "
+        "{jobs} jobs.\n".format_map(summary)
+    )
+    print(f"| Outcome | {' | '.join(VERDICTS)} |\n{'|---' * (len(VERDICTS) + 1)}|")
+    for kind, counts in summary["verdicts"].items():
+        print(f"| {kind} | {' | '.join(str(counts[verdict]) for verdict in VERDICTS)} |")
+    culprits = ", ".join(f"{name} ({count})" for name, count in summary["culprits"].items())
+    print(f"\nPolicies at fault: {culprits or 'none'}")
+    for case in summary["disagreements"]:
+        print(f"Case {case['case']}{' with --keep-going' * case['keep_going']}: {case['message']}")
+
+
+@click.command(help=__doc__)
+@click.option("--cases", default=500, type=click.IntRange(1), help="How many scenarios.")
+@click.option("--jobs", default=1, type=click.IntRange(1), help="How many processes.")
+@click.option("--seed", default=0, help="The same seed gives the same cases.")
+@click.option("--out", type=click.Path(file_okay=False), help="A folder for those that disagree.")
+@device_option
+@kernels_option
+@json_option
+def main(
+    cases: int, jobs: int, seed: int, out: str | None, device: str, kernels: str, as_json: bool
+) -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"  # The tensors are tiny, and the processes many.
+    start, trials = time.monotonic(), []
+    try:
+        setting = describe(choose_target(device, kernels))
+        if out is not None:
+            Path(out).mkdir(parents=True, exist_ok=True)
+    except (sim.InputError, OSError) as error:
+        raise click.UsageError(str(error)) from None
+    work = partial(try_case, seed=seed, device=device, kernels=kernels)
+    # CUDA does not survive a fork.
+    with ProcessPoolExecutor(jobs, get_context("spawn")) as pool, progress_bar() as progress:
+        for trial in (pool.map if jobs > 1 else map)(work, range(cases)):
+            trials.append(trial)
+            if out is not None and trial.verdict == "disagree":
+                path = Path(out, f"case-{seed}-{trial.number}.toml")
+                write_scenario(path, trial.document, trial.message)
+            if progress:
+                progress("cases", len(trials), cases)
+    timing = {"jobs": jobs, "seconds": round(time.monotonic() - start)}
+    summary = {**setting, "seed": seed, **timing, **summarise(trials)}
+    (print_json if as_json else print_summary)(summary)
+    raise SystemExit(DISAGREE if summary["disagreements"] else 0)
+
+
+if __name__ == "__main__":
+    main()
