@@ -12,6 +12,7 @@ from sim.planning.selection import serving
 from sim.planning.startup import Startup
 
 DEFAULT_BLOCK_SIZE = 16
+AMENDED_BLOCK_SIZE = 64
 CHECKPOINT_ALIGNMENT = 64
 """FlashInfer's gated-delta prefill hands out states only at multiples of this."""
 
@@ -79,7 +80,8 @@ def _preferred(startup: Startup, kernels: list[Backend]) -> int:
     asked = kernels if startup.latest else kernels[:1]
     if [kernel.name for kernel in asked] == ["rocm-aiter-unified-attn"]:
         return 64
-    return lcm(DEFAULT_BLOCK_SIZE, *(kernel.smallest for kernel in asked))
+    default = AMENDED_BLOCK_SIZE if startup.amended else DEFAULT_BLOCK_SIZE
+    return lcm(default, *(kernel.smallest for kernel in asked))
 
 
 def _as_counted(startup: Startup, first: Backend) -> str:
@@ -98,7 +100,8 @@ def _widest_token(startup: Startup, option: str) -> int:
 
 def _mamba_mode(startup: Startup, scheduling: Scheduling) -> str:
     flags, states = startup.flags, startup.model.states
-    if flags.get("--mamba-cache-mode") == "align" and startup.bidirectional_images:
+    checked = flags.get("--mamba-cache-mode") == "align" and not startup.latest
+    if checked and startup.bidirectional_images:
         startup.refusals.append("--mamba-cache-mode align would split this model's images; drop it")
     if not scheduling.prefix_caching:
         if flags.get("--mamba-block-size") not in (None, scheduling.max_model_len):
@@ -130,7 +133,7 @@ def _exports_checkpoints(startup: Startup, mode: str) -> bool:
 def _explain_rounding(startup: Startup, least: int, block_size: int) -> None:
     if block_size != least:
         startup.notes.append(
-            f"a block of {least} tokens holds one state, but vLLM {startup.version} takes "
+            f"a block of {least} tokens holds one state, but vLLM {startup.release} takes "
             f"{block_size} for the checkpoints of FlashInfer's gated-delta prefill; it stays "
             f"{least} with --no-enable-prefix-caching or --gdn-prefill-backend triton"
         )

@@ -16,7 +16,8 @@ VARIABLE = re.compile(r"([A-Z][A-Z0-9_]*)=(.*)", re.DOTALL)
 _MODULE_OR_IMAGE = re.compile(r"vllm\.entrypoints\..*|.*/vllm-openai[\w-]*([:@].*)?")
 _SEVERAL_WORDS = re.compile(r"(--?[\w.-]+(=[^\s{\[]\S*)?|vllm|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s")
 _WHOLE_COMMAND = re.compile(r"(?!-).*\s(--?[A-Za-z]|serve\s)", re.DOTALL)
-_SHELL_OPERATOR = re.compile(r"[\d&]?>.*|[|&;]{1,2}")
+_END_OF_COMMAND = ("|", "|&", "||", "&", "&&", ";")
+_REDIRECTION = re.compile(r"[\d&]?>>?(\S*)")
 
 
 def serve_words(argv: Sequence[str]) -> list[str]:
@@ -26,8 +27,17 @@ def serve_words(argv: Sequence[str]) -> list[str]:
     if words and not words[0].startswith("-"):
         start = max((at + 1 for at in range(len(words)) if _ends_launcher(words, at)), default=0)
     variables = [word for word in words[:start] if VARIABLE.fullmatch(word)]
-    own = takewhile(lambda word: not _SHELL_OPERATOR.fullmatch(word), words[start:])
-    return [*variables, *own]
+    own = takewhile(lambda word: word not in _END_OF_COMMAND, words[start:])
+    return [*variables, *_without_redirections(own)]
+
+
+def _without_redirections(words: Iterator[str]) -> Iterator[str]:
+    for word in words:
+        redirection = _REDIRECTION.fullmatch(word)
+        if not redirection:
+            yield word
+        elif not redirection[1]:
+            next(words, None)
 
 
 def _ends_launcher(words: list[str], at: int) -> bool:

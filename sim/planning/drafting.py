@@ -37,6 +37,9 @@ def plan_drafting(startup: Startup) -> Drafting:
         raise InputError(f"{FLAG}: give num_speculative_tokens")
     if model.traits.family == "qsa" and method not in ("mtp", "ngram", "ngram_gpu"):
         startup.refusals.append(f"{model.architecture} drafts only with mtp or ngram, not {method}")
+    text_only = model.traits.family == "qwen3_5" and not model.traits.nested
+    if method == "mtp" and text_only and not startup.latest:
+        startup.refusals.append(f"vLLM {startup.version} has no mtp for {model.architecture}")
     return Drafting(method, drafts, _layers(startup, method, drafts))
 
 

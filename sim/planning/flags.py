@@ -106,7 +106,8 @@ def _canonical(name: str) -> str:
     longer = {each.partition(".")[0] for each in _NAMES if each.startswith(head)}
     if len(longer) == 1 and len(head) >= 14:
         (head,) = longer
-    name = ALIASES.get(head, head) + dot + key
+    head = ALIASES.get(head, head)
+    name = head + dot + (key if head == OVERRIDES else key.replace("-", "_"))
     return ALIASES.get(name, name)
 
 

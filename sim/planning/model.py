@@ -49,7 +49,16 @@ CACHE_SHAPING = (
     "swa_head_dim",
     "v_head_dim",
 )
-_LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_LENGTHS = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "seq_length",
+    "seq_len",
+    "max_sequence_length",
+    "max_seq_length",
+    "max_target_positions",
+)
 _MTP_LAYERS = ("mtp_num_hidden_layers", "num_nextn_predict_layers", "num_mtp_layers")
 _ALREADY_SCALED = ("su", "longrope", "llama3")
 

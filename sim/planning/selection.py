@@ -122,12 +122,21 @@ def _objection(startup: Startup, name: str, layer: Attention, option: str) -> st
         return f"has no attention sinks on {startup.device.name}"
     if name in ("flash-attn", "triton-flash-attn"):
         return _flash_objection(startup, name, layer.head_size, option)
-    if startup.bidirectional_images and name in ("flashinfer", "rocm-aiter-fa"):
+    if startup.bidirectional_images and not _serves_images(startup, name, option):
         return "cannot attend both ways over images"
     older_gpus = startup.latest and layer.head_size != 64 and not startup.model.traits.sinks
     if option == "nvfp4" and startup.device.family != "blackwell" and not older_gpus:
         return f"has no nvfp4 for this model on {startup.device.name}"
     return None
+
+
+def _serves_images(startup: Startup, name: str, option: str) -> bool:
+    if name != "flashinfer" or not startup.amended:
+        return name not in ("flashinfer", "rocm-aiter-fa")
+    if option == "fp8_e5m2" or startup.model.text.values.get("attn_logit_softcapping"):
+        return False
+    asked = startup.flags.get("--attention-backend") == name
+    return startup.device.family != "blackwell" or (asked and option != "nvfp4")
 
 
 def _has_sinks(startup: Startup, name: str) -> bool:

@@ -6,7 +6,7 @@ from sim.core.errors import InputError, Refusal, excerpt, suggest
 from sim.design.devices import DEVICES, Device
 from sim.planning.flags import OVERRIDES, Flags
 from sim.planning.model import Model
-from sim.planning.versions import DEFAULT_VERSION, VERSIONS, modelled_version
+from sim.planning.versions import AMENDED, DEFAULT_VERSION, VERSIONS, is_amended, modelled_version
 
 _DTYPES = {
     "half": "fp16",
@@ -23,6 +23,8 @@ class Startup:
     flags: Flags
     device: Device
     version: str
+    amended: bool = False
+    """The changes of 0.35.0 apply."""
     refusals: list[str] = field(default_factory=list)
     """Planning goes on after these, so that the layout can be shown with them."""
     notes: list[str] = field(default_factory=list)
@@ -32,6 +34,10 @@ class Startup:
     def latest(self) -> bool:
         """0.26.0 and 0.27.0 plan almost alike, and differ from 0.33.0 in the same ways."""
         return self.version == DEFAULT_VERSION
+
+    @property
+    def release(self) -> str:
+        return AMENDED if self.amended else self.version
 
     @property
     def dtype(self) -> str:
@@ -84,12 +90,17 @@ def start(model: Model, flags: Flags, gpu: str, vllm_version: str) -> Startup:
         model = model.overridden(flags.get(OVERRIDES))
     if VERSIONS.index(version) < VERSIONS.index(model.traits.since):
         raise Refusal(f"vLLM {version} has no {model.architecture}; {model.traits.since} has it")
-    startup = Startup(model, flags, DEVICES[gpu.lower()], version)
+    startup = Startup(model, flags, DEVICES[gpu.lower()], version, is_amended(vllm_version))
     startup.share(model.heads, "attention heads")
     if startup.stages > model.depth:
         raise Refusal(f"{startup.stages} pipeline stages are more than the {model.depth} layers")
     startup.not_checked.extend([*flags.not_checked, *model.files.not_checked])
-    if not exact:
+    if startup.amended:
+        startup.not_checked.append(
+            f"vLLM {vllm_version} is not modelled; this is {version}'s plan, with the block size, "
+            f"backends and flags of {AMENDED}"
+        )
+    elif not exact:
         startup.not_checked.append(f"vLLM {vllm_version} is not modelled; this is {version}'s plan")
     if startup.device.family == "rocm":
         startup.not_checked.append("ROCm's backends are chosen as with VLLM_ROCM_USE_AITER unset")
@@ -123,13 +134,14 @@ def _check_flags_exist(startup: Startup) -> None:
     if startup.latest:
         if flags.get("--calculate-kv-scales") is not None:
             startup.refusals.append(
-                f"vLLM {startup.version} no longer has --calculate-kv-scales; drop it, and use a "
+                f"vLLM {startup.release} no longer has --calculate-kv-scales; drop it, and use a "
                 "checkpoint that holds K and V scales"
             )
         lacking += ["--mamba-cache-mode all"] * (flags.get("--mamba-cache-mode") == "all")
-    else:
-        newer = "--prefix-cache-retention-interval", "--speculative-config.disable_lookahead"
-        lacking += [name for name in flags.values if name.startswith(newer)]
-    startup.refusals.extend(f"vLLM {startup.version} has no {name}" for name in lacking)
+    if startup.amended or not startup.latest:
+        other = "--mamba-cache-mode" if startup.amended else "--prefix-cache-retention-interval"
+        absent = other, "--speculative-config.disable_lookahead"
+        lacking = [name for name in flags.values if name.startswith(absent)]
+    startup.refusals.extend(f"vLLM {startup.release} has no {name}" for name in lacking)
     if flags.get("--kv-cache-dtype") == "int8" and startup.device.family != "ascend":
         raise InputError("--kv-cache-dtype: int8 is Ascend's alone; give --gpu ascend, or fp8")

@@ -33,7 +33,8 @@ SPELLINGS = [
     vllm/vllm-openai:v0.33.0 org/model --kv-cache-dtype fp8 -tp 2 --attention-backend FLASHINFER
     --no-enable-prefix-caching --spec-method mtp --spec-tokens 3""",
     """$ nohup uv run --no-sync vllm serve org/model \u2013kv-cache-dtype fp8 -tp 2 -sc.method mtp
-    --attention-backend FLASHINFER --no-enable-prefix-caching --spec-tokens 3 > log 2>&1 &""",
+    --attention-backend FLASHINFER --no-enable-prefix-caching > log -sc.num-speculative-tokens 3
+    2>&1 | tee -a log &""",
 ]
 YAML = """model: org/model
 kv_cache_dtype: fp8

@@ -12,7 +12,7 @@ from sim.design.devices import DEVICES
 from sim.planning.architectures import ARCHITECTURES
 from sim.planning.options import OPTIONS
 from sim.planning.plan import parse_flags, plan, read_model
-from sim.planning.versions import VERSIONS
+from sim.planning.versions import AMENDED, VERSIONS
 from sim.scenario.schema import Config
 from tests.planning.comparison import random_flags
 from tests.planning.configs import CONFIGS, named, planned, saved
@@ -139,7 +139,6 @@ def test_a_mended_kernel_fault_is_a_note_and_an_open_one_is_not_checked(tmp_path
         ("Llama", "--spec-method mtp --spec-tokens 1", "needs prediction layers"),
         ("DeepseekV3F", "--attention-backend FLASH_ATTN", "does not serve MLA"),
         ("DeepseekV32", "-ac.indexer_kv_dtype bf16", "this indexer takes fp8"),
-        ("Gemma3ForCond", "--mamba-cache-mode align", "would split this model's images"),
         ("Nemotron", "--disable-hybrid-kv-cache-manager", "cannot share one table"),
     ],
 )
@@ -153,6 +152,12 @@ def test_the_device_and_the_weights_rule_out_formats(tmp_path):
     assert "TRITON_MLA" in planned(tmp_path, "DeepseekV3F", "--kv-cache-dtype fp8", "a100").refusal
     config = named("GptOss") | {"quantization_config": {"quant_method": "mxfp4"}}
     assert "mxfp4 weights do not run in fp16" in planned(tmp_path, config, "--dtype half").refusal
+
+
+def test_the_older_releases_check_align_mode_without_mamba_layers(tmp_path):
+    case = tmp_path, "Gemma3ForCond", "--mamba-cache-mode align", "h100"
+    assert "would split this model's images" in planned(*case, "0.26.0").refusal
+    assert planned(*case, "0.33.0").refusal is None
 
 
 def test_without_a_layout_the_refusal_is_raised(tmp_path):
@@ -238,13 +243,37 @@ def test_another_version_falls_back_and_says_so(tmp_path):
         planned(tmp_path, "Llama", gpu="h10")
 
 
+def test_0_35_has_wider_blocks_and_flashinfer_for_images(tmp_path):
+    def group(config, version):
+        made = planned(tmp_path, config, version=version)
+        return made.groups[0].backend, made.groups[0].block_size
+
+    assert (group("Llama", "0.34.9"), group("Llama", "0.35")) == (
+        ("flash-attn", 16),
+        ("flash-attn", 64),
+    )
+    assert [group("Gemma3ForCond", each)[0] for each in ("0.33", "0.35")] == [
+        "triton",
+        "flashinfer",
+    ]
+    made = planned(tmp_path, "Qwen3Next", "--mamba-cache-mode align", version="0.35.0")
+    assert (made.version, made.refusal) == ("0.33.0", "vLLM 0.35.0 has no --mamba-cache-mode")
+
+
+def test_the_shortest_stated_context_counts(tmp_path):
+    made = planned(tmp_path, named("Llama") | {"max_sequence_length": 2048})
+    assert made.config["max_model_len"] == 2048
+
+
 def test_any_flags_give_a_sound_plan_or_a_refusal(tmp_path):
     random, sound = Random(0), 0
     models = [read_model(saved(tmp_path / name, config)) for name, config in CONFIGS.items()]
     for model in models * 25:
         flags = parse_flags([random_flags(random, model)])
         try:
-            made = plan(model, flags, random.choice(list(DEVICES)), random.choice(VERSIONS))
+            made = plan(
+                model, flags, random.choice(list(DEVICES)), random.choice([*VERSIONS, AMENDED])
+            )
         except Refusal:
             continue
         paged = [group for group in made.groups if group.kind != "ring"]

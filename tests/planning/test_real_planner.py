@@ -41,15 +41,20 @@ def test_the_plans_agree(tmp_path):
         folders = [saved(tmp_path / name, config) for name, config in (CONFIGS | real).items()]
         cases = [case for folder in folders for case in cases_for(folder, CASES)]
     cases.sort(key=lambda case: case[1])  # a change of GPU empties vLLM's caches
-    answers = ask_vllm(cases)
+    answered = zip(cases, ask_vllm(cases), strict=True)
+    # Some models import packages that scripts/install-vllm leaves out.
+    ran = [pair for pair in answered if not pair[1].get("error", "").startswith("ImportError")]
     differences = [
         f"{case[0].name} on {case[1]} with {case[2]!r}: {found}"
-        for case, answer in zip(cases, answers, strict=True)
+        for case, answer in ran
         if (found := difference(ask_kvsan(case, VERSION), answer))
     ]
-    refused = sum("error" in answer for answer in answers)
-    print(f"vLLM {VERSION}: {len(cases)} cases, {refused} refused, {len(differences)} differ")
+    refused = sum("error" in answer for _, answer in ran)
+    print(
+        f"{VERSION}: ran {len(ran)} of {len(cases)}, {refused} refused, {len(differences)} differ"
+    )
     assert differences == []
+    assert len(ran) > 0.95 * len(cases)
     assert refused < len(cases) / 2
 
 

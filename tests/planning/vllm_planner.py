@@ -28,7 +28,7 @@ COMPILED = (
     "vllm.vllm_flash_attn._vllm_fa2_C",
     "vllm.vllm_flash_attn._vllm_fa3_C",
 )
-ABSENT = ("flashinfer", "flashinfer_cubin", "torchvision", "deep_gemm", "mistral_common")
+ABSENT = ("flashinfer", "flashinfer_cubin", "torchvision", "deep_gemm", "cutlass", "mistral_common")
 # A model that leaves a GPU with no KV head divides by zero.
 REFUSALS = (ValueError, AssertionError, NotImplementedError, SystemExit, ZeroDivisionError)
 machine = SimpleNamespace(gpu="h100", ranks=1)
@@ -67,6 +67,8 @@ def fake_the_gpu():
     import transformers  # noqa: F401  (it must see that torchvision is missing)
 
     sys.meta_path.insert(0, Absent())
+    # torch lists once what a default device applies to, and must not list the wrappers.
+    import_module("torch.utils._device")._device_constructors()
     for name in ("empty", "zeros", "ones", "full", "tensor", "arange"):
         setattr(torch, name, off_the_gpu(getattr(torch, name)))
     torch.ops._C = MagicMock()
@@ -189,9 +191,9 @@ def check_indexer(config, backends):
 
 
 def size_pool(config, specs, backends, memory):
-    from vllm.v1.core.single_type_kv_cache_manager import register_all_kvcache_specs
-
-    register_all_kvcache_specs(config)
+    managers = import_module("vllm.v1.core.single_type_kv_cache_manager")
+    if hasattr(managers, "register_all_kvcache_specs"):
+        managers.register_all_kvcache_specs(config)
     utilities = import_module("vllm.v1.core.kv_cache_utils")
     if hasattr(utilities, "get_kv_cache_groups"):
         return utilities.get_kv_cache_configs(config, [specs], [memory])[0]
@@ -211,14 +213,16 @@ def stored_as(spec):
 def describe(group, layers, pool):
     from vllm.v1.worker.utils import prepare_kernel_block_sizes
 
-    whole = group.kv_cache_spec
+    whole = getattr(group, "kv_cache_spec", group)  # in 0.35.0 the group itself holds the specs
     specs = getattr(whole, "kv_cache_specs", None) or dict.fromkeys(group.layer_names, whole)
     own = [name for name in specs if "indexer" not in name] or list(specs)
-    first = specs[own[0]]
+    named = getattr(group, "manager_cls", type(specs[own[0]])).__name__
     kinds = {"Sliding": "sliding", "Chunked": "chunked_local", "Mamba": "mamba", "Circ": "ring"}
-    kind = next((kinds[start] for start in kinds if type(first).__name__.startswith(start)), "full")
+    kind = next((kinds[start] for start in kinds if named.startswith(start)), "full")
     users = [
-        SimpleNamespace(backend=layers[name].get_attn_backend(), kv_cache_spec=spec)
+        SimpleNamespace(
+            backend=layers[name].get_attn_backend(), kv_cache_spec=spec, layer_names=[name]
+        )
         for name, spec in specs.items()
     ]
     alone = SimpleNamespace(kv_cache_groups=[group], kv_cache_tensors=pool.kv_cache_tensors)
@@ -237,15 +241,18 @@ def plan(case):
     from vllm.config import set_current_vllm_config
     from vllm.platforms import current_platform
     from vllm.v1.core import kv_cache_utils as utilities
-    from vllm.v1.worker.gpu.attn_utils import get_kv_cache_spec
+    from vllm.v1.worker.gpu import attn_utils
 
+    get_specs = (
+        getattr(attn_utils, "get_kv_cache_spec", None) or attn_utils.get_kv_cache_layer_configs
+    )
     use_gpu(case["gpu"])
     config = configure(case)
     with set_current_vllm_config(config):
         weights = build_layers(config)
         current_platform.update_block_size_for_backend(config)
         layers = config.compilation_config.static_forward_context
-        specs = get_kv_cache_spec(config)
+        specs = get_specs(config)
         backends = list(dict.fromkeys(layers[name].get_attn_backend() for name in specs))
         check_indexer(config, backends)
         pool = size_pool(config, specs, backends, config.cache_config.kv_cache_memory_bytes)
