@@ -112,7 +112,9 @@ def _objection(startup: Startup, name: str, layer: Attention, option: str) -> st
         return f"does not take head size {layer.head_size}"
     if startup.dtype == "fp32" and name not in ("triton", "flex-attention", "rocm-attn"):
         return "does not take --dtype float32"
-    if startup.dtype == "fp16" and name.endswith(("qsa-triton", "flashmla-sparse", "-fa4")):
+    if startup.dtype == "fp16" and name.endswith(
+        ("qsa-triton", "flashmla-sparse", "-fa4", "-sm90")
+    ):
         return "needs --dtype bfloat16"
     backend = serving(startup, name)
     asked = startup.flags.get("--block-size")

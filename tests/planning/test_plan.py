@@ -139,6 +139,7 @@ def test_a_mended_kernel_fault_is_a_note_and_an_open_one_is_not_checked(tmp_path
         ("Llama", "--spec-method mtp --spec-tokens 1", "needs prediction layers"),
         ("DeepseekV3F", "--attention-backend FLASH_ATTN", "does not serve MLA"),
         ("DeepseekV32", "-ac.indexer_kv_dtype bf16", "this indexer takes fp8"),
+        ("DeepseekV32", "--dtype half --kv-cache-dtype fp8", "SM90 needs --dtype bfloat16"),
         ("Nemotron", "--disable-hybrid-kv-cache-manager", "cannot share one table"),
     ],
 )
