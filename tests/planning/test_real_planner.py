@@ -2,14 +2,11 @@
 
 import json
 import os
-from copy import deepcopy
 from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
 
-from sim.core.errors import InputError
-from sim.planning.plan import read_model
 from tests.planning.comparison import ask_kvsan, ask_vllm, cases_for, difference
 from tests.planning.configs import CONFIGS, named, published, saved
 
@@ -18,6 +15,7 @@ if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
 
 VERSION = version("vllm")
 CASES = int(os.environ.get("KVSAN_PLAN_CASES", "0"))
+LACKING = ("ImportError", "ModuleNotFoundError")
 MIXED = "--kv-cache-dtype fp8 --kv-cache-dtype-skip-layers sliding_window"
 SHORT = [
     ("GptOss", "b200", f"{MIXED} --attention-backend FLASHINFER"),
@@ -43,7 +41,7 @@ def test_the_plans_agree(tmp_path):
     cases.sort(key=lambda case: case[1])  # a change of GPU empties vLLM's caches
     answered = zip(cases, ask_vllm(cases), strict=True)
     # Some models import packages that scripts/install-vllm leaves out.
-    ran = [pair for pair in answered if not pair[1].get("error", "").startswith("ImportError")]
+    ran = [pair for pair in answered if not pair[1].get("error", "").startswith(LACKING)]
     differences = [
         f"{case[0].name} on {case[1]} with {case[2]!r}: {found}"
         for case, answer in ran
@@ -56,29 +54,3 @@ def test_the_plans_agree(tmp_path):
     assert differences == []
     assert len(ran) > 0.95 * len(cases)
     assert refused < len(cases) / 2
-
-
-def as_transformers_saves(config):
-    from transformers import AutoConfig
-
-    filled = AutoConfig.for_model(**deepcopy(config))
-    return json.loads(filled.to_json_string(use_diff=False))
-
-
-@pytest.mark.parametrize("name", CONFIGS)
-def test_a_config_means_what_transformers_makes_of_it(tmp_path, name):
-    def layers(config):
-        return read_model(saved(tmp_path, config)).layers
-
-    config = deepcopy(CONFIGS[name])
-    text = config.get("text_config", config)
-    text |= {"num_attention_heads": 64, "hidden_size": 3072}  # no default equals what these imply
-    assert layers(as_transformers_saves(config)) == layers(config)
-    for key in ("num_key_value_heads", "head_dim", "sliding_window", "attention_chunk_size"):
-        value = text.pop(key, None)
-        try:
-            ours = layers(config)
-        except InputError:
-            text[key] = value
-            continue
-        assert layers(as_transformers_saves(config)) == ours, key

@@ -28,7 +28,15 @@ COMPILED = (
     "vllm.vllm_flash_attn._vllm_fa2_C",
     "vllm.vllm_flash_attn._vllm_fa3_C",
 )
-ABSENT = ("flashinfer", "flashinfer_cubin", "torchvision", "deep_gemm", "cutlass", "mistral_common")
+ABSENT = (
+    "flashinfer",
+    "flashinfer_cubin",
+    "torchvision",
+    "deep_gemm",
+    "cutlass",
+    "cuda",
+    "mistral_common",
+)
 # A model that leaves a GPU with no KV head divides by zero.
 REFUSALS = (ValueError, AssertionError, NotImplementedError, SystemExit, ZeroDivisionError)
 machine = SimpleNamespace(gpu="h100", ranks=1)
@@ -65,6 +73,7 @@ def fake_the_gpu():
     import torch
     import torch._dynamo
     import transformers  # noqa: F401  (it must see that torchvision is missing)
+    import tvm_ffi  # noqa: F401  (and this, that cuda is)
 
     sys.meta_path.insert(0, Absent())
     # torch lists once what a default device applies to, and must not list the wrappers.
