@@ -12,7 +12,14 @@ from huggingface_hub import try_to_load_from_cache
 
 from sim.cli.model import DEFAULT_MODEL
 from sim.model.caches import BF16, UNZEROED, ZEROED
-from tests.model.dense import largest_error
+from tests.model.dense import (
+    dense_logits,
+    dense_network,
+    distance_from,
+    largest_error,
+    logits_of,
+    noting_keys_and_values,
+)
 from tests.model.traffic import FP32
 from tests.support import command
 
@@ -41,17 +48,41 @@ def test_a_stale_page_loses_the_code_and_zeroing_finds_it(pretrained):
     assert (found.text, found.found, found.nan) == (f" {found.code}.", True, None)
 
 
-@thorough
-@pytest.mark.parametrize(("setup", "bound"), [(FP32, 1e-3), (BF16, 0.1)], ids=["fp32", "bf16"])
-def test_the_logits_are_those_of_transformers(pretrained, setup, bound):
+def served(model, setup):
     from sim.model.needles import make_needles
     from sim.model.serving import serve
 
-    prompts = [needle.prompt for needle in make_needles(pretrained, 5, seed=0)]
-    completions, result = serve(pretrained, setup, prompts, 8, keep_logits=True)
-    error = largest_error(pretrained, setup, completions, windowed_layers=8)
-    print(f"\n{setup.name}: {error:.2g} at most, over {result.stats.tokens_scheduled:,} positions")
-    assert error < bound
+    prompts = [needle.prompt for needle in make_needles(model, 5, seed=0)]
+    return serve(model, setup, prompts, 8, keep_logits=True)[0]
+
+
+@thorough
+def test_an_fp32_cache_gives_the_logits_of_transformers(pretrained):
+    completions = served(pretrained, FP32)
+    error = largest_error(pretrained, FP32, completions, windowed_layers=8)
+    print(f"\nfp32: {error:.2g} at most, over {sum(len(c.logits) for c in completions)} positions")
+    assert error < 1e-3
+
+
+@thorough
+def test_a_bf16_cache_differs_from_transformers_only_in_which_way_values_round(pretrained):
+    with noting_keys_and_values() as noted:
+        completions = served(pretrained, BF16)
+    network = dense_network(pretrained.name, BF16, windowed_layers=8)
+    pinned = distance_from(network, completions, noted)
+    print(f"\nbf16, rounded alike: {pinned:.2g} at most")
+    largest, means = {"kvsan": [], "sdpa": []}, {"kvsan": [], "sdpa": []}
+    for completion in completions:
+        eager = dense_logits(network, completion)
+        sdpa = dense_logits(network, completion, sdpa=True)
+        for name, logits in (("kvsan", logits_of(completion)), ("sdpa", sdpa)):
+            error = (logits - eager).abs()
+            largest[name].append(round(float(error.max()), 3))
+            means[name].append(round(float(error.mean()), 4))
+        assert eager[-8:].argmax(dim=1).tolist() == completion.tokens[-8:]
+    print(f"bf16, rounded apart, against eager, by prompt: largest {largest}, mean {means}")
+    assert pinned < 1e-3
+    assert sum(means["kvsan"]) < 1.5 * sum(means["sdpa"])
 
 
 @thorough

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from sim.layout import resolve
-from sim.model.caches import BF16, FP8, UNZEROED, Shape, build_scenario, group_layers
-from tests.model.dense import distance_from, largest_error, logits_of
-from tests.model.traffic import FP32, prompts, serve
+from sim.model.caches import BF16, FP8, UNZEROED, ZEROED, Shape, build_scenario, group_layers
+from tests.model.dense import distance_from, largest_error, logits_of, noting_keys_and_values
+from tests.model.traffic import CHURN, FP32, prompts, serve
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,15 @@ def test_a_bf16_cache_gives_them_with_k_and_v_rounded(model):
     completions, result = serve(model, BF16)
     assert largest_error(model, BF16, completions, 2) < 0.1
     assert result.status == "clean"
+
+
+@pytest.mark.parametrize("setup", [BF16, FP8, ZEROED], ids=lambda setup: setup.name)
+def test_narrow_formats_match_as_closely_once_both_sides_round_alike(model, setup):
+    with noting_keys_and_values() as noted:
+        completions, _ = serve(model, setup, CHURN, max_tokens=2)
+    assert largest_error(model, setup, completions, 2, noted=noted) < 1e-3
+    with pytest.raises(AssertionError, match="not close"):
+        largest_error(model, FP32, completions, 2, noted=noted)
 
 
 @pytest.mark.parametrize(

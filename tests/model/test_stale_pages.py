@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from sim.model.caches import FP8, UNZEROED, ZEROED
-from tests.model.dense import largest_error, logits_of
-from tests.model.traffic import CHURN, FP32, harmed, serve
+from tests.model.dense import logits_of
+from tests.model.traffic import CHURN, harmed, serve
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +56,7 @@ def test_zeroing_repairs_the_mixed_cache(model):
     completions, result = serve(model, ZEROED, CHURN)
     assert (result.status, result.stats.pages_zeroed > 0) == ("clean", True)
     assert not any(completion.nan for completion in completions)
-    # A value that rounds to the next fp8 code moves by up to an eighth, so no bound is tight.
-    errors = [largest_error(model, setup, completions, 2) for setup in (ZEROED, FP32)]
-    assert errors[0] < errors[1]
+    assert not harmed(completions)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from sim.model.caches import BF16, UNZEROED, ZEROED
-from tests.model.dense import largest_error, logits_of
+from tests.model.dense import largest_error, noting_keys_and_values
 from tests.model.traffic import CHURN, FP32, harmed, serve
 from tests.support import command
 
@@ -31,11 +31,14 @@ def on(folder):
     return lambda device: load_model(str(folder), device, 488)
 
 
-@pytest.mark.parametrize(("setup", "bound"), [(FP32, 1e-3), (BF16, 0.1)], ids=["fp32", "bf16"])
-def test_the_logits_are_those_of_transformers(triton, on, setup, bound):
+@pytest.mark.parametrize("setup", [FP32, BF16], ids=["fp32", "bf16"])
+def test_the_logits_are_those_of_transformers(triton, on, setup):
     model = on(triton)
-    completions, _ = serve(model, setup, CHURN if triton == "cuda" else (101, 9), max_tokens=2)
-    assert largest_error(model, setup, completions, 2) < bound
+    with noting_keys_and_values() as noted:
+        completions, _ = serve(model, setup, CHURN if triton == "cuda" else (101, 9), max_tokens=2)
+    assert (
+        largest_error(model, setup, completions, 2, noted=noted if setup is BF16 else None) < 1e-3
+    )
 
 
 def test_the_kernels_meet_the_stale_bytes_that_the_reference_meets(triton, on, lengths):
@@ -49,11 +52,10 @@ def test_the_kernels_meet_the_stale_bytes_that_the_reference_meets(triton, on, l
 
 
 def test_the_zeroing_kernel_repairs_the_mixed_cache(triton, on, lengths):
-    ours, theirs = (serve(on(device), ZEROED, lengths, 1)[0] for device in (triton, "cpu"))
-    assert not harmed(ours)
-    for one, other in zip(ours, theirs, strict=True):
-        # The mean, because now and then a value rounds to another fp8 code.
-        assert (logits_of(one) - logits_of(other)).abs().mean() < 0.02
+    model = on(triton)
+    with noting_keys_and_values() as noted:
+        completions, _ = serve(model, ZEROED, lengths, max_tokens=1)
+    assert largest_error(model, ZEROED, completions, 2, noted=noted) < 1e-3
 
 
 def test_the_command_runs_the_four_caches(triton, folder):
