@@ -51,7 +51,7 @@ class Contagion:
         """One step: `writes` by group and row, and `finite` as [layer, in or out, token]."""
         rows = torch.split(finite, [row.stop - row.start for row in writes[0]], dim=2)
         for index, tokens in enumerate(rows):
-            sound = tokens.all(dim=2).tolist()
+            sound = tokens.tolist()
             for layer, group, place in self._layers:
                 self._attended(writes[group][index], layer, place, *sound[layer])
 
@@ -62,20 +62,22 @@ class Contagion:
         steps = [f.step or 0 for f in findings if (f.request, f.group) == (request, first.group)]
         return replace(first, foreseen=any(step <= first.step for step in steps))
 
-    def _attended(self, row: Write, layer: int, place: int, given: bool, returned: bool) -> None:
+    def _attended(
+        self, row: Write, layer: int, place: int, given: list[bool], returned: list[bool]
+    ) -> None:
         who, size = row.request.id, self._groups[row.group].block_size
-        if not given and who not in self._first:
+        if not all(given) and who not in self._first:
             raise InputError(
                 f"{self._model}: it overflows fp32 by layer {layer}, "
                 "so a NaN would say nothing of a cache"
             )
         for column in range(row.start // size, ceil_div(row.stop, size)):
-            page = place, row.table[column]
-            if not given:
+            page, offset = (place, row.table[column]), column * size - row.start
+            if not all(given[max(offset, 0) : offset + size]):
                 self._spoilt[page] = who
             elif (column + 1) * size <= row.stop and self._spoilt.get(page) != who:
                 self._spoilt.pop(page, None)  # Every slot has been written again.
-        if not returned and who not in self._first:
+        if not all(returned) and who not in self._first:
             block = row.table[(row.stop - 1) // size]
             left_by = self._spoilt.get((place, block))
             self._first[who] = FirstNaN(

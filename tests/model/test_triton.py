@@ -42,13 +42,16 @@ def test_the_logits_are_those_of_transformers(triton, on, setup):
 
 
 def test_the_kernels_meet_the_stale_bytes_that_the_reference_meets(triton, on, lengths):
-    def first_nans(device):
-        completions, _ = serve(on(device), UNZEROED, lengths, max_tokens=1)
-        return harmed(completions), [c.nan and (c.nan.step, c.nan.foreseen) for c in completions]
+    """Only the first NaN is compared: how many of a row's queries share it depends on the tiles."""
 
-    expected = first_nans("cpu")
-    assert expected[0]
-    assert first_nans(triton) == expected
+    def first_victim(device):
+        completions, _ = serve(on(device), UNZEROED, lengths, max_tokens=1)
+        met = {completion.request: completion.nan for completion in completions if completion.nan}
+        assert met.keys() == harmed(completions)
+        assert all(nan.foreseen or nan.left_by for nan in met.values())
+        return min(met.items(), key=lambda pair: pair[1].step)
+
+    assert first_victim(triton) == first_victim("cpu")
 
 
 def test_the_zeroing_kernel_repairs_the_mixed_cache(triton, on, lengths):
