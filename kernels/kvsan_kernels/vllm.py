@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from kvsan_kernels.batch import Array, Batch, Indices, Numbers, Tables, on_host,
 from kvsan_kernels.cache import Cache, LaunchRefused
 from kvsan_kernels.plan import granule_of
 from kvsan_kernels.runtime import INTERPRETED
-from kvsan_kernels.vllm_loader import Unsupported, capability, faithful, installed, load
+from kvsan_kernels.vllm_loader import Unsupported, bind, capability, installed, load
 from kvsan_kernels.write import require_rows
 
 __all__ = ["FORMATS", "TOLERANCE", "Unsupported", "installed", "paged_attention", "write_kv"]
@@ -25,6 +26,8 @@ FORMATS = {
     "fp32": torch.float32,
     "fp8": torch.float8_e4m3fn,
 }
+
+_WRITE, _ATTENTION = "triton_reshape_and_cache_flash", "triton_unified_attention"
 
 # vLLM's Triton backend splits each context 16 ways when a launch has at most 128 programs.
 _SEGMENTS, _FEW_PROGRAMS = 16, 128
@@ -45,16 +48,14 @@ def write_kv(
     assert value is not None
     rows, divisors = [], []
     for tensor, scale in zip((key, value), scales, strict=True):
-        row, divisor = _operand(cache, tensor), _scalar(cache, scale)
+        row, divisor = _operand(cache, tensor), _scalar(cache.pool.device, scale)
         if not INTERPRETED and math.frexp(scale)[0] != 0.5:
             # vLLM's division is approximate on a GPU, and would now and then give another code.
-            row, divisor = row / divisor, _scalar(cache, 1.0)
+            row, divisor = row / divisor, _scalar(cache.pool.device, 1.0)
         rows.append(row)
         divisors.append(divisor)
-    with faithful():
-        load("triton_reshape_and_cache_flash").triton_reshape_and_cache_flash(
-            *rows, *caches, mapping, "fp8" if cache.dtype == "fp8" else "auto", *divisors
-        )
+    dtype = "fp8" if cache.dtype == "fp8" else "auto"
+    bind(_WRITE, _WRITE, *rows, *caches, mapping, dtype, *divisors)()
 
 
 def paged_attention(
@@ -99,7 +100,7 @@ def bind_attention(
         raise LaunchRefused("a window or a chunk cannot be negative")
     if head_dim <= 8 and not INTERPRETED:
         raise Unsupported("vLLM's attention needs more than 8 channels on a GPU")
-    module, device = load("triton_unified_attention"), cache.pool.device
+    module, device = load(_ATTENTION), cache.pool.device
     table, lengths, counts = _requests(cache, batch, block_size, chunk)
     query = _operand(cache, query)
     out = torch.empty_like(query)
@@ -114,8 +115,8 @@ def bind_attention(
         "block_table": torch.tensor(table, device=device).int(),
         "softcap": 0,
         "q_descale": None,
-        "k_descale": _scalar(cache, scales[0]),
-        "v_descale": _scalar(cache, scales[1]),
+        "k_descale": _scalar(cache.pool.device, scales[0]),
+        "v_descale": _scalar(cache.pool.device, scales[1]),
         "kv_quant_mode": module.KVQuantMode["FP8_PER_TENSOR" if cache.dtype == "fp8" else "NONE"],
     }
     if not INTERPRETED and counts.max(initial=1) <= 8:
@@ -129,10 +130,10 @@ def bind_attention(
                 tokens, heads, _SEGMENTS, triton.next_power_of_2(head_dim)
             ),
         }
+    kernel = bind(_ATTENTION, "unified_attention", query, keys, values, out, **arguments)
 
     def launch() -> torch.Tensor:
-        with faithful():
-            module.unified_attention(query, keys, values, out, **arguments)
+        kernel()
         return out
 
     return launch
@@ -173,5 +174,6 @@ def _operand(cache: Cache, tensor: torch.Tensor) -> torch.Tensor:
     return cache.operand(tensor.float() if INTERPRETED else tensor)
 
 
-def _scalar(cache: Cache, number: float) -> torch.Tensor:
-    return torch.full([1], number, dtype=torch.float32, device=cache.pool.device)
+@lru_cache(maxsize=256)
+def _scalar(device: torch.device, number: float) -> torch.Tensor:
+    return torch.full([1], number, dtype=torch.float32, device=device)

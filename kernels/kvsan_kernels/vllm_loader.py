@@ -8,7 +8,8 @@ import ast
 import builtins
 import enum
 import importlib.util
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -38,7 +39,13 @@ class Unsupported(Exception):
 
 
 def installed() -> bool:
-    return importlib.util.find_spec("vllm") is not None
+    return _folder() is not None
+
+
+def _folder() -> Path | None:
+    """Any folder of that name on the path would import too, but has no origin."""
+    spec = importlib.util.find_spec("vllm")
+    return Path(spec.origin).parent if spec and spec.origin else None
 
 
 def capability() -> int:
@@ -54,16 +61,33 @@ def load(name: str) -> Any:
     try:
         path = _source(_OPS + name)
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except (OSError, ImportError, AttributeError) as error:
+    except Unsupported:
+        raise
+    except Exception as error:  # A later release may fail in any way on what stands in here.
         raise Unsupported(f"cannot load {name} from this version of vLLM: {error}") from error
     return module
 
 
+def bind(module: str, function: str, *arguments: Any, **options: Any) -> Callable[[], None]:
+    """A launch, ready to be made."""
+    try:
+        launcher = getattr(load(module), function)
+        inspect.signature(launcher).bind(*arguments, **options)
+    except (AttributeError, TypeError) as error:
+        raise Unsupported(f"this version of vLLM has changed {function}: {error}") from error
+
+    def launch() -> None:
+        with _faithful():
+            launcher(*arguments, **options)
+
+    return launch
+
+
 def _source(module: str) -> Path:
-    spec = importlib.util.find_spec("vllm")
-    if spec is None or not spec.submodule_search_locations:
+    folder = _folder()
+    if folder is None:
         raise Unsupported("vLLM is not installed")
-    return Path(spec.submodule_search_locations[0], *module.split(".")[1:]).with_suffix(".py")
+    return folder.joinpath(*module.split(".")[1:]).with_suffix(".py")
 
 
 def _import(
@@ -82,7 +106,7 @@ def _rest_of_vllm() -> SimpleNamespace:
     path = _source("vllm.v1.kv_cache_interface")
     tree = ast.parse(path.read_bytes())
     tree.body = [node for node in tree.body if getattr(node, "name", "") == "KVQuantMode"]
-    modes: dict[str, Any] = {"IntEnum": enum.IntEnum}
+    modes: dict[str, Any] = {name: getattr(enum, name) for name in enum.__all__}
     exec(compile(tree, path, "exec"), modes)
     if "KVQuantMode" not in modes:
         raise ImportError(f"{path} has no KVQuantMode")
@@ -107,7 +131,7 @@ def _rest_of_vllm() -> SimpleNamespace:
 
 
 @contextmanager
-def faithful() -> Iterator[None]:
+def _faithful() -> Iterator[None]:
     """For one launch: fp32 products keep their precision, and the interpreter acts as a GPU."""
     with ExitStack() as stack:
         stack.enter_context(triton.knobs.language.scope())

@@ -89,3 +89,14 @@ def test_a_launch_that_would_leave_the_pool_is_refused(place):
 def test_a_vllm_without_the_file_is_unsupported():
     with pytest.raises(vllm.Unsupported, match=r"not installed|cannot load"):
         vllm_loader.load("no_such_kernel")
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [("unknown_name", "cannot load"), ("", "has changed"), ("def write(): ...", "has changed")],
+)
+def test_a_release_that_differs_is_unsupported(tmp_path, monkeypatch, source, cause):
+    (tmp_path / "kernel.py").write_text(source)
+    monkeypatch.setattr(vllm_loader, "_source", lambda _: tmp_path / "kernel.py")
+    with pytest.raises(vllm.Unsupported, match=cause):
+        vllm_loader.bind(tmp_path.name, "write", ROW)
