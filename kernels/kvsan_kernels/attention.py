@@ -12,9 +12,9 @@ import triton.language as tl
 
 from kvsan_kernels.batch import Batch, Numbers, Tables
 from kvsan_kernels.cache import Cache, LaunchRefused
-from kvsan_kernels.heads import load_heads, product, shape_of
+from kvsan_kernels.heads import load_heads, load_queries, product, score, shape_of
 from kvsan_kernels.merge import finish, merge_splits, scratch
-from kvsan_kernels.plan import Plan, fingerprint, granule_of, plan_attention
+from kvsan_kernels.plan import Plan, fingerprint, granule_of, load_item, plan_attention
 from kvsan_kernels.runtime import launch, steps
 
 
@@ -29,11 +29,12 @@ def _first_visible(position: tl.tensor, WINDOW: tl.constexpr, CHUNK: tl.constexp
 
 
 @triton.jit
-def _load_queries(
-    rows: tl.tensor, real: tl.tensor, FIRST: tl.constexpr, COUNT: tl.constexpr, SHAPE: tl.constexpr
+def _blocks(
+    table: tl.tensor, position: tl.tensor, end: tl.tensor, SHAPE: tl.constexpr
 ) -> tl.tensor:
-    channel = FIRST + tl.arange(0, COUNT)[None, :]
-    return tl.load(rows[:, None] + channel, real[:, None] & (channel < SHAPE.head_dim), other=0.0)
+    """Unsigned division takes fewer instructions, and these run once for each tile."""
+    column = (position.to(tl.uint32) // SHAPE.block_size).to(tl.int64)
+    return tl.load(table + column, mask=position < end, other=0)
 
 
 @triton.jit
@@ -49,39 +50,33 @@ def _walk(
 ) -> tl.tuple:
     """Fold the positions from `begin` to `end` into the running softmax."""
     highest, total, weighted = softmax
-    q, q_tail, oldest, newest = rows
-    head, table, scale = context
-    ahead = begin + tl.arange(0, TILING.keys)
-    upcoming = tl.load(table + ahead // SHAPE.block_size, mask=ahead < end, other=0)
+    queries, scale, oldest, newest = rows
+    head, table = context
+    upcoming = _blocks(table, begin + tl.arange(0, TILING.keys), end, SHAPE)
     for start in steps(begin, end, TILING.keys):
         position = start + tl.arange(0, TILING.keys)
         loaded = position < end if MASKED else tl.full([TILING.keys], True, tl.int1)
         if TILING.prefetch:
-            block = upcoming
-            ahead = position + TILING.keys
-            upcoming = tl.load(table + ahead // SHAPE.block_size, mask=ahead < end, other=0)
+            block, upcoming = upcoming, _blocks(table, position + TILING.keys, end, SHAPE)
         else:
-            block = tl.load(table + position // SHAPE.block_size, mask=loaded, other=0)
-        page = head + block.to(tl.int64) * (SHAPE.block_size * SHAPE.slot_stride)
-        keys = (page + (position % SHAPE.block_size).to(tl.int64) * SHAPE.slot_stride)[:, None]
-        k = load_heads(keys, loaded[:, None], 0, SHAPE.channels, SHAPE)
-        scores = product(q, tl.trans(k), None, SHAPE)
-        if SHAPE.tail > 0:
-            k_tail = load_heads(keys, loaded[:, None], SHAPE.channels, SHAPE.tail, SHAPE)
-            scores = product(q_tail, tl.trans(k_tail), scores, SHAPE)
+            block = _blocks(table, position, end, SHAPE)
+        offset = (position.to(tl.uint32) % SHAPE.block_size).to(tl.int64)
+        page = block.to(tl.uint32).to(tl.int64) * (SHAPE.block_size * SHAPE.slot_stride)
+        keys = (head + offset * SHAPE.slot_stride + page)[:, None]
+        scores = score(queries, keys, loaded[:, None], SHAPE, TILING)
         if MASKED:
             seen = (position[None, :] >= oldest[:, None]) & (position[None, :] <= newest[:, None])
-            scores = tl.where(seen, scores * scale, float("-inf"))
+            scores = tl.where(seen, scores * scale[:, None], float("-inf"))
             new_highest = tl.maximum(highest, tl.max(scores, axis=1))
             weights = tl.exp2(scores - new_highest[:, None])
         else:  # Scaling late saves one instruction for each score.
             new_highest = tl.maximum(highest, tl.max(scores, axis=1) * scale)
-            weights = tl.exp2(scores * scale - new_highest[:, None])
+            weights = tl.exp2(scores * scale[:, None] - new_highest[:, None])
         decay = tl.exp2(highest - new_highest)
         highest, total = new_highest, total * decay + tl.sum(weights, axis=1)
-        v = k
-        if not SHAPE.latent:
-            v = load_heads(keys + SHAPE.slot_stride // 2, loaded[:, None], 0, SHAPE.channels, SHAPE)
+        # A latent is its own value, and the compiler then makes one load of the two.
+        values = keys if SHAPE.latent else keys + SHAPE.slot_stride // 2
+        v = load_heads(values, loaded[:, None], 0, SHAPE.channels, SHAPE)
         # A masked slot has weight 0, and 0 x NaN is NaN: here a stale page does its harm.
         weighted = product(weights, v, weighted * decay[:, None], SHAPE)
     return highest, total, weighted
@@ -104,22 +99,15 @@ def attention_kernel(
     SHAPE: tl.constexpr,
     TILING: tl.constexpr,
 ) -> None:
-    item, kv_head = work + tl.program_id(0) // SHAPE.kv_heads * 6, tl.program_id(0) % SHAPE.kv_heads
-    request, first_row, first_query = tl.load(item), tl.load(item + 1), tl.load(item + 2)
-    queries, length, capacity = tl.load(item + 3), tl.load(item + 4), tl.load(item + 5)
+    request, kv_head, first_row, first_query, queries, length, capacity = load_item(work)
 
     row = first_row + tl.arange(0, TILING.rows)
     real = row < queries * SHAPE.sharers
     token = (first_query + row // SHAPE.sharers).to(tl.int64)
     row_index = (token * SHAPE.kv_heads + kv_head) * SHAPE.sharers + row % SHAPE.sharers
-    q = _load_queries(query + row_index * SHAPE.head_dim, real, 0, SHAPE.channels, SHAPE)
-    q_tail = q
-    if SHAPE.tail > 0:
-        q_tail = _load_queries(
-            query + row_index * SHAPE.head_dim, real, SHAPE.channels, SHAPE.tail, SHAPE
-        )
+    q, scale = load_queries(query + row_index * SHAPE.head_dim, real, score_scale, SHAPE, TILING)
     newest = length - queries + row // SHAPE.sharers
-    rows = q, q_tail, _first_visible(newest, WINDOW, CHUNK), newest
+    rows = q, scale, _first_visible(newest, WINDOW, CHUNK), newest
 
     # The granule is 1 for exact loads. Otherwise whole runs are loaded, written or not.
     first = length - queries + first_row // SHAPE.sharers
@@ -132,7 +120,7 @@ def attention_kernel(
         end = tl.minimum(end, begin + share)
 
     table = tables + request.to(tl.int64) * table_width
-    context = pool + kv_head * SHAPE.head_stride, table, score_scale
+    context = pool + kv_head * SHAPE.head_stride, table
     softmax = (
         tl.full([TILING.rows], -1e30, dtype=tl.float32),
         tl.full([TILING.rows], 0.0, dtype=tl.float32),
@@ -169,7 +157,7 @@ def attend(
         partials = scratch(work, tiling.rows, splits, shape) if splits > 1 else None
         launch(
             attention_kernel,
-            (len(work) * cache.kv_heads, splits),
+            (len(work), splits),
             out,
             partials,
             query,
@@ -184,8 +172,7 @@ def attend(
             CHUNK=plan.chunk,
             SHAPE=shape,
             TILING=tiling,
-            num_warps=tiling.warps,
-            num_stages=tiling.stages,
+            **tiling.options,
         )
         if partials is not None:
             merge_splits(out, partials, work, v_scale, shape)

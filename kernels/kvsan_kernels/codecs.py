@@ -63,10 +63,10 @@ def encode(value: tl.tensor, DTYPE: tl.constexpr, NATIVE: tl.constexpr) -> tl.te
 
 @triton.jit
 def decode_nvfp4(pairs: tl.tensor, block_scale: tl.tensor, NATIVE: tl.constexpr) -> tl.tensor:
-    """[row, pair] bytes, each with its block's scale, to [row, channel]. Low halves come first."""
-    scale = decode(block_scale, "fp8", NATIVE)
-    even, odd = _decode_small(pairs & 0xF, 2, 1, 1), _decode_small(pairs >> 4, 2, 1, 1)
-    return tl.interleave(even * scale, odd * scale)
+    """[row, pair] bytes and [row, block] scales, to [row, channel]. Low halves come first."""
+    codes = tl.interleave(pairs & 0xF, pairs >> 4)
+    blocks = tl.reshape(_decode_small(codes, 2, 1, 1), [codes.shape[0], codes.shape[1] // 16, 16])
+    return tl.reshape(blocks * decode(block_scale, "fp8", NATIVE)[:, :, None], codes.shape)
 
 
 @triton.jit
@@ -102,12 +102,10 @@ def _decode_small(
 ) -> tl.tensor:
     """A small float with these numbers of bits, as if all of its codes were finite."""
     wide = code.to(tl.int32)
-    magnitude = wide & ((1 << (EXPONENT + MANTISSA)) - 1)
-    # Move exponent and mantissa into place, and raise the bias to 127.
-    normal = (magnitude + ((127 - BIAS) << MANTISSA)) << (23 - MANTISSA)
-    subnormal = magnitude.to(tl.float32) * (1.0 / (1 << (BIAS + MANTISSA - 1)))
-    bits = tl.where(magnitude < (1 << MANTISSA), subnormal.to(tl.int32, bitcast=True), normal)
-    return (bits | ((wide >> (EXPONENT + MANTISSA)) << 31)).to(tl.float32, bitcast=True)
+    magnitude, sign = wide & ((1 << (EXPONENT + MANTISSA)) - 1), wide >> (EXPONENT + MANTISSA)
+    # In an fp16, the same bits are the same number under another bias, subnormals included.
+    half = (magnitude << (10 - MANTISSA) | sign << 15).to(tl.int16).to(tl.float16, bitcast=True)
+    return half.to(tl.float32) * (1 << (15 - BIAS))
 
 
 @triton.jit

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from kvsan_kernels.heads import Shape
+from kvsan_kernels.plan import load_item
 from kvsan_kernels.runtime import launch
 
 
@@ -44,9 +45,9 @@ def merge_kernel(
     CHANNELS: tl.constexpr,
 ) -> None:
     """A program merges some channels of one row."""
-    item, kv_head = work + tl.program_id(0) // SHAPE.kv_heads * 6, tl.program_id(0) % SHAPE.kv_heads
-    row = tl.load(item + 1) + tl.program_id(1)
-    if row >= tl.load(item + 3) * SHAPE.sharers:
+    _, kv_head, first_row, first_query, queries, _, _ = load_item(work)
+    row = first_row + tl.program_id(1)
+    if row >= queries * SHAPE.sharers:
         return
     split, channel = tl.arange(0, SPLITS), tl.program_id(2) * CHANNELS + tl.arange(0, CHANNELS)
     part = (tl.program_id(0).to(tl.int64) * tl.num_programs(1) + tl.program_id(1)) * splits + split
@@ -58,14 +59,14 @@ def merge_kernel(
     # A split that saw only masked slots has weight 0, and still passes its NaN on.
     weight = tl.exp2(highest - tl.max(highest))
     result = tl.sum(weighted * weight[:, None], axis=0) * (v_scale / tl.sum(total * weight))
-    token = (tl.load(item + 2) + row // SHAPE.sharers).to(tl.int64)
+    token = (first_query + row // SHAPE.sharers).to(tl.int64)
     row_index = (token * SHAPE.kv_heads + kv_head) * SHAPE.sharers + row % SHAPE.sharers
     tl.store(out + row_index * SHAPE.value_dim + channel, result, mask=channel < SHAPE.value_dim)
 
 
 def scratch(work: torch.Tensor, rows: int, splits: int, shape: Shape) -> tuple[torch.Tensor, ...]:
     """Each split's highest score, total weight and weighted sum of values."""
-    parts = len(work) * shape.kv_heads, rows, splits
+    parts = len(work), rows, splits
     sizes = parts, parts, (*parts, shape.channels)
     return tuple(work.new_empty(size, dtype=torch.float32) for size in sizes)
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import triton
+import triton.language as tl
 
 from kvsan_kernels import runtime, tiling
 from kvsan_kernels.batch import Array, Batch, records, runs
@@ -15,7 +17,7 @@ SHORTEST_SPLIT = 256
 
 
 class Pass(NamedTuple):
-    """One launch. Each item of `work` is a tile of one request's rows, for every KV head."""
+    """One launch. Each item of `work` is a tile of one request's rows under one KV head."""
 
     work: torch.Tensor
     tiling: tiling.Tiling
@@ -86,16 +88,26 @@ def _pass(
 ) -> Pass:
     rows = batch.counts[requests] * sharers
     chosen = tiling.choose(cache, int(rows.max()), int(seen[requests].max()), precise)
-    run, place = runs(-(-rows // chosen.rows))
-    request, first_row = requests[run], place * chosen.rows
-    count = batch.counts[request]
+    run, place = runs(-(-rows // chosen.rows) * cache.kv_heads)
+    request, kv_head = requests[run], place % cache.kv_heads
+    first_row, count = place // cache.kv_heads * chosen.rows, batch.counts[request]
     cost = seen[request] - count + np.minimum((first_row + chosen.rows) // sharers, count)
     first_query = (batch.counts.cumsum() - batch.counts)[request]
-    fields = request, first_row, first_query, count, batch.lengths[request]
-    # The longest go first, so that the launch does not end on one of them.
-    order = np.argsort(-cost, kind="stable")
+    fields = request, kv_head, first_row, first_query, count, batch.lengths[request]
+    # The longest go first, so that the launch does not end on one of them. A request's programs
+    # stay together, so that they find each other's keys in the L2 cache.
+    order = np.lexsort((-cost, request, -seen[request]))
     work = [field[order] for field in (*fields, batch.capacities[request])]
     programs = runtime.device().processors * chosen.waves
-    fair_share = int(cost.sum()) * cache.kv_heads / max(programs, 1)
+    fair_share = int(cost.sum()) / max(programs, 1)
     splits = int(cost.max() / max(fair_share, SHORTEST_SPLIT))
     return Pass(records(work, cache.pool.device).int(), chosen, min(max(splits, 1), MOST_SPLITS))
+
+
+@triton.jit
+def load_item(work: tl.tensor) -> tl.tuple:
+    """This program's record, as `_pass` wrote it."""
+    item = work + tl.program_id(0).to(tl.int64) * 7
+    request, kv_head, first_row = tl.load(item), tl.load(item + 1), tl.load(item + 2)
+    first_query, queries, length = tl.load(item + 3), tl.load(item + 4), tl.load(item + 5)
+    return request, kv_head, first_row, first_query, queries, length, tl.load(item + 6)

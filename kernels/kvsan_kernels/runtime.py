@@ -57,5 +57,6 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any
     if 0 in grid:
         return
     # The interpreter computes in numpy, which would warn of the very NaNs that we look for.
+    # Triton 3.9 warns unless it is told whether to fuse multiplications with additions.
     with np.errstate(all="ignore"):
-        kernel[grid](*arguments, **constants)
+        kernel[grid](*arguments, **constants, enable_fp_fusion=True)

@@ -1,6 +1,6 @@
 """How attention is cut into programs on each device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import triton
 
@@ -17,12 +17,29 @@ class Tiling:
     keys: int
     warps: int = 4
     stages: int = 1
+    waves: int = field(default=4, compare=False, repr=False)
+    """Contexts are split until each processor has about this many programs. Only the host reads
+    it, so it is no part of a compiled kernel's identity."""
     interior: bool = False
     """Give the tiles that need no mask a loop of their own."""
-    waves: int = 4
-    """Contexts are split until each processor has about this many programs."""
     prefetch: bool = False
-    """Look up each tile's blocks one turn early."""
+    """Look up a tile's blocks one turn early, which leaves every stage to the keys and values."""
+    stream: int = 0
+    """Hold no queries, but read them for each tile, this many channels at a time. The precise
+    mode needs three terms for each number, and a whole head's would not fit in registers."""
+    registers: int = 0
+    """NVIDIA only. Left to itself, the assembler may spill a word to get down to a round count."""
+
+    @property
+    def options(self) -> dict[str, int]:
+        limit = {"maxnreg": self.registers} if self.registers else {}
+        return {"num_warps": self.warps, "num_stages": self.stages, **limit}
+
+
+SPECIAL = {
+    ("sm_90", "prefill", "bf16", 128): Tiling(128, 128, 8, 3, 1, interior=True),
+}
+"""Where a device can do better than the rule below: by phase, format and a key's channels."""
 
 
 def choose(cache: Cache, rows: int, reach: int, precise: bool) -> Tiling:
@@ -30,15 +47,32 @@ def choose(cache: Cache, rows: int, reach: int, precise: bool) -> Tiling:
     if runtime.INTERPRETED:  # It pays for each tile and hardly for its size.
         rows, keys = min(max(rows, 16), 128), min(reach + 128, 2048)
         return Tiling(triton.next_power_of_2(rows), triton.next_power_of_2(keys), waves=0)
-    arch, channels = runtime.device().arch, cache.value_dim or cache.head_dim
-    wide = triton.next_power_of_2(triton.cdiv(channels, 128))
-    if precise:
-        return Tiling(16, 32, 4) if wide == 1 else Tiling(16, 16, 8)
-    stages = 3 if arch.startswith("sm_") else 2
-    cheap = cache.dtype == "bf16" or (cache.dtype != "nvfp4" and runtime.native(cache.dtype))
-    keys = max(16, (64 if cheap else 32) // min(wide, 2))
+    arch = runtime.device().arch
+    phase = "precise" if precise else "decode" if rows <= FEW_ROWS else "prefill"
+    special = SPECIAL.get((arch, phase, cache.dtype, cache.head_dim))
+    return special or _by_rule(cache, phase, arch)
+
+
+def _by_rule(cache: Cache, phase: str, arch: str) -> Tiling:
+    """Wider heads, and formats that take more decoding, get smaller tiles."""
+    wide = triton.next_power_of_2(triton.cdiv(cache.value_dim or cache.head_dim, 128))
+    nvidia = arch.startswith("sm_")
+    most, stages = (255, 3) if nvidia else (0, 2)
+    if phase == "precise":
+        keys, warps = (32, 4) if wide == 1 else (16, 8)
+        return Tiling(16, keys, warps, stream=32, registers=most)
+    native_fp8 = nvidia and cache.dtype.startswith("fp8") and runtime.native(cache.dtype)
+    cheap = native_fp8 or cache.dtype in ("bf16", "fp16")
+    keys = (64 if cheap else 32) // min(wide, 2)
     if wide > 2:
-        return Tiling(16, keys, 8, stages, prefetch=True)
-    if rows <= FEW_ROWS:
+        return (
+            Tiling(16, keys, 8, 3, prefetch=True, registers=most) if nvidia else Tiling(16, 16, 8)
+        )
+    if phase == "decode":
         return Tiling(16, keys, 4, stages, prefetch=True)
-    return Tiling(128 if cheap else 64, keys, 8 if cheap else 4, stages, True, 1, prefetch=True)
+    # Only these multiply queries straight from shared memory. The others hold them in registers.
+    roomy = arch in ("sm_90", "sm_100")
+    if wide == 2 and not (roomy and cache.dtype == "bf16"):
+        return Tiling(32, 32, 8 if nvidia else 4, 2, 1, prefetch=True, registers=most)
+    rows, warps = (128, 8) if nvidia or cheap else (64, 4)
+    return Tiling(rows, keys if roomy else 32, warps, stages, 1, interior=cheap, prefetch=True)

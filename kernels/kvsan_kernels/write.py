@@ -74,6 +74,7 @@ def write_kv(
 ) -> None:
     """Store [token, head, channel] at `block * block_size + offset`. Slot -1 is padding.
 
+    On a GPU, two tokens for one slot race.
     An MLA cache takes its latent as `key`, no `value`, and only the first scale.
     """
     slots = Indices.of(slots, cache.pool.device).within("slot", cache.slots, least=-1)

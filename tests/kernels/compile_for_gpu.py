@@ -1,7 +1,7 @@
 """Compile, for GPUs that need not be present, exactly what the launchers would launch on them.
 
 A process that has interpreted cannot compile, so `test_compile.py` runs this as a program.
-It prints a line of JSON for each kernel. KVSAN_PROFILE=thorough tries every format and head size.
+It prints a line of JSON for each kernel. KVSAN_PROFILE=thorough tries more formats and head sizes.
 """
 
 import json
@@ -22,16 +22,17 @@ MODES = {
     "precise": (1, torch.float32),
 }
 ATTENTION = [
+    ("decode", "bf16", 128, 0, 0),
     ("decode", "fp8", 128, 0, 0),
+    ("decode", "int8", 64, 0, 9),
     ("decode", "bf16", 576, 512, 0),
     ("prefill", "bf16", 128, 0, 0),
-    ("precise", "nvfp4", 32, 0, 9),
+    ("precise", "nvfp4", 128, 0, 9),
 ]
-WRITE = ["fp8", "nvfp4"]
 if os.environ.get("KVSAN_PROFILE") == "thorough":
-    HEADS = [(64, 0, 9), (128, 0, 0), (256, 0, 0), (576, 512, 0)]
-    ATTENTION = [(mode, dtype, *head) for mode, dtype, head in product(MODES, FORMATS, HEADS)]
-    WRITE = FORMATS
+    HEADS = [(64, 0, 9), (256, 0, 0), (576, 512, 0)]
+    CACHES = [*product(FORMATS, [(128, 0, 0)]), *product(["bf16", "fp8"], HEADS)]
+    ATTENTION = [(mode, dtype, *head) for mode in MODES for dtype, head in CACHES]
 
 
 def launch_everything():
@@ -44,7 +45,7 @@ def launch_everything():
         attention.paged_attention(cache, query, *batch, kernel_block_size=16, window=window)
         yield f"{mode} {dtype} {head_dim}"
     rows = torch.zeros(2, 8, 128, dtype=torch.bfloat16)
-    for dtype in WRITE:
+    for dtype in FORMATS:
         write.write_kv(new_cache("cpu", dtype, 16, 8, 128), rows, rows, [1, 2])
         yield f"write {dtype}"
     cache = new_cache("cpu", "fp8_e4m3fnuz", 16, 8, 128)

@@ -1,6 +1,7 @@
 """Write and attention against their references, on awkward shapes."""
 
 import os
+import re
 from dataclasses import replace
 from random import Random
 
@@ -15,6 +16,7 @@ from kvsan_kernels.write import write_kv
 from kvsan_reference import paged
 from kvsan_reference.codecs import DTYPES, FORMATS, encode
 from tests.kernels.caches import error, new_cache, serve
+from tests.support import ROOT
 
 TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 0.03}
 SEEDS = range(400 if os.environ.get("KVSAN_PROFILE") == "thorough" else 24)
@@ -24,7 +26,11 @@ SEEDS = range(400 if os.environ.get("KVSAN_PROFILE") == "thorough" else 24)
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """Small tiles, a loop without masks, and split contexts, which the interpreter never needs."""
-    monkeypatch.setattr(tiling, "choose", lambda *_: tiling.Tiling(16, 16, interior=True))
+
+    def choose(cache, rows, reach, precise):
+        return tiling.Tiling(16, 16, interior=True, prefetch=True, stream=32 if precise else 0)
+
+    monkeypatch.setattr(tiling, "choose", choose)
     monkeypatch.setattr(plan, "SHORTEST_SPLIT", 40)
     many = runtime.device()._replace(processors=1000)
     monkeypatch.setattr(runtime, "device", lambda: many)
@@ -79,6 +85,23 @@ def test_a_split_that_sees_nothing_still_passes_a_stale_nan_on(place):
     cache.pool[0, -2:] = 0xFF
     got = paged_attention(cache, torch.ones(1, 1, 16), [[0]], [90], [1], kernel_block_size=256)
     assert got.isnan().nonzero().tolist() == [[0, 0, 15]]
+
+
+@pytest.mark.parametrize("size", [2.0**-40, 1.0, 2.0**40])
+@pytest.mark.parametrize("value_dim", [0, 16])
+def test_bf16_queries_beyond_the_range_of_fp16_products(place, size, value_dim):
+    torch.manual_seed(0)
+    cache = new_cache(place, "fp8", head_dim=24, value_dim=value_dim)
+    key, value, query = torch.randn(3, 30, 1, 24)
+    query = (query * size).bfloat16()
+    query[0], query[1, :, :16] = 0, 0
+    write_kv(cache, key, None if value_dim else value, range(30))
+    options = {"block_size": 4, "dtype": "fp8", "value_dim": value_dim, "scales": (1 / size, 1.0)}
+    due = paged.paged_attention(cache.pool.cpu(), query, [*range(8)], 30, **options)
+    got = paged_attention(
+        cache, query, [range(8)], [30], [30], kernel_block_size=4, scales=(1 / size, 1.0)
+    )
+    assert torch.allclose(got.cpu().double(), due, rtol=0.02, atol=0.02 * float(due.std()))
 
 
 def test_a_context_of_many_tiles(place):
@@ -186,3 +209,9 @@ def planned(cache):
 def test_a_launch_that_would_leave_the_pool_is_refused(place, launch, cause):
     with pytest.raises(LaunchRefused, match=cause):
         launch(new_cache(place))
+
+
+def test_the_example_in_the_manual():
+    """Its fence says `py`, so that the tests of the other pages need no torch."""
+    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/kernels.md").read_text(), re.DOTALL)
+    exec(example, {})

@@ -14,36 +14,35 @@ import kvsan_kernels
 SHARED_BYTES = {"sm_80": 163 << 10, "sm_90": 227 << 10, "sm_100": 227 << 10, "gfx942": 64 << 10}
 """The most that each target gives one program. The compiler does not check this."""
 
+TENSOR_CORES = {
+    "sm_80": "mma.sync",
+    "sm_90": "wgmma.mma_async",
+    "sm_100": "tcgen05.mma",
+    "gfx942": "v_mfma",
+}
+"""Each target's fastest matrix instruction."""
 
-@pytest.fixture(scope="module")
-def built():
+
+@pytest.mark.parametrize("arch", SHARED_BYTES)
+def test_every_kernel_fits(arch):
     ran = subprocess.run(
-        [sys.executable, "-m", "tests.kernels.compile_for_gpu", *SHARED_BYTES],
+        [sys.executable, "-m", "tests.kernels.compile_for_gpu", arch],
         cwd=Path(__file__).parents[2],
         env={**os.environ, "TRITON_INTERPRET": "0"},
         capture_output=True,
         text=True,
     )
     assert ran.returncode == 0, ran.stderr
-    return [json.loads(line) for line in ran.stdout.splitlines()]
-
-
-def test_every_kernel_fits_every_target(built):
-    """One test, because each worker of a parallel run would compile everything again."""
+    built = [json.loads(line) for line in ran.stdout.splitlines()]
     sources = "".join(path.read_text() for path in Path(kvsan_kernels.__file__).parent.glob("*.py"))
-    kernels = set(re.findall(r"^def (\w+_kernel)\(", sources, re.MULTILINE))
-    for arch in SHARED_BYTES:
-        assert {each["kernel"] for each in built if each["arch"] == arch} == kernels
-    for each in built:
-        assert each["spilled_bytes"] == 0, each
-        assert each["shared_bytes"] <= SHARED_BYTES[each["arch"]], each
-        if each["kernel"] == "attention_kernel":
-            assert each["tensor_cores"], each
+    kernels = re.findall(r"^def (\w+_kernel)\(", sources, re.MULTILINE)
+    assert {each["kernel"] for each in built} == set(kernels)
+    assert [each for each in built if each["spilled_bytes"]] == []
+    assert [each for each in built if each["shared_bytes"] > SHARED_BYTES[arch]] == []
+    attention = {each["case"]: each for each in built if each["kernel"] == "attention_kernel"}
+    assert [case for case, each in attention.items() if not each["tensor_cores"]] == []
+    assert attention["prefill bf16 128"]["tensor_cores"] == [TENSOR_CORES[arch]]
 
-    def of(arch, case):
-        return next(each for each in built if (each["arch"], each["case"]) == (arch, case))
-
-    assert of("sm_90", "prefill bf16 128")["tensor_cores"] == ["wgmma.mma_async"]
-    for case in ("decode fp8 128", "write fp8"):
-        assert [of(arch, case)["fp8_casts"] for arch in SHARED_BYTES] == [False, True, True, False]
-    assert of("gfx942", "others")["fp8_casts"]
+    casting = {each["case"] for each in built if each["fp8_casts"]}
+    assert ({"decode fp8 128", "write fp8"} <= casting) == (arch in ("sm_90", "sm_100"))
+    assert ("write fp8_e4m3fnuz" in casting) == (arch == "gfx942")
