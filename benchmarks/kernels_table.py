@@ -77,15 +77,17 @@ def seconds(call: Callable[[], object], repeats: int = 15) -> float:
 
 
 def verdict(name: str, times: dict[str, float], of_copy: float) -> str:
+    """A rival that did not run is never counted as beaten."""
     ours, sdpa = times["kvsan"], [taken for who, taken in times.items() if "SDPA" in who]
+    targets: dict[str, bool] = {}
     if name.startswith("decode"):
-        met = of_copy >= LEAST_OF_COPY and ours <= MOST_OF_VLLM * times.get("vLLM", ours)
-        text = ""
+        targets["copy"] = of_copy >= LEAST_OF_COPY
+        if "vLLM" in times:
+            targets[f"{ours / times['vLLM']:.2f} x vLLM"] = ours <= MOST_OF_VLLM * times["vLLM"]
     elif name.startswith("prefill") and sdpa:
-        met, text = ours <= MOST_OF_SDPA * min(sdpa), f"{ours / min(sdpa):.2f} x SDPA, "
-    else:
-        return ""
-    return "" if INTERPRETED else text + ("met" if met else "missed")
+        targets[f"{ours / min(sdpa):.2f} x SDPA"] = ours <= MOST_OF_SDPA * min(sdpa)
+    said = (f"{target}: {'met' if met else 'missed'}" for target, met in targets.items())
+    return "" if INTERPRETED else "; ".join(said)
 
 
 def describe() -> str:
