@@ -8,7 +8,7 @@ from sim.core.codecs import DEFAULT_RANGE
 from sim.core.findings import Finding
 from sim.core.formats import FORMATS
 from sim.core.groups import Group
-from sim.core.ops import Op
+from sim.core.ops import Op, Read
 from sim.core.result import GroupLayout, Result
 from sim.core.step import Step
 from sim.crosscheck.device import Target
@@ -132,6 +132,10 @@ class Inspection:
         if self._recorder:
             cache = fault.miscoding.cache if fault and fault.miscoding else None
             self._recorder.record(op, fault.kind if fault else None, is_new, cache)
+            # A read has one fault at most, so a stale page can hide a bad codec.
+            stale = fault and fault.kind == "stale-page"
+            if stale and isinstance(op, Read) and self._sanitizer.codecs.check(op):
+                self._recorder.miscoded.add(op.group)
 
     def _has_room(self) -> bool:
         self._omitted += len(self._findings) >= MAX_FINDINGS

@@ -1,13 +1,12 @@
 """How the output of a read stands to the truth."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 
-from sim.core.groups import NULL_BLOCK, Group
-from sim.crosscheck.script import Probe, loaded_blocks
+from sim.crosscheck.script import Probe
 
 TOLERANCE = 2e-4
 """Of an output row's RMS. Both sides start from the same rounded K and V, so only fp32's error
@@ -33,8 +32,7 @@ class Outcome(NamedTuple):
 class Ledger:
     """Any number of outcomes in bounded memory: of those that a verdict treats alike, one."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
-        self._groups = groups
+    def __init__(self) -> None:
         self._earliest: dict[object, tuple[Probe, Outcome]] = {}
         self._counts: Counter[object] = Counter()
 
@@ -42,8 +40,7 @@ class Ledger:
         read, sort = probe.read, None
         if probe.predicted or not outcome.right:
             symptoms = bool(outcome.nonfinite), bool(outcome.wrong), bool(outcome.refusal)
-            null = NULL_BLOCK in loaded_blocks(read, self._groups[read.group])
-            sort = read.group, probe.predicted, symptoms, outcome.masked, null
+            sort = read.group, probe.predicted, symptoms, outcome.masked, probe.excuse
         self._counts[sort] += 1
         if sort not in self._earliest or read.step < self._earliest[sort][0].read.step:
             self._earliest[sort] = probe, outcome

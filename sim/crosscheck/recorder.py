@@ -9,6 +9,7 @@ from sim.core.groups import Group
 from sim.core.ops import Copy, Op, Read, StateRead, StateWrite, Take, Write, Zero
 from sim.core.request import Request
 from sim.crosscheck.device import Target
+from sim.crosscheck.excuses import excuse
 from sim.crosscheck.journal import Journal
 from sim.crosscheck.launcher import Launcher
 from sim.crosscheck.outcome import Ledger
@@ -33,7 +34,7 @@ class Recorder:
         self.shapes = Shapes(groups)
         self.budget = BUDGET_TILES[target.device]
         self.launcher = Launcher(target, groups)
-        self.ledger = Ledger(groups)
+        self.ledger = Ledger()
         self.stream: Stream | None = None
         room = min(STREAMED_POOL_BYTES[target.device], self.launcher.free_bytes() // 2)
         if blocks * self.shapes.page_bytes <= room:
@@ -89,7 +90,7 @@ class Recorder:
         if cache is not None:
             self.miscoded.add(op.group)
         elif self.stream or self.whole is not None:
-            self._append(_probe(op, predicted))
+            self._append(self._probe(op, predicted))
         if predicted is None:
             self._sample(op, group)
         elif reported:
@@ -142,12 +143,20 @@ class Recorder:
         self, op: Read | StateRead, predicted: str | None, cache: int | None = None
     ) -> Script:
         blocks = loaded_blocks(op, self._groups[op.group])
-        return [*self._journal.rebuild(blocks), _probe(op, predicted)._replace(cache=cache)]
+        return [*self._journal.rebuild(blocks), self._probe(op, predicted, cache)]
+
+    def _probe(
+        self, op: Read | StateRead, predicted: str | None, cache: int | None = None
+    ) -> Probe:
+        why = None
+        if predicted in ("wrong-read", "ring-overwrite"):
+            why = excuse(op, self._groups[op.group], self._journal)
+        return Probe(_frozen(op), predicted, cache, why)
 
 
-def _probe(op: Read | StateRead, predicted: str | None) -> Probe:
+def _frozen(op: Read | StateRead) -> Read | StateRead:
     """With a copy of the live table. `dataclasses.replace` would take five times as long."""
     row = op.step, op.request, op.group, list(op.table), op.start, op.stop, op.rejected_from
     if isinstance(op, Read):
-        return Probe(Read(*row, op.last_step, op.codecs, op.granule), predicted)
-    return Probe(StateRead(*row, op.last_step, op.codecs, op.column), predicted)
+        return Read(*row, op.last_step, op.codecs, op.granule)
+    return StateRead(*row, op.last_step, op.codecs, op.column)

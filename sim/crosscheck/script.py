@@ -41,6 +41,8 @@ class Probe(NamedTuple):
     """The kind of finding that the sanitizer gave it. Only the verdict looks at this."""
     cache: int | None = None
     """Which of the group's caches that finding concerns, if only one."""
+    excuse: str | None = None
+    """Why the output may be right in spite of the finding."""
 
 
 Action = Store | Wipe | Copy | Probe

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sim.core.codecs import Codec
 from sim.core.findings import Finding
-from sim.core.groups import NULL_BLOCK, Group
+from sim.core.groups import Group
 from sim.core.ops import Read, StateRead
 from sim.core.request import Request
 from sim.core.result import CrossCheck, ScaleError
@@ -14,7 +14,7 @@ from sim.crosscheck.layers import LayerSlice, distinct_caches
 from sim.crosscheck.outcome import Outcome
 from sim.crosscheck.player import Player
 from sim.crosscheck.recorder import Recorder
-from sim.crosscheck.script import Probe, Script, Store, loaded_blocks, split_by_page
+from sim.crosscheck.script import Probe, Script, Store, split_by_page
 from sim.crosscheck.shapes import Shapes
 
 SEEDS = range(4, 65)
@@ -150,8 +150,8 @@ class _Trial:
             self._confirmations.append(_symptom(outcome))
         elif probe.predicted == "bad-scale":
             self._excuse = "these keys and values happen to fit the scale in use"
-        elif NULL_BLOCK in loaded_blocks(read, self._recorder.shapes.groups[read.group]):
-            self._excuse = "the null block still held what was written to it"
+        elif probe.excuse:
+            self._excuse = probe.excuse
         elif not stale:
             self._surprises.append(f"{where} is a {probe.predicted}, but its output is right")
 

@@ -45,7 +45,7 @@ class Sanitizer:
         self.shadow = Shadow(groups, num_blocks)
         self.ownership = Ownership(len(groups), num_blocks)
         self.reads = ReadChecker(groups, self.shadow)
-        self._codecs = CodecChecker(groups, self.shadow)
+        self.codecs = CodecChecker(groups, self.shadow)
         self.slots_written = 0
         self.ring_wraps = 0
         self.shared_while_written = 0
@@ -67,9 +67,9 @@ class Sanitizer:
         holding = self.ownership.holding(op.request, op.group)
         if self.groups[op.group].kind != "ring":
             fault = self.reads.attention(op, holding)
-            if fault or op.codecs is self._codecs.trusted[op.group]:
+            if fault or op.codecs is self.codecs.trusted[op.group]:
                 return fault
-            return self._codecs.check(op)
+            return self.codecs.check(op)
         holding.first_ring_read = holding.first_ring_read or op
         return self.reads.ring(op, holding.first_ring_read.start)
 
@@ -119,8 +119,8 @@ class Sanitizer:
             self._note_ring_write(op, holding, size)
         elif position < holding.checked_to:
             holding.checked_to = position
-        if op.codecs is not self._codecs.last_written[op.group]:
-            self._codecs.note_change(op)
+        if op.codecs is not self.codecs.last_written[op.group]:
+            self.codecs.note_change(op)
         self.slots_written += op.stop - position
         holders, fault = self.ownership.holders, None
         while position < op.stop:
