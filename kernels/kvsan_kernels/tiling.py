@@ -74,5 +74,9 @@ def _by_rule(cache: Cache, phase: str, arch: str) -> Tiling:
     roomy = arch in ("sm_90", "sm_100")
     if wide == 2 and not (roomy and cache.dtype == "bf16"):
         return Tiling(32, 32, 8 if nvidia else 4, 2, 1, prefetch=True, registers=most)
-    rows, warps = (128, 8) if nvidia or cheap else (64, 4)
-    return Tiling(rows, keys if roomy else 32, warps, stages, 1, interior=cheap, prefetch=True)
+    if cheap:
+        return Tiling(128, keys if roomy else 32, 8, stages, 1, interior=True, prefetch=True)
+    if nvidia:
+        keys = 32 if roomy or cache.dtype == "nvfp4" else 16  # At 16, nvfp4 takes more registers.
+        return Tiling(128, keys, 8, stages, 1, prefetch=True, registers=most)
+    return Tiling(64, 32, 4, stages, 1, prefetch=True)
