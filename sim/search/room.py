@@ -20,7 +20,7 @@ def blocks_needed(groups: Sequence[Group], config: Config, length: int) -> int:
         if group.kind == "ring":
             whole = 1
         elif group.aligned:
-            whole = min(whole, 3)
+            whole = max(2, min(whole, 3))  # The state that is read, and the one that is written.
         total += whole + group.speculative_blocks
     return total
 
