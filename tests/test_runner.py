@@ -23,7 +23,8 @@ BUSY = {
 
 def test_the_public_api():
     classes = ["Finding", "InputError", "Refusal", "Result", "Scenario"]
-    assert sim.__all__ == [*classes, "assert_clean", "audit", "load", "policy", "run"]
+    functions = ["assert_clean", "audit", "load", "policy", "run"]
+    assert sim.__all__ == [*classes, *functions, "strategies"]
     result = sim.run(sim.load("stale-page-reuse"))
     assert isinstance(result, sim.Result)
     assert isinstance(result.findings[0], sim.Finding)

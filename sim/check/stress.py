@@ -100,11 +100,12 @@ def _overtaking(config: Config, layout: Layout) -> Iterator[list[Document]]:
     """An urgent request crosses a block boundary while a long prompt is computed in chunks."""
     block = _block(layout)
     row = min(config.long_prefill_token_threshold or 4 * block, config.max_num_batched_tokens)
+    filling = max(1, min(block - config.lookahead_slots, row))
     for rows in (3, 4):
         yield [
             {"prompt": [[_APART, rows * row - 1]], "max_tokens": 2, "priority": 2},
             {"prompt": [[2 * _APART, 1]], "max_tokens": 1, "priority": 2},
-            {"prompt": [[3 * _APART, min(block, row)]], "max_tokens": 2, "arrival": rows - 2},
+            {"prompt": [[3 * _APART, filling]], "max_tokens": 2, "arrival": rows - 2},
         ]
 
 

@@ -4,12 +4,13 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from itertools import count, islice
 from typing import Any, Protocol, TypeVar
@@ -58,11 +59,12 @@ def open_workers(processes: int | None = None, cluster: str | None = None) -> It
 @contextmanager
 def _workers(processes: int | None, cluster: str | None) -> Iterator[Workers]:
     if cluster is not None:
-        ray = _connect(cluster)
-        try:
-            yield _RayWorkers(ray)
-        finally:
-            ray.shutdown()
+        with redirect_stdout(sys.stderr):  # Ray prints its warnings, which would spoil --json.
+            ray = _connect(cluster)
+            try:
+                yield _RayWorkers(ray)
+            finally:
+                ray.shutdown()
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if (processes := processes or cores or 1) == 1:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 from collections import Counter
 from importlib.util import find_spec
 from random import Random
@@ -164,3 +165,28 @@ def test_the_engines_agree_on_random_scenarios():
     features = "full sliding chunked_local mamba ring ngram eagle priority async_scheduling"
     paths = "defer_block_free preemption abort eviction prefix-hit same-step-hit draft-rejected"
     assert min(reached[name] for name in f"{features} {paths}".split()) >= CASES // 50
+
+
+@pytest.mark.skipif(RELEASE < (0, 33), reason="they cut this prompt into other chunks")
+def test_vllm_itself_hits_the_blocks_of_a_preempted_row():
+    assert sim.run("preempted-prefix-hit", engine="vllm").outcome == "wrong-read"
+
+
+def test_the_reproductions_show_what_the_manual_says():
+    faults = runpy.run_path(ROOT / "docs/vllm_faults.py")["FAULTS"]
+    column = 3 + (RELEASE >= (0, 33)) + (RELEASE >= (0, 35))
+    rows = [row.split("|") for row in (ROOT / "docs/vllm-faults.md").read_text().splitlines()]
+    for name, reproduce in faults.items():
+        (said,) = (row[column].strip() for row in rows if len(row) > 5 and name in row[1])
+        assert bool(reproduce()) == (said == "yes"), name
+
+
+@the_model
+def test_a_crash_is_a_failure_that_fuzz_saves_and_shrink_takes(tmp_path):
+    keys = "--set config.speculative.k=3 --set config.long_prefill_token_threshold=2"
+    ran = command(f"fuzz --engine vllm {keys} --cases 50 --jobs 1 --json --out {tmp_path}")
+    (crash,) = (one for one in json.loads(ran.out)["failures"] if one["kind"] == "crash")
+    ran = command(f"shrink {crash['scenario']} --engine vllm --json --out {tmp_path}/small.toml")
+    assert json.loads(ran.out)["requests"] <= crash["requests"] <= 3
+    with pytest.raises(sim.InputError, match="AssertionError"):
+        sim.run(tmp_path / "small.toml", engine="vllm")

@@ -1,0 +1,103 @@
+"""How fast the fuzzer runs, and how soon it finds each fault, on one core.
+
+    python benchmarks/fuzz.py [--seeds N] [--sound CASES] [--engine vllm]
+
+docs/search.md has the method.
+"""
+
+import time
+from math import inf
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import click
+from hypothesis import HealthCheck, given, settings
+
+import sim
+from sim.search.fuzz import Fuzzer
+from sim.search.space import Document, Space, space_around
+from sim.search.tapes import documents
+from sim.search.trial import attempt
+from sim.search.workers import open_workers
+
+FOUNDING = ("stale-page-reuse", "ring-overwrite", "kv-scales-ignored", "kv-dtype-inferred")
+SCHEDULERS_OWN = "design.preempted_keys=drop-unwritten"
+MOST_CASES = 60_000
+
+
+class Found(Exception):
+    pass
+
+
+def speed(cases: int) -> None:
+    space = Space({"design.preset": "sound"})
+    start = time.process_time()
+    with TemporaryDirectory() as folder, open_workers(1) as workers:
+        fuzzer = Fuzzer(space, 0, Path(folder))
+        fuzzer.run(workers, inf, cases)
+    rate = fuzzer.total.cases / (time.process_time() - start)
+    seen: list[str] = []
+
+    @settings(
+        max_examples=500, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(documents(space))
+    def by_hypothesis(document: Document | None) -> None:
+        seen.append(repr(document))
+        attempt(document or {}, "builtin")
+
+    start = time.process_time()
+    by_hypothesis()
+    slower = len(set(seen)) / (time.process_time() - start)
+    print(
+        f"Sound design: {fuzzer.total.cases:,} cases, {len(fuzzer.failures)} failures, "
+        f"{len(fuzzer.corpus):,} combinations of paths. {rate:.0f} cases a CPU second, "
+        f"{rate / slower:.1f} times the distinct cases of Hypothesis alone.\n"
+    )
+
+
+def first_find(space: Space, seed: int, remedy: str | None) -> tuple[float, int, int] | None:
+    """CPU seconds until it is found and shrunk, the cases by then, and the requests left."""
+    start = time.process_time()
+
+    def stop_if_found() -> None:
+        for failure in fuzzer.failures:
+            if remedy in (None, failure.remedy):
+                raise Found(time.process_time() - start, failure.first_case, failure.requests)
+
+    with TemporaryDirectory() as folder, open_workers(1) as workers:
+        fuzzer = Fuzzer(space, seed, Path(folder))
+        try:
+            fuzzer.run(workers, inf, MOST_CASES, progress=stop_if_found)
+        except Found as found:
+            return found.args
+    return None
+
+
+def report(name: str, space: Space, seeds: int, remedy: str | None = None) -> None:
+    finds = [found for seed in range(seeds) if (found := first_find(space, seed, remedy))]
+    columns = [
+        f"{median(each):,.{digits}f}; {max(each):,.{digits}f}"
+        for each, digits in zip(zip(*finds, strict=True), (1, 0, 0), strict=False)
+    ]
+    print(f"| {name} | {len(finds)} of {seeds} | {' | '.join(columns)} |", flush=True)
+
+
+@click.command(help=__doc__)
+@click.option("--seeds", default=10, type=click.IntRange(0))
+@click.option("--sound", default=5000, type=click.IntRange(0), help="Cases for the speed.")
+@click.option("--engine", default="builtin", type=click.Choice(["builtin", "vllm"]))
+def main(seeds: int, sound: int, engine: str) -> None:
+    if sound and engine == "builtin":
+        speed(sound)
+    if not seeds:
+        return
+    print("| Fault | Seeds | CPU s: median; most | Cases | Requests left |\n|---|---|---|---|---|")
+    for name in FOUNDING if engine == "builtin" else ():
+        report(f"`{name}`", space_around(sim.load(name), {}), seeds)
+    report(f"`preempted-prefix-hit`, {engine}", Space(engine=engine), seeds, SCHEDULERS_OWN)
+
+
+if __name__ == "__main__":
+    main()

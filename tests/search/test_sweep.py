@@ -1,0 +1,98 @@
+"""A sweep's rows are those of single runs, in any format, whatever happened on the way."""
+
+import csv
+import json
+
+import pytest
+
+import sim
+from sim.search import sweep as sweeping
+from sim.search.grid import parse_grid
+from tests.support import command
+
+GRID = "--grid design.ring_sizing=one-group,assert-divides --grid config.speculative.k=1..5..2"
+
+
+def sweep(arguments, folder):
+    return command(f"sweep ring-overwrite {GRID} --jobs 1 --out {folder}/rows.json {arguments}")
+
+
+def test_each_row_is_what_run_gives(tmp_path):
+    rows = json.loads(sweep("--json", tmp_path).out)["rows"]
+    outcomes = ["clean", "ring-overwrite", "ring-overwrite", "clean", "clean", "refused"]
+    assert [row["outcome"] for row in rows] == outcomes
+    for row in rows:
+        alone = sim.run(sim.load("ring-overwrite", settings=row["settings"])).to_json()
+        assert (row["stats"], row["findings"]) == (alone["stats"], alone["findings"])
+    assert json.loads((tmp_path / "rows.json").read_text())["rows"] == rows
+    assert [path.name for path in tmp_path.iterdir()] == ["rows.json"]
+
+
+def test_csv_keeps_a_formula_as_text(tmp_path):
+    command(f"sweep ring-overwrite --grid 'name==1+1,b' --jobs 1 --out {tmp_path}/rows.csv")
+    rows = list(csv.DictReader((tmp_path / "rows.csv").read_text().splitlines()))
+    assert [(row["name"], row["outcome"], row["ring_slots"]) for row in rows] == [
+        ("'=1+1", "ring-overwrite", "4"),
+        ("b", "ring-overwrite", "4"),
+    ]
+
+
+@pytest.fixture
+def crash_after_four(monkeypatch, tmp_path):
+    real, made = sweeping._run_cell, []
+
+    def counted(job):
+        made.append(job)
+        if len(made) == 5:
+            raise KeyboardInterrupt
+        return real(job)
+
+    monkeypatch.setattr(sweeping, "_run_cell", counted)
+    assert sweep("", tmp_path).status == 130
+    (journal,) = tmp_path.iterdir()
+    with journal.open("a") as file:
+        file.write('{"digest": "torn in mid-li')
+    return made
+
+
+def test_the_same_command_goes_on_after_a_crash(crash_after_four, tmp_path):
+    resumed = json.loads(sweep("--json", tmp_path).out)
+    assert (resumed["resumed"], len(crash_after_four)) == (4, 7)
+    assert resumed["rows"] == json.loads(sweep("--json", tmp_path).out)["rows"]
+
+
+def test_no_row_of_another_scenario_is_resumed(crash_after_four, tmp_path):
+    assert json.loads(sweep("--json --set config.num_blocks=20", tmp_path).out)["resumed"] == 0
+
+
+def test_values_that_do_not_go_together_give_an_error_row(tmp_path):
+    grid = "--grid config.groups.0.kind=full,sliding --grid config.groups.0.window=null,8"
+    ran = command(f"sweep ring-overwrite --fixed {grid} --json --jobs 1 --out {tmp_path}/t")
+    outcomes = [row["outcome"] for row in json.loads(ran.out)["rows"]]
+    assert outcomes == ["clean", "error", "error", "clean"]
+    assert "a sliding group needs this key" in " ".join((tmp_path / "t").read_text().split())
+
+
+def test_the_spellings_of_an_axis():
+    axes = ["a=1..3, 8", "b=[{k = 1}, [2, 3]]", "c=true,0.5,fp8,null", "d=-2..2..2"]
+    values = [[1, 2, 3, 8], [{"k": 1}, [2, 3]], [True, 0.5, "fp8", None], [-2, 0, 2]]
+    assert list(parse_grid(axes).values()) == values
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--grid design.zeroing=never,alwys", "did you mean 'always'"),
+        ("--grid config.num_block=4,5", "did you mean 'num_blocks'"),
+        ("--grid seed=1..1000000000000", "the limit is 20,000"),
+        ("--grid seed=5..1", "is empty"),
+        ("--grid seed=1,,2", "missing"),
+        ("--grid seed", "KEY=VALUES"),
+        ("--grid seed=1 --grid seed=2", "already"),
+        ("--grid seed=1 --journal README.md", "no journal of a sweep"),
+        ("--grid seed=1 --trace nowhere.csv", "no such file"),
+    ],
+)
+def test_bad_input_is_named(arguments, cause):
+    ran = command(f"sweep ring-overwrite --jobs 1 {arguments}")
+    assert (ran.status, cause in ran.err) == (2, True)
