@@ -20,7 +20,8 @@ from sim.search.traffic import Edges, cut, draw_requests
 POOLS = 5
 """For each workload, beside an ample one."""
 MOST_ROWS = 256
-"""Of one prompt."""
+MOST_BLOCKS = 70_000
+"""Both for one prompt."""
 _APART = 1 << 25
 
 
@@ -44,6 +45,7 @@ def stress(base: Document, work: int, first: Iterable[list[Document]] = ()) -> S
     scenario = parse(base)
     config, layout = scenario.config, resolve(scenario)
     fixed = [*first, _churn(config, layout), *_overtaking(config, layout)]
+    fixed += _longest(config, layout) if work else []
     done = Stress(base, watched_run(scenario, "builtin", lambda step: None))
     drawn = _drawn(config, layout)
     while not done.result.findings and (fixed or done.work < work):
@@ -107,6 +109,16 @@ def _overtaking(config: Config, layout: Layout) -> Iterator[list[Document]]:
             {"prompt": [[2 * _APART, 1]], "max_tokens": 1, "priority": 2},
             {"prompt": [[3 * _APART, filling]], "max_tokens": 2, "arrival": rows - 2},
         ]
+
+
+def _longest(config: Config, layout: Layout) -> Iterator[list[Document]]:
+    """Prompts of several batches beside a decode; and one that meets the model length."""
+    several = 2 * config.max_num_batched_tokens + 1
+    decode = {"prompt": [[1, _block(layout) - 1 or 1]], "max_tokens": 8}
+    sizes = [group.block_size for group in layout.groups if group.kind != "ring"]
+    for length, others in ((several, [decode]), (max(1, config.max_model_len - 3), [])):
+        if sum(length // size for size in sizes) <= MOST_BLOCKS:
+            yield [*others, {"prompt": [[_APART, length]], "max_tokens": 8}]
 
 
 def _drawn(config: Config, layout: Layout) -> Iterator[list[Document]]:
