@@ -38,7 +38,9 @@ class Inspection:
         source: Source,
         target: Target | None,
         progress: Progress | None,
+        knows_limits: bool = True,
     ) -> None:
+        """A recording need not state the batch's limits, so an audit does not know them."""
         if progress is not None and not callable(progress):
             raise TypeError("progress must be a function of (stage, done, total), or None")
         self._scenario = scenario
@@ -59,6 +61,10 @@ class Inspection:
         self._reported: set[tuple[str, int, int]] = set()
         self._omitted = 0
         self._books_are_wrong = False
+        config = scenario.config
+        self._surely_fits = min(config.max_num_seqs, config.max_num_batched_tokens)
+        """A batch of no more tokens than this needs no look."""
+        self._checks_limits = knows_limits
         self.faults = 0
         """Every faulty Op, reported or not."""
         self.not_checked: list[str] = []
@@ -100,6 +106,8 @@ class Inspection:
     def _execute(self, step: Step) -> None:
         self._worker.execute(step)
         self._tally.count(step)
+        if step.tokens > self._surely_fits and self._checks_limits:
+            self._check_limits(step)
         if step.free_queue is not None and not (step.stalled or self._books_are_wrong):
             self._check_books(step, step.free_queue)
         if step.stalled and self._has_room():
@@ -107,6 +115,25 @@ class Inspection:
             message = f"{request.id} can never finish: {reason}"
             stall = Finding(kind="stall", step=step.index, request=request.id, message=message)
             self._findings.append(stall)
+
+    def _check_limits(self, step: Step) -> None:
+        """A worker sizes its arrays at start-up, by these two limits. This reports once."""
+        config, rows = self._scenario.config, step.tokens
+        for row in step.rows:
+            rows -= row.tokens - 1  # An implicit row has one token.
+        if rows > config.max_num_seqs:
+            what, room = (
+                f"{rows:,} requests",
+                f"max_num_seqs = {config.max_num_seqs:,} block tables",
+            )
+        elif step.tokens > (budget := config.max_num_batched_tokens):
+            what, room = f"{step.tokens:,} tokens", f"max_num_batched_tokens = {budget:,} slots"
+        else:
+            return
+        self._checks_limits = False
+        if self._has_room():
+            message = f"the batch has {what}, but the worker has room for {room}"
+            self._findings.append(Finding(kind="index-overflow", step=step.index, message=message))
 
     def _check_books(self, step: Step, free_queue: list[int]) -> None:
         """Books that are wrong stay wrong, so this reports once."""

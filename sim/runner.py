@@ -132,7 +132,7 @@ def audit(
     except Refusal as refusal:
         return _refused(result, refusal, chosen)
     playback = Playback(opened)
-    inspection = Inspection(scenario, layout, playback, chosen, progress)
+    inspection = Inspection(scenario, layout, playback, chosen, progress, knows_limits=False)
     with ExitStack() as cleanup:
         _pause_collector(cleanup)
         complete = inspection.replay(playback.steps(lambda: inspection.faults), keep_going)

@@ -59,9 +59,10 @@ EXPLANATIONS = {
     ),
     "index-overflow": Explanation(
         "An index does not fit its table or its integer type.",
-        "A table is narrower than the longest request needs, or a byte offset outgrows 32 bits.",
-        "Size tables for the drafts too, and compute offsets in 64 bits.",
-        checked=False,
+        "A worker sizes its block tables by max_num_seqs, and its slot mapping by "
+        "max_num_batched_tokens. A scheduler that miscounts sends a batch that outgrows them. "
+        "Byte offsets that outgrow 32 bits are not checked.",
+        "Count every row and token of a batch against both limits, drafts included.",
     ),
     "dtype-mismatch": Explanation(
         "A slot is read in a format other than the one written, or stored in one other than the "
