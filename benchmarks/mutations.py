@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ from sim.search.room import has_room
 TARGET = 0.95
 SLOT_CHECKS = 300
 """Of the cases that a slip changes, this many also go through the slot-by-slot checker."""
+WITNESSES = Path(__file__).with_name("mutations_witnesses.jsonl")
+"""Cases in which rare slips do harm, so that no seed can take those for harmless. They are only
+compared: the fuzzer never sees them."""
 
 Baseline = list[tuple[Scenario, int]]
 """Cases, each with the memory use of the engine as it is."""
@@ -54,7 +58,8 @@ def take_baseline(seed: int, budget: int) -> Baseline:
     control = search(seed, budget)
     if alarm := control.finding or control.breakdown:
         raise click.ClickException(f"without any slip, case {alarm.cases} fails: {alarm.message}")
-    scenarios = [parse(document) for document in control.clean if has_room(document)]
+    documents = [*map(json.loads, WITNESSES.read_text().splitlines()), *control.clean]
+    scenarios = [parse(document) for document in documents if has_room(document)]
     for number, scenario in enumerate(scenarios):
         if harm := harm_of(scenario, number < SLOT_CHECKS):
             raise click.ClickException(f"without any slip, the independent check says: {harm}")

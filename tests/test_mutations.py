@@ -45,6 +45,7 @@ def test_harmful_slips_are_caught_and_a_harmless_one_is_not():
         "attention-reads-first": ("harmful", "wrong-read", None),
         "one-sequence-too-many": ("harmful", "index-overflow", None),
         "victim-keeps-its-row": ("harmful", None, "crash"),
+        "forgets-one-block-late": ("harmful", None, None),  # Too rare for so small a budget.
         "freed-head-first": ("harmless", None, None),
     }
     command = [sys.executable, "benchmarks/mutations.py", "--cases=150", "--json", *expected]
@@ -58,5 +59,5 @@ def test_harmful_slips_are_caught_and_a_harmless_one_is_not():
         )
         for one in report["slips"]
     } == expected
-    assert report["rates"]["harmful"] == {"slips": 5, "findings": 4, "findings_or_breakdowns": 5}
-    assert report["rates"]["any change"]["slips"] == 6
+    assert report["rates"]["harmful"] == {"slips": 6, "findings": 4, "findings_or_breakdowns": 5}
+    assert report["rates"]["any change"]["slips"] == 7
