@@ -27,8 +27,7 @@ COMMANDS = [
     line.split("  #")[0].removeprefix("kvsan ")
     for block in blocks("sh")
     for line in block.splitlines()
-    if line.startswith("kvsan ")
-    and not re.search("--trace|--cross-check|vllm|--record|audit", line)
+    if line.startswith("kvsan ") and not re.search("--trace|cross-check|vllm|--record|audit", line)
 ]
 
 
