@@ -81,7 +81,9 @@ def padded_row():
 class Engine:
     """vLLM's scheduler on attention blocks of 16. The model always samples token 0."""
 
-    def __init__(self, blocks, mamba_block=None, match_unit=None, drafts=0, threshold=0, **scheduling):
+    def __init__(
+        self, blocks, mamba_block=None, match_unit=None, drafts=0, threshold=0, **scheduling
+    ):
         with tempfile.TemporaryDirectory() as folder:
             llama = {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
             Path(folder, "config.json").write_text(json.dumps(llama))

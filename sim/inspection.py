@@ -180,7 +180,7 @@ class Inspection:
                 f"whether real values fit the scales: none is taken to exceed {DEFAULT_RANGE:g}",
             ),
             (self._worker.rewinds, f"why {self._worker.rewinds:,} rows compute tokens over again"),
-            (config.lookahead_slots, "the EAGLE drafter's own KV writes"),
+            (config.lookahead_slots, "the drafter's own KV writes (EAGLE or MTP)"),
         ]
         unsettled = [
             f"group {index}'s Mamba states: {config.max_drafts} drafts can span a whole block of "

@@ -84,3 +84,16 @@ def test_an_empty_refusal_is_called_what_it_is():
 def test_bad_flags(flags, words):
     ran = command(f"run stale-page-reuse {flags}")
     assert (ran.status, words in ran.err) == (2, True)
+
+
+def test_a_ring_one_slot_short_fails_in_every_column(tmp_path):
+    plugin = tmp_path / "tight.py"
+    plugin.write_text(
+        "import sim\n"
+        "@sim.policy('ring_sizing')\n"
+        "def tight(ratio, drafts):\n"
+        "    print('this must not spoil the JSON')\n"
+        "    return ratio + drafts - 2\n"
+    )
+    rows = table("ring-overwrite", "ring_sizing", flags=f"--plugin {plugin}")
+    assert rows["tight"] == ["ring-overwrite"] * 3

@@ -1,5 +1,6 @@
 """Look for one change of flag or version under which a faulty deployment starts and runs clean."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from sim.planning.versions import VERSIONS, modelled_version
 from sim.search.space import Document
 
 _DRAFTS = "--speculative-config.num_speculative_tokens"
+_RANKS = "--tensor-parallel-size"
 _WORTH_ADDING = (
     ("--attention-backend", "TRITON_ATTN"),
     ("--kv-cache-dtype", "bfloat16"),
@@ -26,6 +28,8 @@ class Remedy:
     vllm_version: str | None = None
     drop: str | None = None
     add: tuple[str, ...] = ()
+    block_size: int | None = None
+    """What becomes of a --block-size that vLLM enlarges."""
 
     def applied(self, deployment: Deployment) -> Deployment:
         flags = deployment.flags.without(self.drop) if self.drop else deployment.flags
@@ -53,7 +57,15 @@ def find_remedies(
             return False
 
     firsts = (next(filter(mends, options), None) for options in _candidates(deployment, plan))
-    return [remedy for remedy in firsts if remedy]
+    return [_explained(remedy, deployment) for remedy in firsts if remedy]
+
+
+def _explained(remedy: Remedy, deployment: Deployment) -> Remedy:
+    if remedy.add[:1] != ("--block-size",):
+        return remedy
+    groups = remedy.applied(deployment).plan().groups
+    size = max(group.block_size or 0 for group in groups if group.kind != "mamba")
+    return remedy if str(size) == remedy.add[1] else replace(remedy, block_size=size)
 
 
 def _candidates(deployment: Deployment, plan: Plan | None) -> Iterator[list[Remedy]]:
@@ -69,8 +81,13 @@ def _candidates(deployment: Deployment, plan: Plan | None) -> Iterator[list[Reme
             span = round_up(ratio + drafts, ratio)
             sizes = (size for size in range(16, 16 * span + 1, 16) if size % span == 0)
             yield [Remedy(add=("--block-size", str(size))) for size in sizes][:4]
+    if ranks := flags.get(_RANKS):
+        nearest = sorted((1 << power for power in range(8)), key=lambda n: (abs(n - ranks), -n))
+        yield [Remedy(add=(_RANKS, str(count))) for count in nearest if count != ranks][:3]
+    if plan and plan.refusal and (fits := re.search(r"--max-model-len (\d+) would", plan.refusal)):
+        yield [Remedy(add=("--max-model-len", fits[1]))]
     for name in dict.fromkeys(name.partition(".")[0] for name in flags.values):
-        yield [Remedy(drop=name)]
+        yield [Remedy(drop=name)] if name != _RANKS else []
     for words in _WORTH_ADDING:
         if not flags.get("--kv-cache-dtype") or words[0] != "--kv-cache-dtype":
             yield [Remedy(add=words)]

@@ -20,7 +20,7 @@ from sim.search.traffic import Edges, cut, draw_requests
 POOLS = 5
 """For each workload, beside an ample one."""
 MOST_ROWS = 256
-MOST_BLOCKS = 70_000
+MOST_BLOCKS = 40_000
 """Both for one prompt."""
 _APART = 1 << 25
 
@@ -44,8 +44,7 @@ def stress(base: Document, work: int, first: Iterable[list[Document]] = ()) -> S
     """
     scenario = parse(base)
     config, layout = scenario.config, resolve(scenario)
-    fixed = [*first, _churn(config, layout), *_overtaking(config, layout)]
-    fixed += _longest(config, layout) if work else []
+    fixed = [*first, churn(config), *_overtaking(config), *(_longest(config) if work else ())]
     done = Stress(base, watched_run(scenario, "builtin", lambda step: None))
     drawn = _drawn(config, layout)
     while not done.result.findings and (fixed or done.work < work):
@@ -56,31 +55,36 @@ def stress(base: Document, work: int, first: Iterable[list[Document]] = ()) -> S
 
 def _squeeze(document: Document, done: Stress) -> None:
     needs = needs_of(document)
-    in_use = _run(document, 1 + 2 * sum(needs), done)
+    in_use = _run(document, 1 + 2 * sum(needs), done, may_stall=False)
     # The null block is not counted in a step's use, so each of these is one block short of it.
-    short = sorted({blocks for blocks in in_use if blocks > max(needs)} | {1 + max(needs)})
-    for place in sorted({place * (len(short) - 1) // (POOLS - 1) for place in range(POOLS)}):
+    short = sorted({blocks for blocks in in_use if blocks > 1} | {1 + max(needs)})
+    if len(short) > 2 * POOLS:
+        short = [blocks for blocks in short if blocks > max(needs)]
+        short = sorted({short[place * (len(short) - 1) // (POOLS - 1)] for place in range(POOLS)})
+    for pool in sorted(short, key=lambda blocks: blocks <= max(needs)):
         if not done.result.findings:
-            _run(document, short[place], done)
+            _run(document, pool, done, may_stall=pool <= max(needs))
 
 
-def _run(document: Document, pool: int, done: Stress) -> list[int]:
-    """Returns the blocks in use at each step."""
+def _run(document: Document, pool: int, done: Stress, may_stall: bool) -> list[int]:
+    """Returns the blocks in use at each step. A pool that `may_stall` is a busy server's rest."""
     document = assign(document, "config.num_blocks", min(pool, MAX_BLOCKS))
-    in_use: list[int] = []
-    result = watched_run(parse(document), "builtin", lambda step: in_use.append(step.blocks_in_use))
-    if result.findings or done.runs < 2:
+    scenario, in_use = parse(document), list[int]()
+    result = watched_run(scenario, "builtin", lambda step: in_use.append(step.blocks_in_use))
+    excused = may_stall and result.outcome == "stall"
+    if (result.findings or done.runs < 2) and not excused:
         done.document, done.result = document, result
     done.runs += 1
-    done.work += 40 * (5 + len(in_use)) * (1 + len(result.groups)) + max(in_use, default=0) * 4
+    per_step = (40 + 2 * scenario.config.max_drafts) * (1 + len(result.groups))
+    done.work += per_step * (5 + len(in_use)) + 4 * max(in_use, default=0)
     done.paths.update(result.paths)
     return in_use
 
 
-def _churn(config: Config, layout: Layout) -> list[Document]:
+def churn(config: Config) -> list[Document]:
     """Prompts that outgrow every window and share a stem, with rejections and aborts."""
-    block = _block(layout)
-    reach = max(block, *(group.window or group.chunk for group in layout.groups))
+    block = _block(config)
+    reach = max(block, *(group.window or group.chunk or 0 for group in config.groups))
     drafts = config.max_drafts
     scripts = ([0], [drafts], [1, 0, drafts], [drafts // 2, drafts, 0, 0])
     requests = []
@@ -88,22 +92,23 @@ def _churn(config: Config, layout: Layout) -> list[Document]:
         stem = [[1, reach + block + index % 3]] if index % 4 != 1 else []
         request = {
             "prompt": [*stem, [(index + 1) * _APART, max(1, tail)]],
-            "max_tokens": 8 + 3 * drafts + 7 * (index % 3),
+            "max_tokens": 8 + min(3 * drafts, 16) + 7 * (index % 3),
             "arrival": index // 3 * 2,
             "priority": -(index % 3),
         }
         request |= {"accept": scripts[index % 4]} if drafts else {}
         request |= {"abort_step": index + 1} if index % 5 == 2 else {}
         requests.append(request)
-    return requests
+    return _within(requests, config)
 
 
-def _overtaking(config: Config, layout: Layout) -> Iterator[list[Document]]:
+def _overtaking(config: Config) -> Iterator[list[Document]]:
     """An urgent request crosses a block boundary while a long prompt is computed in chunks."""
-    block = _block(layout)
+    block = _block(config)
     row = min(config.long_prefill_token_threshold or 4 * block, config.max_num_batched_tokens)
-    filling = max(1, min(block - config.lookahead_slots, row))
-    for rows in (3, 4):
+    # A window's blocks go back as the prompt is computed, so there it takes more to fill the pool.
+    for rows, urgent in ((3, block), (4, block), (3, row - row % block)):
+        filling = max(1, min(urgent - config.lookahead_slots, row))
         yield [
             {"prompt": [[_APART, rows * row - 1]], "max_tokens": 2, "priority": 2},
             {"prompt": [[2 * _APART, 1]], "max_tokens": 1, "priority": 2},
@@ -111,11 +116,11 @@ def _overtaking(config: Config, layout: Layout) -> Iterator[list[Document]]:
         ]
 
 
-def _longest(config: Config, layout: Layout) -> Iterator[list[Document]]:
+def _longest(config: Config) -> Iterator[list[Document]]:
     """Prompts of several batches beside a decode; and one that meets the model length."""
     several = 2 * config.max_num_batched_tokens + 1
-    decode = {"prompt": [[1, _block(layout) - 1 or 1]], "max_tokens": 8}
-    sizes = [group.block_size for group in layout.groups if group.kind != "ring"]
+    decode = {"prompt": [[1, _block(config) - 1 or 1]], "max_tokens": 8}
+    sizes = [group.block_size for group in config.groups if group.block_size]
     for length, others in ((several, [decode]), (max(1, config.max_model_len - 3), [])):
         if sum(length // size for size in sizes) <= MOST_BLOCKS:
             yield [*others, {"prompt": [[_APART, length]], "max_tokens": 8}]
@@ -136,6 +141,6 @@ def _within(requests: list[Document], config: Config) -> list[Document]:
     ]
 
 
-def _block(layout: Layout) -> int:
+def _block(config: Config) -> int:
     """A Mamba group without checkpoints has one block for a whole request."""
-    return max((group.block_size for group in layout.groups if group.is_attention), default=16)
+    return max((group.block_size or 1 for group in config.groups if group.is_attention), default=16)

@@ -1,12 +1,13 @@
 """The verdict on a deployment."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sim.check.deployment import Deployment
 from sim.check.remedies import Remedy, find_remedies
-from sim.check.stress import stress
+from sim.check.stress import churn, stress
 from sim.check.translate import translate
 from sim.core.errors import Refusal
 from sim.core.result import GroupLayout, Result
@@ -43,6 +44,8 @@ class Verdict:
     runs: int = 0
     remedies: tuple[Remedy, ...] = ()
     notes: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    """Why a clean verdict may not be the whole answer."""
 
     def to_json(self) -> dict[str, Any]:
         whole, plan = self.result.to_json(), self.plan
@@ -54,7 +57,8 @@ class Verdict:
             "footprint": asdict(plan.footprint),
         }
         remedies = [asdict(remedy) for remedy in self.remedies]
-        return whole | {"plan": about, "runs": self.runs, "remedies": remedies, "notes": self.notes}
+        words = {"notes": self.notes, "caveats": self.caveats}
+        return whole | {"plan": about, "runs": self.runs, "remedies": remedies, **words}
 
 
 def judge(
@@ -82,7 +86,10 @@ def judge(
         verdict = _stressed(base, trace and os.path.abspath(trace), limit, progress, kernels)
     except Refusal as refusal:
         result = replace(refused, refusal=str(refusal), not_checked=("everything after start-up",))
-        verdict = Verdict(result=result, scenario=None if plan.refusal else _tidy(base, result))
+        saved = None
+        if not plan.refusal:  # It has requests, so that another design can be tried on it.
+            saved = _tidy({**base, "requests": churn(parse(base).config)}, result)
+        verdict = Verdict(result=result, scenario=saved)
     result, remedies = verdict.result, []
     if result.status != "clean":
         requests = (verdict.scenario or {}).get("requests", [])
@@ -93,8 +100,25 @@ def judge(
         groups=tuple(_layout(*pair, plan) for pair in zip(plan.groups, sized, strict=True)),
         not_checked=(*plan.not_checked, *assumed, *result.not_checked),
     )
-    notes = (*plan.notes, *verdict.notes)
-    return replace(verdict, result=result, plan=plan, remedies=tuple(remedies), notes=notes)
+    return replace(
+        verdict,
+        result=result,
+        plan=plan,
+        remedies=tuple(remedies),
+        notes=(*plan.notes, *verdict.notes),
+        caveats=tuple(_caveats(deployment, plan)) if result.status == "clean" else (),
+    )
+
+
+def _caveats(deployment: Deployment, plan: Plan) -> Iterator[str]:
+    if plan.pool_source == "minimum":
+        yield f"by the estimate, the weights leave no room for a cache on the {plan.device}"
+    yield from (entry for entry in deployment.flags.not_checked if "; " in entry)
+    if plan.config["policy"] == "priority" and plan.config["prefix_caching"]:
+        yield (
+            "priorities with prefix caching have a known fault, which these runs did not meet: "
+            "see the scenario preempted-prefix-hit"
+        )
 
 
 def _stressed(
@@ -104,22 +128,17 @@ def _stressed(
     progress: Progress | None,
     kernels: dict[str, Any],
 ) -> Verdict:
-    done, notes = stress(base, STRESS_WORK), []
+    replayed, result, notes = {**base, "workload": {"trace": trace, "limit": limit}}, None, []
+    if trace and (result := run(parse(replayed), progress=progress, **kernels)).refusal:
+        raise Refusal(result.refusal)
+    done = stress(base, STRESS_WORK)
     document, paths = done.document, done.paths
-    if done.result.findings:
-        document = _shrunk(document, done.result.findings[0].kind)
-    result = None
-    if trace:
-        replayed = {**base, "workload": {"trace": trace, "limit": limit}}
-        result = run(parse(replayed), progress=progress, **kernels)
-        if result.status == "refused":
-            raise Refusal(result.refusal)
-        paths.update(result.paths)
-        if done.result.findings and not result.findings:
-            notes.append("the trace alone does not meet this fault on the whole pool")
-            result = None
-        else:
-            document = replayed
+    paths.update(result.paths if result else {})
+    if result and (result.findings or not done.result.findings):
+        document = replayed
+    elif done.result.findings:
+        notes += ["the trace alone does not meet this fault on the whole pool"] * bool(trace)
+        document, result = _shrunk(document, done.result.findings[0].kind), None
     result = result or run(parse(document), progress=progress, **kernels)
     # A run's own advice names options that `check` does not have.
     unchecked = [entry for entry in result.not_checked if "--keep-going" not in entry]

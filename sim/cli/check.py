@@ -1,6 +1,7 @@
 """`check`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ class _Check(click.Command):
         try:
             return super().parse_args(context, arguments)
         except click.NoSuchOption as error:
-            advice = "vLLM's own flags go after two dashes: check MODEL -- --kv-cache-dtype fp8"
+            advice = "If it is one of vLLM's, those go after two dashes: check MODEL -- FLAGS"
             raise click.UsageError(f"{error.format_message()}\n{advice}", context) from None
 
 
@@ -32,7 +33,9 @@ class _Check(click.Command):
     type=click.Choice(list(DEVICES), case_sensitive=False),
     help="It decides the backends, the pool and some sizes. Without it, an H100's are assumed.",
 )
-@click.option("--vllm-version", default=DEFAULT_VERSION, show_default=True, metavar="V")
+@click.option(
+    "--vllm-version", metavar="V", help=f"By default {DEFAULT_VERSION}, or an image's tag."
+)
 @click.option("--trace", metavar="FILE", help="Also replay this trace on the whole pool.")
 @click.option("--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N of it.")
 @click.option("--save", metavar="FILE", help="Write the scenario that gives this verdict.")
@@ -45,16 +48,14 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     MODEL is a config.json, its folder, or a Hugging Face id.
     """
     from sim.check.deployment import Deployment
+    from sim.check.pasted import read_pasted
     from sim.check.verdict import judge
-    from sim.planning.plan import parse_flags, read_model
+    from sim.planning.plan import read_model
     from sim.report.deployment import print_verdict
     from sim.scenario.write import write_scenario
 
-    is_whole_command = model.split()[:1] == ["vllm"] and not Path(model).exists()
-    parsed = parse_flags((model, *flags) if is_whole_command else flags)
-    if is_whole_command and not (model := parsed.model or ""):
-        raise InputError("the pasted command names no model; write check MODEL -- FLAGS")
     save, gpu, version = options.pop("save"), options.pop("gpu"), options.pop("vllm_version")
+    model, parsed, version, notes = read_pasted(model, flags, version)
     if options["limit"] and not options["trace"]:
         raise InputError("--limit counts the requests of a --trace, and none is given")
     if save is not None:
@@ -62,7 +63,7 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     deployment = Deployment(read_model(model), parsed, gpu, version)
     with progress_bar() as progress:
         verdict = judge(deployment, model, progress=progress, **options)
-    replay = None
+    verdict, replay = replace(verdict, notes=(*notes, *verdict.notes)), None
     if save and verdict.scenario:
         about = f"{model} under vLLM {version}: {shlex.join(parsed.argv) or 'no flags'}"
         write_scenario(Path(save), {**verdict.scenario, "description": about})

@@ -5,6 +5,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -66,7 +67,8 @@ def run_plugin(plugin: Plugin) -> None:
     module.__file__ = path
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
     try:
-        exec(compile(source, path, "exec"), vars(module))
+        with redirect_stdout(sys.stderr):  # What it prints must not spoil --json.
+            exec(compile(source, path, "exec"), vars(module))
     except SyntaxError as error:
         raise InputError(f"{path}: line {error.lineno or 1}: not Python: {error.msg}") from None
     except (Exception, SystemExit) as error:
@@ -98,7 +100,8 @@ def _guarded(function: Callable[..., Any], name: str, decision: Decision) -> Cal
     def decide(*arguments: Any) -> Any:
         offered = dict(zip(decision.arguments, arguments, strict=True))
         try:
-            answer = function(**{argument: offered[argument] for argument in wanted})
+            with redirect_stdout(sys.stderr):
+                answer = function(**{argument: offered[argument] for argument in wanted})
         except Refusal:
             raise
         except (Exception, SystemExit) as error:

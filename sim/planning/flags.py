@@ -19,6 +19,7 @@ OVERRIDES = "--hf-overrides"
 LONG_CONTEXT = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
 _FLAG = re.compile(r"--?[A-Za-z]")
+_MOVED = ("--speculative-model", "--num-speculative-tokens")
 _NAMES = [name for name in (*OPTIONS, *TABLES, *ALIASES) if name.startswith("--")]
 
 
@@ -75,6 +76,7 @@ class Flags:
             known = [each[len(table + dot) :] for each in _NAMES if each.startswith(table + dot)]
             near = get_close_matches(key, known, n=1, cutoff=0.88)
             hint = f"; did you mean {table}{dot}{near[0]}?" if near else ""
+            hint = "; it is now a key of --speculative-config" if name in _MOVED else hint
             entries.append(f"{name} is not modelled{hint}")
         return entries
 

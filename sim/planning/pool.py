@@ -79,7 +79,7 @@ def size_pool(
     elif longest < length:
         shortfall = (
             f"one request of {length:,} tokens needs {needed(length):,} blocks, and the pool has "
-            f"{max(usable, 0):,} to give; it holds --max-model-len {longest:,}"
+            f"{max(usable, 0):,} to give; --max-model-len {longest} would fit"
         )
         if source == "flag":
             startup.refusals.append(shortfall)
@@ -128,7 +128,8 @@ def _blocks(startup: Startup, block_bytes: int, weight_bytes: int) -> tuple[int,
         startup.notes.append(f"the pool's size is an estimate: {terms}")
         return blocks, "estimate"
     startup.notes.append(
-        f"by the estimate, the model does not fit: {terms}, leaves no pool; it needs more GPUs "
-        "(--tensor-parallel-size), and the pool shown is the smallest that serves one request"
+        f"by the estimate, the model does not fit: {terms}, leaves no pool; it needs more memory "
+        "(--tensor-parallel-size, --gpu-memory-utilization), and the pool shown is the smallest "
+        "that serves one request"
     )
     return 0, "minimum"

@@ -48,7 +48,13 @@ def choose_backend(startup: Startup, layer: Attention, option: str) -> str:
     reasons = {name: _objection(startup, name, layer, option) for name in names}
     chosen = next((name for name in names if not reasons[name]), None)
     if chosen is None:
-        said = "; ".join(f"{BACKENDS[name].vllm_name} {why}" for name, why in reasons.items())
+        alike: dict[str | None, list[str]] = {}
+        for name, why in reasons.items():
+            alike.setdefault(why, []).append(BACKENDS[name].vllm_name)
+        said = "; ".join(
+            f"{'each of ' * (len(those) > 1)}{', '.join(those)} {why}"
+            for why, those in alike.items()
+        )
         lead = "" if len(names) == 1 else "no attention backend fits: "
         startup.refusals.append(lead + said)
         return next((name for name in names if not _misfit(startup, name, layer)), usual[0])

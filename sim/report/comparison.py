@@ -44,14 +44,15 @@ _COSTS: dict[str, tuple[str, Callable[[Result], str]]] = {
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
     meaning, cost = _COSTS.get(comparison.key, ("what was zeroed", _zeroing))
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, pad_edge=False)
     table.add_column(styled(comparison.key), no_wrap=True)
     for name in ("as written", *comparison.rows[0].variants):
         table.add_column(styled(name), overflow="fold")
     refusals: list[str] = []
 
     def cell(result: Result) -> Text:
-        text = styled(result.outcome, outcome_style(result.status))
+        idle = result.status == "clean" and not result.stats.steps
+        text = styled("starts" if idle else result.outcome, outcome_style(result.status))
         if result.status == "refused":
             if reason_for(result) not in refusals:
                 refusals.append(reason_for(result))
@@ -71,7 +72,8 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         text.rstrip()
         console.print(text, soft_wrap=True)
     console.print()
-    print_field(console, "cost", styled(f"under each outcome stands {meaning}"), 6)
+    scope = "A cell covers only its own requests; prove and fuzz try others."
+    print_field(console, "note", styled(f"Below each outcome: {meaning}. {scope}"), 6)
     for number, reason in enumerate(refusals, start=1):
         print_field(console, f"[{number}]", styled(reason), 6)
     if check := next((one.cross_check for one in comparison.results if one.cross_check), None):

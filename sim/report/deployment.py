@@ -31,7 +31,9 @@ def print_verdict(console: Console, verdict: Verdict, traced: bool, replay: str 
         console.print(title, end="\n\n", soft_wrap=True)
     elif not result.findings:
         title = styled("clean", "bold green", f": no finding in {counted(verdict.runs, 'run')}")
-        console.print(title, end="\n\n")
+        console.print(title)
+        _print_list(console, "but", list(verdict.caveats), later="and")
+        console.print()
     print_cross_check(console, result)
     if result.status != "clean":
         changes = [*map(_change, verdict.remedies)] or ["no single flag or modelled version"]
@@ -78,7 +80,8 @@ def _groups(groups: tuple[GroupLayout, ...]) -> Iterator[str]:
 def _change(remedy: Remedy) -> str:
     if remedy.vllm_version:
         return f"vLLM {remedy.vllm_version}"
-    return f"leaving out {remedy.drop}" if remedy.drop else shlex.join(remedy.add)
+    words = f"leaving out {remedy.drop}" if remedy.drop else shlex.join(remedy.add)
+    return words + (f" (blocks then hold {remedy.block_size} tokens)" if remedy.block_size else "")
 
 
 def _print_list(console: Console, label: str, entries: list[str], later: str = "") -> None:

@@ -34,6 +34,7 @@ class Ownership:
         """The last time that the block was handed out to be written."""
         self.hit: list[Take | None] = [None] * num_blocks
         self.freed: list[Release | None] = [None] * num_blocks
+        self.last_preemption: Release | None = None
         self.handovers: Counter[tuple[int, int]] = Counter()
         """How many blocks went from one group to another, or to the same one."""
 
@@ -90,6 +91,8 @@ class Ownership:
             holders[block] = after
             if not after:
                 freed[block] = op
+        if op.cause == "preempted":
+            self.last_preemption = op
         if op.cause != "window":
             del self.holdings[op.group][op.request]
             holding.alone = ()  # Break the cycle, so that the request is freed at once.

@@ -178,6 +178,9 @@ class _Story:
             ranked.append((1, self._taken(take, block, "; it is not zeroed" if stale else "")))
         if hit and hit.step >= since:
             what = f"{hit.request.id} finds block {block} in the prefix cache"
+            if self._was_wrong_when(hit, block, found):
+                what += ", though it does not hold this prefix"
+                ranked += [(0, event) for event in self._preemption_before(hit, freed)]
             ranked.append((2, _event(hit, "hit", what)))
         if zero and zero.step >= since:
             ranked.append((3, _event(zero, "zeroed", f"block {block} is zeroed")))
@@ -188,6 +191,20 @@ class _Story:
             ranked.append((4, self._written(found, block)))
         ranked.sort(key=lambda entry: (entry[1].last_step, entry[0]))
         return [event for _, event in ranked]
+
+    def _was_wrong_when(self, hit: Take, block: int, found: Extent | None) -> bool:
+        changes = found and found.write, self._shadow.zeroed[block], self._shadow.copied.get(block)
+        ends = [op.last_step if isinstance(op, Access) else op.step for op in changes if op]
+        return self._fault.kind == "wrong-read" and max(ends, default=-1) < hit.step
+
+    def _preemption_before(self, hit: Take, told: Release | None) -> list[Event]:
+        """Of a request with the same prefix, which may have cached more than it computed."""
+        last = self._ownership.last_preemption
+        if last is None or last.step > hit.step or (told and told.request is last.request):
+            return []
+        if last.request.tokens.common_prefix(hit.request.tokens) <= self._fault.position:
+            return []
+        return [_event(last, "freed", f"{last.request.id} is preempted, and gives up its blocks")]
 
     def _written(self, extent: Extent, block: int) -> Event:
         write = extent.write

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -40,7 +41,7 @@ def test_mixed_formats_are_stale_on_0_26_and_clean_on_0_33(check, tmp_path):
     assert (status, kinds(told)) == (1, ["stale-page"])
     replayed = sim.run(tmp_path / "s.toml")
     assert (replayed.to_json()["findings"], replayed.as_expected) == (told["findings"], True)
-    assert {"vllm_version": "0.27.0", "drop": None, "add": []} in told["remedies"]
+    assert told["remedies"][0]["vllm_version"] == "0.27.0"
     status, told = check("GptOss", MIXED, saving)
     assert (status, told["status"], told["remedies"]) == (0, "clean", [])
     assert sim.run(tmp_path / "s.toml").to_json()["stats"] == told["stats"]
@@ -81,6 +82,60 @@ def test_priorities_with_a_prefill_threshold_meet_the_fault_in_vllms_scheduler(c
     _, told = check("DeepseekV3For" if "mtp" in more else "Llama", flags)
     assert kinds(told) == ["wrong-read"]
     assert ["--no-enable-prefix-caching"] in [remedy["add"] for remedy in told["remedies"]]
+
+
+@pytest.mark.parametrize("family", ["GptOss", "Gemma3"])
+def test_that_fault_is_met_beside_a_window_too(check, family):
+    _, told = check(family, "--scheduling-policy priority --long-prefill-token-threshold 512")
+    story = [event["message"] for event in told["findings"][0]["history"]]
+    assert any("is preempted" in line for line in story)
+
+
+@pytest.mark.parametrize(
+    ("flags", "caveat"),
+    [
+        ("--kv-cache-type fp8", "did you mean --kv-cache-dtype"),
+        ("--num-speculative-tokens 5", "--speculative-config"),
+        ("--gpu-memory-utilization 0.01", "no room"),
+        ("--scheduling-policy priority", "known fault"),
+    ],
+)
+def test_a_clean_verdict_says_at_once_why_it_may_mislead(check, flags, caveat):
+    status, told = check("Llama", flags)
+    assert (status, len(told["caveats"]), caveat in told["caveats"][0]) == (0, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "added"),
+    [("-tp 6", "--tensor-parallel-size"), ("--num-gpu-blocks-override 100", "--max-model-len")],
+)
+def test_a_size_that_does_not_fit_is_mended_by_one_that_does(check, flags, added):
+    words = check("Llama", flags)[1]["remedies"][0]["add"]
+    assert (words[0], check("Llama", f"{flags} {' '.join(words)}")[0]) == (added, 0)
+
+
+def test_a_saved_refusal_has_requests_that_judge_other_designs(check, tmp_path):
+    check("Qwen4Exp", FIVE_DRAFTS, f"--save {tmp_path}/s.toml")
+    rows = json.loads(command(f"run {tmp_path}/s.toml --compare design.ring_sizing --json").out)
+    assert [row["outcome"] for row in rows["rows"]] == ["ring-overwrite", "refused", *["clean"] * 2]
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "HF_TOKEN=sesame vllm serve",
+        "python -m vllm.entrypoints.openai.api_server --model",
+        "docker run --gpus all -e HF_TOKEN=sesame vllm/vllm-openai:v0.26.0 --model",
+    ],
+)
+def test_a_whole_command_is_judged_with_its_images_version(check, launch, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(named("GptOss")))
+    status, told = check(Path(f"'{launch} {tmp_path} {MIXED}'"), options="--gpu b200")
+    assert (status, "sesame" in json.dumps(told)) == (int("docker" in launch), False)
+
+
+def test_kvsans_own_option_after_the_dashes_is_an_error(check):
+    assert "before the two dashes" in check("Llama", "--gpu b200")[1]["error"]
 
 
 FAMILIES = ["Llama", "MistralFor", "Gemma3", "Gemma4", "GptOss", "Llama4", "DeepseekV32"]
