@@ -107,7 +107,7 @@ def draw_design(choose: Choices, document: Table) -> None:
         for key, decision in DECISIONS.items()
         if choose.odds(1, 8 if key == "dtype_resolution" else 3)
     }
-    for group in document["config"]["groups"]:
+    for group in document["config"].get("groups", ()):
         if group["kind"] not in ("mamba", "ring") and choose.odds(1, 5):
             group |= {"layers": 2, "k_range": [3, choose.pick((0.5, 100, 2000))]}
             if choose.odds(1, 3):
