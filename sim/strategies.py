@@ -30,8 +30,10 @@ def documents(
     """
     if not (base is None or isinstance(base, Scenario)):
         base = load(base)
-    around = space_around(base, {})
-    space = Space(around.pinned | space_around(None, settings or {}).pinned)
+    kept, given = space_around(base, {}).pinned, space_around(None, settings or {}).pinned
+    if "design.preset" in given:
+        kept["design"] = {}  # A preset is a whole design.
+    space = Space({"name": "a generated case", **kept, **given})
     trial = run_batch(Batch(space, seed=0, number=0, size=30, parents=(), until=float("inf")))
     if not trial.cases:
         raise InputError(f"no case could start: {next(iter(trial.examples.values()))}")

@@ -45,3 +45,9 @@ def _forget_plugins():
     for key, policies in before.items():
         DECISIONS[key].policies.clear()
         DECISIONS[key].policies.update(policies)
+
+
+@pytest.fixture(autouse=True)
+def _gpu_only(request):
+    if request.node.get_closest_marker("gpu") and request.getfixturevalue("device") != "cuda":
+        pytest.skip("needs a GPU, and these tests run in Triton's interpreter")

@@ -69,7 +69,7 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
         write_scenario(Path(save), {**verdict.scenario, "description": about})
         replay = f"{shared.program_name()} run {shlex.quote(save)}"
     elif save:
-        click.echo("note: vLLM would not start, so there is no scenario to save", err=True)
+        shared.note("vLLM would not start, so there is no scenario to save")
     if as_json:
         shared.print_json(verdict.to_json())
     else:

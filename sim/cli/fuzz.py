@@ -54,19 +54,20 @@ def fuzz(scenario: str | None, engine: str, out: str, as_json: bool, **options: 
     from sim.report.fuzzing import print_fuzzing
     from sim.search.failures import known_failures
     from sim.search.fuzz import Fuzzer
-    from sim.search.space import space_around
+    from sim.search.space import load_base, space_around
     from sim.search.workers import open_workers
 
     overrides = {name: options[name] for name in ("fixed", "variant", "settings")}
     if scenario is None and (options["fixed"] or options["variant"]):
         raise sim.InputError("--fixed and --variant need a SCENARIO")
-    base = None if scenario is None else sim.load(scenario, **overrides)
+    base = None if scenario is None else load_base(scenario, **overrides)
     space = space_around(base, options["settings"], engine)
     require_folder(Path(out))
     name = f"vllm {import_vllm()}" if engine == "vllm" else engine
     cases = options["cases"]
     seconds = options["seconds"] or (inf if cases else DEFAULT_SECONDS)
-    fuzzer = Fuzzer(space, options["seed"], Path(out), known_failures(options["known"], engine))
+    known = known_failures(options["known"], engine, shared.note)
+    fuzzer = Fuzzer(space, options["seed"], Path(out), known)
     with open_workers(options["jobs"], options["cluster"]) as workers, progress_bar() as bar:
 
         def progress() -> None:

@@ -49,12 +49,12 @@ _OF_RINGS = ("ratio", "drafts", "block_size")
 @shared.json_option
 def prove(scenario: str | None, rings: bool, as_json: bool, **options: Any) -> int:
     """Run every small workload on SCENARIO's configuration: a proof, or the shortest fault."""
-    if scenario is not None and rings:
-        raise sim.InputError("give a SCENARIO or --rings, not both")
+    if (scenario is not None) == rings:
+        raise sim.InputError(f"give a SCENARIO or --rings{', not both' * rings}")
     for name in _OF_RINGS if scenario is not None else _OF_SCENARIOS:
         if options[name] not in (None, (), {}) and options[name] is not False:
             flag = "--set" if name == "settings" else f"--{name.replace('_', '-')}"
-            needs = "a SCENARIO" if scenario is None else "--rings, in place of a SCENARIO"
+            needs = "a SCENARIO in place of --rings" if rings else "--rings in place of a SCENARIO"
             raise sim.InputError(f"{flag} needs {needs}")
     if scenario is None:
         return _prove_rings(options, as_json)
@@ -83,13 +83,15 @@ def _prove_scenario(scenario: sim.Scenario, options: dict[str, Any], as_json: bo
         proof = proving.prove(scenario, bounds, engine, workers, shared.stage(bar, "runs"))
     found, failing, document, replay = proof.counterexample, None, None, None
     if found:
-        case = replace(without_workload(scenario), requests=found.requests)
+        base = scenario if found.is_own else without_workload(scenario)
+        case = replace(base, requests=found.requests)
         failing, document = sim.run(case, engine=engine), {"requests": [], **as_document(case)}
         if out:
             write_failure(Path(out), document, Symptom(found.kind), engine)
             replay = f"{shared.program_name()} {replay_arguments(Path(out), engine)}"
     if as_json:
-        about = {"scenario": scenario.name, "proved": found is None, "bounds": asdict(bounds)}
+        about: dict[str, Any] = {"scenario": scenario.name, "proved": found is None}
+        about["bounds"] = list(map(asdict, bounds))
         counts = ("workloads", "runs", "too_large", "not_checked")
         about |= {name: getattr(proof, name) for name in counts}
         about["findings"] = failing.to_json()["findings"] if failing else []

@@ -14,7 +14,7 @@ from sim.core.result import Result
 from sim.crosscheck.device import DEVICES, KERNELS
 from sim.design.plugins import load_plugin
 from sim.inspection import Progress
-from sim.report.console import open_console
+from sim.report.console import open_console, printable
 from sim.report.terminal import print_result
 from sim.runner import ENGINES
 from sim.scenario.overrides import parse_setting
@@ -152,6 +152,10 @@ def exit_status(result: Result) -> int:
     if result.cross_check and result.cross_check.verdict == "disagree":
         return DISAGREE
     return AS_EXPECTED if result.as_expected else NOT_AS_EXPECTED
+
+
+def note(text: str) -> None:
+    click.echo(f"note: {printable(text)}", err=True)
 
 
 def typed_command() -> str:

@@ -45,7 +45,9 @@ def shrink(scenario: str, engine: str, seconds: float, as_json: bool, **options:
     inputs = [loaded.path, loaded.workload.trace]
     require_target(path, inputs)
     if trace is not None:
-        require_target(Path(trace), [*inputs, str(path)])
+        require_target(Path(trace), inputs)
+        if Path(trace).resolve() == path.resolve():
+            raise sim.InputError(f"{trace}: the scenario and the trace need a file each")
     with progress_bar() as bar:
 
         def progress(runs: int, requests: int) -> None:
@@ -54,6 +56,9 @@ def shrink(scenario: str, engine: str, seconds: float, as_json: bool, **options:
 
         shrunk = shrinking.shrink(loaded, engine, seconds, progress)
     failure = write_failure(path, shrunk.document, shrunk.symptom, engine)
+    if trace and not failure.requests:
+        shared.note("it fails at start-up, so there are no requests to export")
+        trace = None
     export = trace and export_trace(Path(trace), parse(shrunk.document), loaded.workload.step_ms)
     sizes = _size(shrunk.before), _size(shrunk.after) | {"requests": failure.requests}
     if as_json:
@@ -77,7 +82,7 @@ def shrink(scenario: str, engine: str, seconds: float, as_json: bool, **options:
         console, "shrunk", styled(f"{change}, in {counted(shrunk.runs, 'run')}{unfinished}")
     )
     if failure.remedy:
-        print_field(console, "mended by", styled(failure.remedy))
+        print_field(console, "mended by", styled(failure.mended_by))
     print_command(console, "replay", f"{shared.program_name()} {replay_arguments(path, engine)}")
     if export:
         print_command(console, "on vLLM", export.command)

@@ -61,11 +61,15 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
     with open_workers(jobs, cluster) as workers, progress_bar() as bar:
         journal = Journal(place)
         progress = shared.stage(bar, "runs")
-        rows, resumed = sweeping.sweep(points, engine, release, workers, journal, progress)
+        try:
+            rows, resumed = sweeping.sweep(points, engine, release, workers, journal, progress)
+        except KeyboardInterrupt:
+            shared.note(f"{place} keeps {len(journal.cells):,} rows; the same command goes on")
+            raise
     head = {"version": shared.JSON_VERSION, "scenario": loaded[0].name, "resumed": resumed}
     whole = {**head, "keys": list(points[0].settings), "rows": rows}
     if resumed:
-        click.echo(f"note: {resumed:,} of {len(rows):,} rows are from {place}", err=True)
+        shared.note(f"{resumed:,} of {len(rows):,} rows are from {place}")
     if out is not None:
         suffix = Path(out.removesuffix(".gz")).suffix.lower().lstrip(".")
         with atomic_text(Path(out)) as file:

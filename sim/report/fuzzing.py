@@ -16,25 +16,28 @@ def print_fuzzing(console: Console, fuzzer: Fuzzer, engine: str, jobs: int, prog
         console.print(title, end="\n\n", soft_wrap=True)
         print_field(console, "shrunk to", styled(_needs(failure)))
         if failure.remedy:
-            print_field(console, "mended by", styled(failure.remedy))
+            print_field(console, "mended by", styled(failure.mended_by))
         seen = f"in {counted(failure.cases, 'case')}, first after {failure.first_seconds:.1f} s"
         print_field(console, "seen", styled(seen))
         replay = replay_arguments(failure.path, fuzzer.space.engine)
         print_command(console, "replay", f"{program} {replay}")
         console.print()
-    if not fuzzer.failures:
+    skipped = total.skipped.total()
+    if not total.cases:
+        console.print(styled("stopped", "bold yellow", " before any case had run"), end="\n\n")
+    elif not fuzzer.failures:
         new = "new " if any(failure.cases for failure in fuzzer.known) else ""
         verdict = f": no {new}failure in {counted(total.cases, 'case')}"
+        verdict += f", but {skipped:,} more could not start" if skipped > total.cases else ""
         console.print(styled("clean", "bold green", verdict), end="\n\n")
     speed = f"{total.cases / max(fuzzer.seconds, 1e-3):,.0f} a second on {counted(jobs, 'worker')}"
     reached = [f"{name} {count:,}" for name, count in sorted(total.paths.items()) if count]
     missed = [name for name, count in sorted(total.paths.items()) if not count]
-    skipped = total.skipped.total()
     lines = [
         ("cases", f"{total.cases:,} in {fuzzer.seconds:.1f} s ({speed}); seed {fuzzer.seed}"),
         ("engine", engine),
         *(("known", f"{one.path}: {counted(one.cases, 'case')}") for one in fuzzer.known),
-        ("skipped", f"{skipped:,} could not start; {fuzzer.why_skipped()}" if skipped else ""),
+        ("skipped", f"{skipped:,} could not start: {fuzzer.why_skipped()}" if skipped else ""),
         ("reached", ", ".join(reached) or "no dangerous path"),
         ("", f"in {counted(len(fuzzer.corpus), 'combination')}" if len(fuzzer.corpus) > 1 else ""),
         ("not reached", ", ".join(missed) or ("none" if reached else "")),

@@ -7,6 +7,7 @@ from sim.report.console import print_command, print_field, print_table, styled
 from sim.report.terminal import print_finding
 from sim.report.words import counted
 from sim.scenario.schema import RequestSpec, Scenario
+from sim.search.bounds import Bounds
 from sim.search.prove import Proof
 from sim.search.rings import RingAnswer, Widened
 
@@ -17,7 +18,13 @@ def print_proof(
     if failing and proof.counterexample:
         print_finding(console, failing.findings[0])
         requests = [_request(*pair) for pair in enumerate(proof.counterexample.requests)]
-        for number, line in enumerate(requests or ["it fails at start-up"]):
+        if proof.counterexample.is_own:
+            own = "nothing fails within the bounds, but the scenario's own requests do: widen them"
+            print_field(console, "note", styled(own))
+            requests = []
+        elif not requests:
+            requests = ["it fails at start-up"]
+        for number, line in enumerate(requests):
             print_field(console, "" if number else "shortest", styled(line))
         if replay:
             print_command(console, "replay", replay)
@@ -26,10 +33,11 @@ def print_proof(
         console.print(styled("proved", "bold green", title), end="\n\n")
     left_out = f"{counted(proof.too_large, 'workload')} with a request that cannot fit even alone"
     lines = [
-        ("bounds", _bounds(scenario, proof)),
+        *(("bounds" * (tier.requests == 1), _bounds(tier)) for tier in proof.bounds),
+        ("", _choices(scenario)),
         ("searched", f"{counted(proof.workloads, 'workload')}, {counted(proof.runs, 'run')}"),
         ("left out", left_out if proof.too_large else ""),
-        ("not checked", "; ".join(["aborts, stop tokens, other pool sizes", *proof.not_checked])),
+        ("not checked", "; ".join(proof.not_checked)),
     ]
     for label, value in lines:
         if value:
@@ -37,7 +45,7 @@ def print_proof(
 
 
 def print_rings(console: Console, answers: list[RingAnswer]) -> None:
-    heads = ["ratio", "drafts", "least safe", "as a multiple", "vLLM", "wasted"]
+    heads = ["ratio", "drafts", "least safe", "in whole groups", "vLLM", "wasted"]
     heads += [f"widened on {one.block_size}" for one in answers[0].widened]
     rows = []
     for one in answers:
@@ -47,21 +55,23 @@ def print_rings(console: Console, answers: list[RingAnswer]) -> None:
     print_table(console, heads, rows)
     console.print()
     meaning = (
-        "slots of a ring. Safe means that the worker and the sanitizer find nothing for any "
-        "offset, number of drafts and acceptance, and so for any sequence of rows"
+        "All are slots. Wasted is what vLLM's rule asks beyond the least safe ring. Safe means "
+        "that the worker and the sanitizer find nothing under any sequence of rows."
     )
     print_field(console, "note", styled(meaning), 6)
 
 
-def _bounds(scenario: Scenario, proof: Proof) -> str:
-    bounds, config, several = proof.bounds, scenario.config, proof.bounds.requests > 1
+def _bounds(tier: Bounds) -> str:
+    words = f"prompts of 1-{tier.prompt:,} tokens, outputs of 1-{tier.output:,}"
+    arrivals = f", arrivals in steps 0-{tier.delay:,}" if tier.requests > 1 else ""
+    return f"{counted(tier.requests, 'request')}: {words}{arrivals}"
+
+
+def _choices(scenario: Scenario) -> str:
+    config = scenario.config
     parts = {
-        f"up to {counted(bounds.requests, 'request')}": True,
-        f"prompts of 1-{bounds.prompt:,} tokens": True,
-        f"outputs of 1-{bounds.output:,}": True,
-        f"arrivals in steps 0-{bounds.delay:,}": several,
-        "every order of priority": several and config.policy == "priority",
-        "prompts related and unrelated": several and config.prefix_caching,
+        "every order of priority": config.policy == "priority",
+        "prompts related and unrelated": config.prefix_caching,
         f"every acceptance of {counted(config.max_drafts, 'draft')}": config.max_drafts,
     }
     return ", ".join(part for part, applies in parts.items() if applies)

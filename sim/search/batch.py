@@ -39,6 +39,7 @@ class Harvest:
     """In how many cases each was reached; 0 for one that was only possible."""
     combinations: dict[Combination, Tape] = field(default_factory=dict)
     failures: dict[Cause, list[Tape]] = field(default_factory=dict)
+    first_case: dict[Cause, int] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
     """Cases that did not start, by their reason."""
     examples: dict[str, str] = field(default_factory=dict)
@@ -71,6 +72,7 @@ def run_batch(batch: Batch) -> Harvest:
         if symptom:
             cause = cause_of(parse(document), symptom, batch.space.engine)
             harvest.failures.setdefault(cause, []).append(choose.made)
+            harvest.first_case.setdefault(cause, harvest.cases)
         if result:
             for name, count in result.paths.items():
                 harvest.paths[name] += count > 0

@@ -1,15 +1,17 @@
 """A bounded space of workloads: its default size, and every workload in it."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations_with_replacement, permutations, product
 from math import comb, factorial, lcm
 
 from sim.layout import resolve
 from sim.scenario.schema import RequestSpec, Scenario
 
-USUAL_RUNS = 30_000
-"""Unless the user says how many requests, as many are taken as stay below this."""
+USUAL_RUNS = 6000
+"""For several requests, a bound that the user leaves open is lowered to about this many runs."""
 _APART = 1 << 25
 
 Requests = tuple[RequestSpec, ...]
@@ -18,6 +20,8 @@ Counts = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Bounds:
+    """For workloads of exactly this many requests."""
+
     requests: int
     prompt: int
     output: int
@@ -25,22 +29,25 @@ class Bounds:
     """The latest step at which a request arrives."""
 
 
-def default_bounds(scenario: Scenario, **given: int | None) -> Bounds:
-    """Prompts reach every offset in every block and ring, with each window both open and full."""
+def default_bounds(scenario: Scenario, **given: int | None) -> list[Bounds]:
+    """One request reaches every offset in every block and ring, with each window open and full."""
     config, groups = scenario.config, resolve(scenario).groups
     sizes = [g.block_size for g in groups if g.kind != "mamba" or g.aligned]
     period = lcm(*sizes, *(group.compress_ratio for group in groups))
     reach = max(group.window or group.chunk for group in groups)
-    listed = max((one.prompt_length for one in scenario.requests), default=0)
-    bounds = Bounds(1, max(period + reach + 1, min(listed, 16)), 3 + config.max_drafts, 2)
-    bounds = replace(bounds, **{name: value for name, value in given.items() if value is not None})
-    bounds = replace(bounds, prompt=min(bounds.prompt, config.max_model_len - 1))
-    while given.get("requests") is None and bounds.requests < 3:
-        more = replace(bounds, requests=bounds.requests + 1)
-        if estimated_runs(scenario, more) > USUAL_RUNS:
+    prompt = min(given["prompt"] or max(period + reach + 1, 16), config.max_model_len - 1)
+    delay = 2 if given["delay"] is None else given["delay"]
+    tiers = [Bounds(1, prompt, given["output"] or 3 + config.max_drafts, delay)]
+    for count in range(2, (given["requests"] or 3) + 1):
+        tier = replace(tiers[-1], requests=count, output=given["output"] or max(2, 5 - count))
+        if given["prompt"] is None:
+            fits = range(1, tier.prompt + 1)
+            runs = partial(_runs_with_prompt, scenario, tier)
+            tier = replace(tier, prompt=max(1, bisect_right(fits, USUAL_RUNS, key=runs)))
+        if count > 2 and not given["requests"] and estimated_runs(scenario, tier) > USUAL_RUNS:
             break
-        bounds = more
-    return bounds
+        tiers.append(tier)
+    return tiers
 
 
 def estimated_runs(scenario: Scenario, bounds: Bounds) -> int:
@@ -48,25 +55,40 @@ def estimated_runs(scenario: Scenario, bounds: Bounds) -> int:
     stories = [1]  # For each output length: the ways to accept drafts until it is reached.
     for length in range(1, bounds.output):
         stories.append(sum(stories[max(0, length - 1 - kept)] for kept in range(drafts + 1)))
-    each = bounds.prompt * sum(stories)
-    return sum(each**n * _arrangements(scenario, bounds, n) for n in range(1, bounds.requests + 1))
+    each: int = (bounds.prompt * sum(stories)) ** bounds.requests
+    return each * _arrangements(scenario, bounds, bounds.requests)
 
 
-def workloads_of(scenario: Scenario, bounds: Bounds, count: int) -> Iterator[Requests]:
-    shapes = list(product(range(1, bounds.prompt + 1), range(1, bounds.output + 1)))
-    for lengths in product(shapes, repeat=count):
-        for arrivals, priorities, stems in _orders(scenario, bounds, count):
+def workloads_of(scenario: Scenario, bounds: Bounds) -> Iterator[Requests]:
+    """Those with the fewest tokens come first."""
+    count, limits = bounds.requests, (bounds.prompt, bounds.output) * bounds.requests
+    orders = list(_orders(scenario, bounds, count))
+    for total in range(len(limits), sum(limits) + 1):
+        pairs = ((lengths, order) for lengths in _splits(total, limits) for order in orders)
+        for lengths, (arrivals, priorities, stems) in pairs:
             yield tuple(
                 RequestSpec(
-                    prompt=((_APART * stem + 1, prompt),),
-                    max_tokens=output,
-                    arrival=arrival,
-                    priority=priority,
+                    prompt=((_APART * stems[index] + 1, lengths[2 * index]),),
+                    max_tokens=lengths[2 * index + 1],
+                    arrival=arrivals[index],
+                    priority=priorities[index],
                 )
-                for (prompt, output), arrival, priority, stem in zip(
-                    lengths, arrivals, priorities, stems, strict=True
-                )
+                for index in range(count)
             )
+
+
+def _splits(total: int, limits: Counts) -> Iterator[Counts]:
+    """Every way to write `total` as parts from 1 up to their limits."""
+    if not limits:
+        yield ()
+        return
+    rest = limits[1:]
+    for first in range(max(1, total - sum(rest)), min(limits[0], total - len(rest)) + 1):
+        yield from ((first, *others) for others in _splits(total - first, rest))
+
+
+def _runs_with_prompt(scenario: Scenario, bounds: Bounds, prompt: int) -> int:
+    return estimated_runs(scenario, replace(bounds, prompt=prompt))
 
 
 def _orders(scenario: Scenario, bounds: Bounds, count: int) -> Iterator[tuple[Counts, ...]]:

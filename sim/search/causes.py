@@ -11,11 +11,18 @@ from sim.search.trial import Symptom, attempt_scenario
 _SOUND = replace(Design(), **PRESETS["sound"])
 
 
+class Remedy(NamedTuple):
+    key: str
+    """Of [design]."""
+    faulty: str
+    policy: str
+    """Under this one, the symptom goes away."""
+
+
 class Cause(NamedTuple):
     symptom: Symptom
     features: frozenset[str]
-    remedy: tuple[str, str] | None
-    """A key of [design], and the policy under which the symptom goes away."""
+    remedy: Remedy | None
 
     def explains(self, other: "Cause") -> bool:
         """Without a remedy to go by, it explains every failure that has all of its features."""
@@ -28,7 +35,7 @@ def cause_of(scenario: Scenario, symptom: Symptom, engine: str) -> Cause:
     return Cause(symptom, features_of(scenario), _remedy(scenario, symptom, engine))
 
 
-def _remedy(scenario: Scenario, symptom: Symptom, engine: str) -> tuple[str, str] | None:
+def _remedy(scenario: Scenario, symptom: Symptom, engine: str) -> Remedy | None:
     """Only the built-in engine follows policies, so it must fail in the same way."""
     if engine != "builtin" and attempt_scenario(scenario, "builtin").symptom != symptom:
         return None
@@ -37,7 +44,7 @@ def _remedy(scenario: Scenario, symptom: Symptom, engine: str) -> tuple[str, str
         if policy != getattr(scenario.design, key):
             changed = replace(scenario, design=replace(scenario.design, **{key: policy}))
             if attempt_scenario(changed, "builtin").symptom != symptom:
-                return key, policy
+                return Remedy(key, getattr(scenario.design, key), policy)
     return None
 
 

@@ -1,7 +1,7 @@
 """Failures as files: those that a search writes, and those that the user already knows."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
@@ -26,14 +26,21 @@ class Failure:
     cases: int = 0
     """How many it explains."""
     first_case: int = 0
-    """By the end of the batch in which it was first seen, this many cases had run."""
+    """The number of the first of them."""
     first_seconds: float = 0.0
     shrinkings: int = 0
+    remedy_refuses: bool = False
 
     @property
     def remedy(self) -> str | None:
         """As --set takes it."""
-        return self.cause.remedy and "design.{}={}".format(*self.cause.remedy)
+        return self.cause.remedy and f"design.{self.cause.remedy.key}={self.cause.remedy.policy}"
+
+    @property
+    def mended_by(self) -> str:
+        return (
+            f"{self.remedy}, which refuses to start" if self.remedy_refuses else self.remedy or ""
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -42,6 +49,7 @@ class Failure:
             "message": self.message,
             "features": sorted(self.cause.features),
             "remedy": self.remedy,
+            "remedy_refuses": self.remedy_refuses,
             "requests": self.requests,
             "cases": self.cases,
             "first_case": self.first_case,
@@ -69,7 +77,7 @@ def write_failure(path: Path, document: Document, symptom: Symptom, engine: str)
     if symptom.kind != CRASH:
         whole["expect"] = {"finding": symptom.kind}
     if cause.remedy:
-        key, policy = cause.remedy
+        key, _, policy = cause.remedy
         fixed = attempt(assign(document, f"design.{key}", policy), "builtin")
         whole["fix"] = {"design": {key: policy}}
         if fixed.symptom and fixed.symptom.kind != CRASH:
@@ -77,7 +85,8 @@ def write_failure(path: Path, document: Document, symptom: Symptom, engine: str)
         elif not fixed.result:
             whole["fix"]["expect"] = {"refused": True}
     write_scenario(path, whole, f"Replay: kvsan {replay_arguments(Path(path.name), engine)}")
-    return Failure(cause, message, len(document["requests"]), path)
+    refuses = "refused" in whole.get("fix", {}).get("expect", {})
+    return Failure(cause, message, len(document["requests"]), path, remedy_refuses=refuses)
 
 
 def replay_arguments(path: Path, engine: str) -> str:
@@ -85,8 +94,10 @@ def replay_arguments(path: Path, engine: str) -> str:
     return shlex.join(words + [word for name, _ in loaded_plugins() for word in ("--plugin", name)])
 
 
-def known_failures(sources: Iterable[str], engine: str) -> list[Failure]:
-    """Each source is a scenario or a folder of them. One that no longer fails excuses nothing."""
+def known_failures(
+    sources: Iterable[str], engine: str, warn: Callable[[str], None]
+) -> list[Failure]:
+    """Each source is a scenario or a folder of them."""
     failures = []
     for source in sources:
         for one in sorted(Path(source).glob("*.toml")) if Path(source).is_dir() else [source]:
@@ -95,4 +106,6 @@ def known_failures(sources: Iterable[str], engine: str) -> list[Failure]:
             if symptom:
                 cause = cause_of(scenario, symptom, engine)
                 failures.append(Failure(cause, message, len(scenario.requests), Path(one)))
+            else:
+                warn(f"--known {one}: it does not fail here, so it excuses nothing")
     return failures

@@ -66,11 +66,12 @@ class Fuzzer:
             self.interrupted = True
         self.seconds = time.time() - self._started
         if not (self.total.cases or self.interrupted):
-            raise InputError(f"no case could start; {self.why_skipped()}")
+            raise InputError(f"no case could start: {self.why_skipped()}")
 
     def why_skipped(self) -> str:
-        ((reason, times),) = self.total.skipped.most_common(1) or [("", 0)]
-        return f"most often ({times:,} times), like this: {self.total.examples.get(reason, '')}"
+        ((reason, _),) = self.total.skipped.most_common(1) or [("", 0)]
+        lead = "most of them like this: " if len(self.total.skipped) > 1 else ""
+        return lead + self.total.examples.get(reason, "")
 
     def to_json(self) -> dict[str, Any]:
         paths = self.total.paths
@@ -108,6 +109,8 @@ class Fuzzer:
             if failure is None or self._deserves_another_try(failure):
                 failure = self._investigate(cause, tapes[0], failure)
             failure.cases += len(tapes)
+            first = total.cases - harvest.cases + harvest.first_case[cause]
+            failure.first_case = min(failure.first_case or first, first)
 
     def _explaining(self, cause: Cause) -> Failure | None:
         return next((old for old in self.known + self.failures if old.cause.explains(cause)), None)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from sim.core.errors import InputError
 from sim.core.step import Step
 from sim.layout import Layout, resolve
-from sim.runner import watched_run
+from sim.runner import run, watched_run
 from sim.scenario.schema import Scenario
 from sim.search.bounds import Bounds, Requests, estimated_runs, workloads_of
 from sim.search.listing import without_workload
@@ -28,15 +28,15 @@ class _Turn(NamedTuple):
 
 
 class Counterexample(NamedTuple):
-    size: tuple[int, int]
-    """The faulty step, and the tokens of all requests."""
     kind: str
     requests: Requests
+    is_own: bool = False
+    """These are the scenario's own requests, which lie beyond the bounds."""
 
 
 @dataclass
 class Proof:
-    bounds: Bounds
+    bounds: list[Bounds]
     workloads: int = 0
     runs: int = 0
     too_large: int = 0
@@ -47,35 +47,36 @@ class Proof:
 
 def prove(
     scenario: Scenario,
-    bounds: Bounds,
+    bounds: list[Bounds],
     engine: str,
     workers: Workers,
     progress: Callable[[int, int], None],
 ) -> Proof:
-    """Fewer requests come first, and all with as many are run, so the case is the shortest."""
-    total = estimated_runs(scenario, bounds)
+    """Fewer requests come first, and then fewer tokens, so the first fault is the shortest."""
+    total = sum(estimated_runs(scenario, tier) for tier in bounds)
     if total > MAX_RUNS:
         raise InputError(
             f"these bounds hold more than {MAX_RUNS:,} runs; lower --requests, --prompt or --output"
         )
     base = without_workload(scenario)
-    layout = resolve(base)
     start_up = watched_run(base, engine, lambda step: None)
     unchecked = [entry for entry in start_up.not_checked if not entry.startswith("every")]
-    proof = Proof(bounds, not_checked=tuple(unchecked))
+    proof = Proof(bounds, not_checked=("aborts, stop tokens, other pool sizes", *unchecked))
     if start_up.findings:
-        proof.counterexample = Counterexample((0, 0), start_up.findings[0].kind, ())
-    for count in range(1, bounds.requests + 1):
-        if proof.counterexample:
-            break
-        fitting = _fitting(base, layout, workloads_of(base, bounds, count), proof)
-        jobs = ((base, engine, batch) for batch in _batched(fitting))
-        for runs, found in in_order(workers, _exhaust, jobs):
-            proof.runs += runs
-            proof.counterexample = _shorter(proof.counterexample, found)
-            progress(proof.runs, max(total, proof.runs))
-    if not (proof.workloads or proof.counterexample):
+        proof.counterexample = Counterexample(start_up.findings[0].kind, ())
+        return proof
+    workloads = chain.from_iterable(workloads_of(base, tier) for tier in bounds)
+    batches = _batched(_fitting(base, resolve(base), workloads, proof))
+    for done, runs, found in in_order(workers, _exhaust, ((base, engine, b) for b in batches)):
+        proof.workloads, proof.runs = proof.workloads + done, proof.runs + runs
+        progress(proof.runs, max(total, proof.runs))
+        if found:
+            proof.counterexample, proof.too_large = found, 0
+            return proof
+    if not proof.workloads:
         raise InputError(f"{scenario.path}: the pool or the batch holds no request, however short")
+    if scenario.requests and (own := run(scenario, engine=engine).findings):
+        proof.counterexample = Counterexample(own[0].kind, scenario.requests, is_own=True)
     return proof
 
 
@@ -88,7 +89,6 @@ def _fitting(
         row = 1 if config.chunked_prefill else min(longest, config.max_model_len) - 1
         fits = blocks_needed(layout.groups, config, longest) < config.num_blocks
         if fits and row <= config.max_num_batched_tokens:
-            proof.workloads += 1
             yield requests
         else:
             proof.too_large += 1
@@ -99,13 +99,18 @@ def _batched(workloads: Iterator[Requests]) -> Iterator[tuple[Requests, ...]]:
         yield batch
 
 
-def _exhaust(job: tuple[Scenario, str, tuple[Requests, ...]]) -> tuple[int, Counterexample | None]:
+def _exhaust(
+    job: tuple[Scenario, str, tuple[Requests, ...]],
+) -> tuple[int, int, Counterexample | None]:
+    """The workloads and the runs made, up to the first fault."""
     scenario, engine, workloads = job
-    runs, best = 0, None
-    for requests in workloads:
+    runs = 0
+    for done, requests in enumerate(workloads, start=1):
         for found in _every_acceptance(scenario, engine, requests):
-            runs, best = runs + 1, _shorter(best, found)
-    return runs, best
+            runs += 1
+            if found:
+                return done, runs, found
+    return len(workloads), runs, None
 
 
 def _every_acceptance(
@@ -125,9 +130,7 @@ def _every_acceptance(
         turns.clear()
         result = watched_run(replace(scenario, requests=scripted), engine, watch)
         if result.findings:
-            tokens = sum(one.prompt_length + one.max_tokens for one in requests)
-            size = result.findings[0].step or 0, tokens
-            yield Counterexample(size, result.findings[0].kind, _scripted(requests, turns, 0))
+            yield Counterexample(result.findings[0].kind, _scripted(requests, turns, 0))
         else:
             yield None
         while turns and turns[-1].accepted == turns[-1].drafts:
@@ -144,7 +147,3 @@ def _scripted(requests: Requests, turns: list[_Turn], padding: int) -> Requests:
         for index in range(len(requests))
     )
     return tuple(replace(r, accept=s or None) for r, s in zip(requests, scripts, strict=True))
-
-
-def _shorter(best: Counterexample | None, other: Counterexample | None) -> Counterexample | None:
-    return other if other and (best is None or other.size < best.size) else best

@@ -16,6 +16,9 @@ from sim.search.space import Document, Space
 from sim.search.traffic import cut
 from sim.search.trial import attempt
 
+FEW_STEPS = 12
+"""Beyond this, no change may make the run longer."""
+
 _NEEDED = (
     "groups",
     "num_blocks",
@@ -53,6 +56,8 @@ class Reducer:
         self._cause, self._space = cause, space
         self.on_run: Callable[[], None] = lambda: None
         self._deadline, self._max_runs = deadline, max_runs
+        result = attempt(document, space.engine).result
+        self._most_steps = max(result.stats.steps if result else 0, FEW_STEPS)
         self._tried: set[int] = set()
         # Any request stalls in a pool that is too small, which would be another fault.
         self._keeps_room = cause.symptom.kind == "stall" and has_room(document)
@@ -106,9 +111,14 @@ class Reducer:
 
     def _fails_alike(self, candidate: Document) -> bool:
         symptom, engine = self._cause.symptom, self._space.engine
-        if attempt(candidate, engine).symptom != symptom:
+        trial = attempt(candidate, engine)
+        steps = trial.result.stats.steps if trial.result else 0
+        if trial.symptom != symptom or steps > self._most_steps:
             return False
-        return cause_of(parse(candidate), symptom, engine).remedy == self._cause.remedy
+        if cause_of(parse(candidate), symptom, engine).remedy != self._cause.remedy:
+            return False
+        self._most_steps = max(steps, FEW_STEPS)
+        return True
 
     def _smaller_pools(self, candidate: Document) -> list[int]:
         pool, needs = candidate["config"]["num_blocks"], needs_of(candidate)

@@ -11,7 +11,7 @@ from sim.core.result import Result
 from sim.scenario.load import parse
 from sim.scenario.schema import Scenario
 from sim.search.causes import cause_of
-from sim.search.listing import with_listed_requests
+from sim.search.listing import require_rereadable, with_listed_requests
 from sim.search.reduce import Reducer
 from sim.search.space import Document, space_around
 from sim.search.trial import Symptom, attempt, attempt_scenario
@@ -35,6 +35,8 @@ def shrink(
 ) -> Shrunk:
     """Groups, design and kernel stay. `progress` takes the runs made and the requests left."""
     deadline = time.monotonic() + seconds
+    if scenario.workload.trace:
+        require_rereadable(scenario.workload.trace)
     symptom, message, before = attempt_scenario(scenario, engine)
     if symptom is None:
         outcome = "the run is clean" if before else message

@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError
+from sim.scenario.document import read_document
+from sim.scenario.load import interpret, load
+from sim.scenario.overrides import assign
 from sim.scenario.schema import Scenario
 from sim.scenario.write import as_document
 
@@ -48,8 +52,21 @@ def space_around(
     }
     if _is_sized_for_its_drafts(scenario):
         pinned["config.speculative.k"] = scenario.config.max_drafts
+    if any(group.mode == "none" for group in scenario.config.groups):
+        pinned["config.prefix_caching"] = False
     whole = Space(pinned)
     return Space(pinned | {k: v for k, v in settings.items() if not whole.holds(k)}, engine)
+
+
+def load_base(source: str, **overrides: Any) -> Scenario:
+    """As `load`, but a file may leave out the pool's size, which a search varies anyway."""
+    try:
+        return load(source, **overrides)
+    except InputError as error:
+        if not str(error).endswith(": config.num_blocks: this key is required"):
+            raise
+    document = assign(read_document(Path(source)), "config.num_blocks", 2)
+    return interpret(document, Path(source), **overrides)
 
 
 def _is_sized_for_its_drafts(scenario: Scenario) -> bool:

@@ -15,6 +15,7 @@ from sim.scenario.load import load
 from sim.scenario.schema import Scenario
 from sim.search.grid import Grid
 from sim.search.journal import Journal
+from sim.search.listing import require_rereadable
 from sim.search.workers import Workers, in_order
 
 Cell = dict[str, Any]
@@ -110,6 +111,5 @@ def _with_absolute_trace(scenario: Scenario) -> Scenario:
     """A cluster's workers start in another folder."""
     if not (trace := scenario.workload.trace):
         return scenario
-    if not os.path.isfile(trace):
-        raise InputError(f"{trace}: no such file; a sweep reads its trace many times")
+    require_rereadable(trace)
     return replace(scenario, workload=replace(scenario.workload, trace=os.path.abspath(trace)))

@@ -8,12 +8,6 @@ def place(device):
     return "cuda" if device == "cuda" else "cpu"
 
 
-@pytest.fixture(autouse=True)
-def gpu_only(request, device):
-    if device != "cuda" and request.node.get_closest_marker("gpu"):
-        pytest.skip("needs a GPU, and these tests run in Triton's interpreter")
-
-
 def span(tensor):
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()

@@ -15,12 +15,6 @@ def where(device):
 
 
 @pytest.fixture(autouse=True)
-def _gpu_only(request, device):
-    if device != "cuda" and request.node.get_closest_marker("gpu"):
-        pytest.skip("needs a GPU")
-
-
-@pytest.fixture(autouse=True)
 def _one_thread_for_tiny_tensors(request):
     if "where" not in request.fixturenames or "pretrained" in request.fixturenames:
         yield

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 import sim
 from sim.search.choices import Choices, mutated
 from sim.search.generate import generate
-from sim.search.space import Space
+from sim.search.space import Space, load_base
 from tests.support import ROOT, command
 
 ONLY_THE_DESIGN = {
@@ -41,7 +41,7 @@ def fuzz(arguments, folder):
 
 
 def design_file(folder, text):
-    (folder / "design.toml").write_text(f"config.num_blocks = 1000\n{text}")
+    (folder / "design.toml").write_text(text)
     return folder / "design.toml"
 
 
@@ -55,7 +55,7 @@ def test_a_fault_is_found_from_its_design_and_its_remedy_is_clean(kind, tmp_path
     assert [str(file) for file in (tmp_path / "out").iterdir()] == [failure["scenario"]]
     assert sim.run(failure["scenario"]).outcome == kind
     assert sim.run(sim.load(failure["scenario"], fixed=True)).status == "clean"
-    assert sim.load(failure["scenario"]).config.groups == sim.load(path).config.groups
+    assert sim.load(failure["scenario"]).config.groups == load_base(str(path)).config.groups
 
 
 def test_the_fault_in_vllms_scheduler_is_found_with_no_scenario(tmp_path):
@@ -101,6 +101,8 @@ def test_a_known_failure_is_counted_and_hides_no_other(tmp_path):
     assert again["known"][0]["cases"] == first["failures"][0]["cases"]
     other = fuzz(f"ring-overwrite --cases 100 --known {tmp_path}/known", tmp_path / "new")
     assert other[0] == 1
+    worse = f"stale-page-reuse --set design.zeroing=never --cases 50 --known {tmp_path}/known"
+    assert fuzz(worse, tmp_path / "new")[0] == 1
 
 
 def test_two_faults_of_one_design_are_told_apart(tmp_path):
@@ -177,6 +179,12 @@ def test_the_strategies_give_cases_that_start_and_meet_a_fault():
 
     run()
     assert outcomes == {"clean", "ring-overwrite"}
+
+
+@settings(max_examples=20)
+@given(sim.strategies.scenarios("ring-overwrite", settings={"design.preset": "sound"}))
+def test_a_preset_replaces_the_design_of_a_strategys_base(scenario):
+    assert scenario.design.ring_sizing == "widen-capped"
 
 
 def test_a_strategy_that_can_make_nothing_says_why():

@@ -22,7 +22,7 @@ def test_the_counterexample_is_real_and_none_is_shorter(tmp_path):
     assert (status, told["proved"], told["findings"][0]["step"]) == (1, False, 2)
     assert (request["prompt"][0][1], request["max_tokens"]) == (1, 3)
     assert sim.run(tmp_path / "case.toml").outcome == "ring-overwrite"
-    assert prove("ring-overwrite --prompt 5 --output 2")[0] == 0
+    assert prove("ring-overwrite --prompt 5 --output 2 --set requests=[]")[0] == 0
 
 
 def test_every_acceptance_sequence_is_run_once():
@@ -38,11 +38,22 @@ def test_every_acceptance_sequence_is_run_once():
 def test_arrival_orders_and_priorities_find_the_fault_in_vllms_scheduler():
     small = "--set config.max_num_batched_tokens=4"
     small += " --set config.groups.0.block_size=1 --set config.long_prefill_token_threshold=2"
-    small += " --set config.num_blocks=11 --prompt 8 --output 2 --delay 1"
+    small += " --set requests=[] --set config.num_blocks=11 --prompt 8 --output 2 --delay 1"
     assert prove(f"preempted-prefix-hit {small} --requests 1")[0] == 0
     status, told = prove(f"preempted-prefix-hit {small} --requests 2")
     assert (status, told["findings"][0]["kind"]) == (1, "wrong-read")
     assert prove(f"preempted-prefix-hit --fixed {small} --requests 2")[0] == 0
+
+
+def test_two_short_requests_are_tried_however_long_one_may_be():
+    status, told = prove("stale-page-reuse --variant no-window")
+    assert (status, len(told["counterexample"]["requests"])) == (1, 2)
+    assert told["runs"] < 200  # It stops there.
+
+
+def test_nothing_is_proved_of_a_scenario_that_fails_as_written():
+    status, told = prove("preempted-prefix-hit --prompt 2 --requests 1")
+    assert (status, told["proved"], told["findings"][0]["request"]) == (1, False, "patient")
 
 
 def test_a_fault_at_start_up_is_its_own_counterexample():
@@ -84,6 +95,7 @@ def test_the_whole_engine_agrees_on_both_sides_of_the_bound(ratio, drafts):
     ("arguments", "cause"),
     [
         ("ring-overwrite --requests 6 --output 1000", "lower --requests"),
+        ("", "give a SCENARIO or --rings"),
         ("ring-overwrite --rings", "not both"),
         ("ring-overwrite --ratio 4", "--ratio needs --rings"),
         ("--rings --delay 0", "--delay needs a SCENARIO"),

@@ -27,6 +27,7 @@ def test_traffic_shrinks_to_a_few_requests_on_the_same_groups(name, most, tmp_pa
     original = sim.load(name)
     assert (told["before"]["requests"], told["complete"]) == (300, True)
     assert len(small.requests) == told["requests"] <= most
+    assert told["after"]["steps"] <= 12
     assert sim.run(small).outcome == told["kind"] == original.expect.finding
     assert (small.config.groups, small.design) == (original.config.groups, original.design)
     assert sim.run(sim.load(tmp_path / "small.toml", fixed=True)).status == "clean"

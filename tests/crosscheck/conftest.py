@@ -1,1 +1,0 @@
-from tests.kernels.conftest import gpu_only  # noqa: F401
