@@ -106,10 +106,11 @@ def run() -> int:
     torch.manual_seed(0)
     print(describe())
     if INTERPRETED:
-        print("A rehearsal on tiny tensors. None of these numbers is a GPU figure.")
+        print("A rehearsal: each case runs on tiny tensors, and nothing is timed.")
     copy = cases.copy(K**3)
     bandwidth = copy.moved_bytes / seconds(copy.contenders["torch"])
-    print(f"A copy moves {bandwidth / 1e9:,.0f} GB/s, read and written. Times are microseconds.\n")
+    if not INTERPRETED:
+        print(f"A copy moves {bandwidth / 1e9:,.0f} GB/s, read and written. Times are in us.\n")
     print("| Case |", " | ".join(CONTENDERS), "| kvsan's rate | Target |")
     print("|---|" + "--:|" * (len(CONTENDERS) + 1) + "---|")
     for name, make in rows().items():
@@ -124,5 +125,7 @@ def run() -> int:
         if name.startswith("prefill"):
             rate = f"{case.operations / times['kvsan'] / 1e12:.0f} TFLOP/s"
         cells = [f"{times[who] * 1e6:,.0f}" if who in times else "" for who in CONTENDERS]
+        if INTERPRETED:
+            cells, rate = [cell and "ran, tiny" for cell in cells], ""
         print("|", " | ".join([name, *cells, rate, verdict(name, times, of_copy)]), "|", flush=True)
     return 0

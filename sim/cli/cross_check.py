@@ -1,6 +1,7 @@
 """`cross-check`: every bundled scenario on the kernels, faulty and fixed, in one table."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
@@ -47,8 +48,7 @@ def cross_check(
         cases = []
         with progress_bar() as progress:
             for scenario, variant, fixed in runs:
-                result = sim.run(scenario, cross_check=True, device=device, kernels=kernels)
-                cases.append(Case(result, variant, fixed))
+                cases.append(Case(_checked(scenario, device, kernels), variant, fixed))
                 if progress:
                     progress("runs", len(cases), len(runs))
         table = markdown(setting, cases)
@@ -61,6 +61,15 @@ def cross_check(
     if any(case.check.verdict == "disagree" for case in cases):
         return DISAGREE
     return NOT_AS_EXPECTED if any(case.miss for case in cases) else AS_EXPECTED
+
+
+def _checked(scenario: sim.Scenario, device: str, kernels: str) -> sim.Result:
+    """A stray write shows in numbers only once something reads it, so such a run goes on."""
+    run = partial(sim.run, scenario, cross_check=True, device=device, kernels=kernels)
+    result = run()
+    unread = result.cross_check and result.cross_check.verdict == "latent"
+    is_write = {finding.kind for finding in result.findings} <= {"wild-write", "pool-accounting"}
+    return run(keep_going=True) if unread and is_write else result
 
 
 def _runs(source: str) -> list[tuple[sim.Scenario, str | None, bool]]:

@@ -141,6 +141,8 @@ def stage(bar: Progress | None, name: str) -> Callable[[int, int], None]:
 
 
 def report(result: Result, as_json: bool) -> int:
+    if click.get_current_context().params["device"] != "auto" and not result.cross_check:
+        note("no kernel ran: --device says only where --cross-check would")
     if as_json:
         print_json(result.to_json())
     else:

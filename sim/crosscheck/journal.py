@@ -24,7 +24,7 @@ class Journal:
         if page and piece.start % size:
             last = page[-1]
             alike = last[:2] == piece[:2] and last.codecs is piece.codecs
-            if alike and last.stop == piece.start <= last.rejected_from:
+            if alike and last.stop == piece.start <= min(last.rejected_from, piece.rejected_from):
                 piece = Piece(*piece[:3], page.pop().start, *piece[4:])
         if piece.stop - piece.start == size:
             page.clear()

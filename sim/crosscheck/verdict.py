@@ -147,7 +147,9 @@ class _Trial:
             finite = _symptom(outcome._replace(nonfinite=0))
             self._surprises.append(f"stale bytes in {where} can only give NaN, but {finite}")
         elif not outcome.right:
-            self._confirmations.append(_symptom(outcome))
+            stood_in = self._recorder.target.kernels != "kvsan" and not outcome.masked
+            whose = " (in kvsan's kernel, not vLLM's)" if stood_in else ""
+            self._confirmations.append(_symptom(outcome) + whose)
         elif probe.predicted == "bad-scale":
             self._excuse = "these keys and values happen to fit the scale in use"
         elif probe.excuse:

@@ -27,19 +27,24 @@ class Case:
         kinds = {finding.kind for finding in self.result.findings}
         if self.result.status == "clean":
             return "clean"
-        if not kinds - {"stall", "pool-accounting"}:
+        has_two_owners = any(f.kind != "stall" and f.request for f in self.result.findings)
+        if not (kinds - {"stall", "pool-accounting"} or has_two_owners):
             return "not-applicable"
         # vLLM's attention masks at the load. Only a stand-in for it can meet stale bytes.
         masked = self.check.kernels != "kvsan" and kinds == {"stale-page"}
-        stood_in = self.check.unsupported and self.check.verdict == "confirmed"
-        return "latent" if masked and not stood_in else "confirmed"
+        return "latent" if masked and not self.stood_in else "confirmed"
+
+    @property
+    def stood_in(self) -> bool:
+        """It is confirmed, and kvsan's kernels did some of the work of vLLM's."""
+        return bool(self.check.unsupported) and self.check.verdict == "confirmed"
 
     @property
     def miss(self) -> str | None:
         """A variant expects no outcome in particular, but a fix must leave no finding in it."""
         result = self.result
         if not result.as_expected and (self.variant is None or (self.fixed and result.findings)):
-            return f"{result.expected} is expected"
+            return f"the scenario expects a {result.expected} outcome"
         return None if self.check.verdict == self.due else f"{self.due} is due"
 
     def to_json(self) -> dict[str, Any]:
@@ -69,7 +74,7 @@ def markdown(setting: Mapping[str, str], cases: Sequence[Case]) -> str:
     notes = [
         f"- {', '.join(filter(None, _cells(case)[:3]))}: {case.check.message}"
         for case in cases
-        if case.miss or case.check.verdict == "latent"
+        if case.miss or case.check.verdict == "latent" or case.stood_in
     ]
     reasons = dict.fromkeys(why for case in cases for why in case.check.unsupported)
     notes += [f"- kvsan's kernels stood in where {why}" for why in reasons]

@@ -58,7 +58,7 @@ def test_a_bad_output_is_refused_before_any_run(out, tiny, monkeypatch):
 def test_an_expected_finding_that_does_not_come_exits_1(tiny):
     tiny.write_text(TINY + 'expect.finding = "stale-page"')
     ran = command(f"cross-check {tiny}")
-    assert (ran.status, "NO: stale-page is expected" in ran.out) == (1, True)
+    assert (ran.status, "NO: the scenario expects a stale-page" in ran.out) == (1, True)
 
 
 def test_a_disagreement_exits_3_and_says_where(tiny, monkeypatch):
@@ -73,3 +73,19 @@ def test_a_disagreement_exits_3_and_says_where(tiny, monkeypatch):
 def test_asking_for_the_kernels_of_a_missing_vllm_is_an_error(words):
     ran = command(f"{words} --kernels vllm")
     assert (ran.status, "vLLM is not installed" in ran.err) == (2, True)
+
+
+def test_a_stray_write_is_followed_until_something_reads_it(tiny):
+    tiny.write_text("""
+        expect.finding = "wild-write"
+        requests = [{ prompt = [[1, 3]], max_tokens = 6 }]
+        config.num_blocks = 8
+        config.speculative = { k = 2, accept = [2] }
+        config.groups = [{ kind = "mamba", speculative_blocks = 0 }]
+    """)
+    ran = command(f"cross-check {tiny} --json")
+    assert (ran.status, json.loads(ran.out)["rows"][0]["due"]) == (0, "confirmed")
+
+
+def test_a_device_without_a_cross_check_says_that_no_kernel_ran(tiny):
+    assert "no kernel ran" in command(f"run {tiny} --device cuda").err

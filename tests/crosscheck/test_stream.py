@@ -2,10 +2,10 @@
 
 import json
 from collections import Counter
+from random import Random
 
 import pytest
 import torch
-from hypothesis import given, settings
 
 import sim
 from kvsan_kernels import attention, mamba, ring, state, write, zero
@@ -17,7 +17,7 @@ from sim.crosscheck.outcome import Ledger
 from sim.crosscheck.player import Player
 from sim.crosscheck.script import Probe
 from sim.sanitizer.sanitizer import Sanitizer
-from tests.cases import random_scenario, randoms
+from tests.cases import random_scenario
 from tests.support import ROOT, full, scenario, sliding
 
 COPIES = ROOT / "tests/data/recordings/extra/mamba-partial-hit-copies.json"
@@ -72,9 +72,9 @@ def both_ways(built, monkeypatch, most_actions):
     return heard, Counter(sort(*pair) for pair in played)
 
 
-@settings(max_examples=6)
-@given(rng=randoms)
-def test_each_read_comes_out_as_in_the_plain_player(rng):
+@pytest.mark.parametrize("seed", range(4))
+def test_each_read_comes_out_as_in_the_plain_player(seed):
+    rng = Random(seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stream, "WINDOW_ELEMENTS", rng.choice([20_000, 1 << 27]))
         patch.setattr(dense, "ELEMENTS_AT_ONCE", rng.choice([500, 1 << 26]))

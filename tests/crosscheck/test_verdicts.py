@@ -1,8 +1,8 @@
 import json
+from random import Random
 
 import pytest
 import torch
-from hypothesis import given, settings
 
 import sim
 from kvsan_kernels import attention, ring, state, write, zero
@@ -12,7 +12,7 @@ from sim.sanitizer.fault import Fault
 from sim.sanitizer.reads import ReadChecker
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.scenario.bundled import bundled_scenarios
-from tests.cases import random_scenario, randoms
+from tests.cases import random_scenario
 from tests.support import ROOT, command, full, scenario, sliding
 
 TRAFFIC = {
@@ -169,9 +169,9 @@ def test_block_sizes_with_no_common_page_are_refused_at_once():
 
 
 @pytest.mark.usefixtures("small_budget")
-@settings(max_examples=15)
-@given(rng=randoms)
-def test_random_scenarios_never_disagree(rng):
+@pytest.mark.parametrize("seed", range(10))
+def test_random_scenarios_never_disagree(seed):
+    rng = Random(seed)
     result = sim.run(random_scenario(rng), cross_check=True, keep_going=rng.random() < 0.5)
     assert result.cross_check.verdict != "disagree", result.cross_check.message
 

@@ -80,3 +80,9 @@ def test_the_table_expects_stale_pages_to_be_latent(tmp_path):
     ran = command(f"cross-check {tmp_path}/stale.toml --kernels vllm --json")
     verdicts = [row["cross_check"]["verdict"] for row in json.loads(ran.out)["rows"]]
     assert (ran.status, verdicts) == (0, ["latent", "clean"])
+
+
+def test_a_nan_from_a_stand_in_is_not_laid_to_vllm():
+    mla = sim.load("stale-page-reuse", settings={"config.groups.0.mla": True})
+    check = sim.run(mla, kernels="vllm").cross_check
+    assert (check.verdict, "not vLLM's" in check.message) == ("confirmed", True)

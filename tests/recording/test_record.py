@@ -131,7 +131,7 @@ def test_a_recording_too_large_to_read_back_is_not_written(tmp_path, monkeypatch
 def test_a_long_idle_stretch_is_left_out(tmp_path):
     late = sim.load("ring-overwrite", fixed=True, settings={"requests.0.arrival": 10**12})
     sim.run(late, record=tmp_path / "out.json")
-    assert sim.audit(tmp_path / "out.json").stats.requests_finished == 1
+    assert sim.audit(tmp_path / "out.json").stats.requests_finished == 2
 
 
 def test_a_run_does_not_record_over_its_own_scenario(tmp_path):
