@@ -49,6 +49,9 @@ class Engine:
                 env.step()
             except simpy.core.EmptySchedule:
                 return
+            except Exception as copy:  # simpy raises a copy, without its attributes or its line.
+                original = copy.__cause__ or copy
+                raise original from original.__cause__
             if self._decided:
                 yield self._decided.popleft()
 

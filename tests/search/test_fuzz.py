@@ -111,6 +111,19 @@ def test_two_faults_of_one_design_are_told_apart(tmp_path):
     assert remedies >= {"design.zeroing=mixed-precision", "design.ring_sizing=widen-capped"}
 
 
+def test_crashes_at_two_lines_are_two_failures(tmp_path, monkeypatch):
+    def broken(self, request):
+        if request.prompt_length % 2:
+            raise KeyError
+        raise KeyError
+
+    monkeypatch.setattr("sim.engine.scheduler.Scheduler.add", broken)
+    failures = fuzz("--set config.max_model_len=99 --cases 20", tmp_path)[1]["failures"]
+    places = {failure["message"].rpartition("(")[2] for failure in failures}
+    assert {place.partition(":")[0] for place in places} == {"test_fuzz.py"}
+    assert len(places) == 2
+
+
 def test_a_seed_gives_the_same_cases_on_any_number_of_workers(tmp_path):
     def outcome(arguments):
         found = fuzz(f"--set design.preset=sound --cases 600 {arguments}", tmp_path)[1]
