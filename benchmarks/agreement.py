@@ -28,7 +28,8 @@ from sim.scenario.overrides import assign
 from sim.scenario.rules import BadValue
 from sim.scenario.write import write_scenario
 from sim.search.choices import Choices
-from sim.search.generate import Document, Space, generate, random_case
+from sim.search.generate import generate, random_case
+from sim.search.space import Document, Space
 
 VERDICTS = ("confirmed", "latent", "clean", "not-applicable", "disagree")
 SOUND = parse(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sim.adapter.install import import_vllm, vllm_folder
-from sim.core.atomic import atomic_text
+from sim.core.atomic import atomic_text, protect_inputs
 from sim.core.errors import InputError, Refusal, suggest
 from sim.core.result import Diff, Result
 from sim.core.step import Step
@@ -60,7 +60,7 @@ def run(
     if diff is not None:
         _require_choice("diff", diff, ENGINES[1:])
     if record is not None:
-        protect_inputs(record, scenario)
+        protect_inputs(record, scenario.input_files)
     chosen = _target(cross_check, device, kernels)
     version = import_vllm() if diff or engine == "vllm" else None
     vllm = version if engine == "vllm" else None
@@ -87,7 +87,7 @@ def run(
             else:
                 with atomic_text(Path(record)) as file:
                     writer = Writer(Path(record), file, scenario, layout, core)
-                    writer.close(inspection.replay(_shown(steps, writer.write), keep_going))
+                    writer.close(inspection.replay(tapped(steps, writer.write), keep_going))
             inspection.not_checked += [*feed.passed_over(), *_not_followed(scenario, core)]
             if diff and version:
                 result = replace(result, diff=_compare(scenario, layout, feed, version))
@@ -104,7 +104,7 @@ def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) 
         inspection = Inspection(scenario, layout, feed, None, None)
         core = _core(scenario, layout, vllm, doze=True)
         steps = Engine(scenario, core, feed.step_us).steps(feed.requests())
-        inspection.replay(_shown(steps, watch), keep_going=False)
+        inspection.replay(tapped(steps, watch), keep_going=False)
     blank = Result(scenario=scenario.name, status="clean", expected="clean", engine=engine)
     return inspection.conclude(blank)
 
@@ -168,7 +168,7 @@ def _not_followed(scenario: Scenario, core: Core) -> Iterator[str]:
             yield f"lookahead_hashes: vLLM {core.vllm_version} has none, and drops a block instead"
 
 
-def _shown(steps: Iterable[Step], watch: Callable[[Step], None]) -> Iterator[Step]:
+def tapped(steps: Iterable[Step], watch: Callable[[Step], None]) -> Iterator[Step]:
     for step in steps:
         watch(step)
         yield step
@@ -183,12 +183,6 @@ def _compare(scenario: Scenario, layout: Layout, feed: Feed, version: str) -> Di
         return chain.from_iterable(map(speller.frames, steps))
 
     return first_difference(frames(None), frames(version), version)
-
-
-def protect_inputs(output: str | os.PathLike[str], scenario: Scenario) -> None:
-    for source in filter(None, (scenario.path, scenario.workload.trace)):
-        if os.path.realpath(source) == os.path.realpath(output):
-            raise InputError(f"{output}: this run reads that file; write to another")
 
 
 def _target(cross_check: bool, device: str, kernels: str) -> Target | None:

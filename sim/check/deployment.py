@@ -21,15 +21,15 @@ class Deployment:
             return made
         portable = self.flags.then([_PREFILL_KERNEL, "triton"])
         plain = plan(self.model, portable, DEFAULT_GPU, self.version)
-        if _block_size(plain) == _block_size(made):
+        if block_size_of(plain) == block_size_of(made):
             return made
         note = (
-            f"a block of {_block_size(plain):,} tokens holds one state. On Hopper and Blackwell, "
-            f"vLLM {made.version} rounds that up to {_block_size(made):,} for FlashInfer's "
+            f"a block of {block_size_of(plain):,} tokens holds one state. On Hopper and Blackwell, "
+            f"vLLM {made.version} rounds that up to {block_size_of(made):,} for FlashInfer's "
             "gated-delta prefill: give --gpu to check those sizes"
         )
         return replace(plain, notes=(note, *plain.notes))
 
 
-def _block_size(made: Plan) -> int:
+def block_size_of(made: Plan) -> int:
     return max(group.block_size or 0 for group in made.groups if group.kind != "mamba")

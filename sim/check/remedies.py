@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from sim.check.deployment import Deployment
+from sim.check.deployment import Deployment, block_size_of
 from sim.check.stress import stress
 from sim.check.translate import translate
 from sim.core.errors import InputError, Refusal
-from sim.core.groups import round_up
+from sim.design import ring_sizing
 from sim.planning.plan import Plan
 from sim.planning.versions import VERSIONS, modelled_version
 from sim.search.space import Document
@@ -63,8 +63,7 @@ def find_remedies(
 def _explained(remedy: Remedy, deployment: Deployment) -> Remedy:
     if remedy.add[:1] != ("--block-size",):
         return remedy
-    groups = remedy.applied(deployment).plan().groups
-    size = max(group.block_size or 0 for group in groups if group.kind != "mamba")
+    size = block_size_of(remedy.applied(deployment).plan())
     return remedy if str(size) == remedy.add[1] else replace(remedy, block_size=size)
 
 
@@ -78,7 +77,7 @@ def _candidates(deployment: Deployment, plan: Plan | None) -> Iterator[list[Reme
         yield [Remedy(add=(_DRAFTS, str(count))) for count in fewer]
         rings = [group.compress_ratio for group in plan.groups] if plan else []
         for ratio in set(filter(None, rings)):
-            span = round_up(ratio + drafts, ratio)
+            span = ring_sizing.assert_divides(ratio, drafts, None)
             sizes = (size for size in range(16, 16 * span + 1, 16) if size % span == 0)
             yield [Remedy(add=("--block-size", str(size))) for size in sizes][:4]
     if ranks := flags.get(_RANKS):

@@ -15,14 +15,13 @@ from sim.scenario.schema import MAX_BLOCKS, Config
 from sim.search.choices import Choices
 from sim.search.room import needs_of, prompt_length
 from sim.search.space import Document
-from sim.search.traffic import Edges, cut, draw_requests
+from sim.search.traffic import APART, Edges, cut, draw_requests
 
 POOLS = 5
 """For each workload, beside an ample one."""
 MOST_ROWS = 256
 MOST_BLOCKS = 40_000
 """Both for one prompt."""
-_APART = 1 << 25
 
 
 @dataclass
@@ -91,7 +90,7 @@ def churn(config: Config) -> list[Document]:
     for index, tail in enumerate((reach + 1, 3, block - 1, reach + block, 1, 2 * block + 5) * 2):
         stem = [[1, reach + block + index % 3]] if index % 4 != 1 else []
         request = {
-            "prompt": [*stem, [(index + 1) * _APART, max(1, tail)]],
+            "prompt": [*stem, [(index + 1) * APART, max(1, tail)]],
             "max_tokens": 8 + min(3 * drafts, 16) + 7 * (index % 3),
             "arrival": index // 3 * 2,
             "priority": -(index % 3),
@@ -110,9 +109,9 @@ def _overtaking(config: Config) -> Iterator[list[Document]]:
     for rows, urgent in ((3, block), (4, block), (3, row - row % block)):
         filling = max(1, min(urgent - config.lookahead_slots, row))
         yield [
-            {"prompt": [[_APART, rows * row - 1]], "max_tokens": 2, "priority": 2},
-            {"prompt": [[2 * _APART, 1]], "max_tokens": 1, "priority": 2},
-            {"prompt": [[3 * _APART, filling]], "max_tokens": 2, "arrival": rows - 2},
+            {"prompt": [[APART, rows * row - 1]], "max_tokens": 2, "priority": 2},
+            {"prompt": [[2 * APART, 1]], "max_tokens": 1, "priority": 2},
+            {"prompt": [[3 * APART, filling]], "max_tokens": 2, "arrival": rows - 2},
         ]
 
 
@@ -123,7 +122,7 @@ def _longest(config: Config) -> Iterator[list[Document]]:
     sizes = [group.block_size for group in config.groups if group.block_size]
     for length, others in ((several, [decode]), (max(1, config.max_model_len - 3), [])):
         if sum(length // size for size in sizes) <= MOST_BLOCKS:
-            yield [*others, {"prompt": [[_APART, length]], "max_tokens": 8}]
+            yield [*others, {"prompt": [[APART, length]], "max_tokens": 8}]
 
 
 def _drawn(config: Config, layout: Layout) -> Iterator[list[Document]]:

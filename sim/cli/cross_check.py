@@ -18,11 +18,10 @@ from sim.cli.shared import (
     plugin_option,
     print_json,
 )
-from sim.core.atomic import atomic_text
+from sim.core.atomic import atomic_text, protect_inputs
 from sim.crosscheck.device import choose_target, describe
 from sim.report.console import progress_bar
 from sim.report.verdicts import Case, markdown
-from sim.runner import protect_inputs
 from sim.scenario.bundled import bundled_scenarios
 from sim.scenario.document import read_document
 
@@ -43,7 +42,7 @@ def cross_check(
     with ExitStack() as stack:
         if out is not None:  # A bad path is refused before the work, not after it.
             for scenario, _, _ in runs:
-                protect_inputs(out, scenario)
+                protect_inputs(out, scenario.input_files)
             file = stack.enter_context(atomic_text(Path(out)))
         cases = []
         with progress_bar() as progress:

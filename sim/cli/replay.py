@@ -11,6 +11,7 @@ from sim.cli.shared import (
     checking_options,
     engine_option,
     exit_status,
+    note,
     patch_options,
     print_json,
     report,
@@ -49,7 +50,7 @@ def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
     with progress_bar() as progress:
         result = sim.run(loaded, progress=progress, **options)
     if options["record"] and result.status == "refused":
-        click.echo("note: a refused run has no steps, so nothing was recorded", err=True)
+        note("a refused run has no steps, so nothing was recorded")
     return report(result, as_json)
 
 

@@ -42,10 +42,9 @@ def shrink(scenario: str, engine: str, seconds: float, as_json: bool, **options:
     out, trace = options.pop("out"), options.pop("export_trace")
     loaded = sim.load(scenario, **options)
     path = Path(f"{Path(scenario).stem}-shrunk.toml" if out is None else out)
-    inputs = [loaded.path, loaded.workload.trace]
-    require_target(path, inputs)
+    require_target(path, loaded.input_files)
     if trace is not None:
-        require_target(Path(trace), inputs)
+        require_target(Path(trace), loaded.input_files)
         if Path(trace).resolve() == path.resolve():
             raise sim.InputError(f"{trace}: the scenario and the trace need a file each")
     with progress_bar() as bar:

@@ -51,7 +51,7 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
     jobs, cluster = options.pop("jobs"), options.pop("cluster")
     points = sweeping.load_points(scenario, options, parse_grid(axes))
     loaded = [point.scenario for point in points if point.scenario]
-    inputs = {name for one in loaded for name in (one.path, one.workload.trace)}
+    inputs = {name for one in loaded for name in one.input_files}
     if out is not None:
         require_target(Path(out), inputs)
     hidden = f".kvsan-sweep-{sweeping.fingerprint(scenario, out)[:12]}.jsonl"

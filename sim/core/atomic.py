@@ -41,10 +41,14 @@ def require_folder(path: Path) -> None:
         raise InputError(f"{path}: cannot write here: {nearest} is not writable")
 
 
+def protect_inputs(output: str | os.PathLike[str], inputs: Iterable[str | None]) -> None:
+    if any(os.path.realpath(source) == os.path.realpath(output) for source in filter(None, inputs)):
+        raise InputError(f"{output}: this run reads that file; write to another")
+
+
 def require_target(path: Path, inputs: Iterable[str | None] = ()) -> None:
     """Before long work: this file can be written, and is none of the work's `inputs`."""
-    if any(os.path.realpath(source) == os.path.realpath(path) for source in filter(None, inputs)):
-        raise InputError(f"{path}: this run reads that file; write to another")
+    protect_inputs(path, inputs)
     if os.path.exists(path) and not path.is_file():
         raise InputError(f"{path}: cannot write here: it is not a regular file")
     if not os.path.isdir(path.parent):

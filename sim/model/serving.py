@@ -1,6 +1,6 @@
 """Serve prompts: the scheduler's Steps go to the sanitizer, and through the worker to the model."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
@@ -17,6 +17,7 @@ from sim.model.checkpoint import Model
 from sim.model.contagion import Contagion, FirstNaN
 from sim.model.forward import ForwardPass
 from sim.model.pool import ReferencePool, TritonPool
+from sim.runner import tapped
 from sim.worker import Worker
 from sim.workload.feed import Feed
 
@@ -54,18 +55,12 @@ def serve(
         feed = Feed(scenario, cleanup)
         inspection = Inspection(scenario, layout, feed, None, progress)
         steps = Engine(scenario, core, feed.step_us).steps(feed.requests())
-        inspection.replay(_tapped(steps, runner.execute), keep_going=True)
+        inspection.replay(tapped(steps, runner.execute), keep_going=True)
     blank = Result(scenario=scenario.name, status="clean", expected="clean", engine="builtin")
     result = inspection.conclude(blank)
     for completion in completions:
         completion.nan = runner.contagion.first_nan(completion.request, result.findings)
     return completions, result
-
-
-def _tapped(steps: Iterable[Step], tap: Callable[[Step], None]) -> Iterator[Step]:
-    for step in steps:
-        tap(step)
-        yield step
 
 
 class _Runner:

@@ -344,5 +344,9 @@ class Scenario:
             seen.add(name)
 
     @property
+    def input_files(self) -> tuple[str | None, ...]:
+        return self.path, self.workload.trace
+
+    @property
     def request_ids(self) -> list[str]:
         return [spec.id or f"r{index}" for index, spec in enumerate(self.requests)]

@@ -9,10 +9,10 @@ from math import comb, factorial, lcm
 
 from sim.layout import resolve
 from sim.scenario.schema import RequestSpec, Scenario
+from sim.search.traffic import APART
 
 USUAL_RUNS = 6000
 """For several requests, a bound that the user leaves open is lowered to about this many runs."""
-_APART = 1 << 25
 
 Requests = tuple[RequestSpec, ...]
 Counts = tuple[int, ...]
@@ -68,7 +68,7 @@ def workloads_of(scenario: Scenario, bounds: Bounds) -> Iterator[Requests]:
         for lengths, (arrivals, priorities, stems) in pairs:
             yield tuple(
                 RequestSpec(
-                    prompt=((_APART * stems[index] + 1, lengths[2 * index]),),
+                    prompt=((APART * stems[index] + 1, lengths[2 * index]),),
                     max_tokens=lengths[2 * index + 1],
                     arrival=arrivals[index],
                     priority=priorities[index],

@@ -12,8 +12,6 @@ from sim.search.choices import Choices
 from sim.search.room import blocks_needed, end_of
 from sim.search.space import Document, Space
 
-__all__ = ["Document", "Space", "generate", "random_case"]
-
 _STAND_IN_REQUEST = {"prompt": [[1, 1]], "max_tokens": 1}
 
 

@@ -16,7 +16,8 @@ LONG = 6
 MOST_CHUNKS = 8
 """A prompt is cut into at most this many rows, so that a case with long windows stays quick."""
 
-_STRIDE = 1 << 25  # Between the tokens of unrelated prompts.
+APART = 1 << 25
+"""Between the tokens of unrelated prompts."""
 
 
 class Edges:
@@ -48,14 +49,14 @@ def draw_requests(choose: Choices, edges: Edges, config: Config) -> list[Table]:
     requests: list[Table] = []
     while not requests or (len(requests) < MAX_REQUESTS and choose.odds(7 - len(requests), 7)):
         choose.part(f"request {len(requests)}")
-        own = (len(requests) + 1) * _STRIDE
+        own = (len(requests) + 1) * APART
         # Among equals, no request is still in its prefill while another comes and goes.
         stretch = LONG if uneven and choose.odds(1, 1 + len(requests) ** 2) else 1
         prompt = _prompt(choose, edges, requests if shares else [], own, stretch)
         request: Table = {
             "prompt": cut(prompt, config.max_model_len - 1),
             "max_tokens": choose.between(1, longest_output),
-            "out_base": own + _STRIDE // 2,
+            "out_base": own + APART // 2,
         }
         arrival = requests[-1].get("arrival", 0) + choose.between(0, staggers) if requests else 0
         priority = -len(requests) if overtaking else 0
