@@ -1,8 +1,9 @@
 """The manual's examples run, and say what the program says."""
 
 import re
+import sys
 import tomllib
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 
 import pytest
 
@@ -65,10 +66,20 @@ def test_the_example_recordings_are_clean(language, tmp_path):
     assert (result.status, result.stats.requests_finished) == ("clean", 1)
 
 
+def _tables_under(root):
+    """Every table of keys that a scenario file can hold."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("sim.scenario.")]
+    tables = {value for module in modules for value in vars(module).values() if _has_keys(value)}
+    return tables - {root}
+
+
+def _has_keys(value):
+    is_table = isinstance(value, type) and is_dataclass(value)
+    return is_table and any("rule" in field.metadata for field in fields(value))
+
+
 def test_every_key_policy_and_count_is_documented():
-    tables = [schema.Config, schema.GroupSpec, schema.Speculative, schema.Design, schema.Kernel]
-    tables += [schema.RequestSpec, schema.Synthetic, schema.Workload, Stats]
-    tables += [RecordedRow, RecordedStep]
+    tables = [*_tables_under(schema.Scenario), Stats, RecordedRow, RecordedStep]
     names = {field.name for table in tables for field in fields(table)}
     names |= {name for decision in DECISIONS.values() for name in decision.policies}
     names |= {*PRESETS, *FORMATS}

@@ -22,7 +22,8 @@ from sim.core.formats import FORMATS
 from sim.core.groups import Group
 from sim.engine.core import Derived
 from sim.layout import Layout
-from sim.scenario.schema import MAX_TOKENS, Config
+from sim.scenario.limits import MAX_TOKENS
+from sim.scenario.schema import Config
 
 _TINY_LLAMA = {
     "architectures": ["LlamaForCausalLM"],

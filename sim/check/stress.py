@@ -9,9 +9,10 @@ from random import Random
 from sim.core.result import Result
 from sim.layout import Layout, resolve
 from sim.runner import watched_run
+from sim.scenario.limits import MAX_BLOCKS
 from sim.scenario.load import parse
 from sim.scenario.overrides import assign
-from sim.scenario.schema import MAX_BLOCKS, Config
+from sim.scenario.schema import Config
 from sim.search.choices import Choices
 from sim.search.room import needs_of, prompt_length
 from sim.search.space import Document

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from sim.core.formats import FORMATS
 from sim.planning.plan import Plan, PlannedGroup
-from sim.scenario.schema import MAX_BLOCKS
+from sim.scenario.limits import MAX_BLOCKS
 from sim.search.space import Document
 
 

@@ -13,7 +13,7 @@ from sim.core.errors import InputError
 from sim.design.devices import DEVICES
 from sim.planning.versions import DEFAULT_VERSION
 from sim.report.console import open_console, progress_bar
-from sim.scenario.schema import MAX_REQUESTS
+from sim.scenario.limits import MAX_REQUESTS
 
 
 class _Check(click.Command):

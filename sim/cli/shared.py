@@ -17,8 +17,8 @@ from sim.inspection import Progress
 from sim.report.console import open_console, printable
 from sim.report.terminal import print_result
 from sim.runner import ENGINES
+from sim.scenario.limits import MAX_REQUESTS
 from sim.scenario.overrides import parse_setting
-from sim.scenario.schema import MAX_REQUESTS
 
 AS_EXPECTED, NOT_AS_EXPECTED, BAD_INPUT, DISAGREE = range(4)
 INTERRUPTED = 130

@@ -10,7 +10,7 @@ from sim.core.tables import Tables
 from sim.engine.model import Drafter
 from sim.recording.reader import Recording
 from sim.recording.schema import RecordedRow, RecordedStep
-from sim.scenario.schema import RequestSpec
+from sim.scenario.requests import RequestSpec
 from sim.workload.feed import listed_request
 
 

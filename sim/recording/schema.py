@@ -3,15 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from sim.scenario.limits import MAX_BLOCKS, MAX_DRAFTS, MAX_GROUPS, MAX_STEP, MAX_TOKENS
+from sim.scenario.requests import RequestSpec
 from sim.scenario.rules import BadValue, Rule, array, boolean, integer, key, table, text, within
-from sim.scenario.schema import (
-    MAX_BLOCKS,
-    MAX_DRAFTS,
-    MAX_GROUPS,
-    MAX_STEP,
-    MAX_TOKENS,
-    RequestSpec,
-)
 
 _count = integer(0, MAX_TOKENS)
 _ids = array(text)

@@ -6,7 +6,8 @@ from sim.core.result import Result
 from sim.report.console import print_command, print_field, print_table, styled
 from sim.report.terminal import print_finding
 from sim.report.words import counted
-from sim.scenario.schema import RequestSpec, Scenario
+from sim.scenario.requests import RequestSpec
+from sim.scenario.schema import Scenario
 from sim.search.bounds import Bounds
 from sim.search.prove import Proof
 from sim.search.rings import RingAnswer, Widened

@@ -17,6 +17,8 @@ from sim.design import (
 from sim.design.backends import BACKENDS
 from sim.design.devices import DEVICES
 from sim.design.presets import PRESETS
+from sim.scenario.limits import MAX_BLOCKS, MAX_DRAFTS, MAX_GROUPS, MAX_TOKENS
+from sim.scenario.requests import RequestSpec
 from sim.scenario.rules import (
     BadValue,
     array,
@@ -30,16 +32,9 @@ from sim.scenario.rules import (
     table,
     text,
 )
+from sim.scenario.workload import Workload
 
 FORMAT_VERSION = 1
-
-MAX_BLOCKS = 1 << 23
-MAX_TOKENS = 1 << 24
-MAX_GROUPS = 128
-MAX_DRAFTS = 256
-MAX_STEP = 10**12
-MAX_REQUESTS = 10**9
-MAX_TOKEN_ID = (1 << 63) - 1
 
 KEYS_OF_ONE_KIND = {
     "window": "sliding",
@@ -54,8 +49,6 @@ ATTENTION_KEYS = ("mla", "indexer_dtype", "kv_heads", "head_size", "kernel_block
 
 _size = integer(1, MAX_TOKENS)
 _size_or_zero = integer(0, MAX_TOKENS)
-_step = integer(0, MAX_STEP)
-_token_id = integer(0, MAX_TOKEN_ID)
 _share = number(0, 1)
 _format = prepared(lambda value: canonical(text(value)), choice(FORMATS))
 _ranges = one_or_many(number(1e-6, 1e9))
@@ -214,86 +207,6 @@ class Kernel:
     backend: str | None = key(choice(BACKENDS), None)
     device: str | None = key(prepared(lambda name: text(name).lower(), choice(DEVICES)), None)
     block_sizes: tuple[int, ...] | None = key(array(_size, least=1), None)
-
-
-def _run(value: Any) -> Any:
-    if not isinstance(value, list) or len(value) != 2:
-        raise BadValue("expected a run [first token, count], as in prompt = [[100, 30]]")
-    return _token_id(value[0]), _size_or_zero(value[1])
-
-
-def _token_or_run(value: Any) -> Any:
-    return _run(value) if isinstance(value, list) else (_token_id(value), 1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RequestSpec:
-    prompt: tuple[tuple[int, int], ...] = key(array(_run))
-    max_tokens: int = key(_size)
-    id: str | None = key(text, None)
-    arrival: int = key(_step, 0)
-    out_base: int | None = key(_token_id, None)
-    output: tuple[tuple[int, int], ...] = key(array(_token_or_run), ())
-    stop_after: int | None = key(_size, None)
-    priority: int = key(integer(-(1 << 63), 1 << 63), 0)
-    abort_step: int | None = key(_step, None)
-    accept: tuple[int, ...] | None = key(array(integer(0, MAX_DRAFTS), least=1), None)
-
-    def __post_init__(self) -> None:
-        if not self.prompt_length:
-            raise BadValue("a prompt needs at least one token", "prompt")
-        if self.output and self.out_base is not None:
-            raise BadValue("cannot be combined with out_base; keep one of them", "output")
-        if self.abort_step is not None and self.abort_step < self.arrival:
-            raise BadValue(f"lies before the arrival at step {self.arrival}", "abort_step")
-
-    @property
-    def prompt_length(self) -> int:
-        return sum(count for _, count in self.prompt)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Lengths:
-    """Uniform from `min` to `max`; with a `median`, log-normal and cut to those bounds."""
-
-    min: int = key(_size, 1)
-    max: int = key(_size, MAX_TOKENS)
-    median: int | None = key(_size, None)
-    sigma: float = key(number(0, 5), 0.8)
-
-    def __post_init__(self) -> None:
-        if self.min > self.max:
-            raise BadValue(f"is above max ({self.max})", "min")
-
-
-def _lengths(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return Lengths(min=_size(value), max=_size(value))
-    lengths = table(Lengths)(value)
-    if lengths.median is None and ("max" not in value or "sigma" in value):
-        raise BadValue("give min and max (uniform), or median and sigma (log-normal)")
-    return lengths
-
-
-@dataclass(frozen=True, kw_only=True)
-class Synthetic:
-    count: int = key(integer(1, MAX_REQUESTS), 100)
-    rate: float = key(number(1e-6, 10**9), 10.0)
-    prompt: Lengths = key(_lengths, Lengths(median=256, max=4096))
-    output: Lengths = key(_lengths, Lengths(median=64, max=1024))
-    prefixes: int = key(integer(0, 10**6), 0)
-    prefix_length: Lengths = key(_lengths, Lengths(min=128, max=128))
-    prefix_share: float = key(_share, 1.0)
-    abort_share: float = key(_share, 0.0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Workload:
-    trace: str | None = key(text, None)
-    synthetic: Synthetic | None = key(table(Synthetic), None)
-    limit: int | None = key(integer(1, MAX_REQUESTS), None)
-    step_ms: float | None = key(number(0.001, 10**6), None)
-    acceptance: float = key(_share, 0.7)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,8 @@ from itertools import combinations_with_replacement, permutations, product
 from math import comb, factorial, lcm
 
 from sim.layout import resolve
-from sim.scenario.schema import RequestSpec, Scenario
+from sim.scenario.requests import RequestSpec
+from sim.scenario.schema import Scenario
 from sim.search.traffic import APART
 
 USUAL_RUNS = 6000

@@ -7,7 +7,8 @@ from sim.core.errors import EngineCrash, InputError
 from sim.core.request import Request
 from sim.core.step import Step
 from sim.runner import watched_run
-from sim.scenario.schema import Expect, Scenario, Workload
+from sim.scenario.schema import Expect, Scenario
+from sim.scenario.workload import Workload
 from sim.scenario.write import as_document
 from sim.search.space import Document
 

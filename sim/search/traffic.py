@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from sim.core.groups import Group, ceil_div
-from sim.scenario.schema import MAX_BLOCKS, Config
+from sim.scenario.limits import MAX_BLOCKS
+from sim.scenario.schema import Config
 from sim.search.choices import Choices
 from sim.search.room import end_of, prompt_length
 

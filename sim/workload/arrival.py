@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sim.scenario.schema import MAX_TOKENS
+from sim.scenario.limits import MAX_TOKENS
 
 _OWN_TOKENS = (
     1 << 48

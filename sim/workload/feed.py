@@ -7,7 +7,8 @@ from itertools import islice
 from sim.core.errors import Refusal
 from sim.core.request import Request
 from sim.core.tokens import Tokens
-from sim.scenario.schema import RequestSpec, Scenario
+from sim.scenario.requests import RequestSpec
+from sim.scenario.schema import Scenario
 from sim.workload.arrival import Arrival, own_tokens
 from sim.workload.synthetic import synthetic_arrivals
 from sim.workload.trace import Trace

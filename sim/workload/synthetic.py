@@ -6,7 +6,8 @@ from random import Random
 from statistics import NormalDist
 
 from sim.core.tokens import stable_hash
-from sim.scenario.schema import MAX_TOKENS, Lengths, Synthetic
+from sim.scenario.limits import MAX_TOKENS
+from sim.scenario.workload import Lengths, Synthetic
 from sim.workload.arrival import Arrival
 
 
