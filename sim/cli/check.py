@@ -42,6 +42,7 @@ class _Check(click.Command):
 @click.option("--cross-check", is_flag=True, help="Confirm the result on Triton kernels.")
 @shared.device_option
 @shared.json_option
+@shared.format_option
 def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Judge MODEL under the flags of `vllm serve`.
 
@@ -52,8 +53,10 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     from sim.check.verdict import judge
     from sim.planning.plan import read_model
     from sim.report.deployment import print_verdict
+    from sim.report.markdown import verdict_markdown
     from sim.scenario.write import write_scenario
 
+    markdown = shared.wants_markdown(options, as_json)
     save, gpu, version = options.pop("save"), options.pop("gpu"), options.pop("vllm_version")
     model, parsed, version, notes = read_pasted(model, flags, version)
     if options["limit"] and not options["trace"]:
@@ -72,6 +75,8 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
         shared.note("vLLM would not start, so there is no scenario to save")
     if as_json:
         shared.print_json(verdict.to_json())
+    elif markdown:
+        print(verdict_markdown(verdict, shared.typed_command()))
     else:
         traced = "workload" in (verdict.scenario or {})
         print_verdict(open_console(), verdict, traced, replay)

@@ -11,10 +11,13 @@ from sim.cli.shared import (
     checking_options,
     engine_option,
     exit_status,
+    format_option,
     note,
     patch_options,
     print_json,
     report,
+    typed_command,
+    wants_markdown,
     workload_options,
 )
 from sim.comparison import compare
@@ -40,32 +43,41 @@ from sim.runner import ENGINES
     help="Run under every policy for this key, and print one table of outcomes and costs.",
 )
 @checking_options
+@format_option
 def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
     """Run SCENARIO, a bundled name or a TOML or JSON file, under the sanitizer."""
     for_loading = ("fixed", "variant", "settings", "trace", "limit", "seed")
     overrides = {name: options.pop(name) for name in for_loading}
+    markdown = wants_markdown(options, as_json)
     if key is not None:
-        return _compare(scenario, key, overrides, options, as_json)
+        return _compare(scenario, key, overrides, options, as_json, markdown)
     loaded = sim.load(scenario, **overrides)
     with progress_bar() as progress:
         result = sim.run(loaded, progress=progress, **options)
     if options["record"] and result.status == "refused":
         note("a refused run has no steps, so nothing was recorded")
-    return report(result, as_json)
+    return report(result, as_json, markdown)
 
 
 @click.command()
 @click.argument("recording")
 @checking_options
+@format_option
 def audit(recording: str, as_json: bool, **options: Any) -> int:
     """Check the steps of RECORDING, from any engine, without scheduling anything."""
+    markdown = wants_markdown(options, as_json)
     with progress_bar() as progress:
         result = sim.audit(recording, progress=progress, **options)
-    return report(result, as_json)
+    return report(result, as_json, markdown)
 
 
 def _compare(
-    scenario: str, key: str, overrides: dict[str, Any], options: dict[str, Any], as_json: bool
+    scenario: str,
+    key: str,
+    overrides: dict[str, Any],
+    options: dict[str, Any],
+    as_json: bool,
+    markdown: bool,
 ) -> int:
     if options["record"] or options["diff"] or options["engine"] != "builtin":
         raise sim.InputError(
@@ -77,6 +89,10 @@ def _compare(
         comparison = compare(scenario, key, overrides, progress=progress, **kernels)
     if as_json:
         print_json(comparison.to_json())
+    elif markdown:
+        from sim.report.markdown import comparison_markdown
+
+        print(comparison_markdown(comparison, typed_command()))
     else:
         from sim.report.comparison import print_comparison  # rich's tables are slow to import.
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from sim.core.errors import InputError
 from sim.core.result import Result
 from sim.crosscheck.device import DEVICES, KERNELS
 from sim.design.plugins import load_plugin
@@ -24,6 +25,7 @@ AS_EXPECTED, NOT_AS_EXPECTED, BAD_INPUT, DISAGREE = range(4)
 INTERRUPTED = 130
 JSON_VERSION = 1
 MAX_JOBS = 1024
+_REPORT_OPTIONS = ("--format", "--html", "--perfetto")
 
 Command = Callable[..., int]
 
@@ -43,6 +45,12 @@ SECONDS = _Seconds(0, 10**9, min_open=True)
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."
+)
+format_option = click.option(
+    "--format",
+    type=click.Choice(["text", "markdown"]),
+    default="text",
+    help="markdown is for pasting into a pull request.",
 )
 set_option = click.option(
     "--set",
@@ -140,11 +148,23 @@ def stage(bar: Progress | None, name: str) -> Callable[[int, int], None]:
     return partial(bar, name) if bar else lambda done, total: None
 
 
-def report(result: Result, as_json: bool) -> int:
+def wants_markdown(options: dict[str, Any], as_json: bool) -> bool:
+    """Takes --format out of a command's options."""
+    markdown: bool = options.pop("format") == "markdown"
+    if markdown and as_json:
+        raise InputError("give --json or --format markdown, not both")
+    return markdown
+
+
+def report(result: Result, as_json: bool, markdown: bool = False) -> int:
     if click.get_current_context().params["device"] != "auto" and not result.cross_check:
         note("no kernel ran: --device says only where --cross-check would")
     if as_json:
         print_json(result.to_json())
+    elif markdown:
+        from sim.report.markdown import result_markdown  # It imports the planner.
+
+        print(result_markdown(result, typed_command()))
     else:
         print_result(open_console(), result, typed_command())
     return exit_status(result)
@@ -161,7 +181,16 @@ def note(text: str) -> None:
 
 
 def typed_command() -> str:
-    return f"{program_name()} {shlex.join(click.get_current_context().obj)}"
+    """Without the options that only say in which form to report."""
+    typed, kept = iter(click.get_current_context().obj), []
+    for word in typed:
+        if word == "--":
+            kept += [word, *typed]
+        elif word in _REPORT_OPTIONS:
+            next(typed, None)
+        elif word.partition("=")[0] not in _REPORT_OPTIONS:
+            kept.append(word)
+    return f"{program_name()} {shlex.join(kept)}"
 
 
 def print_json(document: dict[str, Any]) -> None:

@@ -1,0 +1,147 @@
+"""A result, a comparison or a verdict in GitHub's Markdown, to be pasted into a pull request."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from sim.check.verdict import Verdict
+from sim.comparison import Comparison
+from sim.core.findings import Finding
+from sim.core.result import Result
+from sim.report import facts
+from sim.report.console import printable
+from sim.report.kinds import EXPLANATIONS
+from sim.report.terminal import FINDINGS_SHOWN
+from sim.report.words import counted, reason_for
+
+_HARMLESS = re.compile(r"""[(\"']*(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[.,;'"()%=+/-])*[:?]?""")
+"""A word that can be no markup, emoji or mention, wherever in a line it stands."""
+
+
+def result_markdown(result: Result, command: str | None) -> str:
+    """`command` replays the run."""
+    remedies = [EXPLANATIONS[kind].remedy for kind in facts.kinds_found(result)]
+    return _document(
+        *_outcome(result, FINDINGS_SHOWN, f"{result.scenario} has no finding"),
+        _bullets([*facts.kernels(result), *(("help", remedy) for remedy in remedies)]),
+        *_diff(result),
+        _fenced(command, "sh") if command else "",
+        _folded("The run", facts.summary(result)),
+    )
+
+
+def verdict_markdown(verdict: Verdict, command: str) -> str:
+    result = verdict.result
+    return _document(
+        *_outcome(result, 1, f"no finding in {counted(verdict.runs, 'run')}"),
+        _bullets([*facts.kernels(result), *facts.advice(verdict)]),
+        _fenced(command, "sh"),
+        _folded("The deployment", facts.deployment(verdict)),
+    )
+
+
+def comparison_markdown(comparison: Comparison, command: str) -> str:
+    meaning, cost = facts.cost_of(comparison.key)
+    refusals = [reason_for(one) for one in comparison.results if one.status == "refused"]
+    refusals = list(dict.fromkeys(refusals))
+
+    def cell(result: Result) -> str:
+        if result.status == "refused":
+            return f"refused ({refusals.index(reason_for(result)) + 1})"
+        outcome = "starts" if result.status == "clean" and not result.stats.steps else "clean"
+        lines = [f"**{result.outcome}**" if result.findings else outcome, _text(cost(result))]
+        lines += [f"kernels: {result.cross_check.verdict}"] if result.cross_check else []
+        return "<br>".join(lines)
+
+    rows = [
+        [
+            _code(row.policy) + " (default)" * (row.policy == comparison.default),
+            *map(cell, (row.result, *row.variants.values())),
+        ]
+        for row in comparison.rows
+    ]
+    heads = [_code(comparison.key), "as written", *map(_text, comparison.rows[0].variants)]
+    note = f"Below each outcome: {meaning}. A cell covers only its own requests."
+    if check := next((one.cross_check for one in comparison.results if one.cross_check), None):
+        note += f" The kernels ran on {facts.DEVICES[check.device]}."
+    return _document(
+        f"### {_text(comparison.scenario)} under each {_code(comparison.key)}",
+        _table(heads, rows),
+        note,
+        "\n".join(f"{n}. refused: {_text(reason)}" for n, reason in enumerate(refusals, start=1)),
+        _fenced(command, "sh"),
+    )
+
+
+def _outcome(result: Result, most: int, if_clean: str) -> Iterator[str]:
+    if result.status == "refused":
+        yield f"### refused: {_text(reason_for(result))}"
+    elif not result.findings:
+        yield f"### clean: {_text(if_clean)}"
+    for finding in result.findings[:most]:
+        yield from _finding(finding)
+    if more := len(result.findings[most:]) + result.stats.findings_omitted:
+        yield f"And {counted(more, 'more finding')}."
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    yield f"### `error[{finding.kind}]` {_text(finding.message)}"
+    if finding.history:
+        rows = [[facts.when(event), _text(event.message)] for event in finding.history]
+        yield _table(["When", "What"], rows)
+    if finding.slots:
+        label = f"block {finding.block}  "
+        marks, legend = facts.slot_map(finding.slots)
+        yield _fenced(f"{label}{marks}", "text", " " * len(label) + legend)
+
+
+def _diff(result: Result) -> Iterator[str]:
+    if result.diff and result.diff.differences:
+        rows = [
+            [_code(one.key), *(_code(facts.in_brief(value)) for value in (one.builtin, one.vllm))]
+            for one in result.diff.differences
+        ]
+        yield _table([f"Step {result.diff.step}", "Built in", "vLLM"], rows)
+
+
+def _document(*paragraphs: str) -> str:
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _bullets(entries: Iterable[facts.Fact]) -> str:
+    return "\n".join(f"- **{label.capitalize()}:** {_text(value)}" for label, value in entries)
+
+
+def _folded(title: str, entries: Iterable[facts.Fact]) -> str:
+    return f"<details><summary>{title}</summary>\n\n{_bullets(entries)}\n\n</details>"
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows]
+    cells = ([cell.replace("|", r"\|") for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+
+
+def _text(words: str) -> str:
+    """A backslash does not stop GitHub from linking @name or #12, but a code span does."""
+    runs: list[tuple[bool, str]] = []
+    for word in printable(words).split(" "):
+        harmless = bool(_HARMLESS.fullmatch(word)) and "www." not in word.lower()
+        if runs and not harmless and not runs[-1][0]:
+            word = f"{runs.pop()[1]} {word}"
+        runs.append((harmless, word))
+    return " ".join(word if harmless else _code(word) for harmless, word in runs)
+
+
+def _code(words: str) -> str:
+    ticks, space = _ticks_around(words, 1), " " * ("`" in words)
+    return f"{ticks}{space}{printable(words)}{space}{ticks}"
+
+
+def _fenced(line: str, language: str, *more: str) -> str:
+    body = "\n".join(map(printable, (line, *more)))
+    fence = _ticks_around(body, 3)
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _ticks_around(words: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", words))])
