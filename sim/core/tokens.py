@@ -6,6 +6,9 @@ from hashlib import blake2b
 
 ENDLESS = 1 << 62
 
+Span = tuple[int, int, int]
+"""A first position, a count, and a tint for those positions."""
+
 
 class Tokens:
     """The prompt's runs of consecutive ids, then the output counting up from `out_base`.
@@ -47,6 +50,16 @@ class Tokens:
             start, run = end, run + 1
         return runs
 
+    def tinted(self, tint: int, spans: Iterable[Span] = ()) -> "Tokens":
+        """Tokens that equal another's only where the tints do too. Spans are in order, and apart."""
+        runs, position = [], 0
+        for start, count, own in (*spans, (ENDLESS, 0, 0)):
+            for low, high, shade in ((position, start, 0), (start, start + count, own + 1)):
+                above_ids = (shade << 64 | tint) << 64
+                runs += [(first + above_ids, length) for first, length in self.runs(low, high)]
+            position = start + count
+        return Tokens(runs[:-1], out_base=runs[-1][0])
+
     def prefix_ids(self, start: int, stop: int, stride: int = 1, salt: int = 0) -> Iterator[range]:
         """For each position in `range(start, stop, stride)`, an id of the tokens up to it.
 
@@ -70,6 +83,6 @@ class Tokens:
         return self._stems
 
 
-def stable_hash(*values: int) -> int:
-    """62 well-mixed bits, the same on every machine."""
+def stable_hash(*values: object) -> int:
+    """62 well-mixed bits, the same on every machine for numbers, strings and tuples of them."""
     return int.from_bytes(blake2b(repr(values).encode(), digest_size=8).digest()) >> 2

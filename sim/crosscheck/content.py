@@ -20,7 +20,7 @@ _GOLDEN, _FIRST, _SECOND = (
 
 def content_ids(request: Request, start: int, stop: int, rejected_from: int) -> Ids:
     """Equal prefixes give equal ids. A rejected draft is some other token."""
-    runs = request.tokens.prefix_ids(start, stop)
+    runs = request.content.prefix_ids(start, stop)
     ids = np.concatenate([np.arange(run.start, run.stop, dtype=np.int64) for run in runs])
     if rejected_from < stop:
         ids[max(0, rejected_from - start) :] ^= stable_hash(request.index)
@@ -32,10 +32,10 @@ def joined_ids(spans: Iterable[tuple[Request, int, int, int]], place: str) -> Id
     runs: list[int] = []
     for request, start, stop, rejected_from in spans:
         cut = stop if rejected_from >= stop else max(start, rejected_from)
-        for run in request.tokens.prefix_ids(start, cut):
+        for run in request.content.prefix_ids(start, cut):
             runs += run.start, len(run), 0
         if cut < stop:
-            for run in request.tokens.prefix_ids(cut, stop):
+            for run in request.content.prefix_ids(cut, stop):
                 runs += run.start, len(run), stable_hash(request.index)
     firsts, counts, marks = torch.from_numpy(np.array(runs, np.int64)).to(place).view(-1, 3).T
     return torch.bitwise_xor(counting(firsts, counts), marks.repeat_interleave(counts))

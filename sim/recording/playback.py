@@ -11,7 +11,7 @@ from sim.engine.model import Drafter
 from sim.recording.reader import Recording
 from sim.recording.schema import RecordedRow, RecordedStep
 from sim.scenario.requests import RequestSpec
-from sim.workload.feed import listed_request
+from sim.workload.listed import listed_request
 
 
 class _Inconsistent(Exception):

@@ -137,7 +137,7 @@ class ReadChecker:
         if write.request is op.request:
             return op.rejected_from
         if self._compared[0] is not write.request or self._compared[1] is not op.request:
-            shared = write.request.tokens.common_prefix(op.request.tokens)
+            shared = write.request.content.common_prefix(op.request.content)
             self._compared = write.request, op.request, shared
         return min(self._compared[2], op.rejected_from)
 

@@ -141,7 +141,7 @@ class _Story:
         if extent.rejected:
             return "r"
         stop = extent.base + extent.high // self._shadow.slot_cells[write.group]
-        ours = write.request.tokens.common_prefix(self._op.request.tokens) >= stop
+        ours = write.request.content.common_prefix(self._op.request.content) >= stop
         return "w" if ours else "o"
 
     def _what_was_there(self) -> str:
@@ -202,7 +202,7 @@ class _Story:
         last = self._ownership.last_preemption
         if last is None or last.step > hit.step or (told and told.request is last.request):
             return []
-        if last.request.tokens.common_prefix(hit.request.tokens) <= self._fault.position:
+        if last.request.content.common_prefix(hit.request.content) <= self._fault.position:
             return []
         return [_event(last, "freed", f"{last.request.id} is preempted, and gives up its blocks")]
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sim.scenario.limits import MAX_DRAFTS, MAX_STEP, MAX_TOKEN_ID, MAX_TOKENS
-from sim.scenario.rules import BadValue, array, integer, key, text
+from sim.scenario.rules import BadValue, array, boolean, integer, key, table, text
+from sim.scenario.transfer import steps_of_latency
 
 _size = integer(1, MAX_TOKENS)
 _size_or_zero = integer(0, MAX_TOKENS)
@@ -22,6 +23,22 @@ def _token_or_run(value: Any) -> Any:
     return _run(value) if isinstance(value, list) else (_token_id(value), 1)
 
 
+def _media_id(value: Any) -> Any:
+    """A hash, as a number or in hex digits."""
+    try:
+        number = int(value, 16) if isinstance(value, str) else value
+    except ValueError:
+        raise BadValue('expected a hash, as a whole number or in hex digits: "9f86d081"') from None
+    return f"{integer(0, (1 << 512) - 1)(number):x}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Media:
+    start: int = key(_size_or_zero)
+    count: int = key(_size)
+    id: str = key(_media_id)
+
+
 @dataclass(frozen=True, kw_only=True)
 class RequestSpec:
     prompt: tuple[tuple[int, int], ...] = key(array(_run))
@@ -34,6 +51,13 @@ class RequestSpec:
     priority: int = key(integer(-(1 << 63), 1 << 63), 0)
     abort_step: int | None = key(_step, None)
     accept: tuple[int, ...] | None = key(array(integer(0, MAX_DRAFTS), least=1), None)
+    adapter: str | None = key(text, None)
+    salt: str | None = key(text, None)
+    weights: int = key(_step, 0)
+    media: tuple[Media, ...] = key(array(table(Media)), ())
+    remote: bool | None = key(boolean, None)
+    latency: int | None = key(steps_of_latency, None)
+    load_fails: bool | None = key(boolean, None)
 
     def __post_init__(self) -> None:
         if not self.prompt_length:
@@ -42,6 +66,13 @@ class RequestSpec:
             raise BadValue("cannot be combined with out_base; keep one of them", "output")
         if self.abort_step is not None and self.abort_step < self.arrival:
             raise BadValue(f"lies before the arrival at step {self.arrival}", "abort_step")
+        position = 0
+        for index, item in enumerate(self.media):
+            if item.start < position:
+                raise BadValue("begins before the one before it ends", "media", index, "start")
+            position = item.start + item.count
+            if position > self.prompt_length:
+                raise BadValue(f"reaches past the prompt of {self.prompt_length}", "media", index)
 
     @property
     def prompt_length(self) -> int:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sim.core.atomic import atomic_text
 from sim.core.request import Request
 from sim.scenario.schema import Scenario
-from sim.workload.feed import listed_request
+from sim.workload.listed import listed_request
 from sim.workload.mooncake import TOKENS_PER_ID
 
 DEFAULT_STEP_MS = 25

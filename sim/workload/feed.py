@@ -7,9 +7,9 @@ from itertools import islice
 from sim.core.errors import Refusal
 from sim.core.request import Request
 from sim.core.tokens import Tokens
-from sim.scenario.requests import RequestSpec
 from sim.scenario.schema import Scenario
 from sim.workload.arrival import Arrival, own_tokens
+from sim.workload.listed import listed_requests
 from sim.workload.synthetic import synthetic_arrivals
 from sim.workload.trace import Trace
 
@@ -84,28 +84,4 @@ class Feed:
             )
 
     def _from_list(self, scenario: Scenario, step_us: int) -> Iterator[Request]:
-        requests = []
-        for index, name in enumerate(scenario.request_ids[: self.total]):
-            spec = scenario.requests[index]
-            if spec.prompt_length >= self._max_model_len:
-                raise Refusal(
-                    f"{name}'s prompt of {spec.prompt_length:,} tokens leaves no room for output "
-                    f"in max_model_len = {self._max_model_len:,}"
-                )
-            requests.append(listed_request(spec, name, index, step_us))
-        yield from sorted(requests, key=lambda request: request.arrival_us)
-
-
-def listed_request(spec: RequestSpec, name: str, index: int, step_us: int) -> Request:
-    out_base = own_tokens(index)[1] if spec.out_base is None else spec.out_base
-    return Request(
-        id=name,
-        index=index,
-        arrival_us=spec.arrival * step_us,
-        tokens=Tokens((*spec.prompt, *spec.output), out_base),
-        prompt_length=spec.prompt_length,
-        max_tokens=spec.max_tokens,
-        priority=spec.priority,
-        stop_after=spec.stop_after or sum(count for _, count in spec.output) or None,
-        abort_after=None if spec.abort_step is None else spec.abort_step - spec.arrival,
-    )
+        yield from listed_requests(scenario, self.total, step_us)

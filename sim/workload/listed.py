@@ -1,0 +1,40 @@
+"""The requests that a scenario lists one by one."""
+
+from sim.core.errors import Refusal
+from sim.core.request import PLAIN, Identity, Request
+from sim.core.tokens import Tokens
+from sim.scenario.requests import RequestSpec
+from sim.scenario.schema import Scenario
+from sim.workload.arrival import own_tokens
+
+
+def listed_requests(scenario: Scenario, count: int, step_us: int) -> list[Request]:
+    """The first `count`, in order of arrival."""
+    requests, max_model_len = [], scenario.config.max_model_len
+    for index, name in enumerate(scenario.request_ids[:count]):
+        spec = scenario.requests[index]
+        if spec.prompt_length >= max_model_len:
+            raise Refusal(
+                f"{name}'s prompt of {spec.prompt_length:,} tokens leaves no room for output "
+                f"in max_model_len = {max_model_len:,}"
+            )
+        requests.append(listed_request(spec, name, index, step_us))
+    return sorted(requests, key=lambda request: request.arrival_us)
+
+
+def listed_request(spec: RequestSpec, name: str, index: int, step_us: int) -> Request:
+    out_base = own_tokens(index)[1] if spec.out_base is None else spec.out_base
+    media = tuple((item.start, item.count, int(item.id, 16)) for item in spec.media)
+    identity = Identity(spec.adapter, spec.salt, spec.weights, media)
+    return Request(
+        id=name,
+        index=index,
+        arrival_us=spec.arrival * step_us,
+        tokens=Tokens((*spec.prompt, *spec.output), out_base),
+        prompt_length=spec.prompt_length,
+        max_tokens=spec.max_tokens,
+        priority=spec.priority,
+        stop_after=spec.stop_after or sum(count for _, count in spec.output) or None,
+        abort_after=None if spec.abort_step is None else spec.abort_step - spec.arrival,
+        identity=PLAIN if identity == PLAIN else identity,
+    )
