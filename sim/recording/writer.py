@@ -115,6 +115,6 @@ def _request(request: Request, arrival: int) -> Frame:
         "arrival": arrival,
         "prompt": request.tokens.runs(0, request.prompt_length),
         "max_tokens": request.max_tokens,
-        "out_base": own_tokens(request.index)[1],
+        "out_base": request.tokens.runs(request.prompt_length, request.prompt_length + 1)[0][0],
         "abort_step": None if request.abort_after is None else arrival + request.abort_after,
     }

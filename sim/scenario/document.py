@@ -3,7 +3,6 @@
 import json
 import re
 import tomllib
-import zlib
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
@@ -11,18 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError
-from sim.core.textfile import encoding_of, numbered_lines, unpacked
+from sim.core.jsontext import json_fault
+from sim.core.textfile import as_typed, byte_chunks, encoding_of, numbered_lines
 
 MAX_BYTES = 256 << 20
 MAX_DEPTH = 16
 
+_JSON_START = re.compile(r"(?:\s+|//.*)*+\{")
 _STEP = re.compile(r'"step"\s*:\s*(\d{1,15})\s*,')
 
 
 def read_document(path: Path) -> dict[str, Any]:
     """Parse TOML or JSON, told apart by content."""
     text = _read_text(path)
-    is_json = text.lstrip().startswith("{") or path.suffix.lower() == ".json"
+    is_json = _JSON_START.match(text) or path.suffix.lower() == ".json"
     try:
         document = json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
     except ValueError as error:
@@ -33,8 +34,10 @@ def read_document(path: Path) -> dict[str, Any]:
             ) from None
         steps = _STEP.findall(text, 0, getattr(error, "pos", 0))
         place = f"in or after step {steps[-1]}: " if steps else ""
-        language = "JSON" if is_json else "TOML"
-        raise InputError(f"{path}: {place}not valid {language}: {error}") from None
+        language, cause = "JSON" if is_json else "TOML", str(error)
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"{json_fault(error)} (at line {error.lineno} column {error.colno})"
+        raise InputError(f"{path}: {place}not valid {language}: {cause}") from None
     except RecursionError:
         raise _too_deep(path) from None
     if not isinstance(document, dict):
@@ -66,7 +69,9 @@ def stream_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             try:
                 entry = json.loads(line)
             except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", "a value is too long or nested too deep")
+                cause = "a value is too long or nested too deep"
+                if isinstance(error, json.JSONDecodeError):
+                    cause = json_fault(error)
                 raise InputError(f"{path}: line {number}: not valid JSON: {cause}") from None
             if not isinstance(entry, dict):
                 raise InputError(f"{path}: line {number}: expected an object")
@@ -93,20 +98,18 @@ def _too_deep(path: Path) -> InputError:
 
 
 def _read_text(path: Path) -> str:
+    data = bytearray()
+    with closing(byte_chunks(path, str(path))) as chunks:
+        for chunk in chunks:
+            data += chunk
+            if len(data) > MAX_BYTES:
+                raise InputError(f"{path}: the file may have {MAX_BYTES >> 20} MiB at most")
     try:
-        with path.open("rb") as file:
-            data = unpacked(file).read(MAX_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{path}: cannot read the file: {cause}") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: the file may have {MAX_BYTES >> 20} MiB at most")
-    try:
-        text = data.decode(encoding_of(data))
+        text = data.decode(encoding_of(bytes(data[:2])))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {line}: not UTF-8 text; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return as_typed(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError, excerpt, suggest
+from sim.core.textfile import STDIN
 from sim.scenario.bundled import bundled_scenarios
 from sim.scenario.document import read_document, stream_head, stream_lines
 from sim.scenario.overrides import assign, merge
@@ -79,7 +80,9 @@ def interpret(
             scenario = parse(document)
     except BadValue as bad:
         raise InputError(f"{path}, as overridden: {bad.key}: {bad.cause}") from None
-    if scenario.workload.trace and "workload.trace" not in changes:
+    if scenario.workload.trace == "-":
+        scenario = replace(scenario, workload=replace(scenario.workload, trace=STDIN))
+    elif scenario.workload.trace and "workload.trace" not in changes:
         beside_file = str(path.parent / scenario.workload.trace)
         scenario = replace(scenario, workload=replace(scenario.workload, trace=beside_file))
     expect = Expect() if expect_clean else scenario.expect

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from sim.scenario.limits import MAX_REQUESTS, MAX_TOKENS
-from sim.scenario.rules import BadValue, integer, key, number, table, text
+from sim.scenario.rules import BadValue, boolean, choice, integer, key, number, table, text
+
+MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 
 _size = integer(1, MAX_TOKENS)
 _share = number(0, 1)
@@ -45,6 +47,21 @@ class Synthetic:
     abort_share: float = key(_share, 0.0)
 
 
+def _column(value: Any) -> Any:
+    return value if isinstance(value, str) else integer(1, 1 << 16)(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """Where a trace keeps each field: a name, or a column's number from 1."""
+
+    time: str | int | None = key(_column, None)
+    prompt: str | int | None = key(_column, None)
+    output: str | int | None = key(_column, None)
+    hash_ids: str | int | None = key(_column, None)
+    session: str | int | None = key(_column, None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     trace: str | None = key(text, None)
@@ -52,3 +69,13 @@ class Workload:
     limit: int | None = key(integer(1, MAX_REQUESTS), None)
     step_ms: float | None = key(number(0.001, 10**6), None)
     acceptance: float = key(_share, 0.7)
+    time_scale: float = key(number(0, 10**6), 1.0)
+    columns: Columns = key(table(Columns), Columns())
+    time_unit: str | None = key(choice(MICROSECONDS), None)
+    date_order: str | None = key(choice(("day-first", "month-first", "year-first")), None)
+    decimal_mark: str | None = key(choice((".", ",")), None)
+    tokens_per_id: int | None = key(_size, None)
+    bytes_per_token: float = key(number(1, 100), 4.0)
+    arrival_rate: float = key(number(1e-6, 10**9), 10.0)
+    output_length: int | None = key(_size, None)
+    skip_bad_rows: bool = key(boolean, False)

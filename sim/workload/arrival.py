@@ -16,8 +16,8 @@ class Arrival(NamedTuple):
     shared: tuple[tuple[int, int], ...] = ()
     """The runs of tokens with which the prompt begins. The rest is the request's own."""
     abort_after: int | None = None
-    lacks_ids: bool = False
-    """Its format can say what it shares, and this row does not."""
+    output_base: int | None = None
+    """Its first output token, if a later prompt may quote the output."""
 
 
 def own_tokens(index: int) -> tuple[int, int]:

@@ -1,89 +1,106 @@
-"""Token counts and date-times, as exports and spreadsheets write them."""
+"""Names and numbers, as exports and spreadsheets write them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from unicodedata import normalize
 
 from sim.core.errors import excerpt
 from sim.core.textfile import BadLine
+from sim.workload.reading import Unsettled
 
 MAX_COUNT = 10**15
 
-_WHOLE = re.compile(r"\+?([0-9]{1,16})(?:[.,]0{1,2})?")
-_EXPONENT = re.compile(r"[0-9](?:\.[0-9]+)?[eE]\+?[0-9]{1,2}")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,.' \u00a0\u202f])[0-9]{3}(?:\1[0-9]{3}){0,4}")
-_SPELLED = re.compile(
-    r"(?P<a>\d{1,4})[-/.](?P<b>\d{1,2})[-/.](?P<c>\d{1,4})[T, ]+"
-    r"(?P<hour>\d{1,2})(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*(?P<half>[AP]M)?\s*(?:UTC|GMT|Z)?",
-    re.ASCII | re.IGNORECASE,
-)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
+_WHOLE = re.compile(r"\+?([0-9]{1,16})(?:[.,](?:0{1,2}|0{4,}))?")
+_EXPONENT = re.compile(r"[0-9](?:[.,][0-9]+)?[eE]\+?[0-9]{1,2}")
+_GROUPED = re.compile(r"([1-9][0-9]{0,2}([,.' ])[0-9]{3}(?:\2[0-9]{3}){0,4})(?:[.,]0{1,2})?")
+_THREE_ZEROS = re.compile(r"[0-9]{1,16}[.,]000")
+_NUMBER = re.compile(r"[-+]?[0-9.,]{1,40}(?:[eE][-+]?[0-9]{1,3})?")
+_EITHER_MARK = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
-def token_count(column: str, value: object) -> int:
+def plain(name: str) -> str:
+    """A field's name, less its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", normalize("NFKC", name).casefold())
+
+
+def token_count(field: str, value: object, decimal_mark: str | None = None) -> int:
     count = None
-    if isinstance(value, str) and _EXPONENT.fullmatch(value):
-        value = float(value)
     if isinstance(value, str):
-        if whole := _WHOLE.fullmatch(value):
-            count = int(whole[1])
-        elif (grouped := _GROUPED.fullmatch(value)) and not re.fullmatch(r"\d+\.000", value):
-            count = int(value.replace(grouped[1], ""))
+        count = _spelled_count(field, normalize("NFKC", value).strip(), decimal_mark)
     elif type(value) is int or (isinstance(value, float) and value.is_integer()):
         count = int(value)
     if count is None or not 0 <= count <= MAX_COUNT:
-        raise BadLine(f"{column}: expected a number of tokens, not {excerpt(value)}")
+        raise BadLine(f"{field}: expected a number of tokens, not {excerpt(value)}")
     return count
 
 
-class Calendar:
-    """Reads one file's date-times. It learns whether the file puts the day or the month first."""
+def _spelled_count(field: str, text: str, decimal_mark: str | None) -> int | None:
+    if whole := _WHOLE.fullmatch(text):
+        return int(whole[1])
+    if _EXPONENT.fullmatch(text):
+        number = float(text.replace(",", "."))
+        return int(number) if number.is_integer() else None
+    if _THREE_ZEROS.fullmatch(text):
+        if text[-4] == decimal_mark or not _EITHER_MARK.fullmatch(text):
+            return int(text[:-4])
+        if text[-4] == "." and not decimal_mark:
+            raise _either_mark(field, text)
+    grouped = _GROUPED.fullmatch(text)
+    return int(grouped[1].replace(grouped[2], "")) if grouped else None
 
-    def __init__(self, column: str) -> None:
-        self._column = column
-        self._day_first: bool | None = None
-        self._guessed: tuple[int, int, int] | None = None
 
-    def microseconds(self, text: str) -> int:
+def mark_shown_by(count: object) -> str | None:
+    """A count has no fraction, so 1.234 shows that commas mark fractions, and 1200.000 points."""
+    text = str(count).strip()
+    if _EITHER_MARK.fullmatch(text):
+        return None if text.endswith("000") else _other(text[-4])
+    return text[-4] if _THREE_ZEROS.fullmatch(text) else None
+
+
+class Decimals:
+    """Reads one column's numbers. It learns whether a point or a comma marks the fraction."""
+
+    def __init__(self, field: str, mark: str | None) -> None:
+        self._field = field
+        self.mark = mark
+        self.usually_points = True
+
+    def number(self, cell: str, before: float) -> float | None:
+        """`before` is the number in the row above."""
+        text = re.sub("[ ']", "", normalize("NFKC", cell).strip())
+        if not _NUMBER.fullmatch(text):
+            return None
+        marks = re.sub("[^.,]", "", text)
+        mark = self.mark or (self._guess(text, marks, before) if marks else ".")
+        whole, point, fraction = text.partition(mark)
+        if _other(mark) in whole and not _GROUPED.fullmatch(whole.lstrip("+-")):
+            return None
+        whole = whole.replace(_other(mark), "")
         try:
-            if ":" not in text:
-                raise ValueError
-            try:
-                moment = datetime.fromisoformat(text)
-            except ValueError:
-                moment = datetime.fromisoformat(self._respell(text))
+            is_int = whole.isdigit() and not point
+            number = int(whole) if is_int else float(whole + "." * bool(point) + fraction)
         except ValueError:
-            raise BadLine(
-                f"{self._column}: expected a date and time such as 2023-11-16 18:15:46.68, "
-                f"not {excerpt(text)}"
-            ) from None
-        return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND
+            return None
+        self.mark = mark if marks else self.mark
+        return number
 
-    def _respell(self, text: str) -> str:
-        parts = _SPELLED.fullmatch(text)
-        if not parts:
-            raise ValueError
-        a, b, c, hour = (int(parts[name]) for name in ("a", "b", "c", "hour"))
-        if len(parts["a"]) == 4:
-            year, month, day = a, b, c
-        elif len(parts["c"]) == 4:
-            year, (month, day) = c, self._month_and_day(a, b, c, text)
-        else:
-            raise ValueError
-        if parts["half"]:
-            hour = hour % 12 + 12 * (parts["half"].upper() == "PM")
-        return f"{year:04}-{month:02}-{day:02}T{hour:02}{parts['rest']}"
+    def _guess(self, text: str, marks: str, before: float) -> str:
+        if not _EITHER_MARK.fullmatch(text):
+            return _other(marks[0]) if marks.count(marks[-1]) > 1 else marks[-1]
+        # The two readings differ a thousandfold, and times follow one another closely.
+        small = float(text.replace(",", "."))
+        if before >= max(100, 10 * small):
+            return _other(marks)
+        if 1 <= before <= small or (marks == "." and self.usually_points):
+            return marks
+        raise _either_mark(self._field, text)
 
-    def _month_and_day(self, a: int, b: int, year: int, text: str) -> tuple[int, int]:
-        # Only differences in time count, so a guess is harmless while the date stays the same.
-        if self._guessed not in (None, (a, b, year)):
-            raise BadLine(
-                f"{self._column}: {excerpt(text)} follows a date that may have the day or the "
-                "month first; write the dates as YYYY-MM-DD"
-            )
-        if self._day_first is None:
-            if max(a, b) > 12:
-                self._day_first = a > 12
-            else:
-                self._guessed = a, b, year
-        return (b, a) if self._day_first else (a, b)
+
+def _other(mark: str) -> str:
+    return "," if mark == "." else "."
+
+
+def _either_mark(field: str, text: str) -> Unsettled:
+    return Unsettled(
+        f"{field}: in {excerpt(text)}, the mark may set off thousands or a fraction; "
+        'set workload.decimal_mark to "." or ","'
+    )

@@ -3,15 +3,18 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from sim.core.errors import Refusal
 from sim.core.request import Request
 from sim.core.tokens import Tokens
+from sim.scenario.limits import MAX_TOKENS
 from sim.scenario.schema import Scenario
 from sim.workload.arrival import Arrival, own_tokens
 from sim.workload.listed import listed_requests
-from sim.workload.synthetic import synthetic_arrivals
-from sim.workload.trace import Trace
+
+if TYPE_CHECKING:
+    from sim.workload.trace import Trace
 
 
 class Feed:
@@ -21,10 +24,13 @@ class Feed:
         workload = scenario.workload
         self._scenario = scenario
         self._max_model_len = scenario.config.max_model_len
-        self._trace = Trace(workload.trace, workload.limit, cleanup) if workload.trace else None
+        self._trace: Trace | None = None
         self.too_long = self.empty = 0
         self.step_us = round(workload.step_ms * 1000) if workload.step_ms else None
-        if self._trace:
+        if workload.trace:
+            from sim.workload import trace  # A run imports only the source that it has.
+
+            self._trace = trace.Trace(workload, scenario.seed, cleanup)
             self.total = self._trace.count
         elif workload.synthetic:
             self.total = min(workload.synthetic.count, workload.limit or workload.synthetic.count)
@@ -39,6 +45,8 @@ class Feed:
         if self._trace:
             return self._from_arrivals(self._trace.arrivals())
         if scenario.workload.synthetic:
+            from sim.workload.synthetic import synthetic_arrivals
+
             arrivals = synthetic_arrivals(scenario.workload.synthetic, scenario.seed)
             return self._from_arrivals(islice(arrivals, self.total))
         return self._from_list(scenario, self.step_us or 1)
@@ -52,12 +60,12 @@ class Feed:
         if self.too_long:
             yield f"{self.too_long:,} prompts too long for max_model_len"
         if self.empty:
-            yield f"{self.empty:,} trace rows with no prompt or no output"
-        if trace and trace.rows_without_ids:
-            yield f"prefix sharing of {trace.rows_without_ids:,} trace rows that have no hash_ids"
+            yield f"{self.empty:,} trace rows that failed, or have no prompt or no output"
+        if trace:
+            yield from trace.passed_over()
 
     def _from_arrivals(self, arrivals: Iterable[Arrival]) -> Iterator[Request]:
-        index = 0
+        index, scale = 0, self._scenario.workload.time_scale
         for row, arrival in enumerate(arrivals):
             if not arrival.prompt_length or not arrival.output_length:
                 self.empty += 1
@@ -65,14 +73,16 @@ class Feed:
                 self.too_long += 1
             else:
                 own_prompt, own_output = own_tokens(index)
+                if arrival.output_base is not None:
+                    own_output = arrival.output_base
                 own_length = arrival.prompt_length - sum(count for _, count in arrival.shared)
                 yield Request(
                     id=f"r{row}",
                     index=index,
-                    arrival_us=arrival.time_us,
+                    arrival_us=round(arrival.time_us * scale),
                     tokens=Tokens((*arrival.shared, (own_prompt, own_length)), own_output),
                     prompt_length=arrival.prompt_length,
-                    max_tokens=arrival.output_length,
+                    max_tokens=min(arrival.output_length, MAX_TOKENS),  # No model is longer.
                     abort_after=arrival.abort_after,
                 )
                 index += 1

@@ -1,71 +1,55 @@
-"""Mooncake traces: JSON Lines in which equal hash ids mean equal stretches of the prompt."""
+"""Hash ids, as in Mooncake's traces: equal ids mean equal stretches of the prompt."""
 
-import json
+import re
 from typing import Any
 
 from sim.core.errors import excerpt
 from sim.core.groups import ceil_div
 from sim.core.textfile import BadLine
-from sim.workload.arrival import Arrival
-from sim.workload.cells import token_count
+from sim.core.tokens import stable_hash
+from sim.workload.reading import Runs
 
-KEYS = ("timestamp", "input_length", "output_length")
 TOKENS_PER_ID = 512
-MAX_TIMESTAMP_MS = 10**14
+
+_TOKENS = 1 << 47  # Ids stand for tokens below this; text and sessions lie above it.
+_SPELLED_ID = re.compile(r"-?[0-9]{1,40}(?:\.0+)?")
 
 
-class MooncakeRows:
-    @classmethod
-    def recognise(cls, line: str) -> "MooncakeRows | None":
-        return cls() if line.lstrip().startswith("{") else None
-
-    def parse(self, line: str) -> Arrival:
-        row = _object(line)
-        if "chat_id" in row:
-            raise BadLine(
-                "chat_id marks a Bailian trace, which counts seconds and 16 tokens an id; "
-                "kvsan reads Azure and Mooncake traces"
-            )
-        for name in KEYS:
-            if name not in row:
-                raise BadLine(f"the key {name} is missing")
-        time = row["timestamp"]
-        if type(time) not in (int, float) or not 0 <= time <= MAX_TIMESTAMP_MS:
-            raise BadLine(f"timestamp: expected a number of milliseconds, not {excerpt(time)}")
-        prompt = token_count("input_length", row["input_length"])
-        output = token_count("output_length", row["output_length"])
-        runs = _runs(row.get("hash_ids"), prompt)
-        return Arrival(round(time * 1000), prompt, output, runs, lacks_ids="hash_ids" not in row)
-
-
-def _object(line: str) -> dict[str, Any]:
-    try:
-        row = json.loads(line.lstrip("\ufeff"))
-    except json.JSONDecodeError as error:
-        raise BadLine(
-            f"not valid JSON at column {error.colno}: {error.msg}; each line must be one object"
-        ) from None
-    except (ValueError, RecursionError):
-        raise BadLine("a value is too long or nested too deep") from None
-    if not isinstance(row, dict):
-        raise BadLine(f"expected an object, not {excerpt(row)}")
-    return {name.strip().lower(): value for name, value in row.items()}
-
-
-def _runs(ids: Any, prompt_length: int) -> tuple[tuple[int, int], ...]:
-    if ids is None or ids == []:
-        return ()
-    if isinstance(ids, list) and float in map(type, ids):
-        ids = [int(n) if isinstance(n, float) and abs(n) < 2**53 and n % 1 == 0 else n for n in ids]
-    if not isinstance(ids, list) or set(map(type, ids)) != {int}:
-        raise BadLine(f"hash_ids: expected a list of whole numbers, not {excerpt(ids)}")
+def hash_ids(value: Any, prompt_length: int, size: int) -> list[int]:
+    """Checked against the prompt, and small enough to stand for `size` token ids each."""
+    ids = value
+    if type(ids) is not list or set(map(type, ids)) != {int}:
+        ids = _respelled(value)
     # Some exports give no id to a partial last block.
-    if len(ids) not in (ceil_div(prompt_length, TOKENS_PER_ID), prompt_length // TOKENS_PER_ID):
+    if ids and len(ids) not in (ceil_div(prompt_length, size), prompt_length // size):
+        fitting = [1 << n for n in range(16) if ceil_div(prompt_length, 1 << n) == len(ids)]
         raise BadLine(
-            f"hash_ids: {prompt_length:,} tokens need {ceil_div(prompt_length, TOKENS_PER_ID)} "
-            f"ids of {TOKENS_PER_ID} tokens each, not {len(ids)}"
+            f"hash_ids: {prompt_length:,} tokens need {ceil_div(prompt_length, size):,} ids of "
+            f"{size} tokens each, not {len(ids):,}; workload.tokens_per_id sets their size"
+            + (f", and {fitting[0]} would fit" if fitting else "")
         )
-    return tuple(
-        (hash_id * TOKENS_PER_ID, min(TOKENS_PER_ID, prompt_length - place * TOKENS_PER_ID))
-        for place, hash_id in enumerate(ids)
-    )
+    room = _TOKENS // size
+    if ids and not 0 <= min(ids) <= max(ids) < room:
+        return [n if 0 <= n < room else stable_hash(n) % room for n in ids]
+    return ids  # type: ignore[no-any-return]
+
+
+def _respelled(value: Any) -> list[int]:
+    """From a CSV's cell, or from numbers that were saved as floats or as text."""
+    items = re.findall(r"[^][\s,;|'\"]+", value) if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(_SPELLED_ID.fullmatch(str(n)) for n in items):
+        raise BadLine(f"hash_ids: expected a list of whole numbers, not {excerpt(value)}")
+    return [int(str(item).partition(".")[0]) for item in items]
+
+
+def runs_of(ids: list[int], prompt_length: int, size: int) -> Runs:
+    """Ids that count up make one run."""
+    runs = []
+    first = following = ids[0]
+    for hash_id in ids:
+        if hash_id != following:
+            runs.append((first * size, (following - first) * size))
+            first = hash_id
+        following = hash_id + 1
+    missing = max(0, len(ids) * size - prompt_length)
+    return [*runs, (first * size, (following - first) * size - missing)]

@@ -1,98 +1,133 @@
-"""A trace file: recognised from its content, checked whole, then streamed."""
+"""A trace file: recognised from its content, read once and checked, then streamed in order."""
 
-import heapq
+import math
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack
-from itertools import islice
-from operator import attrgetter
+import re
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Protocol
 
-from sim.core.errors import InputError, excerpt
-from sim.core.textfile import BadLine, numbered_lines
-from sim.workload import azure, mooncake
+from sim.core.errors import InputError
+from sim.core.textfile import BadLine, split_lines, text_chunks
+from sim.scenario.limits import MAX_TRACE_ROWS
+from sim.scenario.workload import Workload
 from sim.workload.arrival import Arrival
+from sim.workload.mooncake import runs_of
+from sim.workload.reading import Reading, Row
+from sim.workload.sessions import Streams
+from sim.workload.spool import Spool
 
-MAX_TITLE_LINES = 50
-MAX_UNSORTED_ROWS = 2_000_000
+ROWS_PAST_LIMIT = 256
+"""If these are in order too, the rest of the file is taken to be."""
+USUAL_RATES = (1 / 150, 500)
+"""Requests a second. Beyond these, the unit of time may be off by a thousand."""
+
+_JSON = re.compile(r"(?:[\s\ufeff]+|(?:#|//|```).*\n)*+(?:\{|\[\s*(?:[]{]|\Z))")
+
+
+class _Source(Protocol):
+    @property
+    def line(self) -> int: ...
+
+    def rows(self) -> Iterator[Row]: ...
 
 
 class Trace:
-    """The first `limit` arrivals of a file.
+    """The earliest `workload.limit` requests. A bad row is reported before the run, not in it."""
 
-    One pass counts and checks the rows, so that a bad line is reported before the run and not
-    minutes into it. Only a file that is out of order is ever held in memory.
-    """
-
-    def __init__(self, name: str, limit: int | None, cleanup: ExitStack) -> None:
-        self._name = name
-        self._path = _rereadable(name, cleanup)
+    def __init__(self, workload: Workload, seed: int, cleanup: ExitStack) -> None:
+        name = self._name = workload.trace or ""
+        self._reading = Reading(workload, seed)
+        self._spool = Spool(workload.limit, cleanup)
         self._in_order = True
-        self.has_more = False
-        self.count = self.rows_without_ids = latest = 0
-        for arrival in self._rows():
-            self._in_order &= not self.count or arrival.time_us >= latest
-            if self.count == limit:
-                self.has_more = True
-                break
-            self.count += 1
-            self.rows_without_ids += arrival.lacks_ids
-            latest = arrival.time_us
-        if not self.count:
-            raise InputError(f"{name}: the trace has no requests")
-        if not self._in_order and self.count > MAX_UNSORTED_ROWS:
+        self._seen = self._span_us = self._rows_without_ids = 0
+        try:
+            with closing(self._rows()) as rows:
+                self._seen = self._take(rows, workload.limit)
+        except OSError as error:
             raise InputError(
-                f"{name}: the arrivals are out of order, and kvsan sorts {MAX_UNSORTED_ROWS:,} "
-                "rows at most; sort the file by time, or give --limit"
-            )
+                f"{name}: cannot keep the rows in a temporary file: {error.strerror}; "
+                "TMPDIR chooses its folder"
+            ) from None
+        if not self._seen:
+            causes = [*self.passed_over()]
+            causes += ["a pipe can be read only once"] * (not os.path.isfile(name))
+            raise InputError("; ".join([f"{name}: the trace has no requests", *causes]))
+        self.count = min(self._seen, workload.limit or self._seen)
+        self.has_more = self._seen > self.count
 
     def arrivals(self) -> Iterator[Arrival]:
         """In order of time, counted from the first."""
-        rows = self._rows()
-        if not self._in_order:
-            rows = iter(heapq.nsmallest(self.count, rows, key=attrgetter("time_us")))
-        origin = None
-        for arrival in islice(rows, self.count):
-            origin = arrival.time_us if origin is None else origin
-            yield arrival._replace(time_us=arrival.time_us - origin)
+        origin, self._rows_without_ids = None, 0
+        streams, size = Streams(self._reading), self._reading.tokens_per_id
+        for time, prompt, output, detail in islice(self._spool.rows(self._in_order), self.count):
+            origin = time if origin is None else origin
+            if not detail:
+                yield Arrival(time - origin, prompt, output)
+                continue
+            runs, output_base = detail.get("runs", []), detail.get("output_base")
+            if ids := detail.get("ids"):
+                runs = runs_of(ids, prompt, size)
+            elif "session" in detail and prompt and output:
+                first = streams.first_token(detail["session"], prompt)
+                runs, output_base = [(first, prompt)], first + prompt
+            self._rows_without_ids += detail.get("ids", ()) is None
+            abort_after = detail.get("abort_after")
+            yield Arrival(time - origin, prompt, output, tuple(runs), abort_after, output_base)
 
-    def _rows(self) -> Iterator[Arrival]:
-        reader: azure.AzureRows | mooncake.MooncakeRows | None = None
-        first = None
-        for number, line in numbered_lines(self._path, self._name):
-            first = first or (number, line)
-            try:
-                if reader is None:
-                    reader = mooncake.MooncakeRows.recognise(line) or azure.AzureRows.recognise(
-                        line
-                    )
-                if reader is None and number > MAX_TITLE_LINES:
+    def passed_over(self) -> Iterator[str]:
+        if self._rows_without_ids:
+            yield f"prefix sharing of {self._rows_without_ids:,} trace rows that have no hash_ids"
+        yield from (note.format(n=f"{count:,}") for note, count in self._reading.notes.items())
+        unit = self._reading.assumed_unit
+        if unit and self._seen >= 10 and self._span_us:
+            rate = self._seen * 1e6 / self._span_us
+            if not USUAL_RATES[0] <= rate <= USUAL_RATES[1]:
+                yield (
+                    f"whether the trace counts seconds or milliseconds: its format's {unit} make "
+                    f"{rate:.3g} requests a second; workload.time_unit settles it"
+                )
+
+    def _take(self, rows: Iterator[Row], limit: int | None) -> int:
+        add, seen = self._spool.add, 0
+        enough = limit + ROWS_PAST_LIMIT if limit else None
+        earliest, latest = math.inf, -math.inf
+        try:
+            for seen, row in enumerate(rows, 1):
+                add(row)
+                if row[0] >= latest:
+                    latest = row[0]
+                else:
+                    self._in_order = False
+                if row[0] < earliest:
+                    earliest = row[0]
+                if seen == enough and self._in_order:
                     break
-                if reader and (arrival := reader.parse(line)):
-                    yield arrival
+                if seen > MAX_TRACE_ROWS:
+                    raise InputError(f"{self._name}: over {MAX_TRACE_ROWS:,} rows; give --limit")
+        except InputError:
+            if not (limit and seen > limit and self._in_order):
+                raise  # Otherwise the fault lies in rows that the run does not need.
+        self._span_us = int(latest - earliest) if seen else 0
+        return seen
+
+    def _rows(self) -> Generator[Row, None, None]:
+        with closing(text_chunks(Path(self._name), self._name)) as rest:
+            start = next(rest)
+            chunks = chain([start], rest)
+            source: _Source
+            # Each run pays for the import of only its own kind of reader.
+            if _JSON.match(start):
+                from sim.workload.records import Records
+
+                source = Records(chunks, self._reading)
+            else:
+                from sim.workload.table import Table
+
+                source = Table(split_lines(chunks, self._name), self._reading)
+            try:
+                yield from source.rows()
             except BadLine as bad:
-                raise InputError(f"{self._name}: line {number}: {bad}") from None
-        if first and reader is None:
-            raise InputError(
-                f"{self._name}: line {first[0]}: {excerpt(first[1])} starts no trace that kvsan "
-                f"knows; it reads Azure CSV (columns {', '.join(azure.COLUMNS)}) and Mooncake "
-                f"JSON Lines (keys {', '.join(mooncake.KEYS)}, hash_ids)"
-            )
-
-
-def _rereadable(name: str, cleanup: ExitStack) -> Path:
-    """A pipe can be read only once, so it is copied to a temporary file."""
-    path = Path(name)
-    if "\0" in name:
-        raise InputError(f"{excerpt(name)}: not a file name")
-    if not (os.path.exists(path) and path.is_fifo()):
-        return path
-    try:
-        copy = Path(cleanup.enter_context(TemporaryDirectory(prefix="kvsan-"))) / "trace"
-        with path.open("rb") as pipe, copy.open("wb") as file:
-            shutil.copyfileobj(pipe, file)
-    except OSError as error:
-        raise InputError(f"{name}: cannot copy the piped trace: {error.strerror}") from None
-    return copy
+                raise InputError(f"{self._name}: line {source.line}: {bad}") from None

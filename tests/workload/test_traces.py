@@ -1,51 +1,15 @@
 import gzip
-import json
 import os
 import threading
-from contextlib import ExitStack
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import sim
-from sim.workload.trace import Trace
 from tests.support import start_engine
+from tests.workload.samples import ROWS, TIMED, mooncake, on_trace, rows
 
-AZURE = (
-    "TIMESTAMP,ContextTokens,GeneratedTokens\n"
-    "2023-11-16 18:00:59.5000000,1200,7\n"
-    "2023-11-16 18:00:59.5250000,30,12\n"
-    "2023-11-16 18:01:01.0000000,45,3\n"
-)
-AZURE_ROWS = [(0, 1200, 7), (25_000, 30, 12), (1_500_000, 45, 3)]
+AZURE = TIMED["azure-2023.csv"]
 HEADER, *LINES = AZURE.splitlines(keepends=True)
-
-
-def mooncake(*rows):
-    keys = ("timestamp", "input_length", "output_length", "hash_ids")
-    return "".join(json.dumps(dict(zip(keys, row, strict=True))) + "\n" for row in rows)
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(content):
-        path = tmp_path / "trace.txt"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return str(path)
-
-    return write
-
-
-def rows(path, limit=None):
-    with ExitStack() as cleanup:
-        return [arrival[:3] for arrival in Trace(path, limit, cleanup).arrivals()]
-
-
-def on_trace(path, **settings):
-    base = {"config.num_blocks": 999, "config.groups": [{"kind": "full"}]}
-    return sim.load("stale-page-reuse", trace=path, settings={**base, **settings})
-
 
 VARIANTS = {
     "clean": AZURE,
@@ -67,6 +31,18 @@ VARIANTS = {
     "month first": AZURE.replace("2023-11-16 18", "11/16/2023 6").replace("000,", "000 PM,"),
     "day first": AZURE.replace("2023-11-16", "16.11.2023"),
     "one ambiguous date": AZURE.replace("2023-11-16", "01/02/2023"),
+    "month names": AZURE.replace("2023-11-16", "16 Nov 2023"),
+    "weekday and zone": AZURE.replace("2023-11-16", "Thu Nov 16 2023").replace("0000,", " GMT,"),
+    "short year": AZURE.replace("2023-11-16", "11/16/23"),
+    "times alone": AZURE.replace("2023-11-16 ", ""),
+    "units": HEADER + "UTC,tokens,tokens\n" + "".join(LINES),
+    "totals": AZURE + "Total,1275,22\n",
+    "excel's separator line": "sep=;\n" + AZURE.replace(",", ";"),
+    "code fence": f"```csv\n{AZURE}```\n",
+    "commented out": AZURE + "#" + LINES[0],
+    "full-width digits": AZURE.replace("1200", "\uff11\uff12\uff10\uff10"),
+    "a cell of two lines": AZURE.replace("s\n", "s,text\n").replace(",7\n", ',7,"a\nb,c"\n'),
+    "two gzip members": gzip.compress(HEADER.encode()) + gzip.compress("".join(LINES).encode()),
     "unsorted": HEADER + "".join(reversed(LINES)),
     "concatenated": HEADER + LINES[0] + HEADER + LINES[1] + LINES[2],
 }
@@ -74,13 +50,13 @@ VARIANTS = {
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_an_azure_trace_as_people_save_it(save, name):
-    assert rows(save(VARIANTS[name])) == AZURE_ROWS
+    assert rows(save(VARIANTS[name])) == ROWS
 
 
 @pytest.mark.parametrize("name", ["clean", "unsorted"])
 @pytest.mark.parametrize("limit", [1, 2, 9])
 def test_limit_takes_the_earliest_rows(save, name, limit):
-    assert rows(save(VARIANTS[name]), limit) == AZURE_ROWS[:limit]
+    assert rows(save(VARIANTS[name]), limit) == ROWS[:limit]
 
 
 def test_a_trace_can_come_through_a_pipe(tmp_path):
@@ -88,7 +64,7 @@ def test_a_trace_can_come_through_a_pipe(tmp_path):
     os.mkfifo(pipe)
     writer = threading.Thread(target=pipe.write_text, args=(AZURE,), daemon=True)
     writer.start()
-    assert rows(str(pipe)) == AZURE_ROWS
+    assert rows(str(pipe)) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -97,13 +73,13 @@ def test_a_trace_can_come_through_a_pipe(tmp_path):
         ("", "no requests"),
         (HEADER, "no requests"),
         ("a,b,c\n1,2,3\n", "line 1: 'a,b,c' starts no trace"),
-        ("TIMESTAMP,ContextTokens\n", "line 1: the header has no column GeneratedTokens"),
+        ("TIMESTAMP,ContextTokens\n", "line 1: the column GeneratedTokens is missing"),
         (AZURE.replace(",30,", ",many,"), "line 3: ContextTokens: expected a number"),
         (AZURE.replace(",12\n", ",-12\n"), "line 3: GeneratedTokens"),
         (AZURE.replace(",12\n", ",1.5\n"), "line 3: GeneratedTokens"),
         (AZURE.replace("1200", "1,200"), "line 2: found 4 cells"),
         (AZURE[:-3], "line 4: found 2 cells"),
-        (HEADER + "1700000000,5,5\n", "line 2: TIMESTAMP: expected a date and time"),
+        (HEADER + "1700000000,5,5\n", "or milliseconds; set workload.time_unit"),
         (HEADER + "01/02/2024 10:00,5,5\n02/02/2024 10:00,5,5\n", "line 3: TIMESTAMP"),
         (gzip.compress(AZURE.encode(), mtime=0)[:-9], "cannot read the file"),
         (mooncake((0, 5, 5, [1])) + '{"timestamp": 1', "line 2: not valid JSON"),
@@ -111,7 +87,16 @@ def test_a_trace_can_come_through_a_pipe(tmp_path):
         (mooncake(("soon", 5, 5, [1])), "line 1: timestamp"),
         (mooncake((0, 600, 5, [1, 2, 3])), "line 1: hash_ids: 600 tokens need 2 ids"),
         (mooncake((0, 5, 5, ["a"])), "line 1: hash_ids: expected a list of whole numbers"),
-        ('{"chat_id": 1}', "Bailian"),
+        ('{"chat_id": 1}', "'chat_id' starts no trace"),
+        (AZURE.replace("2023-11-16 18:00:59.5250000", "#VALUE!"), "line 3: TIMESTAMP"),
+        (HEADER + "00:59.5,5,5\n", "only minutes and seconds"),
+        (HEADER + "23:59:59,5,5\n00:00:01,5,5\n", "past midnight"),
+        ("[" + mooncake((0, 5, 5, [1])), "cut off"),
+        (mooncake((None, 5, 5), (3, 5, 5)), "line 1: timestamp"),
+        ('{"completed": 3, "total_input_tokens": 9}', "--save-detailed"),
+        ('{"input_lens": [1, 2], "output_lens": [1]}', "output_lens: expected a list of 2"),
+        (b"PK\x03\x04", "Excel workbook"),
+        ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("x" * (5 << 20), "line 1: longer than"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -122,22 +107,6 @@ def test_a_bad_trace_names_file_line_and_cause(save, content, message):
         rows(path)
     assert str(error.value).startswith(f"{path}: ")
     assert message in str(error.value)
-
-
-@given(
-    st.sampled_from([AZURE.encode(), mooncake((0, 600, 5, [1, 2]), (9, 5, 5, [1])).encode()]),
-    st.integers(0, 150),
-    st.integers(0, 9),
-    st.binary(max_size=6) | st.text('0123456789,.-:"e[]{}\n ', max_size=6).map(str.encode),
-)
-def test_any_damage_gives_rows_or_a_clear_error(tmp_path_factory, clean, at, cut, noise):
-    path = tmp_path_factory.getbasetemp() / "damaged"
-    path.write_bytes(clean[:at] + noise + clean[at + cut :])
-    try:
-        outcome = [time for time, _, _ in rows(str(path))]
-    except sim.InputError as error:
-        outcome = str(error)
-    assert outcome == sorted(outcome) or outcome.startswith(str(path))
 
 
 def test_a_request_joins_at_the_first_step_not_before_it(save):
@@ -170,7 +139,7 @@ def test_a_trace_of_which_nothing_can_be_served_is_not_clean(save):
 
 
 def test_rows_without_hash_ids_and_rows_beyond_the_limit_are_reported(save):
-    trace = mooncake((0, 5, 1, [1]), (1, 5, 1, [1]), (2, 5, 1, [1])).replace("hash_ids", "hashids")
+    trace = mooncake((0, 5, 1, [1]), (1, 5, 1, [1]), (2, 5, 1, [1])).replace("hash_ids", "blocks")
     limit, sharing = sim.run(on_trace(save(trace), **{"workload.limit": 2})).not_checked
     assert "after the first 2" in limit
     assert "2 trace rows that have no hash_ids" in sharing

@@ -1,0 +1,93 @@
+"""Traces in JSON: the first object tells the format."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from sim.core.errors import excerpt
+from sim.core.jsontext import Objects
+from sim.core.textfile import BadLine
+from sim.workload.chats import AiperfInput, ShareGpt
+from sim.workload.fields import MOONCAKE, ROLES, Fields, recognise
+from sim.workload.reading import Reading, Row, Unsettled
+from sim.workload.results import AiperfExport, bench_rows, is_bench_result
+
+Entry = dict[str, Any]
+
+
+class Records:
+    def __init__(self, chunks: Iterator[str], reading: Reading) -> None:
+        self._objects = Objects(chunks)
+        self._reading = reading
+        self._chats: ShareGpt | None = None
+        self._spellings: tuple[str, ...] = ()
+        self._is_tidy = True
+
+    @property
+    def line(self) -> int:
+        return self._objects.line
+
+    def rows(self) -> Iterator[Row]:
+        read = None
+        for entry in self._objects.read(self._reading.skip):
+            if tuple(entry) != self._spellings:
+                self._spellings = tuple(entry)
+                self._is_tidy = all(name == _tidy(name) for name in entry)
+            if not self._is_tidy:
+                entry = {_tidy(name): value for name, value in entry.items()}
+            try:
+                read = read or self._reader(entry)
+                yield from read(entry)
+            except BadLine as bad:
+                self._reading.skip(bad)
+        if self._chats:
+            yield from self._chats.due()
+
+    def _reader(self, first: Entry) -> Callable[[Entry], Iterable[Row]]:
+        reading, names = self._reading, list(first)
+        form = recognise(names, reading)
+        is_mapped = any(getattr(reading.workload.columns, role) for role in ROLES)
+        if form and (is_mapped or form is not MOONCAKE):
+            return _by_name(Fields(names, form, reading, "key"))
+        if is_bench_result(first):
+            return lambda entry: bench_rows(entry, reading)
+        if "metadata" in first and "metrics" in first:
+            return AiperfExport(reading).rows
+        if field := _conversation_field(first):
+            self._chats = ShareGpt(field, reading)
+            return self._chats.rows
+        if form or "input_length" in first or first.keys() & AiperfInput.KEYS:
+            return self._mooncake_or_aiperf(first)
+        raise Unsettled(
+            f"an object with the keys {excerpt(', '.join(names))} starts no trace that kvsan "
+            "knows; name its keys with workload.columns.time, workload.columns.prompt and "
+            "workload.columns.output"
+        )
+
+    def _mooncake_or_aiperf(self, first: Entry) -> Callable[[Entry], Iterable[Row]]:
+        """AIPerf's keys may turn up in any row. The rows without them take the short way."""
+        aiperf = AiperfInput(self._reading)
+        keys = AiperfInput.KEYS
+        if first.keys() & keys or not any(name.startswith("timestamp") for name in first):
+            return lambda entry: [aiperf.row(entry)]
+        plain = _by_name(Fields(list(first), MOONCAKE, self._reading, "key"))
+        aiperf.has_times = True
+        return lambda entry: plain(entry) if keys.isdisjoint(entry) else [aiperf.row(entry)]
+
+
+def _by_name(fields: Fields) -> Callable[[Entry], Iterable[Row]]:
+    # The first row may lack an optional key that later ones have.
+    keys = [fields.names.get(role, _tidy(fields.format.names.get(role, ""))) for role in ROLES]
+    return lambda entry: [fields.row(*map(entry.get, keys))]
+
+
+def _conversation_field(entry: Entry) -> str | None:
+    """`messages` is a whole conversation if it ends with an answer; otherwise it is a prompt."""
+    messages = entry.get("messages")
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    if isinstance(last, dict) and last.get("role") == "assistant" and "output_length" not in entry:
+        return "messages"
+    return next((name for name in ("conversations", "conversation") if name in entry), None)
+
+
+def _tidy(name: str) -> str:
+    return name.strip().lower()

@@ -1,0 +1,99 @@
+"""What load generators save of a run: `vllm bench serve` results, and AIPerf's export."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sim.core.errors import excerpt
+from sim.core.groups import ceil_div
+from sim.core.textfile import BadLine
+from sim.scenario.limits import MAX_TOKENS
+from sim.workload.cells import token_count
+from sim.workload.reading import Detail, Reading, Row, Unsettled
+from sim.workload.sessions import stream_of
+from sim.workload.times import Clock
+
+_ACCEPTANCE = "the draft acceptance that the trace records: the run goes by workload.acceptance"
+
+
+def is_bench_result(entry: dict[str, Any]) -> bool:
+    return any(key in entry for key in ("input_lens", "output_lens", "total_input_tokens"))
+
+
+def bench_rows(result: dict[str, Any], reading: Reading) -> Iterator[Row]:
+    """One object of parallel lists. A failed request has no output, and perhaps no start."""
+    prompts = result.get("input_lens")
+    if not isinstance(prompts, list) or "output_lens" not in result:
+        raise Unsettled(
+            "this result of vllm bench serve lists no input_lens and output_lens; "
+            "run it with --save-result --save-detailed"
+        )
+    lists = {key: result.get(key) for key in ("output_lens", "start_times", "errors")}
+    for key, values in lists.items():
+        may_lack = values is None and key != "output_lens"
+        if not may_lack and (not isinstance(values, list) or len(values) != len(prompts)):
+            raise Unsettled(f"{key}: expected a list of {len(prompts):,}, as input_lens is")
+    if result.get("spec_decode_per_position_acceptance_rates"):
+        reading.notes[_ACCEPTANCE] = 1
+    clock, rows, unstarted = Clock("start_times", "s", reading), [], []
+    columns = (values or [None] * len(prompts) for values in lists.values())
+    for place, (prompt, output, start, error) in enumerate(zip(prompts, *columns, strict=True)):
+        try:
+            prompt = token_count("input_lens", prompt)
+            output = 0 if error else token_count("output_lens", output)
+            if not output and not start:
+                unstarted.append(prompt)
+            else:
+                time = (
+                    clock.microseconds(start) if lists["start_times"] else reading.invented_time()
+                )
+                rows.append((time, prompt, output, None))
+        except BadLine as bad:
+            reading.skip(type(bad)(f"request {place}: {bad}"))
+    reading.assumed_unit = None  # A program wrote it, and a benchmark may send all at once.
+    rows.sort(key=lambda row: row[0])
+    yield from rows
+    yield from ((rows[-1][0] if rows else 0, prompt, 0, None) for prompt in unstarted)
+
+
+class AiperfExport:
+    """`profile_export.jsonl`. A cancelled request is aborted after as long as it had run."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._clock = Clock("request_start_ns", None, reading)
+        self._clock.state_unit("ns")
+
+    def rows(self, entry: dict[str, Any]) -> Iterator[Row]:
+        about, metrics = entry.get("metadata"), entry.get("metrics") or {}
+        if not isinstance(about, dict) or not isinstance(metrics, dict):
+            raise BadLine(f"expected the objects metadata and metrics, not {excerpt(entry)}")
+        if str(about.get("benchmark_phase")).strip().lower().startswith("warm"):
+            self._reading.notes["{n} warm-up requests of the trace"] += 1
+            return
+        if entry.get("spec_decode_acceptance"):
+            self._reading.notes[_ACCEPTANCE] = 1
+        time = self._clock.microseconds(about.get("request_start_ns"))
+        cancelled = str(about.get("was_cancelled")).lower() == "true"
+        prompt = _metric(metrics, "input_sequence_length", "usage_prompt_tokens", "error_isl")
+        output = _metric(metrics, "output_sequence_length", "usage_completion_tokens")
+        if not cancelled and not entry.get("error") and None in (prompt, output):
+            side = "input" if prompt is None else "output"
+            raise BadLine(f"metrics: {side}_sequence_length is missing")
+        detail: Detail = {}
+        if about.get("conversation_id") is not None:
+            detail["session"] = stream_of(str(about["conversation_id"]))
+        if cancelled:
+            end = about.get("cancellation_time_ns") or about.get("request_end_ns")
+            lasted = self._clock.microseconds(end) - time if end else 0
+            steps = output or max(1, ceil_div(lasted, self._reading.step_us))
+            detail["abort_after"], output = min(steps, MAX_TOKENS), steps + 1
+        elif entry.get("error"):
+            output = 0
+        yield time, prompt or 0, output or 0, detail
+
+
+def _metric(metrics: dict[str, Any], *names: str) -> int | None:
+    for name in names:
+        if (metric := metrics.get(name)) is not None:
+            return token_count(name, metric.get("value") if isinstance(metric, dict) else metric)
+    return None

@@ -1,0 +1,66 @@
+"""A trace's rows in order of time: in memory if they are few, else in sorted runs on disk."""
+
+import heapq
+import marshal
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from operator import itemgetter
+from typing import IO
+
+from sim.workload.reading import Row
+
+RUN_WEIGHT = 1 << 20
+"""A row weighs 8, and one more for each id or run that it has."""
+PIECES_IN_A_RUN = 256
+
+_time = itemgetter(0)
+
+
+class Spool:
+    """Only the `limit` earliest rows are sure to be kept. Raises `OSError` if the disk is full."""
+
+    def __init__(self, limit: int | None, cleanup: ExitStack) -> None:
+        self._limit = limit
+        self._cleanup = cleanup
+        self._rows: list[Row] = []
+        self._weight = 0
+        self._file: IO[bytes] | None = None
+        self._runs: list[list[tuple[int, int]]] = []
+        """Each piece's place in the file, and its size."""
+
+    def add(self, row: Row) -> None:
+        self._rows.append(row)
+        detail = row[3]
+        self._weight += 8 + len(detail.get("ids") or detail.get("runs") or ()) if detail else 8
+        if self._weight > RUN_WEIGHT:
+            self._spill()
+
+    def rows(self, in_order: bool) -> Iterator[Row]:
+        """Rows of equal times stay as they were added."""
+        self._rows.sort(key=_time)
+        runs = [*map(self._read, self._runs), iter(self._rows)]
+        return chain(*runs) if in_order else heapq.merge(*runs, key=_time)
+
+    def _spill(self) -> None:
+        if self._file is None:
+            from tempfile import TemporaryFile
+
+            # Without a buffer, a full disk shows here, and not again when the file is closed.
+            self._file = self._cleanup.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
+        rows = sorted(self._rows, key=_time)[: self._limit]
+        step = len(self._rows) // PIECES_IN_A_RUN + 1
+        pieces = []
+        for start in range(0, len(rows), step):
+            data = marshal.dumps(rows[start : start + step])
+            pieces.append((self._file.tell(), len(data)))
+            while data:
+                data = data[self._file.write(data) :]
+        self._runs.append(pieces)
+        self._rows, self._weight = [], 0
+
+    def _read(self, pieces: list[tuple[int, int]]) -> Iterator[Row]:
+        assert self._file
+        for place, size in pieces:
+            self._file.seek(place)
+            yield from marshal.loads(self._file.read(size))

@@ -1,0 +1,164 @@
+"""A trace's times: dates in any spelling, or numbers of some unit."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from unicodedata import normalize
+
+from sim.core.errors import excerpt
+from sim.core.textfile import BadLine
+from sim.scenario.workload import MICROSECONDS
+from sim.workload.cells import Decimals
+from sim.workload.reading import Reading, Unsettled
+
+MAX_TIME_US = 10**17
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_SPELLED = re.compile(
+    r"(?:(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<a>\d{1,4}|[a-z]{3,9})[-/., ]{1,2}(?P<b>\d{1,2}|[a-z]{3,9})[-/., ]{1,2}(?P<c>\d{1,4})"
+    r"(?: at |[t,:_ ]{1,3}))?"
+    r"(?P<hour>\d{1,2})(?P<minute>:\d\d)(?P<second>:\d\d(?:[.,]\d+)?)? ?(?P<half>[ap]m)? ?"
+    r"(?:utc|gmt|z)?(?P<zone>[-+]\d\d(?::?\d\d)?)?(?: utc)?",
+    re.ASCII,
+)
+_EPOCH = datetime(1970, 1, 1)
+_ZONED_EPOCH = _EPOCH.replace(tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_HALF_A_DAY = timedelta(hours=12)
+
+
+class Clock:
+    """Reads one file's times. `unit` is the one that its format has."""
+
+    def __init__(self, field: str, unit: str | None, reading: Reading) -> None:
+        self._field = field
+        self._reading = reading
+        self._assumed = None if reading.workload.time_unit else unit
+        self._unit = reading.workload.time_unit or unit
+        self._calendar = _Calendar(field, reading.workload.date_order)
+        self._has_dates: bool | None = None
+        self.decimals = Decimals(field, reading.workload.decimal_mark)
+        self._before = 0.0
+
+    def state_unit(self, unit: str | None) -> None:
+        """The file's own word stands over its format's, and the user's over both."""
+        if unit and not self._reading.workload.time_unit:
+            self._unit, self._assumed = unit, None
+
+    def microseconds(self, value: object) -> int:
+        is_date = type(value) is str and ":" in value
+        if is_date:
+            try:
+                moment = datetime.fromisoformat(value)  # type: ignore[arg-type]
+            except ValueError:
+                moment = self._calendar.moment(str(value))
+            time = (moment - (_ZONED_EPOCH if moment.tzinfo else _EPOCH)) // _MICROSECOND
+        else:
+            time = self._counted(value)
+        if is_date is not self._has_dates:
+            if self._has_dates is not None:
+                raise self._expected(value)
+            self._has_dates = is_date
+            self._reading.assumed_unit = None if is_date else self._assumed
+        return time
+
+    def _counted(self, value: object) -> int:
+        number = value
+        if type(value) is str:
+            is_plain = len(value) < 20 and value.replace(".", "", 1).isdecimal()
+            if is_plain and "." not in value:
+                number = int(value)
+            elif is_plain and self.decimals.mark == ".":
+                number = float(value)
+            else:
+                number = self.decimals.number(value, self._before)
+        if (type(number) is not int and type(number) is not float) or self._has_dates:
+            raise self._expected(value)
+        if not self._unit:
+            raise Unsettled(
+                f"{self._field}: {excerpt(value)} may count seconds or milliseconds; "
+                "set workload.time_unit to s, ms, us or ns"
+            )
+        if not abs(number) <= MAX_TIME_US / MICROSECONDS[self._unit]:
+            raise BadLine(
+                f"{self._field}: {excerpt(value)} is no time in {self._unit}; "
+                "workload.time_unit sets the unit"
+            )
+        self._before = number
+        # A double cannot hold the nanoseconds since 1970.
+        return (
+            int(number // 1000) if self._unit == "ns" else round(number * MICROSECONDS[self._unit])
+        )
+
+    def _expected(self, value: object) -> BadLine:
+        wants_date = self._has_dates or (self._has_dates is None and not self._unit)
+        what = "a date and time such as 2023-11-16 18:15:46.68" if wants_date else "a number"
+        return BadLine(f"{self._field}: expected {what}, not {excerpt(value)}")
+
+
+class _Calendar:
+    """Dates that are not ISO 8601. It learns whether the file puts the day or the month first."""
+
+    def __init__(self, field: str, order: str | None) -> None:
+        self._field = field
+        self._order = order
+        self._guessed: tuple[int, int, int] | None = None
+        self._undated: datetime | None = None
+
+    def moment(self, cell: str) -> datetime:
+        text = " ".join(normalize("NFKC", cell[:99]).lower().split())
+        try:
+            if not (parts := _SPELLED.fullmatch(text)) or not (parts["a"] or parts["second"]):
+                return datetime.fromisoformat(text.upper())
+            year, month, day = (
+                self._date(*parts.group("a", "b", "c")) if parts["a"] else (1970, 1, 1)
+            )
+            hour = int(parts["hour"])
+            if parts["half"]:
+                hour = hour % 12 + 12 * (parts["half"] == "pm")
+            rest = "".join(filter(None, parts.group("minute", "second", "zone")))
+            moment = datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{hour:02}{rest}")
+        except ValueError:
+            cut = re.fullmatch(r"\d\d:\d\d[.,]\d", text)
+            raise BadLine(
+                f"{self._field}: expected a date and time such as 2023-11-16 18:15:46.68, not "
+                + excerpt(cell)
+                + "; a spreadsheet has saved only minutes and seconds" * bool(cut)
+            ) from None
+        if not parts["a"]:
+            self._require_one_day(moment.replace(tzinfo=None), cell)
+        return moment
+
+    def _require_one_day(self, moment: datetime, cell: str) -> None:
+        if self._undated and self._undated - moment > _HALF_A_DAY:
+            raise Unsettled(f"{self._field}: {excerpt(cell)} may be past midnight; add the dates")
+        self._undated = moment
+
+    def _date(self, *words: str) -> tuple[int, int, int]:
+        a, b, c = (int(word) if word.isdigit() else _MONTHS.index(word[:3]) + 1 for word in words)
+        order = self._order
+        if words[0].isalpha():
+            order = "month-first"
+        elif len(words[0]) == 4:
+            order = "year-first"
+        elif words[1].isalpha():
+            order = "day-first"
+        elif not order:
+            order = self._guess(a, b, c, "/".join(words))
+        orders = {"year-first": (a, b, c), "month-first": (c, a, b), "day-first": (c, b, a)}
+        year, month, day = orders[order]
+        return year + 2000 * (year < 100), month, day
+
+    def _guess(self, a: int, b: int, c: int, date: str) -> str:
+        # Only differences in time count, so a guess is harmless while the date stays the same.
+        if self._guessed not in (None, (a, b, c)):
+            raise Unsettled(
+                f"{self._field}: {date} follows a date that may have the day or the month first; "
+                "set workload.date_order to day-first, month-first or year-first"
+            )
+        order = "day-first" if a > 12 else "month-first"
+        if b > 12 or (a > 12 and c > 99):
+            self._order = order
+        else:
+            self._guessed = a, b, c
+        return order
