@@ -4,16 +4,17 @@ The names listed here are the public API. Every other submodule is internal.
 """
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING
 
-from sim.core.errors import InputError, Refusal
-from sim.core.findings import Finding
-from sim.core.result import Result
-from sim.design.plugins import policy
-from sim.runner import audit, run
-from sim.scenario.load import load
-from sim.scenario.schema import Scenario
-from sim.testing import assert_clean
+if TYPE_CHECKING:
+    from sim.core.errors import InputError, Refusal
+    from sim.core.findings import Finding
+    from sim.core.result import Result
+    from sim.design.plugins import policy
+    from sim.runner import audit, run
+    from sim.scenario.load import load
+    from sim.scenario.schema import Scenario
+    from sim.testing import assert_clean
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,9 +31,29 @@ __all__ = [
     "strategies",
 ]
 
+_HOMES = {
+    "Finding": "core.findings",
+    "InputError": "core.errors",
+    "Refusal": "core.errors",
+    "Result": "core.result",
+    "Scenario": "scenario.schema",
+    "assert_clean": "testing",
+    "audit": "runner",
+    "load": "scenario.load",
+    "policy": "design.plugins",
+    "run": "runner",
+}
 
-def __getattr__(name: str) -> ModuleType:
-    """`sim.strategies` imports Hypothesis, so it waits until it is asked for."""
-    if name != "strategies":
+
+def __getattr__(name: str) -> object:
+    """A name is imported when it is asked for, so the program can catch Ctrl-C from its start."""
+    if name == "strategies":
+        return import_module("sim.strategies")
+    if name not in _HOMES:
         raise AttributeError(f"module 'sim' has no attribute {name!r}")
-    return import_module("sim.strategies")
+    globals()[name] = getattr(import_module(f"sim.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

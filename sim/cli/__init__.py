@@ -1,5 +1,33 @@
 """The command line. `kvsan` and `python -m sim` are the same program."""
 
-from sim.cli.program import main
+import os
+import signal
+from typing import NoReturn
 
 __all__ = ["main"]
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    """With no `arguments`, this process is the program, and its signals are the program's."""
+    guarded = arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if guarded:
+        # An import may wrap a KeyboardInterrupt, or swallow it. Nothing is written yet, so leave.
+        signal.signal(signal.SIGINT, _leave)
+    from sim.cli import program
+
+    try:
+        if guarded:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        hangup = getattr(signal, "SIGHUP", None)
+        if arguments is None and hangup and signal.getsignal(hangup) is signal.SIG_DFL:
+            signal.signal(hangup, signal.default_int_handler)  # So that drafts are removed.
+        program.main(arguments)
+    except KeyboardInterrupt:  # A second one, or one just outside the program's own handling.
+        _leave()
+
+
+def _leave(*_: object) -> NoReturn:
+    try:
+        os.write(2, b"interrupted\n")
+    finally:
+        os._exit(128 + signal.SIGINT)

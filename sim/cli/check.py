@@ -10,6 +10,7 @@ import click
 from sim.cli import shared
 from sim.core.atomic import require_target
 from sim.core.errors import InputError
+from sim.core.textfile import STDIN
 from sim.design.devices import DEVICES
 from sim.planning.versions import DEFAULT_VERSION
 from sim.report.console import open_console, progress_bar
@@ -59,6 +60,7 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     markdown = shared.wants_markdown(options, as_json)
     save, gpu, version = options.pop("save"), options.pop("gpu"), options.pop("vllm_version")
     model, parsed, version, notes = read_pasted(model, flags, version)
+    options["trace"] = STDIN if options["trace"] == "-" else options["trace"]
     if options["limit"] and not options["trace"]:
         raise InputError("--limit counts the requests of a --trace, and none is given")
     if save is not None:

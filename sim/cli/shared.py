@@ -112,7 +112,7 @@ def patch_options(command: Command) -> Command:
 
 def workload_options(command: Command) -> Command:
     options = [
-        click.option("--trace", metavar="FILE", help="Take the requests from a trace."),
+        click.option("--trace", metavar="FILE", help="Take the requests from a trace; - is stdin."),
         click.option(
             "--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N requests."
         ),

@@ -11,6 +11,7 @@ from sim.scenario.schema import Expect, Scenario
 from sim.scenario.workload import Workload
 from sim.scenario.write import as_document
 from sim.search.space import Document
+from sim.workload.arrival import own_tokens
 
 
 def with_listed_requests(scenario: Scenario, engine: str) -> Document:
@@ -59,6 +60,9 @@ def _entry(request: Request, step: int, scenario: Scenario) -> Document:
         "max_tokens": request.max_tokens,
         "arrival": step,
     }
+    first_output = runs(length, length + 1)[0][0]
+    if first_output != own_tokens(request.index)[1]:  # A later turn quotes it.
+        entry["out_base"] = first_output
     if request.abort_after is not None:
         entry["abort_step"] = step + request.abort_after
     return entry
