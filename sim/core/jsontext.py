@@ -57,11 +57,7 @@ class Objects:
                 value, end = decode(text, at)
             except json.JSONDecodeError as error:
                 if self._ended or not self._is_cut(error):
-                    if in_array:
-                        self._at = error.pos
-                        raise BadLine(f"not valid JSON: {json_fault(error)}") from None
-                    on_bad_line(BadLine(f"not valid JSON: {json_fault(error)}"))
-                    end = text.find("\n", at) + 1 or len(text)
+                    end = self._pass_over(error, in_array, on_bad_line)
                 else:
                     end = self._read_on()
                 continue
@@ -73,6 +69,17 @@ class Objects:
                 on_bad_line(BadLine(f"expected an object, not {excerpt(value)}"))
         if in_array:
             raise BadLine("not valid JSON: the file is cut off before its closing ]")
+
+    def _pass_over(
+        self, error: json.JSONDecodeError, in_array: bool, on_bad_line: Callable[[BadLine], None]
+    ) -> int:
+        bad = BadLine(f"not valid JSON: {json_fault(error)}")
+        # A row that is cut short shows only on the next line. A longer object has no next row.
+        if in_array or self._text.count("\n", self._at, error.pos) > 1:
+            self._at = error.pos
+            raise bad from None
+        on_bad_line(bad)
+        return self._text.find("\n", self._at) + 1 or len(self._text)
 
     def _is_cut(self, error: json.JSONDecodeError) -> bool:
         """Whether more text could mend it. No JSON token and no remark spans two lines."""

@@ -131,7 +131,7 @@ def split_lines(chunks: Iterable[str], name: str) -> Iterator[str]:
 def as_typed(text: str) -> str:
     """Undo what copying from a web page or a chat adds: a code fence, and no-break spaces."""
     if text.lstrip().startswith("```"):
-        text = re.sub(r"(?m)^[ \t]*```[a-zA-Z]*[ \t]*$", "", text)
+        text = re.sub(r"(?m)^[ \t]*```[a-zA-Z]*[ \t\r]*$", "", text)
     if "\u00a0" in text:
         text = _STRING_OR_SPACE.sub(lambda found: found[1] or " ", text)
     return text

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim.core.errors import InputError, excerpt
+from sim.core.textfile import as_typed
 from sim.planning.fields import Fields, parse_object, read_text
 
 CONFIG = "config.json"
@@ -44,7 +45,7 @@ def find_files(source: str) -> Files:
 
 
 def _read(path: Path, name: str) -> Fields:
-    return Fields(parse_object(read_text(path, name), name), name)
+    return Fields(parse_object(as_typed(read_text(path, name)), name), name)
 
 
 def _fetch(repository: str) -> Files:

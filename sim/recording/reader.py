@@ -38,6 +38,8 @@ class Recording:
                 raise InputError(
                     f"{self.path}: {place}{name}: {bad.key or 'the step'}: {bad.cause}"
                 ) from None
+            except RecursionError:
+                raise InputError(f"{self.path}: {_after(last)}: nested too deep") from None
             last = step.step
             yield step
         if self._end is None:

@@ -16,6 +16,7 @@ from sim.core.textfile import as_typed, byte_chunks, encoding_of, numbered_lines
 MAX_BYTES = 256 << 20
 MAX_DEPTH = 16
 
+_SURELY_SHALLOW = 500  # So few brackets cannot exhaust the stack, and looking would cost time.
 _JSON_START = re.compile(r"(?:\s+|//.*)*+\{")
 _STEP = re.compile(r'"step"\s*:\s*(\d{1,15})\s*,')
 
@@ -27,6 +28,10 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         document = json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
     except ValueError as error:
+        if not path.is_file() and '"streamed"' in text.partition("\n")[0]:
+            raise InputError(
+                f"{path}: a streamed recording cannot come through a pipe; save it as a file"
+            ) from None
         if names_a_stream(path):
             raise InputError(
                 f"{path}: line 1, before the first step: a streamed recording begins with one "
@@ -40,6 +45,8 @@ def read_document(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {place}not valid {language}: {cause}") from None
     except RecursionError:
         raise _too_deep(path) from None
+    if not document:
+        raise InputError(f"{path}: the file is empty; config: this key is required")
     if not isinstance(document, dict):
         raise InputError(f"{path}: a scenario is one object, with the key 'config'")
     if _nests_too_deep({**document, "steps": None}):
@@ -58,7 +65,11 @@ def stream_head(path: Path) -> dict[str, Any] | None:
             head = json.loads(next(lines)[1]) if path.is_file() else None
     except (InputError, StopIteration, ValueError, RecursionError):
         return None  # Reading it as a document will say what is wrong.
-    return head if isinstance(head, dict) and head.pop("streamed", None) is True else None
+    if not isinstance(head, dict) or head.pop("streamed", None) is not True:
+        return None
+    if _nests_too_deep(head):
+        raise _too_deep(path)
+    return head
 
 
 def stream_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -75,6 +86,8 @@ def stream_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
                 raise InputError(f"{path}: line {number}: not valid JSON: {cause}") from None
             if not isinstance(entry, dict):
                 raise InputError(f"{path}: line {number}: expected an object")
+            if line.count("[") + line.count("{") > _SURELY_SHALLOW and _nests_too_deep(entry):
+                raise InputError(f"{path}: line {number}: nested more than {MAX_DEPTH} deep")
             place = f"the step after step {entry.get('step')}"
             yield number, entry
     except InputError as error:

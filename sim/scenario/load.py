@@ -134,6 +134,7 @@ def _validated(
     if isinstance(version, bool) or version != FORMAT_VERSION:
         raise InputError(
             f"{path}: version: this kvsan reads version {FORMAT_VERSION}, not {excerpt(version)}"
+            + "; write numbers without quotes" * isinstance(version, str)
         )
     try:
         scenario = parse(document)

@@ -47,6 +47,12 @@ class Synthetic:
     abort_share: float = key(_share, 0.0)
 
 
+def _file(value: Any) -> Any:
+    if not text(value):
+        raise BadValue("the file's name is empty")
+    return value
+
+
 def _column(value: Any) -> Any:
     return value if isinstance(value, str) else integer(1, 1 << 16)(value)
 
@@ -64,7 +70,7 @@ class Columns:
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    trace: str | None = key(text, None)
+    trace: str | None = key(_file, None)
     synthetic: Synthetic | None = key(table(Synthetic), None)
     limit: int | None = key(integer(1, MAX_REQUESTS), None)
     step_ms: float | None = key(number(0.001, 10**6), None)

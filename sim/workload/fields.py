@@ -14,6 +14,7 @@ from sim.workload.times import Clock
 ROLES = ("time", "prompt", "output", "hash_ids", "session")
 BAILIAN_TOKENS_PER_ID = 16
 
+_NO_SESSION = ("", "-", "nan", "na", "n/a", "#n/a", "null", "none")
 _UNITS = {
     "s": ("s", "sec", "secs", "second", "seconds"),
     "ms": ("ms", "msec", "millis", "millisecond", "milliseconds"),
@@ -106,8 +107,9 @@ class Fields:
             detail = {"ids": hash_ids(ids, prompt_length, self._reading.tokens_per_id)}
         elif self._has_ids:
             detail = {"ids": None}
-        if session is not None and not (detail and detail["ids"]) and str(session).strip():
-            detail = {"session": stream_of(str(session).strip())}
+        if session is not None and not (detail and detail["ids"]):
+            name = str(session).strip()
+            detail = detail if name.lower() in _NO_SESSION else {"session": stream_of(name)}
         time = self._reading.invented_time() if time is None else time
         return time, prompt_length, output_length, detail
 

@@ -77,18 +77,26 @@ class Table:
     def _find_header(self) -> tuple[str, list[str], Fields, bool] | None:
         """The last of the four says that the file has no header, and these cells are a row."""
         first = None
+        faults: list[tuple[int, Unsettled]] = []
         for line in islice(self._lines, MAX_TITLE_LINES):
             self._above += 1
             first = first or (line.strip() and (self._above, line))
             for delimiter in _DELIMITERS if len(line) <= MAX_HEADER_CHARS else "":
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
                 form = recognise(cells, self._reading)
-                # A title may name two fields in a sentence.
-                if form and (delimiter != " " or len(cells) <= len(ROLES) + 1):
-                    return delimiter, cells, Fields(cells, form, self._reading, "column"), False
+                try:
+                    if form and (delimiter != " " or len(cells) <= len(ROLES) + 1):
+                        fields = Fields(cells, form, self._reading, "column")
+                        return delimiter, cells, fields, False
+                except Unsettled as fault:  # A title may name some of the fields, too.
+                    faults.append((self._above, fault))
+                    break
                 if self._is_first_row(cells):
                     names = [f"column {place + 1}" for place in range(len(cells))]
                     return delimiter, cells, Fields(names, OTHER, self._reading, "column"), True
+        if faults:
+            self._above, fault_above = faults[-1]
+            raise fault_above
         if not first and next(self._lines, None) is None:
             return None
         self._above, line = first or (1, "")
@@ -107,6 +115,8 @@ class Table:
 
 def _is_no_request(cells: list[str], header: list[str]) -> bool:
     """A blank row, a remark, a total, or the header again."""
+    if cells == header:
+        return True
     filled = next(filter(str.strip, cells), "").strip("\x1a")
     if not filled or (is_remark(filled) and filled == cells[0] and not _is_error(filled)):
         return True

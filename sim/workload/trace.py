@@ -53,7 +53,7 @@ class Trace:
             ) from None
         if not self._seen:
             causes = [*self.passed_over()]
-            causes += ["a pipe can be read only once"] * (not os.path.isfile(name))
+            causes += ["if it is a pipe, it can be read only once"] * (not os.path.isfile(name))
             raise InputError("; ".join([f"{name}: the trace has no requests", *causes]))
         self.count = min(self._seen, workload.limit or self._seen)
         self.has_more = self._seen > self.count
@@ -131,3 +131,5 @@ class Trace:
                 yield from source.rows()
             except BadLine as bad:
                 raise InputError(f"{self._name}: line {source.line}: {bad}") from None
+            except RecursionError:
+                raise InputError(f"{self._name}: line {source.line}: nested too deep") from None

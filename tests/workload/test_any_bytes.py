@@ -22,9 +22,8 @@ MODEL = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "max_position_embeddings": 4096,
-    "layer_types": ["full_attention", "sliding_attention"],
-    "sliding_window": 128,
-    "use_sliding_window": True,
+    "layer_types": ["full_attention", "full_attention"],
+    "use_sliding_window": False,
     "torch_dtype": "bfloat16",
 }
 VALUES = (
@@ -120,5 +119,20 @@ def test_a_model_config(path, data):
     assert model is None or model.layers
 
 
-def test_the_undamaged_config_is_read(path):
-    assert len(outcome(read_model, path, json.dumps(MODEL).encode()).layers) == 2
+@pytest.mark.parametrize("pasted", ["{}", "```json\r\n{}\r\n```\r\n", "\u00a0{}"])
+def test_a_config_and_a_scenario_may_be_pasted_from_a_page(path, pasted):
+    scenario = {"name": "a\u00a0b", "config": {"groups": [{"kind": "full"}], "num_blocks": 9}}
+    for_model, for_scenario = (
+        pasted.format(json.dumps(each, ensure_ascii=False)).encode() for each in (MODEL, scenario)
+    )
+    assert len(outcome(read_model, path, for_model).layers) == 2
+    assert outcome(sim.load, path, for_scenario).name == scenario["name"]
+
+
+@pytest.mark.parametrize("reader", [read, sim.load, sim.audit, read_model])
+def test_nesting_just_short_of_what_json_refuses_is_no_crash(path, reader):
+    recording = (STORED / "synthetic.jsonl").read_text()
+    for depth in range(880, 1000, 3):
+        deep = "[" * depth + "]" * depth
+        texts = [f'{{"input_length": {deep}}}', recording.replace('"step":1', f'"step": {deep}')]
+        assert [outcome(reader, path, text.encode()) for text in texts] == [None, None]

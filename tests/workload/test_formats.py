@@ -145,6 +145,10 @@ def test_a_turn_shares_the_prompt_and_the_answer_before_it(save, name):
     assert hits(path) == 109
 
 
+def test_rows_without_a_session_share_nothing(save):
+    assert hits(save(CONVERSATIONS["burstgpt"].replace(",a,", ",NaN,"))) == 0
+
+
 def test_a_recorded_conversation_keeps_its_sharing(save, tmp_path):
     record = tmp_path / "record.json"
     scenario = on_trace(save(CONVERSATIONS["burstgpt"]), **{"config.prefix_caching": True})

@@ -36,6 +36,7 @@ VARIANTS = {
     "short year": AZURE.replace("2023-11-16", "11/16/23"),
     "times alone": AZURE.replace("2023-11-16 ", ""),
     "units": HEADER + "UTC,tokens,tokens\n" + "".join(LINES),
+    "a title that names fields": "ContextTokens, GeneratedTokens\n" + AZURE,
     "totals": AZURE + "Total,1275,22\n",
     "excel's separator line": "sep=;\n" + AZURE.replace(",", ";"),
     "code fence": f"```csv\n{AZURE}```\n",
@@ -95,6 +96,7 @@ def test_a_trace_can_come_through_a_pipe(tmp_path):
         (mooncake((None, 5, 5), (3, 5, 5)), "line 1: timestamp"),
         ('{"completed": 3, "total_input_tokens": 9}', "--save-detailed"),
         ('{"input_lens": [1, 2], "output_lens": [1]}', "output_lens: expected a list of 2"),
+        ('{\n"input_lens": [\n1,\n2 3]}', "line 4: not valid JSON"),
         (b"PK\x03\x04", "Excel workbook"),
         ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("x" * (5 << 20), "line 1: longer than"),
@@ -143,3 +145,8 @@ def test_rows_without_hash_ids_and_rows_beyond_the_limit_are_reported(save):
     limit, sharing = sim.run(on_trace(save(trace), **{"workload.limit": 2})).not_checked
     assert "after the first 2" in limit
     assert "2 trace rows that have no hash_ids" in sharing
+
+
+def test_an_empty_name_is_no_trace():
+    with pytest.raises(sim.InputError, match="name is empty"):
+        on_trace("")
