@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sim.core.errors import InputError, excerpt, suggest
+from sim.core.jsontext import json_fault
 
 MAX_FILE_BYTES = 32 << 20
 MAX_DEPTH = 32
@@ -34,7 +35,7 @@ def parse_object(text: str, name: str) -> Json:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"{name}: {place}: not valid JSON: {_json_fault(error)}") from None
+        raise InputError(f"{name}: {place}: not valid JSON: {json_fault(error)}") from None
     except RecursionError:
         raise InputError(f"{name}: nested more than {MAX_DEPTH} deep") from None
     except ValueError:
@@ -48,15 +49,6 @@ def parse_object(text: str, name: str) -> Json:
     if level:
         raise InputError(f"{name}: nested more than {MAX_DEPTH} deep")
     return document
-
-
-def _json_fault(error: json.JSONDecodeError) -> str:
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].strip()
-    if not rest:
-        return "it ends too early" if before else "it is empty"
-    if before.endswith(",") and rest[0] in "]}":
-        return f"a comma may not come before {rest[0]}"
-    return f"{error.msg.removesuffix(' at')} at {excerpt(rest.splitlines()[0][:24])}"
 
 
 class Fields:

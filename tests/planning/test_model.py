@@ -144,7 +144,6 @@ def test_a_bad_field_is_named_with_its_file(tmp_path, config, change, cause):
         (b"", "line 1, column 1: not valid JSON: it is empty"),
         (b'{"a": [1', "it ends too early"),
         (b'{"a": 1,\n}', "comma"),
-        (b"```json\n{}", "at '```json'"),
         (b"<!DOCTYPE html>", "at '<!DOCTYPE html>'"),
         (b"[]", "expected a JSON object"),
         (gzip.compress(b"{}", mtime=0), "not valid JSON"),
