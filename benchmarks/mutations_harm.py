@@ -10,8 +10,7 @@ from kvsan_reference.checker import SlotChecker
 from sim.core.ops import Access, Op
 from sim.core.request import Request
 from sim.core.step import Row, Step
-from sim.engine.builtin import BuiltinCore
-from sim.engine.loop import Engine
+from sim.engine.assembly import assemble
 from sim.layout import Layout, resolve
 from sim.scenario.schema import Scenario
 from sim.worker import Worker
@@ -65,8 +64,10 @@ def harm_of(scenario: Scenario, slot_by_slot: bool = True) -> str | None:
 
 def _steps(scenario: Scenario, layout: Layout) -> Iterator[tuple[Step, list[int]]]:
     with ExitStack() as cleanup:
-        feed, core = Feed(scenario, cleanup), BuiltinCore(scenario, layout)
-        for step in Engine(scenario, core, feed.step_us).steps(feed.requests()):
+        feed = Feed(scenario, cleanup)
+        engine = assemble(scenario, layout, feed.step_us)
+        core = engine.core
+        for step in engine.steps(feed.requests()):
             yield step, core.free_queue()
 
 

@@ -18,8 +18,7 @@ from typing import Any
 import click
 
 import sim
-from sim.engine.builtin import BuiltinCore
-from sim.engine.loop import Engine
+from sim.engine.assembly import assemble
 from sim.layout import resolve
 from sim.workload.feed import Feed
 
@@ -31,8 +30,8 @@ def schedule_only(scenario: sim.Scenario, doze: bool) -> None:
         gc.disable()  # As sim.run does.
         cleanup.callback(gc.enable)
         feed = Feed(scenario, cleanup)
-        core = BuiltinCore(scenario, resolve(scenario), doze)
-        deque(Engine(scenario, core, feed.step_us).steps(feed.requests()), maxlen=0)
+        engine = assemble(scenario, resolve(scenario), feed.step_us, doze)
+        deque(engine.steps(feed.requests()), maxlen=0)
 
 
 def race(repeats: int, *contenders: Callable[[], object]) -> list[float]:

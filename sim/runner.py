@@ -10,16 +10,19 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sim.adapter.install import import_vllm, vllm_folder
+from sim.adapter.install import import_vllm, require_drivable, vllm_folder
 from sim.core.atomic import atomic_text, protect_inputs
 from sim.core.errors import InputError, Refusal, suggest
+from sim.core.ops import DEVICE
 from sim.core.result import Diff, Result
 from sim.core.step import Step
 from sim.crosscheck.device import DEVICES, KERNELS, Target, choose_target, nothing_to_check
-from sim.engine.builtin import BuiltinCore
+from sim.design.decisions import DECISIONS, OF_THE_SCHEDULER
+from sim.engine.assembly import assemble
 from sim.engine.core import Core
 from sim.engine.loop import Engine
-from sim.inspection import Inspection, Progress
+from sim.engine.timeline import Timeline
+from sim.inspection import Inspection, Progress, Watcher
 from sim.layout import Layout, resolve
 from sim.recording.compare import first_difference
 from sim.recording.frames import Frame, Speller
@@ -56,12 +59,46 @@ def run(
     """
     if not isinstance(scenario, Scenario):
         scenario = load(scenario)
+    kernel_options: dict[str, Any] = {
+        "cross_check": cross_check,
+        "device": device,
+        "kernels": kernels,
+    }
+    return observed_run(
+        scenario,
+        None,
+        engine=engine,
+        record=record,
+        diff=diff,
+        keep_going=keep_going,
+        progress=progress,
+        **kernel_options,
+    )
+
+
+def observed_run(
+    scenario: Scenario,
+    watcher: Watcher | None,
+    *,
+    engine: str = "builtin",
+    record: str | os.PathLike[str] | None = None,
+    diff: str | None = None,
+    cross_check: bool = False,
+    device: str = "auto",
+    kernels: str = "kvsan",
+    keep_going: bool = False,
+    progress: Progress | None = None,
+) -> Result:
+    """`run`, with someone who watches."""
     _require_choice("engine", engine, ENGINES)
     if diff is not None:
         _require_choice("diff", diff, ENGINES[1:])
     if record is not None:
         protect_inputs(record, scenario.input_files)
+        _require_recordable(scenario)
     chosen = _target(cross_check, device, kernels)
+    if diff or engine == "vllm":
+        require_drivable(scenario)
     version = import_vllm() if diff or engine == "vllm" else None
     vllm = version if engine == "vllm" else None
     if vllm:
@@ -78,10 +115,12 @@ def run(
             if not version:
                 _pause_collector(cleanup)
             feed = Feed(scenario, cleanup)
-            layout = resolve(scenario)
-            inspection = Inspection(scenario, layout, feed, chosen, progress)
-            core = _core(scenario, layout, vllm, doze=record is None)
-            steps = Engine(scenario, core, feed.step_us).steps(feed.requests())
+            layout = _layout(scenario, watcher)
+            node = _engine(scenario, layout, feed, vllm, doze=record is None)
+            core, steps = node.core, node.steps(feed.requests())
+            if watcher and watcher.lockstep:
+                watcher = _WithFreeQueue(watcher, core)
+            inspection = Inspection(scenario, layout, feed, chosen, progress, watcher=watcher)
             if record is None:
                 inspection.replay(steps, keep_going)
             else:
@@ -102,8 +141,7 @@ def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) 
     with ExitStack() as cleanup:
         feed, layout = Feed(scenario, cleanup), resolve(scenario)
         inspection = Inspection(scenario, layout, feed, None, None)
-        core = _core(scenario, layout, vllm, doze=True)
-        steps = Engine(scenario, core, feed.step_us).steps(feed.requests())
+        steps = _engine(scenario, layout, feed, vllm, doze=True).steps(feed.requests())
         inspection.replay(tapped(steps, watch), keep_going=False)
     blank = Result(scenario=scenario.name, status="clean", expected="clean", engine=engine)
     return inspection.conclude(blank)
@@ -124,15 +162,36 @@ def audit(
     `settings` overrides its scenario's keys, such as `kernel.loads`; the rest is as in `run`.
     Raises `InputError`, naming the step, if the file is cut off or at odds with itself.
     """
+    options: dict[str, Any] = {"cross_check": cross_check, "device": device, "kernels": kernels}
+    return observed_audit(
+        recording, None, settings=settings, keep_going=keep_going, progress=progress, **options
+    )
+
+
+def observed_audit(
+    recording: str | os.PathLike[str],
+    watcher: Watcher | None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    cross_check: bool = False,
+    device: str = "auto",
+    kernels: str = "kvsan",
+    keep_going: bool = False,
+    progress: Progress | None = None,
+) -> Result:
+    """`audit`, with someone who watches."""
     opened = Recording(Path(recording), settings)
+    _require_recordable(opened.scenario)
     scenario, chosen = opened.scenario, _target(cross_check, device, kernels)
     result = Result(scenario=scenario.name, status="clean", expected="clean", engine="recording")
     try:
-        layout = resolve(scenario)
+        layout = _layout(scenario, watcher)
     except Refusal as refusal:
         return _refused(result, refusal, chosen)
     playback = Playback(opened)
-    inspection = Inspection(scenario, layout, playback, chosen, progress, knows_limits=False)
+    # A recording need not state max_model_len, from which a table's width follows.
+    layout = replace(layout, groups=tuple(replace(one, table_width=0) for one in layout.groups))
+    inspection = Inspection(scenario, layout, playback, chosen, progress, False, watcher)
     with ExitStack() as cleanup:
         _pause_collector(cleanup)
         complete = inspection.replay(playback.steps(lambda: inspection.faults), keep_going)
@@ -148,12 +207,37 @@ def audit(
     return inspection.conclude(result)
 
 
-def _core(scenario: Scenario, layout: Layout, vllm: str | None, doze: bool) -> Core:
+class _WithFreeQueue:
+    """Adds the free queue only once a Step is judged, since it means little while blocks move."""
+
+    lockstep = True
+
+    def __init__(self, watcher: Watcher, core: Core) -> None:
+        self.start, self.op = watcher.start, watcher.op
+        self._watcher, self._core = watcher, core
+
+    def step(self, step: Step) -> None:
+        if step.pool == DEVICE:
+            step.free_queue = self._core.free_queue()
+        self._watcher.step(step)
+
+
+def _layout(scenario: Scenario, watcher: Watcher | None) -> Layout:
+    layout = resolve(scenario)
+    return replace(layout, quiet=False) if watcher and watcher.lockstep else layout
+
+
+def _engine(scenario: Scenario, layout: Layout, feed: Feed, vllm: str | None, doze: bool) -> Engine:
     if vllm is None:
-        return BuiltinCore(scenario, layout, doze)
+        return assemble(scenario, layout, feed.step_us, doze)
     from sim.adapter.driver import VllmCore  # It imports vLLM.
 
-    return VllmCore(scenario, layout, vllm)
+    return Engine(scenario, VllmCore(scenario, layout, vllm), Timeline(feed.step_us))
+
+
+def _require_recordable(scenario: Scenario) -> None:
+    if key := "transfer" if scenario.transfer else scenario.worker.cascade and "worker.cascade":
+        raise InputError(f"{scenario.name}: {key}: a recording has no place for what this decides")
 
 
 def _not_followed(scenario: Scenario, core: Core) -> Iterator[str]:
@@ -162,8 +246,9 @@ def _not_followed(scenario: Scenario, core: Core) -> Iterator[str]:
         yield "the file's recorded steps: run schedules afresh, and audit checks them"
     if core.vllm_version:
         yield "design.zeroing: vLLM's scheduler follows its own policy"
-        if scenario.design.preempted_keys != "keep":
-            yield "design.preempted_keys: vLLM's scheduler follows its own policy"
+        for key in OF_THE_SCHEDULER:
+            if getattr(scenario.design, key) != DECISIONS[key].default:
+                yield f"design.{key}: vLLM's scheduler follows its own policy"
         if core.derived.hash_lookahead != scenario.config.hash_lookahead:
             yield f"lookahead_hashes: vLLM {core.vllm_version} has none, and drops a block instead"
 
@@ -176,10 +261,10 @@ def tapped(steps: Iterable[Step], watch: Callable[[Step], None]) -> Iterator[Ste
 
 def _compare(scenario: Scenario, layout: Layout, feed: Feed, version: str) -> Diff:
     def frames(vllm: str | None) -> Iterator[Frame]:
-        core = _core(scenario, layout, vllm, doze=False)
-        speller = Speller(scenario, core.free_queue, streamed=False)
+        node = _engine(scenario, layout, feed, vllm, doze=False)
+        speller = Speller(scenario, node.core.free_queue, streamed=False)
         # A feed counts the rows that it skips, and those of the run are already counted.
-        steps = Engine(scenario, core, feed.step_us).steps(copy(feed).requests())
+        steps = node.steps(copy(feed).requests())
         return chain.from_iterable(map(speller.frames, steps))
 
     return first_difference(frames(None), frames(version), version)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from sim.cli import main
-from sim.engine.builtin import BuiltinCore
-from sim.engine.loop import Engine
+from sim.engine.assembly import assemble
 from sim.layout import resolve
 from sim.scenario.load import parse
 from sim.workload.feed import Feed
@@ -22,7 +21,7 @@ RECORDINGS = sorted((ROOT / "tests/data/recordings").glob("*.json"))
 def start_engine(scenario, doze=True):
     """An engine, and the iterator over its Steps."""
     feed = Feed(scenario, ExitStack())
-    engine = Engine(scenario, BuiltinCore(scenario, resolve(scenario), doze), feed.step_us)
+    engine = assemble(scenario, resolve(scenario), feed.step_us, doze)
     return engine, engine.steps(feed.requests())
 
 

@@ -43,13 +43,15 @@ def test_only_negotiation_never_breaks_and_never_changes_the_users_size():
         "fixed-16": ["block-size-mismatch"] * 3,
         "power-of-two": [32, 32, "block-size-mismatch"],
         "lcm": [32, 96, 544],
+        "fit-state": [32, "refused", 544],
         "negotiate": [32, "refused", 544],
     }
 
 
 def test_only_state_in_each_layer_calibrates_them_all():
     rows = table("kv-scales-ignored", "scale_calibration")
-    assert [name for name, row in rows.items() if row == ["clean", "clean"]] == ["per-layer"]
+    sound = [name for name, row in rows.items() if row == ["clean", "clean"]]
+    assert sound == ["first-pass", "per-layer"]  # They differ only after a warm-up.
     assert rows["per-layer-without-mla"] == ["clean", "bad-scale"]
 
 
@@ -58,6 +60,7 @@ def test_only_the_option_refuses_what_it_must_and_nothing_else():
         "hardware": ["dtype-mismatch", "dtype-mismatch", "clean", "dtype-mismatch"],
         "option-refusing-unquantised": ["clean", "refused", "refused", "clean"],
         "option-ungated-indexer": ["clean", "refused", "clean", "dtype-mismatch"],
+        "platform-writer": ["dtype-mismatch", "refused", "clean", "dtype-mismatch"],
         "option": ["clean", "refused", "clean", "clean"],
     }
 

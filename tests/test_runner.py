@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim import inspection
+from sim.inspection import inspection
 
 BUSY = {
     "requests": [],

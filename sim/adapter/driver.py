@@ -41,8 +41,11 @@ class VllmCore:
     def live_requests(self) -> int:
         return len(self._live)
 
-    def has_batch_in_flight(self) -> bool:
+    def has_work_in_flight(self) -> bool:
         return bool(self._in_flight and self._in_flight[1])
+
+    def waits_for_others(self) -> bool:
+        return False
 
     def add(self, request: Request) -> None:
         with blaming_vllm(f"vLLM {self.vllm_version} failed to take {request.id}"):

@@ -11,6 +11,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from sim.core.errors import EngineCrash, InputError
+from sim.scenario.schema import Scenario
 
 OLDEST = (0, 26)
 TESTED = ("0.26.0", "0.27.0", "0.33.0", "0.35.0")
@@ -57,3 +58,13 @@ def blaming_vllm(what: str, advice: str = "") -> Iterator[None]:
         place = f"{frame.filename}:{frame.lineno}"
         message = f"{what}: {type(error).__name__}: {cause} ({place}){advice}"
         raise EngineCrash(message, f"{os.path.basename(frame.filename)}:{frame.lineno}") from None
+
+
+def require_drivable(scenario: Scenario) -> None:
+    """The adapter gives vLLM's scheduler plain requests, and no connector."""
+    beyond = ["transfer"] * bool(scenario.transfer) + ["worker.cascade"] * scenario.worker.cascade
+    for index, spec in enumerate(scenario.requests):
+        names = "adapter", "salt", "weights", "media"
+        beyond += [f"requests.{index}.{name}" for name in names if getattr(spec, name)]
+    if beyond:
+        raise InputError(f"{scenario.name}: {beyond[0]}: only the built-in engine follows this key")

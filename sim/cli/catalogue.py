@@ -34,16 +34,15 @@ def explain(kind: str, as_json: bool) -> None:
     entry = EXPLANATIONS[kind]
     examples = [found["name"] for found in _catalogue() if found["expected"] == kind]
     if as_json:
-        print_json({"version": JSON_VERSION, "kind": kind, **entry._asdict(), "examples": examples})
+        about = {**entry._asdict(), "checked": True, "examples": examples}
+        print_json({"version": JSON_VERSION, "kind": kind, **about})
         return
     console = open_console()
     console.print(styled(kind, "bold", f": {entry.meaning}"), end="\n\n", soft_wrap=True)
     print_field(console, "cause", styled(entry.cause))
     print_field(console, "remedy", styled(entry.remedy))
     for name in examples:
-        print_field(console, "try", styled(f"{program_name()} run {name} --cross-check"))
-    if not entry.checked:
-        print_field(console, "note", styled("kvsan does not check for this kind."))
+        print_field(console, "try", styled(f"{program_name()} run {name}"))
 
 
 def _catalogue() -> list[dict[str, str]]:
@@ -54,6 +53,7 @@ def _catalogue() -> list[dict[str, str]]:
             "description": scenario.description,
             "expected": scenario.expect.outcome,
             "path": str(path),
+            "source": scenario.source,
         }
         for path, scenario in scenarios.items()
     ]

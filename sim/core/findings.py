@@ -25,7 +25,7 @@ class Event:
     last_step: int
     """Above `step` when the event went on for several steps."""
     event: str
-    """written, freed, taken, hit, zeroed, copied or read"""
+    """written, freed, taken, hit, zeroed, copied, transferred or read"""
     message: str
 
 
@@ -46,3 +46,5 @@ class Finding:
     """A map of `block`, one character for each slot."""
     layer: int | None = None
     """Counted within the group. Only a format or a scale can be wrong in one layer alone."""
+    pool: str | None = None
+    """prefill or host, if `block` is not in the server's own pool."""

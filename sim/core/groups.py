@@ -35,6 +35,14 @@ class Group:
     """What one layer's Mamba state needs of a page; 0 if unknown."""
     caches: tuple[LayerCache, ...] = ()
     """For attention: one for each layer, and then one for each layer's indexer."""
+    drafter: bool = False
+    """It is EAGLE's cache, in which a position depends on the next token too."""
+    shared_layers: int = 0
+    """Further layers that read this cache, and write none."""
+    table_width: int = 0
+    """The columns of the worker's block table; 0 if unknown."""
+    offset_bits: int = 64
+    """Of the signed integer in which a kernel computes an element's place in the pool."""
 
     @property
     def is_attention(self) -> bool:

@@ -5,16 +5,33 @@ from dataclasses import dataclass, field
 from sim.core.codecs import Codecs
 from sim.core.request import Request
 
-COMPUTE = "compute"
+DEVICE, PREFILL, HOST = "device", "prefill", "host"
+"""The pools: the server's own, its prefill node's, and that of blocks offloaded to host memory."""
+
+SCHEDULER, COMPUTE, COPY, NETWORK = "scheduler", "compute", "copy", "network"
+"""The channels. The network orders nothing, so each load has a lane of its own: "network 7"."""
+
+PADDING = -1
+"""In place of a transfer's source page: the destination is filled with zeros."""
+NO_STATE = -1
+"""In place of a column: the row starts from a state of zeros, and loads none."""
 
 
 @dataclass(slots=True, eq=False)
 class Op:
-    """Ops on one channel happen in the order given; only `waits_for` orders two channels."""
+    """Ops on one channel happen in the order given; only `waits_for` orders two channels.
+
+    The scheduler issues every Op, so each also follows all that the scheduler has waited for.
+    """
 
     step: int
     channel: str = field(default=COMPUTE, kw_only=True)
     waits_for: tuple["Op", ...] = field(default=(), kw_only=True)
+
+
+@dataclass(slots=True, eq=False)
+class Mark(Op):
+    """A point on a channel, which touches no memory. It waits, or is waited for."""
 
 
 @dataclass(slots=True, eq=False)
@@ -37,12 +54,14 @@ class Release(TableEdit):
     """Blocks leave a table."""
 
     cause: str
-    """window, finished, preempted or aborted"""
+    """window, finished, preempted, aborted, or failed (its load)"""
 
 
 @dataclass(slots=True, eq=False)
 class Zero(Op):
     blocks: list[int]
+    reach: float = 1.0
+    """In pages, from the start of each block. Above 1, it runs into the next block."""
 
 
 @dataclass(slots=True, eq=False)
@@ -51,6 +70,28 @@ class Copy(Op):
 
     source: int
     destination: int
+
+
+@dataclass(slots=True, eq=False)
+class Transfer(Op):
+    """Positions `start` to `stop` of one group change pools, in pages of `unit` slots.
+
+    Each pool numbers such pages through: a block of `n` of them has those from `block * n` on.
+    """
+
+    request: Request
+    group: int
+    start: int
+    stop: int
+    source_pool: str
+    destination_pool: str
+    sources: list[int]
+    destinations: list[int]
+    unit: int
+    last_step: int = 0
+    """When the scheduler hears that it has ended. Until then, an estimate."""
+    failed: bool = False
+    """It ends with an error, and has moved nothing."""
 
 
 @dataclass(slots=True, eq=False)
@@ -74,6 +115,11 @@ class Access(Op):
 @dataclass(slots=True, eq=False)
 class Write(Access):
     """Store the row's keys and values."""
+
+
+@dataclass(slots=True, eq=False)
+class Litter(Access):
+    """Before any request is served, junk fills every page of `table`."""
 
 
 @dataclass(slots=True, eq=False)

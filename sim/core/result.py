@@ -54,6 +54,7 @@ class Stats:
     bytes_zeroed: int = 0
     ring_slots: int = 0
     calibrations: int = 0
+    tokens_loaded: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

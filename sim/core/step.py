@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from sim.core.ops import DEVICE, Transfer
 from sim.core.request import Request
 
 
@@ -42,6 +43,28 @@ class Drop:
 
 
 @dataclass(slots=True)
+class Reservation:
+    """A request gets its tables, and waits for positions `hit` to `upto` to be loaded."""
+
+    request: Request
+    hit: int
+    upto: int
+
+
+@dataclass(slots=True)
+class Traffic:
+    """What a scheduler with a connector decided besides. The first three take effect first."""
+
+    landed: list[Transfer] = field(default_factory=list)
+    loaded: list[Request] = field(default_factory=list)
+    """They run from this step on."""
+    failed: list[Request] = field(default_factory=list)
+    """Their loads failed, and they give up their tables."""
+    reserved: list[Reservation] = field(default_factory=list)
+    issued: list[Transfer] = field(default_factory=list)
+
+
+@dataclass(slots=True)
 class Step:
     """One turn of the engine. Its lists take effect in the order in which they stand.
 
@@ -74,3 +97,8 @@ class Step:
     """While the batch runs."""
     evictions: int | None = None
     """None if the engine does not tell."""
+    traffic: Traffic | None = None
+    common_blocks: tuple[list[int], ...] = ()
+    """For cascade attention: each group's leading blocks that all requests are said to share."""
+    pool: str = DEVICE
+    time_us: int = 0

@@ -51,7 +51,7 @@ class Tokens:
         return runs
 
     def tinted(self, tint: int, spans: Iterable[Span] = ()) -> "Tokens":
-        """Tokens that equal another's only where the tints do too. Spans are in order, and apart."""
+        """Tokens that equal another's only where the tints do too. Spans come in order."""
         runs, position = [], 0
         for start, count, own in (*spans, (ENDLESS, 0, 0)):
             for low, high, shade in ((position, start, 0), (start, start + count, own + 1)):

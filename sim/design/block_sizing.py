@@ -48,9 +48,15 @@ def negotiate(asked: int | None, backend: Backend, state_tokens: int) -> int:
     return round_up(state_tokens or 1, asked or backend.smallest)
 
 
+def fit_state(asked: int | None, backend: Backend, state_tokens: int) -> int:
+    """Exactly as large as a state, even if the user asked for more."""
+    return negotiate(None if state_tokens else asked, backend, state_tokens)
+
+
 POLICIES: dict[str, Policy] = {
     "fixed-16": fixed_16,
     "power-of-two": power_of_two,
     "lcm": common_multiple,
+    "fit-state": fit_state,
     "negotiate": negotiate,
 }

@@ -1,31 +1,26 @@
-"""Every key of `[design]` that selects a policy, and what such a policy takes and answers."""
+"""Every key of `[design]` that selects a policy."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from sim.core.formats import FORMATS
 from sim.design import (
+    address_map,
     block_sizing,
     dtype_resolution,
+    hit_rule,
+    keys,
+    lifetime,
+    ordering,
     preempted_keys,
+    read_scales,
+    reserve,
     ring_sizing,
     scale_calibration,
+    state_protocol,
+    table_view,
     zeroing,
 )
-
-MAX_SIZE = 1 << 24
-
-
-class Answer(NamedTuple):
-    description: str
-    fits: Callable[[Any], bool]
-
-
-class Decision(NamedTuple):
-    policies: dict[str, Any]
-    """By name. Plugins add to it."""
-    arguments: tuple[str, ...]
-    answer: Answer
+from sim.design.decision import COUNT, SIZE, YES_OR_NO, Answer, Decision
 
 
 def _is_formats(answer: Any) -> bool:
@@ -33,21 +28,53 @@ def _is_formats(answer: Any) -> bool:
     return all(isinstance(name, str) and name in FORMATS for name in names)
 
 
-_YES_OR_NO = Answer("True or False", lambda answer: isinstance(answer, bool))
-_SIZE = Answer(
-    f"a whole number from 1 to {MAX_SIZE:,}",
-    lambda answer: type(answer) is int and 1 <= answer <= MAX_SIZE,
-)
-_COUNT = Answer("a whole number from 0", lambda answer: type(answer) is int and answer >= 0)
 _FORMATS = Answer(f"one of {', '.join(FORMATS)}, or a pair (written, read)", _is_formats)
 
-DECISIONS = {
-    "zeroing": Decision(zeroing.POLICIES, ("group", "groups"), _YES_OR_NO),
-    "ring_sizing": Decision(ring_sizing.POLICIES, ("ratio", "drafts", "block_size"), _SIZE),
-    "block_sizing": Decision(block_sizing.POLICIES, ("asked", "backend", "state_tokens"), _SIZE),
-    "dtype_resolution": Decision(dtype_resolution.POLICIES, ("cache",), _FORMATS),
-    "scale_calibration": Decision(
-        scale_calibration.POLICIES, ("layer", "forward_pass"), _YES_OR_NO
+FOUNDING = (
+    Decision("zeroing", ("group", "groups"), YES_OR_NO, "mixed-precision", zeroing.POLICIES),
+    Decision(
+        "ring_sizing", ("ratio", "drafts", "block_size"), SIZE, "widen-capped", ring_sizing.POLICIES
     ),
-    "preempted_keys": Decision(preempted_keys.POLICIES, ("computed", "scheduled"), _COUNT),
-}
+    Decision(
+        "block_sizing",
+        ("asked", "backend", "state_tokens"),
+        SIZE,
+        "negotiate",
+        block_sizing.POLICIES,
+    ),
+    Decision("dtype_resolution", ("cache",), _FORMATS, "option", dtype_resolution.POLICIES),
+    Decision(
+        "scale_calibration",
+        ("layer", "forward_pass"),
+        YES_OR_NO,
+        "per-layer",
+        scale_calibration.POLICIES,
+    ),
+    Decision("preempted_keys", ("computed", "scheduled"), COUNT, "keep", preempted_keys.POLICIES),
+)
+"""Any policy of these leaves the engine free to skip over plain decode rows."""
+
+_FURTHER = (
+    decision
+    for module in (
+        ordering,
+        lifetime,
+        keys,
+        hit_rule,
+        table_view,
+        reserve,
+        address_map,
+        state_protocol,
+        read_scales,
+    )
+    for decision in vars(module).values()
+    if isinstance(decision, Decision)
+)
+
+DECISIONS = {decision.key: decision for decision in (*FOUNDING, *_FURTHER)}
+
+OF_THE_SCHEDULER = (
+    *("preempted_keys", "release_in_flight", "window_count", "eagle_drop", "hit_voters"),
+    *("lookahead", "preemption", "state_chunks"),
+)
+"""Besides `zeroing`, those that vLLM's own scheduler makes when it is the engine."""

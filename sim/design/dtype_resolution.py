@@ -73,6 +73,12 @@ def option_ungated_indexer(cache: Cache) -> str | tuple[str, str]:
     return option(cache)
 
 
+def platform_writer(cache: Cache) -> str | tuple[str, str]:
+    """The store kernel encodes any 8-bit float as the hardware's. Readers follow the option."""
+    asked = option(cache)
+    return (cache.hardware_format, asked) if asked.startswith("fp8") else asked
+
+
 def _complaint(cache: Cache) -> str:
     if not FORMATS[cache.asked].quantised or cache.checkpoint == cache.asked:
         return ""
@@ -88,5 +94,6 @@ POLICIES: dict[str, Policy] = {
     "hardware": hardware,
     "option-refusing-unquantised": option_refusing_unquantised,
     "option-ungated-indexer": option_ungated_indexer,
+    "platform-writer": platform_writer,
     "option": option,
 }

@@ -8,14 +8,15 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from sim.core.errors import InputError, Refusal, excerpt, suggest
-from sim.design.decisions import DECISIONS, Decision
+from sim.design.decision import Decision, Function
+from sim.design.decisions import DECISIONS
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_BUILT_IN = {key: frozenset(decision.policies) for key, decision in DECISIONS.items()}
+_YOUNGER_THAN_THEIR_KEY = {"fit-state", "platform-writer", "first-pass"}
+"""A plugin may have had such a name first, so it keeps it."""
+_BUILT_IN = {key: set(one.policies) - _YOUNGER_THAN_THEIR_KEY for key, one in DECISIONS.items()}
 
 Plugin = tuple[str, bytes]
 """A path, and what the file held. Workers on other machines get both."""
@@ -93,7 +94,7 @@ def _guarded(function: Callable[..., Any], name: str, decision: Decision) -> Cal
         elif parameter.default is parameter.empty:
             raise InputError(
                 f"the policy {name!r} takes {parameter.name!r}, but it can be given only "
-                f"{', '.join(decision.arguments)}"
+                f"{', '.join(decision.arguments) or 'nothing'}"
             )
     path = getattr(getattr(function, "__code__", None), "co_filename", name)
 

@@ -12,10 +12,12 @@ class Layer(NamedTuple):
     number: int
     mla: bool
     calibrated: bool
+    warming_up: bool = False
+    """This pass is the worker's warm-up, on made-up input."""
 
 
 Policy = Callable[[Layer, int], bool]
-"""The second argument counts the forward passes from 0."""
+"""The second argument counts the forward passes from 0. Warm-up does not count."""
 
 _PER_LAYER_FIELDS = ("forward_pass",)
 """What a backend copies from the batch's common metadata into a layer's."""
@@ -41,9 +43,14 @@ def every_pass(layer: Layer, forward_pass: int) -> bool:
     return True
 
 
-def per_layer(layer: Layer, forward_pass: int) -> bool:
-    """Each layer keeps its own state: once, on its first pass."""
+def first_pass(layer: Layer, forward_pass: int) -> bool:
+    """Once, on whichever pass comes first."""
     return not layer.calibrated
+
+
+def per_layer(layer: Layer, forward_pass: int) -> bool:
+    """Each layer keeps its own state: once, on its first real pass."""
+    return not (layer.calibrated or layer.warming_up)
 
 
 def removed(layer: Layer, forward_pass: int) -> bool:
@@ -64,6 +71,7 @@ POLICIES: dict[str, Policy] = {
     "common-metadata": common_metadata,
     "per-layer-without-mla": per_layer_without_mla,
     "every-pass": every_pass,
+    "first-pass": first_pass,
     "per-layer": per_layer,
     "removed": removed,
 }

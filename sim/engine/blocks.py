@@ -1,6 +1,7 @@
 """The block manager: it keeps every group's table long enough for the rows scheduled."""
 
 from collections import deque
+from collections.abc import Container
 from itertools import chain
 
 from sim.core.groups import NULL_BLOCK, Group, ceil_div, round_down, round_up
@@ -32,7 +33,10 @@ class BlockManager:
         self._layout = layout
         self._groups = list(enumerate(layout.groups))
         self._dropping = [entry for entry in self._groups if entry[1].kind not in _KEEPING]
-        self._lookahead = config.lookahead_slots
+        self._load_ahead, self._first_ahead, self._later_ahead = (
+            layout.policies.lookahead(phase, config.lookahead_slots)
+            for phase in ("load", "first", "later")
+        )
         self._to_zero: list[list[int]] = [[] for _ in layout.groups]
         self._parked: deque[tuple[int, list[int]]] = deque()
 
@@ -43,13 +47,13 @@ class BlockManager:
         end = sequence.computed + tokens
         missing = 0
         for index, group in self._groups:
-            short = self._table_length(group, end) - len(sequence.tables[index])
+            short = self._table_length(group, end, self._later_ahead) - len(sequence.tables[index])
             if short > 0:
                 missing += 1 if group.aligned else short
         if missing:
             if missing > self.pool.num_free:
                 return False
-            self._take(sequence, end, step)
+            self._take(sequence, end, self._later_ahead, self._layout.zeroed, step)
         if self._config.prefix_caching:
             self.cache.store(sequence, min(end, sequence.known))
         return True
@@ -60,7 +64,9 @@ class BlockManager:
         for (_, group), blocks in zip(self._groups, hit.blocks, strict=True):
             dead = dead_blocks(group, hit.length)
             settled = max(dead, len(blocks))
-            row = max(0, self._table_length(group, hit.length + tokens) - settled)
+            row = max(
+                0, self._table_length(group, hit.length + tokens, self._first_ahead) - settled
+            )
             prompt = max(0, self._most_held(group, sequence.known) - settled)
             if group.aligned:
                 row = prompt = 1 + group.speculative_blocks
@@ -70,25 +76,35 @@ class BlockManager:
         return max(for_row, for_prompt) if self._config.reserve_full_isl else for_row
 
     def admit(self, sequence: Sequence, tokens: int, hit: Hit, step: Step) -> None:
-        sequence.dropped = [dead_blocks(group, hit.length) for _, group in self._groups]
-        sequence.tables = []
-        for index, (dead, blocks) in enumerate(zip(sequence.dropped, hit.blocks, strict=True)):
-            self.pool.touch(blocks[dead:])
-            sequence.tables.append([NULL_BLOCK] * dead + blocks[dead:])
-            if blocks:
-                step.grants.append(Grant(sequence.request, index, 0, sequence.tables[index][:]))
-        sequence.marks = [len(table) for table in sequence.tables]
-        self._take(sequence, hit.length + tokens, step)
+        self._open_tables(sequence, hit, hit.length, step)
+        self._take(sequence, hit.length + tokens, self._first_ahead, self._layout.zeroed, step)
         self.cache.store(sequence, min(hit.length + tokens, sequence.known))
+
+    def load_demand(self, sequence: Sequence, hit: Hit, upto: int) -> int:
+        """How many blocks must be free to load a sequence's first `upto` tokens."""
+        demand = 0
+        for (_, group), blocks in zip(self._groups, hit.blocks, strict=True):
+            dead = dead_blocks(group, upto)
+            new = self._table_length(group, upto, self._load_ahead) - max(dead, len(blocks))
+            demand += max(0, new) + self.pool.count_free(blocks[dead:])
+        return max(demand, self.admission_demand(sequence, 1, hit))
+
+    def reserve(self, sequence: Sequence, hit: Hit, upto: int, zeroed: bool, step: Step) -> None:
+        """Give a sequence the tables that it would have after computing `upto` tokens."""
+        self._open_tables(sequence, hit, upto, step)
+        self._take(sequence, upto, self._load_ahead, self._layout.zeroed if zeroed else (), step)
 
     def free(self, sequence: Sequence, last_batch: int) -> None:
         """Release its tables; with deferred frees, perhaps only once `last_batch` is delivered."""
-        if self._config.defer_block_free and sequence.in_flight:
+        if self._layout.defers_frees and sequence.in_flight:
             self._parked.append((last_batch, [*chain.from_iterable(sequence.tables)]))
         else:
             for table in sequence.tables:
                 self.pool.release(reversed(table))
         sequence.tables = []
+
+    def has_parked(self) -> bool:
+        return bool(self._parked)
 
     def release_parked(self, delivered: int) -> None:
         while self._parked and self._parked[0][0] <= delivered:
@@ -100,6 +116,9 @@ class BlockManager:
         for taken in self._to_zero:
             pages += taken
             taken.clear()
+        if self._layout.transfers:
+            # A victim's new blocks are free again, and nothing would keep a load from them.
+            return list(filter(self.pool.references, pages))
         return pages
 
     def next_event(self, sequence: Sequence) -> int:
@@ -117,13 +136,13 @@ class BlockManager:
             event = min(event, dies)
         return event
 
-    def _table_length(self, group: Group, end: int) -> int:
+    def _table_length(self, group: Group, end: int, lookahead: int) -> int:
         """For a row that ends at `end`."""
         if group.kind == "ring":
             return 1
         if group.aligned:
             return mamba.aligned_length(group, end)
-        slots = min(end + self._lookahead, self._config.max_model_len)
+        slots = min(end + lookahead, self._config.max_model_len)
         return -(-slots // group.block_size) + group.speculative_blocks
 
     def _most_held(self, group: Group, tokens: int) -> int:
@@ -141,9 +160,22 @@ class BlockManager:
             return min(whole, ceil_div(reach, group.block_size))
         return whole
 
-    def _take(self, sequence: Sequence, end: int, step: Step) -> None:
+    def _open_tables(self, sequence: Sequence, hit: Hit, position: int, step: Step) -> None:
+        """With those blocks of the hit that a row at `position` can need."""
+        sequence.dropped = [dead_blocks(group, position) for _, group in self._groups]
+        sequence.tables = []
+        for index, (dead, blocks) in enumerate(zip(sequence.dropped, hit.blocks, strict=True)):
+            self.pool.touch(blocks[dead:])
+            sequence.tables.append([NULL_BLOCK] * dead + blocks[dead:])
+            if blocks:
+                step.grants.append(Grant(sequence.request, index, 0, sequence.tables[index][:]))
+        sequence.marks = [len(table) for table in sequence.tables]
+
+    def _take(
+        self, sequence: Sequence, end: int, lookahead: int, zeroed: Container[int], step: Step
+    ) -> None:
         for index, group in self._groups:
-            table, length = sequence.tables[index], self._table_length(group, end)
+            table, length = sequence.tables[index], self._table_length(group, end, lookahead)
             if length <= len(table):
                 continue
             blocks: list[int] = []
@@ -156,16 +188,16 @@ class BlockManager:
             blocks += self.pool.take(length - len(table) - len(blocks))
             step.grants.append(Grant(sequence.request, index, len(table), blocks))
             table += blocks
-            if index in self._layout.zeroed:
+            if index in zeroed:
                 self._to_zero[index] += blocks
 
     def _drop_dead_blocks(self, sequence: Sequence, step: Step) -> None:
-        # A row in flight may be rejected, so only delivered tokens move the window.
-        settled = max(0, sequence.computed - sequence.in_flight)
+        settled = self._layout.policies.window_count(sequence.computed, sequence.in_flight)
         for index, group in self._dropping:
             start, stop = sequence.dropped[index], dead_blocks(group, settled)
             if stop > start:
                 table = sequence.tables[index]
+                stop = min(stop, len(table))
                 self.pool.release(reversed(table[start:stop]))
                 table[start:stop] = [NULL_BLOCK] * (stop - start)
                 sequence.dropped[index] = stop

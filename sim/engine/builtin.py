@@ -3,6 +3,7 @@
 from sim.core.errors import InputError
 from sim.core.request import Request
 from sim.core.step import Step
+from sim.engine.cascade import common_blocks
 from sim.engine.core import Derived, Oldest
 from sim.engine.model import Drafter
 from sim.engine.scheduler import Batch, Scheduler
@@ -17,8 +18,9 @@ class BuiltinCore:
     def __init__(self, scenario: Scenario, layout: Layout, doze: bool = True) -> None:
         _require_simulated(scenario, layout)
         config = self._config = scenario.config
-        self._scheduler = Scheduler(config, layout, doze)
-        self._pool = self._scheduler.blocks.pool
+        self.scheduler = Scheduler(config, layout, doze)
+        self._layout = layout
+        self._pool = self.scheduler.blocks.pool
         self._drafter = Drafter(scenario) if config.max_drafts else None
         self._sequences: dict[Request, Sequence] = {}
         self._in_flight = Batch(-1)
@@ -34,33 +36,46 @@ class BuiltinCore:
     def live_requests(self) -> int:
         return len(self._sequences)
 
-    def has_batch_in_flight(self) -> bool:
-        return bool(self._in_flight.rows)
+    def has_work_in_flight(self) -> bool:
+        return bool(self._in_flight.rows) or self.scheduler.connector.has_traffic()
+
+    def waits_for_others(self) -> bool:
+        scheduler = self.scheduler
+        has_work = scheduler.running.all or scheduler.waiting.size
+        return scheduler.connector.holds_blocks() or (
+            scheduler.connector.has_traffic() and not has_work
+        )
 
     def add(self, request: Request) -> None:
-        self._sequences[request] = self._scheduler.add(request)
+        self._sequences[request] = self.scheduler.add(request)
 
     def abort(self, request: Request, now: int) -> bool:
         if sequence := self._sequences.pop(request, None):
-            self._scheduler.end(sequence, now)
+            self.scheduler.end(sequence, now)
         return sequence is not None
 
     def advance(self, step: Step) -> None:
         pool, overlapping = self._pool, self._config.async_scheduling
-        evictions = pool.evictions
-        batch = done = self._scheduler.schedule(step)
+        evictions, connector = pool.evictions, self.scheduler.connector
+        connector.before_step(step)
+        batch = done = self.scheduler.schedule(step)
         step.evictions = pool.evictions - evictions
         step.blocks_in_use = self._config.num_blocks - 1 - pool.num_free
+        if self._layout.worker.cascade and step.rows:
+            step.common_blocks = common_blocks(self.scheduler, self._layout)
         if self._drafter:
             for row in step.rows:
                 row.accepted = self._drafter.accepted(row, step.index)
         if overlapping:
             done, self._in_flight = self._in_flight, batch
         if done.rows:
-            self._scheduler.deliver(done, step)
+            self.scheduler.deliver(done, step)
             for request in step.finished:
                 del self._sequences[request]
-        if not self._scheduler.running.all and pool.num_free != self._config.num_blocks - 1:
+        if step.traffic:
+            connector.after_step(step, batch.rows, done.rows)
+        at_rest = not (self.scheduler.running.all or connector.holds_blocks())
+        if at_rest and pool.num_free != self._config.num_blocks - 1:
             step.free_queue = pool.free_queue()
         if self._drafter and not overlapping:
             for sequence, row in batch.rows.items():
@@ -68,12 +83,15 @@ class BuiltinCore:
                     sequence.drafts = self._drafter.proposed(row, step.index)
 
     def oldest(self) -> Oldest:
-        running = next(iter(self._scheduler.running.all), None)
-        sequence = running or self._scheduler.waiting.head()
+        running = next(iter(self.scheduler.running.all), None)
+        sequence = running or next(iter(self.scheduler.connector.loading()), None)
+        sequence = sequence or self.scheduler.waiting.head()
         return Oldest(sequence.request, running is not None, (sequence.known, sequence.furthest))
 
     def why_not_admitted(self, request: Request) -> str:
-        config, blocks, sequence = self._config, self._scheduler.blocks, self._sequences[request]
+        config, blocks, sequence = self._config, self.scheduler.blocks, self._sequences[request]
+        if sequence in self.scheduler.connector.loading():
+            return "its load has ended, but the scheduler never heard so"
         budget, free = config.max_num_batched_tokens, self._pool.num_free
         hit = blocks.cache.lookup(sequence)
         tokens, what = sequence.known - hit.length, f"its {sequence.known:,} tokens"
@@ -102,10 +120,13 @@ def _require_simulated(scenario: Scenario, layout: Layout) -> None:
     """Refuse to guess at what vLLM does where the built-in scheduler does not follow it."""
     config, groups = scenario.config, layout.groups
     sizes = {group.block_size for group in groups if group.kind != "ring"}
+    plain_and_alone = [group.kind for group in groups] in (["full"], ["sliding"])
     if any(group.aligned for group in groups) and len(sizes) > 1:
         what = "config.groups: an align-mode Mamba group among other block sizes"
-    elif config.prefix_caching and config.eagle_block_drop and [g.kind for g in groups] != ["full"]:
-        what = "config.speculative.lookahead_hashes: false with anything but one full group"
+    elif config.prefix_caching and config.eagle_block_drop and not plain_and_alone:
+        what = (
+            "config.speculative.lookahead_hashes: false, unless one full or sliding group is alone,"
+        )
     else:
         return
     raise InputError(

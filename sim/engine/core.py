@@ -33,7 +33,11 @@ class Core(Protocol):
     def live_requests(self) -> int:
         """Running and waiting."""
 
-    def has_batch_in_flight(self) -> bool: ...
+    def has_work_in_flight(self) -> bool:
+        """A batch or a transfer, whose end it has yet to hear."""
+
+    def waits_for_others(self) -> bool:
+        """A transfer or another node may yet free blocks, or bring a request."""
 
     def add(self, request: Request) -> None: ...
 

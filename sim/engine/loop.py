@@ -1,90 +1,83 @@
-"""The engine's main loop: simpy processes for the clients and for the steps."""
+"""One node's main loop: simpy processes for the clients and for the steps."""
 
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from math import inf
 from operator import attrgetter
 
-import simpy
-
 from sim.core.errors import EngineCrash
 from sim.core.groups import ceil_div
+from sim.core.ops import DEVICE
 from sim.core.request import Request
 from sim.core.step import Step
 from sim.engine.core import Core
 from sim.engine.model import step_cost_us
+from sim.engine.timeline import Process, Timeline
 from sim.engine.watchdog import Watchdog
 from sim.scenario.schema import Scenario
 
 PATIENCE_STEPS = 10_000
 """A stuck request is no stall yet if an abort or an arrival within this many steps may free it."""
 
-Process = Generator[simpy.Event, None, None]
-
 
 class Engine:
-    """Time is in whole microseconds. Without `step_us`, the cost model sets a step's duration."""
-
-    def __init__(self, scenario: Scenario, core: Core, step_us: int | None) -> None:
+    def __init__(
+        self, scenario: Scenario, core: Core, timeline: Timeline, pool: str = DEVICE
+    ) -> None:
         config = self._config = scenario.config
         self.core = core
-        self._step_us = step_us
+        self._pool = pool
+        self._timeline = timeline
         self._watchdog = Watchdog(config, core)
-        self._env = simpy.Environment()
+        self._env = timeline.env
         self._arrived: list[Request] = []
         self._next_arrival_us = inf
         self._has_priorities = config.policy == "priority" and bool(scenario.requests)
         self._doorbell = self._env.event()
         self._aborts: dict[int, list[Request]] = {}
         self._abort_step: dict[Request, int] = {}
-        self._decided: deque[Step] = deque()
 
     def steps(self, requests: Iterable[Request]) -> Iterator[Step]:
         """Serve `requests`, which come in order of arrival. Idle steps are left out."""
-        env = self._env
-        env.process(self._clients(requests))
-        env.process(self._serve())
-        while True:
-            try:
-                env.step()
-            except simpy.core.EmptySchedule:
-                return
-            except Exception as copy:  # simpy raises a copy, without its attributes or its line.
-                original = copy.__cause__ or copy
-                raise original from original.__cause__
-            if self._decided:
-                yield self._decided.popleft()
+        self._env.process(self._clients(requests))
+        self.start()
+        return self._timeline.run()
+
+    def start(self) -> None:
+        self._env.process(self._serve())
+
+    def submit(self, request: Request) -> None:
+        self._arrived.append(request)
+        if not self._doorbell.triggered:
+            self._doorbell.succeed()
 
     def _clients(self, requests: Iterable[Request]) -> Process:
         for request in requests:
             if request.arrival_us > self._env.now:
                 self._next_arrival_us = request.arrival_us
                 yield self._env.timeout(request.arrival_us - self._env.now)
-            self._arrived.append(request)
-            if not self._doorbell.triggered:
-                self._doorbell.succeed()
+            self.submit(request)
         self._next_arrival_us = inf
 
     def _serve(self) -> Process:
-        env, core = self._env, self.core
+        env, core, step_us = self._env, self.core, self._timeline.step_us
         index = 0
         while True:
             if env.peek() == env.now:
                 yield env.timeout(0)  # Let in the requests of this very moment.
-            if not (self._arrived or core.live_requests() or core.has_batch_in_flight()):
+            if not (self._arrived or core.live_requests() or core.has_work_in_flight()):
                 self._doorbell = env.event()
                 yield self._doorbell
-                if self._step_us:
-                    index = ceil_div(int(env.now), self._step_us)
-                    yield env.timeout(index * self._step_us - env.now)
+                if step_us:
+                    index = ceil_div(int(env.now), step_us)
+                    yield env.timeout(index * step_us - env.now)
                 continue
             step = self._take_step(index)
-            self._decided.append(step)
-            yield env.timeout(self._step_us or step_cost_us(step.tokens))
+            self._timeline.decided.append(step)
+            yield env.timeout(step_us or step_cost_us(step.tokens))
             index += 1
 
     def _take_step(self, index: int) -> Step:
-        step = Step(index)
+        step = Step(index, pool=self._pool, time_us=int(self._env.now))
         if self._arrived or self._aborts:
             self._hear_clients(step)
         try:
@@ -116,5 +109,5 @@ class Engine:
             return True
         alone = self.core.live_requests() == 1
         matters = self._has_priorities or (alone and self._config.long_prefill_token_threshold > 0)
-        patience_us = PATIENCE_STEPS * (self._step_us or step_cost_us(0))
+        patience_us = PATIENCE_STEPS * self._timeline.shortest_step_us
         return matters and self._next_arrival_us <= self._env.now + patience_us

@@ -1,7 +1,9 @@
 """Mamba's align mode: a state can be cached only where a row ends on a block boundary."""
 
-from sim.core.groups import NULL_BLOCK, Group, ceil_div, round_down
+from sim.core.groups import NULL_BLOCK, Group, ceil_div
+from sim.design.state_protocol import Chunk
 from sim.engine.sequence import Sequence
+from sim.layout import Layout
 from sim.scenario.schema import Config
 
 
@@ -23,18 +25,21 @@ def advance_scratch(group: Group, table: list[int], length: int) -> tuple[range,
     return passed, blocks
 
 
-def split_row(config: Config, size: int, sequence: Sequence, start: int, tokens: int) -> int:
+def split_row(config: Config, layout: Layout, sequence: Sequence, start: int, tokens: int) -> int:
     """Shorten a prefill row, so that it ends where a state is worth caching."""
     prefill_end = max(sequence.request.prompt_length, sequence.known - 1)
     if start >= prefill_end:
         return tokens
-    end = start + tokens
-    longest_row = min(config.max_num_batched_tokens, config.long_prefill_token_threshold or size)
-    if end < prefill_end and (round_down(end, size) > start or size <= longest_row):
-        end = round_down(end, size)
-    stops = [round_down(sequence.known - 1, size)]
-    if start % size:
-        stops.append(round_down(start, size) + size)
-    if start < sequence.junction < end:
-        stops.append(start + round_down(sequence.junction - start, size))
-    return max(0, min((stop for stop in stops if start < stop < end), default=end) - start)
+    size = next(group.block_size for group in layout.groups if group.aligned)
+    chunk = Chunk(
+        start=start,
+        end=start + tokens,
+        prefill_end=prefill_end,
+        known=sequence.known,
+        block_size=size,
+        longest_row=min(config.max_num_batched_tokens, config.long_prefill_token_threshold or size),
+        junction=sequence.junction,
+        eagle=config.lookahead_slots > 0,
+    )
+    end: int = layout.policies.state_chunks(chunk)
+    return max(0, min(end - start, tokens))

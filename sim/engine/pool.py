@@ -85,6 +85,9 @@ class BlockPool:
         self.num_free = len(self._keyless) + len(self._unused) + len(keyed)
         self.version += 1
 
+    def references(self, block: int) -> int:
+        return self._references[block]
+
     def key_of(self, block: int) -> int | None:
         return self._key_of[block]
 

@@ -32,6 +32,9 @@ class PrefixCache:
         self._unit = layout.scheduler_block_size
         self._hash_block_size = layout.hash_block_size
         self._hash_lookahead = config.hash_lookahead
+        self._dropped = int(config.eagle_block_drop)
+        self._extra = self._dropped if layout.policies.eagle_drop() else 0
+        """Blocks that a window matches beyond its needs, since EAGLE drops a hit's last one."""
         self._salts = [stable_hash(index) for index in range(len(layout.groups))]
         self._cached = [
             (index, group)
@@ -58,7 +61,7 @@ class PrefixCache:
             if stop > mark:
                 table = sequence.tables[index]
                 for columns in self._retained(sequence, group, mark, stop):
-                    keys = self._keys(sequence, index, columns.start, columns.stop)
+                    keys = self.keys(sequence, index, columns.start, columns.stop)
                     self._pool.register(zip(table[columns.start : columns.stop], keys, strict=True))
                 if group.aligned:
                     self.unwritten_states.update(map(self._pool.key_of, table[mark:stop]))
@@ -99,11 +102,11 @@ class PrefixCache:
             if group.aligned and hit.length
         )
 
-    def _keys(self, sequence: Sequence, index: int, start: int, stop: int) -> Iterator[int]:
+    def keys(self, sequence: Sequence, index: int, start: int, stop: int) -> Iterator[int]:
         """The keys of columns `start` to `stop` in one group."""
         size = self._groups[index].block_size
         last = size - 1 + self._hash_lookahead
-        ids = sequence.request.tokens.prefix_ids(
+        ids = sequence.keyed.prefix_ids(
             start * size + last, stop * size + last, size, self._salts[index]
         )
         return chain.from_iterable(ids)
@@ -112,7 +115,7 @@ class PrefixCache:
         """Sliding and Mamba groups keep only the window before each checkpoint."""
         if not window_of(group):
             return [range(start, stop)]
-        size, reach = group.block_size, _window_blocks(group)
+        size, reach = group.block_size, _window_blocks(group) + self._extra
         interval = self._config.retention_interval
         checkpoints = {
             round_down(position, self._unit) // size
@@ -136,7 +139,7 @@ class PrefixCache:
         column, inside = divmod(end, self._groups[index].block_size)
         if inside and end <= upto and self._pool.key_of(sequence.tables[index][column]) is None:
             last = end - 1 + self._hash_lookahead
-            (ids,) = sequence.request.tokens.prefix_ids(last, last + 1, salt=self._salts[index])
+            (ids,) = sequence.keyed.prefix_ids(last, last + 1, salt=self._salts[index])
             self._pool.register([(sequence.tables[index][column], ids[0])])
 
     def _cached_run(
@@ -144,7 +147,7 @@ class PrefixCache:
     ) -> list[tuple[int, ...]]:
         """From column `start` on, each member's block for as long as all members have one."""
         find = self._pool.find
-        runs = (map(find, self._keys(sequence, index, start, stop)) for index in members)
+        runs = (map(find, self.keys(sequence, index, start, stop)) for index in members)
         return list(takewhile(all, zip(*runs, strict=True)))
 
     def _find_run(
@@ -155,7 +158,7 @@ class PrefixCache:
         size = group.block_size
         nulls = round_down(limit, group.chunk) // size if group.chunk else 0
         found = self._cached_run(sequence, members, nulls, limit // size)
-        usable = max(0, len(found) - self._config.eagle_block_drop)
+        usable = max(0, len(found) - self._dropped)
         return nulls, found[: round_down(usable, self._unit // size)]
 
     def _find_window(
@@ -164,12 +167,13 @@ class PrefixCache:
         group = self._groups[members[0]]
         per_unit = self._unit // group.block_size
         stop = limit // self._unit * per_unit
-        reach = max(1, _window_blocks(group))  # vLLM wants a block even for a window of 1.
+        # vLLM wants a block even for a window of 1.
+        reach = max(1, _window_blocks(group) + self._extra)
         while True:
             start = max(0, stop - reach)
             found = self._cached_run(sequence, members, start, stop)
             if len(found) == stop - start:
-                return start, found
+                return start, found[: len(found) - self._dropped]
             # Every window that ends beyond the missing column, and before `stop`, contains it.
             stop = round_down(start + len(found), per_unit)
 

@@ -7,6 +7,7 @@ from sim.core.request import Request
 from sim.core.step import Row, Step
 from sim.engine import mamba
 from sim.engine.blocks import BlockManager
+from sim.engine.connector import Connector
 from sim.engine.running import RunningList
 from sim.engine.sequence import Sequence
 from sim.engine.waiting import WaitingQueue, urgency
@@ -22,6 +23,8 @@ class Batch:
     rows: dict[Sequence, Row] = field(default_factory=dict)
     stale: set[Sequence] = field(default_factory=set)
     """Those preempted while their row was in flight."""
+    starved: bool = False
+    """A running sequence waits for blocks that a transfer holds, so nobody else may take them."""
 
 
 class Scheduler:
@@ -29,11 +32,11 @@ class Scheduler:
         self.blocks = BlockManager(config, layout)
         self.running = RunningList()
         self.waiting = WaitingQueue(by_priority=config.policy == "priority")
-        self._config = config
-        self._stays_cached = layout.stays_cached
+        self.connector = Connector()
+        self._config, self._layout, self._policies = config, layout, layout.policies
         self._max_drafts = config.max_drafts
-        self._doze = doze and not config.max_drafts and not config.async_scheduling
-        self._aligned_size = next((group.block_size for group in layout.groups if group.aligned), 0)
+        self._doze = doze and layout.quiet and not (config.max_drafts or config.async_scheduling)
+        self._aligned = any(group.aligned for group in layout.groups)
         self._last_batch = Batch(-1)
         """The newest one that had rows."""
         self._blocked: tuple[object, ...] = ()
@@ -42,8 +45,9 @@ class Scheduler:
         self._row_limit = 0
 
     def add(self, request: Request) -> Sequence:
-        sequence = Sequence.of(request, self._config.max_model_len)
-        self.waiting.push(sequence)
+        sequence = Sequence.of(request, self._config.max_model_len, self._policies)
+        if not self.connector.intercept(sequence):
+            self.waiting.push(sequence)
         return sequence
 
     def end(self, sequence: Sequence, now: int) -> None:
@@ -51,8 +55,9 @@ class Scheduler:
         sequence.ended = True
         if sequence in self.running.all:
             self.running.remove(sequence, now)
+            self.connector.leave(sequence)
             self.blocks.free(sequence, self._last_batch.step)
-        else:
+        elif not self.connector.withdraw(sequence):
             self.waiting.note_ended()
 
     def schedule(self, step: Step) -> Batch:
@@ -67,7 +72,7 @@ class Scheduler:
             self._row_limit = config.long_prefill_token_threshold
         if due:
             self._schedule_running(due, step, batch)
-        if self.waiting.size and not step.preempted:
+        if self.waiting.size and not (step.preempted or batch.starved):
             self._schedule_waiting(step, batch)
         if batch.rows:
             self._launch(step, batch)
@@ -106,9 +111,9 @@ class Scheduler:
             if tokens > self._budget:
                 self._wake_behind(sequence, due, step)
                 tokens = min(tokens, self._budget)
-            if self._aligned_size:
-                size, start = self._aligned_size, sequence.computed
-                tokens = mamba.split_row(self._config, size, sequence, start, tokens)
+            if self._aligned:
+                start = sequence.computed
+                tokens = mamba.split_row(self._config, self._layout, sequence, start, tokens)
             if tokens <= 0:
                 step.paused.append(sequence.request)
             elif self.blocks.grow(sequence, tokens, step) or self._make_room(
@@ -144,8 +149,9 @@ class Scheduler:
                 victim = max(self.running.all, key=urgency)
             else:
                 victim = next(reversed(self.running.all))
-            if self._config.defer_block_free and victim.in_flight:
-                # Preempting it would free nothing yet, so the walk ends here.
+            batch.starved = victim is sequence and self.connector.holds_blocks()
+            frees_now = not (self._layout.defers_frees and victim.in_flight)
+            if batch.starved or not self._policies.preemption(frees_now):
                 step.paused += [waiter.request for waiter in (sequence, *due)]
                 due.clear()
                 return False
@@ -162,7 +168,7 @@ class Scheduler:
         if victim in batch.rows:
             tokens = batch.rows.pop(victim).tokens
             self._budget += tokens
-            cached = self._stays_cached(victim.computed, tokens)
+            cached = self._policies.preempted_keys(victim.computed, tokens)
             if cached < victim.computed + tokens:
                 self.blocks.cache.forget(victim, cached)
         elif victim in self.running.dozing:
@@ -183,7 +189,7 @@ class Scheduler:
         config, pool = self._config, self.blocks.pool
         all_decoding = all(sequence.sampled for sequence in batch.rows)
         any_running = bool(batch.rows)
-        while self.waiting.size and self._budget and len(self.running.all) < config.max_num_seqs:
+        while self.waiting.size and self._budget and self._seated() < config.max_num_seqs:
             sequence = self.waiting.head()
             room = pool.version, self._budget, self._row_limit, len(self.running.all)
             attempt = sequence, sequence.known, room, all_decoding, any_running
@@ -194,11 +200,17 @@ class Scheduler:
             if self.blocks.cache.must_wait(hit):
                 self._blocked = ()
                 return
+            watermark = int(config.watermark * config.num_blocks) if self.running.all else 0
+            if upto := self.connector.offer(sequence, hit):
+                if self.blocks.load_demand(sequence, hit, upto) + watermark > pool.num_free:
+                    return
+                self.waiting.pop()
+                self.connector.load(sequence, hit, upto, step)
+                continue
             may_pad = all_decoding and (any_running or hit.length > 0)
             tokens = self._first_row(sequence, hit.length, may_pad)
             if not tokens:
                 return
-            watermark = int(config.watermark * config.num_blocks) if self.running.all else 0
             if self.blocks.admission_demand(sequence, tokens, hit) + watermark > pool.num_free:
                 return
             self.blocks.admit(sequence, tokens, hit, step)
@@ -207,6 +219,9 @@ class Scheduler:
             sequence.computed = hit.length
             drafts = max(0, hit.length + tokens - sequence.known)
             self._add_row(batch, sequence, tokens, drafts, admitted=True)
+
+    def _seated(self) -> int:
+        return len(self.running.all) + len(self.connector.loading())
 
     def _first_row(self, sequence: Sequence, start: int, may_pad: bool) -> int:
         """The tokens with which to admit a sequence, or 0 if it must wait."""
@@ -221,9 +236,9 @@ class Scheduler:
         if tokens > self._budget and not config.chunked_prefill:
             return 0
         tokens = min(tokens, self._budget)
-        if not self._aligned_size:
+        if not self._aligned:
             return tokens
-        split = mamba.split_row(config, self._aligned_size, sequence, start, tokens)
+        split = mamba.split_row(config, self._layout, sequence, start, tokens)
         return 1 if pads and 0 < split < padded else split
 
     def _add_row(

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from sim.core.request import Request
+from sim.core.request import PLAIN, Request
+from sim.core.tokens import Tokens, stable_hash
+from sim.layout.policies import Policies
 
 
 @dataclass(slots=True, eq=False)
 class Sequence:
     request: Request
+    keyed: Tokens
+    """What its cache keys are made from."""
     final_length: int
     """Where it stops. A real scheduler cannot foresee this, so no decision may depend on it."""
     known: int
@@ -32,8 +36,20 @@ class Sequence:
     """Its place in admission order."""
     furthest: int = 0
     """The most tokens that it had computed when it was preempted."""
+    may_load: bool = True
+    """False once a load has failed."""
     ended: bool = False
 
     @classmethod
-    def of(cls, request: Request, max_model_len: int) -> "Sequence":
-        return cls(request, min(request.full_length, max_model_len), known=request.prompt_length)
+    def of(cls, request: Request, max_model_len: int, policies: Policies) -> "Sequence":
+        keyed = request.tokens if request.identity is PLAIN else _keyed(request, policies)
+        return cls(request, keyed, min(request.full_length, max_model_len), request.prompt_length)
+
+
+def _keyed(request: Request, policies: Policies) -> Tokens:
+    adapter, salt, weights, media = request.identity
+    fields = policies.cache_key(adapter, salt, weights)
+    # Fields that equal a plain request's must give a plain request's keys.
+    tint = 0 if fields == policies.cache_key(*PLAIN[:3]) else stable_hash(fields)
+    spans = [(start, count, policies.media_key(item)) for start, count, item in media]
+    return request.tokens.tinted(tint, spans)

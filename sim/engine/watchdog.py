@@ -7,6 +7,8 @@ from sim.scenario.schema import Config
 
 FUTILE_ATTEMPTS = 8
 """A retry can start from a longer prefix hit, so one failure proves nothing."""
+FUTILE_ROUNDS = 64
+"""Steps with preemptions, while no request gets further than it has been."""
 
 
 class Watchdog:
@@ -19,11 +21,15 @@ class Watchdog:
         self._suspect: Request | None = None
         self._progress = (0, 0)
         self._futile = 0
+        self._rounds = 0
+        self._reached: dict[Request, int] = {}
 
     def hopeless(self, step: Step) -> tuple[Request, str] | None:
         """Call after every step. Returns the request and the reason."""
         was_busy, self._was_busy = self._was_busy, bool(step.tokens)
-        if step.tokens or not self._core.live_requests():
+        if (step.preempted or self._reached) and (livelock := self._livelock(step)):
+            return livelock
+        if step.tokens or not self._core.live_requests() or self._core.waits_for_others():
             return None
         request, running, progress = self._core.oldest()
         if not running and not step.preempted:
@@ -39,7 +45,28 @@ class Watchdog:
             return None
         if running:
             return request, f"it is running, but {self._futile} steps in a row scheduled nothing"
+        company = "alone" if len(step.preempted) == 1 else "with all the others"
         return request, (
-            f"alone in the pool's {self._config.num_blocks - 1:,} usable blocks, it was preempted "
-            f"{self._futile} times in a row without getting past token {progress[1]:,}"
+            f"{company} in the pool's {self._config.num_blocks - 1:,} usable blocks, it was "
+            f"preempted {self._futile} times in a row without getting past token {progress[1]:,}"
+        )
+
+    def _livelock(self, step: Step) -> tuple[Request, str] | None:
+        """Work is done in every step, and thrown away."""
+        decodes_unseen = step.tokens > sum(row.tokens for row in step.rows)
+        if step.emitted or step.finished or decodes_unseen:
+            self._reached, self._rounds = {}, 0
+            return None
+        for row in step.rows:
+            if row.computed + row.tokens > self._reached.get(row.request, 0):
+                self._reached[row.request], self._rounds = row.computed + row.tokens, 0
+        for victim in step.preempted:
+            self._reached.setdefault(victim, 0)
+        self._rounds += bool(step.preempted)
+        if self._rounds < FUTILE_ROUNDS:
+            return None
+        self._rounds = 0
+        return step.preempted[-1], (
+            f"{FUTILE_ROUNDS} steps have preempted it or others, and in all that time no request "
+            "got further than it had been"
         )

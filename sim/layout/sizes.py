@@ -6,16 +6,19 @@ from dataclasses import replace
 from sim.core.errors import Refusal
 from sim.core.formats import FORMATS
 from sim.core.groups import Group, ceil_div, round_up
-from sim.design import block_sizing, ring_sizing
+from sim.design import block_sizing
 from sim.design.backends import Backend, backend_on
 from sim.layout.formats import Storage
+from sim.layout.policies import Policies
 from sim.scenario.schema import Config, GroupSpec, Kernel, Scenario
 
 DEFAULT_HEADS = (8, 128)
 DEFAULT_LATENT = (1, 576)
 
 
-def size_groups(scenario: Scenario, storage: Sequence[Storage]) -> tuple[Group, ...]:
+def size_groups(
+    scenario: Scenario, storage: Sequence[Storage], policies: Policies
+) -> tuple[Group, ...]:
     config = scenario.config
     specs = list(enumerate(config.groups))
     token_bytes = {
@@ -33,22 +36,30 @@ def size_groups(scenario: Scenario, storage: Sequence[Storage]) -> tuple[Group, 
         state_tokens = ceil_div(state_bytes, own * stretch)
         sizes[index] = _attention_sizes(scenario, spec, state_tokens, stretch)
     attention_size = min((size for size, _ in sizes.values()), default=None)
-    pages = [sizes[index][0] * own for index, own in token_bytes.items()]
-    page_bytes = max(pages, default=state_bytes)
+    pages = {index: sizes[index][0] * own for index, own in token_bytes.items()}
+    largest = max(pages.values(), default=state_bytes)
     groups = []
     for index, spec in specs:
         if spec.kind == "mamba":
             group = _mamba_group(config, spec, attention_size)
         elif spec.kind == "ring":
-            capacity = spec.block_size or ring_sizing.POLICIES[scenario.design.ring_sizing](
+            capacity = spec.block_size or policies.ring_sizing(
                 spec.compress_ratio or 1, config.max_drafts, attention_size
             )
             group = _group(spec, capacity, capacity)
         else:
             group = _group(spec, *sizes[index])
-        stored = storage[index]
+        own = pages.get(index) or spec.state_bytes or largest
+        columns = 1 if spec.kind == "ring" else ceil_div(config.max_model_len, group.block_size)
         groups.append(
-            replace(group, dtype=stored.dtype, caches=stored.caches, page_bytes=page_bytes)
+            replace(
+                group,
+                dtype=storage[index].dtype,
+                caches=storage[index].caches,
+                page_bytes=policies.page_sizing(spec.kind, own, largest),
+                table_width=policies.table_width(columns, group.speculative_blocks),
+                offset_bits=policies.offset_bits(spec.kind),
+            )
         )
     return tuple(groups)
 
@@ -110,4 +121,6 @@ def _group(spec: GroupSpec, block_size: int, kernel_block_size: int) -> Group:
         layers=spec.layers,
         mla=spec.mla,
         state_bytes=spec.state_bytes or 0,
+        drafter=spec.drafter,
+        shared_layers=spec.shared_layers,
     )

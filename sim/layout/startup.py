@@ -1,14 +1,18 @@
 """The Layout: all that is settled before the first request."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd, lcm
 
 from sim.core.errors import Refusal
 from sim.core.groups import Group
-from sim.design import preempted_keys, scale_calibration, zeroing
+from sim.design import scale_calibration
+from sim.layout.capacity import check_capacity
 from sim.layout.formats import Storage, resolve_storage
+from sim.layout.policies import Policies
 from sim.layout.sizes import size_groups
 from sim.scenario.schema import Config, Kernel, Scenario
+from sim.scenario.worker import WorkerSpec
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,7 @@ class Layout:
     storage: tuple[Storage, ...]
     calibrate: scale_calibration.Policy | None
     """None unless the user asked for calibration."""
-    stays_cached: preempted_keys.Policy
+    policies: Policies
     num_blocks: int
     needs_zeroing: bool
     zeroed: frozenset[int]
@@ -31,28 +35,41 @@ class Layout:
     """Only at multiples of this can a plain decode row load anything that the last did not."""
     unsettled: frozenset[int]
     """Align-mode Mamba groups whose drafts can span blocks. Where their states go is unknown."""
+    worker: WorkerSpec
+    draft_slots: int
+    """How many positions after a row the drafter writes."""
+    max_model_len: int
+    transfers: bool
+    defers_frees: bool
+    zero_reach: float
+    """See `Zero.reach`."""
+    quiet: bool
+    """Nothing can happen in a plain decode row, so engine and worker may skip over such rows."""
 
 
 def resolve(scenario: Scenario) -> Layout:
     """Raises `Refusal` where the engine would not start."""
-    config = scenario.config
+    config, policies = scenario.config, Policies(scenario.design)
     storage = tuple(resolve_storage(scenario, spec) for spec in config.groups)
-    groups = size_groups(scenario, storage)
+    groups = size_groups(scenario, storage, policies)
+    check_capacity(groups, config, policies)
     paged = [group for group in groups if group.kind != "ring"]
-    scheduler_block_size = lcm(*(group.block_size for group in groups))
+    scheduler_block_size = lcm(*(g.block_size for g in groups if policies.hit_voters(g)))
     hash_block_size = scheduler_block_size
     if config.prefix_caching and paged:
         _check_prefix_caching(config, paged, scheduler_block_size)
         hash_block_size = gcd(*(group.block_size for group in paged))
-    zeroes = [zeroing.POLICIES[scenario.design.zeroing](group, groups) for group in groups]
+    zeroes = [policies.zeroing(group, groups) for group in groups]
     granules = tuple(_granule(scenario.kernel, group) for group in groups)
     boundaries = [group.kernel_block_size for group in paged] + [g for g in granules if g > 1]
     compresses = any(group.compress_ratio > 1 for group in groups)
+    transfers = scenario.transfer is not None
+    eventful = transfers or scenario.worker.cascade or scenario.worker.dummy_steps
     return Layout(
         groups=groups,
         storage=storage,
         calibrate=_calibration(scenario),
-        stays_cached=preempted_keys.POLICIES[scenario.design.preempted_keys],
+        policies=policies,
         num_blocks=config.num_blocks,
         needs_zeroing=any(zeroes),
         zeroed=frozenset(
@@ -67,7 +84,21 @@ def resolve(scenario: Scenario) -> Layout:
             for index, group in enumerate(groups)
             if group.aligned and config.max_drafts >= group.block_size
         ),
+        worker=scenario.worker,
+        draft_slots=config.lookahead_slots,
+        max_model_len=config.max_model_len,
+        transfers=transfers,
+        defers_frees=policies.release_in_flight(config.defer_block_free, transfers),
+        zero_reach=_zero_reach(groups, policies),
+        quiet=policies.usual and not (eventful or any(group.drafter for group in groups)),
     )
+
+
+def _zero_reach(groups: Sequence[Group], policies: Policies) -> float:
+    """What the last layer's view clears past its page is the start of the next block."""
+    page_bytes = max(1, *(group.page_bytes for group in groups))
+    layers = max(group.layers for group in groups)
+    return float(min(2.0, policies.zero_length(page_bytes, page_bytes * layers) / page_bytes))
 
 
 def _granule(kernel: Kernel, group: Group) -> int:

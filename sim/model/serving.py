@@ -8,8 +8,7 @@ import torch
 
 from sim.core.result import Result
 from sim.core.step import Step
-from sim.engine.builtin import BuiltinCore
-from sim.engine.loop import Engine
+from sim.engine.assembly import assemble
 from sim.inspection import Inspection, Progress
 from sim.layout import Layout, resolve
 from sim.model.caches import Setup, build_scenario, group_layers
@@ -48,13 +47,12 @@ def serve(
     scenario = build_scenario(setup, model.shape, prompts, max_tokens)
     # A model cannot catch up on rows later: no request dozes, and the worker holds nothing back.
     layout = replace(resolve(scenario), stride=1)
-    core = BuiltinCore(scenario, layout, doze=False)
     completions = list(map(Completion, scenario.request_ids, map(list, prompts)))
     runner = _Runner(model, layout, completions, keep_logits)
     with ExitStack() as cleanup:
         feed = Feed(scenario, cleanup)
         inspection = Inspection(scenario, layout, feed, None, progress)
-        steps = Engine(scenario, core, feed.step_us).steps(feed.requests())
+        steps = assemble(scenario, layout, feed.step_us, doze=False).steps(feed.requests())
         inspection.replay(tapped(steps, runner.execute), keep_going=True)
     blank = Result(scenario=scenario.name, status="clean", expected="clean", engine="builtin")
     result = inspection.conclude(blank)

@@ -90,6 +90,7 @@ def _head(scenario: Scenario, layout: Layout, core: Core) -> Frame:
         "config": asdict(scenario.config) | {"groups": groups},
         "design": asdict(scenario.design),
         "kernel": asdict(scenario.kernel),
+        "worker": asdict(scenario.worker),
         "workload": {"acceptance": scenario.workload.acceptance},
         "expect": asdict(scenario.expect),
         "derived": core.derived._asdict(),

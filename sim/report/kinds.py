@@ -7,8 +7,6 @@ class Explanation(NamedTuple):
     meaning: str
     cause: str
     remedy: str
-    checked: bool = True
-    """False if nothing that kvsan simulates can go wrong in this way."""
 
 
 EXPLANATIONS = {
@@ -39,15 +37,18 @@ EXPLANATIONS = {
     ),
     "wild-write": Explanation(
         "A write lands in the null block, past the table, or in bytes that are not the writer's.",
-        "The table is too short for the row, or names a block that is shared or was given away.",
-        "Allocate for every position that the row writes, drafts included.",
+        "The table is too short for the row, or names a block that is shared or was given away. "
+        "Or a write that belongs to no request, such as a dummy token's, has an address.",
+        "Allocate for every position that is written, the drafter's too (design.lookahead), give "
+        "dummy tokens no slot (dummy_slot), and zero no more than a page (zero_length).",
     ),
     "race": Explanation(
         "Two unordered accesses to the same bytes, one of them a write.",
         "Work on different channels (compute, copy, network) touches one page, and neither side "
-        "waits for the other.",
-        "Make one channel wait for the other, or hold the page until both are done.",
-        checked=False,
+        "waits for the other. It is a finding whichever comes first, since latencies decide that.",
+        "Hold a block until every step and transfer that touches it has ended (design."
+        "release_in_flight, release_in_transfer, window_count), and do not zero what is being "
+        "loaded (load_zeroing). Or make the load wait for compute (load_order).",
     ),
     "block-size-mismatch": Explanation(
         "Manager, kernel, ring or state disagree on geometry.",
@@ -60,9 +61,10 @@ EXPLANATIONS = {
     "index-overflow": Explanation(
         "An index does not fit its table or its integer type.",
         "A worker sizes its block tables by max_num_seqs, and its slot mapping by "
-        "max_num_batched_tokens. A scheduler that miscounts sends a batch that outgrows them. "
-        "Byte offsets that outgrow 32 bits are not checked.",
-        "Count every row and token of a batch against both limits, drafts included.",
+        "max_num_batched_tokens. A batch or a table that outgrows them overflows, and so does a "
+        "kernel that multiplies a page's number by its stride in 32 bits.",
+        "Count every row, token and column, drafts included (design.table_width), and compute "
+        "offsets in 64 bits (design.offset_bits).",
     ),
     "dtype-mismatch": Explanation(
         "A slot is read in a format other than the one written, or stored in one other than the "

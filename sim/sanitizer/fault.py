@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from sim.core.codecs import Codec
-from sim.core.ops import Access, Take
+from sim.core.findings import Finding
+from sim.core.ops import Access, Take, Transfer
 from sim.sanitizer.ownership import Holding
 from sim.sanitizer.shadow import Extent
 
@@ -22,7 +23,7 @@ class Miscoding(NamedTuple):
 
 class Fault(NamedTuple):
     kind: str
-    op: Access | Take
+    op: Access | Take | Transfer
     position: int
     block: int | None
     """None if the position lies past the table."""
@@ -31,3 +32,5 @@ class Fault(NamedTuple):
     rival: Holding | None = None
     """Whose block it is, if not the request's."""
     miscoding: Miscoding | None = None
+    told: Finding | None = None
+    """The story of a fault that is simple and rare enough to be told at once."""

@@ -18,6 +18,8 @@ class Holding:
     checked_from: int = 0
     checked_to: int = 0
     """These positions were found right, and nothing has touched them since."""
+    table: list[int] | None = None
+    """Through which they were read."""
     last_drop: Release | None = None
     first_ring_read: Read | None = None
     ring_writes: deque[Write] | None = None

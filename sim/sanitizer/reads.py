@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sim.core.formats import FORMATS, can_poison
 from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import Access, Read, StateRead
+from sim.core.ops import NO_STATE, Access, Read, StateRead
 from sim.core.request import Request
 from sim.sanitizer.fault import Fault
-from sim.sanitizer.ownership import Holding
+from sim.sanitizer.ownership import Holding, Ownership
 from sim.sanitizer.shadow import Extent, Shadow
 
 
@@ -18,9 +18,17 @@ def first_needed(group: Group, start: int) -> int:
     return start - start % group.chunk if group.chunk else 0
 
 
+def may_share(one: Request, other: Request) -> int:
+    """For how many leading positions the one's keys and values may serve the other."""
+    return (
+        one.content.common_prefix(other.content) if one.identity.salt == other.identity.salt else 0
+    )
+
+
 class ReadChecker:
-    def __init__(self, groups: Sequence[Group], shadow: Shadow) -> None:
+    def __init__(self, groups: Sequence[Group], shadow: Shadow, ownership: Ownership) -> None:
         self._groups = groups
+        self._holders = ownership.holders
         self._shadow = shadow
         self.poisoners = [
             {
@@ -31,6 +39,7 @@ class ReadChecker:
             for reader in groups
         ]
         """For each group, the groups whose leftovers can be NaN or Inf to it."""
+        self._has_nan = [all(FORMATS[group.dtype].nonfinite) for group in groups]
         self.slots_read = 0
         self.pages_inspected = 0
         self.leftovers_loaded = 0
@@ -43,8 +52,11 @@ class ReadChecker:
         first = first_needed(group, op.start)
         rows = op.last_step - op.step + 1
         self.slots_read += op.stop - first if rows == 1 else _slots_in_decode(group, op)
-        if not holding.checked_from <= first <= holding.checked_to:
+        if not holding.checked_from <= first <= holding.checked_to or op.table is not holding.table:
+            if fault := _released(op, holding, first, group.block_size, self._holders):
+                return fault
             holding.checked_from = holding.checked_to = first
+            holding.table = op.table
         size, table, position = group.block_size, op.table, holding.checked_to
         while position < op.stop:
             column = position // size
@@ -100,9 +112,20 @@ class ReadChecker:
         """The page must hold the state after exactly this request's first `start` tokens."""
         self.slots_read += op.last_step - op.step + 1
         last = op.start - 1
+        if op.column == NO_STATE:
+            return Fault("wrong-read", op, last, None)
         if op.column >= len(op.table) or op.table[op.column] == NULL_BLOCK:
             return _unmapped(op, last, op.column)
-        return self._inspect(op, op.table[op.column], last, last, op.start)
+        block = op.table[op.column]
+        if op.start:
+            return self._inspect(op, block, last, last, op.start)
+        page = self._shadow.page(block)  # The state after no token is zeros.
+        return Fault("wrong-read", op, 0, block, page[0]) if page else None
+
+    def is_poison(self, extent: Extent, group: int) -> bool:
+        """Can these bytes be NaN or Inf to a reader of that group?"""
+        junk = not extent.write.request.finite and self._has_nan[group]
+        return junk or extent.write.group in self.poisoners[group]
 
     def _inspect(self, op: Access, block: int, base: int, start: int, stop: int) -> Fault | None:
         """The first of positions `start` to `stop` that `block` does not hold."""
@@ -137,9 +160,8 @@ class ReadChecker:
         if write.request is op.request:
             return op.rejected_from
         if self._compared[0] is not write.request or self._compared[1] is not op.request:
-            shared = write.request.content.common_prefix(op.request.content)
-            self._compared = write.request, op.request, shared
-        return min(self._compared[2], op.rejected_from)
+            self._compared = write.request, op.request, may_share(write.request, op.request)
+        return min(self._compared[2] - self._groups[op.group].drafter, op.rejected_from)
 
     def _masked(self, op: Read, start: int, stop: int) -> Fault | None:
         """Positions `start` to `stop` are loaded and given no weight. A tile may span pages."""
@@ -150,7 +172,7 @@ class ReadChecker:
             block, low, high = op.table[column], slot * width, (slot + stop - start) * width
             for extent in self._shadow.page(block):
                 if extent.high > low and extent.low < high and extent.write.table is not op.table:
-                    if extent.write.group in self.poisoners[op.group]:
+                    if self.is_poison(extent, op.group):
                         position = start + (max(low, extent.low) - low) // width
                         self.leftovers_loaded += 1
                         return Fault("stale-page", op, position, block, extent)
@@ -158,6 +180,16 @@ class ReadChecker:
             start += size - slot
         self.leftovers_loaded += foreign
         return None
+
+
+def _released(
+    op: Read, holding: Holding, first: int, size: int, holders: list[tuple[Holding, ...]]
+) -> Fault | None:
+    """A table that keeps the blocks that its request has dropped can still lead to one."""
+    column = first // size
+    block = op.table[column] if column < len(op.table) else NULL_BLOCK
+    gone = block and holding.last_drop and holding not in holders[block]
+    return Fault("wrong-read", op, first, block, rival=holding) if gone else None
 
 
 def _unmapped(op: Access, position: int, column: int) -> Fault:

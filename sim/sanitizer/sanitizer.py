@@ -4,35 +4,28 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sim.core.findings import Finding
 from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import Access, Copy, Op, Read, Release, StateRead, StateWrite, Take, Write, Zero
+from sim.core.ops import (
+    Access,
+    Copy,
+    Litter,
+    Mark,
+    Op,
+    Read,
+    Release,
+    StateRead,
+    StateWrite,
+    Take,
+    Transfer,
+    Write,
+    Zero,
+)
+from sim.sanitizer import bounds
 from sim.sanitizer.codecs import CodecChecker
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import RING_WRITES_KEPT, Holding, Ownership
 from sim.sanitizer.reads import ReadChecker
 from sim.sanitizer.shadow import Shadow
-
-
-def check_geometry(groups: Sequence[Group]) -> list[Finding]:
-    """At start-up: a manager block is a whole number of kernel blocks, and a page holds a state."""
-    findings = []
-    for index, group in enumerate(groups):
-        if group.block_size % group.kernel_block_size:
-            message = (
-                f"the {group.kind} group's blocks of {group.block_size} tokens cannot be "
-                f"split into the kernel's blocks of {group.kernel_block_size}"
-            )
-        elif group.state_bytes > group.page_bytes:
-            sizes = sorted({other.block_size for other in groups if other.is_attention})
-            message = (
-                f"a Mamba state of {group.state_bytes:,} bytes does not fit a page, which has "
-                f"{group.page_bytes:,} at attention block size {' and '.join(map(str, sizes))}"
-            )
-        else:
-            continue
-        findings.append(Finding(kind="block-size-mismatch", group=index, message=message))
-    return findings
 
 
 class Sanitizer:
@@ -44,7 +37,7 @@ class Sanitizer:
         self.groups = groups
         self.shadow = Shadow(groups, num_blocks)
         self.ownership = Ownership(len(groups), num_blocks)
-        self.reads = ReadChecker(groups, self.shadow)
+        self.reads = ReadChecker(groups, self.shadow, self.ownership)
         self.codecs = CodecChecker(groups, self.shadow)
         self.slots_written = 0
         self.ring_wraps = 0
@@ -58,10 +51,21 @@ class Sanitizer:
             Copy: self._copy,
             StateWrite: self._write_states,
             StateRead: self.reads.state,
+            Litter: self._litter,
+            Mark: lambda op: None,
         }
 
     def apply(self, op: Op) -> Fault | None:
         return self._handlers[type(op)](op)
+
+    def receive(self, op: Transfer, source: "Sanitizer") -> Fault | None:
+        """A transfer into this pool. Whether it may overlap with other work is not judged here."""
+        for block in self.shadow.receive(op, source.shadow):
+            self._distrust(block)
+        return bounds.unpaired(op) if len(op.sources) != len(op.destinations) else None
+
+    def _litter(self, op: Litter) -> None:
+        self.shadow.fill(op.table, op, 0)
 
     def _read(self, op: Read) -> Fault | None:
         holding = self.ownership.holding(op.request, op.group)
@@ -75,7 +79,8 @@ class Sanitizer:
 
     def _take(self, op: Take) -> Fault | None:
         holding = self.ownership.holding(op.request, op.group)
-        size = self.groups[op.group].block_size
+        group = self.groups[op.group]
+        size = group.block_size
         holding.checked_to = min(holding.checked_to, op.column * size)
         if op.hit:
             self.ownership.share(op, holding)
@@ -83,7 +88,8 @@ class Sanitizer:
             place, rival = clash
             position = (op.column + place) * size
             return Fault("pool-accounting", op, position, op.blocks[place], rival=rival)
-        return None
+        too_wide = op.column + len(op.blocks) > group.table_width > 0
+        return bounds.table_overflow(op, group) if too_wide else None
 
     def _release(self, op: Release) -> None:
         holding = self.ownership.holding(op.request, op.group)
@@ -92,13 +98,18 @@ class Sanitizer:
         holding.last_drop = op
         self.ownership.release(op, holding)
 
-    def _zero(self, op: Zero) -> None:
+    def _zero(self, op: Zero) -> Fault | None:
         self.shadow.zero(op)
         holders, taken = self.ownership.holders, self.ownership.taken
         for block in op.blocks:
             take = taken[block]
             if take is None or take.step != op.step or len(holders[block]) > 1:
                 self._distrust(block)
+        if op.reach <= 1:
+            return None
+        for block in op.blocks:
+            self._distrust(min(block + 1, len(holders) - 1))
+        return bounds.spill(op, self.ownership)
 
     def _copy(self, op: Copy) -> None:
         self.shadow.copy(op)
@@ -165,7 +176,7 @@ class Sanitizer:
         if block == NULL_BLOCK:
             return Fault("wild-write", op, position, block)
         self._distrust(block)
-        first = self.ownership.holders[block][0]
+        first = next(iter(self.ownership.holders[block]), None)
         if first is not holding:
             return Fault("wild-write", op, position, block, rival=first)
         self.shared_while_written += 1

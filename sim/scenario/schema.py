@@ -6,17 +6,10 @@ from typing import Any
 
 from sim.core import findings, groups
 from sim.core.formats import FORMATS, canonical
-from sim.design import (
-    block_sizing,
-    dtype_resolution,
-    preempted_keys,
-    ring_sizing,
-    scale_calibration,
-    zeroing,
-)
+from sim.core.ops import HOST
 from sim.design.backends import BACKENDS
 from sim.design.devices import DEVICES
-from sim.design.presets import PRESETS
+from sim.scenario.design import Design, over_preset
 from sim.scenario.limits import MAX_BLOCKS, MAX_DRAFTS, MAX_GROUPS, MAX_TOKENS
 from sim.scenario.requests import RequestSpec
 from sim.scenario.rules import (
@@ -32,6 +25,8 @@ from sim.scenario.rules import (
     table,
     text,
 )
+from sim.scenario.transfer import TransferSpec
+from sim.scenario.worker import WorkerSpec
 from sim.scenario.workload import Workload
 
 FORMAT_VERSION = 1
@@ -45,7 +40,10 @@ KEYS_OF_ONE_KIND = {
     "state_bytes": "mamba",
 }
 PER_LAYER_KEYS = ("k_range", "v_range", "k_scale", "v_scale")
-ATTENTION_KEYS = ("mla", "indexer_dtype", "kv_heads", "head_size", "kernel_block_size")
+ATTENTION_KEYS = (
+    *("mla", "indexer_dtype", "kv_heads", "head_size", "kernel_block_size"),
+    *("drafter", "shared_layers"),
+)
 
 _size = integer(1, MAX_TOKENS)
 _size_or_zero = integer(0, MAX_TOKENS)
@@ -84,6 +82,8 @@ class GroupSpec:
     kv_heads: int | None = key(integer(1, 4096), None)
     head_size: int | None = key(integer(1, 1 << 16), None)
     kernel_block_size: int | None = key(_size, None)
+    drafter: bool = key(boolean, False)
+    shared_layers: int = key(integer(0, 4096), 0)
     state_bytes: int | None = key(integer(1, 1 << 32), None)
     k_range: tuple[float, ...] | None = key(_ranges, None)
     v_range: tuple[float, ...] | None = key(_ranges, None)
@@ -123,6 +123,7 @@ class Speculative:
     k: int = key(integer(0, MAX_DRAFTS))
     method: str = key(choice(("ngram", "eagle")), "ngram")
     lookahead_hashes: bool = key(boolean, True)
+    span: int | None = key(integer(1, MAX_DRAFTS + 1), None)
     propose: tuple[int, ...] | None = key(array(integer(0, MAX_DRAFTS), least=1), None)
     accept: tuple[int, ...] | None = key(array(integer(0, MAX_DRAFTS), least=1), None)
 
@@ -159,6 +160,10 @@ class Config:
             raise BadValue("a model computes in bf16, fp16 or fp32", "model_dtype")
         if self.checkpoint_kv_dtype and not FORMATS[self.checkpoint_kv_dtype].quantised:
             raise BadValue("expected a quantised format, or no such key", "checkpoint_kv_dtype")
+        for index, group in enumerate(self.groups):
+            if group.drafter and not self.lookahead_slots:
+                needs = 'needs speculative = { k = ..., method = "eagle" }'
+                raise BadValue(needs, "groups", index, "drafter")
 
     @property
     def max_drafts(self) -> int:
@@ -166,7 +171,11 @@ class Config:
 
     @property
     def lookahead_slots(self) -> int:
-        return self.speculative.k if self.speculative and self.speculative.method == "eagle" else 0
+        """How many positions after a row the drafter writes."""
+        drafting = self.speculative
+        if drafting is None or drafting.method != "eagle" or not drafting.k:
+            return 0
+        return drafting.span or drafting.k
 
     @property
     def hash_lookahead(self) -> int:
@@ -178,26 +187,6 @@ class Config:
     def eagle_block_drop(self) -> bool:
         """Without that lookahead, EAGLE must recompute the last block of a hit."""
         return self.lookahead_slots > 0 and not self.hash_lookahead
-
-
-@dataclass(frozen=True, kw_only=True)
-class Design:
-    preset: str | None = key(choice(PRESETS), None)
-    zeroing: str = key(choice(zeroing.POLICIES), "mixed-precision")
-    ring_sizing: str = key(choice(ring_sizing.POLICIES), "widen-capped")
-    block_sizing: str = key(choice(block_sizing.POLICIES), "negotiate")
-    dtype_resolution: str = key(choice(dtype_resolution.POLICIES), "option")
-    scale_calibration: str = key(choice(scale_calibration.POLICIES), "per-layer")
-    preempted_keys: str = key(choice(preempted_keys.POLICIES), "keep")
-
-
-def _over_preset(design: Any) -> Any:
-    """Keys that are given stand over the preset's."""
-    name = design.get("preset") if isinstance(design, dict) else None
-    if not isinstance(name, str):
-        return design
-    name = f"vllm-{name}" if f"vllm-{name}" in PRESETS else name
-    return {**PRESETS.get(name, {}), **design, "preset": name}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,9 +219,12 @@ class Scenario:
     config: Config = key(table(Config))
     name: str = key(text, "")
     description: str = key(text, "")
+    source: str = key(text, "")
     seed: int = key(integer(0, (1 << 64) - 1), 0)
-    design: Design = key(prepared(_over_preset, table(Design)), Design())
+    design: Design = key(prepared(over_preset, table(Design)), Design())
     kernel: Kernel = key(table(Kernel), Kernel())
+    worker: WorkerSpec = key(table(WorkerSpec), WorkerSpec())
+    transfer: TransferSpec | None = key(table(TransferSpec), None)
     requests: tuple[RequestSpec, ...] = key(array(table(RequestSpec)), ())
     workload: Workload = key(table(Workload), Workload())
     expect: Expect = key(table(Expect), Expect())
@@ -250,6 +242,9 @@ class Scenario:
         given = [name for name, source in sources.items() if source]
         if len(given) > 1:
             raise BadValue(f"cannot be combined with {given[0]}; keep one of them", given[1])
+        if self.transfer and self.transfer.source == HOST and not self.config.prefix_caching:
+            needs = "host memory extends the prefix cache, so it needs config.prefix_caching = true"
+            raise BadValue(needs, "transfer", "source")
         seen: set[str] = set()
         for index, name in enumerate(self.request_ids):
             if name in seen:

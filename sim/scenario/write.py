@@ -7,9 +7,20 @@ from typing import Any
 
 from sim.core.atomic import atomic_text
 from sim.design.presets import PRESETS
-from sim.scenario.schema import FORMAT_VERSION, Design
+from sim.scenario.design import Design
+from sim.scenario.schema import FORMAT_VERSION
 
-_ORDER = ("version", "name", "description", "seed", "config", "design", "kernel")
+_ORDER = (
+    "version",
+    "name",
+    "description",
+    "source",
+    "seed",
+    "config",
+    "design",
+    "kernel",
+    "worker",
+)
 
 
 def as_document(node: Any) -> Any:

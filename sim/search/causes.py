@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from sim.design.decisions import DECISIONS
 from sim.design.presets import PRESETS
-from sim.scenario.schema import Design, Scenario
+from sim.scenario.design import Design
+from sim.scenario.schema import Scenario
 from sim.search.trial import Symptom, attempt_scenario
 
 _SOUND = replace(Design(), **PRESETS["sound"])
@@ -69,6 +70,8 @@ def features_of(scenario: Scenario) -> frozenset[str]:
         "several groups": len(config.groups) > 1,
         "mixed formats": len({group.dtype for group in config.groups}) > 1,
         "aborts": any(request.abort_step is not None for request in scenario.requests),
+        "transfers": scenario.transfer,
+        "cascade": scenario.worker.cascade,
         "stop tokens": any(request.stop_after for request in scenario.requests),
     }
     kinds = {group.kind for group in config.groups} - {"full"}

@@ -4,7 +4,7 @@ from math import lcm
 from typing import Any
 
 from sim.core.formats import FORMATS
-from sim.design.decisions import DECISIONS
+from sim.design.decisions import FOUNDING
 from sim.search.choices import Choices
 
 Table = dict[str, Any]
@@ -101,11 +101,11 @@ def draw_retention(choose: Choices, block_sizes: list[int]) -> Table:
 
 
 def draw_design(choose: Choices, document: Table) -> None:
-    """Any policy, the faulty ones too, and the scales and formats on which those act."""
+    """Any founding policy, faulty or not, and the scales and formats on which those act."""
     document["design"] = {
-        key: choose.pick(list(decision.policies))
-        for key, decision in DECISIONS.items()
-        if choose.odds(1, 8 if key == "dtype_resolution" else 3)
+        decision.key: choose.pick(list(decision.policies))
+        for decision in FOUNDING
+        if choose.odds(1, 8 if decision.key == "dtype_resolution" else 3)
     }
     for group in document["config"].get("groups", ()):
         if group["kind"] not in ("mamba", "ring") and choose.odds(1, 5):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from sim.core.errors import InputError
 from sim.core.step import Step
 from sim.layout import Layout, resolve
+from sim.layout.capacity import blocks_needed
 from sim.runner import run, watched_run
 from sim.scenario.schema import Scenario
 from sim.search.bounds import Bounds, Requests, estimated_runs, workloads_of
 from sim.search.listing import without_workload
-from sim.search.room import blocks_needed
 from sim.search.workers import Workers, in_order
 
 MAX_RUNS = 10**8

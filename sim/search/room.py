@@ -1,35 +1,36 @@
 """How much room one request needs alone. vLLM does not start with less, so no search gives less."""
 
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from sim.core.errors import Refusal
-from sim.core.groups import Group, ceil_div
+from sim.core.groups import Group
+from sim.design.reserve import CAPACITY
 from sim.layout import resolve
+from sim.layout.capacity import blocks_needed
+from sim.scenario.design import Design
 from sim.scenario.load import parse
 from sim.scenario.rules import BadValue
-from sim.scenario.schema import Config
+from sim.scenario.schema import Config, Scenario
 from sim.search.space import Document
 
 
-def blocks_needed(groups: Sequence[Group], config: Config, length: int) -> int:
-    reach = min(length + 3 * config.max_drafts, config.max_model_len)
-    total = 0
-    for group in groups:
-        whole = ceil_div(reach, group.block_size)
-        if group.kind == "ring":
-            whole = 1
-        elif group.aligned:
-            whole = max(2, min(whole, 3))  # The state that is read, and the one that is written.
-        total += whole + group.speculative_blocks
-    return total
+def groups_of(scenario: Scenario) -> tuple[Group, ...]:
+    """Whatever the pool's size. Raises `Refusal`."""
+    if checks_capacity(scenario.design):
+        scenario = replace(scenario, design=replace(scenario.design, capacity=CAPACITY.default))
+    return resolve(scenario).groups
+
+
+def checks_capacity(design: Design) -> bool:
+    return design.capacity != CAPACITY.default
 
 
 def needs_of(document: Document) -> list[int]:
     """The blocks for each request; nothing if the scenario cannot start."""
     with suppress(BadValue, Refusal):
         scenario = parse({**document, "requests": []})
-        groups = resolve(scenario).groups
+        groups = groups_of(scenario)
         return [blocks_needed(groups, scenario.config, end_of(one)) for one in document["requests"]]
     return []
 
@@ -42,6 +43,8 @@ def has_room(document: Document) -> bool:
         row = max(row, *(end_of(one) - 1 for one in document["requests"]))
     budget = config.get("max_num_batched_tokens", Config.max_num_batched_tokens)
     fits = config["num_blocks"] > max(needs_of(document), default=0)
+    # A design that checks the pool at start-up has vouched for it.
+    fits |= document.get("design", {}).get("capacity", CAPACITY.default) != CAPACITY.default
     return bool(fits and budget >= min(row, config.get("max_model_len", row)))
 
 

@@ -1,36 +1,18 @@
 """The worker: it turns Steps into Ops."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
-from sim.calibration import Calibration
-from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import Copy, Op, Read, Release, StateRead, StateWrite, Take, Write, Zero
+from sim.core.groups import NULL_BLOCK
+from sim.core.ops import Copy, Op, Release, Take, Zero
 from sim.core.request import Request
-from sim.core.step import Grant, Row, Step
+from sim.core.step import Grant, Row, Step, Traffic
+from sim.core.tokens import ENDLESS
 from sim.layout import Layout
-
-
-@dataclass(slots=True, eq=False)
-class _Lane:
-    """A running request, as far as its Ops have been sent."""
-
-    request: Request
-    tables: list[list[int]]
-    position: int
-    """Where its next row starts."""
-    step: int
-    """The earliest step of its next row."""
-    rejected: int = 0
-    """Drafts of its row in the step before `step`."""
-    steady: bool = False
-    """It had a row without drafts in that step, so a plain row can meet nothing new."""
-    state_columns: dict[int, int] = field(default_factory=dict)
-    """For each Mamba group, where its last accepted state lies."""
-
-
-_Span = tuple[_Lane, int, int, int, int]
-"""A lane's row: start, stop, where its rejected drafts begin, and how many drafts it has."""
+from sim.worker import chores
+from sim.worker.calibration import Calibration
+from sim.worker.channels import Channels
+from sim.worker.forward import Forward
+from sim.worker.lane import Lane, Span
 
 
 class Worker:
@@ -42,19 +24,28 @@ class Worker:
 
     def __init__(self, layout: Layout, overlapping: bool, send: Callable[[Op], None]) -> None:
         self._layout = layout
-        self._groups = list(enumerate(zip(layout.groups, layout.granules, strict=True)))
         self._overlapping = overlapping
         self._send = send
-        self._lanes: dict[Request, _Lane] = {}
+        self._lanes: dict[Request, Lane] = {}
         self._users = [0] * layout.num_blocks
-        self._lockstep = False
+        self._lockstep = not layout.quiet
         self.calibration = Calibration(layout)
+        self._forward = Forward(layout, self.calibration, send)
+        self._channels = Channels(layout, overlapping, send) if layout.transfers else None
+        self._mirrored = [layout.policies.worker_table(group.kind) for group in layout.groups]
+        self._last_busy: int | None = None
         self.rewinds = 0
-        self._due: dict[_Lane, Row | None] = {}
+        self._due: dict[Lane, Row | None] = {}
         """Lanes that may not hold back this step's row, with the row if it is explicit."""
 
     def execute(self, step: Step) -> None:
-        now, lanes = step.index, self._lanes
+        now, lanes, channels = step.index, self._lanes, self._channels
+        if self._last_busy != now - 1:
+            self._after_idling(now)
+        if step.tokens:
+            self._last_busy = now
+        if step.traffic:
+            self._hear(step.traffic, now)
         if step.aborted or step.preempted or step.paused:
             self._retire(step.aborted, "aborted", now, rows_before=now)
             self._retire(step.preempted, "preempted", now, rows_before=now)
@@ -62,12 +53,13 @@ class Worker:
                 self._pause(lanes[request], now)
         for row in step.rows:
             if row.admitted:
-                tables: list[list[int]] = [[] for _ in self._groups]
-                lanes[row.request] = _Lane(row.request, tables, row.computed, now)
+                self._open(row.request, row.computed, now)
         for drop in step.drops:
             self._drop(lanes[drop.request], drop.group, drop.start, drop.stop, now)
         if step.grants or step.zero:
             self._grant_all(step)
+        for reservation in step.traffic.reserved if step.traffic else ():
+            lanes[reservation.request].position = reservation.upto
         for row in step.rows:
             self._note_row(row, now)
         if self._layout.calibrate and step.tokens:
@@ -76,15 +68,48 @@ class Worker:
             for lane in lanes.values():
                 self._rouse(lane, now)
         if step.zero:
-            self._send(Zero(now, step.zero))
+            self._send(Zero(now, step.zero, self._layout.zero_reach))
         for source, destination in step.copies:
             self._send(Copy(now, source, destination))
+        if channels and step.traffic and step.traffic.issued:
+            channels.issue(step.traffic.issued, now)
         if self._due:
-            self._send_rows(self._spans_due(step), now, now)
+            self._forward.common_blocks = step.common_blocks
+            self._forward.run(self._spans_due(step), now, now)
+        if channels:
+            channels.end_step(now)
         if step.finished:
             self._retire(step.finished, "finished", now, rows_before=now + 1)
         if step.stalled:
             self._retire([step.stalled[0]], "aborted", now, rows_before=now + 1)
+
+    def has_tables(self, request: Request) -> bool:
+        return request in self._lanes
+
+    def _after_idling(self, now: int) -> None:
+        if self._last_busy is None:
+            self._last_busy = -2
+            for op in chores.start_up(self._layout, self.calibration, now):
+                self._send(op)
+            if self._channels:
+                self._channels.drain(now)
+        if self._layout.worker.dummy_steps:
+            for op in chores.dummy_step(self._layout, self.calibration, now):
+                self._send(op)
+
+    def _hear(self, traffic: Traffic, now: int) -> None:
+        assert self._channels
+        self._channels.hear(traffic.landed, now)
+        self._retire(traffic.failed, "failed", now, rows_before=now)
+        for request in traffic.loaded:
+            self._lanes[request].step = now
+        for reservation in traffic.reserved:
+            self._open(reservation.request, reservation.hit, ENDLESS)
+
+    def _open(self, request: Request, position: int, first_step: int) -> None:
+        tables: list[list[int]] = [[] for _ in self._mirrored]
+        views = [table if same else [] for table, same in zip(tables, self._mirrored, strict=True)]
+        self._lanes[request] = Lane(request, tables, views, position, first_step)
 
     def _calibrate(self, now: int) -> None:
         if changes := self.calibration.changes():
@@ -92,21 +117,21 @@ class Worker:
                 self._rouse(lane, now)  # Its earlier rows had the old scales.
             self.calibration.apply(changes)
 
-    def _pause(self, lane: _Lane, now: int) -> None:
+    def _pause(self, lane: Lane, now: int) -> None:
         self._catch_up(lane, now)
         lane.step, lane.rejected, lane.steady = now + 1, 0, False
 
-    def _rouse(self, lane: _Lane, now: int) -> None:
+    def _rouse(self, lane: Lane, now: int) -> None:
         self._catch_up(lane, now)
         self._due.setdefault(lane)
 
-    def _catch_up(self, lane: _Lane, before: int) -> None:
+    def _catch_up(self, lane: Lane, before: int) -> None:
         """Send the rows held back from steps before `before`."""
         if before > lane.step:
             start, first_step = lane.position, lane.step
             stop = lane.position = start + before - first_step
             lane.step, lane.rejected = before, 0
-            self._send_rows([(lane, start, stop, stop, 0)], first_step, before - 1)
+            self._forward.run([(lane, start, stop, stop, 0)], first_step, before - 1)
 
     def _note_row(self, row: Row, now: int) -> None:
         lane = self._lanes[row.request]
@@ -119,14 +144,14 @@ class Worker:
             self._catch_up(lane, now)
             self._due[lane] = row
 
-    def _start(self, row: Row, lane: _Lane, now: int) -> int:
+    def _start(self, row: Row, lane: Lane, now: int) -> int:
         # With steps in flight, the scheduler has not yet heard of the last step's rejections.
         unheard = lane.rejected if self._overlapping and lane.step == now else 0
         return max(0, row.computed - unheard)
 
-    def _spans_due(self, step: Step) -> list[_Span]:
+    def _spans_due(self, step: Step) -> list[Span]:
         now, due = step.index, self._due
-        order: Iterable[_Lane] = due
+        order: Iterable[Lane] = due
         if self._lockstep:
             order = self._lanes.values()
         elif len(due) > 1:
@@ -145,43 +170,6 @@ class Worker:
             spans.append((lane, start, start + tokens, lane.position, drafts))
         due.clear()
         return spans
-
-    def _send_rows(self, spans: list[_Span], first: int, last: int) -> None:
-        send = self._send
-        for index, (group, granule) in self._groups:
-            if group.kind == "mamba":
-                if index not in self._layout.unsettled:
-                    self._send_states(index, group, spans, first, last)
-                continue
-            reads_first = group.kind == "ring"
-            for reading in (reads_first, not reads_first):
-                codecs = (self.calibration.read if reading else self.calibration.written)[index]
-                for lane, start, stop, kept, _ in spans:
-                    who, table = lane.request, lane.tables[index]
-                    if reading:
-                        send(
-                            Read(first, who, index, table, start, stop, kept, last, codecs, granule)
-                        )
-                    else:
-                        send(Write(first, who, index, table, start, stop, kept, last, codecs))
-
-    def _send_states(
-        self, index: int, group: Group, spans: list[_Span], first: int, last: int
-    ) -> None:
-        size = group.block_size
-        for lane, start, stop, kept, _ in spans:
-            if start:
-                column = lane.state_columns.get(index, (start - 1) // size)
-                row = first, lane.request, index, lane.tables[index], start
-                self._send(StateRead(*row, stop, kept, last, (), column))
-        for lane, start, stop, kept, drafts in spans:
-            column, boundary = (stop - 1) // size, kept - kept % size
-            row = first, lane.request, index, lane.tables[index], start
-            self._send(StateWrite(*row, stop, kept, last, (), column, drafts))
-            lane.state_columns[index] = column + kept - (stop - drafts)
-            if group.aligned and drafts and boundary >= stop - drafts:
-                # An accepted state on a boundary also goes to the block that ends there.
-                self._send(StateWrite(*row, boundary, boundary, last, (), boundary // size - 1, 0))
 
     def _grant_all(self, step: Step) -> None:
         """New blocks first: a prefix hit may be on one of them, whatever the order of the rows."""
@@ -219,6 +207,8 @@ class Worker:
         elif any(table[grant.column : stop]):
             self._drop(lane, grant.group, grant.column, stop, now)
         table[grant.column : stop] = grant.blocks
+        if (view := lane.views[grant.group]) is not table:
+            view += table[len(view) :]
         if group.kind == "ring":
             return 0
         return max(0, min(stop, lane.position // group.block_size) - grant.column)
@@ -231,7 +221,7 @@ class Worker:
                 if column < len(table) and table[column] in shared:
                     self._rouse(lane, now)
 
-    def _drop(self, lane: _Lane, group: int, start: int, stop: int, now: int) -> None:
+    def _drop(self, lane: Lane, group: int, start: int, stop: int, now: int) -> None:
         self._rouse(lane, now)
         table = lane.tables[group]
         blocks = table[start:stop]

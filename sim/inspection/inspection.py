@@ -1,24 +1,26 @@
-"""An inspection: Steps from anywhere go through the worker, and its Ops to the judges."""
+"""Run the judges over a run's Steps, and gather their findings into a Result."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from sim.core.codecs import DEFAULT_RANGE
 from sim.core.findings import Finding
-from sim.core.formats import FORMATS
-from sim.core.groups import Group
-from sim.core.ops import Op, Read
-from sim.core.result import GroupLayout, Result
+from sim.core.ops import DEVICE, Op, Read, Transfer
+from sim.core.result import Result
 from sim.core.step import Step
 from sim.crosscheck.device import Target
+from sim.inspection.pools import Watcher, open_pools
+from sim.inspection.summary import blind_spots, describe
+from sim.inspection.tally import Source, Tally
 from sim.layout import Layout
-from sim.layout.formats import Storage
 from sim.sanitizer.census import take_census
-from sim.sanitizer.sanitizer import Sanitizer, check_geometry
+from sim.sanitizer.fault import Fault
+from sim.sanitizer.geometry import check_geometry
+from sim.sanitizer.race_story import tell_race
+from sim.sanitizer.races import Race, RaceChecker
 from sim.sanitizer.story import tell
 from sim.scenario.schema import Scenario
-from sim.tally import Source, Tally
 from sim.worker import Worker
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class Inspection:
         target: Target | None,
         progress: Progress | None,
         knows_limits: bool = True,
+        watcher: Watcher | None = None,
     ) -> None:
         """A recording need not state the batch's limits, so an audit does not know them."""
         if progress is not None and not callable(progress):
@@ -47,8 +50,17 @@ class Inspection:
         self._layout = layout
         self._source = source
         self._progress = progress or (lambda stage, done, total: None)
-        self._sanitizer = Sanitizer(layout.groups, layout.num_blocks)
-        self._worker = Worker(layout, scenario.config.async_scheduling, self._observe)
+        self._pools = open_pools(scenario, layout)
+        self._sanitizer = self._pools[DEVICE].sanitizer
+        self._watcher = watcher
+        self._races: RaceChecker | None = None
+        if len(self._pools) > 1:
+            self._races = RaceChecker({name: pool.groups for name, pool in self._pools.items()})
+        self._workers = {
+            name: self._worker_for(name, pool.layout, plain=not (self._races or watcher or target))
+            for name, pool in self._pools.items()
+            if pool.layout
+        }
         self._tally = Tally(scenario.config, source)
         self._recorder: Recorder | None = None
         if target:
@@ -57,8 +69,13 @@ class Inspection:
             self._recorder = recorder.Recorder(
                 layout.groups, layout.num_blocks, target, scenario.seed
             )
-        self._findings = check_geometry(layout.groups)
-        self._reported: set[tuple[str, int, int]] = set()
+        self._findings = [
+            _in_pool(name, finding)
+            for name, pool in self._pools.items()
+            if pool.layout
+            for finding in check_geometry(pool.groups, pool.num_blocks)
+        ]
+        self._reported: set[tuple[object, ...]] = set()
         self._omitted = 0
         self._books_are_wrong = False
         config = scenario.config
@@ -71,11 +88,15 @@ class Inspection:
 
     def replay(self, steps: Iterable[Step], keep_going: bool) -> bool:
         """Returns whether it went on to the end."""
+        if self._watcher:
+            self._watcher.start(self._pools)
         if self._findings:
             self.not_checked.append("every request: the run stopped at start-up")
             return False
         for step in steps:
             self._execute(step)
+            if self._watcher:
+                self._watcher.step(step)
             if self._findings and not keep_going:
                 if self._tally.requests_done < self._source.total:
                     self.not_checked.append(f"steps after {step.index}: --keep-going runs them")
@@ -92,29 +113,39 @@ class Inspection:
             from sim.crosscheck.verdict import judge
 
             verdict = judge(self._recorder, self._layout.granules, self._findings, self._progress)
+        worker = self._workers[DEVICE]
+        unjudged = blind_spots(self._scenario.config, self._layout, worker.rewinds)
         return replace(
             result,
             status="findings" if self._findings else "clean",
-            groups=tuple(map(_describe, self._layout.groups, self._layout.storage)),
+            groups=tuple(map(describe, self._layout.groups, self._layout.storage)),
             findings=tuple(self._findings),
-            stats=self._tally.stats(self._sanitizer, self._omitted, self._worker.calibration.count),
-            paths=self._tally.paths(self._sanitizer),
-            not_checked=(*self.not_checked, *self._blind_spots()),
+            stats=self._tally.stats(self._sanitizer, self._omitted, worker.calibration.count),
+            paths=self._tally.paths(self._sanitizer, self._scenario.transfer),
+            not_checked=(*self.not_checked, *unjudged),
             cross_check=verdict,
         )
 
+    def _worker_for(self, pool: str, layout: Layout, plain: bool) -> Worker:
+        overlapping = self._scenario.config.async_scheduling and pool == DEVICE
+        return Worker(layout, overlapping, self._judge if plain else partial(self._observe, pool))
+
     def _execute(self, step: Step) -> None:
-        self._worker.execute(step)
-        self._tally.count(step)
+        worker = self._workers[step.pool]
+        # The free queue may date from before a stalled request gave up its blocks.
+        outdated = step.stalled and worker.has_tables(step.stalled[0])
+        worker.execute(step)
+        if step.pool == DEVICE:
+            self._tally.count(step)
         if step.tokens > self._surely_fits and self._checks_limits:
             self._check_limits(step)
-        if step.free_queue is not None and not (step.stalled or self._books_are_wrong):
+        if step.free_queue is not None and not (outdated or self._books_are_wrong):
             self._check_books(step, step.free_queue)
         if step.stalled and self._has_room():
             request, reason = step.stalled
             message = f"{request.id} can never finish: {reason}"
             stall = Finding(kind="stall", step=step.index, request=request.id, message=message)
-            self._findings.append(stall)
+            self._findings.append(_in_pool(step.pool, stall))
 
     def _check_limits(self, step: Step) -> None:
         """A worker sizes its arrays at start-up, by these two limits. This reports once."""
@@ -138,69 +169,65 @@ class Inspection:
     def _check_books(self, step: Step, free_queue: list[int]) -> None:
         """Books that are wrong stay wrong, so this reports once."""
         in_flight = self._scenario.config.async_scheduling and step.tokens > 0
-        if finding := take_census(self._sanitizer.ownership, step.index, free_queue, in_flight):
+        ownership = self._pools[step.pool].sanitizer.ownership
+        if finding := take_census(ownership, step.index, free_queue, in_flight):
             self._books_are_wrong = True
             if self._has_room():
-                self._findings.append(finding)
+                self._findings.append(_in_pool(step.pool, finding))
 
-    def _observe(self, op: Op) -> None:
-        fault = self._sanitizer.apply(op)
-        is_new = False
-        if fault:
-            self.faults += 1
-            # A damaged request reads wrongly in step after step; once is enough to say so.
-            # A bad codec is the same for every request.
-            reader = -1 if fault.miscoding else fault.op.request.index
-            subject = fault.kind, reader, fault.op.group
-            is_new = subject not in self._reported
-            self._reported.add(subject)
-            if is_new and self._has_room():
-                self._findings.append(tell(fault, self._sanitizer))
-        if self._recorder:
+    def _judge(self, op: Op) -> None:
+        """`_observe`, for one pool that nobody else watches."""
+        if fault := self._sanitizer.apply(op):
+            self._report(DEVICE, fault)
+
+    def _observe(self, pool: str, op: Op) -> None:
+        if self._races and (race := self._races.apply(pool, op)):
+            self._report_race(race)
+        if isinstance(op, Transfer):
+            pool, source = op.destination_pool, self._pools[op.source_pool].sanitizer
+            fault = self._pools[pool].sanitizer.receive(op, source)
+        else:
+            fault = self._pools[pool].sanitizer.apply(op)
+        is_new = fault is not None and self._report(pool, fault)
+        if self._recorder and pool == DEVICE:
             cache = fault.miscoding.cache if fault and fault.miscoding else None
             self._recorder.record(op, fault.kind if fault else None, is_new, cache)
             # A read has one fault at most, so a stale page can hide a bad codec.
             stale = fault and fault.kind == "stale-page"
             if stale and isinstance(op, Read) and self._sanitizer.codecs.check(op):
                 self._recorder.miscoded.add(op.group)
+        if self._watcher:
+            self._watcher.op(pool, op)
+
+    def _report(self, pool: str, fault: Fault) -> bool:
+        """A damaged request reads wrongly in step after step; once is enough to say so."""
+        reader = None if fault.miscoding else fault.op.request.index  # A codec is everyone's.
+        is_new = self._is_new(fault.kind, reader, fault.op.group)
+        if is_new and self._has_room():
+            self._findings.append(_in_pool(pool, tell(fault, self._pools[pool].sanitizer)))
+        return is_new
+
+    def _report_race(self, race: Race) -> None:
+        pool = self._pools[race.later.pool]
+        transfer = race.later.op if isinstance(race.later.op, Transfer) else race.earlier.op
+        assert isinstance(transfer, Transfer)
+        if self._is_new("race", transfer.request.index) and self._has_room():
+            sizes = [group.block_size for group in pool.groups]
+            finding = tell_race(race, pool.sanitizer.ownership, sizes)
+            self._findings.append(_in_pool(race.later.pool, finding))
+
+    def _is_new(self, *subject: object) -> bool:
+        self.faults += 1
+        is_new = subject not in self._reported
+        self._reported.add(subject)
+        return is_new
 
     def _has_room(self) -> bool:
         self._omitted += len(self._findings) >= MAX_FINDINGS
         return len(self._findings) < MAX_FINDINGS
 
-    def _blind_spots(self) -> list[str]:
-        config, layout = self._scenario.config, self._layout
-        unranged = any(
-            FORMATS[group.dtype].quantised and not (spec.k_range or spec.v_range)
-            for spec, group in zip(config.groups, layout.groups, strict=True)
-        )
-        spots = [
-            (
-                unranged,
-                f"whether real values fit the scales: none is taken to exceed {DEFAULT_RANGE:g}",
-            ),
-            (self._worker.rewinds, f"why {self._worker.rewinds:,} rows compute tokens over again"),
-            (config.lookahead_slots, "the drafter's own KV writes (EAGLE or MTP)"),
-        ]
-        unsettled = [
-            f"group {index}'s Mamba states: {config.max_drafts} drafts can span a whole block of "
-            f"{layout.groups[index].block_size} in align mode"
-            for index in sorted(layout.unsettled)
-        ]
-        return unsettled + [what for applies, what in spots if applies]
 
-
-def _describe(group: Group, storage: Storage) -> GroupLayout:
-    has_indexer = len(storage.caches) > group.layers
-    return GroupLayout(
-        kind=group.kind,
-        block_size=group.block_size,
-        dtype=group.dtype,
-        layers=group.layers,
-        kernel_block_size=group.kernel_block_size,
-        window=group.window or None,
-        chunk=group.chunk or None,
-        mla=group.mla,
-        indexer_dtype=storage.written[-1].dtype if has_indexer else None,
-        page_bytes=group.page_bytes or None,
-    )
+def _in_pool(pool: str, finding: Finding) -> Finding:
+    if pool == DEVICE:
+        return finding
+    return replace(finding, pool=pool, message=f"in the {pool} pool, {finding.message}")

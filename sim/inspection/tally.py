@@ -3,11 +3,13 @@
 from itertools import takewhile
 from typing import Protocol
 
+from sim.core.ops import HOST
 from sim.core.request import Request
 from sim.core.result import Stats
-from sim.core.step import Row, Step
+from sim.core.step import Row, Step, Traffic
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.scenario.schema import Config
+from sim.scenario.transfer import TransferSpec
 
 
 class Source(Protocol):
@@ -33,6 +35,9 @@ class Tally:
         self._prefilling: set[Request] = set()
         self._mid_batch = self._mid_prefill = self._resumed_hits = 0
         self._sees_evictions = True
+        self._loading: set[Request] = set()
+        self._loads = self._loaded_tokens = self._failed_loads = self._aborted_loads = 0
+        self._stores = 0
 
     @property
     def requests_done(self) -> int:
@@ -54,6 +59,8 @@ class Tally:
             self._dropped += drop.stop - drop.start
         if step.preempted or step.aborted:
             self._count_departures(step)
+        if step.traffic:
+            self._count_traffic(step.traffic, step.aborted)
         for row in step.rows:
             if row.admitted or row.drafts or not row.samples:
                 self._count_row(row)
@@ -90,9 +97,10 @@ class Tally:
             bytes_zeroed=self._zeroed * block_bytes,
             ring_slots=sum(group.block_size for group in groups if group.kind == "ring"),
             calibrations=calibrations,
+            tokens_loaded=self._loaded_tokens,
         )
 
-    def paths(self, sanitizer: Sanitizer) -> dict[str, int]:
+    def paths(self, sanitizer: Sanitizer, transfer: TransferSpec | None) -> dict[str, int]:
         """Paths that this configuration cannot reach are left out."""
         config, groups = self._config, sanitizer.groups
         handovers = sanitizer.ownership.handovers.items()
@@ -120,6 +128,10 @@ class Tally:
             ("hit-after-preemption", config.prefix_caching, self._resumed_hits),
             ("abort", True, self._aborted),
             ("model-length", True, self._cut_short),
+            ("load", transfer, self._loads),
+            ("failed-load", transfer, self._failed_loads),
+            ("abort-during-load", transfer, self._aborted_loads),
+            ("offload", transfer and transfer.source == HOST, self._stores),
         ]
         return {name: count for name, reachable, count in table if reachable or count}
 
@@ -132,13 +144,29 @@ class Tally:
         self._full_rejections += row.drafts > 0 and not row.accepted
         if row.admitted:
             self._running[row.request] = None
-            self._hits += row.computed > 0
-            if row.request in self._resuming:
-                self._resumed_hits += row.computed > 0
-                self._resuming.remove(row.request)
-            else:
-                self._prompt_tokens += row.request.prompt_length
-                self._hit_tokens += row.computed
+            self._count_admission(row.request, row.computed)
+
+    def _count_admission(self, request: Request, hit: int) -> None:
+        self._hits += hit > 0
+        if request in self._resuming:
+            self._resumed_hits += hit > 0
+            self._resuming.remove(request)
+        else:
+            self._prompt_tokens += request.prompt_length
+            self._hit_tokens += hit
+
+    def _count_traffic(self, traffic: Traffic, aborted: list[Request]) -> None:
+        self._aborted_loads += len(self._loading.intersection(aborted))
+        self._loading.difference_update(aborted, traffic.loaded, traffic.failed)
+        self._running.update(dict.fromkeys(traffic.loaded))
+        self._resuming.update(traffic.failed)
+        self._failed_loads += len({one.request for one in traffic.landed if one.failed})
+        self._stores += sum(one.destination_pool == HOST for one in traffic.issued)
+        self._loads += len(traffic.reserved)
+        for reservation in traffic.reserved:
+            self._loading.add(reservation.request)
+            self._loaded_tokens += reservation.upto - reservation.hit
+            self._count_admission(reservation.request, reservation.hit)
 
     def _count_departures(self, step: Step) -> None:
         """Rows are scheduled in admission order, so a victim ahead of a survivor had one."""

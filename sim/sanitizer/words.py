@@ -1,0 +1,21 @@
+"""Phrases that every story uses."""
+
+from sim.core.findings import Event
+from sim.core.ops import Access, Op
+
+FREED_BECAUSE = {
+    "window": "leaves {0}'s window",
+    "finished": "is released as {0} finishes,",
+    "preempted": "is released as {0} is preempted,",
+    "aborted": "is released as {0} is aborted,",
+    "failed": "is released as {0}'s load fails,",
+}
+
+
+def positions(start: int, stop: int) -> str:
+    return f"position {start}" if stop - start == 1 else f"positions {start}-{stop - 1}"
+
+
+def event(op: Op, kind: str, message: str) -> Event:
+    last_step = op.last_step if isinstance(op, Access) else op.step
+    return Event(step=op.step, last_step=last_step, event=kind, message=message)
