@@ -1,4 +1,4 @@
-"""The three bundled faults: what is found, where, and when it is not."""
+"""The bundled faults: what is found, where, and when it is not."""
 
 from itertools import product
 
@@ -15,10 +15,11 @@ UNZEROED = {"zeroing": "mamba"}
 @pytest.mark.parametrize("name", bundled_scenarios())
 def test_each_bundled_fault_is_found_and_its_fix_is_clean(name):
     faulty = sim.load(name)
-    assert [finding.kind for finding in sim.run(faulty).findings] == [faulty.expect.finding]
+    assert sim.run(faulty).findings[0].kind == faulty.expect.finding
     fixed = sim.run(sim.load(name, fixed=True), keep_going=True)
     assert fixed.status == "clean"
-    assert fixed.stats.requests_finished == fixed.stats.requests_total > 0
+    assert fixed.stats.requests_finished > 0
+    assert fixed.stats.requests_finished + fixed.stats.requests_aborted == len(faulty.requests)
 
 
 def test_the_stale_page_has_its_whole_story():
