@@ -13,7 +13,7 @@ from unittest.mock import patch
 from sim.core.errors import InputError
 from sim.search.fuzz import Fuzzer
 from sim.search.room import has_room
-from sim.search.space import Document, space_around
+from sim.search.space import Document, Space
 from sim.search.trial import CRASH, Trial, attempt
 from sim.search.workers import open_workers
 
@@ -77,7 +77,8 @@ def search(seed: int, budget: int, longer: int | None = None) -> Search:
         return Trial(message=kind)
 
     # No failure ever reaches the fuzzer, so it shrinks nothing and writes nothing.
-    fuzzer = Fuzzer(space_around(None, {"design.preset": "sound"}), seed, Path())
+    # The space is not wide, since the independent check of harm follows no transfers.
+    fuzzer = Fuzzer(Space({"design.preset": "sound"}), seed, Path())
     with patch("sim.search.batch.attempt", watched), open_workers(1) as workers:
         try:
             with suppress(_Enough):

@@ -1,15 +1,20 @@
 """The one generator of cases. A seeded source drives it in the hot loop, Hypothesis elsewhere."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
 from sim.core.errors import Refusal
-from sim.layout import resolve
+from sim.core.groups import Group
+from sim.layout.capacity import blocks_needed
+from sim.sanitizer.geometry import addressable_blocks
+from sim.scenario.limits import MAX_BLOCKS
 from sim.scenario.load import parse
 from sim.scenario.overrides import assign
-from sim.search import layouts, traffic
+from sim.scenario.schema import Config, Scenario
+from sim.search import features, layouts, traffic
 from sim.search.choices import Choices
-from sim.search.room import blocks_needed, end_of
+from sim.search.room import checks_capacity, end_of, groups_of
 from sim.search.space import Document, Space
 
 _STAND_IN_REQUEST = {"prompt": [[1, 1]], "max_tokens": 1}
@@ -17,32 +22,19 @@ _STAND_IN_REQUEST = {"prompt": [[1, 1]], "max_tokens": 1}
 
 def generate(choose: Choices, space: Space) -> Document:
     """Raises `BadValue` if the pinned keys do not go with what was drawn."""
-    config = layouts.draw_switches(choose.part("switches")) | {"num_blocks": 2}
-    caching = bool(space.pinned.get("config.prefix_caching", config.get("prefix_caching")))
-    if "config.groups" not in space.pinned:
-        any_engine = space.engine == "builtin"
-        config["groups"] = layouts.draw_groups(choose.part("groups"), caching, any_engine)
-    document: Document = {"config": config, "kernel": {}}
-    config |= layouts.draw_format_options(
-        choose.part("formats"), config.get("groups") or space.pinned["config.groups"]
-    )
-    if "kernel" not in space.pinned:
-        document["kernel"] = layouts.draw_kernel(choose.part("kernel"))
-    if space.any_design:
-        layouts.draw_design(choose.part("design"), document)
-    scenario = parse(document := _pin(document, space))
+    scenario = parse(document := _pin(_draw_setting(choose, space), space))
     try:
-        groups = resolve(scenario).groups
+        groups = groups_of(scenario)
     except Refusal:
         return document | {"requests": [_STAND_IN_REQUEST]}
     options, config = scenario.config, document["config"]
     choose.part("details")
     if options.prefix_caching and any(g.kind in ("sliding", "mamba") for g in groups):
         config |= layouts.draw_retention(choose, [group.block_size for group in groups])
-    alone = [group.kind for group in groups] == ["full"]
+    alone = len(groups) == 1 and groups[0].kind in ("full", "sliding") and not groups[0].drafter
     if options.hash_lookahead and alone and choose.odds(1, 3):
         config["speculative"] = config["speculative"] | {"lookahead_hashes": False}
-    if options.max_drafts:
+    if options.max_drafts or scenario.transfer:
         document["seed"] = choose.between(0, 99)
     edges = traffic.Edges(groups, options.max_model_len)
     requests = document["requests"] = traffic.draw_requests(choose, edges, options)
@@ -51,7 +43,47 @@ def generate(choose: Choices, space: Space) -> Document:
     options = replace(options, max_model_len=model_length)
     needs = [blocks_needed(groups, options, end_of(request)) for request in requests]
     config["num_blocks"] = traffic.draw_pool(choose.part("pool"), needs)
+    if space.wide:
+        features.draw_identities(choose.part("identity"), requests)
+        config["num_blocks"] = _at_an_edge(choose.part("edge"), scenario, groups, options, config)
     return _pin(document, space)
+
+
+def _draw_setting(choose: Choices, space: Space) -> Document:
+    """All that start-up needs."""
+    config = layouts.draw_switches(choose.part("switches")) | {"num_blocks": 2}
+    document: Document = {"config": config, "kernel": {}}
+    if transfer := features.draw_transfer(choose.part("transfer"), space, config):
+        document["transfer"] = transfer
+    caching = bool(space.pinned.get("config.prefix_caching", config.get("prefix_caching")))
+    if "config.groups" not in space.pinned:
+        any_engine = space.engine == "builtin"
+        config["groups"] = layouts.draw_groups(choose.part("groups"), caching, any_engine)
+    config |= layouts.draw_format_options(
+        choose.part("formats"), config.get("groups") or space.pinned["config.groups"]
+    )
+    if "kernel" not in space.pinned:
+        document["kernel"] = layouts.draw_kernel(choose.part("kernel"))
+    if space.any_design:
+        layouts.draw_design(choose.part("design"), document)
+    if space.wide:
+        features.draw_drafter(choose.part("drafter"), config)
+        if worker := features.draw_worker(choose.part("worker")):
+            document["worker"] = worker
+    return document
+
+
+def _at_an_edge(
+    choose: Choices, scenario: Scenario, groups: Sequence[Group], options: Config, config: Document
+) -> int:
+    """The pool as drawn, unless the layout has an edge: a start-up check, or an integer's range."""
+    addressable = min(map(addressable_blocks, groups))
+    if addressable < MAX_BLOCKS and choose.odds(1, 8):
+        return addressable + choose.between(0, 1)
+    if checks_capacity(scenario.design):
+        longest = blocks_needed(groups, options, options.max_model_len)
+        return max(2, longest if choose.odds(1, 3) else max(longest + 1, config["num_blocks"]))
+    return int(config["num_blocks"])
 
 
 def random_case(rng: Random) -> Document:

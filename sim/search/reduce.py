@@ -29,7 +29,9 @@ _NEEDED = (
     "block_size",
     "id",
     "accept",
+    "source",
 )
+_OPTIONAL = ("seed", "transfer", "worker")
 _LEAST = {"num_blocks": 2, "max_model_len": 2, "seed": 0, "arrival": 0, "priority": 0}
 _NUMBERS = (
     *_LEAST,
@@ -143,7 +145,7 @@ class Reducer:
         for key, _ in list(self._leaves(self.best, tables=True)):
             if key.endswith(".accept") and not (self.best["config"].get("speculative")):
                 self._offer(_without(self.best, key))
-            if (key.rpartition(".")[2] not in _NEEDED and key.count(".")) or key == "seed":
+            if (key.rpartition(".")[2] not in _NEEDED and key.count(".")) or key in _OPTIONAL:
                 self._offer(_without(self.best, key))
 
     def _simplify_groups(self) -> None:
@@ -220,7 +222,9 @@ class Reducer:
         for name, child in node.items() if isinstance(node, dict) else enumerate(node):
             dotted = f"{key}{name}"
             nested = isinstance(child, dict) or name in ("groups", "requests")
-            if not self._space.holds(dotted) and (not nested or (tables and name == "speculative")):
+            if not self._space.holds(dotted) and (
+                not nested or (tables and name in ("speculative", *_OPTIONAL))
+            ):
                 yield dotted, child
             if nested:
                 yield from self._leaves(child, tables, f"{dotted}.")

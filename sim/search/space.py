@@ -26,6 +26,8 @@ class Space:
     engine: str = "builtin"
     any_design: bool = False
     """Draw the policies too, faulty ones included."""
+    wide: bool = False
+    """Draw what only the built-in engine follows too: transfers, chores, a drafter, identity."""
 
     def holds(self, key: str) -> bool:
         """Is this key pinned, or a table above it, or a key below it?"""
@@ -42,7 +44,7 @@ def space_around(
         if key.partition(".")[0] in _NOT_FOR_A_SEARCH and key != "workload.acceptance":
             raise InputError(f"--set {key}: a search makes its own requests and judges them itself")
     if scenario is None:
-        return Space(dict(settings), engine)
+        return Space(dict(settings), engine, wide=engine == "builtin")
     config = as_document(scenario.config)
     pinned = {
         "config.groups": config["groups"],
@@ -50,12 +52,22 @@ def space_around(
         "kernel": as_document(scenario.kernel),
         **{f"config.{name}": config[name] for name in _OF_THE_MODEL if name in config},
     }
+    if transfer := scenario.transfer:
+        pinned |= {"transfer.source": transfer.source}
+        pinned |= {"transfer.block_size": transfer.block_size} if transfer.block_size else {}
+    pinned |= {f"worker.{name}": value for name, value in as_document(scenario.worker).items()}
+    if any(group.drafter for group in scenario.config.groups):
+        pinned["config.speculative.method"] = "eagle"
     if _is_sized_for_its_drafts(scenario):
         pinned["config.speculative.k"] = scenario.config.max_drafts
     if any(group.mode == "none" for group in scenario.config.groups):
         pinned["config.prefix_caching"] = False
     whole = Space(pinned)
-    return Space(pinned | {k: v for k, v in settings.items() if not whole.holds(k)}, engine)
+    return Space(
+        pinned | {k: v for k, v in settings.items() if not whole.holds(k)},
+        engine,
+        wide=engine == "builtin",
+    )
 
 
 def load_base(source: str, **overrides: Any) -> Scenario:
@@ -73,6 +85,7 @@ def _is_sized_for_its_drafts(scenario: Scenario) -> bool:
     """With more drafts such a group would overflow, and that is no fault of the design."""
     return any(
         group.speculative_blocks is not None
+        or group.drafter
         or (group.kind == "ring" and group.block_size and scenario.config.max_drafts)
         for group in scenario.config.groups
     )

@@ -1,0 +1,69 @@
+"""The generator's part for what only the built-in engine has: transfers, chores and identity."""
+
+from typing import Any
+
+from sim.core.ops import HOST, PREFILL
+from sim.search.choices import Choices
+from sim.search.room import prompt_length
+from sim.search.space import Space
+
+Table = dict[str, Any]
+
+_NAMES = (None, "x", "y")
+"""Adapters and salts share them, so that a key which mixes the two up collides."""
+_MEDIA_IDS = tuple(f"{number:x}" for number in (1, 2, 1 + (1 << 16), 1 + (1 << 32), 1 + (1 << 64)))
+"""They agree in ever more of their low bits."""
+
+
+def draw_transfer(choose: Choices, space: Space, config: Table) -> Table | None:
+    """Host memory needs prefix caching, so this may switch that on in `config`."""
+    whole = space.pinned.get("transfer")
+    source = space.pinned.get("transfer.source", isinstance(whole, dict) and whole.get("source"))
+    if not source and not (space.wide and "transfer" not in space.pinned and choose.odds(1, 4)):
+        return None
+    caching = space.pinned.get("config.prefix_caching", True)
+    source = source or choose.pick((PREFILL, HOST) if caching else (PREFILL,))
+    transfer: Table = {"source": source, "latency": [1, choose.pick((1, 2, 3, 6))]}
+    if choose.odds(1, 3):
+        transfer["failure_share"] = 0.4
+    if source == HOST:
+        config["prefix_caching"] = True
+        transfer |= {"num_blocks": choose.between(2, 12)} if choose.odds(1, 4) else {}
+        return transfer
+    if choose.odds(1, 2):
+        transfer["remote_share"] = 0.6
+    if choose.odds(1, 3):
+        transfer["block_size"] = choose.pick((2, 4, 8, 16, 3))
+    return transfer
+
+
+def draw_worker(choose: Choices) -> Table:
+    """Memory is never uninitialised: no design that loads whole pages unzeroed is sound on it."""
+    chores: Table = {"cascade": True, "dummy_steps": True, "warm_up": choose.pick(("nan", 0.001))}
+    return {name: value for name, value in chores.items() if choose.odds(1, 12)}
+
+
+def draw_drafter(choose: Choices, config: Table) -> None:
+    """Its cache is sound only under lookahead hashes, so those stay on."""
+    speculative = config.get("speculative", {})
+    if speculative.get("method") != "eagle":
+        return
+    if choose.odds(1, 3):
+        speculative["span"] = speculative["k"] + 1
+    full = [group for group in config.get("groups", ()) if group["kind"] == "full"]
+    if full and choose.odds(1, 3):
+        full[-1]["drafter"] = True
+
+
+def draw_identities(choose: Choices, requests: list[Table]) -> None:
+    named, versioned, illustrated = (choose.odds(1, chances) for chances in (6, 12, 8))
+    start, count = choose.between(0, 4), choose.between(1, 6)
+    for request in requests:
+        identity: Table = {}
+        if named:
+            identity |= {"adapter": choose.pick(_NAMES), "salt": choose.pick(_NAMES)}
+        if versioned:
+            identity["weights"] = choose.between(0, 1)
+        if illustrated and start + count <= prompt_length(request):
+            identity["media"] = [{"start": start, "count": count, "id": choose.pick(_MEDIA_IDS)}]
+        request |= {name: value for name, value in identity.items() if value}
