@@ -1,0 +1,137 @@
+// The channels around this step. Work is pending from its issue until the scheduler hears it end.
+
+const LANE = { label: 104, height: 27, before: 3, after: 2, transfers: 3 };
+const JOB_OF_EVENT = {
+  zeroed: ["zero"],
+  copied: ["copy"],
+  written: ["rows"],
+  read: ["rows"],
+  transferred: ["load", "store"],
+};
+
+function drawChannels(view) {
+  const { side, frame, width } = view;
+  if (!frame || Object.keys(side.pools).length < 2) return null;
+  const first = Math.max(side.first_step, frame.step - LANE.before);
+  const steps = range(first, first + LANE.before + LANE.after + 1);
+  const unit = (width - LANE.label) / steps.length;
+  const x = (step) => LANE.label + unit * Math.max(0, Math.min(steps.length, step - first));
+  const jobs = side.jobs.filter((job) => job.step <= frame.step && endOf(job) >= first);
+  const racers = racersIn(view, jobs);
+  const { lanes, places } = placeJobs(side, jobs, racers);
+  const y = (job) => 19 + places.get(job.id).lane * LANE.height;
+  const height = 17 + lanes.length * LANE.height;
+  const drawn = jobs.filter((job) => places.has(job.id));
+  const node = svg(
+    "g",
+    { class: "channels" },
+    heading(0, "Channels"),
+    rect(x(frame.step), 0, unit, height, "shaded"),
+    steps.map((step) => [
+      line(x(step), 0, x(step), height, "rule"),
+      text(
+        x(step + 0.5),
+        12,
+        `step ${step}`,
+        step === frame.step ? "small middle strong" : "small middle soft",
+      ),
+    ]),
+    lanes.map(
+      (name, lane) => name !== lanes[lane - 1] && text(0, 34 + lane * LANE.height, name, "small"),
+    ),
+    drawn.map((job) =>
+      drawJob(job, places.get(job.id), x, y(job), frame.step, racers.includes(job)),
+    ),
+    drawn
+      .filter((job) => places.has(job.after))
+      .map((job) => {
+        const awaited = side.jobs[job.after];
+        return drawWait(
+          x(places.get(awaited.id).to),
+          y(awaited) + BAR / 2,
+          x(places.get(job.id).from),
+          y(job) + BAR / 2,
+        );
+      }),
+  );
+  return { node, height };
+}
+
+const endOf = (job) => job.heard ?? job.due ?? job.step + 1;
+
+// The two jobs that a race names: those of its story's events that touch its block.
+function racersIn(view, jobs) {
+  return view.faults
+    .filter((fault) => fault.kind === "race")
+    .flatMap((fault) =>
+      jobs.filter(
+        (job) =>
+          job.blocks[fault.pool]?.includes(fault.block) &&
+          fault.history.some(
+            (event) => event.step === job.step && JOB_OF_EVENT[event.event]?.includes(job.verb),
+          ),
+      ),
+    );
+}
+
+// Compute's jobs share their step in order. A transfer starts with its step, unless it waits.
+function placeJobs(side, jobs, racers) {
+  const nodes = Object.keys(side.pools).filter((pool) => side.pools[pool].computes);
+  const lanes = nodes.map((pool) => (nodes.length > 1 ? `${pool} compute` : "compute"));
+  const places = new Map();
+  for (const job of jobs.filter((one) => one.lane === "compute")) {
+    const peers = jobs.filter(
+      (one) => one.lane === "compute" && one.pool === job.pool && one.step === job.step,
+    );
+    const awaited = jobs.some(
+      (one) => one.step === job.step && peers.some((peer) => peer.id === one.after),
+    );
+    const share = 1 / (peers.length + (awaited && peers.length === 1));
+    const from = job.step + peers.indexOf(job) * share;
+    places.set(job.id, { lane: nodes.indexOf(job.pool), from, to: from + share });
+  }
+  const name = side.pools.host ? "copy" : "network";
+  const ends = [];
+  const transfers = jobs.filter((one) => one.lane !== "compute");
+  for (const job of transfers) {
+    const from = Math.max(job.step, places.get(job.after)?.to ?? 0);
+    const free = ends.findIndex((end) => end <= from);
+    const row = free < 0 ? ends.length : free;
+    if (row >= LANE.transfers && !racers.includes(job)) continue;
+    ends[row] = Math.max(endOf(job), from + 0.5);
+    places.set(job.id, { lane: nodes.length + row, from, to: ends[row] });
+  }
+  return { lanes: [...lanes, ...range(0, Math.max(1, ends.length)).map(() => name)], places };
+}
+
+function drawJob(job, place, x, y, now, races) {
+  const [from, to] = [x(place.from) + 2, x(place.to) - 2];
+  const pending = !(job.heard <= now) || job.step === now;
+  const words = job.request
+    ? `${job.failed && job.heard <= now ? "failed:" : job.verb} ${job.request}`
+    : job.verb;
+  // With steps in flight, compute's work is unheard of for a while after its own step.
+  const unheard = job.lane === "compute" && endOf(job) > job.step && x(endOf(job) + 1) > to;
+  return [
+    unheard && line(to, y + BAR + 1.5, x(endOf(job) + 1) - 2, y + BAR + 1.5, "unheard"),
+    to > from && [
+      rect(from, y, to - from, BAR, pending ? "bars" : "job", 4),
+      to - from > 24 &&
+        text(
+          (from + to) / 2,
+          y + 15,
+          clipped(words, to - from + 4, 11.5),
+          `small middle ${pending ? "inverse" : ""}`,
+        ),
+      races && rect(from - 1, y - 1, to - from + 2, BAR + 2, "culprit", 4),
+    ],
+  ];
+}
+
+function drawWait(x1, y1, x2, y2) {
+  const turn = Math.min(x1, x2 - 10);
+  return [
+    svg("path", { d: `M${turn} ${y1 + BAR / 2}V${y2}H${x2}`, class: "wait" }),
+    svg("path", { d: `M${x2 + 3} ${y2}l-7 -4v8z` }),
+  ];
+}

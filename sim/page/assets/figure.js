@@ -1,0 +1,44 @@
+// One side's figure: its sections, one below the other.
+
+const SECTION_GAP = 10;
+
+function sectionsFor(views) {
+  const pools = [...new Set(views.flatMap((view) => Object.keys(view.side.pools)))];
+  return [
+    drawStartUp,
+    drawBatch,
+    drawRings,
+    drawCodecs,
+    drawChannels,
+    ...pools.map((name) => (view) => drawPool(view, name)),
+  ];
+}
+
+// Sides that both have a frame keep their sections level, so that the eye can go across.
+function drawFigures(views) {
+  const drawn = views.map((view) => sectionsFor(views).map((draw) => draw(view)));
+  const level = views.every((view) => view.frame);
+  return drawn.map((sections, side) => {
+    let y = 0;
+    const placed = sections.map((section, place) => {
+      const rivals = level ? drawn.map((other) => other[place]) : [section];
+      const height = Math.max(...rivals.map((one) => one?.height ?? 0));
+      const node = section && moved(0, y, section.node);
+      y += height && height + SECTION_GAP;
+      return node;
+    });
+    const legend = views[side].frame && drawLegend(present(placed), views[side].width);
+    return {
+      node: svg("g", {}, placed, legend && moved(0, y, legend.node)),
+      height: y + (legend?.height ?? 0),
+    };
+  });
+}
+
+function asFigure({ node, height }, width, label) {
+  return svg(
+    "svg",
+    { class: "figure", viewBox: `0 0 ${width} ${height + 2}`, role: "group", "aria-label": label },
+    node,
+  );
+}

@@ -1,0 +1,177 @@
+// One slot's history: every entry of its block's log that touched the same bytes.
+
+const FREED = {
+  window: "no longer needs it",
+  finished: "finishes",
+  preempted: "is preempted",
+  aborted: "is aborted",
+  failed: "fails to load",
+};
+
+function chooseSlot(slot, byKeyboard = false) {
+  state.slot = slot;
+  render();
+  if (byKeyboard) document.querySelector("#history button:enabled").focus();
+}
+
+function slotHistory({ side: index, pool, block, slot, slots }) {
+  const side = page.doc.sides[index];
+  const log = side.histories[`${pool}:${block}`] ?? { entries: [], since: 0 };
+  const lines = [];
+  for (const entry of log.entries) {
+    const words = tellEntry(entry, groupsOf(side, pool)[entry.group], slot, slots);
+    if (!words) continue;
+    const last = entry.last_step ?? entry.step;
+    const earlier =
+      ["read", "load"].includes(entry.verb) &&
+      lines.slice(-4).findLast((one) => one.words === words);
+    if (
+      earlier &&
+      earlier.last + 1 >= entry.step &&
+      !lines.slice(lines.indexOf(earlier)).some((one) => one.verb === "write")
+    ) {
+      earlier.last = last;
+    } else
+      lines.push({
+        verb: entry.verb,
+        words,
+        ...stepsOfEntry(entry, groupsOf(side, pool)[entry.group], slot, slots),
+      });
+  }
+  return { lines, since: log.since };
+}
+
+// The entry's own slots that overlap the chosen one. Its group may divide the page otherwise.
+function overlap(entry, group, slot, slots) {
+  const low = Math.max(entry.low, Math.floor((slot * group.page_slots) / slots));
+  return [low, Math.min(entry.high, Math.ceil(((slot + 1) * group.page_slots) / slots))];
+}
+
+// A write that spans several steps stands for plain decode rows, one position in each.
+function stepsOfEntry(entry, group, slot, slots) {
+  if (entry.verb !== "write" || entry.last_step === entry.step)
+    return { first: entry.step, last: entry.last_step ?? entry.step };
+  if (group.kind === "mamba") return { first: entry.last_step, last: entry.last_step };
+  const [low, high] = overlap(entry, group, slot, slots).map(
+    (edge) => entry.step + entry.base + edge - entry.start,
+  );
+  return { first: low, last: high - 1 };
+}
+
+function tellEntry(entry, group, slot, slots) {
+  const who = entry.request;
+  if (entry.verb === "zero") return "the block is zeroed";
+  if (entry.verb === "spill") return `the zeroing of block ${entry.block} runs into the block`;
+  if (entry.verb === "junk") return `${who} leaves junk in it`;
+  if (entry.verb === "copy") return `block ${entry.block} is copied onto the block`;
+  if (entry.verb === "take") return `${who} takes the block for ${groupLabel(group)}`;
+  if (entry.verb === "hit") return `${who} finds the block in the prefix cache`;
+  if (entry.verb === "free")
+    return `${who} ${FREED[entry.cause] ?? entry.cause}, and gives up the block`;
+  const [low, high] = overlap(entry, group, slot, slots);
+  if (low >= high) return null;
+  if (entry.verb === "send")
+    return `${who}'s ${entry.transfer} sends it to the ${entry.other} pool`;
+  if (entry.verb === "fill")
+    return `${who}'s ${entry.transfer} ${entry.failed ? "fails to fill" : "fills"} it from the ${entry.other} pool`;
+  const positions = `position${high - low > 1 ? "s" : ""} ${span(entry.base + low, entry.base + high)}`;
+  const what = group.kind === "mamba" ? `its state after ${entry.base + 1} tokens` : positions;
+  if (entry.verb === "load") return `${who} loads it as ${group.dtype}, masked`;
+  if (entry.verb === "read") return `${who} reads it as ${what}`;
+  const rejected = entry.base + low >= entry.rejected_from;
+  return `${who} writes ${what}${rejected ? ", a draft that is rejected" : ` as ${group.dtype}`}`;
+}
+
+function renderHistory() {
+  const panel = document.getElementById("history");
+  const chosen = state.slot;
+  panel.hidden = !chosen;
+  if (!chosen) return;
+  const side = page.doc.sides[chosen.side];
+  const { lines, since } = slotHistory(chosen);
+  const faults = side.findings.filter(
+    (one) => one.pool === chosen.pool && one.block === chosen.block && blames(one, side, chosen),
+  );
+  const items = lines.map(({ verb, words, first, last }) => {
+    const when = first > state.step ? "later" : last >= state.step ? "now" : "";
+    const faulty = faults.some(
+      (one) => first <= one.step && one.step <= last && culpritVerbs(one).includes(verb),
+    );
+    const name = stepsName(first, last);
+    const label = page.stops.includes(first)
+      ? html("button", { class: "link", click: () => goTo(first) }, name)
+      : html("span", {}, name);
+    return html(
+      "li",
+      { class: `${when} ${faulty ? "faulty" : ""}` },
+      label,
+      html("span", {}, `${faulty ? "✕ " : ""}${words}`),
+    );
+  });
+  const move = (sign, by, name) => {
+    const slot = chosen.slot + by;
+    const disabled = slot < 0 || slot >= chosen.slots ? "" : undefined;
+    return html(
+      "button",
+      {
+        id: name.replace(" ", "-"),
+        "aria-label": name,
+        disabled,
+        click: () => chooseSlot({ ...chosen, slot }),
+      },
+      sign,
+    );
+  };
+  const where = present([
+    page.doc.sides.length > 1 && side.label,
+    Object.keys(side.pools).length > 1 && chosen.pool,
+  ]);
+  // The panel lies over the other design, so that the slot stays in sight.
+  panel.className = shownSides().length > 1 && chosen.side === 1 ? "left" : "";
+  fill(
+    "history",
+    html(
+      "header",
+      {},
+      html(
+        "h3",
+        {},
+        `Block ${chosen.block}, slot ${chosen.slot} `,
+        html(
+          "span",
+          { class: "soft" },
+          where.map((word) => `· ${word} `),
+        ),
+      ),
+      move("‹", -1, "previous slot"),
+      move("›", 1, "next slot"),
+      html("button", { "aria-label": "close", click: () => chooseSlot(null) }, "Close"),
+    ),
+    since > 0 && html("p", { class: "soft" }, `Nothing is kept from before step ${number(since)}.`),
+    items.length
+      ? html("ol", {}, items)
+      : html("p", {}, "Nothing touches it in this run. It holds zeros."),
+  );
+  panel.querySelector("li.now")?.scrollIntoView({ block: "nearest" });
+}
+
+// What the last event of a finding's story is called in a history, and among a step's events.
+function culpritVerbs(finding) {
+  const verbs = {
+    read: ["read", "load"],
+    written: ["write"],
+    zeroed: ["zero", "spill"],
+    copied: ["copy"],
+    taken: ["take"],
+    transferred: ["fill", "send"],
+  };
+  return verbs[finding.history.at(-1)?.event] ?? [];
+}
+
+function blames(finding, side, { pool, slot, slots }) {
+  const group = groupsOf(side, pool)[finding.group];
+  if (!group) return false;
+  const [low, high] = blamedSlots(finding, group);
+  const [from, to] = overlap({ low, high }, group, slot, slots);
+  return from < to;
+}

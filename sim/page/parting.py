@@ -1,0 +1,65 @@
+"""The first step in which two designs do different things with the same requests."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+
+from sim.core.ops import Access, Mark, Op
+from sim.core.request import Request
+from sim.core.step import Step
+from sim.inspection import PoolView
+from sim.page.takes import Cut, Replay, retake
+from sim.page.touches import touches
+
+_INCIDENTAL = ("waits_for", "table")
+"""Ops are equal only to themselves, and of a table only the slots that are touched count."""
+
+
+def first_difference(one: Replay, other: Replay, last_step: int, most_steps: int) -> int | None:
+    """Up to `last_step`. A faulty engine may crash if it goes on past its `most_steps`."""
+    prints = _Fingerprints(last_step, most_steps), _Fingerprints(last_step, None)
+    retake(one, prints[0])
+    retake(other, prints[1])
+    differing = prints[0].of_steps.items() ^ prints[1].of_steps.items()
+    return min((index for index, _ in differing), default=None)
+
+
+class _Fingerprints:
+    lockstep = False
+
+    def __init__(self, last_step: int, most_steps: int | None) -> None:
+        self._most_steps, self._steps_seen = most_steps, 0
+        self.of_steps: dict[int, int] = {}
+        self._last_step = last_step
+        self._ops: list[tuple[str, Op]] = []
+
+    def start(self, pools: Mapping[str, PoolView]) -> None:
+        self._pools = pools
+
+    def op(self, pool: str, op: Op) -> None:
+        if not isinstance(op, Mark):
+            self._ops.append((pool, op))
+
+    def step(self, step: Step) -> None:
+        """Rows that were held back are left out: where they end is decided by later steps."""
+        if step.index > self._last_step:
+            raise Cut
+        rows = [(row.request.id, row.computed, row.tokens) for row in step.rows]
+        ops = [_essence(op, self._pools[pool]) for pool, op in self._ops if op.step >= step.index]
+        sizes = step.tokens, step.blocks_in_use
+        self.of_steps[step.index] = hash((self.of_steps.get(step.index, 0), *sizes, *rows, *ops))
+        self._ops.clear()
+        self._steps_seen += 1
+        if self._steps_seen == self._most_steps:
+            raise Cut
+
+
+def _essence(op: Op, pool: PoolView) -> int:
+    values: list[object] = [type(op), len(op.waits_for)]
+    if isinstance(op, Access):
+        values += touches(op, pool.groups[op.group])
+    for name in (field.name for field in fields(op) if field.name not in _INCIDENTAL):
+        value = getattr(op, name)
+        if isinstance(value, Request):
+            value = value.id
+        values.append(tuple(value) if isinstance(value, list) else value)
+    return hash(tuple(values))
