@@ -217,7 +217,7 @@ class _WithFreeQueue:
         self._watcher, self._core = watcher, core
 
     def step(self, step: Step) -> None:
-        if step.pool == DEVICE:
+        if step.pool == DEVICE and self._watcher.lockstep:  # It may have lost interest for now.
             step.free_queue = self._core.free_queue()
         self._watcher.step(step)
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from sim.cli import shared
+from sim.cli.pages import Pages, page_options
 from sim.core.atomic import require_target
 from sim.core.errors import InputError
 from sim.core.textfile import STDIN
@@ -44,6 +45,7 @@ class _Check(click.Command):
 @shared.device_option
 @shared.json_option
 @shared.format_option
+@page_options
 def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Judge MODEL under the flags of `vllm serve`.
 
@@ -65,6 +67,8 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
         raise InputError("--limit counts the requests of a --trace, and none is given")
     if save is not None:
         require_target(Path(save), [model, f"{model}/config.json", options["trace"]])
+    if pages := Pages.asked_in(options):
+        pages.prepare([model, f"{model}/config.json", options["trace"]], save)
     deployment = Deployment(read_model(model), parsed, gpu, version)
     with progress_bar() as progress:
         verdict = judge(deployment, model, progress=progress, **options)
@@ -75,6 +79,9 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
         replay = f"{shared.program_name()} run {shlex.quote(save)}"
     elif save:
         shared.note("vLLM would not start, so there is no scenario to save")
+    if pages:
+        with progress_bar() as progress:
+            pages.of_verdict(verdict, deployment, {**options, "progress": progress})
     if as_json:
         shared.print_json(verdict.to_json())
     elif markdown:

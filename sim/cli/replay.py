@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import sim
+from sim.cli.pages import Pages, page_options
 from sim.cli.shared import (
     AS_EXPECTED,
     DISAGREE,
@@ -44,16 +45,23 @@ from sim.runner import ENGINES
 )
 @checking_options
 @format_option
+@page_options
 def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
     """Run SCENARIO, a bundled name or a TOML or JSON file, under the sanitizer."""
     for_loading = ("fixed", "variant", "settings", "trace", "limit", "seed")
     overrides = {name: options.pop(name) for name in for_loading}
     markdown = wants_markdown(options, as_json)
+    pages = Pages.asked_in(options)
+    if key is not None and pages:
+        raise sim.InputError("--compare makes many runs; leave out --html and --perfetto")
     if key is not None:
         return _compare(scenario, key, overrides, options, as_json, markdown)
     loaded = sim.load(scenario, **overrides)
     with progress_bar() as progress:
-        result = sim.run(loaded, progress=progress, **options)
+        if pages:
+            result = pages.of_run(loaded, scenario, overrides, {**options, "progress": progress})
+        else:
+            result = sim.run(loaded, progress=progress, **options)
     if options["record"] and result.status == "refused":
         note("a refused run has no steps, so nothing was recorded")
     return report(result, as_json, markdown)
@@ -63,11 +71,16 @@ def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
 @click.argument("recording")
 @checking_options
 @format_option
+@page_options
 def audit(recording: str, as_json: bool, **options: Any) -> int:
     """Check the steps of RECORDING, from any engine, without scheduling anything."""
     markdown = wants_markdown(options, as_json)
+    pages = Pages.asked_in(options)
     with progress_bar() as progress:
-        result = sim.audit(recording, progress=progress, **options)
+        if pages:
+            result = pages.of_audit(recording, {**options, "progress": progress})
+        else:
+            result = sim.audit(recording, progress=progress, **options)
     return report(result, as_json, markdown)
 
 

@@ -1,0 +1,103 @@
+"""`--html` and `--perfetto`. Without either, nothing of `sim.page` is imported."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sim.cli.shared import Command, typed_command
+from sim.core.atomic import require_target
+from sim.core.errors import InputError
+from sim.core.result import Result
+from sim.scenario.schema import Scenario
+
+if TYPE_CHECKING:
+    from sim.check.deployment import Deployment
+    from sim.check.verdict import Verdict
+    from sim.page.document import Side
+
+Options = dict[str, Any]
+
+
+def page_options(command: Command) -> Command:
+    html = click.option("--html", metavar="FILE", help="Also write a page to step through.")
+    perfetto = click.option(
+        "--perfetto", metavar="FILE", help="Also write a trace of the channels, for Perfetto."
+    )
+    return html(perfetto(command))
+
+
+@dataclass(frozen=True)
+class Pages:
+    html: str | None
+    perfetto: str | None
+
+    @classmethod
+    def asked_in(cls, options: Options) -> "Pages | None":
+        """Takes the two out of a command's options."""
+        paths = options.pop("html"), options.pop("perfetto")
+        return None if paths == (None, None) else cls(*paths)
+
+    def prepare(self, inputs: Sequence[str | None], other_output: str | None = None) -> None:
+        """Before the run, which may be long."""
+        for source in filter(None, inputs):
+            is_special = os.path.exists(source) and not (
+                os.path.isfile(source) or os.path.isdir(source)
+            )
+            if is_special or source in ("-", "/dev/stdin"):
+                raise InputError(
+                    f"{source}: --html and --perfetto replay the run, and a pipe can be read only "
+                    "once; save it to a file first"
+                )
+        paths = [path for path in (self.html, self.perfetto) if path is not None]
+        outputs = [os.path.realpath(path) for path in filter(None, [*paths, other_output])]
+        for path in paths:
+            require_target(Path(path), inputs)
+            if outputs.count(os.path.realpath(path)) > 1:
+                raise InputError(f"{path}: two options write this file; give each its own")
+
+    def of_run(
+        self, scenario: Scenario, source: str, overrides: Options, options: Options
+    ) -> Result:
+        from sim.page.subjects import run_side, with_twin
+
+        self.prepare(scenario.input_files, options["record"])
+        own = run_side(scenario, options)
+        sides = with_twin(own, scenario, source, overrides, options) if self.html else []
+        self._write(own, sides, scenario.description)
+        return own.result
+
+    def of_audit(self, recording: str, options: Options) -> Result:
+        from sim.page.subjects import audit_side
+
+        self.prepare([recording])
+        own = audit_side(recording, options)
+        self._write(own, [own], "A recording's steps, as they stand.")
+        return own.result
+
+    def of_verdict(self, verdict: "Verdict", deployment: "Deployment", options: Options) -> None:
+        from sim.page.subjects import describe, headlines, verdict_sides
+
+        sides = verdict_sides(verdict, deployment, options)
+        self._write(sides[0], sides, describe(verdict, deployment), headlines(verdict))
+
+    def _write(
+        self,
+        own: "Side",
+        sides: Sequence["Side"],
+        description: str,
+        advice: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        """`own` is the run that was asked for, and `sides` are those that the page shows."""
+        from sim.page.document import compose
+        from sim.page.html import write_page
+        from sim.page.perfetto import write_trace
+
+        if self.html is not None:
+            about = {"description": description, "command": typed_command()}
+            write_page(Path(self.html), compose(sides, advice=advice, **about))
+        if self.perfetto is not None:
+            write_trace(Path(self.perfetto), own)

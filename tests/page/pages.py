@@ -1,0 +1,69 @@
+"""Write a page through the command line, and read its document back."""
+
+import base64
+import gzip
+import json
+import re
+import shlex
+
+from tests.support import command
+
+FOUNDING = [
+    "stale-page-reuse",
+    "ring-overwrite",
+    "block-size-mismatch",
+    "kv-scales-ignored",
+    "kv-dtype-inferred",
+]
+
+BUSY = {
+    "config": {
+        "num_blocks": 150,
+        "prefix_caching": True,
+        "max_model_len": 512,
+        "groups": [
+            {"kind": "full", "block_size": 32, "dtype": "fp8"},
+            {"kind": "sliding", "block_size": 16, "window": 64, "dtype": "bf16"},
+        ],
+    },
+    "workload": {
+        "step_ms": 10,
+        "synthetic": {
+            "count": 150,
+            "rate": 20,
+            "prompt": {"min": 70, "max": 200},
+            "output": {"min": 20, "max": 200},
+            "prefixes": 2,
+            "prefix_length": {"min": 64, "max": 64},
+        },
+    },
+}
+"""Too long and too large to be drawn whole. It preempts, hits and zeroes."""
+
+
+def saved(folder, document):
+    (folder / "scenario.json").write_text(json.dumps(document))
+    return shlex.quote(str(folder / "scenario.json"))
+
+
+def write(folder, arguments, flags=""):
+    """Returns the page's path, and what --json printed."""
+    path = folder / "page.html"
+    ran = command(f"{arguments} --json --html {shlex.quote(str(path))} {flags}")
+    assert ran.status in (0, 1), ran.err
+    return path, json.loads(ran.out)
+
+
+def document_of(path):
+    (packed,) = re.findall(r'<script id="data"[^>]*>(.*?)</script>', path.read_text("utf-8"))
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+def frame_at(side, step):
+    (frame,) = [frame for frame in side["frames"] if frame["step"] == step]
+    return frame
+
+
+def block_in(frame, block, pool="device"):
+    (found,) = [one for one in frame["pools"][pool]["blocks"] if one["id"] == block]
+    return found
