@@ -1,5 +1,7 @@
 """The generator's part for what only the built-in engine has: transfers, chores and identity."""
 
+from collections.abc import Sequence
+from math import lcm
 from typing import Any
 
 from sim.core.ops import HOST, PREFILL
@@ -32,9 +34,19 @@ def draw_transfer(choose: Choices, space: Space, config: Table) -> Table | None:
         return transfer
     if choose.odds(1, 2):
         transfer["remote_share"] = 0.6
-    if choose.odds(1, 3):
-        transfer["block_size"] = choose.pick((2, 4, 8, 16, 3))
+    if choose.odds(1, 3) and (sizes := _other_block_sizes(space)):
+        transfer["block_size"] = choose.pick(sizes)
     return transfer
+
+
+def _other_block_sizes(space: Space) -> Sequence[int]:
+    """A user's groups may have states or kernel blocks that only a multiple of their size holds."""
+    groups = space.pinned.get("config.groups")
+    if not isinstance(groups, list):
+        return 2, 4, 8, 16, 3
+    sizes = [one.get("block_size") for one in groups if isinstance(one, dict)]
+    given = [size for size in sizes if isinstance(size, int)]
+    return [2 * lcm(*given)] if given else []
 
 
 def draw_worker(choose: Choices) -> Table:

@@ -20,7 +20,7 @@ from sim.search.generate import generate
 from sim.search.listing import with_listed_requests
 from sim.search.reduce import Reducer
 from sim.search.space import Document, Space
-from sim.search.trial import CRASH, Symptom
+from sim.search.trial import CRASH, Symptom, attempt
 from sim.search.workers import Workers, in_order
 
 BATCH_SIZE = 50
@@ -149,7 +149,9 @@ class Fuzzer:
         document = shrink_tape(tape, cause, self.space)
         if cause.symptom.kind != CRASH:
             listed = with_listed_requests(parse(document), self.space.engine)["requests"]
-            document = {**document, "requests": listed or document["requests"]}
+            spelled = {**document, "requests": listed or document["requests"]}
+            if attempt(spelled, self.space.engine).symptom == cause.symptom:
+                document = spelled
         return Reducer(document, cause, self.space, time.monotonic() + SHRINK_SECONDS).reduce()
 
     def _forget(self, failure: Failure, keep: Path) -> None:

@@ -4,10 +4,12 @@ import os
 from dataclasses import replace
 
 from sim.core.errors import EngineCrash, InputError
+from sim.core.ops import PREFILL, Transfer
 from sim.core.request import Request
 from sim.core.step import Step
 from sim.runner import watched_run
 from sim.scenario.schema import Expect, Scenario
+from sim.scenario.transfer import TransferSpec
 from sim.scenario.workload import Workload
 from sim.scenario.write import as_document
 from sim.search.space import Document
@@ -18,9 +20,17 @@ def with_listed_requests(scenario: Scenario, engine: str) -> Document:
     """Those that arrive up to the first faulty step, each with its own script for its drafts."""
     listed: dict[Request, Document] = {}
 
+    remote: set[int] = set()
+    loads: list[Transfer] = []
+
     def watch(step: Step) -> None:
+        if step.pool == PREFILL:
+            remote.update(request.index for request in step.arrived)
+            return
         for request in step.arrived:
             listed[request] = _entry(request, step.index, scenario)
+        if step.traffic:
+            loads.extend(one for one in step.traffic.issued if one.source_pool == PREFILL)
         for row in step.rows:
             if row.drafts and not row.admitted:
                 listed[row.request].setdefault("accept", []).append(row.accepted)
@@ -30,9 +40,25 @@ def with_listed_requests(scenario: Scenario, engine: str) -> Document:
     except EngineCrash as crash:
         if isinstance(crash.step, Step):  # The engine never handed this one over.
             watch(crash.step)
+    if scenario.transfer and scenario.transfer.source == PREFILL:
+        _fix_the_draws(listed, scenario.transfer, remote, loads)
     in_order = sorted(listed, key=lambda request: request.index)  # It breaks ties of priority.
     requests = [listed[request] for request in in_order]
     return {**as_document(without_workload(scenario)), "requests": requests}
+
+
+def _fix_the_draws(
+    listed: dict[Request, Document], spec: TransferSpec, remote: set[int], loads: list[Transfer]
+) -> None:
+    """They depend on a request's place in the list, which changes as others are taken away."""
+    if spec.remote_share < 1:
+        for request, entry in listed.items():
+            entry["remote"] = request.index in remote
+    for load in loads:
+        if spec.latency[0] < spec.latency[-1]:
+            listed[load.request]["latency"] = max(1, load.last_step - load.step)
+        if spec.failure_share:
+            listed[load.request]["load_fails"] = load.failed
 
 
 def without_workload(scenario: Scenario) -> Scenario:

@@ -61,6 +61,8 @@ def prove(
     base = without_workload(scenario)
     start_up = watched_run(base, engine, lambda step: None)
     unchecked = [entry for entry in start_up.not_checked if not entry.startswith("every")]
+    if scenario.transfer:
+        unchecked.append("other latencies and failures of transfers than those that the seed draws")
     proof = Proof(bounds, not_checked=("aborts, stop tokens, other pool sizes", *unchecked))
     if start_up.findings:
         proof.counterexample = Counterexample(start_up.findings[0].kind, ())

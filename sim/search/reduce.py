@@ -37,7 +37,7 @@ _NUMBERS = (
     *_LEAST,
     *("block_size", "window", "chunk", "compress_ratio", "tile", "k"),
     *("max_num_batched_tokens", "long_prefill_token_threshold", "max_num_seqs"),
-    *("max_tokens", "abort_step", "stop_after"),
+    *("max_tokens", "abort_step", "stop_after", "latency"),
 )
 
 

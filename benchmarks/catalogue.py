@@ -1,0 +1,66 @@
+"""How soon the fuzzer finds each bundled public fault, given only its design and layout.
+
+    python benchmarks/catalogue.py [--seeds N] [--seconds N] [NAME ...]
+
+docs/catalogue.md has the method.
+"""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import click
+
+import sim
+from sim.scenario.bundled import bundled_scenarios
+from sim.search.fuzz import Fuzzer
+from sim.search.space import space_around
+from sim.search.workers import open_workers
+
+
+class Found(Exception):
+    pass
+
+
+def time_to_find(name: str, seed: int, seconds: float) -> tuple[float, int] | None:
+    """CPU seconds until a failure is found and shrunk that the fix mends, and the cases by then."""
+    fixed, start = sim.load(name, fixed=True), time.process_time()
+    finds: list[tuple[float, int]] = []
+
+    def stop_if_found() -> None:
+        spent = time.process_time() - start
+        for failure in fuzzer.failures if spent <= seconds else ():
+            mended = replace(sim.load(failure.path), design=fixed.design, kernel=fixed.kernel)
+            if not sim.run(mended).findings:
+                finds.append((spent, failure.first_case))
+        if finds or spent > seconds:
+            raise Found
+
+    with TemporaryDirectory() as folder, open_workers(1) as workers, suppress(Found):
+        fuzzer = Fuzzer(space_around(sim.load(name), {}), seed, Path(folder))
+        fuzzer.run(workers, float("inf"), progress=stop_if_found)
+    return finds[0] if finds else None
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1)
+@click.option("--seeds", default=5, type=click.IntRange(1))
+@click.option("--seconds", default=60.0, type=click.FloatRange(0), help="Of CPU, for each search.")
+def main(names: tuple[str, ...], seeds: int, seconds: float) -> None:
+    sourced = [name for name in bundled_scenarios() if sim.load(name).source]
+    print("| Scenario | Found | CPU s: median; most | Cases: median |\n|---|---|---|---|")
+    always = 0
+    for name in names or sourced:
+        finds = [found for seed in range(seeds) if (found := time_to_find(name, seed, seconds))]
+        always += len(finds) == seeds
+        times, cases = [spent for spent, _ in finds], [count for _, count in finds]
+        figures = f"{median(times):.1f}; {max(times):.1f} | {median(cases):,.0f}" if finds else "|"
+        print(f"| `{name}` | {len(finds)} of {seeds} | {figures} |", flush=True)
+    print(f"\n{always} of {len(names or sourced)} were found under every seed.")
+
+
+if __name__ == "__main__":
+    main()
