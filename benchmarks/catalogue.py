@@ -34,7 +34,8 @@ def time_to_find(name: str, seed: int, seconds: float) -> tuple[float, int] | No
         spent = time.process_time() - start
         for failure in fuzzer.failures if spent <= seconds else ():
             mended = replace(sim.load(failure.path), design=fixed.design, kernel=fixed.kernel)
-            if not sim.run(mended).findings:
+            kinds = {finding.kind for finding in sim.run(mended).findings}
+            if failure.cause.symptom.kind not in kinds:
                 finds.append((spent, failure.first_case))
         if finds or spent > seconds:
             raise Found

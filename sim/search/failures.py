@@ -13,6 +13,7 @@ from sim.scenario.load import load, parse
 from sim.scenario.overrides import assign
 from sim.scenario.write import write_scenario
 from sim.search.causes import Cause, cause_of
+from sim.search.room import needs_of
 from sim.search.space import Document
 from sim.search.trial import CRASH, Symptom, attempt, attempt_scenario
 
@@ -78,8 +79,14 @@ def write_failure(path: Path, document: Document, symptom: Symptom, engine: str)
         whole["expect"] = {"finding": symptom.kind}
     if cause.remedy:
         key, _, policy = cause.remedy
-        fixed = attempt(assign(document, f"design.{key}", policy), "builtin")
+        mended = assign(document, f"design.{key}", policy)
+        fixed = attempt(mended, "builtin")
         whole["fix"] = {"design": {key: policy}}
+        least = 1 + max(needs_of(mended), default=0)
+        if fixed.symptom == Symptom("stall") and scenario.config.num_blocks < least:
+            # Shrinking left only as many blocks as it takes to reach the fault.
+            whole["fix"]["config"] = {"num_blocks": least}
+            fixed = attempt(assign(mended, "config.num_blocks", least), "builtin")
         if fixed.symptom and fixed.symptom.kind != CRASH:
             whole["fix"]["expect"] = {"finding": fixed.symptom.kind}
         elif not fixed.result:
