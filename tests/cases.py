@@ -66,7 +66,7 @@ def _document(rng, sound):
         config["speculative"] = {
             "method": rng.choice(["ngram", "eagle"]),
             "k": rng.randint(1, 5),
-            "lookahead_hashes": [group["kind"] for group in groups] != ["full"]
+            "lookahead_hashes": [g["kind"] for g in groups] not in (["full"], ["sliding"])
             or rng.random() < 0.5,
             "propose": rng.choice([None, [3, 0, 1, 5]]),
         }

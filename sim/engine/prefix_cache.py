@@ -121,11 +121,15 @@ class PrefixCache:
             round_down(position, self._unit) // size
             for position in (sequence.request.prompt_length - 1, sequence.junction)
         }
+        if self._extra:  # The prompt may be sent again or extended, and either hit loses a block.
+            prompt = sequence.request.prompt_length
+            checkpoints = {max(1, (prompt - 1) // size), max(1, prompt // size)}
         if interval != 0:
             every = (interval or self._unit) // size
             if every <= reach or (interval is None and group.kind == "mamba"):
                 return [range(start, stop)]
-            checkpoints.update(range(round_down(start, every) + every, stop + reach, every))
+            first = round_down(max(0, start - self._extra), every) + every + self._extra
+            checkpoints.update(range(first, stop + reach, every))
         retained = []
         for checkpoint in sorted(checkpoints):
             if columns := range(max(start, checkpoint - reach), min(stop, checkpoint)):
