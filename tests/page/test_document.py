@@ -135,13 +135,14 @@ def test_a_deployment_stands_beside_its_first_remedy(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text(json.dumps(named("GptOss")))
     flags = "-- --attention-backend FLASHINFER --kv-cache-dtype fp8"
     flags += " --kv-cache-dtype-skip-layers sliding_window"
-    path, told = write(tmp_path, f"check {tmp_path} --gpu b200 --vllm-version 0.26.0", flags)
+    small = " --num-gpu-blocks-override 2000 --max-model-len 2048"
+    path, told = write(tmp_path, f"check {tmp_path} --gpu b200 --vllm-version 0.26.0", flags + small)
     given, mended = document_of(path)["sides"]
     assert (mended["settings"], mended["status"]) == (["vLLM 0.27.0"], "clean")
     step, block = told["findings"][0]["step"], told["findings"][0]["block"]
     assert "poison" in [one["state"] for one in block_in(frame_at(given, step), block)["page"]]
     assert block_in(frame_at(mended, step), block)["zeroed"]
-    path, told = write(tmp_path, f"check {tmp_path}", "-- --block-size 7")
+    path, told = write(tmp_path, f"check {tmp_path}", f"-- --block-size 7{small}")
     assert document_of(path)["sides"][0]["refusal"] == told["refusal"] is not None
 
 

@@ -96,6 +96,7 @@ def test_a_verdict_on_a_deployment_says_what_mends_it(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text(json.dumps(named("GptOss")))
     flags = "--attention-backend FLASHINFER --kv-cache-dtype fp8"
     flags += " --kv-cache-dtype-skip-layers sliding_window"
+    flags += " --num-gpu-blocks-override 2000 --max-model-len 2048"
     ran = command(f"check {tmp_path} --format markdown --gpu b200 --vllm-version 0.26.0 -- {flags}")
     told = words(PARSER.render(ran.out))
     assert (ran.status, told.split()[0]) == (1, "error[stale-page]")
