@@ -3,28 +3,38 @@
 from collections.abc import Mapping
 from dataclasses import fields
 
-from sim.core.ops import Access, Mark, Op
+from sim.core.groups import ceil_div
+from sim.core.ops import Access, Mark, Op, Read
 from sim.core.request import Request
 from sim.core.step import Step
 from sim.inspection import PoolView
 from sim.page.takes import Cut, Replay, retake
 from sim.page.touches import touches
+from sim.sanitizer.reads import first_needed
 
+_FIRST_REACH = 64
+"""Most designs part early, and a replay row by row is slow."""
 _INCIDENTAL = ("waits_for", "table")
 """Ops are equal only to themselves, and of a table only the slots that are touched count."""
 
 
 def first_difference(one: Replay, other: Replay, last_step: int, most_steps: int) -> int | None:
     """Up to `last_step`. A faulty engine may crash if it goes on past its `most_steps`."""
-    prints = _Fingerprints(last_step, most_steps), _Fingerprints(last_step, None)
-    retake(one, prints[0])
-    retake(other, prints[1])
-    differing = prints[0].of_steps.items() ^ prints[1].of_steps.items()
-    return min((index for index, _ in differing), default=None)
+    reach = _FIRST_REACH
+    while True:
+        reach = min(reach, last_step)
+        prints = _Fingerprints(reach, most_steps), _Fingerprints(reach, None)
+        retake(one, prints[0])
+        retake(other, prints[1])
+        differing = prints[0].of_steps.items() ^ prints[1].of_steps.items()
+        if differing or reach == last_step:
+            return min((index for index, _ in differing), default=None)
+        reach *= 8
 
 
 class _Fingerprints:
-    lockstep = False
+    lockstep = True
+    """Or else two engines that do the same could differ in which rows they hold back."""
 
     def __init__(self, last_step: int, most_steps: int | None) -> None:
         self._most_steps, self._steps_seen = most_steps, 0
@@ -40,13 +50,11 @@ class _Fingerprints:
             self._ops.append((pool, op))
 
     def step(self, step: Step) -> None:
-        """Rows that were held back are left out: where they end is decided by later steps."""
         if step.index > self._last_step:
             raise Cut
-        rows = [(row.request.id, row.computed, row.tokens) for row in step.rows]
-        ops = [_essence(op, self._pools[pool]) for pool, op in self._ops if op.step >= step.index]
+        ops = sorted(_essence(op, self._pools[pool]) for pool, op in self._ops)
         sizes = step.tokens, step.blocks_in_use
-        self.of_steps[step.index] = hash((self.of_steps.get(step.index, 0), *sizes, *rows, *ops))
+        self.of_steps[step.index] = hash((self.of_steps.get(step.index, 0), *sizes, *ops))
         self._ops.clear()
         self._steps_seen += 1
         if self._steps_seen == self._most_steps:
@@ -55,7 +63,10 @@ class _Fingerprints:
 
 def _essence(op: Op, pool: PoolView) -> int:
     values: list[object] = [type(op), len(op.waits_for)]
-    if isinstance(op, Access):
+    if isinstance(op, Read) and (group := pool.groups[op.group]).is_attention:
+        first = first_needed(group, op.start)  # As below, but at no cost for each block.
+        values += op.table[first // group.block_size : ceil_div(op.stop, group.block_size)]
+    elif isinstance(op, Access):
         values += touches(op, pool.groups[op.group])
     for name in (field.name for field in fields(op) if field.name not in _INCIDENTAL):
         value = getattr(op, name)
