@@ -80,7 +80,9 @@ def with_twin(
             return [faulty, replace(side, label="Fixed", settings=mine)]
         if not builtin:
             return [side, replace(other, label=f"{label}, built in", settings=theirs)]
-        faulty = replace(side, label="Faulty", settings=mine)
+        faulty = replace(
+            side, label="Faulty" if side.result.findings else side.label, settings=mine
+        )
         return [faulty, replace(other, label=label, settings=theirs)]
     return [side]
 
@@ -124,6 +126,11 @@ def _twins(scenario: Scenario, source: str, overrides: Options) -> Iterator[tupl
     """The file's own fix, or its fault; failing that, the design with every known fix."""
     with suppress(InputError):  # It has no [fix].
         yield load(source, **{**overrides, "fixed": not overrides["fixed"]}), "Fixed"
+        # A policy given with --set stands over the fix, and may be the very fault.
+        settings = overrides["settings"].items()
+        kept = {key: value for key, value in settings if not key.startswith("design.")}
+        if not overrides["fixed"] and len(kept) < len(settings):
+            yield load(source, **{**overrides, "fixed": True, "settings": kept}), "Fixed"
     if not overrides["fixed"]:
         sound = Design(preset="sound", **PRESETS["sound"])
         yield replace(scenario, design=sound, expect=Expect()), "Sound"

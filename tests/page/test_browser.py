@@ -123,6 +123,11 @@ def test_a_founding_fault_is_on_the_first_screen(name, browse, tmp_path):
     assert tab.locator(".side:last-child .culprit").count() == 0
 
 
+def test_a_large_page_with_little_in_it_still_says_what(browse, tmp_path):
+    tab = browse(write(tmp_path, "run ring-overwrite --variant 5-drafts-on-848")[0], "#step=1")
+    assert "◂ 0\N{EN DASH}9, rejected 10\N{EN DASH}14" in texts(tab, ".block text")
+
+
 def test_a_race_is_two_jobs_on_two_channels_with_no_wait_between_them(browse, tmp_path):
     faulty, fixed = ".side:first-child .channels", ".side:last-child .channels"
     tab = browse(write(tmp_path, "run zeroing-races-transfer")[0])

@@ -17,6 +17,11 @@ from tests.support import RECORDINGS, ROOT, command
 STALE = "--set design.zeroing=never"
 
 
+def doings(side, steps):
+    frames = [frame for frame in side["frames"] if frame["step"] in steps]
+    return [([event["text"] for event in frame["events"]], frame["codecs"]) for frame in frames]
+
+
 @pytest.mark.parametrize("name", bundled_scenarios())
 def test_a_bundled_fault_stands_beside_its_fix(name, tmp_path):
     path, told = write(tmp_path, f"run {name}")
@@ -32,12 +37,14 @@ def test_a_bundled_fault_stands_beside_its_fix(name, tmp_path):
         if finding["block"] is not None:
             assert block_in(frame_at(faulty, finding["step"]), finding["block"], finding["pool"])
     if (parting := document["parting"]) is not None:
-        before = [
-            [f["events"] for f in side["frames"] if f["step"] < parting] for side in (faulty, fixed)
-        ]
-        assert before[0] == before[1]
-        at = [[f for f in side["frames"] if f["step"] == parting] for side in (faulty, fixed)]
-        assert at[0] != at[1]
+        assert doings(faulty, range(parting)) == doings(fixed, range(parting))
+        assert doings(faulty, [parting]) != doings(fixed, [parting])
+
+
+def test_designs_that_part_late_are_followed_that_far(tmp_path):
+    late = "--set requests.0.arrival=700"
+    document = document_of(write(tmp_path, f"run stale-page-reuse {late}")[0])
+    assert (document["parting"], document["sides"][0]["findings"][0]["step"]) == (700, 703)
 
 
 @pytest.mark.parametrize(("name", "step"), [("stale-page-reuse", 0), ("preempted-prefix-hit", 3)])
@@ -46,6 +53,17 @@ def test_the_designs_part_at_the_same_step_whichever_was_run(name, step, tmp_pat
         document = document_of(write(tmp_path, f"run {name} {flags}")[0])
         assert [side["label"] for side in document["sides"]] == ["Faulty", "Fixed"]
         assert document["parting"] == step
+
+
+def test_a_policy_that_is_set_by_hand_stands_beside_the_files_fix(tmp_path):
+    arguments = "run ring-overwrite --variant 5-drafts-on-848"
+    path, _ = write(tmp_path, f"{arguments} --set design.ring_sizing=assert-divides")
+    assert [
+        (one["label"], one["status"], one["settings"]) for one in document_of(path)["sides"]
+    ] == [
+        ("As run", "refused", ['design.ring_sizing = "assert-divides"']),
+        ("Fixed", "clean", ['design.ring_sizing = "widen-capped"']),
+    ]
 
 
 @pytest.mark.parametrize("recording", RECORDINGS[::4], ids=lambda path: path.stem)
@@ -136,7 +154,9 @@ def test_a_deployment_stands_beside_its_first_remedy(tmp_path, monkeypatch):
     flags = "-- --attention-backend FLASHINFER --kv-cache-dtype fp8"
     flags += " --kv-cache-dtype-skip-layers sliding_window"
     small = " --num-gpu-blocks-override 2000 --max-model-len 2048"
-    path, told = write(tmp_path, f"check {tmp_path} --gpu b200 --vllm-version 0.26.0", flags + small)
+    path, told = write(
+        tmp_path, f"check {tmp_path} --gpu b200 --vllm-version 0.26.0", flags + small
+    )
     given, mended = document_of(path)["sides"]
     assert (mended["settings"], mended["status"]) == (["vLLM 0.27.0"], "clean")
     step, block = told["findings"][0]["step"], told["findings"][0]["block"]

@@ -207,7 +207,8 @@ function onKey(event) {
 // A link may end in #step=3, #view=0 or both, joined by &.
 function followLink() {
   const asked = new URLSearchParams(location.hash.slice(1));
-  const opening = currentFinding() ? stepOf(currentFinding()) : (page.stops[1] ?? START_UP);
+  const firstStep = page.doc.sides[0].refusal ? START_UP : (page.stops[1] ?? START_UP);
+  const opening = currentFinding() ? stepOf(currentFinding()) : firstStep;
   const step = Number.parseInt(asked.get("step"));
   state.view = views().includes(asked.get("view")) ? asked.get("view") : "both";
   goTo(Number.isNaN(step) ? opening : step);

@@ -50,7 +50,10 @@ function viewOf(side, step, width) {
 }
 
 function noticeFor(side, step, over) {
-  if (side.refusal) return page.doc.sides[0] === side ? null : `Refused to start: ${side.refusal}`;
+  if (side.refusal)
+    return page.doc.sides[0] === side
+      ? "It refused to start, and took no step."
+      : `Refused to start: ${side.refusal}`;
   if (!over) return null;
   if (side.last_step < 0) return "This run stopped at start-up.";
   if (step < side.last_step) return "This run is idle in this step.";

@@ -38,7 +38,8 @@ function lookOf(extent, verb) {
 
 // `letters` is the length of the longest label among its neighbours, so that all are of one size.
 function drawCell(x, y, width, height, words, look, letters = words.length) {
-  const fitting = (length) => [12.5, 11, 9.5].find((tried) => length * tried * 0.6 <= width - 1.5);
+  const fitting = (length) =>
+    [12.5, 11, 9.5].find((tried) => length * tried * 0.6 <= width - (tried > 10 ? 6 : 1.5));
   const size = fitting(letters) ?? (fitting(words.length) && 9.5);
   const inset = look.shape === "rejected" ? 1.5 : 0;
   const half = Math.min(width / 2 - inset, 11);
@@ -134,6 +135,7 @@ function drawPage(view, pool, block, width) {
       rect(...extentBox(extent, groups, width), "backdrop"),
       drawExtent(extent, groups[extent.group], writes, width),
     ]),
+    drawCaption(asRead || block.page, groups, width),
     hued(block.group, rect(0, 0, width, BAR, block.holders.length ? "frame" : "frame dashed")),
     reads.map((touch) => {
       const unit = width / groups[touch.group].page_slots;
@@ -149,6 +151,22 @@ function drawPage(view, pool, block, width) {
     chosen && outline(chosen.slot, chosen.slot + 1, chosen.slots, width, "chosen"),
     pageTarget({ side: view.side.index, pool, block: block.id, slots }, width),
   ];
+}
+
+// A few positions of a large page have no room for their numbers, so these stand beside them.
+function drawCaption(extents, groups, width) {
+  if (!extents.length || extents.some((extent) => extent.junk)) return null;
+  const [x, , wide] = extentBox(extents.at(-1), groups, width);
+  const { page_slots: slots } = groups[extents.at(-1).group];
+  if (width / slots >= 12 || x + wide > 60) return null;
+  const spans = extents.map((extent) => {
+    const positions = span(
+      extent.base + Math.floor(extent.low),
+      extent.base + Math.ceil(extent.high),
+    );
+    return extent.state === "rejected" ? `rejected ${positions}` : positions;
+  });
+  return text(x + wide + 6, 15, clipped(`◂ ${spans.join(", ")}`, width - 80), "small mono haloed");
 }
 
 function faultOutline(fault, group, width) {
