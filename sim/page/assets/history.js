@@ -82,17 +82,11 @@ function tellEntry(entry, group, slot, slots) {
   return `${who} writes ${what}${rejected ? ", a draft that is rejected" : ` as ${group.dtype}`}`;
 }
 
-function renderHistory() {
-  const panel = document.getElementById("history");
-  const chosen = state.slot;
-  panel.hidden = !chosen;
-  if (!chosen) return;
-  const side = page.doc.sides[chosen.side];
-  const { lines, since } = slotHistory(chosen);
+function historyItems(lines, side, chosen) {
   const faults = side.findings.filter(
     (one) => one.pool === chosen.pool && one.block === chosen.block && blames(one, side, chosen),
   );
-  const items = lines.map(({ verb, words, first, last }) => {
+  return lines.map(({ verb, words, first, last }) => {
     const when = first > state.step ? "later" : last >= state.step ? "now" : "";
     const faulty = faults.some(
       (one) => first <= one.step && one.step <= last && culpritVerbs(one).includes(verb),
@@ -108,6 +102,16 @@ function renderHistory() {
       html("span", {}, `${faulty ? "✕ " : ""}${words}`),
     );
   });
+}
+
+function renderHistory() {
+  const panel = document.getElementById("history");
+  const chosen = state.slot;
+  panel.hidden = !chosen;
+  if (!chosen) return;
+  const side = page.doc.sides[chosen.side];
+  const { lines, since } = slotHistory(chosen);
+  const items = historyItems(lines, side, chosen);
   const move = (sign, by, name) => {
     const slot = chosen.slot + by;
     const disabled = slot < 0 || slot >= chosen.slots ? "" : undefined;
