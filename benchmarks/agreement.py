@@ -10,7 +10,8 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
@@ -21,15 +22,16 @@ import click
 import sim
 from sim.cli.shared import DISAGREE, device_option, json_option, kernels_option, print_json
 from sim.crosscheck.device import choose_target, describe
-from sim.design.decisions import DECISIONS
+from sim.design.decisions import DECISIONS, FOUNDING
 from sim.report.console import progress_bar
+from sim.scenario.bundled import bundled_scenarios
 from sim.scenario.load import parse
 from sim.scenario.overrides import assign
 from sim.scenario.rules import BadValue
 from sim.scenario.write import write_scenario
 from sim.search.choices import Choices
 from sim.search.generate import generate, random_case
-from sim.search.space import Document, Space
+from sim.search.space import Document, Space, space_around
 
 VERDICTS = ("confirmed", "latent", "clean", "not-applicable", "disagree")
 SOUND = parse(
@@ -44,6 +46,7 @@ SUSPECTS = [
     for policy in entry.policies
     if policy != getattr(SOUND, decision)
 ]
+SOURCES = ("prefill", "host")
 DRAWS = 400
 """For one case, in search of a scenario in which its policy does harm."""
 
@@ -64,6 +67,7 @@ class Trial(NamedTuple):
 
 def occasion(decision: str, rng: Random) -> Document:
     """Keys to pin, without which a policy would seldom or never have anything to decide."""
+    loads = {"transfer.source": rng.choice(SOURCES)}
     match decision:
         case "ring_sizing":
             return {"config.speculative": {"k": rng.randint(1, 6)}}
@@ -94,22 +98,56 @@ def occasion(decision: str, rng: Random) -> Document:
                 "config.max_model_len": length + 2,
                 "config.num_blocks": rng.randint(3 * blocks, 5 * blocks + 2),
             }
+        case "load_zeroing" | "load_order":
+            return {"design.zeroing": "always", "design.release_in_flight": "as-asked", **loads}
+        case "release_in_flight" | "release_in_transfer" | "completions" | "load_status":
+            return loads
+        case "load_keys":
+            return {**loads, "config.prefix_caching": True}
+        case "cache_key" | "media_key":
+            return {"config.prefix_caching": True}
     return {}
+
+
+@cache
+def catalogued(decision: str, policy: str) -> list[Space]:
+    """The layouts of the bundled scenarios that have this policy."""
+    scenarios = map(sim.load, bundled_scenarios())
+    return [space_around(one, {}) for one in scenarios if getattr(one.design, decision) == policy]
+
+
+def draw_any(number: int, rng: Random) -> Document:
+    """In turn: a founding design; a sound one with each kind of transfer; and any policies."""
+    if number % 4 == 0:
+        return random_case(rng)
+    while True:
+        pinned: Document = {"design.preset": "sound"}
+        if number % 4 < 3:
+            pinned["transfer.source"] = SOURCES[number % 2]
+        else:
+            pinned |= {f"design.{key}": policy for key, policy in rng.sample(SUSPECTS, 6)}
+            pinned |= {"worker.memory": "uninitialised"} if rng.random() < 0.2 else {}
+        with suppress(BadValue, sim.InputError):
+            return generate(Choices.seeded(rng), Space(pinned, wide=True))
 
 
 def draw(number: int, rng: Random) -> tuple[Document, str | None]:
     """One case in three is the fuzzer's as it comes. The others take the policies in turn."""
     if number % 3 == 0:
-        return random_case(rng), None
+        return draw_any(number // 3, rng), None
     decision, policy = SUSPECTS[(number - number // 3 - 1) % len(SUSPECTS)]
-    for _ in range(DRAWS):
+    founding = DECISIONS[decision] in FOUNDING
+    for attempt in range(DRAWS):
         pinned = {**occasion(decision, rng), f"design.{decision}": policy}
+        space = Space(pinned, any_design=founding and "config.groups" not in pinned)
+        if attempt >= DRAWS // 4 and not founding and catalogued(decision, policy):
+            space = rng.choice(catalogued(decision, policy))  # The fault needs a rare layout.
         with suppress(BadValue, sim.InputError):  # What was drawn does not go with the pins.
-            space = Space(pinned, any_design="config.groups" not in pinned)
+            space = replace(space, wide=not founding or rng.random() < 0.5)
             document = generate(Choices.seeded(rng), space)
             if is_at_fault(decision, document):
                 return document, f"{decision} = {policy}"
-    return random_case(rng), None
+    return draw_any(number, rng), None
 
 
 def is_at_fault(decision: str, document: Document) -> bool:

@@ -74,3 +74,14 @@ def paged_attention(
     key = decode(raw[:, 0], dtype, scales[0])
     value = key[..., :value_dim] if value_dim else decode(raw[:, 1], dtype, scales[1])
     return masked_attention(query, key, value, visible(queries, loaded, window, chunk))
+
+
+def transfer_pages(
+    source: torch.Tensor,
+    destination: torch.Tensor,
+    sources: list[int],
+    destinations: list[int],
+) -> None:
+    """The pools are [page, run, byte]. Source -1 is zeros, and a longer run is cut short."""
+    for theirs, ours in zip(sources, destinations, strict=True):
+        destination[ours] = 0 if theirs < 0 else source[theirs, :, : destination.shape[2]]

@@ -18,24 +18,27 @@ _GOLDEN, _FIRST, _SECOND = (
 )
 
 
-def content_ids(request: Request, start: int, stop: int, rejected_from: int) -> Ids:
-    """Equal prefixes give equal ids. A rejected draft is some other token."""
-    runs = request.content.prefix_ids(start, stop)
+def content_ids(request: Request, start: int, stop: int, rejected_from: int, ahead: int = 0) -> Ids:
+    """Equal prefixes give equal ids. A rejected draft is some other token.
+
+    Each position's prefix goes on for `ahead` more tokens.
+    """
+    runs = request.content.prefix_ids(start + ahead, stop + ahead)
     ids = np.concatenate([np.arange(run.start, run.stop, dtype=np.int64) for run in runs])
     if rejected_from < stop:
         ids[max(0, rejected_from - start) :] ^= stable_hash(request.index)
     return torch.from_numpy(ids)
 
 
-def joined_ids(spans: Iterable[tuple[Request, int, int, int]], place: str) -> Ids:
+def joined_ids(spans: Iterable[tuple[Request, int, int, int]], place: str, ahead: int = 0) -> Ids:
     """The `content_ids` of many spans, one after another. The host does no work for each token."""
     runs: list[int] = []
     for request, start, stop, rejected_from in spans:
         cut = stop if rejected_from >= stop else max(start, rejected_from)
-        for run in request.content.prefix_ids(start, cut):
+        for run in request.content.prefix_ids(start + ahead, cut + ahead):
             runs += run.start, len(run), 0
         if cut < stop:
-            for run in request.content.prefix_ids(cut, stop):
+            for run in request.content.prefix_ids(cut + ahead, stop + ahead):
                 runs += run.start, len(run), stable_hash(request.index)
     firsts, counts, marks = torch.from_numpy(np.array(runs, np.int64)).to(place).view(-1, 3).T
     return torch.bitwise_xor(counting(firsts, counts), marks.repeat_interleave(counts))

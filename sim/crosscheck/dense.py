@@ -114,7 +114,7 @@ def _attend(
     rows = skipped[:, None] + torch.minimum(row, asking[:, None] - 1)
     ids = torch.zeros(len(batch), most_keys, dtype=torch.int64, device=place)
     spans = ((one.request, one.first, one.stop, one.rejected_from) for one in batch)
-    ids[column < length[:, None]] = joined_ids(spans, place)
+    ids[column < length[:, None]] = joined_ids(spans, place, truth.ahead)
     content = truth.keys_and_values(ids.flatten())
     query = truth.queries(ids, torch.unflatten(content[0], 0, ids.shape), rows, first)
     rounded = truth.rounded(content, batch[0].codec)

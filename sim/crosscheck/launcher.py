@@ -4,22 +4,25 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from itertools import groupby
+from math import ceil
 from operator import attrgetter
 from typing import Any
 
 import torch
 
-from kvsan_kernels import attention, mamba, write
+from kvsan_kernels import attention, mamba, transfer, write, zero
 from kvsan_kernels.batch import Indices
 from kvsan_kernels.cache import Cache, LaunchRefused
 from sim.core.codecs import Codec, Codecs, Pair
-from sim.core.groups import Group
-from sim.core.ops import Read, StateRead
+from sim.core.groups import Group, ceil_div
+from sim.core.ops import Access, StateRead, StateWrite, Write
 from sim.crosscheck.device import Target
-from sim.crosscheck.script import Piece
-from sim.crosscheck.truth import Truth
+from sim.crosscheck.script import ZEROS, Blank, Move, Piece
+from sim.crosscheck.truth import Truth, slot_parts
 
 _BEYOND_VLLM = {"ring": "rings", "mamba": "Mamba states"}
+_JUNK = (0x80, 0xFF, 0xFF, 0xFF)
+"""Repeated, these bytes hold a NaN of every format that has one."""
 
 
 class Launcher:
@@ -36,6 +39,29 @@ class Launcher:
 
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info()[0] if self.place == "cuda" else sys.maxsize
+
+    def wipe(self, pool: torch.Tensor, blocks: list[int], blank: Blank = ZEROS) -> None:
+        low, high = (ceil(share * pool.shape[1]) for share in blank[:2])
+        if blank.junk:  # No kernel of a server's wrote this.
+            junk = pool.new_tensor(_JUNK).repeat(ceil_div(high - low, len(_JUNK)))
+            pool[torch.tensor(blocks, device=pool.device), low:high] = junk[: high - low]
+        elif blank == ZEROS:
+            self.launches += 1
+            zero.zero_pages(pool, blocks)
+        else:
+            for block in blocks:
+                self.launches += 1
+                zero.zero_pages(pool[block, low:high][None], [0])
+
+    def move(self, move: Move, *ends: tuple[torch.Tensor, Group]) -> None:
+        """`ends` are the sender's pool and group, and then the receiver's."""
+        source, destination = (
+            pool.view(len(pool) * group.page_slots // move.unit, move.unit * slot_parts(group), -1)
+            for pool, group in ends
+        )
+        self.launches += 1
+        pairs = transfer.Pairs.of(move.sources, move.destinations, source.device)
+        transfer.transfer_pages(source, destination, pairs)
 
     def write_kv(
         self,
@@ -100,18 +126,24 @@ class Launcher:
 def cache_of(pool: torch.Tensor, truth: Truth, codecs: Codecs = ()) -> Cache:
     group, dtype = truth.group, truth.codec(codecs).dtype
     heads, head_dim = truth.heads, truth.head_dim
+    if truth.stride != pool.shape[1]:  # The same bytes, under this group's wider pages.
+        pool = pool.view(-1, truth.stride)
     if group.mla:
         return Cache(pool, dtype, group.page_slots, heads, 2 * head_dim, head_dim)
     return Cache(pool, dtype, group.page_slots, heads, head_dim)
 
 
-def require_table(read: Read | StateRead, group: Group) -> None:
-    """A read that its table cannot serve is refused by itself, and spoils no batch."""
-    if isinstance(read, StateRead):
-        if read.column >= len(read.table):
-            raise LaunchRefused(f"the table has no column {read.column}")
+def require_table(access: Access, group: Group) -> None:
+    """A row that its table cannot serve is refused by itself, and spoils no batch."""
+    columns = len(access.table)
+    if columns > group.table_width > 0:
+        raise LaunchRefused(f"{columns} columns do not fit a table of {group.table_width}")
+    if isinstance(access, StateRead | StateWrite):
+        last = access.column + (access.drafts if isinstance(access, StateWrite) else 0)
+        if last >= columns:
+            raise LaunchRefused(f"the table has no column {last}")
     elif group.kind == "ring":
-        if read.start % group.compress_ratio and not read.table:
+        if not columns and (isinstance(access, Write) or access.start % group.compress_ratio):
             raise LaunchRefused("the ring has no block")
-    elif read.stop > len(read.table) * group.block_size:
-        raise LaunchRefused(f"{len(read.table)} blocks cannot hold {read.stop:,} positions")
+    elif access.stop > columns * group.block_size:
+        raise LaunchRefused(f"{columns} blocks cannot hold {access.stop:,} positions")

@@ -9,40 +9,40 @@ from sim.core.ops import Read
 from sim.core.result import ScaleError
 from sim.crosscheck.outcome import Outcome
 from sim.crosscheck.player import Player
-from sim.crosscheck.script import Probe, Script, Store, Wipe
-from sim.crosscheck.shapes import Shapes
+from sim.crosscheck.script import Action, Move, Probe, Script, Store, Wipe
+from sim.crosscheck.shapes import Pools, shapes_of
 
 
 class LayerSlice:
     """A slice, cut down to what the group of its read wrote, as the cache at `place` sees it."""
 
-    def __init__(self, script: Script, place: int, shapes: Shapes, player: Player) -> None:
+    def __init__(self, script: Script, place: int, pools: Pools, player: Player) -> None:
         probe = script[-1]
         assert isinstance(probe, Probe)
         assert isinstance(probe.read, Read)
         self.probe, self._read, self._place, self._player = probe, probe.read, place, player
-        self._group = shapes.groups[probe.read.group]
+        index = probe.read.group
+        self._group = pools[probe.pool].groups[index]
         self.cache: LayerCache = self._group.caches[place]
-        self._stores = [
-            action
-            for action in script
-            if isinstance(action, Wipe)
-            or (isinstance(action, Store) and action.pieces[0].group == probe.read.group)
-        ]
+        self._stores = [action for action in script if _concerns(action, index)]
         last = next(action for action in reversed(self._stores) if isinstance(action, Store))
-        group = replace(self._group, dtype=last.pieces[0].codecs[place].dtype)
-        self._shapes = Shapes([group] * len(shapes.groups), place)
+        self._dtype = last.pieces[0].codecs[place].dtype
+        alone = {
+            name: [replace(shapes.groups[index], dtype=self._dtype)] * len(shapes.groups)
+            for name, shapes in pools.items()
+        }
+        self._shapes = shapes_of(alone, place)
 
     def play(self, seed: int) -> Outcome:
         return self._play([*self._stores, self.probe], seed)
 
     def scale_error(self, seed: int) -> ScaleError | None:
         """None unless the scenario says something of this layer's scales or values."""
-        cache, dtype = self.cache, self._shapes.groups[0].dtype
+        cache, dtype = self.cache, self._dtype
         plain = cache == LayerCache(cache.layer, Codec(cache.asked.dtype), indexer=cache.indexer)
         if plain or not FORMATS[dtype].quantised or dtype != self._read.codecs[self._place].dtype:
             return None
-        peaks = self._player.peaks(self._shapes, self._read, seed)
+        peaks = self._player.peaks(self._shapes[self.probe.pool], self._read, seed)
         outcomes = (
             self.play(seed),
             self._play(self._recoded(Codec(dtype)), seed),
@@ -66,12 +66,20 @@ class LayerSlice:
     def _recoded(self, codec: Codec) -> Script:
         codecs = (codec,) * len(self._group.caches)
         script: Script = [
-            Store([piece._replace(codecs=codecs) for piece in action.pieces])
+            Store([piece._replace(codecs=codecs) for piece in action.pieces], action.pool)
             if isinstance(action, Store)
             else action
             for action in self._stores
         ]
-        return [*script, Probe(replace(self._read, codecs=codecs), None)]
+        return [*script, Probe(replace(self._read, codecs=codecs), None, pool=self.probe.pool)]
+
+
+def _concerns(action: Action, group: int) -> bool:
+    if isinstance(action, Store):
+        return action.pieces[0].group == group
+    if isinstance(action, Move):
+        return action.group == group
+    return isinstance(action, Wipe) and not action.blank.junk
 
 
 def distinct_caches(read: Read, caches: tuple[LayerCache, ...]) -> list[int]:

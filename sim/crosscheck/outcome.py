@@ -40,7 +40,7 @@ class Ledger:
         read, sort = probe.read, None
         if probe.predicted or not outcome.right:
             symptoms = bool(outcome.nonfinite), bool(outcome.wrong), bool(outcome.refusal)
-            sort = read.group, probe.predicted, symptoms, outcome.masked, probe.excuse
+            sort = probe.pool, read.group, probe.predicted, symptoms, outcome.masked, probe.excuse
         self._counts[sort] += 1
         if sort not in self._earliest or read.step < self._earliest[sort][0].read.step:
             self._earliest[sort] = probe, outcome

@@ -1,23 +1,36 @@
 """Play a script on the kernels, and compare each read with dense attention."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
+from math import lcm
 
 import numpy as np
 import torch
 
-from kvsan_kernels import calibrate, ring, state, zero
+from kvsan_kernels import calibrate, ring, state
 from kvsan_kernels.batch import Array
 from kvsan_kernels.cache import Cache, LaunchRefused
-from sim.core.codecs import Codecs, Pair
-from sim.core.ops import Copy, Read, StateRead
+from sim.core.codecs import Pair
+from sim.core.groups import NULL_BLOCK
+from sim.core.ops import DEVICE, PADDING, Copy, Read
 from sim.crosscheck.content import content_ids
 from sim.crosscheck.launcher import Launcher, cache_of, require_table
 from sim.crosscheck.outcome import Outcome, misses
 from sim.crosscheck.reads import prepare_reads
-from sim.crosscheck.script import Piece, Probe, Script, Store, Wipe, oldest_visible, query_runs
-from sim.crosscheck.shapes import Shapes
+from sim.crosscheck.script import (
+    Move,
+    Piece,
+    Probe,
+    Script,
+    Store,
+    Wipe,
+    group_of,
+    oldest_visible,
+    query_runs,
+)
+from sim.crosscheck.shapes import Pools, Shapes
 from sim.crosscheck.truth import Truth
 
 MAX_POOL_BYTES = 2 << 30
@@ -26,76 +39,100 @@ MAX_POOL_BYTES = 2 << 30
 class Player:
     """It launches for each action by itself, in the order given."""
 
-    def __init__(self, shapes: Shapes, launcher: Launcher) -> None:
-        self._run_shapes = self._shapes = shapes
+    def __init__(self, pools: Pools, launcher: Launcher) -> None:
+        self._run_shapes = self._shapes = pools
         self._launcher = launcher
-        self._pool = torch.empty(0)
-        self._page_of: dict[int, int] = {}
+        self._pools: dict[str, torch.Tensor] = {}
+        self._page_of: dict[str, dict[int, int]] = {}
         self._seed = 0
 
     def play(
-        self, script: Script, seed: int, layer: Shapes | None = None
+        self, script: Script, seed: int, layer: Pools | None = None
     ) -> Iterator[tuple[Probe, Outcome]]:
-        """The pool stands for each group's first layer, unless `layer` gives other shapes."""
+        """The pools stand for each group's first layer, unless `layer` gives other shapes."""
         self._seed, self._shapes = seed, layer or self._run_shapes
-        self._new_pool(script)
+        for name, blocks in self._blocks_in(script).items():
+            self._new_pool(name, blocks)
         for action in script:
             if isinstance(action, Store):
                 for _, pieces in groupby(action.pieces, key=lambda piece: id(piece.codecs)):
-                    self._store(list(pieces))
+                    self._store(action.pool, list(pieces))
             elif isinstance(action, Wipe):
-                zero.zero_pages(self._pool, torch.tensor(self._pages(action.blocks)))
-                self._launcher.launches += 1
+                pages = self._pages(action.pool, action.blocks)
+                self._launcher.wipe(self._pools[action.pool], pages, action.blank)
             elif isinstance(action, Copy):
-                state.copy_page(self._pool, *self._pages([action.source, action.destination]))
+                ends = self._pages(DEVICE, [action.source, action.destination])
+                state.copy_page(self._pools[DEVICE], *ends)
                 self._launcher.launches += 1
+            elif isinstance(action, Move):
+                self._move(action)
             else:
-                yield action, self._probe(action.read)
+                yield action, self._probe(action)
 
     def peaks(self, shapes: Shapes, read: Read, seed: int) -> Pair:
         """What calibration on the content of this read would find."""
-        first = oldest_visible(shapes.groups[read.group], read.start)
-        ids = content_ids(read.request, first, read.stop, read.rejected_from)
-        key, value = Truth(shapes, read.group, seed).keys_and_values(ids)
+        truth = Truth(shapes, read.group, seed)
+        first = oldest_visible(truth.group, read.start)
+        ids = content_ids(read.request, first, read.stop, read.rejected_from, truth.ahead)
+        key, value = truth.keys_and_values(ids)
         self._launcher.launches += 2
         place = self._launcher.place
         return calibrate.absmax(key.to(place)), calibrate.absmax(value.to(place))
 
-    def _new_pool(self, script: Script) -> None:
-        """Blocks keep their real ids, unless that would take gigabytes."""
-        blocks = {0}
+    def _blocks_in(self, script: Script) -> dict[str, set[int]]:
+        blocks: dict[str, set[int]] = defaultdict(lambda: {NULL_BLOCK})
         for action in script:
             if isinstance(action, Store):
-                blocks.update(piece.block for piece in action.pieces)
+                blocks[action.pool].update(piece.block for piece in action.pieces)
             elif isinstance(action, Copy):
-                blocks.update((action.source, action.destination))
+                blocks[DEVICE].update((action.source, action.destination))
+            elif isinstance(action, Move):
+                for name, pages, per_block in self._ends(action):
+                    blocks[name].update(page // per_block for page in pages if page != PADDING)
             else:
-                blocks.update(action.blocks if isinstance(action, Wipe) else action.read.table)
-        fits = (max(blocks) + 1) * self._shapes.page_bytes <= MAX_POOL_BYTES
-        self._page_of = {block: block if fits else n for n, block in enumerate(sorted(blocks))}
-        shape = self._page_of[max(blocks)] + 1, self._shapes.page_bytes
+                named = action.blocks if isinstance(action, Wipe) else action.read.table
+                blocks[action.pool].update(named)
+        return blocks
+
+    def _new_pool(self, name: str, blocks: set[int]) -> None:
+        """Blocks keep their real ids, unless that would take gigabytes."""
+        page_bytes, widest = self._shapes[name].page_bytes, lcm(*self._shapes[name].strides)
+        fits = (max(blocks) + 1) * page_bytes <= MAX_POOL_BYTES
+        self._page_of[name] = {one: one if fits else n for n, one in enumerate(sorted(blocks))}
+        shape = (self._page_of[name][max(blocks)] + 1) * widest // page_bytes, page_bytes
         if self._launcher.place == "cuda":
-            self._pool = torch.zeros(shape, dtype=torch.uint8, device="cuda")
-        else:
-            self._pool = torch.from_numpy(np.zeros(shape, np.uint8))  # Untouched pages are free.
+            self._pools[name] = torch.zeros(shape, dtype=torch.uint8, device="cuda")
+        else:  # Untouched pages are free.
+            self._pools[name] = torch.from_numpy(np.zeros(shape, np.uint8))
 
-    def _pages(self, blocks: list[int]) -> list[int]:
-        return [self._page_of[block] for block in blocks]
+    def _pages(self, pool: str, blocks: list[int]) -> list[int]:
+        return list(map(self._page_of[pool].__getitem__, blocks))
 
-    def _truth(self, index: int) -> Truth:
-        return Truth(self._shapes, index, self._seed)
+    def _ends(self, move: Move) -> Iterator[tuple[str, list[int], int]]:
+        """For the sender and the receiver: the pool, its pages, and how many a block has."""
+        for name, pages in ((move.source_pool, move.sources), (move.pool, move.destinations)):
+            yield name, pages, self._shapes[name].groups[move.group].page_slots // move.unit
 
-    def _cache(self, index: int, codecs: Codecs = ()) -> Cache:
-        return cache_of(self._pool, self._truth(index), codecs)
+    def _move(self, move: Move) -> None:
+        lists, ends = [], []
+        for name, pages, per_block in self._ends(move):
+            first_of = {block: page * per_block for block, page in self._page_of[name].items()}
+            lists.append(
+                [n if n == PADDING else first_of[n // per_block] + n % per_block for n in pages]
+            )
+            ends.append((self._pools[name], self._shapes[name].groups[move.group]))
+        self._launcher.move(move._replace(sources=lists[0], destinations=lists[1]), *ends)
 
-    def _store(self, pieces: list[Piece]) -> None:
-        index, codecs = pieces[0].group, pieces[0].codecs
-        group, truth = self._shapes.groups[index], self._truth(index)
-        cache, size = self._cache(index, codecs), group.page_slots
-        pieces = [piece._replace(block=self._page_of[piece.block]) for piece in pieces]
+    def _store(self, pool: str, pieces: list[Piece]) -> None:
+        truth, codecs = Truth(self._shapes[pool], pieces[0].group, self._seed), pieces[0].codecs
+        group, cache = truth.group, cache_of(self._pools[pool], truth, codecs)
+        size = group.page_slots
+        pieces = [piece._replace(block=self._page_of[pool][piece.block]) for piece in pieces]
         if group.kind == "mamba":  # A table may name a block twice. The later state stays.
             pieces = list({piece.block: piece for piece in pieces}.values())
-        ids = [content_ids(p.request, p.start, p.stop, p.rejected_from) for p in pieces]
+        ids = [
+            content_ids(p.request, p.start, p.stop, p.rejected_from, truth.ahead) for p in pieces
+        ]
         if group.kind == "mamba":
             self._launcher.write_states(cache, pieces, truth.forgetting(torch.cat(ids)))
         elif group.kind == "ring":
@@ -108,14 +145,15 @@ class Player:
             targets = torch.from_numpy(_last_of_each(np.concatenate(slots)))
             self._launcher.write_kv(cache, key, value, targets, truth.codec(codecs).scales)
 
-    def _probe(self, read: Read | StateRead) -> Outcome:
-        group = self._shapes.groups[read.group]
+    def _probe(self, probe: Probe) -> Outcome:
+        shapes, pool = self._shapes[probe.pool], self._pools[probe.pool]
+        truth = Truth(shapes, probe.read.group, self._seed, group_of(probe, shapes.groups))
+        read = replace(probe.read, table=self._pages(probe.pool, probe.read.table))
         try:
-            require_table(read, group)
-            if isinstance(read, Read) and group.is_attention:
-                return self._attend(read)
-            cache, paged = self._cache(read.group), replace(read, table=self._pages(read.table))
-            reads = prepare_reads(self._truth(read.group), [paged], self._launcher)
+            require_table(read, truth.group)
+            if isinstance(read, Read) and truth.group.is_attention:
+                return self._attend(read, truth, cache_of(pool, truth, read.codecs))
+            cache, reads = cache_of(pool, truth), prepare_reads(truth, [read], self._launcher)
             return self._compare(reads.launch(cache, 0, 1), reads.due.cpu())
         except LaunchRefused as refusal:
             return Outcome(refusal=str(refusal))
@@ -124,14 +162,13 @@ class Player:
         nonfinite, wrong = misses(got.cpu()[None], due[None])[0].tolist()
         return Outcome(got.numel(), nonfinite, wrong)
 
-    def _attend(self, read: Read) -> Outcome:
-        group, truth = self._shapes.groups[read.group], self._truth(read.group)
-        cache = self._cache(read.group, read.codecs)
+    def _attend(self, read: Read, truth: Truth, cache: Cache) -> Outcome:
+        group = truth.group
         codec, runs = truth.codec(read.codecs), query_runs(read, group)
         queries, due, unrounded = [], [], []
         for run in runs:
             first = oldest_visible(group, run.start)
-            ids = content_ids(read.request, first, run.stop, read.rejected_from)
+            ids = content_ids(read.request, first, run.stop, read.rejected_from, truth.ahead)
             content = truth.keys_and_values(ids)
             rows = torch.arange(run.start - first, run.stop - first)
             (query,) = truth.queries(ids[None], content[0][None], rows[None], torch.tensor([first]))
@@ -139,7 +176,7 @@ class Player:
             due.append(truth.attention(query, truth.rounded(content, codec), run, first))
             if self._shapes is not self._run_shapes:
                 unrounded.append(truth.attention(query, content, run, first))
-        tables = [self._pages(read.table)] * len(runs)
+        tables = [read.table] * len(runs)
         got, masked = self._launcher.attend(
             cache, torch.cat(queries), tables, runs, group, read.granule, codec
         )

@@ -20,7 +20,7 @@ from sim.core.ops import Read, StateRead
 from sim.crosscheck.content import joined_ids
 from sim.crosscheck.dense import dense_reads
 from sim.crosscheck.launcher import Launcher
-from sim.crosscheck.script import query_runs
+from sim.crosscheck.script import loaded_blocks, query_runs
 from sim.crosscheck.truth import Truth
 
 
@@ -99,17 +99,20 @@ class StateReads:
     masked = False
 
     def __init__(self, truth: Truth, reads: Sequence[StateRead], launcher: Launcher) -> None:
-        self._reads, self._launcher = reads, launcher
-        before = [(read.request, read.start - 1, read.start, read.start) for read in reads]
+        self._reads, self._launcher, self._group = reads, launcher, truth.group
+        lengths = [max(1, read.start) for read in reads]
+        before = [(read.request, n - 1, n, n) for read, n in zip(reads, lengths, strict=True)]
         first = [(read.request, read.start, read.start + 1, read.rejected_from) for read in reads]
         states = round_trip(truth.states(joined_ids(before, launcher.place)), truth.group.dtype)
+        # The state after no token is zeros.
+        states *= states.new_tensor([read.start > 0 for read in reads])[:, None, None]
         x, step, a, b, c = self._inputs = truth.recurrence(joined_ids(first, launcher.place))
         each = torch.vmap(scan, in_dims=(0, 0, 0, None, 0, 0))
         self.due = each(states, x[:, None], step[:, None], a, b[:, None], c[:, None])[0][:, 0]
         self.bounds = list(range(len(reads) + 1))
 
     def launch(self, cache: Cache, low: int, high: int) -> torch.Tensor:
-        sources = [[read.table[read.column]] for read in self._reads[low:high]]
+        sources = [loaded_blocks(read, self._group) for read in self._reads[low:high]]
         rows = high - low
         batch = mamba.StateBatch.of(cache, [1] * rows, sources, [0] * rows, [[]] * rows)
         x, step, a, b, c = self._inputs

@@ -43,7 +43,7 @@ class Schedule:
     def probe(self, probe: Probe, loaded: list[int], alone: bool = False) -> None:
         """`alone` keeps it from sharing a launch with another read of the same block."""
         group, touched = probe.read.group, self._touched
-        after = max(map((touched if alone else self._written).__getitem__, loaded))
+        after = max(map((touched if alone else self._written).__getitem__, loaded), default=-1)
         time = self._next(_GROUPS + 2 * group + 1, after)
         for block in loaded:
             if touched[block] < time:

@@ -1,11 +1,13 @@
-"""A script: what the kernels are to do, in order, on a pool of zeros."""
+"""A script: what the kernels are to do, in order, on pools of zeros."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
 from typing import NamedTuple
 
 from sim.core.codecs import Codecs
 from sim.core.groups import Group, ceil_div, round_down, round_up
-from sim.core.ops import Access, Copy, Read, StateRead, StateWrite
+from sim.core.ops import DEVICE, NO_STATE, Access, Copy, Read, StateRead, StateWrite
 from sim.core.request import Request
 
 QUERIES_AT_ONCE = 64
@@ -27,10 +29,35 @@ class Store(NamedTuple):
     """Pieces of one group, written by one launch."""
 
     pieces: list[Piece]
+    pool: str = DEVICE
+
+
+class Blank(NamedTuple):
+    """A share of a page that holds no content: zeros, or junk that is NaN in every format."""
+
+    low: Fraction = Fraction(0)
+    high: Fraction = Fraction(1)
+    junk: bool = False
+
+
+ZEROS = Blank()
 
 
 class Wipe(NamedTuple):
     blocks: list[int]
+    pool: str = DEVICE
+    blank: Blank = ZEROS
+
+
+class Move(NamedTuple):
+    """Pages of `unit` slots enter `pool`, numbered as in a `Transfer`. The lists pair up."""
+
+    group: int
+    unit: int
+    source_pool: str
+    pool: str
+    sources: list[int]
+    destinations: list[int]
 
 
 class Probe(NamedTuple):
@@ -43,9 +70,13 @@ class Probe(NamedTuple):
     """Which of the group's caches that finding concerns, if only one."""
     excuse: str | None = None
     """Why the output may be right in spite of the finding."""
+    pool: str = DEVICE
+    window: int = 0
+    """For a read that the cross-check makes up: it sees this many positions, and no others."""
 
 
-Action = Store | Wipe | Copy | Probe
+Action = Store | Wipe | Copy | Move | Probe
+"""A `Copy` is within the device's pool."""
 Script = list[Action]
 
 
@@ -77,12 +108,32 @@ def oldest_visible(group: Group, query: int) -> int:
 
 def loaded_blocks(read: Read | StateRead, group: Group) -> list[int]:
     if isinstance(read, StateRead):
-        return read.table[read.column : read.column + 1]
+        return [] if read.column == NO_STATE else read.table[read.column : read.column + 1]
     if group.kind == "ring":
         return read.table[:1]
     start = round_down(oldest_visible(group, read.start), read.granule)
     stop = round_up(read.stop, read.granule)
     return read.table[start // group.block_size : ceil_div(stop, group.block_size)]
+
+
+def group_of(probe: Probe, groups: Sequence[Group]) -> Group:
+    """As the probe's kernel sees it."""
+    group = groups[probe.read.group]
+    return replace(group, kind="sliding", window=probe.window, chunk=0) if probe.window else group
+
+
+def frozen(op: Read | StateRead) -> Read | StateRead:
+    """With a copy of the live table. `dataclasses.replace` would take five times as long."""
+    row = op.step, op.request, op.group, list(op.table), op.start, op.stop, op.rejected_from
+    if isinstance(op, Read):
+        return Read(*row, op.last_step, op.codecs, op.granule)
+    return StateRead(*row, op.last_step, op.codecs, op.column)
+
+
+def has_output(read: Read | StateRead, group: Group) -> bool:
+    """A ring gives none unless a group closes in the row."""
+    ratio = group.compress_ratio
+    return group.kind != "ring" or read.stop // ratio > read.start // ratio
 
 
 def query_runs(read: Read, group: Group) -> list[range]:

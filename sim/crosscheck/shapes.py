@@ -1,42 +1,70 @@
 """The smallest tensors that give every group the same page size, and what a script costs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import lcm
 
 from sim.core.errors import InputError
 from sim.core.formats import FORMATS
 from sim.core.groups import Group, ceil_div
-from sim.core.ops import Copy, StateRead
-from sim.crosscheck.script import Action, Store, Wipe, oldest_visible, query_runs
+from sim.core.ops import DEVICE, Copy, StateRead
+from sim.crosscheck.script import (
+    Action,
+    Move,
+    Script,
+    Store,
+    Wipe,
+    group_of,
+    oldest_visible,
+    query_runs,
+)
 
 KV_HEADS = 2
 HEAD_DIM = 32
 SHARERS = 2
 """Query heads for each KV head."""
 MAX_PAGE_BYTES = 64 << 20
+MOST_WIDENED = 4
 
 
 class Shapes:
-    """The group with the most bytes for each channel gets the base shape; the others get wider."""
+    """One pool's. The group with the most bytes for each channel gets the base shape.
 
-    def __init__(self, groups: Sequence[Group], place: int = 0) -> None:
+    The others get wider. A pool that sends to another holds that one's heads, and repeats them
+    where its own block sizes would otherwise leave its pages unequal.
+    """
+
+    def __init__(
+        self, groups: Sequence[Group], place: int = 0, receiver: "Shapes | None" = None
+    ) -> None:
         self.groups = groups
         self.place = place
         """Which of each group's caches the pool stands for."""
         channel_bytes = [group.page_slots * FORMATS[group.dtype].bytes_of(16) for group in groups]
-        self.page_bytes = lcm(*channel_bytes) * 2 * KV_HEADS * HEAD_DIM // 16
+        factors = [lcm(*channel_bytes) // size for size in channel_bytes]
+        self.head_dim = [HEAD_DIM * min(4, factor & -factor) for factor in factors]
+        self.distinct_heads = [KV_HEADS * factor // min(4, factor & -factor) for factor in factors]
+        if receiver:
+            self.head_dim, self.distinct_heads = receiver.head_dim, receiver.distinct_heads
+        shapes = zip(channel_bytes, self.distinct_heads, self.head_dim, strict=True)
+        needed = [size * 2 * heads * head_dim // 16 for size, heads, head_dim in shapes]
+        self.page_bytes = lcm(*needed)
+        # Pages that are unequal in the run, or too small for a state, are so here too.
+        least = min(group.page_bytes for group in groups)
+        widths = [ceil_div(group.page_bytes, least) if least else 1 for group in groups]
+        self.strides = [self.page_bytes * min(width, MOST_WIDENED) for width in widths]
+        """For each group, the bytes from one block to the next."""
         if self.page_bytes > MAX_PAGE_BYTES:
             sizes = ", ".join(str(group.block_size) for group in groups)
             raise InputError(
                 f"cannot cross-check block sizes {sizes}: a page that each divides evenly would "
                 f"exceed {MAX_PAGE_BYTES >> 20} MiB"
             )
-        factors = [lcm(*channel_bytes) // size for size in channel_bytes]
-        self.head_dim = [HEAD_DIM * min(4, factor & -factor) for factor in factors]
-        self.kv_heads = [KV_HEADS * factor // min(4, factor & -factor) for factor in factors]
-        for index, group in enumerate(groups):
-            if group.state_bytes > group.page_bytes:  # It outgrows its page here as it does there.
-                self.kv_heads[index] *= ceil_div(group.state_bytes, group.page_bytes)
+        self.kv_heads = [
+            heads * stride // own * (1 + (group.state_bytes > group.page_bytes))
+            for group, heads, stride, own in zip(
+                groups, self.distinct_heads, self.strides, needed, strict=True
+            )
+        ]
 
     def slot_elements(self, group: int) -> int:
         return 2 * self.kv_heads[group] * self.head_dim[group]
@@ -47,11 +75,14 @@ class Shapes:
             return 1 + len(action.blocks) * self.page_bytes / (1 << 18)
         if isinstance(action, Copy):
             return 1 + self.page_bytes / (1 << 18)
+        if isinstance(action, Move):
+            slots = len(action.sources) * action.unit
+            return 1 + slots * self.slot_elements(action.group) / (1 << 16)
         if isinstance(action, Store):
             tokens = sum(piece.stop - piece.start for piece in action.pieces)
             one_by_one = tokens if self.groups[action.pieces[0].group].kind == "mamba" else 0
             return 2 + one_by_one + tokens * self.slot_elements(action.pieces[0].group) / 50_000
-        read, group = action.read, self.groups[action.read.group]
+        read, group = action.read, group_of(action, self.groups)
         elements = self.slot_elements(read.group)
         if isinstance(read, StateRead):
             return 1 + elements / 50_000
@@ -65,3 +96,18 @@ class Shapes:
             / 40_000
             for run in query_runs(read, group)
         )
+
+
+Pools = Mapping[str, Shapes]
+
+
+def shapes_of(pools: Mapping[str, Sequence[Group]], place: int = 0) -> Pools:
+    ours = Shapes(pools[DEVICE], place)
+    return {
+        name: ours if name == DEVICE else Shapes(groups, place, ours)
+        for name, groups in pools.items()
+    }
+
+
+def cost_of(script: Script, pools: Pools) -> float:
+    return sum(pools[getattr(action, "pool", DEVICE)].cost(action) for action in script)

@@ -9,7 +9,7 @@ from operator import itemgetter
 import numpy as np
 import torch
 
-from kvsan_kernels import state, zero
+from kvsan_kernels import state
 from kvsan_kernels.cache import LaunchRefused
 from sim.core.groups import NULL_BLOCK
 from sim.core.ops import Copy
@@ -17,7 +17,7 @@ from sim.crosscheck.launcher import Launcher, cache_of, require_table
 from sim.crosscheck.outcome import Outcome, misses
 from sim.crosscheck.reads import prepare_reads
 from sim.crosscheck.schedule import Schedule, Turn
-from sim.crosscheck.script import Action, Piece, Probe, Store, Wipe, loaded_blocks
+from sim.crosscheck.script import ZEROS, Action, Piece, Probe, Store, Wipe, loaded_blocks
 from sim.crosscheck.shapes import Shapes
 from sim.crosscheck.truth import Truth
 from sim.crosscheck.writes import prepare_writes
@@ -33,7 +33,7 @@ Listener = Callable[[Probe, Outcome], None]
 
 
 class Stream:
-    """The pool has every block of the run, under its real id."""
+    """For a run with one pool. That has every block of the run, under its real id."""
 
     def __init__(
         self, shapes: Shapes, launcher: Launcher, seed: int, blocks: int, listener: Listener
@@ -53,10 +53,14 @@ class Stream:
                 self._weight += (piece.stop - piece.start) * self._widths[piece.group]
         elif isinstance(action, Probe):
             self._add_probe(action)
-        elif isinstance(action, Wipe):
+        elif isinstance(action, Wipe) and action.blank == ZEROS:
             self._schedule.wipe(action.blocks)
             self._weight += len(action.blocks)
+        elif isinstance(action, Wipe):  # Too rare to have a turn of its own.
+            self.flush()
+            self._launcher.wipe(self._pool, action.blocks, action.blank)
         else:
+            assert isinstance(action, Copy)
             self._schedule.copy(action)
         self._weight += _BOOKKEEPING
         if self._weight > WINDOW_ELEMENTS:
@@ -103,8 +107,7 @@ class Stream:
                 self._listener(probe, outcome)
 
     def _wipe(self, blocks: list[int]) -> None:
-        zero.zero_pages(self._pool, blocks)
-        self._launcher.launches += 1
+        self._launcher.wipe(self._pool, blocks)
 
     def _copy(self, copies: list[Copy]) -> None:
         ends = [copy.source for copy in copies], [copy.destination for copy in copies]

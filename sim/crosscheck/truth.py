@@ -6,6 +6,7 @@ from kvsan_reference.attention import dense_attention
 from kvsan_reference.codecs import round_trip
 from sim.core.codecs import DEFAULT_RANGE, Codec, Codecs
 from sim.core.formats import FORMATS
+from sim.core.groups import Group
 from sim.core.tokens import ENDLESS
 from sim.crosscheck.content import Ids, draws, vectors
 from sim.crosscheck.shapes import SHARERS, Shapes
@@ -21,11 +22,15 @@ KeysAndValues = tuple[torch.Tensor, torch.Tensor]
 class Truth:
     """One group's layer under one seed. Tensors are [token, head, channel]."""
 
-    def __init__(self, shapes: Shapes, index: int, seed: int) -> None:
+    def __init__(self, shapes: Shapes, index: int, seed: int, group: Group | None = None) -> None:
         self._place, self._salt = shapes.place, (seed, index)
         self.heads, self.head_dim = shapes.kv_heads[index], shapes.head_dim[index]
         self.slot_elements = shapes.slot_elements(index)
-        self.group = shapes.groups[index]
+        self.stride = shapes.strides[index]
+        self._copies = self.heads // shapes.distinct_heads[index]
+        self.group = group or shapes.groups[index]
+        self.ahead = int(self.group.drafter and self.group.is_attention)
+        """A drafter's keys and values depend on the next token too."""
         caches = self.group.caches
         self._ranges = caches[shapes.place].ranges if caches else (DEFAULT_RANGE, DEFAULT_RANGE)
 
@@ -35,7 +40,8 @@ class Truth:
 
     def slots(self, ids: Ids) -> torch.Tensor:
         """What belongs in the slots of these contents, flat."""
-        return vectors(ids, self.slot_elements, *self._salt, _KV)
+        distinct = vectors(ids, self.slot_elements // self._copies, *self._salt, _KV)
+        return self._repeated(distinct, slot_parts(self.group))
 
     def keys_and_values(self, ids: Ids) -> KeysAndValues:
         """About one element in 700 lies at the very edge of the layer's range."""
@@ -87,10 +93,11 @@ class Truth:
 
     def recurrence(self, ids: Ids) -> tuple[torch.Tensor, ...]:
         """x, step, a, b and c for these tokens. A state decays slowly, so a wrong one shows."""
-        channels = self.slot_elements // MODES
+        channels = self.slot_elements // self._copies // MODES
         inputs = vectors(ids, 2 * channels + 2 * MODES, *self._salt, _TOKEN)
         x, step, b, c = inputs.split_with_sizes([channels, channels, MODES, MODES], dim=1)
-        rates = vectors(ids.new_zeros(1), channels, *self._salt, _RATE)[0]
+        rates = vectors(ids.new_zeros(1), channels, *self._salt, _RATE)
+        x, step, (rates,) = (self._repeated(part, 1) for part in (x, step, rates))
         # b and c are positive, so that no state cancels out of the output.
         return x, step.abs() / 4, -rates.abs() / 4, (b.abs() + 1) / 2, (c.abs() + 1) / 2
 
@@ -119,6 +126,17 @@ class Truth:
             seen = run.start + start + len(part) - first
             parts.append(dense_attention(part, content[0][:seen], content[1][:seen], **limits))
         return torch.cat(parts)
+
+    def _repeated(self, rows: torch.Tensor, parts: int) -> torch.Tensor:
+        """Each part of each row, as often as this pool holds it."""
+        if self._copies == 1:
+            return rows
+        return torch.unflatten(rows, 1, (parts, -1)).repeat(1, 1, self._copies).flatten(1)
+
+
+def slot_parts(group: Group) -> int:
+    """A slot's keys lie apart from its values."""
+    return 2 if group.is_attention and not group.mla else 1
 
 
 def _round_unclipped(values: torch.Tensor, dtype: str, scale: float) -> torch.Tensor:

@@ -3,19 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from sim.core.codecs import Codec
 from sim.core.findings import Finding
-from sim.core.groups import Group
-from sim.core.ops import Read, StateRead
-from sim.core.request import Request
+from sim.core.ops import DEVICE, Read
 from sim.core.result import CrossCheck, ScaleError
-from sim.core.tokens import Tokens
+from sim.crosscheck.excuses import ACROSS_A_SALT
 from sim.crosscheck.layers import LayerSlice, distinct_caches
+from sim.crosscheck.orders import Swap
 from sim.crosscheck.outcome import Outcome
 from sim.crosscheck.player import Player
 from sim.crosscheck.recorder import Recorder
-from sim.crosscheck.script import Probe, Script, Store, split_by_page
-from sim.crosscheck.shapes import Shapes
+from sim.crosscheck.script import Probe, Script
+from sim.crosscheck.shapes import cost_of, shapes_of
+from sim.crosscheck.startup import first_reads, misplaced_pages
 
 SEEDS = range(4, 65)
 """How often a stale page is tried, by its cost. One stale slot turns NaN under one seed in six."""
@@ -24,28 +23,32 @@ MAX_LAYER_SLICES = 8
 
 
 def judge(
-    recorder: Recorder,
-    granules: Sequence[int],
-    findings: Sequence[Finding],
-    progress: Callable[[str, int, int], None],
+    recorder: Recorder, findings: Sequence[Finding], progress: Callable[[str, int, int], None]
 ) -> CrossCheck:
-    at_start_up = {finding.group: finding.kind for finding in findings if finding.step is None}
+    at_start_up = any(finding.step is None for finding in findings)
     if at_start_up:  # Only the geometry is on trial, so the layers get plain values.
-        recorder.shapes = Shapes([replace(group, caches=()) for group in recorder.shapes.groups])
+        recorder.shapes = shapes_of(
+            {
+                name: [replace(group, caches=(), table_width=0) for group in pool.groups]
+                for name, pool in recorder.pools.items()
+            }
+        )
     trial = _Trial(recorder)
+    trial.try_offsets(findings)
+    trial.try_orders(alone=all(finding.kind == "race" for finding in findings))
     faulty = list(recorder.fault_slices)
     others: list[Script] = []
     if at_start_up:
-        for index, group in enumerate(recorder.shapes.groups):
-            if group.is_attention or index in at_start_up:
-                script = _first_read(index, group, granules[index], at_start_up.get(index))
-                (faulty if index in at_start_up else others).append(script)
+        for name, pool in recorder.pools.items():
+            if pool.granules:
+                kinds = _at_start_up(findings, name)
+                others += first_reads(name, recorder.shapes[name], pool.granules, kinds)
     elif recorder.stream:
         recorder.stream.flush()
     elif recorder.whole is not None:
         others = [recorder.whole]
     else:
-        others = trial.affordable(list(recorder.clean_slices()))
+        others = trial.affordable(list(recorder.sampler.slices()))
     total = sum(isinstance(action, Probe) for script in faulty + others for action in script)
     for done, script in enumerate(faulty, start=1):
         trial.provoke(script)
@@ -59,6 +62,7 @@ def judge(
     for entry in recorder.ledger.entries():
         trial.weigh(*entry)
     trial.try_other_layers()
+    trial.weigh_refusals()
     verdict, message = trial.verdict(findings)
     return CrossCheck(
         device=recorder.target.device,
@@ -82,8 +86,8 @@ class _Trial:
         self._clean_reads = 0
         self._confirmations: list[str] = []
         self._surprises: list[str] = []
-        self._excuse: str | None = None
-        """Why a faulty read may have come out right."""
+        self._excuses: list[str] = []
+        """Why faulty reads may have come out right."""
 
     def affordable(self, scripts: list[Script]) -> list[Script]:
         """Those that fit the budget; if none does, the cheapest."""
@@ -106,18 +110,63 @@ class _Trial:
             self.weigh(probe, outcome)
             if not outcome.right or outcome.masked or probe.predicted != "stale-page":
                 return
-        self._excuse = f"the stale bytes were finite under {tries} seeds"
+        self._excuses.append(f"the stale bytes were finite under {tries} seeds")
+
+    def try_offsets(self, findings: Sequence[Finding]) -> None:
+        for name, pool in self._recorder.pools.items():
+            kinds = _at_start_up(findings, name)
+            for index, group in enumerate(pool.groups if pool.granules else ()):
+                missed = misplaced_pages(group, pool.num_blocks, self._recorder.launcher)
+                symptom = (
+                    f"in {group.offset_bits} bits, the offsets of {missed:,} of "
+                    f"{pool.num_blocks:,} pages come out wrong"
+                )
+                if missed and index in kinds:
+                    self._confirmations.append(symptom)
+                elif missed or kinds.get(index) == "index-overflow":
+                    self._surprises.append(f"the finding for group {index} is not true: {symptom}")
+
+    def try_orders(self, alone: bool) -> None:
+        """`alone` says that races are the only findings, so the order of issue must be right."""
+        orders = self._recorder.orders
+        for swap in orders.swaps:
+            self._try_swap(swap, alone)
+        if orders.meetings and not orders.swaps:
+            self._excuses.append("the race moves no bytes that a request needs")
+
+    def _try_swap(self, swap: Swap, alone: bool) -> None:
+        ((probe, issued),) = self.player.play(swap.as_issued, self._recorder.seed)
+        ((_, swapped),) = self.player.play(swap.swapped, self._recorder.seed)
+        self.reads += 2
+        if not issued.right and alone:
+            self._surprises.append(f"{_where(probe)} is played as issued, but {_symptom(issued)}")
+        elif not issued.right:
+            self._excuses.append("the race's victim is wrong in the order of issue too")
+        elif swapped.right:
+            self._excuses.append(f"the read is right even if {swap.order}")
+        else:
+            self._confirmations.append(
+                f"if {swap.order}, {_symptom(swapped)} in {probe.read.request.id}'s read"
+                f"{self._whose(swapped)}; in the order of issue they are right"
+            )
+
+    def weigh_refusals(self) -> None:
+        for (found, refused), why in self._recorder.launchability.items():
+            if found and refused:
+                self._confirmations.append(why)
+            else:
+                self._surprises.append(why if found else f"with no finding, {why}")
 
     def try_other_layers(self) -> None:
         """The scripts stand for first layers. Try one clean slice for each other sort of layer."""
         cheapest: dict[int, tuple[Read, Script]] = {}
-        for script in sorted(self._recorder.clean_slices(), key=self._cost):
+        for script in sorted(self._recorder.sampler.slices(), key=self._cost):
             if isinstance(probe := script[-1], Probe) and isinstance(probe.read, Read):
                 cheapest.setdefault(probe.read.group, (probe.read, script))
         sorts = [
             (script, place)
             for index, (read, script) in sorted(cheapest.items())
-            for place in distinct_caches(read, self._recorder.shapes.groups[index].caches)
+            for place in distinct_caches(read, self._recorder.pools[DEVICE].groups[index].caches)
         ]
         for script, place in sorts[:MAX_LAYER_SLICES]:
             self._try_layer(script, place)
@@ -134,26 +183,26 @@ class _Trial:
         self.reads += times
         read, stale = probe.read, probe.predicted == "stale-page"
         miscoded = self._recorder.miscoded
-        where = f"{read.request.id}'s read at step {read.step} in group {read.group}"
+        where = _where(probe)
         if probe.predicted is None:
             self._clean_reads += times
             if not outcome.right:
                 self._surprises.append(f"{where} has no finding, but {_symptom(outcome)}")
         elif stale and outcome.masked and outcome.right:
-            self._excuse = "these kernels mask at the load, so they never load the stale bytes"
+            self._excuses.append(
+                "these kernels mask at the load, so they never load the stale bytes"
+            )
         elif stale and outcome.masked and read.group not in miscoded:
             self._surprises.append(f"{where} loads no stale bytes, but {_symptom(outcome)}")
         elif stale and (outcome.wrong or outcome.refusal) and read.group not in miscoded:
             finite = _symptom(outcome._replace(nonfinite=0))
             self._surprises.append(f"stale bytes in {where} can only give NaN, but {finite}")
         elif not outcome.right:
-            stood_in = self._recorder.target.kernels != "kvsan" and not outcome.masked
-            whose = " (in kvsan's kernel, not vLLM's)" if stood_in else ""
-            self._confirmations.append(_symptom(outcome) + whose)
+            self._confirmations.append(_symptom(outcome) + self._whose(outcome))
         elif probe.predicted == "bad-scale":
-            self._excuse = "these keys and values happen to fit the scale in use"
+            self._excuses.append("these keys and values happen to fit the scale in use")
         elif probe.excuse:
-            self._excuse = probe.excuse
+            self._excuses.append(probe.excuse)
         elif not stale:
             self._surprises.append(f"{where} is a {probe.predicted}, but its output is right")
 
@@ -167,8 +216,10 @@ class _Trial:
             slices, faulty = len(self._recorder.fault_slices), self._recorder.faulty_reads
             part = f" ({slices} of {faulty:,} faulty reads replayed)" if slices < faulty else ""
             return "confirmed", self._confirmations[0] + part + others
-        if self._excuse:
-            return "latent", self._excuse + others
+        if hazards := [why for why in self._excuses if why != ACROSS_A_SALT]:
+            return "latent", hazards[-1] + others
+        if self._excuses and all(one.kind in ("wrong-read", "stall") for one in findings):
+            return "not-applicable", ACROSS_A_SALT + others
         if any(finding.kind != "stall" and finding.request for finding in findings):
             return "latent", f"no read has met the damage yet{others}"
         if findings:
@@ -178,7 +229,11 @@ class _Trial:
         return "clean", f"{count:,} {matched} the reference"
 
     def _cost(self, script: Script) -> float:
-        return sum(map(self._recorder.shapes.cost, script))
+        return cost_of(script, self._recorder.shapes)
+
+    def _whose(self, outcome: Outcome) -> str:
+        stood_in = self._recorder.target.kernels != "kvsan" and not outcome.masked
+        return " (in kvsan's kernel, not vLLM's)" if stood_in else ""
 
 
 def _symptom(outcome: Outcome) -> str:
@@ -189,12 +244,15 @@ def _symptom(outcome: Outcome) -> str:
     return f"{outcome.wrong:,} of {outcome.outputs:,} outputs are wrong"
 
 
-def _first_read(index: int, group: Group, granule: int, predicted: str | None) -> Script:
-    """For a run that never started: one request's prefill, reaching into a second block."""
-    length = group.block_size + 1
-    request = Request("a first request", 0, 0, Tokens([], out_base=0), length, max_tokens=1)
-    if group.kind == "mamba":
-        return [Probe(StateRead(0, request, index, [1], 1, 2, 2, 0, (), 0), predicted)]
-    codecs = (Codec(group.dtype),)
-    read = Read(0, request, index, [1, 2], 0, length, length, 0, codecs, granule)
-    return [Store(list(split_by_page(read, group))), Probe(read, predicted)]
+def _at_start_up(findings: Sequence[Finding], pool: str) -> dict[int, str]:
+    """The kind of each group's finding."""
+    return {
+        finding.group: finding.kind
+        for finding in findings
+        if finding.step is None and finding.group is not None and (finding.pool or DEVICE) == pool
+    }
+
+
+def _where(probe: Probe) -> str:
+    read, pool = probe.read, "" if probe.pool == DEVICE else f" of the {probe.pool} pool"
+    return f"{read.request.id}'s read at step {read.step} in group {read.group}{pool}"

@@ -19,7 +19,9 @@ def prepare_writes(
 ) -> Callable[[int, int], None]:
     """The result writes consecutive pieces, given by number. Those must lie in distinct pages."""
     group, place = truth.group, launcher.place
-    ids = joined_ids(((p.request, p.start, p.stop, p.rejected_from) for p in pieces), place)
+    ids = joined_ids(
+        ((p.request, p.start, p.stop, p.rejected_from) for p in pieces), place, truth.ahead
+    )
     if group.kind == "mamba":
         x, step, a, b, c = truth.forgetting(ids)
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sim.core.findings import Finding
-from sim.core.ops import DEVICE, Op, Read, Transfer
+from sim.core.ops import DEVICE, Op, Transfer
 from sim.core.result import Result
 from sim.core.step import Step
 from sim.crosscheck.device import Target
@@ -24,7 +24,7 @@ from sim.scenario.schema import Scenario
 from sim.worker import Worker
 
 if TYPE_CHECKING:
-    from sim.crosscheck.recorder import Recorder
+    from sim.inspection.kernels import KernelCheck
 
 MAX_FINDINGS = 1000
 
@@ -62,13 +62,11 @@ class Inspection:
             if pool.layout
         }
         self._tally = Tally(scenario.config, source)
-        self._recorder: Recorder | None = None
+        self._kernels: KernelCheck | None = None
         if target:
-            from sim.crosscheck import recorder  # It imports torch, which a plain run spares.
+            from sim.inspection import kernels  # It imports torch, which a plain run spares.
 
-            self._recorder = recorder.Recorder(
-                layout.groups, layout.num_blocks, target, scenario.seed
-            )
+            self._kernels = kernels.KernelCheck(self._pools, target, scenario.seed)
         self._findings = [
             _in_pool(name, finding)
             for name, pool in self._pools.items()
@@ -108,11 +106,8 @@ class Inspection:
         return True
 
     def conclude(self, result: Result) -> Result:
-        verdict = None
-        if self._recorder:
-            from sim.crosscheck.verdict import judge
-
-            verdict = judge(self._recorder, self._layout.granules, self._findings, self._progress)
+        kernels = self._kernels
+        verdict = kernels.conclude(self._findings, self._progress) if kernels else None
         worker = self._workers[DEVICE]
         unjudged = blind_spots(self._scenario.config, self._layout, worker.rewinds)
         return replace(
@@ -181,7 +176,8 @@ class Inspection:
             self._report(DEVICE, fault)
 
     def _observe(self, pool: str, op: Op) -> None:
-        if self._races and (race := self._races.apply(pool, op)):
+        race = self._races.apply(pool, op) if self._races else None
+        if race:
             self._report_race(race)
         if isinstance(op, Transfer):
             pool, source = op.destination_pool, self._pools[op.source_pool].sanitizer
@@ -189,13 +185,8 @@ class Inspection:
         else:
             fault = self._pools[pool].sanitizer.apply(op)
         is_new = fault is not None and self._report(pool, fault)
-        if self._recorder and pool == DEVICE:
-            cache = fault.miscoding.cache if fault and fault.miscoding else None
-            self._recorder.record(op, fault.kind if fault else None, is_new, cache)
-            # A read has one fault at most, so a stale page can hide a bad codec.
-            stale = fault and fault.kind == "stale-page"
-            if stale and isinstance(op, Read) and self._sanitizer.codecs.check(op):
-                self._recorder.miscoded.add(op.group)
+        if self._kernels:
+            self._kernels.observe(pool, op, fault, is_new, race)
         if self._watcher:
             self._watcher.op(pool, op)
 

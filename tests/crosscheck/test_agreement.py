@@ -21,6 +21,8 @@ from sim.scenario.load import parse
         ("dtype_resolution", "hardware", "dtype-mismatch"),
         ("scale_calibration", "every-pass", "bad-scale"),
         ("preempted_keys", "keep", "wrong-read"),
+        ("load_zeroing", "like-any-page", "race"),
+        ("load_status", "ignored", "wrong-read"),
     ],
 )
 def test_each_decision_gets_a_case_in_which_it_is_at_fault(decision, policy, kind, monkeypatch):

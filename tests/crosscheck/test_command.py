@@ -11,6 +11,12 @@ from sim.sanitizer.sanitizer import Sanitizer
 from sim.scenario.bundled import bundled_scenarios
 from tests.support import command
 
+WITHOUT_NUMERIC_EFFECT = {
+    "capacity-counts-null-block",
+    "leak-after-aborted-load",
+    "preemption-frees-nothing",
+}
+
 TINY = """
 name = "a|b\\u001b[31m"
 config = { num_blocks = 4, groups = [{ kind = "full", block_size = 4 }] }
@@ -30,8 +36,9 @@ def test_bundled_faults_are_confirmed_and_their_fixes_clean(name, device):
     table = json.loads(ran.out)
     assert (ran.status, table["device"], table["triton"]) == (0, device, triton.__version__)
     faulty, fixed, *variants = (row["cross_check"] for row in table["rows"])
-    assert (faulty["verdict"], fixed["verdict"]) == ("confirmed", "clean")
-    assert faulty["launches"] > 0
+    due = "not-applicable" if name in WITHOUT_NUMERIC_EFFECT else "confirmed"
+    assert (faulty["verdict"], fixed["verdict"]) == (due, "clean")
+    assert fixed["launches"] > 0
     assert len(variants) == 2 * bundled_scenarios()[name].read_text().count("[variants.")
     assert {check["verdict"] for check in variants} <= {"confirmed", "clean", "not-applicable"}
 
@@ -75,16 +82,11 @@ def test_asking_for_the_kernels_of_a_missing_vllm_is_an_error(words):
     assert (ran.status, "vLLM is not installed" in ran.err) == (2, True)
 
 
-def test_a_stray_write_is_followed_until_something_reads_it(tiny):
-    tiny.write_text("""
-        expect.finding = "wild-write"
-        requests = [{ prompt = [[1, 3]], max_tokens = 6 }]
-        config.num_blocks = 8
-        config.speculative = { k = 2, accept = [2] }
-        config.groups = [{ kind = "mamba", speculative_blocks = 0 }]
-    """)
-    ran = command(f"cross-check {tiny} --json")
-    assert (ran.status, json.loads(ran.out)["rows"][0]["due"]) == (0, "confirmed")
+def test_a_stray_write_is_followed_until_something_reads_it():
+    stopped = json.loads(command("run dummy-step-null-block --cross-check --json").out)
+    followed = json.loads(command("cross-check dummy-step-null-block --json").out)["rows"][0]
+    verdicts = stopped["cross_check"]["verdict"], followed["cross_check"]["verdict"]
+    assert verdicts == ("latent", "confirmed")
 
 
 def test_a_device_without_a_cross_check_says_that_no_kernel_ran(tiny):

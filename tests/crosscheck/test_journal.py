@@ -3,9 +3,11 @@
 from hypothesis import given
 
 from sim.core.groups import Group
+from sim.core.ops import DEVICE
 from sim.crosscheck.journal import Journal
 from sim.crosscheck.script import Piece, Store, Wipe
-from sim.crosscheck.shapes import Shapes
+from sim.crosscheck.shapes import shapes_of
+from sim.crosscheck.slices import rebuild
 from tests.cases import randoms
 
 GROUPS = [Group("full", size, size, "bf16") for size in (4, 6, 12)]
@@ -27,17 +29,17 @@ def play(script):
 
 @given(randoms)
 def test_rebuilt_pages_equal_the_originals(rng):
-    journal, whole = Journal(Shapes(GROUPS)), []
+    journal, whole = Journal(shapes_of({DEVICE: GROUPS})), []
     for _ in range(rng.randint(1, 80)):
         block, group = rng.randint(1, 2), rng.choice([0, 1, 2, 2, 2])
         if rng.random() < 0.03:
-            journal.wipe([block])
+            journal.apply(Wipe([block]))
             whole.append(Wipe([block]))
             continue
         size = GROUPS[group].block_size
         start = rng.randrange(2 * size)
         stop = min(start + rng.choice([1, 1, 2, 12]), start - start % size + size)
         piece = Piece(rng.choice("ab"), group, block, start, stop, rng.randint(start - 1, stop))
-        journal.write(piece)
+        journal.apply(Store([piece]))
         whole.append(Store([piece]))
-    assert play(journal.rebuild([1, 2])) == play(whole)
+    assert play(rebuild(journal, DEVICE, journal.snapshot(DEVICE, [1, 2]))) == play(whole)

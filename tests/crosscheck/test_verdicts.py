@@ -6,12 +6,11 @@ import torch
 
 import sim
 from kvsan_kernels import attention, ring, state, write, zero
-from sim.core.ops import Write
+from sim.core.ops import DEVICE, Write
 from sim.crosscheck import player, recorder, truth
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.reads import ReadChecker
 from sim.sanitizer.sanitizer import Sanitizer
-from sim.scenario.bundled import bundled_scenarios
 from tests.cases import random_scenario
 from tests.support import ROOT, command, full, scenario, sliding
 
@@ -106,10 +105,20 @@ def test_a_broken_kernel_disagrees(breakage, flag, monkeypatch):
     assert (ran.status, json.loads(ran.out)["cross_check"]["verdict"]) == (3, "disagree")
 
 
-@pytest.mark.parametrize("name", bundled_scenarios())
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("stale-page-reuse", "ring-overwrite", "block-size-mismatch", "kv-dtype-inferred"),
+        *("kv-scales-ignored", "preempted-prefix-hit", "int32-page-offset", "table-too-narrow"),
+        *("failed-load-counted", "remote-pages-local-ratio", "lookahead-breaks-pairing"),
+        *("lookahead-not-allocated", "warm-up-residue", "stale-state-first-token"),
+        *("zeroing-spills", "truncated-media-hash", "shared-layer-own-scale"),
+    ],
+)
 def test_a_blinded_sanitizer_disagrees(name, monkeypatch):
     monkeypatch.setattr(Sanitizer, "apply", lambda self, op: None)
-    monkeypatch.setattr("sim.inspection.check_geometry", lambda groups: [])
+    monkeypatch.setattr(Sanitizer, "receive", lambda self, op, source: None)
+    monkeypatch.setattr("sim.inspection.inspection.check_geometry", lambda groups, blocks: [])
     ran = command(f"run {name} --cross-check --json")
     result = json.loads(ran.out)
     assert (ran.status, result["status"]) == (3, "clean")
@@ -151,7 +160,7 @@ def test_one_wrong_slot_in_a_long_prefill_cannot_hide(group, monkeypatch):
         real(self, op, *rest)
         if isinstance(op, Write):  # Behind the sanitizer's back, one slot gets a rejected draft.
             stray = Write(0, op.request, 0, op.table, 1234, 1235, 1234, 0, op.codecs)
-            real(self, stray, None, False, None)
+            real(self, stray, DEVICE, recorder.Prediction())
 
     monkeypatch.setattr(recorder.Recorder, "record", record)
     built = scenario([group], [(length, 1)], num_blocks=2000, max_num_batched_tokens=length)
@@ -200,9 +209,9 @@ def test_reading_back_ones_own_write_to_the_null_block_is_latent(tmp_path):
     assert result.cross_check.verdict == "latent"
 
 
-def test_a_ring_without_a_block_is_no_disagreement(tmp_path):
+def test_a_write_to_a_ring_without_a_block_is_refused(tmp_path):
     path = tmp_path / "out.json"
     sim.run(scenario([{"kind": "ring", "compress_ratio": 2}], [(6, 1)]), record=path)
     path.write_text(path.read_text().replace('"r0":[[1]]', '"r0":[[]]'))
     result = sim.audit(path, cross_check=True)
-    assert (result.findings[0].kind, result.cross_check.verdict) == ("wild-write", "latent")
+    assert (result.findings[0].kind, result.cross_check.verdict) == ("wild-write", "confirmed")

@@ -11,7 +11,7 @@ from itertools import product
 
 import torch
 
-from kvsan_kernels import attention, calibrate, mamba, ring, state, write, zero
+from kvsan_kernels import attention, calibrate, mamba, offsets, ring, state, transfer, write, zero
 from kvsan_reference.codecs import FORMATS
 from tests.kernels.absent_gpu import pretend, resources
 from tests.kernels.caches import new_cache
@@ -54,6 +54,9 @@ def launch_everything():
     state.copy_page(cache.pool, 1, 2)
     zero.zero_pages(cache.pool, [1])
     zero.zero_layers(zero.Layers.of(cache.pool.view(-1), [0, 1 << 16], [16384, 4608], 2), [1])
+    pages = cache.pool.view(len(cache.pool), 32, -1)
+    transfer.transfer_pages(pages, pages.clone(), transfer.Pairs.of([1], [2], pages.device))
+    offsets.last_offsets(8, 1 << 30, 32, "cpu")
     calibrate.absmax_on_device(rows)
     x, b = torch.zeros(1, 256), torch.zeros(1, 128)
     mamba.update_states(cache, mamba.StateBatch.of(cache, [1], [[1]], [0], [[2]]), x, x, x[0], b, b)

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 
 from kvsan_kernels.batch import Indices
 from kvsan_kernels.cache import LaunchRefused
+from kvsan_kernels.offsets import last_offsets
 from kvsan_kernels.state import Copies, copy_page, copy_pages, load_state, load_states
+from kvsan_kernels.transfer import Pairs, transfer_pages
 from kvsan_kernels.write import write_kv
 from kvsan_kernels.zero import Layers, zero_layers, zero_pages
 from kvsan_reference import paged
@@ -51,6 +53,32 @@ def test_zeroing_layers_whose_pages_differ(place, rng):
     assert torch.equal(got.cpu(), due)
 
 
+@settings(max_examples=12)
+@given(rng=randoms)
+def test_a_transfer_fills_its_destinations_and_no_others(place, rng):
+    runs, kept = rng.choice([1, 3]), rng.choice(PAGE_BYTES)
+    sender, due = noise(rng, 5, runs, kept * rng.choice([1, 2])), noise(rng, 4, runs, kept)
+    got, destinations = due.clone().to(place), rng.sample(range(4), rng.randint(0, 3))
+    sources = [rng.randint(-1, 4) for _ in destinations]
+    transfer_pages(sender.to(place), got, Pairs.of(sources, destinations, got.device))
+    paged.transfer_pages(sender, due, sources, destinations)
+    assert torch.equal(got.cpu(), due)
+
+
+@pytest.mark.parametrize(
+    ("bits", "elements"), [(32, 1 << 28), (32, 5 << 31), (12, 300), (64, 1 << 40)]
+)
+def test_offsets_wrap_as_signed_integers_do(place, bits, elements):
+    half = 1 << bits - 1
+    due = [(pages * elements - 1 + half) % (2 * half) - half for pages in range(1, 20)]
+    assert last_offsets(19, elements, bits, place).tolist() == due
+
+
+def move(pool, sources, destinations, sent=slice(None)):
+    pages = pool[:, None]
+    transfer_pages(pages[..., sent].clone(), pages, Pairs.of(sources, destinations, pool.device))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_copied_page_loads_as_the_state_that_was_stored(place, dtype):
     cache = new_cache(place, dtype, block_size=1, kv_heads=3, head_dim=7)
@@ -72,6 +100,11 @@ def test_a_copied_page_loads_as_the_state_that_was_stored(place, dtype):
         (lambda c: copy_page(c.pool, 1, 8), "block 8"),
         (lambda c: Copies.of([1, 2], [2, 3], c.pool.device), "order"),
         (lambda c: Copies.of([1, 2], [3, 3], c.pool.device), "order"),
+        (lambda c: move(c.pool, [1], [2, 3]), "do not pair"),
+        (lambda c: move(c.pool, [1, 2], [3, 3]), "no order"),
+        (lambda c: move(c.pool, [8], [3]), "page 8"),
+        (lambda c: move(c.pool, [1], [-1]), "page -1"),
+        (lambda c: move(c.pool, [1], [2], slice(4)), "do not cover"),
         (lambda c: load_state(c, 8), "block 8"),
         (lambda c: load_state(new_cache(c.pool.device, "nvfp4"), 1), "nvfp4"),
         (lambda c: Layers.of(c.pool[0], [0, 100], [51, 8], 2), "apart"),

@@ -1,0 +1,44 @@
+"""The wiring of the cross-check: it hears of each Op, and of what the sanitizer made of it.
+
+Importing this imports torch, which a plain run spares.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from sim.core.findings import Finding
+from sim.core.ops import Op, Read
+from sim.core.result import CrossCheck
+from sim.crosscheck import verdict
+from sim.crosscheck.device import Target
+from sim.crosscheck.orders import Meeting
+from sim.crosscheck.recorder import Pool, Prediction, Recorder
+from sim.inspection.pools import PoolView
+from sim.sanitizer.fault import Fault
+from sim.sanitizer.races import Race
+
+
+class KernelCheck:
+    def __init__(self, pools: Mapping[str, PoolView], target: Target, seed: int) -> None:
+        self._pools = pools
+        described = {
+            name: Pool(pool.groups, pool.num_blocks, pool.layout.granules if pool.layout else ())
+            for name, pool in pools.items()
+        }
+        self._recorder = Recorder(described, target, seed)
+
+    def observe(
+        self, pool: str, op: Op, fault: Fault | None, is_new: bool, race: Race | None
+    ) -> None:
+        kind = fault.kind if fault else None
+        cache = fault.miscoding.cache if fault and fault.miscoding else None
+        meeting = Meeting(race.earlier.op, op, race.later.pool, race.block) if race else None
+        self._recorder.record(op, pool, Prediction(kind, is_new, cache, meeting))
+        # A read has one fault at most, so a stale page can hide a bad codec.
+        codecs = self._pools[pool].sanitizer.codecs
+        if kind == "stale-page" and isinstance(op, Read) and codecs.check(op):
+            self._recorder.miscoded.add(op.group)
+
+    def conclude(
+        self, findings: Sequence[Finding], progress: Callable[[str, int, int], None]
+    ) -> CrossCheck:
+        return verdict.judge(self._recorder, findings, progress)
