@@ -17,9 +17,8 @@ from sim.layout import Layout
 from sim.sanitizer.census import take_census
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.geometry import check_geometry
-from sim.sanitizer.race_story import tell_race
 from sim.sanitizer.races import Race, RaceChecker
-from sim.sanitizer.story import tell
+from sim.sanitizer.story import tell, tell_race
 from sim.scenario.schema import Scenario
 from sim.worker import Worker
 

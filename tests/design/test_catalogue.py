@@ -29,7 +29,7 @@ def test_the_manual_lists_each_fault_as_its_file_has_it():
 
 
 def test_the_sanitizer_names_no_scenario_and_no_policy():
-    source = "".join(path.read_text() for path in (ROOT / "sim/sanitizer").glob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "sim/sanitizer").rglob("*.py"))
     names = {name for decision in DECISIONS.values() for name in decision.policies if "-" in name}
     names |= set(bundled_scenarios()) - {"ring-overwrite", "block-size-mismatch"}  # Also kinds.
     assert [name for name in names if f'"{name}"' in source] == []
@@ -37,7 +37,12 @@ def test_the_sanitizer_names_no_scenario_and_no_policy():
 
 UNSEEN = [
     ("window_count", lambda scheduled: scheduled + 1, "window-counts-drafts", "wrong-read"),
-    ("lookahead", lambda phase, slots: slots if phase == "load" else 0, "lookahead-not-allocated", "wild-write"),
+    (
+        "lookahead",
+        lambda phase, slots: slots if phase == "load" else 0,
+        "lookahead-not-allocated",
+        "wild-write",
+    ),
     ("dummy_slot", lambda: 5, "dummy-step-null-block", "wild-write"),
     ("dummy_slot", lambda: 10**9, "dummy-step-null-block", "wild-write"),
     ("state_start", lambda: False, "mid-block-state-cached", "wrong-read"),
