@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from json import dumps
+from pathlib import Path
 from typing import Any
 
+from sim import runner
 from sim.check.deployment import Deployment
 from sim.check.translate import translate
 from sim.check.verdict import Verdict
@@ -16,8 +18,8 @@ from sim.design.presets import PRESETS
 from sim.inspection import Watcher
 from sim.page.document import Side
 from sim.page.survey import Survey
-from sim.report import facts
-from sim.runner import observed_audit, observed_run
+from sim.recording.reader import Recording
+from sim.report import deployment_facts, facts
 from sim.scenario.design import Design
 from sim.scenario.load import load, parse
 from sim.scenario.schema import Expect, Scenario
@@ -32,11 +34,11 @@ _SETTINGS_NAMED = 4
 
 def run_side(scenario: Scenario, options: Options) -> Side:
     survey = Survey()
-    result = observed_run(scenario, survey, **options)
+    result = runner.observed_run(scenario, survey, runner.Options(**options))
     again = {name: options[name] for name in ("engine", "progress") if name in options}
 
     def replay(watcher: Watcher) -> Result:
-        return observed_run(scenario, watcher, keep_going=True, **again)
+        return runner.observed_run(scenario, watcher, runner.Options(keep_going=True, **again))
 
     label = result.engine.replace("vllm", "vLLM") if result.engine != "builtin" else "As run"
     about = list(facts.summary(result))
@@ -47,11 +49,15 @@ def run_side(scenario: Scenario, options: Options) -> Side:
 
 
 def audit_side(recording: str, options: Options) -> Side:
+    def audit(watcher: Watcher, **chosen: Any) -> Result:
+        opened = Recording(Path(recording), options["settings"])
+        return runner.observed_audit(opened, watcher, runner.Options(**chosen))
+
     survey = Survey()
-    result = observed_audit(recording, survey, **options)
+    result = audit(survey, **{name: options[name] for name in options if name != "settings"})
 
     def replay(watcher: Watcher) -> Result:
-        return observed_audit(recording, watcher, settings=options["settings"], keep_going=True)
+        return audit(watcher, keep_going=True)
 
     about = list(facts.summary(result))
     return Side(label="As recorded", result=result, survey=survey, replay=replay, facts=about)
@@ -89,7 +95,7 @@ def with_twin(
 
 def verdict_sides(verdict: Verdict, deployment: Deployment, options: Options) -> list[Side]:
     """The run behind the verdict, and its requests under the first remedy."""
-    about = list(facts.deployment(verdict))
+    about = list(deployment_facts.deployment(verdict))
     if verdict.scenario is None or verdict.result.status == "refused":
         result, survey = verdict.result, Survey()
         return [Side(label="As given", result=result, survey=survey, replay=id, facts=about)]
@@ -106,7 +112,10 @@ def verdict_sides(verdict: Verdict, deployment: Deployment, options: Options) ->
         twin = {**mended, "config": {**mended["config"], "num_blocks": blocks}}
         other = run_side(parse(twin), kept)
         if other.result.status == "clean":
-            return [side, replace(other, label="Mended", settings=facts.changes(verdict)[:1])]
+            return [
+                side,
+                replace(other, label="Mended", settings=deployment_facts.changes(verdict)[:1]),
+            ]
     return [side]
 
 
@@ -119,7 +128,10 @@ def describe(verdict: Verdict, deployment: Deployment) -> str:
 def headlines(verdict: Verdict) -> list[facts.Fact]:
     """With no finding to tell, an operator asks first how much the deployment holds."""
     kept = ("model", "capacity") if verdict.result.status == "clean" else ()
-    return [*facts.advice(verdict), *(one for one in facts.deployment(verdict) if one[0] in kept)]
+    return [
+        *deployment_facts.advice(verdict),
+        *(one for one in deployment_facts.deployment(verdict) if one[0] in kept),
+    ]
 
 
 def _twins(scenario: Scenario, source: str, overrides: Options) -> Iterator[tuple[Scenario, str]]:

@@ -1,0 +1,34 @@
+"""What a run and an audit have in common."""
+
+import gc
+from contextlib import ExitStack
+from dataclasses import replace
+
+from sim.core.errors import InputError, Refusal
+from sim.core.result import Result
+from sim.crosscheck.device import Target, nothing_to_check
+from sim.inspection import Watcher
+from sim.layout import Layout, resolve
+from sim.scenario.schema import Scenario
+
+
+def layout_for(scenario: Scenario, watcher: Watcher | None) -> Layout:
+    layout = resolve(scenario)
+    return replace(layout, quiet=False) if watcher and watcher.lockstep else layout
+
+
+def require_recordable(scenario: Scenario) -> None:
+    if key := "transfer" if scenario.transfer else scenario.worker.cascade and "worker.cascade":
+        raise InputError(f"{scenario.name}: {key}: a recording has no place for what this decides")
+
+
+def pause_collector(cleanup: ExitStack) -> None:
+    """A replay makes no cyclic garbage, and looking for some would double its time."""
+    if gc.isenabled():
+        gc.disable()
+        cleanup.callback(gc.enable)
+
+
+def refused(result: Result, refusal: Refusal, target: Target | None) -> Result:
+    verdict = nothing_to_check(target, "the run was refused") if target else None
+    return replace(result, status="refused", refusal=str(refusal), cross_check=verdict)
