@@ -87,6 +87,5 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     elif markdown:
         print(verdict_markdown(verdict, shared.typed_command()))
     else:
-        traced = "workload" in (verdict.scenario or {})
-        print_verdict(open_console(), verdict, traced, replay)
+        print_verdict(open_console(), verdict, replay)
     return shared.exit_status(verdict.result)

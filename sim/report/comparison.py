@@ -1,7 +1,5 @@
 """A comparison as one table: a row for each policy, and a column for each variant."""
 
-from collections.abc import Callable
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -10,40 +8,13 @@ from rich.text import Text
 from sim.comparison import Comparison
 from sim.core.result import Result
 from sim.report.console import print_field, styled
-from sim.report.words import counted, in_bytes, outcome_style, reason_for
-
-
-def _zeroing(result: Result) -> str:
-    pages = result.stats.pages_zeroed
-    return f"{counted(pages, 'page')}, {in_bytes(result.stats.bytes_zeroed)}" if pages else "none"
-
-
-def _blocks(result: Result) -> str:
-    paged = [group for group in result.groups if group.kind not in ("mamba", "ring")]
-    return "block " + ", ".join(dict.fromkeys(str(group.block_size) for group in paged))
-
-
-def _formats(result: Result) -> str:
-    names = [(group.dtype, group.indexer_dtype) for group in result.groups]
-    return ", ".join(dict.fromkeys(f"{own} + {index}" if index else own for own, index in names))
-
-
-_COSTS: dict[str, tuple[str, Callable[[Result], str]]] = {
-    "design.ring_sizing": (
-        "the ring slots that each request holds",
-        lambda result: counted(result.stats.ring_slots, "slot"),
-    ),
-    "design.block_sizing": ("the manager's block size", _blocks),
-    "design.dtype_resolution": ("the formats stored (cache + indexer)", _formats),
-    "design.scale_calibration": (
-        "how often a layer calibrated",
-        lambda result: counted(result.stats.calibrations, "calibration"),
-    ),
-}
+from sim.report.costs import cost_of
+from sim.report.facts import DEVICES
+from sim.report.words import outcome_style, reason_for
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
-    meaning, cost = _COSTS.get(comparison.key, ("what was zeroed", _zeroing))
+    meaning, cost = cost_of(comparison.key)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, pad_edge=False)
     table.add_column(styled(comparison.key), no_wrap=True)
     for name in ("as written", *comparison.rows[0].variants):
@@ -77,5 +48,4 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     for number, reason in enumerate(refusals, start=1):
         print_field(console, f"[{number}]", styled(reason), 6)
     if check := next((one.cross_check for one in comparison.results if one.cross_check), None):
-        where = "the GPU" if check.device == "cuda" else "the Triton interpreter (no GPU used)"
-        print_field(console, "note", styled(f"the kernels ran on {where}"), 6)
+        print_field(console, "note", styled(f"the kernels ran on {DEVICES[check.device]}"), 6)

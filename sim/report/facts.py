@@ -1,19 +1,29 @@
-"""The terminal's own words as plain labels and values, for Markdown and for the page."""
+"""A result in words, as plain labels and values. The terminal, Markdown and the page share them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import groupby
+from math import inf
 from textwrap import shorten
 
-from sim.check.verdict import Verdict
 from sim.core.findings import Event
-from sim.core.result import Result
-from sim.report import comparison, terminal
-from sim.report import deployment as operator
+from sim.core.result import CrossCheck, Diff, GroupLayout, Result, ScaleError
 from sim.report.words import counted, in_bytes
 
 Fact = tuple[str, str]
 
-DEVICES = terminal._DEVICES
+FINDINGS_SHOWN = 5
+MAP_WIDTH = 64
+
+DEVICES = {"interpreter": "the Triton interpreter (no GPU used)", "cuda": "the GPU"}
+_LEGEND = {
+    "w": "written",
+    "!": "stale, may be NaN",
+    "X": "the faulty slot",
+    "r": "rejected draft",
+    "o": "other content",
+    ".": "zeros",
+}
 
 
 def kinds_found(result: Result) -> list[str]:
@@ -21,65 +31,131 @@ def kinds_found(result: Result) -> list[str]:
 
 
 def when(event: Event) -> str:
-    return terminal._steps(event)
+    several = event.last_step > event.step
+    return f"steps {event.step}-{event.last_step}" if several else f"step {event.step}"
 
 
-def slot_map(slots: str) -> tuple[str, str]:
-    """The marks, and their legend."""
-    legend = (f"{mark} {words}" for mark, (words, _) in terminal._LEGEND.items() if mark in slots)
-    return terminal._slot_map(slots).plain, "   ".join(legend)
+def slot_runs(slots: str) -> Iterator[tuple[str, str]]:
+    """Each run of equal marks: the mark, and how the run is shown."""
+    for mark, run in groupby(slots):
+        count = len(list(run))
+        yield mark, mark * count if len(slots) <= MAP_WIDTH else f" {count}x{mark} "
+
+
+def legend(slots: str) -> str:
+    return "   ".join(f"{mark} {words}" for mark, words in _LEGEND.items() if mark in slots)
 
 
 def kernels(result: Result) -> Iterator[Fact]:
+    """The first value begins with the verdict."""
     if check := result.cross_check:
-        yield "kernels", terminal._cross_check(check, result.stats.steps > 0).plain
+        yield "kernels", check.verdict + _after_verdict(check, result.stats.steps > 0)
         if check.scale_errors:
-            yield "scales", terminal._scale_error(check.scale_errors)
+            yield "scales", _scale_error(check.scale_errors)
 
 
 def summary(result: Result) -> Iterator[Fact]:
-    yield from terminal._summary(result)
-    if diff := result.diff:
-        same = f"agree on all {counted(diff.same_steps, 'step')}"
-        verdict = same if diff.step is None else f"part at step {diff.step}"
-        yield "diff", f"the built-in engine and vLLM {diff.vllm} {verdict}"
-    yield "outcome", terminal._outcome(result).plain
+    yield from setting(result)
+    if result.diff:
+        yield "diff", agreement(result.diff)
+    yield "outcome", result.outcome + after_outcome(result)
+
+
+def agreement(diff: Diff) -> str:
+    same = f"agree on all {counted(diff.same_steps, 'step')}"
+    verdict = same if diff.step is None else f"part at step {diff.step}"
+    return f"the built-in engine and vLLM {diff.vllm} {verdict}"
+
+
+def after_outcome(result: Result) -> str:
+    if result.diff and result.diff.step is not None:
+        return ", and the engines differ"
+    return ", as expected" if result.as_expected else f", but {result.expected} was expected"
+
+
+def setting(result: Result) -> list[Fact]:
+    role = "engine" if result.engine.startswith("vllm") else "compared"
+    version = result.diff.vllm if result.diff else result.engine.removeprefix("vllm ")
+    vllm = f"vLLM {version} in {result.vllm_path}" if result.vllm_path else ""
+    lines = [(role, vllm), ("groups", "; ".join(map(describe_group, result.groups)))]
+    lines += workload_summary(result) if result.stats.steps else []
+    lines.append(("not checked", "; ".join(result.not_checked)))
+    return [(label, value) for label, value in lines if value]
+
+
+def workload_summary(result: Result) -> list[Fact]:
+    """It ends with the paths reached, and those not reached."""
+    stats = result.stats
+    reached = [f"{name} {count:,}" for name, count in result.paths.items() if count]
+    ends = [
+        (stats.requests_aborted, "aborted"),
+        (stats.requests_cut_short, "cut short at max_model_len"),
+        (stats.requests_too_long + stats.requests_empty, "skipped"),
+    ]
+    requests = f"{stats.requests_finished:,} of {stats.requests_total:,} finished"
+    requests += "".join(f", {count:,} {what}" for count, what in ends if count)
+    work = f"{counted(stats.steps, 'step')}, {counted(stats.tokens_scheduled, 'token')}"
+    if stats.drafts_proposed:
+        work += f", {stats.drafts_rejected:,} of {stats.drafts_proposed:,} drafts rejected"
+    peak, mean = stats.peak_blocks_used, stats.mean_blocks_used
+    pool = (
+        f"peak {peak:,} of {stats.pool_blocks:,} blocks ({peak / stats.pool_blocks:.0%}), "
+        f"mean {mean / stats.pool_blocks:.0%}; {counted(stats.preemptions, 'preemption')}; "
+        f"{counted(stats.pages_zeroed, 'page')} zeroed"
+    )
+    pool += f" ({in_bytes(stats.bytes_zeroed)})" if stats.pages_zeroed else ""
+    hits = f"{stats.prefix_hit_rate:.1%} of {counted(stats.prompt_tokens, 'prompt token')}"
+    return [
+        ("requests", requests),
+        ("work", f"{work}; {counted(stats.slots_read, 'slot read')} checked"),
+        ("pool", pool),
+        ("hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"),
+        ("reached", ", ".join(reached) or "no dangerous path"),
+        ("not reached", ", ".join(name for name, count in result.paths.items() if not count)),
+    ]
+
+
+def describe_group(group: GroupLayout) -> str:
+    if group.kind == "ring":
+        return f"ring {group.dtype}, {counted(group.block_size, 'slot')}"
+    split = group.kernel_block_size != group.block_size
+    kernel = f" (kernel {group.kernel_block_size})" if split else ""
+    kind = f"{group.kind} MLA" if group.mla else group.kind
+    indexer = f" with an indexer in {group.indexer_dtype}" if group.indexer_dtype else ""
+    layers = f", {group.layers} layers" if group.layers > 1 else ""
+    return f"{kind} {group.dtype}{indexer}, block {group.block_size}{kernel}{layers}"
 
 
 def in_brief(value: object) -> str:
     return shorten(json.dumps(value), 200, placeholder=" ...")
 
 
-def cost_of(key: str) -> tuple[str, Callable[[Result], str]]:
-    """What a policy for this key costs: in words, and how to read it off a result."""
-    return comparison._COSTS.get(key, ("what was zeroed", comparison._zeroing))
+def _after_verdict(check: CrossCheck, started: bool) -> str:
+    if check.verdict == "not-applicable":
+        return f": {check.message}"
+    scope = "the whole run" if check.whole_run else "slices of the run"
+    scope = scope if started else "a trial request"
+    launches = counted(check.launches, "launch")
+    whose = "" if check.kernels == "kvsan" else f" with the kernels of {check.kernels}"
+    detail = f" on {DEVICES[check.device]}{whose}: {check.message} ({scope}, {launches})"
+    if check.unsupported:
+        detail += f". kvsan's kernels stood in where {'; '.join(check.unsupported)}"
+    blame = ". This is a defect in kvsan; please report it" if check.verdict == "disagree" else ""
+    return detail + blame
 
 
-def changes(verdict: Verdict) -> list[str]:
-    """One for each remedy."""
-    return [*map(operator._change, verdict.remedies)]
+def _scale_error(errors: tuple[ScaleError, ...]) -> str:
+    """Of the layer to which scales matter most."""
 
+    def weight(error: ScaleError) -> float:
+        return max(inf if share is None else share for share in (error.as_run, error.uncalibrated))
 
-def advice(verdict: Verdict) -> Iterator[Fact]:
-    yield from (("but", caveat) for caveat in verdict.caveats)
-    if verdict.result.status != "clean":
-        yield "mended by", "; or ".join(changes(verdict)) or "no single flag or modelled version"
-
-
-def deployment(verdict: Verdict) -> Iterator[Fact]:
-    result = verdict.result
-    if plan := verdict.plan:
-        backends = ", ".join(dict.fromkeys(backend.name for backend in plan.backends))
-        engine = f"vLLM {plan.version} on {plan.device}; {backends}"
-        yield "model", f"{plan.architecture} in {plan.dtype}; {engine}"
-        yield "groups", "; ".join(operator._groups(result.groups))
-        pool = f"{counted(plan.num_blocks, 'block')} of {in_bytes(plan.block_bytes)}"
-        yield "blocks", f"{pool} on each GPU, {operator._POOLS[plan.pool_source]}"
-        requests = f"{plan.concurrency:,.1f} requests of {plan.config['max_model_len']:,}"
-        yield "capacity", f"{counted(plan.token_capacity, 'token')}: {requests}"
-    if verdict.runs:
-        lines = terminal.workload_summary(result)
-        traced = "workload" in (verdict.scenario or {})
-        yield from (line for line in (lines if traced else lines[-2:]) if line[1])
-    yield from (("note", note) for note in verdict.notes)
-    yield from (("not checked", entry) for entry in result.not_checked)
+    worst = max(errors, key=weight)
+    as_run, uncalibrated, calibrated = (
+        "NaN" if share is None else f"{share:.1%}"
+        for share in (worst.as_run, worst.uncalibrated, worst.calibrated)
+    )
+    return (
+        f"against unrounded keys and values, layer {worst.layer} of group {worst.group} is off by "
+        f"{as_run} as run; by {uncalibrated} without calibration, and {calibrated} with it"
+    )

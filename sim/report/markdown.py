@@ -7,10 +7,10 @@ from sim.check.verdict import Verdict
 from sim.comparison import Comparison
 from sim.core.findings import Finding
 from sim.core.result import Result
-from sim.report import facts
+from sim.report import deployment_facts, facts
 from sim.report.console import printable
+from sim.report.costs import cost_of
 from sim.report.kinds import EXPLANATIONS
-from sim.report.terminal import FINDINGS_SHOWN
 from sim.report.words import counted, reason_for
 
 _HARMLESS = re.compile(r"""[(\"']*(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[.,;'"()%=+/-])*[:?]?""")
@@ -21,7 +21,7 @@ def result_markdown(result: Result, command: str | None) -> str:
     """`command` replays the run."""
     remedies = [EXPLANATIONS[kind].remedy for kind in facts.kinds_found(result)]
     return _document(
-        *_outcome(result, FINDINGS_SHOWN, f"{result.scenario} has no finding"),
+        *_outcome(result, facts.FINDINGS_SHOWN, f"{result.scenario} has no finding"),
         _bullets([*facts.kernels(result), *(("help", remedy) for remedy in remedies)]),
         *_diff(result),
         _fenced(command, "sh") if command else "",
@@ -33,14 +33,14 @@ def verdict_markdown(verdict: Verdict, command: str) -> str:
     result = verdict.result
     return _document(
         *_outcome(result, 1, f"no finding in {counted(verdict.runs, 'run')}"),
-        _bullets([*facts.kernels(result), *facts.advice(verdict)]),
+        _bullets([*facts.kernels(result), *deployment_facts.advice(verdict)]),
         _fenced(command, "sh"),
-        _folded("The deployment", facts.deployment(verdict)),
+        _folded("The deployment", deployment_facts.deployment(verdict)),
     )
 
 
 def comparison_markdown(comparison: Comparison, command: str) -> str:
-    meaning, cost = facts.cost_of(comparison.key)
+    meaning, cost = cost_of(comparison.key)
     refusals = [reason_for(one) for one in comparison.results if one.status == "refused"]
     refusals = list(dict.fromkeys(refusals))
 
@@ -90,8 +90,8 @@ def _finding(finding: Finding) -> Iterator[str]:
         yield _table(["When", "What"], rows)
     if finding.slots:
         label = f"block {finding.block}  "
-        marks, legend = facts.slot_map(finding.slots)
-        yield _fenced(f"{label}{marks}", "text", " " * len(label) + legend)
+        marks = "".join(shown for _, shown in facts.slot_runs(finding.slots))
+        yield _fenced(f"{label}[{marks}]", "text", " " * len(label) + facts.legend(finding.slots))
 
 
 def _diff(result: Result) -> Iterator[str]:
