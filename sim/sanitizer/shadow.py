@@ -135,7 +135,9 @@ class Shadow:
         for first in op.blocks:
             for block, share in ((first, min(op.reach, 1)), (first + 1, op.reach - 1)):
                 if share > 0 and block < len(self._pages):
-                    self._splice(block, 0, ceil(share * self._cells), [])
+                    # A cell that is zeroed in part is neither cleared of junk nor still right.
+                    whole = int if block == first else ceil
+                    self._splice(block, 0, whole(share * self._cells), [])
                     self.zeroed[block] = op
 
     def _lifted(self, op: Transfer, page: int, slot: int, width: int) -> list[Extent]:
