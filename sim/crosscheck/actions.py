@@ -7,6 +7,9 @@ from sim.core.groups import Group
 from sim.core.ops import Copy, Litter, Op, StateWrite, Transfer, Write, Zero
 from sim.crosscheck.script import ZEROS, Action, Blank, Move, Piece, Store, Wipe, split_by_page
 
+LITTERED_AT_ONCE = 256
+"""Pages. A stream holds the content of a whole action in memory."""
+
 
 def actions_of(op: Op, pool: str, groups: Sequence[Group], num_blocks: int) -> Iterator[Action]:
     if isinstance(op, Write | StateWrite):
@@ -26,16 +29,17 @@ def actions_of(op: Op, pool: str, groups: Sequence[Group], num_blocks: int) -> I
             yield Move(op.group, op.unit, *ends, list(pairs.values()), list(pairs))
     elif isinstance(op, Litter) and op.request.finite:
         span = 0, groups[op.group].page_slots, op.rejected_from, op.codecs
-        yield Store([Piece(op.request, op.group, block, *span) for block in op.table], pool)
+        for first in range(0, len(op.table), LITTERED_AT_ONCE):
+            blocks = op.table[first : first + LITTERED_AT_ONCE]
+            yield Store([Piece(op.request, op.group, block, *span) for block in blocks], pool)
     elif isinstance(op, Litter):
         yield Wipe(op.table, pool, Blank(junk=True))
 
 
 def _junk(piece: Piece, pool: str, size: int) -> Wipe:
     low = Fraction(piece.start % size, size)
-    return Wipe(
-        [piece.block], pool, Blank(low, low + Fraction(piece.stop - piece.start, size), True)
-    )
+    high = low + Fraction(piece.stop - piece.start, size)
+    return Wipe([piece.block], pool, Blank(low, high, junk=True))
 
 
 def _zeroing(op: Zero, pool: str, num_blocks: int) -> Iterator[Wipe]:

@@ -4,11 +4,11 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sim.core.groups import round_down
 from sim.core.ops import HOST, SCHEDULER, Access, Op, Read, StateRead, Transfer, Zero
 from sim.crosscheck.journal import Arrival, Entry, Journal, Page
-from sim.crosscheck.script import Action, Piece, Probe, Script, frozen, has_output, loaded_blocks
+from sim.crosscheck.script import Action, Probe, Script, frozen, has_output, loaded_blocks
 from sim.crosscheck.slices import rebuild
+from sim.crosscheck.victims import own_positions, read_back
 
 STEPS_REMEMBERED = 3
 """The scheduler has waited for compute's work of any earlier step, so that cannot race."""
@@ -27,9 +27,11 @@ class Swap(NamedTuple):
     """Both slices end in the same read."""
 
     order: str
-    """The other order, in words."""
-    as_issued: Script
-    swapped: Script
+    """The harmful one, in words."""
+    harmful: Script
+    harmless: Script
+    as_issued: bool = False
+    """The harmful order is the order of issue, as when a store begins behind a zeroing."""
 
 
 class _Trace(NamedTuple):
@@ -45,7 +47,8 @@ class _Trace(NamedTuple):
 class Orders:
     def __init__(self, journal: Journal, most: int) -> None:
         self.swaps: list[Swap] = []
-        self.meetings = 0
+        self.unplayed: str | None = None
+        """Why the last race would have no swap, if none had one."""
         self._journal, self._most = journal, most
         self._traces: dict[Op, _Trace] = {}
         self._recent: dict[str, deque[list[Op]]] = defaultdict(deque)
@@ -71,20 +74,22 @@ class Orders:
     def meet(self, meeting: Meeting) -> None:
         """Call it once the journal has the later Op's actions."""
         earlier, later, pool, block = meeting
-        self.meetings += 1
         first, second = self._traces.get(earlier), self._traces.get(later)
-        if not (first and second) or len(self.swaps) >= self._most:
-            return  # A transfer that fails moves nothing.
-        names = _name(earlier), _name(later)
+        if not (first and second):
+            self.unplayed = "one of the two is a transfer that fails, and moves nothing"
+            return
+        self.unplayed = "in neither order does a request need what lies in the block"
+        if len(self.swaps) >= self._most:
+            return
         if first.read or first.pool != pool:
             now = self._journal.snapshot(pool, [block])[block]
-            order = "{} reads block {block} after {}".format(*names, block=block)
-            self.swaps += self._reading(order, earlier, first, block, now)
+            orders = _reads(earlier, block, "before", later), _reads(earlier, block, "after", later)
+            self.swaps += self._reading(orders, earlier, first, block, now)
         elif second.read or second.pool != pool:
-            order = "{1} reads block {block} before {0} lands".format(*names, block=block)
-            self.swaps += self._reading(order, later, second, block, first.before.get(block, ()))
+            orders = _reads(later, block, "after", earlier), _reads(later, block, "before", earlier)
+            self.swaps += self._reading(orders, later, second, block, first.before.get(block, ()))
         else:
-            order = "{} lands in block {block} after {}".format(*names, block=block)
+            order = f"{_name(earlier)} lands in block {block} after {_name(later)}"
             self._unclaimed[pool, block] = order, [new for at, new in first.added if at == block]
 
     def claim(self, op: Op) -> None:
@@ -95,7 +100,7 @@ class Orders:
         for block, _ in trace.added:
             if (key := (trace.pool, block)) in self._unclaimed:
                 (order, late), page = self._unclaimed[key], self._journal.pages[trace.pool][block]
-                if swaps := [*self._read_back(order, op, *key, page, (*page, *late))]:
+                if swaps := [*self._spoiling(order, op, *key, page, (*page, *late))]:
                     self.swaps += swaps
                     del self._unclaimed[key]
 
@@ -108,62 +113,38 @@ class Orders:
                 del self._traces[old]
 
     def _reading(
-        self, order: str, op: Op, trace: _Trace, block: int, other: Page
+        self, orders: tuple[str, str], op: Op, trace: _Trace, block: int, other: Page
     ) -> Iterator[Swap]:
-        """A row or a transfer finds `other` in the block."""
+        """In the second of the orders, a row or a transfer finds `other` in the block."""
         journal, pool = self._journal, trace.pool
         if trace.read and has_output(trace.read, journal.pools[pool].groups[trace.read.group]):
             probe = Probe(trace.read, None, pool=pool)
-            yield self._swap(order, probe, trace.before, trace.before | {block: other})
+            yield self._swap(orders[1], probe, trace.before | {block: other}, trace.before)
         for target, arrival in trace.added:
             if isinstance(op, Transfer) and isinstance(arrival, Arrival) and block in arrival.sent:
                 late = arrival._replace(sent=arrival.sent | {block: other})
-                pages = ((*trace.before[target], entry) for entry in (arrival, late))
-                yield from self._read_back(order, op, pool, target, *pages)
+                pages = [(*trace.before[target], entry) for entry in (arrival, late)]
+                issued, swapped = (len(own_positions(journal, op, pool, page)) for page in pages)
+                if issued >= swapped:
+                    yield from self._spoiling(orders[1], op, pool, target, *pages)
+                else:
+                    for swap in self._spoiling(orders[0], op, pool, target, *pages[::-1]):
+                        yield swap._replace(as_issued=True)
 
-    def _read_back(
-        self, order: str, op: Access | Transfer, pool: str, block: int, page: Page, other: Page
+    def _spoiling(
+        self, order: str, op: Access | Transfer, pool: str, block: int, good: Page, bad: Page
     ) -> Iterator[Swap]:
-        """Make up a read of what the Op's request has in this block: the run may reach none."""
-        group = self._journal.pools[pool].groups[op.group]
-        slots = self._journal.slots(pool, page, op.group)
-        own = {
-            held[1]: held[0]
-            for slot, held in enumerate(slots)
-            if held and _is_due(op, slot, held, len(slots), group.drafter)
-        }
-        if not own:
-            return
-        stop = first = max(own) + 1
-        while first - 1 in own:
-            first -= 1
-        row = op.step, op.request, op.group
-        read: Read | StateRead | None = None
-        if group.kind == "mamba":
-            read = StateRead(*row, [block], stop, stop + 1, stop + 1, op.step, (), 0)
-        elif group.kind == "ring":
-            ratio = group.compress_ratio
-            start = stop if stop % ratio else stop - 1
-            if first <= (opened := round_down(start, ratio)) < start:
-                read = Read(*row, [block], start, opened + ratio, opened + ratio, op.step, (), 1)
-        else:
-            table = [0] * (first // group.block_size) + [block]
-            read = Read(*row, table, stop - 1, stop, stop, op.step, own[first].codecs, 1)
-        if read:
-            probe = Probe(read, None, pool=pool, window=(stop - first) * group.is_attention)
-            yield self._swap(order, probe, {block: page}, {block: other})
+        own = own_positions(self._journal, op, pool, good)
+        if probe := read_back(op, self._journal.pools[pool].groups[op.group], pool, block, own):
+            yield self._swap(order, probe, {block: bad}, {block: good})
 
     def _swap(self, order: str, probe: Probe, *pages: dict[int, Page]) -> Swap:
-        as_issued, swapped = ([*rebuild(self._journal, probe.pool, one), probe] for one in pages)
-        return Swap(order, as_issued, swapped)
+        harmful, harmless = ([*rebuild(self._journal, probe.pool, one), probe] for one in pages)
+        return Swap(order, harmful, harmless)
 
 
-def _is_due(
-    op: Access | Transfer, slot: int, held: tuple[Piece, int], size: int, ahead: int
-) -> bool:
-    piece, position = held
-    shared = piece.request.content.common_prefix(op.request.content) - ahead
-    return position % size == slot and position < min(piece.rejected_from, shared)
+def _reads(reader: Op, block: int, when: str, writer: Op) -> str:
+    return f"{_name(reader)} reads block {block} {when} {_name(writer)} lands"
 
 
 def _name(op: Op) -> str:

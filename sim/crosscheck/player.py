@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
-from math import lcm
 
 import numpy as np
 import torch
@@ -96,7 +95,7 @@ class Player:
 
     def _new_pool(self, name: str, blocks: set[int]) -> None:
         """Blocks keep their real ids, unless that would take gigabytes."""
-        page_bytes, widest = self._shapes[name].page_bytes, lcm(*self._shapes[name].strides)
+        page_bytes, widest = self._shapes[name].page_bytes, max(self._shapes[name].strides)
         fits = (max(blocks) + 1) * page_bytes <= MAX_POOL_BYTES
         self._page_of[name] = {one: one if fits else n for n, one in enumerate(sorted(blocks))}
         shape = (self._page_of[name][max(blocks)] + 1) * widest // page_bytes, page_bytes

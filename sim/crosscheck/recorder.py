@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from kvsan_kernels.batch import Indices
 from kvsan_kernels.cache import LaunchRefused
 from kvsan_kernels.transfer import Pairs
 from sim.core.groups import Group
@@ -21,6 +22,7 @@ from sim.core.ops import (
     Take,
     Transfer,
     Write,
+    Zero,
 )
 from sim.core.request import Request
 from sim.crosscheck.actions import actions_of
@@ -79,7 +81,7 @@ class Recorder:
         self.miscoded: set[int] = set()
         """Groups in which some layer's format or scale is at fault."""
         self.launchability: dict[tuple[bool, bool], str] = {}
-        """The first write or transfer of each sort: was it found faulty, and is it refused?"""
+        """The first Op without an output of each sort: was it found faulty, and is it refused?"""
         self._journal = Journal(self.shapes)
         self.sampler = Sampler(self._journal, seed)
         self.orders = Orders(self._journal, MAX_FAULT_SLICES)
@@ -103,7 +105,7 @@ class Recorder:
         self.orders.claim(op)
         if isinstance(op, Read | StateRead):
             self._read(op, pool, predicted)
-        elif isinstance(op, Write | StateWrite | Transfer):
+        elif isinstance(op, Write | StateWrite | Transfer | Zero):
             self._try_launch(op, pool, predicted.kind)
 
     def _edit(self, op: TableEdit, predicted: str | None) -> None:
@@ -120,21 +122,26 @@ class Recorder:
             self._dropped.pop(holding, None)
             self._too_wide.discard(holding)
 
-    def _try_launch(self, op: Access | Transfer, pool: str, predicted: str | None) -> None:
-        """A write or a transfer has no output to compare, but its launcher may refuse it."""
+    def _try_launch(self, op: Access | Transfer | Zero, pool: str, predicted: str | None) -> None:
+        """These have no output to compare, but their launchers may refuse them."""
+        host, found, what = torch.device("cpu"), bool(predicted), "the zeroing"
         try:
             if isinstance(op, Transfer):
-                Pairs.of(op.sources, op.destinations, torch.device("cpu"))
-            else:
+                what = f"{op.request.id}'s transfer"
+                Pairs.of(op.sources, op.destinations, host)
+            elif isinstance(op, Access):
+                what = f"{op.request.id}'s write"
+                found |= (op.request, op.group) in self._too_wide
                 require_table(op, self.pools[pool].groups[op.group])
+            elif op.reach > 1:
+                reached = Indices.of([block + 1 for block in op.blocks], host)
+                reached.within("block", self.pools[pool].num_blocks)
         except LaunchRefused as refusal:
-            found = bool(predicted) or (op.request, op.group) in self._too_wide
-            what = "transfer" if isinstance(op, Transfer) else "write"
-            why = f"{op.request.id}'s {what} at step {op.step} is refused: {refusal}"
+            why = f"{what} at step {op.step} is refused: {refusal}"
             self.launchability.setdefault((found, True), why)
         else:
             if predicted and isinstance(op, Transfer):
-                why = f"{op.request.id}'s transfer at step {op.step} is a {predicted}, but launches"
+                why = f"{what} at step {op.step} is a {predicted}, but launches"
                 self.launchability.setdefault((True, False), why)
 
     def _read(self, op: Read | StateRead, pool: str, predicted: Prediction) -> None:

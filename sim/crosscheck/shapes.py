@@ -5,7 +5,7 @@ from math import lcm
 
 from sim.core.errors import InputError
 from sim.core.formats import FORMATS
-from sim.core.groups import Group, ceil_div
+from sim.core.groups import Group
 from sim.core.ops import DEVICE, Copy, StateRead
 from sim.crosscheck.script import (
     Action,
@@ -23,7 +23,6 @@ HEAD_DIM = 32
 SHARERS = 2
 """Query heads for each KV head."""
 MAX_PAGE_BYTES = 64 << 20
-MOST_WIDENED = 4
 
 
 class Shapes:
@@ -49,9 +48,9 @@ class Shapes:
         needed = [size * 2 * heads * head_dim // 16 for size, heads, head_dim in shapes]
         self.page_bytes = lcm(*needed)
         # Pages that are unequal in the run, or too small for a state, are so here too.
-        least = min(group.page_bytes for group in groups)
-        widths = [ceil_div(group.page_bytes, least) if least else 1 for group in groups]
-        self.strides = [self.page_bytes * min(width, MOST_WIDENED) for width in widths]
+        most = max(group.page_bytes for group in groups)
+        unequal = any(group.page_bytes < most for group in groups)
+        self.strides = [self.page_bytes * (1 + (unequal and g.page_bytes == most)) for g in groups]
         """For each group, the bytes from one block to the next."""
         if self.page_bytes > MAX_PAGE_BYTES:
             sizes = ", ".join(str(group.block_size) for group in groups)

@@ -31,12 +31,15 @@ def first_reads(
         misfit = group.block_size % group.kernel_block_size or group.state_bytes > group.page_bytes
         reader = widest if strides[index] < strides[widest] and not misfit else index
         store, read = _first_request(reader, groups[reader], granules[reader])
-        script: Script = [] if group.state_bytes > group.page_bytes else [Store(store, pool)]
+        fits = groups[reader].state_bytes <= groups[reader].page_bytes
+        script: Script = [Store(store, pool)] if fits else []
         if reader != index:  # A second request fills the next blocks that the pool hands out.
             other, size = _request("a second request", 1), group.page_slots
             blocks = range(3, 3 * strides[widest] // strides[index] + 1)
             pieces = [Piece(other, index, n, n * size, (n + 1) * size, 1 << 40) for n in blocks]
             script.append(Store(pieces, pool))
+        if groups[reader].kind == "ring" and groups[reader].compress_ratio == 1:
+            predicted = None  # It never reads what it has stored.
         yield [*script, Probe(read, predicted, pool=pool)]
 
 

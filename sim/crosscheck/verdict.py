@@ -127,27 +127,30 @@ class _Trial:
                     self._surprises.append(f"the finding for group {index} is not true: {symptom}")
 
     def try_orders(self, alone: bool) -> None:
-        """`alone` says that races are the only findings, so the order of issue must be right."""
+        """`alone` says that races are the only findings, so the harmless order must be right."""
         orders = self._recorder.orders
         for swap in orders.swaps:
             self._try_swap(swap, alone)
-        if orders.meetings and not orders.swaps:
-            self._excuses.append("the race moves no bytes that a request needs")
+        if orders.unplayed and not orders.swaps:
+            self._excuses.append(orders.unplayed)
 
     def _try_swap(self, swap: Swap, alone: bool) -> None:
-        ((probe, issued),) = self.player.play(swap.as_issued, self._recorder.seed)
-        ((_, swapped),) = self.player.play(swap.swapped, self._recorder.seed)
+        ((probe, harmless),) = self.player.play(swap.harmless, self._recorder.seed)
+        ((_, harmful),) = self.player.play(swap.harmful, self._recorder.seed)
         self.reads += 2
-        if not issued.right and alone:
-            self._surprises.append(f"{_where(probe)} is played as issued, but {_symptom(issued)}")
-        elif not issued.right:
-            self._excuses.append("the race's victim is wrong in the order of issue too")
-        elif swapped.right:
+        other = "the other order" if swap.as_issued else "the order of issue"
+        if not harmless.right and alone:
+            self._surprises.append(
+                f"{_where(probe)} is played in {other}, but {_symptom(harmless)}"
+            )
+        elif not harmless.right:
+            self._excuses.append(f"the race's victim is wrong in {other} too")
+        elif harmful.right:
             self._excuses.append(f"the read is right even if {swap.order}")
         else:
             self._confirmations.append(
-                f"if {swap.order}, {_symptom(swapped)} in {probe.read.request.id}'s read"
-                f"{self._whose(swapped)}; in the order of issue they are right"
+                f"if {swap.order}, {_symptom(harmful)} in {probe.read.request.id}'s read"
+                f"{self._whose(harmful)}; in {other} they are right"
             )
 
     def weigh_refusals(self) -> None:
@@ -218,10 +221,11 @@ class _Trial:
             return "confirmed", self._confirmations[0] + part + others
         if hazards := [why for why in self._excuses if why != ACROSS_A_SALT]:
             return "latent", hazards[-1] + others
-        if self._excuses and all(one.kind in ("wrong-read", "stall") for one in findings):
-            return "not-applicable", ACROSS_A_SALT + others
-        if any(finding.kind != "stall" and finding.request for finding in findings):
+        harmless = ("stall", "wrong-read") if self._excuses else ("stall",)
+        if any(finding.kind not in harmless and finding.request for finding in findings):
             return "latent", f"no read has met the damage yet{others}"
+        if self._excuses:
+            return "not-applicable", ACROSS_A_SALT + others
         if findings:
             return "not-applicable", "the finding has no numeric effect"
         if not count:

@@ -43,12 +43,32 @@ def scope(request, monkeypatch, device):
         ("zeroing-races-offload", "the zeroing of step 5 lands in block 1 after b's load"),
         ("freed-under-step-in-flight", "a's row of step 1 lands in block 2 after b's load"),
         ("abort-during-transfer", "a's load lands in block 1 after b's load"),
-        ("window-freed-under-read", "a's row of step 1 reads block 1 after b's load"),
+        ("window-freed-under-read", "a's row of step 1 reads block 1 after b's load lands"),
     ],
 )
 def test_a_race_is_confirmed_in_the_order_that_the_message_names(name, order):
     result = check(name)
     assert (result.verdict, result.message.startswith(f"if {order}, ")) == ("confirmed", True)
+
+
+def test_the_harmful_order_may_be_the_order_of_issue():
+    """The block is zeroed for its next owner in the step in which its store begins."""
+    document = {
+        "config": {"num_blocks": 3, "prefix_caching": True, "groups": [full()]},
+        "transfer": {"source": "host"},
+        "design": {"zeroing": "always", "release_in_transfer": "hold-destination"},
+        "requests": [{"prompt": [[first, 5]], "max_tokens": 1} for first in (100, 500)],
+    }
+    result = sim.run(parse(document), cross_check=True).cross_check
+    assert result.verdict == "confirmed"
+    assert "r0's store reads block 1 after the zeroing of step 1 lands" in result.message
+    assert "in the other order they are right" in result.message
+
+
+@pytest.mark.parametrize("group", [mamba(), ring(4)])
+def test_a_state_or_a_ring_is_a_victim_too(group):
+    settings = {"config.groups": [group], "config.num_blocks": 2, "requests.1.prompt": [[500, 7]]}
+    assert check("abort-during-transfer", **settings).verdict == "confirmed"
 
 
 def test_two_loads_of_the_same_content_race_harmlessly():
@@ -59,13 +79,13 @@ def test_two_loads_of_the_same_content_race_harmlessly():
 
 def test_a_load_that_fails_moves_nothing_to_race_with():
     result = check("abort-during-transfer", **{"requests.0.load_fails": True})
-    assert (result.verdict, "moves no bytes" in result.message) == ("latent", True)
+    assert (result.verdict, "moves nothing" in result.message) == ("latent", True)
 
 
 def test_a_race_whose_order_of_issue_is_wrong_disagrees(monkeypatch):
     monkeypatch.setattr(transfer, "transfer_pages", lambda *given: None)
     result = check("zeroing-races-transfer")
-    assert (result.verdict, "played as issued" in result.message) == ("disagree", True)
+    assert (result.verdict, "played in the order of issue" in result.message) == ("disagree", True)
 
 
 @pytest.mark.parametrize("name", ["remote-pages-local-ratio", "zeroing-races-offload"])
