@@ -19,6 +19,8 @@ class Format:
     """A unit decodes to NaN or Inf when every byte of it is among these."""
     largest: float
     """The largest magnitude, at a scale of 1."""
+    smallest: float
+    """The smallest above zero."""
     unit_elements: int = 1
 
     @property
@@ -47,15 +49,19 @@ _MINUS_ZERO = frozenset({0x80})
 _WIDE_EXPONENT = _signed(0, 0x5F)
 
 FORMATS = {
-    "bf16": Format((_ANY, _WIDE_EXPONENT), (_TOP_BIT, _ALL_ONES), 3.38e38),
-    "fp16": Format((_ANY, _ANY - _FIVE_ONES), (_ANY, _FIVE_ONES), 65504),
-    "fp32": Format((_ANY, _ANY, _ANY, _WIDE_EXPONENT), (_ANY, _ANY, _TOP_BIT, _ALL_ONES), 3.4e38),
-    "fp8": Format((_ANY - _ALL_ONES,), (_ALL_ONES,), 448),
-    "fp8_e5m2": Format((_ANY - _FIVE_ONES,), (_FIVE_ONES,), 57344),
-    "fp8_e4m3fnuz": Format((_ANY - _MINUS_ZERO,), (_MINUS_ZERO,), 240),
-    "int8": Format((_ANY - _MINUS_ZERO,), (frozenset(),), 127),
+    "bf16": Format((_ANY, _WIDE_EXPONENT), (_TOP_BIT, _ALL_ONES), 3.38e38, 2**-133),
+    "fp16": Format((_ANY, _ANY - _FIVE_ONES), (_ANY, _FIVE_ONES), 65504, 2**-24),
+    "fp32": Format(
+        (_ANY, _ANY, _ANY, _WIDE_EXPONENT), (_ANY, _ANY, _TOP_BIT, _ALL_ONES), 3.4e38, 2**-149
+    ),
+    "fp8": Format((_ANY - _ALL_ONES,), (_ALL_ONES,), 448, 2**-9),
+    "fp8_e5m2": Format((_ANY - _FIVE_ONES,), (_FIVE_ONES,), 57344, 2**-16),
+    "fp8_e4m3fnuz": Format((_ANY - _MINUS_ZERO,), (_MINUS_ZERO,), 240, 2**-10),
+    "int8": Format((_ANY - _MINUS_ZERO,), (frozenset(),), 127, 1),
     # Sixteen e2m1 values of at most 6, and their e4m3fn scale, which is never negative.
-    "nvfp4": Format((*[_ANY] * 8, frozenset(range(0x7F))), (*[_ANY] * 8, _ALL_ONES), 6 * 448, 16),
+    "nvfp4": Format(
+        (*[_ANY] * 8, frozenset(range(0x7F))), (*[_ANY] * 8, _ALL_ONES), 6 * 448, 2**-10, 16
+    ),
 }
 
 ALIASES = {

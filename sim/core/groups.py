@@ -33,6 +33,8 @@ class Group:
     """Of one layer. It is the same for every group of a pool; 0 if unknown."""
     state_bytes: int = 0
     """What one layer's Mamba state needs of a page; 0 if unknown."""
+    token_bytes: int = 0
+    """What one layer's attention needs for each slot; 0 if unknown."""
     caches: tuple[LayerCache, ...] = ()
     """For attention: one for each layer, and then one for each layer's indexer."""
     drafter: bool = False

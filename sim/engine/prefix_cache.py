@@ -46,7 +46,7 @@ class PrefixCache:
         # Groups of one specification are looked up together, full attention first.
         alike: dict[Group, list[int]] = {}
         for index, group in sorted(self._cached, key=lambda entry: entry[1].kind != "full"):
-            spec = replace(group, layers=1, caches=(), mla=False, state_bytes=0)
+            spec = replace(group, layers=1, caches=(), mla=False, state_bytes=0, token_bytes=0)
             alike.setdefault(spec, []).append(index)
         self._alike = list(alike.items())
         self._one_pass = len(alike) == 1 or (len(alike) == 2 and self._alike[0][0].kind == "full")

@@ -57,6 +57,7 @@ def size_groups(
                 dtype=storage[index].dtype,
                 caches=storage[index].caches,
                 page_bytes=policies.page_sizing(spec.kind, own, largest),
+                token_bytes=token_bytes.get(index, 0),
                 table_width=policies.table_width(columns, group.speculative_blocks),
                 offset_bits=policies.offset_bits(spec.kind),
             )

@@ -14,6 +14,7 @@ from sim.recording.playback import Playback
 from sim.recording.reader import Recording
 from sim.runner.options import Options
 from sim.runner.shared import layout_for, pause_collector, refused, require_recordable
+from sim.scenario.schema import Config
 
 
 def audit(
@@ -51,8 +52,9 @@ def observed_audit(opened: Recording, watcher: Watcher | None, options: Options)
     except Refusal as refusal:
         return refused(result, refusal, chosen)
     playback = Playback(opened)
-    # A recording need not state max_model_len, from which a table's width follows.
-    layout = replace(layout, groups=tuple(replace(one, table_width=0) for one in layout.groups))
+    if scenario.config.max_model_len == Config.max_model_len:
+        # The recording may not state it, and a table's width follows from it.
+        layout = replace(layout, groups=tuple(replace(g, table_width=0) for g in layout.groups))
     inspection = Inspection(scenario, layout, playback, chosen, options.progress, False, watcher)
     with ExitStack() as cleanup:
         pause_collector(cleanup)

@@ -17,6 +17,7 @@ FLAWS = {
     "unusable-scale": "bad-scale",
     "read-scale": "bad-scale",
     "saturates": "bad-scale",
+    "flushes": "bad-scale",
     "scale-source": "bad-scale",
 }
 """With the kind of finding that each is. The gravest comes first."""
@@ -91,7 +92,7 @@ def _worst(caches: Sequence[LayerCache], written: Codecs, read: Codecs) -> Misco
 
 
 def _flaw(cache: LayerCache, written: Codec, read: Codec) -> str | None:
-    asked = cache.asked
+    asked, stored = cache.asked, FORMATS[written.dtype]
     if read.dtype != written.dtype:
         return "read-format"
     if written.dtype != asked.dtype:
@@ -102,5 +103,7 @@ def _flaw(cache: LayerCache, written: Codec, read: Codec) -> str | None:
         return "read-scale"
     if max(overshoot(cache, written)) > _SLACK:
         return "saturates"
+    if min(overshoot(cache, written)) * stored.largest < stored.smallest / 2:
+        return "flushes"
     as_asked = asked.source == "calibrated" or written.scales == asked.scales
     return None if as_asked and written.source == asked.source else "scale-source"

@@ -27,7 +27,7 @@ def _page_elements(group: Group) -> int:
 
 
 def _misfit(group: Group, groups: Sequence[Group]) -> str:
-    """A block is a whole number of kernel blocks, a page holds a state, and pages are equal."""
+    """A block is a whole number of kernel blocks, a page holds its content, and pages are equal."""
     if group.block_size % group.kernel_block_size:
         return (
             f"the {group.kind} group's blocks of {group.block_size} tokens cannot be "
@@ -38,6 +38,11 @@ def _misfit(group: Group, groups: Sequence[Group]) -> str:
         return (
             f"a Mamba state of {group.state_bytes:,} bytes does not fit a page, which has "
             f"{group.page_bytes:,} at attention block size {' and '.join(map(str, sizes))}"
+        )
+    if group.block_size * group.token_bytes > group.page_bytes:
+        return (
+            f"a block of the {group.kind} group needs {group.block_size * group.token_bytes:,} "
+            f"bytes, but the next one begins after {group.page_bytes:,}"
         )
     widest = max(groups, key=lambda other: other.page_bytes)
     if group.page_bytes < widest.page_bytes:

@@ -32,6 +32,13 @@ def claim(request: str, cache: LayerCache, found: Miscoding) -> str:
             f"clipped: its {('keys', 'values')[half]} reach {cache.ranges[half]:g}, and "
             f"{written.dtype} ends at {limit:g}{under}{unmet}"
         )
+    elif found.flaw == "flushes":
+        excess = overshoot(cache, written)
+        half = int(excess[1] < excess[0])
+        what = (
+            f"as zeros: its {('keys', 'values')[half]} reach only {cache.ranges[half]:g}, which "
+            f"{written.dtype} rounds to 0 under {_scales(written)}{unmet}"
+        )
     else:
         what = f"under {_scales(written)}, though {_wish(asked)}"
     more = f" (the worst of {found.others + 1} faulty caches in this group)" if found.others else ""
