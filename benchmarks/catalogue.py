@@ -16,6 +16,7 @@ import click
 
 import sim
 from sim.scenario.bundled import bundled_scenarios
+from sim.scenario.worker import WorkerSpec
 from sim.search.fuzz import Fuzzer
 from sim.search.space import space_around
 from sim.search.workers import open_workers
@@ -28,6 +29,8 @@ class Found(Exception):
 def time_to_find(name: str, seed: int, seconds: float) -> tuple[float, int] | None:
     """CPU seconds until a failure is found and shrunk that the fix mends, and the cases by then."""
     fixed, start = sim.load(name, fixed=True), time.process_time()
+    faulty = sim.load(name)
+    given = replace(faulty, transfer=None, worker=WorkerSpec(memory=faulty.worker.memory))
     finds: list[tuple[float, int]] = []
 
     def stop_if_found() -> None:
@@ -41,7 +44,7 @@ def time_to_find(name: str, seed: int, seconds: float) -> tuple[float, int] | No
             raise Found
 
     with TemporaryDirectory() as folder, open_workers(1) as workers, suppress(Found):
-        fuzzer = Fuzzer(space_around(sim.load(name), {}), seed, Path(folder))
+        fuzzer = Fuzzer(space_around(given, {}), seed, Path(folder))
         fuzzer.run(workers, float("inf"), progress=stop_if_found)
     return finds[0] if finds else None
 

@@ -1,4 +1,7 @@
-"""The generator's part for what only the built-in engine has: transfers, chores and identity."""
+"""The generator's part for what only the built-in engine has: transfers, chores and identity.
+
+Each is rare, unless the design names a policy that acts only through it.
+"""
 
 from collections.abc import Sequence
 from math import lcm
@@ -15,13 +18,22 @@ _NAMES = (None, "x", "y")
 """Adapters and salts share them, so that a key which mixes the two up collides."""
 _MEDIA_IDS = tuple(f"{number:x}" for number in (1, 2, 1 + (1 << 16), 1 + (1 << 32), 1 + (1 << 64)))
 """They agree in ever more of their low bits."""
+_OF_TRANSFERS = (
+    *("load_zeroing", "load_order", "release_in_flight", "release_in_transfer", "completions"),
+    *("load_status", "load_keys", "connector_table", "remote_pages"),
+)
+
+
+def _wanted(choose: Choices, space: Space, twelfths: int, *keys: str) -> bool:
+    return choose.odds(10 if space.tests(*keys) else twelfths, 12)
 
 
 def draw_transfer(choose: Choices, space: Space, config: Table) -> Table | None:
     """Host memory needs prefix caching, so this may switch that on in `config`."""
     whole = space.pinned.get("transfer")
     source = space.pinned.get("transfer.source", isinstance(whole, dict) and whole.get("source"))
-    if not source and not (space.wide and "transfer" not in space.pinned and choose.odds(1, 4)):
+    free = space.wide and "transfer" not in space.pinned
+    if not source and not (free and _wanted(choose, space, 3, *_OF_TRANSFERS)):
         return None
     caching = space.pinned.get("config.prefix_caching", True)
     source = source or choose.pick((PREFILL, HOST) if caching else (PREFILL,))
@@ -49,10 +61,14 @@ def _other_block_sizes(space: Space) -> Sequence[int]:
     return [2 * lcm(*given)] if given else []
 
 
-def draw_worker(choose: Choices) -> Table:
+def draw_worker(choose: Choices, space: Space) -> Table:
     """Memory is never uninitialised: no design that loads whole pages unzeroed is sound on it."""
-    chores: Table = {"cascade": True, "dummy_steps": True, "warm_up": choose.pick(("nan", 0.001))}
-    return {name: value for name, value in chores.items() if choose.odds(1, 12)}
+    chores = (
+        ("cascade", True, ("common_prefix",)),
+        ("dummy_steps", True, ("dummy_slot",)),
+        ("warm_up", choose.pick(("nan", 0.001)), ("warm_up_scrub", "scale_calibration")),
+    )
+    return {name: value for name, value, keys in chores if _wanted(choose, space, 1, *keys)}
 
 
 def draw_drafter(choose: Choices, config: Table) -> None:
@@ -67,8 +83,12 @@ def draw_drafter(choose: Choices, config: Table) -> None:
         full[-1]["drafter"] = True
 
 
-def draw_identities(choose: Choices, requests: list[Table]) -> None:
-    named, versioned, illustrated = (choose.odds(1, chances) for chances in (6, 12, 8))
+def draw_identities(choose: Choices, space: Space, requests: list[Table]) -> None:
+    named, illustrated = (
+        _wanted(choose, space, 2, "cache_key"),
+        _wanted(choose, space, 1, "media_key"),
+    )
+    versioned = choose.odds(4 if space.tests("cache_key") else 1, 12)
     start, count = choose.between(0, 4), choose.between(1, 6)
     for request in requests:
         identity: Table = {}

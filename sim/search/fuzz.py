@@ -64,6 +64,8 @@ class Fuzzer:
                     break
         except KeyboardInterrupt:
             self.interrupted = True
+            for failure in self.failures:  # One was saved, and not yet counted.
+                failure.cases = max(1, failure.cases)
         self.seconds = time.time() - self._started
         if not (self.total.cases or self.interrupted):
             raise InputError(f"no case could start: {self.why_skipped()}")

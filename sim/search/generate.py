@@ -44,7 +44,7 @@ def generate(choose: Choices, space: Space) -> Document:
     needs = [blocks_needed(groups, options, end_of(request)) for request in requests]
     config["num_blocks"] = traffic.draw_pool(choose.part("pool"), needs)
     if space.wide:
-        features.draw_identities(choose.part("identity"), requests)
+        features.draw_identities(choose.part("identity"), space, requests)
         config["num_blocks"] = _at_an_edge(choose.part("edge"), scenario, groups, options, config)
     return _pin(document, space)
 
@@ -68,7 +68,7 @@ def _draw_setting(choose: Choices, space: Space) -> Document:
         layouts.draw_design(choose.part("design"), document)
     if space.wide:
         features.draw_drafter(choose.part("drafter"), config)
-        if worker := features.draw_worker(choose.part("worker")):
+        if worker := features.draw_worker(choose.part("worker"), space):
             document["worker"] = worker
     return document
 

@@ -61,6 +61,8 @@ def prove(
     base = without_workload(scenario)
     start_up = watched_run(base, engine, lambda step: None)
     unchecked = [entry for entry in start_up.not_checked if not entry.startswith("every")]
+    if scenario.config.prefix_caching:
+        unchecked.append("requests that differ in adapter, salt, weights or media")
     if scenario.transfer:
         unchecked.append("other latencies and failures of transfers than those that the seed draws")
     proof = Proof(bounds, not_checked=("aborts, stop tokens, other pool sizes", *unchecked))

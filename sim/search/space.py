@@ -17,6 +17,12 @@ Document = dict[str, Any]
 
 _OF_THE_MODEL = ("model_dtype", "calculate_kv_scales", "checkpoint_kv_dtype", "sparse_8bit")
 _NOT_FOR_A_SEARCH = ("requests", "workload", "expect", "fix", "variants", "version")
+_STAND_INS: dict[str, tuple[str, Any]] = {
+    ": config.num_blocks: this key is required": ("num_blocks", 2),
+    ".drafter: needs speculative": ("speculative", {"k": 2, "method": "eagle"}),
+    "needs config.prefix_caching": ("prefix_caching", True),
+}
+"""By the complaint that its absence causes: a key of `[config]`, and a value for it."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,11 @@ class Space:
     """Draw the policies too, faulty ones included."""
     wide: bool = False
     """Draw what only the built-in engine follows too: transfers, chores, a drafter, identity."""
+
+    def tests(self, *keys: str) -> bool:
+        """Does the pinned design name a policy for one of these keys?"""
+        design = self.pinned.get("design") or ()
+        return any(key in design or f"design.{key}" in self.pinned for key in keys)
 
     def holds(self, key: str) -> bool:
         """Is this key pinned, or a table above it, or a key below it?"""
@@ -71,14 +82,19 @@ def space_around(
 
 
 def load_base(source: str, **overrides: Any) -> Scenario:
-    """As `load`, but a file may leave out the pool's size, which a search varies anyway."""
-    try:
-        return load(source, **overrides)
-    except InputError as error:
-        if not str(error).endswith(": config.num_blocks: this key is required"):
-            raise
-    document = assign(read_document(Path(source)), "config.num_blocks", 2)
-    return interpret(document, Path(source), **overrides)
+    """As `load`, but a file may leave out what a search varies anyway, even where it is needed."""
+    document: Document | None = None
+    while True:
+        try:
+            if document is None:
+                return load(source, **overrides)
+            return interpret(document, Path(source), **overrides)
+        except InputError as error:
+            missing = next((fill for end, fill in _STAND_INS.items() if end in str(error)), None)
+            document = document or (read_document(Path(source)) if missing else None)
+            if not (document and missing) or missing[0] in document.get("config", {}):
+                raise
+            document = assign(document, f"config.{missing[0]}", missing[1])
 
 
 def _is_sized_for_its_drafts(scenario: Scenario) -> bool:
