@@ -13,7 +13,10 @@ from sim.inspection import Progress
 from sim.runner import run
 from sim.scenario.load import load
 
-_COSTS = ("pages_zeroed", "bytes_zeroed", "ring_slots", "calibrations", "peak_blocks_used")
+_COSTS = (
+    *("pages_zeroed", "bytes_zeroed", "ring_slots", "calibrations", "peak_blocks_used"),
+    *("steps", "preemptions"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,12 +18,12 @@ def match_one_more() -> bool:
 
 
 HIT_VOTERS = Decision("hit_voters", ("group",), YES_OR_NO, "every-group")
-"""Must a hit be a whole number of this group's blocks?"""
+"""Must a hit be a multiple of the size of this group, which is not in the prefix cache?"""
 
 
 @HIT_VOTERS.policy("cached-groups")
 def cached_groups(group: Group) -> bool:
-    return group.kind != "ring"
+    return False
 
 
 @HIT_VOTERS.policy("every-group")

@@ -102,6 +102,8 @@ class BuiltinCore:
             tokens += config.max_drafts
             what += f" and the {config.max_drafts} drafts that pad its first row"
         demand = blocks.admission_demand(sequence, min(tokens, budget), hit)
+        if demand <= free and tokens <= budget:
+            return "it fits the pool and the batch, but design.state_chunks gives it an empty row"
         if demand <= free:
             cause = "a padded row is never split" if padded else "chunked_prefill is off"
             return f"{cause}, and its row of {tokens:,} exceeds max_num_batched_tokens = {budget:,}"

@@ -69,7 +69,8 @@ class Offloader(Loader):
         self._views.pop(sequence.request, None)
 
     def offer(self, sequence: Sequence, hit: Hit) -> int:
-        length = self._look_up(sequence).length if sequence.may_load else 0
+        wants = sequence.may_load and self._wire.is_remote(sequence.request)
+        length = self._look_up(sequence).length if wants else 0
         return length if length > hit.length else 0
 
     def _supply(self, sequence: Sequence) -> Supply:

@@ -54,7 +54,9 @@ def resolve(scenario: Scenario) -> Layout:
     groups = size_groups(scenario, storage, policies)
     check_capacity(groups, config, policies)
     paged = [group for group in groups if group.kind != "ring"]
-    scheduler_block_size = lcm(*(g.block_size for g in groups if policies.hit_voters(g)))
+    scheduler_block_size = lcm(
+        *(g.block_size for g in groups if g.kind != "ring" or policies.hit_voters(g))
+    )
     hash_block_size = scheduler_block_size
     if config.prefix_caching and paged:
         _check_prefix_caching(config, paged, scheduler_block_size)

@@ -8,12 +8,16 @@ from sim.report.words import counted, in_bytes
 
 def cost_of(key: str) -> tuple[str, Callable[[Result], str]]:
     """The cost that matters for this key: in words, and how to read it off a result."""
-    return _COSTS.get(key, ("what was zeroed", _zeroing))
+    return _COSTS.get(key, ("the steps taken, and the preemptions", _work))
 
 
 def _zeroing(result: Result) -> str:
     pages = result.stats.pages_zeroed
     return f"{counted(pages, 'page')}, {in_bytes(result.stats.bytes_zeroed)}" if pages else "none"
+
+
+def _work(result: Result) -> str:
+    return f"{counted(result.stats.steps, 'step')}, {result.stats.preemptions:,} preempted"
 
 
 def _blocks(result: Result) -> str:
@@ -27,6 +31,9 @@ def _formats(result: Result) -> str:
 
 
 _COSTS: dict[str, tuple[str, Callable[[Result], str]]] = {
+    **dict.fromkeys(
+        ("design.preset", "design.zeroing", "design.load_zeroing"), ("what was zeroed", _zeroing)
+    ),
     "design.ring_sizing": (
         "the ring slots that each request holds",
         lambda result: counted(result.stats.ring_slots, "slot"),

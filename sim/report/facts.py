@@ -110,6 +110,7 @@ def workload_summary(result: Result) -> list[Fact]:
         ("work", f"{work}; {counted(stats.slots_read, 'slot read')} checked"),
         ("pool", pool),
         ("hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"),
+        ("loaded", counted(stats.tokens_loaded, "token") if "load" in result.paths else ""),
         ("reached", ", ".join(reached) or "no dangerous path"),
         ("not reached", ", ".join(name for name, count in result.paths.items() if not count)),
     ]

@@ -15,17 +15,18 @@ EXPLANATIONS = {
         "Groups of different formats share one pool, and a page passes from one to another "
         "unzeroed. A kernel that loads whole pages gives the unwritten slots weight 0, but the low "
         "byte of a bf16 value can be an fp8 NaN, and 0 x NaN is NaN.",
-        'Zero pages as they are taken (design.zeroing = "mixed-precision"), give all groups one '
-        'format, or use a kernel that masks at the load (kernel.loads = "exact").',
+        'Zero pages as they are taken (design.zeroing: "mixed-precision" for leftovers of another '
+        'format, "always" for any junk), or use a kernel that masks at the load (kernel.loads = '
+        '"exact").',
     ),
     "wrong-read": Explanation(
         "A needed slot or state is unwritten, zeroed, released, or holds other content.",
         "The scheduler counts on a position that the cache does not hold: a window block went "
-        "too early, a prefix hit covers a block that was never computed, or a page in use was "
-        "zeroed or overwritten.",
-        "The history shows what the request relied on, and what became of it. Keep a block for as "
-        "long as a row can need it, and let a prefix hit cover only what every group still holds "
-        "(for a ring, a multiple of its compress_ratio).",
+        "too early, a prefix hit covers a block that was never computed or was computed for "
+        "another model, a load failed or took the wrong pages, or a page in use was overwritten.",
+        "The history shows what the request relied on, and what became of it. Keep a block while a "
+        "row can need it, and count a position as computed, loaded or shared only if every group "
+        "holds it, made from this request's own content.",
     ),
     "ring-overwrite": Explanation(
         "A needed ring slot was overwritten by a later position of the same request.",
@@ -55,8 +56,9 @@ EXPLANATIONS = {
         "A manager block is split into kernel blocks, so it must be a multiple of a size that the "
         "backend's kernel serves. A size chosen without asking the backend may be none. In a "
         "hybrid model, a page must also hold one Mamba state.",
-        'Let the backend choose (design.block_sizing = "negotiate"), or give a block_size that is '
-        "a multiple of one of its sizes, and large enough for a Mamba state if there is one.",
+        "Derive both of the sizes that the message names from one source. For a kernel's blocks, "
+        'let the backend choose (design.block_sizing = "negotiate"). Pages must be equal, and hold '
+        "a Mamba state (page_sizing). A load must have as many pages as its sender (lookahead).",
     ),
     "index-overflow": Explanation(
         "An index does not fit its table or its integer type.",
@@ -76,23 +78,27 @@ EXPLANATIONS = {
     ),
     "bad-scale": Explanation(
         "A scale is not the one asked for or not the writer's, is zero or not finite, or "
-        "saturates the data.",
+        "saturates the data or flushes it to zero.",
         "A quantised cache keeps its default scale of 1.0 although values leave the format's "
         "range, or the scale changes between a write and its read.",
-        "Calibrate once in each layer, before its first write (config.calculate_kv_scales = true "
-        'with design.scale_calibration = "per-layer"), or load scales that fit from a checkpoint.',
+        "Give each cache one scale that fits it, and have every reader apply that one "
+        "(design.read_scales). Load it from a checkpoint, or calibrate once, on real input "
+        '(config.calculate_kv_scales = true with design.scale_calibration = "per-layer").',
     ),
     "pool-accounting": Explanation(
         "A leak, a double free, or one block with two owners.",
         "A reference count is off. Too low, and a block returns to the pool while a table still "
         "names it; too high, and it never returns, which shows once nothing runs.",
-        "Release a block once for each reference, when it leaves the table.",
+        "Release a block once for each reference: when it leaves the table, or when the step or "
+        "transfer that held it back has ended.",
     ),
     "stall": Explanation(
         "An accepted request can never finish.",
         "Even with the pool to itself it cannot be admitted, or it is preempted again and again "
         "at the same point.",
-        "Raise config.num_blocks or change the key that the message names, or lower "
-        "max_model_len so that such requests are turned away.",
+        "Give that pool more blocks (config.num_blocks, or transfer.num_blocks for a prefill "
+        "node), change the key that the message names, or lower max_model_len so that such "
+        "requests are turned away. If it fits alone, see that each preemption frees blocks "
+        "(design.preemption).",
     ),
 }

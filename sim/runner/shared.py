@@ -18,8 +18,12 @@ def layout_for(scenario: Scenario, watcher: Watcher | None) -> Layout:
 
 
 def require_recordable(scenario: Scenario) -> None:
-    if key := "transfer" if scenario.transfer else scenario.worker.cascade and "worker.cascade":
-        raise InputError(f"{scenario.name}: {key}: a recording has no place for what this decides")
+    if scenario.transfer:
+        raise InputError(f"{scenario.name}: transfer: a recording cannot hold transfers")
+    if scenario.worker.cascade:
+        raise InputError(
+            f"{scenario.name}: worker.cascade: a recording cannot hold shared prefixes"
+        )
 
 
 def pause_collector(cleanup: ExitStack) -> None:

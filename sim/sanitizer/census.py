@@ -5,6 +5,13 @@ from collections import Counter
 from sim.core.findings import Event, Finding
 from sim.sanitizer.ownership import Ownership
 
+_CAUSES = {
+    "finished": ", which has finished",
+    "preempted": ", which is preempted",
+    "aborted": ", which is aborted",
+    "failed": ", whose load has failed",
+}
+
 
 def take_census(
     ownership: Ownership, step: int, free_queue: list[int], in_flight: bool
@@ -38,18 +45,19 @@ def _finding(
     request: str | None = None,
     group: int | None = None,
 ) -> Finding:
-    take = ownership.taken[block]
+    take, freed = ownership.taken[block], ownership.freed[block]
+    remark = _CAUSES.get(freed.cause, "") if freed else ""
     happenings = [
         (take, "taken", "is taken for"),
         (ownership.hit[block], "hit", "is found in the prefix cache by"),
-        (ownership.freed[block], "freed", "leaves the table of"),
+        (freed, "freed", "leaves the table of"),
     ]
     history = [
         Event(
             step=op.step,
             last_step=op.step,
             event=event,
-            message=f"block {block} {words} {op.request.id}",
+            message=f"block {block} {words} {op.request.id}" + (remark if op is freed else ""),
         )
         for op, event, words in happenings
         if op and take and op.step >= take.step

@@ -8,7 +8,7 @@ import sim
 from sim.design.decisions import DECISIONS
 from sim.scenario.bundled import bundled_scenarios
 from sim.search.batch import Batch, run_batch
-from sim.search.space import space_around
+from sim.search.space import load_base, space_around
 from tests.support import ROOT, full, mamba, scenario, sliding
 
 PAGE = (ROOT / "docs/catalogue.md").read_text()
@@ -113,3 +113,37 @@ def test_the_fuzzer_needs_only_the_design_and_the_layout(name):
         if causes := run_batch(batch).failures:
             break
     assert faulty.expect.finding in {cause.symptom.kind for cause in causes}
+
+
+def test_a_scale_that_flushes_every_value_to_zero_is_as_bad_as_one_that_clips():
+    def outcome(warm_up):
+        return sim.run(sim.load("scales-from-warm-up", settings={"worker.warm_up": warm_up}))
+
+    assert "as zeros: its" in outcome(1e9).findings[0].message
+    assert outcome(4).status == outcome(400).status == "clean"
+
+
+def test_pages_that_are_equal_but_too_small_overlap():
+    sim.policy("page_sizing", "half")(lambda largest: largest // 2)
+    (found,) = sim.run(scenario([full()], [(1, 1)], design={"page_sizing": "half"})).findings
+    assert (found.kind, "needs 16,384 bytes" in found.message) == ("block-size-mismatch", True)
+
+
+def test_a_hit_is_whole_blocks_of_every_cached_group_whoever_votes():
+    sim.policy("hit_voters", "nobody")(lambda: False)
+    fixed = sim.load("adapter-salt-collision", fixed=True, settings={"design.hit_voters": "nobody"})
+    assert sim.run(fixed).status == "clean"
+
+
+def test_an_audit_finds_a_table_that_is_too_narrow(tmp_path):
+    ran = sim.run("table-too-narrow", record=tmp_path / "steps.json")
+    assert sim.audit(tmp_path / "steps.json").findings == ran.findings != ()
+
+
+def test_a_search_needs_nothing_but_groups_and_design(tmp_path):
+    groups = 'groups = [{ kind = "full", block_size = 4, drafter = true }]'
+    rest = '[design]\nlookahead = "later-rows"\n[transfer]\nsource = "host"'
+    (tmp_path / "design.toml").write_text(f"[config]\n{groups}\n{rest}")
+    space = space_around(load_base(str(tmp_path / "design.toml")), {})
+    causes = run_batch(Batch(space, 0, 0, 10, (), float("inf"))).failures
+    assert {cause.symptom.kind for cause in causes} == {"wild-write"}

@@ -140,7 +140,7 @@ def test_a_sound_design_raises_no_alarm_and_every_block_comes_back(rng):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--record steps.json", "transfer: a recording has no place"),
+        ("--record steps.json", "a recording cannot hold transfers"),
         ("--engine vllm", "transfer: only the built-in engine"),
         ("--set transfer.source=host", "needs config.prefix_caching = true"),
         (

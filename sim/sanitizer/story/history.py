@@ -5,6 +5,7 @@ from sim.core.groups import NULL_BLOCK, ceil_div
 from sim.core.ops import (
     HOST,
     NO_STATE,
+    PADDING,
     Access,
     Litter,
     Read,
@@ -60,12 +61,14 @@ def _page_events(scene: Scene, block: int, found: Extent | None) -> list[Event]:
             ranked += [(0, one) for one in _preemption_before(scene, hit, freed)]
         ranked.append((2, event(hit, "hit", what)))
     if zero and zero.step >= since:
-        ranked.append((3, event(zero, "zeroed", f"block {block} is zeroed")))
+        part = "" if zero.reach >= 1 else ", but only in part"
+        part = part if block in zero.blocks else f" by the zeroing of block {block - 1}"
+        ranked.append((3, event(zero, "zeroed", f"block {block} is zeroed{part}")))
     if (copy := scene.shadow.copied.get(block)) and copy.step >= since:
         what = f"block {copy.source} is copied onto block {block}"
         ranked.append((3, event(copy, "copied", what)))
     if load and load.step >= since:
-        ranked.append((3, _loaded(load, block)))
+        ranked.append((3, _loaded(scene, load, block)))
     if found:
         ranked.append((-1 if isinstance(found.write, Litter) else 4, _written(scene, found, block)))
     ranked.sort(key=lambda entry: (entry[1].last_step, entry[0]))
@@ -170,13 +173,21 @@ def _last_event(scene: Scene) -> Event:
     else:
         needed = positions(first_needed(group, op.start), op.stop)
         what = f"attends to {needed} in {scene.label(op.group)}"
+        block = scene.fault.block
+        if block and scene.holding not in scene.ownership.holders[block]:
+            what += f", through a table that names block {block}, which it does not hold"
         if scene.cache and (miscoding := scene.fault.miscoding):
             what += f", and decodes {codecs.describe(scene.cache, miscoding.read)}"
     return event(op, "read", f"{scene.name} {what}")
 
 
-def _loaded(load: Transfer, block: int) -> Event:
+def _loaded(scene: Scene, load: Transfer, block: int) -> Event:
     source = "host memory" if load.source_pool == HOST else f"the {load.source_pool} node"
-    what = f"{load.request.id}'s load from {source} "
-    what += f"fails, and leaves block {block} as it was" if load.failed else f"fills block {block}"
+    per_block = scene.groups[load.group].page_slots // load.unit
+    pairs = zip(load.sources, load.destinations, strict=False)
+    pages = [str(page) for page, to in pairs if to // per_block == block and page != PADDING]
+    whose = f"its page{'s' * (len(pages) > 1)} {', '.join(pages[:8])}" if pages else "zeros"
+    end = f"fills block {block} with {whose}{' and more' * (len(pages) > 8)}"
+    end = f"fails, and leaves block {block} as it was" if load.failed else end
+    what = f"{load.request.id}'s load from {source} {end}"
     return Event(step=load.step, last_step=load.last_step, event="transferred", message=what)
