@@ -1,5 +1,6 @@
 """The command line. `kvsan` and `python -m sim` are the same program."""
 
+import gc
 import os
 import signal
 from typing import NoReturn
@@ -13,9 +14,14 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     if guarded:
         # An import may wrap a KeyboardInterrupt, or swallow it. Nothing is written yet, so leave.
         signal.signal(signal.SIGINT, _leave)
+    if arguments is None:
+        gc.disable()  # Imports make many objects, and hardly any garbage.
     from sim.cli import program
 
     try:
+        if arguments is None:
+            gc.freeze()
+            gc.enable()
         if guarded:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         hangup = getattr(signal, "SIGHUP", None)
@@ -24,6 +30,9 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         program.main(arguments)
     except KeyboardInterrupt:  # A second one, or one just outside the program's own handling.
         _leave()
+    finally:
+        if arguments is None:
+            gc.freeze()  # Or Python would take a run's shadow apart, object by object, as it exits.
 
 
 def _leave(*_: object) -> NoReturn:
