@@ -122,7 +122,9 @@ class Inspection:
 
     def _worker_for(self, pool: str, layout: Layout, plain: bool) -> Worker:
         overlapping = self._scenario.config.async_scheduling and pool == DEVICE
-        return Worker(layout, overlapping, self._judge if plain else partial(self._observe, pool))
+        if plain:
+            return Worker(layout, overlapping, self._judge, self._sanitizer)
+        return Worker(layout, overlapping, partial(self._observe, pool))
 
     def _execute(self, step: Step) -> None:
         worker = self._workers[step.pool]

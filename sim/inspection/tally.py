@@ -49,7 +49,8 @@ class Tally:
             self._steps += 1
             self._tokens += step.tokens
             self._block_steps += step.blocks_in_use
-            self._peak_blocks = max(self._peak_blocks, step.blocks_in_use)
+            if step.blocks_in_use > self._peak_blocks:
+                self._peak_blocks = step.blocks_in_use
         self._zeroed += len(step.zero)
         if step.evictions is None:
             self._sees_evictions = False
@@ -103,7 +104,11 @@ class Tally:
     def paths(self, sanitizer: Sanitizer, transfer: TransferSpec | None) -> dict[str, int]:
         """Paths that this configuration cannot reach are left out."""
         config, groups = self._config, sanitizer.groups
-        handovers = sanitizer.ownership.handovers.items()
+        handovers = [
+            ((old, new), count)
+            for new, counts in enumerate(sanitizer.ownership.handovers)
+            for old, count in enumerate(counts)
+        ]
         new_group = sum(count for (old, new), count in handovers if old != new)
         new_format = sum(
             count for (old, new), count in handovers if groups[old].dtype != groups[new].dtype

@@ -1,6 +1,6 @@
 """Who holds each block, and how it last changed hands."""
 
-from collections import Counter, deque
+from collections import deque
 from dataclasses import dataclass, field
 
 from sim.core.ops import Read, Release, Take, Write
@@ -19,7 +19,10 @@ class Holding:
     checked_to: int = 0
     """These positions were found right, and nothing has touched them since."""
     table: list[int] | None = None
-    """Through which they were read."""
+    granule: int = 1
+    """Through which table they were read, and how many slots at a time."""
+    dropped_to: int = 0
+    """No position from here on has lost its block."""
     last_drop: Release | None = None
     first_ring_read: Read | None = None
     ring_writes: deque[Write] | None = None
@@ -37,8 +40,8 @@ class Ownership:
         self.hit: list[Take | None] = [None] * num_blocks
         self.freed: list[Release | None] = [None] * num_blocks
         self.last_preemption: Release | None = None
-        self.handovers: Counter[tuple[int, int]] = Counter()
-        """How many blocks went from one group to another, or to the same one."""
+        self.handovers = [[0] * num_groups for _ in range(num_groups)]
+        """For each group, how many blocks it took over from each group."""
 
     def holding(self, request: Request, group: int) -> Holding:
         holding = self.holdings[group].get(request)
@@ -50,22 +53,19 @@ class Ownership:
     def take(self, op: Take, holding: Holding) -> tuple[int, Holding] | None:
         """Returns the first block that someone still held: its place, and that holder."""
         holders, taken, alone = self.holders, self.taken, holding.alone
-        clash = None
-        previous = [0] * len(self.holdings)
-        for place, block in enumerate(op.blocks):
-            if not block:
-                continue
-            others, earlier = holders[block], taken[block]
-            if others:
-                clash = clash or (place, others[0])
-                holders[block] = others + alone
-                continue
-            holders[block], taken[block] = alone, op
-            if earlier:
-                previous[earlier.group] += 1
-        for group, count in enumerate(previous):
-            if count:
-                self.handovers[group, op.group] += count
+        clash, taken_from = None, self.handovers[op.group]
+        for block in op.blocks:
+            if block and not holders[block]:
+                if (earlier := taken[block]) is not None:
+                    taken_from[earlier.group] += 1
+                holders[block] = alone
+                taken[block] = op
+            elif block:
+                if not clash:
+                    place = op.blocks.index(block)
+                    place = op.blocks.index(block, place + 1) if taken[block] is op else place
+                    clash = place, holders[block][0]
+                holders[block] += alone
         return clash
 
     def share(self, op: Take, holding: Holding) -> None:

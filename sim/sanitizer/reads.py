@@ -8,13 +8,13 @@ from sim.core.ops import NO_STATE, Access, Read, StateRead
 from sim.core.request import Request
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import Holding, Ownership
-from sim.sanitizer.shadow import Extent, Shadow
+from sim.sanitizer.shadow import Extent, Fill, Shadow
 
 
 def first_needed(group: Group, start: int) -> int:
     """The lowest position that attention needs for a row beginning at `start`."""
     if group.window:
-        return max(0, start - group.window + 1)
+        return start - group.window + 1 if start >= group.window else 0
     return start - start % group.chunk if group.chunk else 0
 
 
@@ -51,18 +51,19 @@ class ReadChecker:
         group = self._groups[op.group]
         first = first_needed(group, op.start)
         rows = op.last_step - op.step + 1
-        self.slots_read += op.stop - first if rows == 1 else _slots_in_decode(group, op)
+        self.slots_read += (
+            op.stop - first if rows == 1 else _slots_in_decode(group, op.start, op.stop)
+        )
         if not holding.checked_from <= first <= holding.checked_to or op.table is not holding.table:
             if fault := _released(op, holding, first, group.block_size, self._holders):
                 return fault
             holding.checked_from = holding.checked_to = first
-            holding.table = op.table
+            holding.table, holding.granule = op.table, op.granule
         size, table, position = group.block_size, op.table, holding.checked_to
         while position < op.stop:
             column = position // size
-            if op.rejected_from - position >= size:
-                stop_column = op.rejected_from // size
-                reached = self._shadow.filled_through(table, column, stop_column)
+            if op.rejected_from - position >= size and column < len(table):
+                reached = self._filled_through(op, column, size)
                 if reached > column:
                     self.pages_inspected += reached - column
                     position = reached * size
@@ -124,8 +125,18 @@ class ReadChecker:
 
     def is_poison(self, extent: Extent, group: int) -> bool:
         """Can these bytes be NaN or Inf to a reader of that group?"""
-        junk = not extent.write.request.finite and self._has_nan[group]
-        return junk or extent.write.group in self.poisoners[group]
+        return self.is_poison_from(extent.write.request, extent.write.group, group)
+
+    def is_poison_from(self, writer: Request, its_group: int, group: int) -> bool:
+        return its_group in self.poisoners[group] or (not writer.finite and self._has_nan[group])
+
+    def _filled_through(self, op: Read, column: int, size: int) -> int:
+        """The end of the columns from `column` on that one write filled with what is due."""
+        fill = self._shadow.pages[op.table[column]]
+        if type(fill) is not Fill or fill.group != op.group:
+            return column
+        stop = self._agrees_until(op, fill.write.request) // size
+        return self._shadow.filled_through(fill, op.table, column, stop)
 
     def _inspect(self, op: Access, block: int, base: int, start: int, stop: int) -> Fault | None:
         """The first of positions `start` to `stop` that `block` does not hold."""
@@ -157,10 +168,13 @@ class ReadChecker:
         if extent.rejected:
             own_draft = write.request is op.request and position >= op.rejected_from
             return op.stop if own_draft else position
-        if write.request is op.request:
+        return self._agrees_until(op, write.request)
+
+    def _agrees_until(self, op: Access, writer: Request) -> int:
+        if writer is op.request:
             return op.rejected_from
-        if self._compared[0] is not write.request or self._compared[1] is not op.request:
-            self._compared = write.request, op.request, may_share(write.request, op.request)
+        if self._compared[0] is not writer or self._compared[1] is not op.request:
+            self._compared = writer, op.request, may_share(writer, op.request)
         return min(self._compared[2] - self._groups[op.group].drafter, op.rejected_from)
 
     def _masked(self, op: Read, start: int, stop: int) -> Fault | None:
@@ -196,11 +210,10 @@ def _unmapped(op: Access, position: int, column: int) -> Fault:
     return Fault("wrong-read", op, position, NULL_BLOCK if column < len(op.table) else None)
 
 
-def _slots_in_decode(group: Group, op: Read) -> int:
-    """What the plain decode rows of one Op need, added up."""
-    rows = op.stop - op.start
-    if not group.window and not group.chunk:
-        return rows * (op.start + op.stop + 1) // 2
-    if group.window and op.start >= group.window:
-        return rows * group.window
-    return sum(row + 1 - first_needed(group, row) for row in range(op.start, op.stop))
+def _slots_in_decode(group: Group, start: int, stop: int) -> int:
+    """What the plain decode rows at positions `start` to `stop` need, added up."""
+    if group.window and start >= group.window:
+        return (stop - start) * group.window
+    if not group.chunk and not 0 < group.window < stop:
+        return (stop - start) * (start + stop + 1) // 2
+    return sum(row + 1 - first_needed(group, row) for row in range(start, stop))

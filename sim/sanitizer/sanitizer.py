@@ -1,9 +1,10 @@
 """The sanitizer proper: it applies each Op to the shadow and says if an invariant broke."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from sim.core.bulk import gather
 from sim.core.groups import NULL_BLOCK, Group
 from sim.core.ops import (
     Access,
@@ -22,6 +23,7 @@ from sim.core.ops import (
 )
 from sim.sanitizer import bounds
 from sim.sanitizer.codecs import CodecChecker
+from sim.sanitizer.decoding import DecodeChecker
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import RING_WRITES_KEPT, Holding, Ownership
 from sim.sanitizer.reads import ReadChecker
@@ -39,7 +41,11 @@ class Sanitizer:
         self.ownership = Ownership(len(groups), num_blocks)
         self.reads = ReadChecker(groups, self.shadow, self.ownership)
         self.codecs = CodecChecker(groups, self.shadow)
-        self.slots_written = 0
+        self._decodes = DecodeChecker(groups, self.shadow, self.ownership, self.reads, self.codecs)
+        self.settle = self._decodes.settle
+        self.clashed = False
+        """A block has been taken while someone held it."""
+        self._slots_written = 0
         self.ring_wraps = 0
         self.shared_while_written = 0
         self._handlers: dict[type[Op], Callable[[Any], Fault | None]] = {
@@ -55,8 +61,15 @@ class Sanitizer:
             Mark: lambda op: None,
         }
 
+    @property
+    def slots_written(self) -> int:
+        return self._slots_written + self._decodes.slots_written
+
     def apply(self, op: Op) -> Fault | None:
         return self._handlers[type(op)](op)
+
+    def in_use(self, blocks: Iterable[int]) -> set[int]:
+        return set(filter(self.ownership.holders.__getitem__, blocks))
 
     def receive(self, op: Transfer, source: "Sanitizer") -> Fault | None:
         """A transfer into this pool. Whether it may overlap with other work is not judged here."""
@@ -65,7 +78,7 @@ class Sanitizer:
         return bounds.unpaired(op) if len(op.sources) != len(op.destinations) else None
 
     def _litter(self, op: Litter) -> None:
-        self.shadow.fill(op.table, op, 0)
+        self.shadow.fill(op.table, op, 0, distinct=False)
 
     def _read(self, op: Read) -> Fault | None:
         holding = self.ownership.holding(op.request, op.group)
@@ -81,11 +94,12 @@ class Sanitizer:
         holding = self.ownership.holding(op.request, op.group)
         group = self.groups[op.group]
         size = group.block_size
-        holding.checked_to = min(holding.checked_to, op.column * size)
+        if op.column * size < holding.checked_to:
+            holding.checked_to = op.column * size
         if op.hit:
             self.ownership.share(op, holding)
         elif clash := self.ownership.take(op, holding):
-            place, rival = clash
+            (place, rival), self.clashed = clash, True
             position = (op.column + place) * size
             return Fault("pool-accounting", op, position, op.blocks[place], rival=rival)
         too_wide = op.column + len(op.blocks) > group.table_width > 0
@@ -94,8 +108,13 @@ class Sanitizer:
     def _release(self, op: Release) -> None:
         holding = self.ownership.holding(op.request, op.group)
         gone = (op.column + len(op.blocks)) * self.groups[op.group].block_size
-        holding.checked_from = max(holding.checked_from, gone)
+        if gone > holding.checked_from:
+            holding.checked_from = gone
+        if gone > holding.dropped_to:
+            holding.dropped_to = gone
         holding.last_drop = op
+        if op.cause != "window":
+            self._decodes.forget(op.request)
         self.ownership.release(op, holding)
 
     def _zero(self, op: Zero) -> Fault | None:
@@ -132,8 +151,8 @@ class Sanitizer:
             holding.checked_to = position
         if op.codecs is not self.codecs.last_written[op.group]:
             self.codecs.note_change(op)
-        self.slots_written += op.stop - position
-        holders, fault = self.ownership.holders, None
+        self._slots_written += op.stop - position
+        holders, alone, fault = self.ownership.holders, holding.alone, None
         while position < op.stop:
             lap = position // size
             base, column = lap * size, 0 if is_ring else lap
@@ -142,13 +161,16 @@ class Sanitizer:
             end = base + size
             if position == base and end <= op.rejected_from and not is_ring:
                 blocks = table[column : op.rejected_from // size]
-                self.shadow.fill(blocks, op, column)
+                all_own = gather(holders, blocks).count(alone) == len(blocks)
+                # A table may keep a dropped block's id, and later get that block again.
+                distinct = all_own and position >= holding.dropped_to
+                self.shadow.fill(blocks, op, column, distinct)
                 end = base + len(blocks) * size
             else:
-                blocks = [table[column]]
+                blocks, all_own = [table[column]], holders[table[column]] is alone
                 self.shadow.paint(blocks[0], op, base, position, end if end < op.stop else op.stop)
-            for block in blocks:
-                if holders[block] is not holding.alone:
+            for block in () if all_own else blocks:
+                if holders[block] is not alone:
                     trespassed = position + blocks.index(block) * size
                     trespass = self._write_to_shared(op, holding, trespassed, block)
                     fault = fault or trespass
@@ -163,7 +185,7 @@ class Sanitizer:
                 return fault or Fault("wild-write", op, length - 1, None)
             block = op.table[column]
             self.shadow.put_state(block, op, length)
-            self.slots_written += op.last_step - op.step + 1
+            self._slots_written += op.last_step - op.step + 1
             if self.ownership.holders[block] is not holding.alone:
                 trespass = self._write_to_shared(op, holding, length - 1, block)
                 fault = fault or trespass

@@ -1,11 +1,16 @@
 """Shadow memory: for every byte of the pool, the write that it last saw."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
 from math import ceil, lcm
 from typing import NamedTuple
 
+from sim.core.bulk import gather
+from sim.core.codecs import Codecs
 from sim.core.groups import NULL_BLOCK, Group
 from sim.core.ops import PADDING, Access, Copy, StateWrite, Transfer, Write, Zero
+from sim.core.request import Request
 
 
 class Extent(NamedTuple):
@@ -25,53 +30,104 @@ class Extent(NamedTuple):
 Page = tuple[Extent, ...]
 """Disjoint and in order. Cells in no extent are zeros."""
 
-_new = tuple.__new__  # Twice as fast as Extent(...), and this runs for every decode write.
+_new = tuple.__new__  # Twice as fast as Extent(...), and this runs for every draft.
+_LOST = -1
+_SEARCHES = 16
+
+
+@dataclass(slots=True, eq=False)
+class Fill:
+    """Whole pages that one write filled, through consecutive columns of its table."""
+
+    write: Access
+    group: int
+    table: list[int]
+    first_column: int
+    blocks: list[int]
+    searches: int = 0
+    places: dict[int, int] | None = None
+
+    def column_of(self, block: int) -> int:
+        """Few pages are ever asked about, so an index is made only once it would pay."""
+        self.searches += 1
+        if self.searches < _SEARCHES:
+            return self.first_column + self.blocks.index(block)
+        self.places = self.places or dict(zip(self.blocks, count()))
+        return self.first_column + self.places[block]
+
+
+@dataclass(slots=True, eq=False)
+class Rows:
+    """A request's latest plain decode rows, one in each step from `step` on."""
+
+    request: Request
+    start: int
+    stop: int
+    step: int
+
+
+@dataclass(slots=True, eq=False)
+class Tail:
+    """A page that one request has filled from slot 0 on, as far as `rows` reach."""
+
+    rows: Rows
+    group: int
+    table: list[int]
+    codecs: Codecs
+    base: int
+    step: int
+    """Of its first write."""
+    under: "Page | Fill | Tail"
+    """What the page held before."""
+    foreign_to: int
+    """Up to this position's slot, that was others' harmless leftovers."""
 
 
 class Shadow:
     """A page is divided into *cells*, so that a slot of any group is a whole number of them.
 
     Cells are only a unit: nothing is stored for each. Most pages are filled whole by one prefill,
-    and for those only the Write and the table's column are kept.
+    or row by row by one decoder. Those are kept as a Fill or a Tail, which `page` spells out.
     """
 
     def __init__(self, groups: Sequence[Group], num_blocks: int) -> None:
         self._sizes = [group.page_slots for group in groups]
         self._cells = lcm(*self._sizes)
         self.slot_cells = [self._cells // size for size in self._sizes]
-        self._pages: list[Page | Access] = [()] * num_blocks
-        self._columns = [0] * num_blocks
+        self.pages: list[Page | Fill | Tail] = [()] * num_blocks
         self.zeroed: list[Zero | None] = [None] * num_blocks
         self.copied: dict[int, Copy] = {}
         self.received: dict[int, Transfer] = {}
 
     def page(self, block: int) -> Page:
-        page = self._pages[block]
-        if isinstance(page, tuple):
-            return page
-        base = self._columns[block] * self._sizes[page.group]
-        return (_new(Extent, (0, self._cells, page, base, False, base, page.step)),)
+        page = self.pages[block]
+        return page if isinstance(page, tuple) else self._spelled(page, block)
 
-    def filled_through(self, table: list[int], start: int, stop: int) -> int:
-        """The first column from `start` on whose page was not filled whole through it."""
-        pages, columns = self._pages, self._columns
-        known = None
-        for column, block in enumerate(table[start:stop], start):
-            if pages[block] is not known:
-                known = pages[block]
-                if isinstance(known, tuple) or known.table is not table:
-                    return column
-            if columns[block] != column:
-                return column
-        return max(start, min(stop, len(table)))
+    def is_whole(self, tail: Tail) -> bool:
+        """If so, what lay under it is let go, or a page's whole past would stay in memory."""
+        if tail.rows.stop - tail.base < self._sizes[tail.group]:
+            return False
+        tail.under = ()
+        return True
+
+    def filled_through(self, fill: Fill, table: list[int], start: int, stop: int) -> int:
+        """The first column from `start` on whose page is not as `fill` left it for that column."""
+        place, pages = start - fill.first_column, self.pages
+        if place < 0:
+            return start
+        blocks = table[start : min(stop, fill.first_column + len(fill.blocks))]
+        if gather(pages, blocks).count(fill) < len(blocks):
+            del blocks[next(n for n, block in enumerate(blocks) if pages[block] is not fill) :]
+        return start + len(blocks) if blocks == fill.blocks[place : place + len(blocks)] else start
 
     def zero(self, op: Zero) -> None:
         if op.reach != 1:
             self._zero_unevenly(op)
             return
+        pages, zeroed = self.pages, self.zeroed
         for block in op.blocks:
-            self._pages[block] = ()
-            self.zeroed[block] = op
+            pages[block] = ()
+            zeroed[block] = op
 
     def receive(self, op: Transfer, source: "Shadow") -> set[int]:
         """Returns the blocks that it was for."""
@@ -87,21 +143,24 @@ class Shadow:
         return blocks
 
     def copy(self, op: Copy) -> None:
-        self._pages[op.destination] = self.page(op.source)
+        self.pages[op.destination] = self.page(op.source)
         self.copied[op.destination] = op
 
     def put_state(self, block: int, write: StateWrite, length: int) -> None:
         rejected = length > write.rejected_from
         extent = 0, self._cells, write, length - 1, rejected, 0, write.last_step
-        self._pages[block] = (_new(Extent, extent),)
+        self.pages[block] = (_new(Extent, extent),)
 
-    def fill(self, blocks: list[int], write: Access, first_column: int) -> None:
-        """Whole pages of true content, in consecutive columns."""
-        pages, columns = self._pages, self._columns
-        for column, block in enumerate(blocks, first_column):
-            pages[block] = write
-            columns[block] = column
-        if pages[NULL_BLOCK] is write:
+    def fill(self, blocks: list[int], write: Access, first_column: int, distinct: bool) -> None:
+        """Whole pages of true content, in consecutive columns. `distinct` is a promise."""
+        pages = self.pages
+        fill = Fill(write, write.group, write.table, first_column, blocks)
+        for block in blocks:
+            pages[block] = fill
+        if not distinct:  # Of a block's two columns, the later wins.
+            last = dict(zip(blocks, count()))
+            fill.blocks = [block if last[block] == n else _LOST for n, block in enumerate(blocks)]
+        if pages[NULL_BLOCK] is fill:
             pages[NULL_BLOCK] = self.page(NULL_BLOCK)  # So that it never counts as filled.
 
     def paint(self, block: int, write: Write, base: int, start: int, stop: int) -> None:
@@ -129,12 +188,26 @@ class Shadow:
             else:
                 before += (old if old_high <= low else old._replace(high=low),)
         new = _new(Extent, (low, high, write, base, rejected, start, first_step))
-        self._pages[block] = (*before, new, *after)
+        self.pages[block] = (*before, new, *after)
+
+    def _spelled(self, page: Page | Fill | Tail, block: int) -> Page:
+        if isinstance(page, tuple):
+            return page
+        if isinstance(page, Fill):
+            base, write = page.column_of(block) * self._sizes[page.group], page.write
+            return (_new(Extent, (0, self._cells, write, base, False, base, write.step)),)
+        rows, base = page.rows, page.base
+        row = rows.start, rows.stop, rows.stop, rows.step + rows.stop - rows.start - 1
+        write = Write(rows.step, rows.request, page.group, page.table, *row, page.codecs)
+        high = (rows.stop - base) * self.slot_cells[page.group]
+        under = self._spelled(page.under, block) if high < self._cells else ()
+        rest = [old._replace(low=max(old.low, high)) for old in under if old.high > high]
+        return (Extent(0, high, write, base, False, base, page.step), *rest)
 
     def _zero_unevenly(self, op: Zero) -> None:
         for first in op.blocks:
             for block, share in ((first, min(op.reach, 1)), (first + 1, op.reach - 1)):
-                if share > 0 and block < len(self._pages):
+                if share > 0 and block < len(self.pages):
                     # A cell that is zeroed in part is neither cleared of junk nor still right.
                     whole = int if block == first else ceil
                     self._splice(block, 0, whole(share * self._cells), [])
@@ -143,7 +216,7 @@ class Shadow:
     def _lifted(self, op: Transfer, page: int, slot: int, width: int) -> list[Extent]:
         """A transfer's source page, as it would lie from `slot` on in slots of `width` cells."""
         block, offset = divmod(page, self._sizes[op.group] // op.unit)
-        if page == PADDING or block >= len(self._pages):
+        if page == PADDING or block >= len(self.pages):
             return []
         own_slot, own_width = offset * op.unit, self.slot_cells[op.group]
         origin, lifted = own_slot * own_width, []
@@ -163,4 +236,4 @@ class Shadow:
         after = [old._replace(low=max(old.low, high)) for old in page if old.high > high]
         if before and new and before[-1].high == new[0].low and before[-1][2:5] == new[0][2:5]:
             new[0] = before.pop()._replace(high=new[0].high)
-        self._pages[block] = (*before, *new, *after)
+        self.pages[block] = (*before, *new, *after)

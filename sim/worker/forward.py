@@ -20,8 +20,8 @@ class Forward:
         self.common_blocks: tuple[list[int], ...] = ()
         """As in the Step whose rows come next."""
 
-    def run(self, spans: list[Span], first: int, last: int) -> None:
-        """`first` to `last` are the steps of these rows."""
+    def run(self, spans: list[Span], attending: list[Span], first: int, last: int) -> None:
+        """`first` to `last` are the steps of these rows. Only `attending` go to attention."""
         for index, (group, granule) in self._groups:
             if group.kind == "mamba":
                 if index not in self._layout.unsettled:
@@ -30,11 +30,11 @@ class Forward:
                 self._read(index, granule, spans, first, last)
                 self._write(index, spans, first, last)
             elif self._layout.quiet:
-                self._write(index, spans, first, last)
-                self._read(index, granule, spans, first, last)
+                self._write(index, attending, first, last)
+                self._read(index, granule, attending, first, last)
             else:
-                self._write(index, spans, first, last)
-                self._attend(index, group, granule, spans, first)
+                self._write(index, attending, first, last)
+                self._attend(index, group, granule, attending, first)
 
     def _write(self, index: int, spans: list[Span], first: int, last: int) -> None:
         send, codecs = self._send, self._calibration.written[index]

@@ -1,6 +1,6 @@
 """The worker: it turns Steps into Ops."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from sim.core.groups import NULL_BLOCK
 from sim.core.ops import Copy, Op, Release, Take, Zero
@@ -13,6 +13,7 @@ from sim.worker.calibration import Calibration
 from sim.worker.channels import Channels
 from sim.worker.forward import Forward
 from sim.worker.lane import Lane, Span
+from sim.worker.usage import Shortcuts, Usage
 
 
 class Worker:
@@ -22,21 +23,39 @@ class Worker:
     one does not, every row is sent in its own step.
     """
 
-    def __init__(self, layout: Layout, overlapping: bool, send: Callable[[Op], None]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        overlapping: bool,
+        send: Callable[[Op], None],
+        shortcuts: Shortcuts | None = None,
+    ) -> None:
         self._layout = layout
         self._overlapping = overlapping
         self._send = send
         self._lanes: dict[Request, Lane] = {}
-        self._users = [0] * layout.num_blocks
+        self._usage = shortcuts or Usage(layout.num_blocks, send)
+        self._edit = self._usage.send if isinstance(self._usage, Usage) else send
         self._lockstep = not layout.quiet
         self.calibration = Calibration(layout)
         self._forward = Forward(layout, self.calibration, send)
+        repeats = layout.quiet and not layout.calibrate
+        self._settle = shortcuts.settle if shortcuts and repeats else None
+        """It takes rows out of their order, and expects each to be run as the last was."""
+        self._only_attends = all(group.is_attention for group in layout.groups)
+        self._widths = [
+            ENDLESS if group.kind == "ring" else group.block_size for group in layout.groups
+        ]
+        """For each group, how many positions a column stands for."""
         self._channels = Channels(layout, overlapping, send) if layout.transfers else None
         self._mirrored = [layout.policies.worker_table(group.kind) for group in layout.groups]
         self._last_busy: int | None = None
         self.rewinds = 0
         self._due: dict[Lane, Row | None] = {}
-        """Lanes that may not hold back this step's row, with the row if it is explicit."""
+        """Lanes that may not hold back this step's row, with the row if it is explicit.
+
+        Those with an explicit row come last, in the order of the batch.
+        """
 
     def execute(self, step: Step) -> None:
         now, lanes, channels = step.index, self._lanes, self._channels
@@ -58,15 +77,14 @@ class Worker:
             self._drop(lanes[drop.request], drop.group, drop.start, drop.stop, now)
         if step.grants or step.zero:
             self._grant_all(step)
-        for reservation in step.traffic.reserved if step.traffic else ():
-            lanes[reservation.request].position = reservation.upto
-        for row in step.rows:
-            self._note_row(row, now)
+        if step.traffic:
+            for reservation in step.traffic.reserved:
+                lanes[reservation.request].position = reservation.upto
+        self._note_rows(step.rows, now)
         if self._layout.calibrate and step.tokens:
             self._calibrate(now)
         if self._lockstep or step.copies:
-            for lane in lanes.values():
-                self._rouse(lane, now)
+            self._rouse_all(now)
         if step.zero:
             self._send(Zero(now, step.zero, self._layout.zero_reach))
         for source, destination in step.copies:
@@ -74,8 +92,7 @@ class Worker:
         if channels and step.traffic and step.traffic.issued:
             channels.issue(step.traffic.issued, now)
         if self._due:
-            self._forward.common_blocks = step.common_blocks
-            self._forward.run(self._spans_due(step), now, now)
+            self._run_due(step)
         if channels:
             channels.end_step(now)
         if step.finished:
@@ -113,17 +130,26 @@ class Worker:
 
     def _calibrate(self, now: int) -> None:
         if changes := self.calibration.changes():
-            for lane in self._lanes.values():
-                self._rouse(lane, now)  # Its earlier rows had the old scales.
+            self._rouse_all(now)  # The rows held back had the old scales.
             self.calibration.apply(changes)
 
     def _pause(self, lane: Lane, now: int) -> None:
         self._catch_up(lane, now)
         lane.step, lane.rejected, lane.steady = now + 1, 0, False
 
+    def _fall_in_step(self) -> None:
+        self._lockstep, self._settle = True, None
+
     def _rouse(self, lane: Lane, now: int) -> None:
-        self._catch_up(lane, now)
-        self._due.setdefault(lane)
+        if lane not in self._due:
+            self._catch_up(lane, now)
+            self._due[lane] = None
+
+    def _rouse_all(self, now: int) -> None:
+        for lane in self._lanes.values():
+            self._rouse(lane, now)
+        if not self._lockstep:
+            self._due = dict(sorted(self._due.items(), key=lambda entry: entry[1] is not None))
 
     def _catch_up(self, lane: Lane, before: int) -> None:
         """Send the rows held back from steps before `before`."""
@@ -131,93 +157,105 @@ class Worker:
             start, first_step = lane.position, lane.step
             stop = lane.position = start + before - first_step
             lane.step, lane.rejected = before, 0
-            self._forward.run([(lane, start, stop, stop, 0)], first_step, before - 1)
+            settled = self._settle and self._settle(lane.request, start, stop, first_step)
+            if not (settled and self._only_attends):
+                spans = [(lane, start, stop, stop, 0)]
+                self._forward.run(spans, [] if settled else spans, first_step, before - 1)
 
-    def _note_row(self, row: Row, now: int) -> None:
-        lane = self._lanes[row.request]
-        start = self._start(row, lane, now)
-        if start != lane.position + now - lane.step:
-            self._lockstep = True  # It jumps, perhaps back into pages that it shares.
-            self.rewinds += start < lane.position + now - lane.step
-        plain = row.tokens == 1 and lane.steady and start % self._layout.stride
-        if not plain or self._lockstep or lane in self._due:
-            self._catch_up(lane, now)
-            self._due[lane] = row
+    def _note_rows(self, rows: list[Row], now: int) -> None:
+        due = self._due
+        for row in rows:
+            lane = self._lanes[row.request]
+            start = self._start(row, lane, now) if lane.rejected else row.computed
+            if start != lane.position + now - lane.step:
+                self._fall_in_step()  # It jumps, perhaps back into pages that it shares.
+                self.rewinds += start < lane.position + now - lane.step
+            if lane in due:
+                del due[lane]
+            elif (
+                row.tokens == 1
+                and lane.steady
+                and start % self._layout.stride
+                and not self._lockstep
+            ):
+                continue
+            else:
+                self._catch_up(lane, now)
+            due[lane] = row
 
     def _start(self, row: Row, lane: Lane, now: int) -> int:
         # With steps in flight, the scheduler has not yet heard of the last step's rejections.
         unheard = lane.rejected if self._overlapping and lane.step == now else 0
         return max(0, row.computed - unheard)
 
-    def _spans_due(self, step: Step) -> list[Span]:
-        now, due = step.index, self._due
-        order: Iterable[Lane] = due
-        if self._lockstep:
-            order = self._lanes.values()
-        elif len(due) > 1:
-            order = [lane for lane in due if not due[lane]]
-            order += [self._lanes[row.request] for row in step.rows]
-        spans = []
-        for lane in order:
-            if lane not in due or lane.step > now:
+    def _run_due(self, step: Step) -> None:
+        now, due, settle = step.index, self._due, self._settle
+        spans: list[Span] = []
+        attending: list[Span] = []
+        for lane in self._lanes.values() if self._lockstep else due:
+            if lane.step > now:
                 continue
             start, tokens, drafts, accepted = lane.position, 1, 0, 0
             if row := due[lane]:
-                start = self._start(row, lane, now)
+                start = self._start(row, lane, now) if lane.rejected else row.computed
                 tokens, drafts, accepted = row.tokens, row.drafts, row.accepted
             lane.rejected, lane.steady = drafts - accepted, not drafts
             lane.position, lane.step = start + tokens - lane.rejected, now + 1
-            spans.append((lane, start, start + tokens, lane.position, drafts))
+            plain = tokens == 1 and not drafts
+            settled = plain and settle and settle(lane.request, start, start + 1, now)
+            if not (settled and self._only_attends):
+                spans.append((lane, start, start + tokens, lane.position, drafts))
+                attending += () if settled else spans[-1:]
         due.clear()
-        return spans
+        if spans:
+            self._forward.common_blocks = step.common_blocks
+            self._forward.run(spans, attending, now, now)
 
     def _grant_all(self, step: Step) -> None:
         """New blocks first: a prefix hit may be on one of them, whatever the order of the rows."""
-        now, users = step.index, self._users
+        now, usage = step.index, self._usage
         hits: list[Take] = []
         unexplained = set(step.zero)
         for grant in step.grants:
-            found = self._enter(grant, now)
-            request, group, column = grant.request, grant.group, grant.column
-            if found:
-                hits.append(Take(now, request, group, column, grant.blocks[:found], hit=True))
-            if new := grant.blocks[found:]:
-                for block in filter(None, new):
-                    if users[block]:
-                        self._lockstep = True
-                    users[block] += 1
+            request, group, column, new = grant.request, grant.group, grant.column, grant.blocks
+            lane = self._lanes[request]
+            if lane not in self._due:
+                self._rouse(lane, now)
+            table = lane.tables[group]
+            if column == len(table) and table is lane.views[group]:
+                table += new
+            else:
+                self._enter(lane, grant, now)
+            # A hit lies wholly below the next row.
+            if (found := lane.position // self._widths[group] - column) > 0 and new:
+                hits.append(Take(now, request, group, column, new[:found], True))
+                column, new = column + found, new[found:]
+            if new:
                 if unexplained:
                     unexplained.difference_update(new)
-                self._send(Take(now, request, group, column + found, new, hit=False))
+                self._edit(Take(now, request, group, column, new, False))
         for hit in hits:
-            self._rouse_writers(set(filter(users.__getitem__, hit.blocks)), now)
-            for block in filter(None, hit.blocks):
-                users[block] += 1
-            self._send(hit)
-        if unexplained and any(users[block] for block in unexplained):
-            self._lockstep = True  # A page in use is zeroed.
+            self._rouse_writers(usage.in_use(hit.blocks), now)
+            self._edit(hit)
+        if usage.clashed or (unexplained and usage.in_use(unexplained)):
+            self._fall_in_step()  # A page in use is taken or zeroed.
 
-    def _enter(self, grant: Grant, now: int) -> int:
-        """Edit the table. Returns how many of the blocks are a hit: wholly below the next row."""
-        lane, group = self._lanes[grant.request], self._layout.groups[grant.group]
-        table, stop = lane.tables[grant.group], grant.column + len(grant.blocks)
-        self._rouse(lane, now)
+    def _enter(self, lane: Lane, grant: Grant, now: int) -> None:
+        table, view = lane.tables[grant.group], lane.views[grant.group]
+        stop = grant.column + len(grant.blocks)
         if grant.column > len(table):
             table += [NULL_BLOCK] * (grant.column - len(table))
         elif any(table[grant.column : stop]):
             self._drop(lane, grant.group, grant.column, stop, now)
         table[grant.column : stop] = grant.blocks
-        if (view := lane.views[grant.group]) is not table:
+        if view is not table:
             view += table[len(view) :]
-        if group.kind == "ring":
-            return 0
-        return max(0, min(stop, lane.position // group.block_size) - grant.column)
 
     def _rouse_writers(self, shared: set[int], now: int) -> None:
         """Whoever is still filling one of these blocks must write before the newcomer reads."""
         for lane in self._lanes.values() if shared else ():
-            for group, table in zip(self._layout.groups, lane.tables, strict=True):
-                column = 0 if group.kind == "ring" else lane.position // group.block_size
+            for index, table in enumerate(lane.tables):
+                column = lane.position // self._widths[index]
                 if column < len(table) and table[column] in shared:
                     self._rouse(lane, now)
 
@@ -226,17 +264,11 @@ class Worker:
         table = lane.tables[group]
         blocks = table[start:stop]
         table[start:stop] = [NULL_BLOCK] * len(blocks)
-        self._release(Release(now, lane.request, group, start, blocks, "window"))
+        self._edit(Release(now, lane.request, group, start, blocks, "window"))
 
     def _retire(self, requests: list[Request], cause: str, now: int, rows_before: int) -> None:
         for request in requests:
             if lane := self._lanes.pop(request, None):
                 self._catch_up(lane, rows_before)
                 for group, table in enumerate(lane.tables):
-                    self._release(Release(now, request, group, 0, table, cause))
-
-    def _release(self, release: Release) -> None:
-        users = self._users
-        for block in filter(None, release.blocks):
-            users[block] -= 1
-        self._send(release)
+                    self._edit(Release(now, request, group, 0, table, cause))

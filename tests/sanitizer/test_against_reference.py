@@ -34,7 +34,8 @@ def first_faulty_step(rng, damaged):
             violation = Violation(found.kind, found.request, found.group, found.position)
             fast.append((found.step, violation))
 
-    worker, unroller = Worker(layout, overlapping, observe), Unroller(len(layout.groups))
+    worker = Worker(layout, overlapping, observe, sanitizer)
+    unroller = Unroller(len(layout.groups))
     checker = SlotChecker(
         [asdict(group) for group in layout.groups],
         spelled_tokens(scenario),
