@@ -60,6 +60,11 @@ class Tokens:
             position = start + count
         return Tokens(runs[:-1], out_base=runs[-1][0])
 
+    def prefix_id(self, position: int, salt: int = 0) -> int:
+        """One of `prefix_ids`."""
+        stems = self._stems or self._hash_runs()
+        return (stems[bisect_right(self.starts, position) - 1] ^ salt) + position
+
     def prefix_ids(self, start: int, stop: int, stride: int = 1, salt: int = 0) -> Iterator[range]:
         """For each position in `range(start, stop, stride)`, an id of the tokens up to it.
 
@@ -71,7 +76,8 @@ class Tokens:
         while start < stop:
             stem = stems[run] ^ salt
             run += 1
-            ids = range(stem + start, stem + min(stop, self.starts[run]), stride)
+            end = self.starts[run]
+            ids = range(stem + start, stem + (end if end < stop else stop), stride)
             yield ids
             start += len(ids) * stride
 

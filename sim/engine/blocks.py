@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Container
 from itertools import chain
+from math import gcd
 
 from sim.core.groups import NULL_BLOCK, Group, ceil_div, round_down, round_up
 from sim.core.step import Drop, Grant, Step
@@ -18,8 +19,9 @@ _KEEPING = ("full", "ring")
 
 def dead_blocks(group: Group, position: int) -> int:
     """How many leading columns no row from `position` on can need."""
-    if window := window_of(group):
-        return max(0, position - window + 1) // group.block_size
+    if window := group.window or window_of(group):
+        first = position - window + 1
+        return first // group.block_size if first > 0 else 0
     if group.chunk:
         return round_down(position, group.chunk) // group.block_size
     return 0
@@ -37,6 +39,11 @@ class BlockManager:
             layout.policies.lookahead(phase, config.lookahead_slots)
             for phase in ("load", "first", "later")
         )
+        sizes = [group.block_size for group in layout.groups if group.kind != "ring"]
+        self._grain = 1 if self._later_ahead or not sizes else gcd(*sizes)
+        """Only a row with a position that is a multiple of this can need a block."""
+        self._plenty = len(layout.groups) * (1 + self._later_ahead)
+        """No row needs more blocks than this for each of its tokens."""
         self._to_zero: list[list[int]] = [[] for _ in layout.groups]
         self._parked: deque[tuple[int, list[int]]] = deque()
 
@@ -45,17 +52,13 @@ class BlockManager:
         if self._dropping:
             self._drop_dead_blocks(sequence, step)
         end = sequence.computed + tokens
-        missing = 0
-        for index, group in self._groups:
-            short = self._table_length(group, end, self._later_ahead) - len(sequence.tables[index])
-            if short > 0:
-                missing += 1 if group.aligned else short
-        if missing:
-            if missing > self.pool.num_free:
+        if -sequence.computed % self._grain < tokens:
+            free = self.pool.num_free
+            if free < tokens * self._plenty and self._missing(sequence, end) > free:
                 return False
             self._take(sequence, end, self._later_ahead, self._layout.zeroed, step)
-        if self._config.prefix_caching:
-            self.cache.store(sequence, min(end, sequence.known))
+        if end >= sequence.next_keys:
+            self.cache.store(sequence, end if end < sequence.known else sequence.known)
         return True
 
     def admission_demand(self, sequence: Sequence, tokens: int, hit: Hit) -> int:
@@ -125,16 +128,25 @@ class BlockManager:
         """The first position at which a one-token row would take, drop or cache a block."""
         position = sequence.computed
         # Every block boundary is a multiple of the stride.
-        event = round_up(position, self._layout.stride)
+        event = position + -position % self._layout.stride
         if self._config.prefix_caching:
-            event = min(event, round_up(position + 1, self._layout.scheduler_block_size) - 1)
+            completes = position + (-position - 1) % self._layout.scheduler_block_size
+            event = completes if completes < event else event
         for index, group in self._dropping:
             next_end = (sequence.dropped[index] + 1) * group.block_size
             dies = (
                 round_up(next_end, group.chunk) if group.chunk else next_end + window_of(group) - 1
             )
-            event = min(event, dies)
+            event = dies if dies < event else event
         return event
+
+    def _missing(self, sequence: Sequence, end: int) -> int:
+        missing = 0
+        for index, group in self._groups:
+            short = self._table_length(group, end, self._later_ahead) - len(sequence.tables[index])
+            if short > 0:
+                missing += 1 if group.aligned else short
+        return missing
 
     def _table_length(self, group: Group, end: int, lookahead: int) -> int:
         """For a row that ends at `end`."""
@@ -142,7 +154,9 @@ class BlockManager:
             return 1
         if group.aligned:
             return mamba.aligned_length(group, end)
-        slots = min(end + lookahead, self._config.max_model_len)
+        slots = end + lookahead
+        if slots > self._config.max_model_len:
+            slots = self._config.max_model_len
         return -(-slots // group.block_size) + group.speculative_blocks
 
     def _most_held(self, group: Group, tokens: int) -> int:
@@ -163,7 +177,7 @@ class BlockManager:
     def _open_tables(self, sequence: Sequence, hit: Hit, position: int, step: Step) -> None:
         """With those blocks of the hit that a row at `position` can need."""
         sequence.dropped = [dead_blocks(group, position) for _, group in self._groups]
-        sequence.tables = []
+        sequence.tables, sequence.next_keys = [], 0
         for index, (dead, blocks) in enumerate(zip(sequence.dropped, hit.blocks, strict=True)):
             self.pool.touch(blocks[dead:])
             sequence.tables.append([NULL_BLOCK] * dead + blocks[dead:])
@@ -197,7 +211,7 @@ class BlockManager:
             start, stop = sequence.dropped[index], dead_blocks(group, settled)
             if stop > start:
                 table = sequence.tables[index]
-                stop = min(stop, len(table))
+                stop = stop if stop < len(table) else len(table)
                 self.pool.release(reversed(table[start:stop]))
                 table[start:stop] = [NULL_BLOCK] * (stop - start)
                 sequence.dropped[index] = stop

@@ -77,7 +77,8 @@ class Engine:
             index += 1
 
     def _take_step(self, index: int) -> Step:
-        step = Step(index, pool=self._pool, time_us=int(self._env.now))
+        step = Step(index)
+        step.pool, step.time_us = self._pool, int(self._env.now)
         if self._arrived or self._aborts:
             self._hear_clients(step)
         try:

@@ -1,10 +1,10 @@
 """The block pool: reference counts, the free queue and the prefix cache's keys."""
 
-from collections import OrderedDict
 from collections.abc import Iterable
-from itertools import islice
 
+from sim.core.bulk import gather
 from sim.core.groups import NULL_BLOCK
+from sim.engine.lru import EvictionQueue
 
 
 class BlockPool:
@@ -23,7 +23,7 @@ class BlockPool:
         self._references = [0] * num_blocks
         self._keyless: list[int] = []
         self._unused = range(1, num_blocks)
-        self._keyed: OrderedDict[int, None] = OrderedDict()
+        self._keyed = EvictionQueue()
         self._key_of: list[int | None] = [None] * num_blocks
         self._earliest: dict[int, int] = {}
         self._later: dict[int, list[int]] = {}
@@ -33,22 +33,21 @@ class BlockPool:
     def free_queue(self) -> list[int]:
         return [*reversed(self._keyless), *self._unused, *self._keyed]
 
-    def count_free(self, blocks: Iterable[int]) -> int:
+    def count_free(self, blocks: list[int]) -> int:
         """How many of these cached blocks are in the free queue."""
-        return sum(map(self._keyed.__contains__, blocks))
+        return gather(self._references, blocks).count(0) - blocks.count(NULL_BLOCK)
 
     def take(self, count: int) -> list[int]:
         """Hand out the head of the free queue."""
         blocks = self._keyless[: -count - 1 : -1]
-        del self._keyless[len(self._keyless) - len(blocks) :]
-        if len(blocks) < count and self._unused:
+        if blocks:
+            del self._keyless[-len(blocks) :]
+        if self._unused and len(blocks) < count:
             unused = self._unused[: count - len(blocks)]
             self._unused = self._unused[len(unused) :]
             blocks += unused
         if len(blocks) < count:
-            evicted = list(islice(self._keyed, count - len(blocks)))
-            for block in evicted:
-                del self._keyed[block]
+            evicted = self._keyed.pop(count - len(blocks))
             self._erase_keys(evicted)
             self.evictions += len(evicted)
             blocks += evicted
@@ -65,24 +64,26 @@ class BlockPool:
         for block in blocks:
             if block != NULL_BLOCK:
                 if not references[block]:
-                    del self._keyed[block]
+                    self._keyed.remove(block)
                     self.num_free -= 1
                 references[block] += 1
         self.version += 1
 
     def release(self, blocks: Iterable[int]) -> None:
         """Drop a reference to each. Of those that become free, the first listed goes out first."""
-        references, key_of, keyed = self._references, self._key_of, self._keyed
-        keyless = []
+        references, key_of = self._references, self._key_of
+        keyless, keyed = [], []
         for block in filter(None, blocks):
-            references[block] -= 1
-            if not references[block]:
+            left = references[block] = references[block] - 1
+            if not left:
                 if key_of[block] is None:
                     keyless.append(block)
                 else:
-                    keyed[block] = None
-        self._keyless += reversed(keyless)
-        self.num_free = len(self._keyless) + len(self._unused) + len(keyed)
+                    keyed.append(block)
+        self._keyless += keyless[::-1]
+        if keyed:
+            self._keyed.extend(keyed)
+        self.num_free = len(self._keyless) + len(self._unused) + self._keyed.size
         self.version += 1
 
     def references(self, block: int) -> int:
@@ -115,7 +116,7 @@ class BlockPool:
             key = key_of[block]
             assert key is not None
             key_of[block] = None
-            if key not in later:
+            if not later or key not in later:
                 del earliest[key]
                 continue
             if earliest[key] == block:

@@ -1,12 +1,13 @@
 """Prefix caching: which blocks get keys, and how long a new request's hit is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, takewhile
+from operator import itemgetter
 from typing import NamedTuple
 
 from sim.core.groups import NULL_BLOCK, Group, ceil_div, round_down
-from sim.core.tokens import stable_hash
+from sim.core.tokens import ENDLESS, stable_hash
 from sim.engine.pool import BlockPool
 from sim.engine.sequence import Sequence
 from sim.layout import Layout
@@ -55,14 +56,17 @@ class PrefixCache:
         """Give keys to the blocks that lie wholly within the first `upto` tokens."""
         if len(self._groups) > 1:
             upto -= upto % self._unit
-        hashable = min(upto, sequence.known - self._hash_lookahead)
+        hashable = sequence.known - self._hash_lookahead
+        hashable = upto if upto < hashable else hashable
+        next_keys = hashable - hashable % self._hash_block_size + self._hash_block_size
+        sequence.next_keys = next_keys if self._cached else ENDLESS
         for index, group in self._cached:
             mark, stop = sequence.marks[index], hashable // group.block_size
             if stop > mark:
                 table = sequence.tables[index]
-                for columns in self._retained(sequence, group, mark, stop):
-                    keys = self.keys(sequence, index, columns.start, columns.stop)
-                    self._pool.register(zip(table[columns.start : columns.stop], keys, strict=True))
+                for low, high in self._retained(sequence, group, mark, stop):
+                    keys = self.keys(sequence, index, low, high)
+                    self._pool.register(zip(table[low:high], keys, strict=True))
                 if group.aligned:
                     self.unwritten_states.update(map(self._pool.key_of, table[mark:stop]))
                 sequence.marks[index] = stop
@@ -87,7 +91,7 @@ class PrefixCache:
                 length = (nulls + len(found)) * group.block_size
                 longest = max(longest, length)
                 for place, index in enumerate(members):
-                    blocks[index] = [NULL_BLOCK] * nulls + [column[place] for column in found]
+                    blocks[index] = [NULL_BLOCK] * nulls + [*map(itemgetter(place), found)]
             if self._one_pass or length == limit:
                 break
         for index, group in self._cached:
@@ -102,21 +106,27 @@ class PrefixCache:
             if group.aligned and hit.length
         )
 
-    def keys(self, sequence: Sequence, index: int, start: int, stop: int) -> Iterator[int]:
+    def keys(self, sequence: Sequence, index: int, start: int, stop: int) -> Iterable[int]:
         """The keys of columns `start` to `stop` in one group."""
         size = self._groups[index].block_size
         last = size - 1 + self._hash_lookahead
+        if stop == start + 1:
+            return (sequence.keyed.prefix_id(start * size + last, self._salts[index]),)
         ids = sequence.keyed.prefix_ids(
             start * size + last, stop * size + last, size, self._salts[index]
         )
         return chain.from_iterable(ids)
 
-    def _retained(self, sequence: Sequence, group: Group, start: int, stop: int) -> list[range]:
+    def _retained(
+        self, sequence: Sequence, group: Group, start: int, stop: int
+    ) -> list[tuple[int, int]]:
         """Sliding and Mamba groups keep only the window before each checkpoint."""
-        if not window_of(group):
-            return [range(start, stop)]
-        size, reach = group.block_size, _window_blocks(group) + self._extra
-        interval = self._config.retention_interval
+        if not group.window and group.kind != "mamba":
+            return [(start, stop)]
+        size, interval = group.block_size, self._config.retention_interval
+        if interval == 0 and sequence.junction <= start * size >= sequence.request.prompt_length:
+            return []
+        reach = _window_blocks(group) + self._extra
         checkpoints = {
             round_down(position, self._unit) // size
             for position in (sequence.request.prompt_length - 1, sequence.junction)
@@ -127,13 +137,13 @@ class PrefixCache:
         if interval != 0:
             every = (interval or self._unit) // size
             if every <= reach or (interval is None and group.kind == "mamba"):
-                return [range(start, stop)]
+                return [(start, stop)]
             first = round_down(max(0, start - self._extra), every) + every + self._extra
             checkpoints.update(range(first, stop + reach, every))
         retained = []
         for checkpoint in sorted(checkpoints):
             if columns := range(max(start, checkpoint - reach), min(stop, checkpoint)):
-                retained.append(columns)
+                retained.append((columns.start, columns.stop))
                 start = columns.stop
         return retained
 
@@ -143,8 +153,8 @@ class PrefixCache:
         column, inside = divmod(end, self._groups[index].block_size)
         if inside and end <= upto and self._pool.key_of(sequence.tables[index][column]) is None:
             last = end - 1 + self._hash_lookahead
-            (ids,) = sequence.keyed.prefix_ids(last, last + 1, salt=self._salts[index])
-            self._pool.register([(sequence.tables[index][column], ids[0])])
+            key = sequence.keyed.prefix_id(last, self._salts[index])
+            self._pool.register([(sequence.tables[index][column], key)])
 
     def _cached_run(
         self, sequence: Sequence, members: list[int], start: int, stop: int

@@ -16,8 +16,8 @@ class RunningList:
     def __init__(self) -> None:
         self.all: dict[Sequence, None] = {}
         """In admission order."""
-        self.dozing: dict[Sequence, tuple[int, int]] = {}
-        """The step of each one's first unseen row, and the step at which it wakes."""
+        self.dozing: dict[Sequence, int] = {}
+        """The step of each one's first unseen row."""
         self._awake: set[Sequence] = set()
         self._alarms: dict[int, list[Sequence]] = {}
         self._admissions = 0
@@ -36,14 +36,14 @@ class RunningList:
 
     def doze(self, sequence: Sequence, since: int, until: int) -> None:
         self._awake.remove(sequence)
-        self.dozing[sequence] = since, until
+        self.dozing[sequence], sequence.alarm = since, until
         self._alarms.setdefault(until, []).append(sequence)
 
     def due(self, now: int) -> list[Sequence]:
         """The sequences that need a decision in this step, in admission order."""
         for sequence in self._alarms.pop(now, ()):
             self._wake(sequence, now)
-        return sorted(self._awake, key=_rank)
+        return sorted(self._awake, key=_rank) if len(self._awake) > 1 else [*self._awake]
 
     def wake_behind(self, leader: Sequence, now: int) -> list[Sequence]:
         """Wake all that were admitted after `leader`, and return them in that order."""
@@ -57,14 +57,14 @@ class RunningList:
         return behind[::-1]
 
     def _wake_early(self, sequence: Sequence, now: int) -> None:
-        until = self.dozing[sequence][1]
+        until, sequence.alarm = sequence.alarm, -1
         self._alarms[until].remove(sequence)
         if not self._alarms[until]:
             del self._alarms[until]
         self._wake(sequence, now)
 
     def _wake(self, sequence: Sequence, now: int) -> None:
-        rows = now - self.dozing.pop(sequence)[0]
+        rows = now - self.dozing.pop(sequence)
         sequence.computed += rows
         sequence.known += rows
         self._awake.add(sequence)

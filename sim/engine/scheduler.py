@@ -76,7 +76,7 @@ class Scheduler:
             self._schedule_waiting(step, batch)
         if batch.rows:
             self._launch(step, batch)
-        if step.grants or step.preempted:
+        if self._layout.zeroed and (step.grants or step.preempted):
             step.zero = self.blocks.pages_to_zero()
         step.tokens = config.max_num_batched_tokens - self._budget
         return batch
@@ -88,10 +88,11 @@ class Scheduler:
             sequence.in_flight -= row.tokens
             if sequence.ended or not row.samples:
                 continue
-            kept = min(1 + row.accepted, sequence.final_length - sequence.known)
+            room = sequence.final_length - sequence.known
+            kept = 1 + row.accepted if row.accepted < room else room
             sequence.known += kept
             step.emitted[sequence.request] = kept
-            if sequence not in batch.stale and (self._max_drafts or sequence.placeholders):
+            if (self._max_drafts or sequence.placeholders) and sequence not in batch.stale:
                 sequence.computed -= 1 + row.drafts - kept
                 sequence.placeholders = max(0, sequence.placeholders - 1 - row.drafts)
                 self.blocks.cache.store(sequence, sequence.computed - sequence.in_flight)
@@ -99,15 +100,23 @@ class Scheduler:
                 self.end(sequence, step.index)
                 step.finished.append(sequence.request)
             elif self._doze:
-                event = min(self.blocks.next_event(sequence), sequence.final_length - 2)
-                if event > sequence.computed:
-                    since = step.index + 1
-                    self.running.doze(sequence, since, since + event - sequence.computed)
+                self._put_to_doze(sequence, step.index + 1)
+
+    def _put_to_doze(self, sequence: Sequence, since: int) -> None:
+        event, last_row = self.blocks.next_event(sequence), sequence.final_length - 2
+        event = event if event < last_row else last_row
+        if event > sequence.computed:
+            self.running.doze(sequence, since, since + event - sequence.computed)
 
     def _schedule_running(self, due: deque[Sequence], step: Step, batch: Batch) -> None:
         while due:
             sequence = due.popleft()
-            tokens = self._tokens_wanted(sequence)
+            if sequence.alarm == step.index and self._needs_no_row(sequence):
+                self._tend(sequence, step)
+                continue
+            tokens = sequence.known - sequence.computed
+            if tokens != 1 or sequence.drafts or sequence.placeholders:
+                tokens = self._tokens_wanted(sequence)
             if tokens > self._budget:
                 self._wake_behind(sequence, due, step)
                 tokens = min(tokens, self._budget)
@@ -119,9 +128,25 @@ class Scheduler:
             elif self.blocks.grow(sequence, tokens, step) or self._make_room(
                 sequence, tokens, due, step, batch
             ):
-                ahead = sequence.computed + tokens - sequence.known - sequence.placeholders
-                self._add_row(batch, sequence, tokens, max(0, ahead) if sequence.drafts else 0)
-                sequence.drafts = 0
+                drafts = 0
+                if sequence.drafts:
+                    ahead = sequence.computed + tokens - sequence.known - sequence.placeholders
+                    drafts, sequence.drafts = max(0, ahead), 0
+                self._add_row(batch, sequence, tokens, drafts, False)
+
+    def _needs_no_row(self, dozer: Sequence) -> bool:
+        """It woke only to drop or cache a block, and nobody can take this step's row from it."""
+        inside_a_block = dozer.computed % self._layout.stride != 0
+        goes_on = dozer.known + 1 < dozer.final_length
+        return inside_a_block and goes_on and self._budget > 0 and self._config.policy == "fcfs"
+
+    def _tend(self, dozer: Sequence, step: Step) -> None:
+        """Its row stays implicit, and counts as delivered."""
+        self.blocks.grow(dozer, 1, step)
+        self._budget -= 1
+        dozer.computed += 1
+        dozer.known += 1
+        self._put_to_doze(dozer, step.index + 1)
 
     def _tokens_wanted(self, sequence: Sequence) -> int:
         request, computed = sequence.request, sequence.computed
@@ -242,7 +267,7 @@ class Scheduler:
         return 1 if pads and 0 < split < padded else split
 
     def _add_row(
-        self, batch: Batch, sequence: Sequence, tokens: int, drafts: int, admitted: bool = False
+        self, batch: Batch, sequence: Sequence, tokens: int, drafts: int, admitted: bool
     ) -> None:
         computed = sequence.computed
         samples = computed + tokens >= sequence.known + sequence.placeholders

@@ -30,10 +30,14 @@ class Sequence:
     """For each group, how many leading columns are null because they left the window."""
     marks: list[int] = field(default_factory=list)
     """For each group, how many leading columns were already considered for caching."""
+    next_keys: int = 0
+    """No block can get a key until this many tokens are computed."""
     junction: int = 0
     """The longest prefix that some group could have hit, if others could not."""
     rank: int = 0
     """Its place in admission order."""
+    alarm: int = -1
+    """The step at which it wakes from dozing, or last woke by itself."""
     furthest: int = 0
     """The most tokens that it had computed when it was preempted."""
     may_load: bool = True
