@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import sim
-from sim.adapter.install import import_vllm
+from sim.adapter.install import import_vllm, vllm_folder
 from sim.cli import shared
 from sim.core.atomic import require_folder
 from sim.report.console import open_console, progress_bar
@@ -64,6 +64,7 @@ def fuzz(scenario: str | None, engine: str, out: str, as_json: bool, **options: 
     space = space_around(base, options["settings"], engine)
     require_folder(Path(out))
     name = f"vllm {import_vllm()}" if engine == "vllm" else engine
+    folder = vllm_folder() if engine == "vllm" else None
     cases = options["cases"]
     seconds = options["seconds"] or (inf if cases else DEFAULT_SECONDS)
     known = known_failures(options["known"], engine, shared.note)
@@ -79,9 +80,11 @@ def fuzz(scenario: str | None, engine: str, out: str, as_json: bool, **options: 
 
         fuzzer.run(workers, seconds, cases, options["max_failures"], progress)
     if as_json:
-        shared.print_json({"version": shared.JSON_VERSION, "engine": name, **fuzzer.to_json()})
+        head = {"version": shared.JSON_VERSION, "engine": name, "vllm_path": folder}
+        shared.print_json(head | fuzzer.to_json())
     else:
-        print_fuzzing(open_console(), fuzzer, name, workers.count, shared.program_name())
+        judged = f"{name} in {folder}" if folder else name
+        print_fuzzing(open_console(), fuzzer, judged, workers.count, shared.program_name())
     if fuzzer.interrupted:
         return shared.INTERRUPTED
     return shared.NOT_AS_EXPECTED if fuzzer.failures else shared.AS_EXPECTED

@@ -32,6 +32,14 @@ def test_the_stale_page_is_in_0_26_and_gone_from_0_27_on():
     assert any("design.zeroing" in entry for entry in result["not_checked"])
 
 
+def test_a_search_names_the_folder_of_the_vllm_that_it_judged(tmp_path):
+    search = f"fuzz stale-page-reuse --engine vllm --cases 1 --seed 1 --jobs 1 --out {tmp_path}"
+    folder = find_spec("vllm").submodule_search_locations[0]
+    assert (
+        json.loads(command(f"{search} --set kernel.loads=exact --json").out)["vllm_path"] == folder
+    )
+
+
 def test_an_fp8_window_gets_stale_pages_up_to_0_27():
     traffic = [(length, 3) for length in (128, 9, 100, 40, 70, 20)]
     built = scenario([full(16), sliding(32, 8, "fp8")], traffic, num_blocks=16)
