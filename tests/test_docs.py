@@ -1,13 +1,18 @@
-"""The manual's examples run, and say what the program says."""
+"""The manual's examples run, and say what the program says. tests/manual has the rules."""
 
+import os
 import re
 import sys
 import tomllib
 from dataclasses import fields, is_dataclass
+from importlib import metadata
+from importlib.util import find_spec
 
+import click
 import pytest
 
 import sim
+from sim.cli.program import cli
 from sim.core.formats import FORMATS
 from sim.core.result import Stats
 from sim.design.decisions import DECISIONS
@@ -15,53 +20,134 @@ from sim.design.presets import PRESETS
 from sim.recording.schema import RecordedRow, RecordedStep
 from sim.scenario import schema
 from sim.scenario.load import parse
-from tests.support import ROOT, command, full
+from tests.manual.pages import PAGES, Page, matches
+from tests.manual.reader import follow, wanted
+from tests.support import ROOT, full
 
-MANUAL = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+MANUAL = "\n".join(page.text for page in PAGES)
 
 
-COMMANDS = [
-    line.split("  #")[0].removeprefix("kvsan ")
-    for block in blocks("sh")
-    for line in block.splitlines()
-    if line.startswith("kvsan ") and not re.search("--trace|cross-check|vllm|--record|audit", line)
-]
+def pages_with(lane):
+    return pytest.mark.parametrize("page", [p for p in PAGES if any(wanted(p, lane))], ids=repr)
 
 
-@pytest.mark.parametrize("arguments", COMMANDS)
-def test_a_command_runs(arguments):
-    assert command(arguments).status == 0
+def snippets(*languages):
+    """The blocks that are no file."""
+    found = [
+        pytest.param(block.text, id=f"{page}:{block.line}")
+        for page in PAGES
+        for block in page.blocks
+        if block.language in languages and not block.file
+    ]
+    return pytest.mark.parametrize("snippet", found)
 
 
-SHOWN = [block for block in blocks("console") if block.startswith("$ kvsan ")]
+@pages_with("pages")
+def test_a_page_runs_as_shown(page, tmp_path, device):
+    if not device and any("cross-check" in command.typed for command in page.commands):
+        pytest.skip("needs torch and Triton")
+    follow(page, wanted(page, "pages"), tmp_path)
 
 
-@pytest.mark.parametrize("block", SHOWN, ids=lambda block: block.splitlines()[0])
-def test_shown_output_is_real(block):
-    typed, shown = block.split("\n", 1)
-    assert command(typed.removeprefix("$ kvsan ")).out.startswith(shown.removesuffix("...\n"))
+@pages_with("vllm")
+def test_a_page_runs_on_vllm_as_shown(page, tmp_path):
+    if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
+        pytest.skip("vLLM is not installed; see docs/vllm.md")
+    commands = list(wanted(page, "vllm", metadata.version("vllm")))
+    if not commands:
+        pytest.skip("the page is about another version of vLLM")
+    follow(page, commands, tmp_path)
 
 
-@pytest.mark.parametrize("block", blocks("toml"), ids=lambda block: block.splitlines()[0])
-def test_a_scenario_snippet_is_valid(block):
-    scenario = parse({"config": {"groups": [full()], "num_blocks": 9}, **tomllib.loads(block)})
+@pages_with("tools")
+def test_the_tools_of_a_page_run(page, tmp_path):
+    if not os.environ.get("KVSAN_DOCS_TOOLS"):
+        pytest.skip("set KVSAN_DOCS_TOOLS=1 to run the benchmarks and scripts that the docs name")
+    follow(page, wanted(page, "tools"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("```console\n$ kvsan run ring-overwrite\nclean: ...\n...\n```", "something else"),
+        ("```sh\nkvsan run ring-overwrite --set seed=0\n```", "exits 1"),
+        ("```sh\nkvsan run ring-overwrite  # exits 1\n```", "exits 0"),
+        ("```console\n$ kvsan run not-shown.toml\n...\n```", "exits 2"),
+        ("```console\n$ echo a | cat\nb\n```", "something else"),
+    ],
+)
+def test_a_page_that_is_wrong_fails(text, complaint, tmp_path):
+    page = Page("wrong.md", text)
+    with pytest.raises(AssertionError, match=complaint):
+        follow(page, wanted(page, "pages"), tmp_path)
+
+
+def test_only_dots_elide():
+    printed = "a\ntook 3 s\nc\nd\n"
+    assert all(matches(shown, printed) for shown in ("a\ntook ... s\n...", "...\nc\n...\nd"))
+    assert not any(matches(shown, printed) for shown in ("a", "a...d", "...\nc", "...\nd\nc"))
+
+
+def test_no_command_hides_in_a_block_that_is_not_run():
+    typed = re.compile(r"^(\$ |kvsan |python |pip |scripts/|\.venv)", re.MULTILINE)
+    hidden = [
+        f"{page}:{block.line}"
+        for page in PAGES
+        for block in page.blocks
+        if (block.language not in ("sh", "console") and typed.search(block.text))
+        or (block.language == "console" and not block.text.startswith("$ "))
+    ]
+    assert hidden == []
+
+
+def test_every_command_named_has_its_options():
+    """This also covers commands in prose, and those that are left out."""
+    context = click.Context(cli)
+    for page in PAGES:
+        for text in page.code_spans + [command.typed for command in page.commands]:
+            if named := re.search(r"(?:^|bin/)(?:kvsan|python -m sim) ([a-z][a-z-]*)(.*)", text):
+                command = cli.get_command(context, named[1])
+                assert command, f"{page}: {text}"
+                known = {name for option in command.get_params(context) for name in option.opts}
+                own = re.sub("'.*?'", "", named[2]).partition(" -- ")[0]
+                assert set(re.findall(r"--[a-z][a-z-]*", own)) <= known, f"{page}: {text}"
+
+
+def test_a_file_in_the_clone_is_as_its_page_shows_it():
+    shown = [b for page in PAGES for b in page.blocks if b.file and b.file.startswith("docs/")]
+    assert shown
+    assert [block.file for block in shown if (ROOT / block.file).read_text() != block.text] == []
+
+
+def test_every_link_leads_somewhere_and_every_page_has_one():
+    pages = {ROOT / page.name: page for page in PAGES}
+    linked = {ROOT / "README.md"}
+    for path, page in pages.items():
+        for link in page.links:
+            name, _, anchor = link.partition("#")
+            if "://" not in link:
+                target = (path.parent / name).resolve() if name else path
+                assert target.exists(), f"{page}: {link}"
+                assert not anchor or anchor in pages[target].anchors, f"{page}: {link}"
+                linked |= {target} - {path}
+    assert set(pages) - linked == set()
+
+
+@snippets("toml")
+def test_a_scenario_snippet_is_valid(snippet):
+    scenario = parse({"config": {"groups": [full()], "num_blocks": 9}, **tomllib.loads(snippet)})
     assert scenario.requests or scenario.workload.synthetic
 
 
-@pytest.mark.parametrize("block", blocks("python"), ids=range(len(blocks("python"))))
-def test_a_python_snippet_runs_and_checks_itself(block):
-    assert "assert" in block
-    exec(block, {})
+@snippets("python")
+def test_a_python_snippet_runs_and_checks_itself(snippet):
+    assert "assert" in snippet
+    exec(snippet, {})
 
 
-@pytest.mark.parametrize("language", ["json", "jsonl"])
-def test_the_example_recordings_are_clean(language, tmp_path):
-    (block,) = blocks(language)
-    (tmp_path / "example").write_text(block)
+@snippets("json", "jsonl")
+def test_an_example_recording_is_clean(snippet, tmp_path):
+    (tmp_path / "example").write_text(snippet)
     result = sim.audit(tmp_path / "example")
     assert (result.status, result.stats.requests_finished) == ("clean", 1)
 

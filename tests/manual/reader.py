@@ -1,0 +1,122 @@
+"""A reader of the manual, who types one page's commands in a folder that looks like a clone."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from glob import glob
+from io import StringIO
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+from sim.cli import main
+from tests.manual.pages import commands_in, matches
+from tests.manual.rules import lane, smaller
+from tests.support import ROOT
+
+DEFAULT_VLLM = "0.33.0"
+
+_LAYOUT = """
+[config]
+num_blocks = 64
+groups = [
+  { kind = "full", block_size = 32, dtype = "fp8" },
+  { kind = "sliding", block_size = 16, window = 16 },
+]
+[design]
+zeroing = "ZEROING"
+[[requests]]
+prompt = [[100, 30]]
+max_tokens = 12
+"""
+_TRACE = "TIMESTAMP,ContextTokens,GeneratedTokens\n" + "".join(
+    f"2024-01-01 00:00:0{second}.0,{30 + 20 * second},12\n" for second in range(4)
+)
+OWN_FILES = {
+    "my-layout.toml": _LAYOUT.replace("ZEROING", "never"),
+    "my-design.toml": _LAYOUT.replace("ZEROING", "always"),
+    "production.csv": _TRACE,
+    "AzureLLMInferenceTrace_conv.csv": _TRACE,
+    "log.csv": "start,in,out\n0,30,12\n40,50,12\n",
+}
+"""Stand-ins for the files that the manual expects a reader to bring."""
+
+
+def wanted(page, chosen, vllm=None):
+    """A lane's commands. One for vLLM is for the version that its page last installed."""
+    version = DEFAULT_VLLM
+    for command in page.commands:
+        if installs := re.match(r"scripts/install-vllm (\S+)", command.typed):
+            version = installs[1]
+        if lane(command.typed) == chosen and vllm in (None, version):
+            yield command
+
+
+def follow(page, commands, folder):
+    """Write the page's files and run `commands`, in the page's order."""
+    commands = list(commands)
+    _furnish(folder)
+    for block in page.blocks:
+        if block.file:
+            (folder / block.file).write_text(block.text)
+        for command in commands_in(block):
+            if command in commands:
+                _check(page, command, folder)
+
+
+def _check(page, command, folder):
+    typed = smaller(command.typed) if command.shown is None else command.typed
+    status, printed = _run(typed, folder)
+    place = f"{page.name}:{command.line}: {typed}"
+    assert status in command.statuses, f"{place}\nexits {status}, and prints:\n{printed}"
+    if command.shown is not None:
+        assert matches(command.shown, printed), f"{place}\nprints something else:\n{printed}"
+    elif "--json" in typed.split() and typed.startswith("kvsan"):
+        assert json.loads(printed)["version"] == 1
+
+
+def _furnish(folder):
+    shutil.copytree(ROOT / "docs", folder / "docs")
+    for name in ("benchmarks", "scripts", "tests", "pyproject.toml"):
+        (folder / name).symlink_to(ROOT / name)
+    (folder / ".venv-vllm").symlink_to(sys.prefix)
+    for name, text in OWN_FILES.items():
+        (folder / name).write_text(text)
+
+
+def _run(typed, folder):
+    """A plain kvsan command runs in this process, which spares it the imports."""
+    plain = re.fullmatch(r"(?:\.venv-vllm/bin/)?(kvsan|python -m sim) ([^|<>&;$]*)", typed)
+    if not plain or "--plugin" in typed:  # A plugin would stay loaded.
+        return _run_in_a_shell(typed, folder)
+    printed = StringIO()
+    with (
+        chdir(folder),
+        patch.object(sys, "argv", [plain[1]]),
+        redirect_stdout(printed),
+        redirect_stderr(printed),
+        pytest.raises(SystemExit) as stop,
+    ):
+        main([name for word in shlex.split(plain[2]) for name in sorted(glob(word)) or [word]])
+    return stop.value.code, printed.getvalue()
+
+
+def _run_in_a_shell(typed, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    # scripts/test would set up an environment first.
+    typed = typed.replace("scripts/test", "python -m pytest")
+    ran = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", typed],
+        cwd=folder,
+        env={**os.environ, "PATH": path, "HF_HUB_OFFLINE": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    return ran.returncode, ran.stdout
