@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 from typing import NoReturn
 
 __all__ = ["main"]
@@ -31,7 +32,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except KeyboardInterrupt:  # A second one, or one just outside the program's own handling.
         _leave()
     finally:
-        if arguments is None:
+        # Triton's bindings would list all their frozen objects as leaks.
+        if arguments is None and "triton" not in sys.modules:
             gc.freeze()  # Or Python would take a run's shadow apart, object by object, as it exits.
 
 
