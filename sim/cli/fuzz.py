@@ -10,7 +10,7 @@ import sim
 from sim.adapter.install import import_vllm, vllm_folder
 from sim.cli import shared
 from sim.core.atomic import require_folder
-from sim.report.console import open_console, progress_bar
+from sim.report.console import open_console, print_command, progress_bar
 from sim.report.words import counted
 
 DEFAULT_SECONDS = 30
@@ -83,8 +83,10 @@ def fuzz(scenario: str | None, engine: str, out: str, as_json: bool, **options: 
         head = {"version": shared.JSON_VERSION, "engine": name, "vllm_path": folder}
         shared.print_json(head | fuzzer.to_json())
     else:
-        judged = f"{name} in {folder}" if folder else name
-        print_fuzzing(open_console(), fuzzer, judged, workers.count, shared.program_name())
+        console = open_console()
+        print_fuzzing(console, fuzzer, name, workers.count, shared.program_name())
+        if folder:
+            print_command(console, "vLLM from", folder)
     if fuzzer.interrupted:
         return shared.INTERRUPTED
     return shared.NOT_AS_EXPECTED if fuzzer.failures else shared.AS_EXPECTED
