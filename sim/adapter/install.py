@@ -63,6 +63,8 @@ def blaming_vllm(what: str, advice: str = "") -> Iterator[None]:
 def require_drivable(scenario: Scenario) -> None:
     """The adapter gives vLLM's scheduler plain requests, and no connector."""
     beyond = ["transfer"] * bool(scenario.transfer) + ["worker.cascade"] * scenario.worker.cascade
+    if scenario.config.lookahead_slots not in (0, scenario.config.max_drafts):
+        beyond.append("config.speculative.span")
     for index, spec in enumerate(scenario.requests):
         names = "adapter", "salt", "weights", "media"
         beyond += [f"requests.{index}.{name}" for name in names if getattr(spec, name)]

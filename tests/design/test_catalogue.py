@@ -147,3 +147,16 @@ def test_a_search_needs_nothing_but_groups_and_design(tmp_path):
     space = space_around(load_base(str(tmp_path / "design.toml")), {})
     causes = run_batch(Batch(space, 0, 0, 10, (), float("inf"))).failures
     assert {cause.symptom.kind for cause in causes} == {"wild-write"}
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("lookahead-not-allocated", "config.speculative.span"),
+        ("adapter-salt-collision", "requests.0.adapter"),
+        ("cascade-from-reference-counts", "worker.cascade"),
+    ],
+)
+def test_vllm_is_not_judged_by_keys_that_it_was_never_given(name, key):
+    with pytest.raises(sim.InputError, match=f"{key}: only the built-in engine"):
+        sim.run(name, engine="vllm")
