@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Container
 from itertools import chain
 from math import gcd
+from typing import NamedTuple
 
 from sim.core.groups import NULL_BLOCK, Group, ceil_div, round_down, round_up
 from sim.core.step import Drop, Grant, Step
@@ -27,6 +28,14 @@ def dead_blocks(group: Group, position: int) -> int:
     return 0
 
 
+class Shortage(NamedTuple):
+    """Until `key` is cached, this sequence cannot be admitted with fewer than `blocks` free."""
+
+    sequence: Sequence
+    key: int
+    blocks: int
+
+
 class BlockManager:
     def __init__(self, config: Config, layout: Layout) -> None:
         self.pool = BlockPool(layout.num_blocks)
@@ -34,7 +43,11 @@ class BlockManager:
         self._config = config
         self._layout = layout
         self._groups = list(enumerate(layout.groups))
-        self._dropping = [entry for entry in self._groups if entry[1].kind not in _KEEPING]
+        self._dropping = [
+            (index, group, window_of(group))
+            for index, group in self._groups
+            if group.kind not in _KEEPING
+        ]
         self._load_ahead, self._first_ahead, self._later_ahead = (
             layout.policies.lookahead(phase, config.lookahead_slots)
             for phase in ("load", "first", "later")
@@ -45,6 +58,7 @@ class BlockManager:
         self._plenty = len(layout.groups) * (1 + self._later_ahead)
         """No row needs more blocks than this for each of its tokens."""
         self._to_zero: list[list[int]] = [[] for _ in layout.groups]
+        self._shortage: Shortage | None = None
         self._parked: deque[tuple[int, list[int]]] = deque()
 
     def grow(self, sequence: Sequence, tokens: int, step: Step) -> bool:
@@ -77,6 +91,24 @@ class BlockManager:
             for_row += row + revived
             for_prompt += prompt + revived
         return max(for_row, for_prompt) if self._config.reserve_full_isl else for_row
+
+    def note_shortage(self, sequence: Sequence, hit: Hit) -> None:
+        """After a failed admission, so that it is not tried again with every block that moves."""
+        longest = max(hit.length, sequence.junction)
+        key = self.cache.next_miss(sequence, longest)
+        if key is not None and self._config.reserve_full_isl and not self._layout.transfers:
+            blocks = sum(
+                max(0, self._most_held(group, sequence.known) - longest // group.block_size)
+                for _, group in self._groups
+                if group.is_attention
+            )
+            self._shortage = Shortage(sequence, key, blocks)
+
+    def is_still_short(self, sequence: Sequence) -> bool:
+        short, pool = self._shortage, self.pool
+        if short is None or short.sequence is not sequence:
+            return False
+        return short.blocks > pool.num_free and pool.find(short.key) is None
 
     def admit(self, sequence: Sequence, tokens: int, hit: Hit, step: Step) -> None:
         self._open_tables(sequence, hit, hit.length, step)
@@ -132,11 +164,9 @@ class BlockManager:
         if self._config.prefix_caching:
             completes = position + (-position - 1) % self._layout.scheduler_block_size
             event = completes if completes < event else event
-        for index, group in self._dropping:
+        for index, group, window in self._dropping:
             next_end = (sequence.dropped[index] + 1) * group.block_size
-            dies = (
-                round_up(next_end, group.chunk) if group.chunk else next_end + window_of(group) - 1
-            )
+            dies = next_end + window - 1 if window else round_up(next_end, group.chunk)
             event = dies if dies < event else event
         return event
 
@@ -192,14 +222,16 @@ class BlockManager:
             table, length = sequence.tables[index], self._table_length(group, end, lookahead)
             if length <= len(table):
                 continue
-            blocks: list[int] = []
             if group.aligned:
+                blocks: list[int] = []
                 if sequence.computed:  # A table just admitted has no scratch blocks yet.
                     passed, blocks = mamba.advance_scratch(group, table, length)
                     if passed:
                         step.drops.append(Drop(sequence.request, index, passed.start, passed.stop))
                 table += [NULL_BLOCK] * (length - group.speculative_blocks - 1 - len(table))
-            blocks += self.pool.take(length - len(table) - len(blocks))
+                blocks += self.pool.take(length - len(table) - len(blocks))
+            else:
+                blocks = self.pool.take(length - len(table))
             step.grants.append(Grant(sequence.request, index, len(table), blocks))
             table += blocks
             if index in zeroed:
@@ -207,11 +239,12 @@ class BlockManager:
 
     def _drop_dead_blocks(self, sequence: Sequence, step: Step) -> None:
         settled = self._layout.policies.window_count(sequence.computed, sequence.in_flight)
-        for index, group in self._dropping:
+        for index, group, _ in self._dropping:
             start, stop = sequence.dropped[index], dead_blocks(group, settled)
             if stop > start:
                 table = sequence.tables[index]
-                stop = stop if stop < len(table) else len(table)
+                if stop > len(table):
+                    stop = len(table)
                 self.pool.release(reversed(table[start:stop]))
                 table[start:stop] = [NULL_BLOCK] * (stop - start)
                 sequence.dropped[index] = stop

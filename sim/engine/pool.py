@@ -25,8 +25,8 @@ class BlockPool:
         self._unused = range(1, num_blocks)
         self._keyed = EvictionQueue()
         self._key_of: list[int | None] = [None] * num_blocks
-        self._earliest: dict[int, int] = {}
-        self._later: dict[int, list[int]] = {}
+        self._earliest: dict[int | None, int] = {}
+        self._later: dict[int | None, list[int]] = {}
         self.find = self._earliest.get
         """The earliest block that still carries a key, or None."""
 
@@ -39,6 +39,12 @@ class BlockPool:
 
     def take(self, count: int) -> list[int]:
         """Hand out the head of the free queue."""
+        self.num_free -= count
+        self.version += 1
+        if count == 1 and self._keyless:
+            block = self._keyless.pop()
+            self._references[block] = 1
+            return [block]
         blocks = self._keyless[: -count - 1 : -1]
         if blocks:
             del self._keyless[-len(blocks) :]
@@ -54,8 +60,6 @@ class BlockPool:
         references = self._references
         for block in blocks:
             references[block] = 1
-        self.num_free -= count
-        self.version += 1
         return blocks
 
     def touch(self, blocks: Iterable[int]) -> None:
@@ -74,13 +78,16 @@ class BlockPool:
         references, key_of = self._references, self._key_of
         keyless, keyed = [], []
         for block in filter(None, blocks):
-            left = references[block] = references[block] - 1
-            if not left:
-                if key_of[block] is None:
-                    keyless.append(block)
-                else:
-                    keyed.append(block)
-        self._keyless += keyless[::-1]
+            if references[block] != 1:
+                references[block] -= 1
+                continue
+            references[block] = 0
+            if key_of[block] is None:
+                keyless.append(block)
+            else:
+                keyed.append(block)
+        if keyless:
+            self._keyless += keyless[::-1]
         if keyed:
             self._keyed.extend(keyed)
         self.num_free = len(self._keyless) + len(self._unused) + self._keyed.size
@@ -96,7 +103,7 @@ class BlockPool:
         """Make each (block, key) findable, in place of any key that the block had."""
         key_of, earliest = self._key_of, self._earliest
         for block, key in entries:
-            if block == NULL_BLOCK:
+            if not block:
                 continue
             if key_of[block] is not None:
                 self._erase_keys((block,))
@@ -114,7 +121,6 @@ class BlockPool:
         key_of, earliest, later = self._key_of, self._earliest, self._later
         for block in blocks:
             key = key_of[block]
-            assert key is not None
             key_of[block] = None
             if not later or key not in later:
                 del earliest[key]

@@ -64,9 +64,11 @@ class PrefixCache:
             mark, stop = sequence.marks[index], hashable // group.block_size
             if stop > mark:
                 table = sequence.tables[index]
-                for low, high in self._retained(sequence, group, mark, stop):
+                whole = group.kind == "full"
+                retained = [(mark, stop)] if whole else self._retained(sequence, group, mark, stop)
+                for low, high in retained:
                     keys = self.keys(sequence, index, low, high)
-                    self._pool.register(zip(table[low:high], keys, strict=True))
+                    self._pool.register(zip(table[low:high], keys))  # noqa: B905 (strict is slow)
                 if group.aligned:
                     self.unwritten_states.update(map(self._pool.key_of, table[mark:stop]))
                 sequence.marks[index] = stop
@@ -98,6 +100,14 @@ class PrefixCache:
             del blocks[index][length // group.block_size :]
         sequence.junction = longest if longest > length else 0
         return Hit(length, blocks)
+
+    def next_miss(self, sequence: Sequence, length: int) -> int | None:
+        """A key without which no hit of this sequence can exceed `length`, if there is one."""
+        for index, group in self._cached:
+            if group.kind == "full":
+                column = length // group.block_size
+                return next(iter(self.keys(sequence, index, column, column + 1)))
+        return None
 
     def must_wait(self, hit: Hit) -> bool:
         return any(

@@ -64,7 +64,8 @@ class Scheduler:
         """Decide one step, and write the decisions into `step`."""
         config = self._config
         batch = Batch(step.index)
-        self.blocks.cache.unwritten_states.clear()
+        if self._aligned:
+            self.blocks.cache.unwritten_states.clear()
         due = deque(self.running.due(step.index))
         self._budget = config.max_num_batched_tokens - len(self.running.dozing)
         self._row_limit = config.max_model_len
@@ -83,7 +84,8 @@ class Scheduler:
 
     def deliver(self, batch: Batch, step: Step) -> None:
         """Take in the model's output for `batch`, which under async scheduling is a step old."""
-        self.blocks.release_parked(batch.step)
+        if self._layout.defers_frees:
+            self.blocks.release_parked(batch.step)
         for sequence, row in batch.rows.items():
             sequence.in_flight -= row.tokens
             if sequence.ended or not row.samples:
@@ -211,6 +213,8 @@ class Scheduler:
         step.grants = [grant for grant in step.grants if grant.request is not request]
 
     def _schedule_waiting(self, step: Step, batch: Batch) -> None:
+        if self.blocks.is_still_short(self.waiting.head()):
+            return
         config, pool = self._config, self.blocks.pool
         all_decoding = all(sequence.sampled for sequence in batch.rows)
         any_running = bool(batch.rows)
@@ -237,6 +241,7 @@ class Scheduler:
             if not tokens:
                 return
             if self.blocks.admission_demand(sequence, tokens, hit) + watermark > pool.num_free:
+                self.blocks.note_shortage(sequence, hit)
                 return
             self.blocks.admit(sequence, tokens, hit, step)
             self.waiting.pop()

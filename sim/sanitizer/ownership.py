@@ -30,9 +30,21 @@ class Holding:
     """The holders of a block that nobody else holds. It is compared by identity."""
 
 
+class Holdings(dict[Request, Holding]):
+    """Of one group. A request gets its Holding when that is first looked up."""
+
+    def __init__(self, group: int) -> None:
+        self._group = group
+
+    def __missing__(self, request: Request) -> Holding:
+        holding = self[request] = Holding(request, self._group)
+        holding.alone = (holding,)
+        return holding
+
+
 class Ownership:
     def __init__(self, num_groups: int, num_blocks: int) -> None:
-        self.holdings: list[dict[Request, Holding]] = [{} for _ in range(num_groups)]
+        self.holdings = [Holdings(group) for group in range(num_groups)]
         self.holders: list[tuple[Holding, ...]] = [()] * num_blocks
         """In the order in which they came."""
         self.taken: list[Take | None] = [None] * num_blocks
@@ -44,28 +56,25 @@ class Ownership:
         """For each group, how many blocks it took over from each group."""
 
     def holding(self, request: Request, group: int) -> Holding:
-        holding = self.holdings[group].get(request)
-        if holding is None:
-            holding = self.holdings[group][request] = Holding(request, group)
-            holding.alone = (holding,)
-        return holding
+        return self.holdings[group][request]
 
     def take(self, op: Take, holding: Holding) -> tuple[int, Holding] | None:
         """Returns the first block that someone still held: its place, and that holder."""
         holders, taken, alone = self.holders, self.taken, holding.alone
         clash, taken_from = None, self.handovers[op.group]
-        for block in op.blocks:
-            if block and not holders[block]:
-                if (earlier := taken[block]) is not None:
+        for block in filter(None, op.blocks):
+            if not holders[block]:
+                earlier = taken[block]
+                if earlier is not None:
                     taken_from[earlier.group] += 1
                 holders[block] = alone
                 taken[block] = op
-            elif block:
-                if not clash:
-                    place = op.blocks.index(block)
-                    place = op.blocks.index(block, place + 1) if taken[block] is op else place
-                    clash = place, holders[block][0]
-                holders[block] += alone
+                continue
+            if not clash:
+                place = op.blocks.index(block)
+                place = op.blocks.index(block, place + 1) if taken[block] is op else place
+                clash = place, holders[block][0]
+            holders[block] += alone
         return clash
 
     def share(self, op: Take, holding: Holding) -> None:
@@ -81,18 +90,19 @@ class Ownership:
             self.hit[block] = op
 
     def release(self, op: Release, holding: Holding) -> None:
-        holders, freed = self.holders, self.freed
-        before = holding.alone
-        after: tuple[Holding, ...] = ()
+        holders, freed, alone = self.holders, self.freed, holding.alone
+        before = after = alone
         for block in filter(None, op.blocks):
+            if holders[block] is alone:
+                holders[block] = ()
+                freed[block] = op
+                continue
             if holders[block] is not before:
                 before = holders[block]
                 place = before.index(holding)
                 after = before[:place] + before[place + 1 :]
                 after = after[0].alone if len(after) == 1 else after
             holders[block] = after
-            if not after:
-                freed[block] = op
         if op.cause == "preempted":
             self.last_preemption = op
         if op.cause != "window":

@@ -39,6 +39,7 @@ class Sanitizer:
         self.groups = groups
         self.shadow = Shadow(groups, num_blocks)
         self.ownership = Ownership(len(groups), num_blocks)
+        self._holdings = self.ownership.holdings
         self.reads = ReadChecker(groups, self.shadow, self.ownership)
         self.codecs = CodecChecker(groups, self.shadow)
         self._decodes = DecodeChecker(groups, self.shadow, self.ownership, self.reads, self.codecs)
@@ -81,7 +82,7 @@ class Sanitizer:
         self.shadow.fill(op.table, op, 0, distinct=False)
 
     def _read(self, op: Read) -> Fault | None:
-        holding = self.ownership.holding(op.request, op.group)
+        holding = self._holdings[op.group][op.request]
         if self.groups[op.group].kind != "ring":
             fault = self.reads.attention(op, holding)
             if fault or op.codecs is self.codecs.trusted[op.group]:
@@ -91,8 +92,7 @@ class Sanitizer:
         return self.reads.ring(op, holding.first_ring_read.start)
 
     def _take(self, op: Take) -> Fault | None:
-        holding = self.ownership.holding(op.request, op.group)
-        group = self.groups[op.group]
+        holding, group = self._holdings[op.group][op.request], self.groups[op.group]
         size = group.block_size
         if op.column * size < holding.checked_to:
             holding.checked_to = op.column * size
@@ -102,11 +102,11 @@ class Sanitizer:
             (place, rival), self.clashed = clash, True
             position = (op.column + place) * size
             return Fault("pool-accounting", op, position, op.blocks[place], rival=rival)
-        too_wide = op.column + len(op.blocks) > group.table_width > 0
+        too_wide = 0 < group.table_width < op.column + len(op.blocks)
         return bounds.table_overflow(op, group) if too_wide else None
 
     def _release(self, op: Release) -> None:
-        holding = self.ownership.holding(op.request, op.group)
+        holding = self._holdings[op.group][op.request]
         gone = (op.column + len(op.blocks)) * self.groups[op.group].block_size
         if gone > holding.checked_from:
             holding.checked_from = gone
@@ -140,7 +140,7 @@ class Sanitizer:
             holder.checked_to = 0
 
     def _write(self, op: Write) -> Fault | None:
-        holding = self.ownership.holding(op.request, op.group)
+        holding = self._holdings[op.group][op.request]
         group = self.groups[op.group]
         size, table, position = group.block_size, op.table, op.start
         is_ring = group.kind == "ring"
@@ -178,7 +178,7 @@ class Sanitizer:
         return fault
 
     def _write_states(self, op: StateWrite) -> Fault | None:
-        holding = self.ownership.holding(op.request, op.group)
+        holding = self._holdings[op.group][op.request]
         fault = None
         for column, length in enumerate(range(op.stop - op.drafts, op.stop + 1), op.column):
             if column >= len(op.table):

@@ -80,7 +80,8 @@ class Worker:
         if step.traffic:
             for reservation in step.traffic.reserved:
                 lanes[reservation.request].position = reservation.upto
-        self._note_rows(step.rows, now)
+        if step.rows:
+            self._note_rows(step.rows, now)
         if self._layout.calibrate and step.tokens:
             self._calibrate(now)
         if self._lockstep or step.copies:
