@@ -6,6 +6,7 @@ from unittest.mock import patch
 from hypothesis import given
 
 import sim
+from sim.engine.blocks import BlockManager
 from sim.engine.watchdog import Watchdog
 from tests.cases import random_scenario, randoms
 from tests.support import Unroller, start_engine
@@ -18,9 +19,11 @@ def spelled_out(scenario, doze):
 
 
 @given(randoms)
-def test_dozing_changes_no_step(rng):
+def test_dozing_and_sparing_hopeless_admissions_change_no_step(rng):
     scenario = random_scenario(rng)
-    assert spelled_out(scenario, doze=True) == spelled_out(scenario, doze=False)
+    with patch.object(BlockManager, "is_still_short", return_value=False):
+        plodding = spelled_out(scenario, doze=False)
+    assert spelled_out(scenario, doze=True) == plodding
 
 
 @given(randoms)
