@@ -24,6 +24,7 @@ from sim.layout import Layout, resolve
 from sim.recording.compare import first_difference
 from sim.recording.frames import Frame, Speller
 from sim.recording.writer import Writer
+from sim.runner.ahead import in_bursts
 from sim.runner.options import Options
 from sim.runner.shared import layout_for, pause_collector, refused, require_recordable
 from sim.scenario.load import load
@@ -92,7 +93,8 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
                 scenario, layout, feed, chosen, options.progress, watcher=watcher
             )
             if record is None:
-                inspection.replay(steps, keep_going)
+                alone = not (watcher or vllm or scenario.transfer)
+                inspection.replay(in_bursts(steps, feed) if alone else steps, keep_going)
             else:
                 with atomic_text(Path(record)) as file:
                     writer = Writer(Path(record), file, scenario, layout, core)
