@@ -31,6 +31,8 @@ class Case:
         if not (kinds - {"stall", "pool-accounting"} or has_two_owners):
             return "not-applicable"
         # vLLM's attention masks at the load. Only a stand-in for it can meet stale bytes.
+        if self.check.verdict == "latent":
+            kinds -= {"wild-write"}  # What it left may lie in masked slots alone.
         masked = self.check.kernels != "kvsan" and kinds == {"stale-page"}
         return "latent" if masked and not self.stood_in else "confirmed"
 

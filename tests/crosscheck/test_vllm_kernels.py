@@ -82,6 +82,12 @@ def test_the_table_expects_stale_pages_to_be_latent(tmp_path):
     assert (ran.status, verdicts) == (0, ["latent", "clean"])
 
 
+def test_it_reads_what_was_loaded_and_never_meets_a_dummy_tokens_junk():
+    ran = command("cross-check zeroing-races-offload dummy-step-null-block --kernels vllm --json")
+    verdicts = [row["cross_check"]["verdict"] for row in json.loads(ran.out)["rows"]]
+    assert (ran.status, verdicts) == (0, ["confirmed", "clean", "latent", "clean"])
+
+
 def test_a_nan_from_a_stand_in_is_not_laid_to_vllm():
     mla = sim.load("stale-page-reuse", settings={"config.groups.0.mla": True})
     check = sim.run(mla, kernels="vllm").cross_check
