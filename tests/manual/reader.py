@@ -83,7 +83,7 @@ def _check(page, command, folder):
 
 def _furnish(folder):
     shutil.copytree(ROOT / "docs", folder / "docs")
-    for name in ("benchmarks", "scripts", "tests", "pyproject.toml"):
+    for name in ("benchmarks", "scripts", "tests", "pyproject.toml", "README.md"):
         (folder / name).symlink_to(ROOT / name)
     (folder / ".venv-vllm").symlink_to(sys.prefix)
     for name, text in OWN_FILES.items():

@@ -16,9 +16,10 @@ LEFT_OUT = {
 }
 
 LANES = {
-    # Programs of their own, each of which costs more than a page does.
-    "tools": [r"\bpytest ", r"scripts/(test|gpu)\b", r"^python benchmarks/", "^kvsan cross-check$"],
+    # .ci/vllm runs these.
     "vllm": [r"\.venv-vllm/|vllm-pr\b|vllm_faults\.py", r"--(engine|diff|kernels) vllm"],
+    # Benchmarks and test runs. They take three CPU minutes, so only KVSAN_DOCS_TOOLS=1 runs them.
+    "tools": [r"\bpytest ", r"scripts/(test|gpu)\b", r"^python benchmarks/", "^kvsan cross-check$"],
 }
 
 SMALLER = {
