@@ -6,7 +6,7 @@ from itertools import islice
 from sim.core.step import Step
 from sim.workload.feed import Feed
 
-MOST_STEPS = 512
+MOST_STEPS = 256
 SHARE = 8
 """A run that stops early has scheduled at most one step in this many for nothing."""
 
