@@ -65,6 +65,8 @@ class Engine:
             if env.peek() == env.now:
                 yield env.timeout(0)  # Let in the requests of this very moment.
             if not (self._arrived or core.live_requests() or core.has_work_in_flight()):
+                self._aborts.clear()  # Their requests have ended, and their steps may be skipped.
+                self._abort_step.clear()
                 self._doorbell = env.event()
                 yield self._doorbell
                 if step_us:

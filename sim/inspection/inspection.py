@@ -72,7 +72,8 @@ class Inspection:
             if pool.layout
             for finding in check_geometry(pool.groups, pool.num_blocks)
         ]
-        self._reported: set[tuple[object, ...]] = set()
+        self._reported: dict[int | None, set[tuple[object, ...]]] = {}
+        """By the index of the request at fault."""
         self._omitted = 0
         self._books_are_wrong = False
         config = scenario.config
@@ -131,6 +132,9 @@ class Inspection:
         # The free queue may date from before a stalled request gave up its blocks.
         outdated = step.stalled and worker.has_tables(step.stalled[0])
         worker.execute(step)
+        if self._reported and not self._races:  # A transfer can outlive its request.
+            for request in (*step.finished, *step.aborted):
+                self._reported.pop(request.index, None)
         if step.pool == DEVICE:
             self._tally.count(step)
         if step.tokens > self._surely_fits and self._checks_limits:
@@ -194,7 +198,7 @@ class Inspection:
     def _report(self, pool: str, fault: Fault) -> bool:
         """A damaged request reads wrongly in step after step; once is enough to say so."""
         reader = None if fault.miscoding else fault.op.request.index  # A codec is everyone's.
-        is_new = self._is_new(fault.kind, reader, fault.op.group)
+        is_new = self._is_new(reader, fault.kind, fault.op.group)
         if is_new and self._has_room():
             self._findings.append(_in_pool(pool, tell(fault, self._pools[pool].sanitizer)))
         return is_new
@@ -203,15 +207,16 @@ class Inspection:
         pool = self._pools[race.later.pool]
         transfer = race.later.op if isinstance(race.later.op, Transfer) else race.earlier.op
         assert isinstance(transfer, Transfer)
-        if self._is_new("race", transfer.request.index) and self._has_room():
+        if self._is_new(transfer.request.index, "race") and self._has_room():
             sizes = [group.block_size for group in pool.groups]
             finding = tell_race(race, pool.sanitizer.ownership, sizes)
             self._findings.append(_in_pool(race.later.pool, finding))
 
-    def _is_new(self, *subject: object) -> bool:
+    def _is_new(self, request: int | None, *subject: object) -> bool:
         self.faults += 1
-        is_new = subject not in self._reported
-        self._reported.add(subject)
+        reported = self._reported.setdefault(request, set())
+        is_new = subject not in reported
+        reported.add(subject)
         return is_new
 
     def _has_room(self) -> bool:
