@@ -1,0 +1,210 @@
+"""kvsan's speed and memory against their targets. It exits 1 if one is missed.
+
+    python benchmarks/speed.py [vllm] [scaling] [memory] [start-up]
+
+With no argument it runs all four parts. docs/performance.md has the method.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from statistics import median
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any, NamedTuple
+
+import click
+
+HERE = Path(__file__).resolve().parent
+PLAIN = [
+    HERE / f"{trace}-{layout}.toml"
+    for trace in ("azure", "mooncake")
+    for layout in ("full", "hybrid")
+]
+SYNTHETIC = HERE / "synthetic.toml"
+LEAST_SPEEDUP, MOST_GROWTH, MOST_MEGABYTES, MOST_START_SECONDS = 5, 12, 1000, 0.5
+MOST_MEMORY_GROWTH = 1.25
+"""For ten times the requests. Memory must not follow a trace's length."""
+_RSS_PER_MEGABYTE = 1e6 if sys.platform == "darwin" else 1e6 / 1024
+
+
+class Cost(NamedTuple):
+    cpu: float
+    wall: float
+    megabytes: float
+    output: str
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        result = json.loads(self.output)
+        if result["status"] != "clean":
+            raise click.ClickException(f"{result['scenario']} is not clean, so it ended early")
+        return dict(result["stats"])
+
+
+class Line(NamedTuple):
+    cells: list[str]
+    met: bool
+
+
+@dataclass
+class Bench:
+    environment: dict[str, str]
+    repeats: int
+    scenarios: list[Path]
+    vllm_python: str
+
+    def kvsan(self, *arguments: object, stdin: Iterable[str] = ()) -> Cost:
+        """One whole process, from the interpreter's start to its exit."""
+        command = [sys.executable, "-m", "sim", *map(str, arguments)]
+        with TemporaryFile("w+") as output:
+            start = time.perf_counter()
+            child = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=output, env=self.environment, text=True
+            )
+            assert child.stdin
+            with child.stdin:
+                child.stdin.writelines(stdin)
+            _, status, usage = os.wait4(child.pid, 0)
+            wall, child.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+            if child.returncode:
+                raise click.ClickException(f"{' '.join(command)} exited {child.returncode}")
+            output.seek(0)
+            megabytes = usage.ru_maxrss / _RSS_PER_MEGABYTE
+            return Cost(usage.ru_utime + usage.ru_stime, wall, megabytes, output.read())
+
+    def run(self, scenario: Path, *settings: str, stdin: Iterable[str] = ()) -> Cost:
+        options = [f"--set={setting}" for setting in settings]
+        return self.kvsan("run", scenario, "--json", *options, stdin=stdin)
+
+
+def against_vllm(bench: Bench) -> Iterator[Line]:
+    """Scenario | vLLM's scheduler, CPU s | kvsan, CPU s | Times as fast | Range"""
+    command = [bench.vllm_python, str(HERE / "speed_vllm.py")]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=bench.environment, **pipes) as server:
+        assert server.stdin
+        assert server.stdout
+        for scenario in bench.scenarios:
+            ours, theirs = [bench.run(scenario)], []
+            for _ in range(bench.repeats):
+                print(scenario, file=server.stdin, flush=True)
+                answer = json.loads(server.stdout.readline() or '{"error": "vLLM has crashed"}')
+                if "error" in answer:
+                    raise click.ClickException(answer["error"])
+                if answer["work"] != {key: ours[0].stats[key] for key in answer["work"]}:
+                    raise click.ClickException(f"{scenario}: vLLM did other work: {answer['work']}")
+                theirs.append(answer["seconds"])
+                ours.append(bench.run(scenario))
+            # Each of vLLM's runs is held against kvsan's just before and just after it.
+            ratios = [2 * one / (ours[n].cpu + ours[n + 1].cpu) for n, one in enumerate(theirs)]
+            seconds = f"{median(theirs):.1f}", f"{median(one.cpu for one in ours):.2f}"
+            spread = f"{min(ratios):.1f} to {max(ratios):.1f}"
+            cells = [scenario.stem, *seconds, f"{median(ratios):.1f}", spread]
+            yield Line(cells, median(ratios) >= LEAST_SPEEDUP)
+
+
+def scaling(bench: Bench) -> Iterator[Line]:
+    """Ten times the | From | CPU time, ratio | Peak memory, MB"""
+    synthetic = "workload.synthetic"
+
+    def context(tokens: int) -> list[str]:
+        shape = f"count = 100, prompt = {tokens * 9 // 10}, output = {tokens // 10}"
+        return [f"{synthetic}={{{shape}}}", "config.max_num_seqs=4"]
+
+    knobs: list[tuple[str, int, Callable[[int], list[str]]]] = [
+        ("requests", 1000, lambda count: [f"{synthetic}.count={count}"]),
+        ("context length", 10_000, context),
+        ("pool", 27_000, lambda blocks: [f"config.num_blocks={blocks}"]),
+    ]
+    for name, size, settings in knobs:
+        contenders = [f"{synthetic}.count=1"], settings(size), settings(10 * size)
+        rounds = [[bench.run(SYNTHETIC, *one) for one in contenders] for _ in range(bench.repeats)]
+        growth = median(
+            (big.cpu - idle.cpu) / (small.cpu - idle.cpu) for idle, small, big in rounds
+        )
+        _, small, big = rounds[0]
+        flat = name != "requests" or big.megabytes <= MOST_MEMORY_GROWTH * small.megabytes
+        memory = f"{small.megabytes:.0f} to {big.megabytes:.0f}"
+        yield Line([name, f"{size:,}", f"{growth:.1f}", memory], growth <= MOST_GROWTH and flat)
+
+
+def memory(bench: Bench) -> Iterator[Line]:
+    """Trace | Requests finished | CPU s | Peak memory, MB"""
+
+    def line(name: str, cost: Cost) -> Line:
+        stats = cost.stats
+        cells = [f"{stats['requests_finished']:,}", f"{cost.cpu:.0f}", f"{cost.megabytes:.0f}"]
+        whole = stats["requests_finished"] == stats["requests_total"]
+        return Line([name, *cells], whole and cost.megabytes < MOST_MEGABYTES)
+
+    yield line(
+        "Mooncake conversation", bench.run(HERE / "mooncake-full.toml", "workload.limit=1000000")
+    )
+    options = "--trace=-", "--limit=1000000", "--json"
+    streamed = bench.kvsan("run", HERE / "azure-full.toml", *options, stdin=_short_requests(10**6))
+    yield line("Short requests, from a pipe", streamed)
+
+
+def _short_requests(count: int) -> Iterator[str]:
+    rng = Random(0)
+    yield "arrived_at,num_prefill_tokens,num_decode_tokens\n"
+    for row in range(count):
+        yield f"{row / 200:.3f},{rng.randint(8, 64)},{rng.randint(1, 8)}\n"
+
+
+def start_up(bench: Bench) -> Iterator[Line]:
+    """Command | CPU s | Least wall s"""
+    for arguments in (["--help"], ["run", "stale-page-reuse"]):
+        costs = [bench.kvsan(*arguments) for _ in range(3 * bench.repeats)]
+        cpu, wall = median(one.cpu for one in costs), min(one.wall for one in costs)
+        cells = [f"`kvsan {' '.join(arguments)}`", f"{cpu:.2f}", f"{wall:.2f}"]
+        yield Line(cells, cpu < MOST_START_SECONDS)
+
+
+PARTS = {"vllm": against_vllm, "scaling": scaling, "memory": memory, "start-up": start_up}
+
+
+def _vllm_python() -> str:
+    """That of scripts/install-vllm, if it has been run."""
+    python = Path(HERE.parent, os.environ.get("KVSAN_VLLM_VENV", ".venv-vllm"), "bin/python")
+    return str(python) if python.exists() else sys.executable
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--repeats", default=3, type=click.IntRange(1), help="Take the median of this many.")
+@click.option(
+    "--scenario",
+    "scenarios",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    help="Race vLLM on this file, and not on the four plain ones. May be repeated.",
+)
+def main(parts: tuple[str, ...], repeats: int, scenarios: tuple[Path, ...]) -> None:
+    missed = 0
+    with TemporaryDirectory(prefix="kvsan-bytecode-") as bytecode:
+        # An installed package has its bytecode, so compiling is no part of a run.
+        environment = {"PYTHONPYCACHEPREFIX": bytecode, **os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        paths = [str(HERE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        environment["PYTHONPATH"] = os.pathsep.join(paths)
+        bench = Bench(environment, repeats, list(scenarios or PLAIN), _vllm_python())
+        bench.run(SYNTHETIC, "workload.limit=1")
+        for part in parts or PARTS:
+            heads = [*(PARTS[part].__doc__ or "").split(" | "), "Target"]
+            print(f"\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|", flush=True)
+            for line in PARTS[part](bench):
+                print(
+                    f"| {' | '.join(line.cells)} | {'met' if line.met else 'MISSED'} |", flush=True
+                )
+                missed += not line.met
+    sys.exit(1 if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
