@@ -9,9 +9,9 @@ LEFT_OUT = {
         r"^scripts/(setup|demo)$|^source ",  # .ci/run runs them.
         r"^kvsan check '?(vllm serve )?[\w-]+/[\w.-]+ ",  # A Hugging Face id.
         r" needle\b",  # It downloads a model; tests/model runs it on one of its own.
-        r"benchmarks/replay\.py .*(azure|mooncake)",  # The public traces.
     ],
     "a GPU": [r"^scripts/gpu(?! --rehearse)", r"benchmarks/kernels\.py(?! --tiny)"],
+    "a quiet machine": [r"benchmarks/speed\.py"],  # Its exit status depends on timings.
     "a cluster": [r" --cluster "],
 }
 
