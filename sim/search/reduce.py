@@ -61,8 +61,8 @@ class Reducer:
         result = attempt(document, space.engine).result
         self._most_steps = max(result.stats.steps if result else 0, FEW_STEPS)
         self._tried: set[int] = set()
-        # Any request stalls in a pool that is too small, which would be another fault.
-        self._keeps_room = cause.symptom.kind == "stall" and has_room(document)
+        # In a pool that is too small, a request stalls even once the fault is mended.
+        self._keeps_room = has_room(document)
 
     def reduce(self) -> Document:
         passes: tuple[Callable[[], None], ...] = (
