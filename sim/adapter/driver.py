@@ -81,7 +81,8 @@ class VllmCore:
             if self._config.max_drafts and not self._config.async_scheduling:
                 self._propose(step)
             in_no_table = self._config.num_blocks - 1 - self._tables.blocks_in_use
-            if self._manager.block_pool.get_num_free_blocks() != in_no_table:
+            may_defer = self._config.defer_block_free and step.finished
+            if may_defer or self._manager.block_pool.get_num_free_blocks() != in_no_table:
                 step.free_queue = self.free_queue()
 
     def oldest(self) -> Oldest:

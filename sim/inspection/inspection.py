@@ -14,7 +14,7 @@ from sim.inspection.pools import Watcher, open_pools
 from sim.inspection.summary import blind_spots, describe
 from sim.inspection.tally import Source, Tally
 from sim.layout import Layout
-from sim.sanitizer.census import take_census
+from sim.sanitizer.census import freed_under_a_row, take_census
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.geometry import check_geometry
 from sim.sanitizer.races import Race, RaceChecker
@@ -169,8 +169,14 @@ class Inspection:
     def _check_books(self, step: Step, free_queue: list[int]) -> None:
         """Books that are wrong stay wrong, so this reports once."""
         in_flight = self._scenario.config.async_scheduling and step.tokens > 0
-        ownership = self._pools[step.pool].sanitizer.ownership
-        if finding := take_census(ownership, step.index, free_queue, in_flight):
+        sanitizer = self._pools[step.pool].sanitizer
+        finding = take_census(sanitizer.ownership, step.index, free_queue, in_flight)
+        promised = self._scenario.config.defer_block_free and step.pool == DEVICE
+        if not finding and promised and in_flight and step.finished:
+            finding = freed_under_a_row(
+                sanitizer.ownership, sanitizer.shadow, step.index, free_queue
+            )
+        if finding:
             self._books_are_wrong = True
             if self._has_room():
                 self._findings.append(_in_pool(step.pool, finding))

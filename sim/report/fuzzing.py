@@ -7,6 +7,8 @@ from sim.report.words import counted
 from sim.search.failures import Failure, replay_arguments
 from sim.search.fuzz import Fuzzer
 
+_BEYOND_THE_ADAPTER = "races with KV transfers, but for a free that defer_block_free should defer"
+
 
 def print_fuzzing(console: Console, fuzzer: Fuzzer, engine: str, jobs: int, program: str) -> None:
     total = fuzzer.total
@@ -41,6 +43,7 @@ def print_fuzzing(console: Console, fuzzer: Fuzzer, engine: str, jobs: int, prog
         ("reached", ", ".join(reached) or "no dangerous path"),
         ("", f"in {counted(len(fuzzer.corpus), 'combination')}" if len(fuzzer.corpus) > 1 else ""),
         ("not reached", ", ".join(missed) or ("none" if reached else "")),
+        ("not checked", "" if fuzzer.space.engine == "builtin" else _BEYOND_THE_ADAPTER),
         ("note", "interrupted; what was found is kept" if fuzzer.interrupted else ""),
     ]
     for label, value in lines:

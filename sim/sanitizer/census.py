@@ -1,9 +1,11 @@
 """The pool's books: every block is in a table or in the free queue, and never in both."""
 
 from collections import Counter
+from dataclasses import replace
 
 from sim.core.findings import Event, Finding
 from sim.sanitizer.ownership import Ownership
+from sim.sanitizer.shadow import Shadow
 
 _CAUSES = {
     "finished": ", which has finished",
@@ -35,6 +37,25 @@ def take_census(
         f"{len(holders) - 1:,} blocks are free"
     )
     return _finding(ownership, step, lost[0], claim)
+
+
+def freed_under_a_row(
+    ownership: Ownership, shadow: Shadow, step: int, free_queue: list[int]
+) -> Finding | None:
+    """For an engine that promises deferred frees, while the batch of `step` is still in flight."""
+    for block in free_queue:
+        freed = ownership.freed[block]
+        if freed is None or freed.step != step:
+            continue
+        for write in (extent.write for extent in shadow.page(block)):
+            if write.last_step == step:
+                claim = (
+                    f"block {block} is free in spite of defer_block_free, while a step in flight "
+                    f"writes it for {write.request.id}: any load that is given it races that write"
+                )
+                found = _finding(ownership, step, block, claim, write.request.id, write.group)
+                return replace(found, kind="race", position=write.stop - 1)
+    return None
 
 
 def _finding(

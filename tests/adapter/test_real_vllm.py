@@ -198,3 +198,14 @@ def test_a_crash_is_a_failure_that_fuzz_saves_and_shrink_takes(tmp_path):
     assert json.loads(ran.out)["requests"] <= crash["requests"] <= 3
     with pytest.raises(sim.InputError, match="AssertionError"):
         sim.run(tmp_path / "small.toml", engine="vllm")
+
+
+def test_a_deferred_free_that_does_not_wait_is_a_race(monkeypatch):
+    from vllm.v1.core.sched.scheduler import Scheduler
+
+    request = {"prompt": [[1, 5]], "max_tokens": 4, "stop_after": 1}
+    built = scenario([full()], [request], async_scheduling=True, defer_block_free=True)
+    assert sim.run(built, engine="vllm").status == "clean"
+    ignored = property(lambda _: False, lambda *_: None)
+    monkeypatch.setattr(Scheduler, "defer_block_free", ignored, raising=False)
+    assert sim.run(built, engine="vllm").outcome == "race"

@@ -12,6 +12,7 @@ from sim.core.request import Request
 from sim.core.tokens import Tokens
 from sim.sanitizer.races import RaceChecker
 from tests.cases import randoms
+from tests.support import full, scenario
 
 GROUPS = [Group("full", 4, 4, "bf16")]
 REQUEST = Request("r0", 0, 0, Tokens([], 0), 8, 1)
@@ -113,3 +114,16 @@ def racing_by_brute_force(ops):
 def test_the_checker_agrees_with_the_closure_of_all_waits(rng):
     ops, checker = random_ops(rng), RaceChecker({DEVICE: GROUPS, HOST: GROUPS})
     assert {op for op in ops if checker.apply(DEVICE, op)} == racing_by_brute_force(ops)
+
+
+def test_a_recording_that_promises_deferred_frees_is_held_to_that(tmp_path):
+    def audited(defers):
+        request = {"prompt": [[1, 5]], "max_tokens": 4, "stop_after": 1}
+        built = scenario([full()], [request], async_scheduling=True, defer_block_free=defers)
+        sim.run(built, record=tmp_path / "steps.json")
+        promise = {"config.defer_block_free": True}
+        return sim.audit(tmp_path / "steps.json", settings=promise)
+
+    assert audited(defers=True).status == "clean"
+    (found,) = audited(defers=False).findings
+    assert (found.kind, found.step, found.block, found.position) == ("race", 1, 2, 5)
