@@ -27,6 +27,9 @@ _GZIP = b"\x1f\x8b"
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
+    b"7z\xbc\xaf": "a 7z archive; unpack it",
+    b"SQLite format 3\0": "an SQLite database; save its table as CSV",
+    b"ARROW1\0": "an Arrow file; save it as CSV or JSON Lines",
     b"PAR1": "a Parquet file; save it as CSV or JSON Lines",
     b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it, or use gzip",
     b"\xfd7zXZ": "packed with xz; unpack it, or use gzip",
@@ -59,6 +62,8 @@ def byte_chunks(path: Path, name: str) -> Generator[bytes, None, None]:
             for magic, what in _NOT_TEXT.items():
                 if start.lstrip(b"\r\n").startswith(magic):
                     raise InputError(f"{name}: this is {what}")
+            if start[257:263] in (b"ustar\0", b"ustar ") and b"\0" in start[:257]:
+                raise InputError(f"{name}: this is a tar archive; unpack it")
             yield start
             yield from chunks
     except (OSError, EOFError, zlib.error, UnicodeError) as error:

@@ -18,6 +18,8 @@ MAX_DEPTH = 16
 
 _SURELY_SHALLOW = 500  # So few brackets cannot exhaust the stack, and looking would cost time.
 _JSON_START = re.compile(r"(?:\s+|//.*)*+\{")
+_TABLE_START = re.compile(r"(?:\s*+#.*\n)*+\s*+(?:[^\n=\[{,;\t|]*+[,;\t|][^\n=]*+(?:\n|\Z)){2}")
+_AS_A_TRACE = "a trace of requests goes after --trace, as in: kvsan run SCENARIO --trace FILE"
 _STEP = re.compile(r'"step"\s*:\s*(\d{1,15})\s*,')
 
 
@@ -34,24 +36,42 @@ def read_document(path: Path) -> dict[str, Any]:
             ) from None
         if names_a_stream(path):
             raise InputError(
-                f"{path}: line 1, before the first step: a streamed recording begins with one "
-                'JSON object that has "streamed": true'
+                f"{path}: line 1, before the first step: {_fault_of_head(text)}"
             ) from None
+        if _TABLE_START.match(text):
+            raise InputError(f"{path}: this is a table, not a scenario; {_AS_A_TRACE}") from None
         steps = _STEP.findall(text, 0, getattr(error, "pos", 0))
         place = f"in or after step {steps[-1]}: " if steps else ""
         language, cause = "JSON" if is_json else "TOML", str(error)
         if isinstance(error, json.JSONDecodeError):
             cause = f"{json_fault(error)} (at line {error.lineno} column {error.colno})"
+            cause += f"; {_AS_A_TRACE}" * (error.msg == "Extra data")
         raise InputError(f"{path}: {place}not valid {language}: {cause}") from None
     except RecursionError:
         raise _too_deep(path) from None
     if not document:
         raise InputError(f"{path}: the file is empty; config: this key is required")
     if not isinstance(document, dict):
-        raise InputError(f"{path}: a scenario is one object, with the key 'config'")
+        raise InputError(f"{path}: a scenario is one object, with the key 'config'; {_AS_A_TRACE}")
     if _nests_too_deep({**document, "steps": None}):
         raise _too_deep(path)
     return document
+
+
+def _fault_of_head(text: str) -> str:
+    head = text.lstrip().partition("\n")[0]
+    try:
+        if head.startswith("{"):
+            json.loads(head)
+    except json.JSONDecodeError as error:
+        is_cut = head.rstrip() == text.strip() and not head.rstrip().endswith("}")
+        if is_cut or '"streamed"' in head:
+            return "the file is cut off" if is_cut else f"not valid JSON: {json_fault(error)}"
+    except (ValueError, RecursionError):
+        return "a value is too long or nested too deep"
+    return (
+        f'a streamed recording begins with one JSON object that has "streamed": true; {_AS_A_TRACE}'
+    )
 
 
 def names_a_stream(path: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from sim.scenario.limits import MAX_REQUESTS, MAX_TOKENS
 from sim.scenario.rules import BadValue, boolean, choice, integer, key, number, table, text
 
-MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3, "days": 864e8}
 
 _size = integer(1, MAX_TOKENS)
 _share = number(0, 1)

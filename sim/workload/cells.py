@@ -15,6 +15,14 @@ _GROUPED = re.compile(r"([1-9][0-9]{0,2}([,.' ])[0-9]{3}(?:\2[0-9]{3}){0,4})(?:[
 _THREE_ZEROS = re.compile(r"[0-9]{1,16}[.,]000")
 _NUMBER = re.compile(r"[-+]?[0-9.,]{1,40}(?:[eE][-+]?[0-9]{1,3})?")
 _EITHER_MARK = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_NULLS = frozenset(
+    ("", "-", "--", "\\n", "nan", "na", "<na>", "n/a", "#n/a", "none", "undefined", "[]", "{}")
+) | {form.format(word) for word in ("null", "nil") for form in ("{}", "({})", "<{}>", "[{}]")}
+
+
+def is_null(value: object) -> bool:
+    """How databases, data frames and logs write that there is no value."""
+    return str(value).strip().lower() in _NULLS
 
 
 def plain(name: str) -> str:

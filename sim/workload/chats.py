@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sim.core.errors import excerpt
 from sim.core.textfile import BadLine
 from sim.scenario.limits import MAX_TOKENS
-from sim.workload.cells import token_count
+from sim.workload.cells import is_null, token_count
 from sim.workload.mooncake import TOKENS_PER_ID, hash_ids, runs_of
 from sim.workload.reading import Detail, Reading, Row, Runs, Unsettled
 from sim.workload.sessions import Recent, stream_of
@@ -126,6 +126,7 @@ class AiperfInput:
 
     def row(self, entry: dict[str, Any]) -> Row:
         reading, name = self._reading, entry.get("session_id")
+        name = None if is_null(name) else name
         stream = stream_of(f"{next(self._strangers)}" if name is None else f"session {name}")
         before = self._sessions.get(stream) or _Session()
         if before.turns >= MAX_TURNS:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sim.core.errors import excerpt
-from sim.workload.cells import mark_shown_by, plain, token_count
+from sim.workload.cells import is_null, mark_shown_by, plain, token_count
 from sim.workload.mooncake import TOKENS_PER_ID, hash_ids
 from sim.workload.reading import Detail, Reading, Row, Unsettled
 from sim.workload.sessions import stream_of
@@ -14,12 +14,12 @@ from sim.workload.times import Clock
 ROLES = ("time", "prompt", "output", "hash_ids", "session")
 BAILIAN_TOKENS_PER_ID = 16
 
-_NO_SESSION = ("", "-", "nan", "na", "n/a", "#n/a", "null", "none")
 _UNITS = {
     "s": ("s", "sec", "secs", "second", "seconds"),
     "ms": ("ms", "msec", "millis", "millisecond", "milliseconds"),
     "us": ("us", "μs", "usec", "micros", "microsecond", "microseconds"),
     "ns": ("ns", "nsec", "nanos", "nanosecond", "nanoseconds"),
+    "days": ("days",),
 }
 _LAST_WORD = re.compile(r"(.*?)(?:[\W_]+|(?<=[a-z])(?=[A-Z]))([^\W_]+?)[\W_]*", re.DOTALL)
 
@@ -87,6 +87,7 @@ class Fields:
             reading.tokens_per_id = BAILIAN_TOKENS_PER_ID if form is BAILIAN else TOKENS_PER_ID
         self._has_ids = "hash_ids" in form.names or "hash_ids" in self.places
         self._mark = reading.workload.decimal_mark
+        self._usual_output = reading.workload.output_length
         self._has_time = "time" in self.places
         time = self.names.get("time", "time")
         self.clock = Clock(time, form.unit, reading)
@@ -99,17 +100,16 @@ class Fields:
     def row(self, time: Any, prompt: Any, output: Any, ids: Any = None, session: Any = None) -> Row:
         time = self.clock.microseconds(time) if self._has_time else None
         prompt_length = self.count("prompt", prompt)
-        if output in (None, "") and not self._needs_output:
-            output = self._reading.workload.output_length
+        if self._usual_output and is_null(output):
+            output = self._usual_output
         output_length = self.count("output", output)
         detail: Detail | None = None
         if ids is not None:
             detail = {"ids": hash_ids(ids, prompt_length, self._reading.tokens_per_id)}
         elif self._has_ids:
             detail = {"ids": None}
-        if session is not None and not (detail and detail["ids"]):
-            name = str(session).strip()
-            detail = detail if name.lower() in _NO_SESSION else {"session": stream_of(name)}
+        if session is not None and not (detail and detail["ids"]) and not is_null(session):
+            detail = {"session": stream_of(str(session).strip())}
         time = self._reading.invented_time() if time is None else time
         return time, prompt_length, output_length, detail
 

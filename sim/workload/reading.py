@@ -41,6 +41,7 @@ class Reading:
         """The unit of time, if only the format says so."""
         self.notes: Counter[str] = Counter()
         """What a run does not replay as it happened. {n} in a note stands for its count."""
+        self.first_skipped: str | None = None
         self._draw = Random(seed).random
         self._seconds = 0.0
 
@@ -58,6 +59,7 @@ class Reading:
             raise bad
         if not self.workload.skip_bad_rows:
             raise BadLine(f"{bad} (workload.skip_bad_rows=true skips such rows)")
+        self.first_skipped = self.first_skipped or str(bad)
         self.notes[_BAD_ROWS] += 1
         if self.notes[_BAD_ROWS] > MAX_IDLE_ROWS:
             raise Unsettled(f"{bad}; over {MAX_IDLE_ROWS:,} rows cannot be read")

@@ -1,17 +1,17 @@
 """Traces in JSON: the first object tells the format."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from itertools import chain
 
 from sim.core.errors import excerpt
 from sim.core.jsontext import Objects
 from sim.core.textfile import BadLine
 from sim.workload.chats import AiperfInput, ShareGpt
+from sim.workload.days import date_and_time, joined
 from sim.workload.fields import MOONCAKE, ROLES, Fields, recognise
 from sim.workload.reading import Reading, Row, Unsettled
 from sim.workload.results import AiperfExport, bench_rows, is_bench_result
-
-Entry = dict[str, Any]
+from sim.workload.shapes import Entry, lift, table_rows
 
 
 class Records:
@@ -21,19 +21,45 @@ class Records:
         self._chats: ShareGpt | None = None
         self._spellings: tuple[str, ...] = ()
         self._is_tidy = True
+        self._row_of_table = ""
 
     @property
     def line(self) -> int:
         return self._objects.line
 
     def rows(self) -> Iterator[Row]:
+        try:
+            yield from self._rows()
+        except BadLine as bad:
+            raise BadLine(f"{self._row_of_table}{bad}") from None
+
+    def _entries(self) -> Iterator[Entry]:
+        entries = self._objects.read(self._reading.skip)
+        if (first := next(entries, None)) is None:
+            return entries
+        is_table = not is_bench_result(first) and table_rows(first, self._reading) is not None
+        return self._of_tables(chain([first], entries)) if is_table else chain([first], entries)
+
+    def _of_tables(self, tables: Iterator[Entry]) -> Iterator[Entry]:
+        for table in tables:
+            for number, entry in enumerate(table_rows(table, self._reading) or [table], 1):
+                self._row_of_table = f"row {number}: "
+                yield entry
+            self._row_of_table = ""
+
+    def _rows(self) -> Iterator[Row]:
         read = None
-        for entry in self._objects.read(self._reading.skip):
+        mapped = (getattr(self._reading.workload.columns, role) for role in ROLES)
+        paths = [_tidy(name) for name in mapped if isinstance(name, str) and "." in name]
+        for entry in self._entries():
             if tuple(entry) != self._spellings:
                 self._spellings = tuple(entry)
                 self._is_tidy = all(name == _tidy(name) for name in entry)
             if not self._is_tidy:
                 entry = {_tidy(name): value for name, value in entry.items()}
+            if paths:
+                for path in paths:
+                    lift(entry, path)
             try:
                 read = read or self._reader(entry)
                 yield from read(entry)
@@ -47,7 +73,7 @@ class Records:
         form = recognise(names, reading)
         is_mapped = any(getattr(reading.workload.columns, role) for role in ROLES)
         if form and (is_mapped or form is not MOONCAKE):
-            return _by_name(Fields(names, form, reading, "key"))
+            return _by_name(Fields(names, form, reading, "key"), first, reading)
         if is_bench_result(first):
             return lambda entry: bench_rows(entry, reading)
         if "metadata" in first and "metrics" in first:
@@ -60,7 +86,7 @@ class Records:
         raise Unsettled(
             f"an object with the keys {excerpt(', '.join(names))} starts no trace that kvsan "
             "knows; name its keys with workload.columns.time, workload.columns.prompt and "
-            "workload.columns.output"
+            "workload.columns.output, nested ones as in usage.prompt_tokens"
         )
 
     def _mooncake_or_aiperf(self, first: Entry) -> Callable[[Entry], Iterable[Row]]:
@@ -69,14 +95,20 @@ class Records:
         keys = AiperfInput.KEYS
         if first.keys() & keys or not any(name.startswith("timestamp") for name in first):
             return lambda entry: [aiperf.row(entry)]
-        plain = _by_name(Fields(list(first), MOONCAKE, self._reading, "key"))
+        plain = _by_name(Fields(list(first), MOONCAKE, self._reading, "key"), first, self._reading)
         aiperf.has_times = True
         return lambda entry: plain(entry) if keys.isdisjoint(entry) else [aiperf.row(entry)]
 
 
-def _by_name(fields: Fields) -> Callable[[Entry], Iterable[Row]]:
+def _by_name(fields: Fields, first: Entry, reading: Reading) -> Callable[[Entry], Iterable[Row]]:
     # The first row may lack an optional key that later ones have.
     keys = [fields.names.get(role, _tidy(fields.format.names.get(role, ""))) for role in ROLES]
+    names, place = list(first), fields.places.get("time")
+    if place is not None and (apart := date_and_time(names, [*first.values()], place, reading)):
+        date, time = (names[half] for half in apart)
+        return lambda entry: [
+            fields.row(joined(entry.get(date), entry.get(time)), *map(entry.get, keys[1:]))
+        ]
     return lambda entry: [fields.row(*map(entry.get, keys))]
 
 

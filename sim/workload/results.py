@@ -7,7 +7,7 @@ from sim.core.errors import excerpt
 from sim.core.groups import ceil_div
 from sim.core.textfile import BadLine
 from sim.scenario.limits import MAX_TOKENS
-from sim.workload.cells import token_count
+from sim.workload.cells import is_null, token_count
 from sim.workload.reading import Detail, Reading, Row, Unsettled
 from sim.workload.sessions import stream_of
 from sim.workload.times import Clock
@@ -56,7 +56,7 @@ def bench_rows(result: dict[str, Any], reading: Reading) -> Iterator[Row]:
 
 
 class AiperfExport:
-    """`profile_export.jsonl`. A cancelled request is aborted after as long as it had run."""
+    """`profile_export.jsonl`. A cancelled request is aborted after its output, or its time."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
@@ -80,7 +80,7 @@ class AiperfExport:
             side = "input" if prompt is None else "output"
             raise BadLine(f"metrics: {side}_sequence_length is missing")
         detail: Detail = {}
-        if about.get("conversation_id") is not None:
+        if not is_null(about.get("conversation_id")):
             detail["session"] = stream_of(str(about["conversation_id"]))
         if cancelled:
             end = about.get("cancellation_time_ns") or about.get("request_end_ns")

@@ -2,13 +2,15 @@
 
 import csv
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
 from operator import itemgetter
+from typing import Any
 
 from sim.core.errors import excerpt
 from sim.core.textfile import MAX_LINE_CHARS, BadLine, is_remark
 from sim.workload.cells import plain
+from sim.workload.days import date_and_time, joined
 from sim.workload.fields import OTHER, ROLES, Fields, recognise, unit_named
 from sim.workload.reading import MAX_IDLE_ROWS, Reading, Row, Unsettled
 
@@ -17,6 +19,12 @@ MAX_HEADER_CHARS = 1 << 16
 
 _DELIMITERS = ",;\t| "
 _TOTALS = re.compile(r"(grand|sub)?(totals?|sum|summe|gesamt|average|mean|合计|总计)")
+_FOOTER_OR_RULE = re.compile(
+    r"\(\d+ rows?(?:\(s\))?(?: affected)?\)|\d+ rows? (?:in set|selected).*|[-+=:| ]*---[-+=:| ]*"
+)
+_COMMENTED_OUT = "{n} trace rows that are commented out"
+_SUMS = "{n} trace rows that hold the sums of the rows above"
+_MAY_BE_SUMS = "whether the trace's last row is a request: its lengths are the sums of the others"
 _UNITS_OF_LENGTH = re.compile(r"tokens?|tok|count|int\d*|integer|number|n|")
 
 
@@ -35,12 +43,8 @@ class Table:
     def rows(self) -> Iterator[Row]:
         if not (found := self._find_header()):
             return
-        delimiter, header, fields, first = found
+        delimiter, header, fields = found
         fields.clock.decimals.usually_points = delimiter != ";"
-        if first:
-            yield fields.row(
-                *(header[fields.places[r]] if r in fields.places else None for r in ROLES)
-            )
         self._reader = csv.reader(
             self._lines, delimiter=delimiter, skipinitialspace=True, strict=True
         )
@@ -52,30 +56,78 @@ class Table:
                 self._reading.skip(BadLine(f"not valid CSV: {error}"))
 
     def _body(self, header: list[str], fields: Fields) -> Iterator[Row]:
-        # A role without a column takes the None that is put after the last cell.
-        pick = itemgetter(*(fields.places.get(role, -1) for role in ROLES))
         least, width = max(fields.places.values()) + 1, len(header)
-        idle, started = 0, False
+        idle = count = prompts = outputs = 0
+        suspect, read = -1, fields.row
         for cells in self._reader:
             try:
-                if len(cells) != width and (len(cells) < least or "".join(cells[width:]).strip()):
+                if len(cells) != width and (len(cells) < least or _is_ragged(cells, width)):
                     raise BadLine(f"found {len(cells)} cells under a header of {width}")
-                if cells[0][:1] == "#" and not _is_error(cells[0]):
-                    raise BadLine("a remark")
-                row = fields.row(*pick([*cells, None]))
+                if not count:
+                    pick = self._picker(cells, header, fields)
+                row = read(*pick([*cells, None]))
             except BadLine as bad:
-                if not (
-                    _is_no_request(cells, header) or (not started and _is_units(cells, fields))
+                if count > 1 and cells and _are_sums(cells, fields, (prompts, outputs)):
+                    self._reading.notes[_SUMS] += 1
+                elif not self._is_no_request(cells, header, fields) and (
+                    count or not _is_units(cells, fields)
                 ):
                     self._reading.skip(bad)
                 if (idle := idle + 1) > MAX_IDLE_ROWS:
                     raise Unsettled(f"over {MAX_IDLE_ROWS:,} rows hold no request") from None
-            else:
-                started, idle = True, 0
-                yield row
+                continue
+            if row[1] == prompts and row[2] == outputs and count > 1 and prompts:
+                is_dated = "time" in fields.places and ":" in cells[fields.places["time"]]
+                if (idle and not is_dated) or any(_TOTALS.fullmatch(plain(c)) for c in cells):
+                    self._reading.notes[_SUMS] += 1
+                    continue
+                suspect = -1 if is_dated else count + 1
+            idle = 0
+            count += 1
+            prompts += row[1]
+            outputs += row[2]
+            yield row
+        if suspect == count:
+            self._reading.notes[_MAY_BE_SUMS] = 1
 
-    def _find_header(self) -> tuple[str, list[str], Fields, bool] | None:
-        """The last of the four says that the file has no header, and these cells are a row."""
+    def _picker(
+        self, first: list[str], header: list[str], fields: Fields
+    ) -> Callable[[list[Any]], Sequence[Any]]:
+        # A role without a column takes the None that is put after the last cell.
+        pick = itemgetter(*(fields.places.get(role, -1) for role in ROLES))
+        place = fields.places.get("time")
+        if place is None or not (apart := date_and_time(header, first, place, self._reading)):
+            return pick
+        date, time = apart
+
+        def pick_joined(cells: list[Any]) -> Sequence[Any]:
+            if len(cells) - 1 <= max(date, time):
+                raise BadLine(f"found {len(cells) - 1} cells under a header of {len(header)}")
+            return joined(cells[date], cells[time]), *pick(cells)[1:]
+
+        return pick_joined
+
+    def _is_no_request(self, cells: list[str], header: list[str], fields: Fields) -> bool:
+        """Whether a row that cannot be read is blank, a remark, a total, or the header again."""
+        filled = next(filter(str.strip, cells), "").strip("\x1a")
+        if not filled or cells == header or [*map(plain, cells)] == [*map(plain, header)]:
+            return True
+        if is_remark(filled) and filled == cells[0] and not _is_error(filled):
+            places = [fields.places[role] for role in ROLES[:3] if role in fields.places]
+            if len(cells) != len(header) or not any(re.search(r"\d", cells[n]) for n in places):
+                return True
+            # In a column of names, the mark is part of a name, and the fault lies elsewhere.
+            if 0 in places:
+                self._reading.notes[_COMMENTED_OUT] += 1
+            return 0 in places
+        if _FOOTER_OR_RULE.fullmatch(" ".join(cells).strip()):
+            return True
+        time = fields.places.get("time", len(cells))
+        has_time = time < len(cells) and re.match(r"\s*\d", cells[time])
+        return bool(_TOTALS.fullmatch(plain(filled))) and not has_time
+
+    def _find_header(self) -> tuple[str, list[str], Fields] | None:
+        """If the file has no header, its first row is put back."""
         first = None
         faults: list[tuple[int, Unsettled]] = []
         for line in islice(self._lines, MAX_TITLE_LINES):
@@ -87,13 +139,18 @@ class Table:
                 try:
                     if form and (delimiter != " " or len(cells) <= len(ROLES) + 1):
                         fields = Fields(cells, form, self._reading, "column")
-                        return delimiter, cells, fields, False
+                        return delimiter, cells, fields
                 except Unsettled as fault:  # A title may name some of the fields, too.
                     faults.append((self._above, fault))
                     break
                 if self._is_first_row(cells):
                     names = [f"column {place + 1}" for place in range(len(cells))]
-                    return delimiter, cells, Fields(names, OTHER, self._reading, "column"), True
+                    fields = Fields(names, OTHER, self._reading, "column")
+                    self._lines, self._above = chain([line], self._lines), self._above - 1
+                    return delimiter, names, fields
+        if first and "\0" in first[1]:
+            self._above = first[0]
+            raise Unsettled("it has NUL bytes, so it is binary or UTF-16 without a byte-order mark")
         if faults:
             self._above, fault_above = faults[-1]
             raise fault_above
@@ -113,14 +170,19 @@ class Table:
         return bool(re.fullmatch(r"\s*\d[\d.]*\s*", cells[place - 1]))
 
 
-def _is_no_request(cells: list[str], header: list[str]) -> bool:
-    """A blank row, a remark, a total, or the header again."""
-    if cells == header:
-        return True
-    filled = next(filter(str.strip, cells), "").strip("\x1a")
-    if not filled or (is_remark(filled) and filled == cells[0] and not _is_error(filled)):
-        return True
-    return bool(_TOTALS.fullmatch(plain(filled))) or [*map(plain, cells)] == [*map(plain, header)]
+def _is_ragged(cells: list[str], width: int) -> bool:
+    """Whether a row of another width has cells to spare, or is a remark with separators in it."""
+    return bool("".join(cells[width:]).strip()) or cells[0].startswith("# ")
+
+
+def _are_sums(cells: list[str], fields: Fields, sums: tuple[int, int]) -> bool:
+    """Of a row without a time or a label."""
+    try:
+        time, *lengths = (cells[fields.places[role]] for role in ROLES[:3])
+        counts = tuple(map(fields.count, ROLES[1:3], lengths))
+    except (LookupError, BadLine):
+        return False
+    return not time.strip() and counts == sums
 
 
 def _is_error(cell: str) -> bool:

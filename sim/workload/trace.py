@@ -53,6 +53,8 @@ class Trace:
             ) from None
         if not self._seen:
             causes = [*self.passed_over()]
+            if first := self._reading.first_skipped:
+                causes.append(f"the first of them: {first}")
             causes += ["if it is a pipe, it can be read only once"] * (not os.path.isfile(name))
             raise InputError("; ".join([f"{name}: the trace has no requests", *causes]))
         self.count = min(self._seen, workload.limit or self._seen)
