@@ -11,6 +11,7 @@ import sim
 from sim.adapter.install import import_vllm
 from sim.cli import shared
 from sim.core.atomic import atomic_text, require_target
+from sim.core.errors import InputError
 from sim.report.console import open_console, plain_console, progress_bar
 
 FORMATS = ("table", "csv", "json")
@@ -66,6 +67,10 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
         except KeyboardInterrupt:
             shared.note(f"{place} keeps {len(journal.cells):,} rows; the same command goes on")
             raise
+    if fault := sweeping.trace_fault(points, rows):
+        if kept is None:
+            journal.remove()
+        raise InputError(fault)
     head = {"version": shared.JSON_VERSION, "scenario": loaded[0].name, "resumed": resumed}
     whole = {**head, "keys": list(points[0].settings), "rows": rows}
     if resumed:

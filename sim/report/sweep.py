@@ -29,18 +29,25 @@ def print_sweep(console: Console, rows: list[Cell]) -> None:
     shown = {head: name for head, name in _SHOWN.items() if any(r["stats"].get(name) for r in rows)}
     reasons: dict[str, int] = {}
     lines = []
+    omitted = [_omitted(row) for row in rows if row["status"] in ("clean", "findings")]
+    always = [note for note in next(iter(omitted), []) if all(note in own for own in omitted)]
     for row in rows:
         outcome, ran = row["outcome"], row["status"] in ("clean", "findings")
         if not ran:
             outcome += f" [{reasons.setdefault(row['message'] or '', len(reasons) + 1)}]"
+        for note in _omitted(row) if ran else ():
+            if note not in always:
+                outcome += f" [{reasons.setdefault(f'not checked: {note}', len(reasons) + 1)}]"
         counts = (_count(row["stats"][name]) if ran else "" for name in shown.values())
         values = (styled(_text(value)) for value in row["settings"].values())
         lines.append([*values, styled(outcome, outcome_style(row["status"])), *map(styled, counts)])
     print_table(console, [*rows[0]["settings"], "outcome", *shown], lines)
-    if reasons or any(row["findings"] for row in rows):
+    if reasons or always or any(row["findings"] for row in rows):
         console.print()
     if any(row["findings"] for row in rows):
         print_field(console, "note", styled("a faulty run is counted up to its first finding"), 6)
+    if always:
+        print_field(console, "note", styled(f"not checked in any run: {'; '.join(always)}"), 6)
     for reason, number in reasons.items():
         print_field(console, f"[{number}]", styled(reason), 6)
 
@@ -48,12 +55,20 @@ def print_sweep(console: Console, rows: list[Cell]) -> None:
 def as_csv(rows: list[Cell]) -> str:
     names, text = [field.name for field in fields(Stats)], StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, [*rows[0]["settings"], "outcome", *names, "message"]))
+    writer.writerow(
+        map(_inert, [*rows[0]["settings"], "outcome", *names, "message", "not_checked"])
+    )
     for row in rows:
         values = (_inert(v) if isinstance(v, str) else _text(v) for v in row["settings"].values())
         counts = (row["stats"].get(name, "") for name in names)
-        writer.writerow([*values, row["outcome"], *counts, _inert(row["message"] or "")])
+        words = map(_inert, (row["message"] or "", "; ".join(row["not_checked"])))
+        writer.writerow([*values, row["outcome"], *counts, *words])
     return text.getvalue()
+
+
+def _omitted(row: Cell) -> list[str]:
+    """One note under the table already says that a faulty run stops early."""
+    return [note for note in row["not_checked"] if not note.startswith("steps after ")]
 
 
 def _count(value: float) -> str:

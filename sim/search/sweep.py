@@ -78,6 +78,18 @@ def sweep(
     return rows, resumed
 
 
+def trace_fault(points: list[Point], rows: list[Cell]) -> str | None:
+    """Why the trace is bad input, if no point could read it."""
+    faults = []
+    for point, row in zip(points, rows, strict=True):
+        if point.scenario:
+            trace = point.scenario.workload.trace
+            if row["status"] != "error" or not row["message"].startswith(f"{trace}: "):
+                return None
+            faults.append(row["message"])
+    return faults[0] if faults else None
+
+
 def fingerprint(*things: object) -> str:
     return blake2b(repr(things).encode(), digest_size=12).hexdigest()
 
