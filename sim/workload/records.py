@@ -109,7 +109,13 @@ def _by_name(fields: Fields, first: Entry, reading: Reading) -> Callable[[Entry]
         return lambda entry: [
             fields.row(joined(entry.get(date), entry.get(time)), *map(entry.get, keys[1:]))
         ]
-    return lambda entry: [fields.row(*map(entry.get, keys))]
+    at, prompt, output, ids, session = keys
+
+    def read(entry: Entry) -> list[Row]:
+        get = entry.get
+        return [fields.row(get(at), get(prompt), get(output), get(ids), get(session))]
+
+    return read
 
 
 def _conversation_field(entry: Entry) -> str | None:

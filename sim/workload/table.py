@@ -59,13 +59,14 @@ class Table:
         least, width = max(fields.places.values()) + 1, len(header)
         idle = count = prompts = outputs = 0
         suspect, read = -1, fields.row
+        has_gaps = len(_roles_up_to_last(fields)) > len(fields.places)
         for cells in self._reader:
             try:
                 if len(cells) != width and (len(cells) < least or _is_ragged(cells, width)):
                     raise BadLine(f"found {len(cells)} cells under a header of {width}")
                 if not count:
                     pick = self._picker(cells, header, fields)
-                row = read(*pick([*cells, None]))
+                row = read(*pick([*cells, None] if has_gaps else cells))
             except BadLine as bad:
                 if count > 1 and cells and _are_sums(cells, fields, (prompts, outputs)):
                     self._reading.notes[_SUMS] += 1
@@ -94,15 +95,15 @@ class Table:
         self, first: list[str], header: list[str], fields: Fields
     ) -> Callable[[list[Any]], Sequence[Any]]:
         # A role without a column takes the None that is put after the last cell.
-        pick = itemgetter(*(fields.places.get(role, -1) for role in ROLES))
+        pick = itemgetter(*(fields.places.get(role, -1) for role in _roles_up_to_last(fields)))
         place = fields.places.get("time")
         if place is None or not (apart := date_and_time(header, first, place, self._reading)):
             return pick
         date, time = apart
 
         def pick_joined(cells: list[Any]) -> Sequence[Any]:
-            if len(cells) - 1 <= max(date, time):
-                raise BadLine(f"found {len(cells) - 1} cells under a header of {len(header)}")
+            if (found := len(cells) - (cells[-1] is None)) <= max(date, time):
+                raise BadLine(f"found {found} cells under a header of {len(header)}")
             return joined(cells[date], cells[time]), *pick(cells)[1:]
 
         return pick_joined
@@ -168,6 +169,11 @@ class Table:
         if not isinstance(place, int) or len(cells) < max(place, 2):
             return False
         return bool(re.fullmatch(r"\s*\d[\d.]*\s*", cells[place - 1]))
+
+
+def _roles_up_to_last(fields: Fields) -> tuple[str, ...]:
+    """A row always has a time and two lengths. Most tables have no more."""
+    return ROLES[: max(2, *map(ROLES.index, fields.places)) + 1]
 
 
 def _is_ragged(cells: list[str], width: int) -> bool:
