@@ -17,6 +17,11 @@ from sim.planning.versions import DEFAULT_VERSION
 from sim.report.console import open_console, progress_bar
 from sim.scenario.limits import MAX_REQUESTS
 
+_NO_SET = (
+    "check has no --set, so check with --save FILE and no --trace, and then: "
+    "run FILE --trace TRACE --set config.num_blocks=BLOCKS --set workload.KEY=VALUE"
+)
+
 
 class _Check(click.Command):
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
@@ -71,12 +76,19 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
         pages.prepare([model, f"{model}/config.json", options["trace"]], save)
     deployment = Deployment(read_model(model), parsed, gpu, version)
     with progress_bar() as progress:
-        verdict = judge(deployment, model, progress=progress, **options)
+        try:
+            verdict = judge(deployment, model, progress=progress, **options)
+        except InputError as error:
+            if options["trace"] and " workload." in str(error).replace("(", " "):
+                raise InputError(f"{error}; {_NO_SET}") from None
+            raise
     verdict, replay = replace(verdict, notes=(*notes, *verdict.notes)), None
     if save and verdict.scenario:
         about = f"{model} under vLLM {version}: {shlex.join(parsed.argv) or 'no flags'}"
         write_scenario(Path(save), {**verdict.scenario, "description": about})
         replay = f"{shared.program_name()} run {shlex.quote(save)}"
+        if verdict.scenario.get("workload", {}).get("trace") == STDIN:
+            shared.note(f"{save} does not hold the piped trace: pipe it in again, or give --trace")
     elif save:
         shared.note("vLLM would not start, so there is no scenario to save")
     if pages:
