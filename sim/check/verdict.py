@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sim.check.deployment import Deployment
+from sim.check.memory import memory_caveat
 from sim.check.remedies import Remedy, find_remedies
 from sim.check.stress import churn, stress
 from sim.check.translate import translate
@@ -111,8 +112,8 @@ def judge(
 
 
 def _caveats(deployment: Deployment, plan: Plan) -> Iterator[str]:
-    if plan.pool_source == "minimum":
-        yield f"by the estimate, the weights leave no room for a cache on the {plan.device}"
+    if shortage := memory_caveat(deployment, plan):
+        yield shortage
     yield from (entry for entry in deployment.flags.not_checked if "; " in entry)
     if plan.config["policy"] == "priority" and plan.config["prefix_caching"]:
         yield (

@@ -101,6 +101,7 @@ def verdict_sides(verdict: Verdict, deployment: Deployment, options: Options) ->
         return [Side(label="As given", result=result, survey=survey, replay=id, facts=about)]
     side = run_side(parse(verdict.scenario), {"progress": options["progress"]})
     side = replace(side, label="As given", result=verdict.result, facts=about)
+    side = replace(side, caveats=len(verdict.caveats))
     if not verdict.remedies:
         return [side]
     mended = translate(verdict.remedies[0].applied(deployment).plan()).document

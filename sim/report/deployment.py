@@ -6,9 +6,9 @@ from rich.console import Console
 
 from sim.check.verdict import Verdict
 from sim.report.console import print_command, print_field, styled
-from sim.report.deployment_facts import NO_REMEDY, changes, deployment
+from sim.report.deployment_facts import NO_REMEDY, changes, deployment, if_clean
 from sim.report.terminal import print_cross_check, print_finding
-from sim.report.words import counted, reason_for
+from sim.report.words import reason_for
 
 
 def print_verdict(console: Console, verdict: Verdict, replay: str | None) -> None:
@@ -20,8 +20,8 @@ def print_verdict(console: Console, verdict: Verdict, replay: str | None) -> Non
         title = styled("refused", "bold yellow", f": {reason_for(result)}")
         console.print(title, end="\n\n", soft_wrap=True)
     elif not result.findings:
-        title = styled("clean", "bold green", f": no finding in {counted(verdict.runs, 'run')}")
-        console.print(title)
+        style = "bold yellow" if verdict.caveats else "bold green"
+        console.print(styled("clean", style, f": {if_clean(verdict)}"))
         _print_list(console, "but", list(verdict.caveats), later="and")
         console.print()
     print_cross_check(console, result)

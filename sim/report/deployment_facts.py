@@ -7,13 +7,14 @@ from itertools import groupby
 from sim.check.remedies import Remedy
 from sim.check.verdict import Verdict
 from sim.core.result import GroupLayout
+from sim.planning.plan import Plan
 from sim.report.facts import Fact, describe_group, workload_summary
 from sim.report.words import counted, in_bytes
 
 _POOLS = {
     "flag": "as the flags say",
     "estimate": "estimated from the weights' size",
-    "minimum": "the least for one request: the weights leave no room on this GPU",
+    "minimum": "assumed for these runs: the weights leave no room for any",
 }
 NO_REMEDY = "no single flag or modelled version"
 
@@ -21,6 +22,11 @@ NO_REMEDY = "no single flag or modelled version"
 def changes(verdict: Verdict) -> list[str]:
     """One for each remedy."""
     return [*map(_change, verdict.remedies)]
+
+
+def if_clean(verdict: Verdict) -> str:
+    caveats = f", but {counted(len(verdict.caveats), 'caveat')}" if verdict.caveats else ""
+    return f"no finding in {counted(verdict.runs, 'run')}{caveats}"
 
 
 def advice(verdict: Verdict) -> Iterator[Fact]:
@@ -39,14 +45,20 @@ def deployment(verdict: Verdict) -> Iterator[Fact]:
         yield from (("groups", words) for words in _groups(result.groups))
         pool = f"{counted(plan.num_blocks, 'block')} of {in_bytes(plan.block_bytes)}"
         yield "blocks", f"{pool} on each GPU, {_POOLS[plan.pool_source]}"
-        requests = f"{plan.concurrency:,.1f} requests of {plan.config['max_model_len']:,}"
-        yield "capacity", f"{counted(plan.token_capacity, 'token')}: {requests}"
+        yield "capacity", _capacity(plan)
     if verdict.runs:
         lines = workload_summary(result)
         traced = "workload" in (verdict.scenario or {})
         yield from (line for line in (lines if traced else lines[-2:]) if line[1])
     yield from (("note", note) for note in verdict.notes)
     yield from (("not checked", entry) for entry in result.not_checked)
+
+
+def _capacity(plan: Plan) -> str:
+    if plan.pool_source == "minimum":
+        return "none, by the estimate: the model does not fit"
+    requests = f"{plan.concurrency:,.1f} requests of {plan.config['max_model_len']:,}"
+    return f"{counted(plan.token_capacity, 'token')}: {requests}"
 
 
 def _groups(groups: tuple[GroupLayout, ...]) -> Iterator[str]:

@@ -32,7 +32,7 @@ def result_markdown(result: Result, command: str | None) -> str:
 def verdict_markdown(verdict: Verdict, command: str) -> str:
     result = verdict.result
     return _document(
-        *_outcome(result, 1, f"no finding in {counted(verdict.runs, 'run')}"),
+        *_outcome(result, 1, deployment_facts.if_clean(verdict)),
         _bullets([*facts.kernels(result), *deployment_facts.advice(verdict)]),
         _fenced(command, "sh"),
         _folded("The deployment", deployment_facts.deployment(verdict)),

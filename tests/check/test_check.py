@@ -1,6 +1,7 @@
 """`check` gives a verdict that a saved scenario replays, and remedies that really mend."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -103,6 +104,25 @@ def test_that_fault_is_met_beside_a_window_too(check, family):
 def test_a_clean_verdict_says_at_once_why_it_may_mislead(check, flags, caveat):
     status, told = check("Llama", flags)
     assert (status, len(told["caveats"]), caveat in told["caveats"][0]) == (0, 1, True)
+
+
+@pytest.mark.parametrize(("share", "source"), [(0.1, "minimum"), (0.26, "estimate")])
+def test_a_model_that_does_not_fit_is_told_the_least_gpus_that_do(check, share, source):
+    flags = f"--gpu-memory-utilization {share}"
+    status, told = check("Llama", flags)
+    assert (status, told["status"], told["plan"]["pool_source"]) == (0, "clean", source)
+    ranks = int(re.search(r"fits is --tensor-parallel-size (\d+)", told["caveats"][0])[1])
+    fits = [not check("Llama", f"{flags} -tp {n}")[1]["caveats"] for n in (ranks // 2, ranks)]
+    assert fits == [False, True]
+
+
+@pytest.mark.parametrize("form", ["text", "markdown"])
+def test_a_model_that_does_not_fit_has_no_plain_title_and_no_capacity(check, tmp_path, form):
+    flags = "--gpu-memory-utilization 0.01"
+    capacity = check("Llama", flags)[1]["plan"]["token_capacity"]
+    told = command(f"check {tmp_path} --format {form} -- {flags}").out
+    assert told.splitlines()[0].endswith("but 1 caveat")
+    assert ("none, by the estimate" in told, f"{capacity:,} tokens" in told) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,8 @@ function exportCharts(side) {
 
 function titled(figure, side, notice) {
   const about = clipped(notice ?? side.settings.join(", "), figureWidth() - 170);
-  const verdict =
-    side.status === "clean" ? ["✓ clean", "good strong end"] : [`✕ ${side.outcome}`, "bad end"];
+  const { style, words } = outcomeOf(side);
+  const verdict = [words, { clean: "good strong end", doubtful: "strong end" }[style] ?? "bad end"];
   const title = svg(
     "text",
     { y: 14 },

@@ -7,11 +7,14 @@ const note = (label, ...value) => html("p", {}, html("b", {}, `${sentence(label)
 function renderStory() {
   const [side] = page.doc.sides;
   const finding = currentFinding();
+  const firstCaveat = page.doc.advice.find(([label]) => label === "but");
   const title = finding
     ? [badge("findings", `error[${finding.kind}]`), finding.message]
-    : [badge(side.status, side.status), side.refusal ?? `${page.doc.name} has no finding`];
+    : side.caveats
+      ? [badge("doubtful", "clean, but"), firstCaveat[1]]
+      : [badge(side.status, side.status), side.refusal ?? `${page.doc.name} has no finding`];
   const notes = [
-    page.doc.advice.map(([label, value]) => note(label, value)),
+    page.doc.advice.filter((one) => one !== firstCaveat).map(([label, value]) => note(label, value)),
     side.kernels.map(([label, value]) => note(label, value)),
     !side.verdict &&
       !side.refusal &&
@@ -114,7 +117,7 @@ function sideHead(side, notice) {
     { class: "side-head" },
     html("h3", {}, side.label),
     side.settings.map((setting) => html("code", { class: "soft" }, setting)),
-    badge(side.status, `${side.status === "clean" ? "✓" : "✕"} ${side.outcome}${verdict}`),
+    badge(outcomeOf(side).style, outcomeOf(side).words + verdict),
     notice && html("p", {}, notice),
   );
 }
