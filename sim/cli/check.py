@@ -100,4 +100,6 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
         print(verdict_markdown(verdict, shared.typed_command()))
     else:
         print_verdict(open_console(), verdict, replay)
+        if pages:
+            pages.announce()
     return shared.exit_status(verdict.result)

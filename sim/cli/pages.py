@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sim.cli.shared import Command, typed_command
+from sim.cli.shared import Command, command_to_share, note
 from sim.core.atomic import require_target
 from sim.core.errors import InputError
 from sim.core.result import Result
+from sim.report.console import open_console, print_command
 from sim.scenario.schema import Scenario
 
 if TYPE_CHECKING:
@@ -84,6 +85,11 @@ class Pages:
         sides = verdict_sides(verdict, deployment, options)
         self._write(sides[0], sides, describe(verdict, deployment), headlines(verdict))
 
+    def announce(self) -> None:
+        """The last lines of a report in the terminal."""
+        for path in filter(None, (self.html, self.perfetto)):
+            print_command(open_console(), "wrote", path)
+
     def _write(
         self,
         own: "Side",
@@ -97,7 +103,9 @@ class Pages:
         from sim.page.perfetto import write_trace
 
         if self.html is not None:
-            about = {"description": description, "command": typed_command()}
+            about = {"description": description, "command": command_to_share()}
             write_page(Path(self.html), compose(sides, advice=advice, **about))
         if self.perfetto is not None:
             write_trace(Path(self.perfetto), own)
+            if own.result.status == "refused":
+                note(f"a refused run has no steps, so the trace {self.perfetto} is empty")

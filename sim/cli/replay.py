@@ -64,7 +64,10 @@ def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
             result = sim.run(loaded, progress=progress, **options)
     if options["record"] and result.status == "refused":
         note("a refused run has no steps, so nothing was recorded")
-    return report(result, as_json, markdown)
+    status = report(result, as_json, markdown, loaded.path)
+    if pages and not (as_json or markdown):
+        pages.announce()
+    return status
 
 
 @click.command()
@@ -81,7 +84,10 @@ def audit(recording: str, as_json: bool, **options: Any) -> int:
             result = pages.of_audit(recording, {**options, "progress": progress})
         else:
             result = sim.audit(recording, progress=progress, **options)
-    return report(result, as_json, markdown)
+    status = report(result, as_json, markdown)
+    if pages and not (as_json or markdown):
+        pages.announce()
+    return status
 
 
 def _compare(

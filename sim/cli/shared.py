@@ -1,6 +1,7 @@
 """What the commands have in common: options, exit statuses and output."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -156,7 +157,9 @@ def wants_markdown(options: dict[str, Any], as_json: bool) -> bool:
     return markdown
 
 
-def report(result: Result, as_json: bool, markdown: bool = False) -> int:
+def report(
+    result: Result, as_json: bool, markdown: bool = False, scenario_path: str | None = None
+) -> int:
     if click.get_current_context().params["device"] != "auto" and not result.cross_check:
         note("no kernel ran: --device says only where --cross-check would")
     if as_json:
@@ -164,7 +167,7 @@ def report(result: Result, as_json: bool, markdown: bool = False) -> int:
     elif markdown:
         from sim.report.markdown import result_markdown  # It imports the planner.
 
-        print(result_markdown(result, typed_command()))
+        print(result_markdown(result, command_to_share(), scenario_path))
     else:
         print_result(open_console(), result, typed_command())
     return exit_status(result)
@@ -191,6 +194,14 @@ def typed_command() -> str:
         elif word.partition("=")[0] not in _REPORT_OPTIONS:
             kept.append(word)
     return f"{program_name()} {shlex.join(kept)}"
+
+
+def command_to_share() -> str:
+    """For a reader in another shell. PYTHONPATH decides which vLLM is judged."""
+    given, path = click.get_current_context().params, os.environ.get("PYTHONPATH")
+    if path and "vllm" in (given.get("engine"), given.get("diff")):
+        return f"PYTHONPATH={shlex.quote(path)} {typed_command()}"
+    return typed_command()
 
 
 def print_json(document: dict[str, Any]) -> None:

@@ -118,7 +118,7 @@ def _table_edit(op: Take | Release) -> Sentence:
             return "hit", f"finds {blocks} in the prefix cache"
         return "take", f"takes {blocks} from the free queue"
     if op.cause == "window":
-        return "free", f"gives up {blocks}, which it no longer needs"
+        return "free", f"gives up {blocks} while it still runs"
     return "free", f"gives up {blocks} {_CAUSES.get(op.cause, f'({op.cause})')}"
 
 

@@ -18,6 +18,7 @@ from sim.design.presets import PRESETS
 from sim.inspection import Watcher
 from sim.page.document import Side
 from sim.page.survey import Survey
+from sim.page.takes import short_name
 from sim.recording.reader import Recording
 from sim.report import deployment_facts, facts
 from sim.scenario.design import Design
@@ -30,6 +31,7 @@ Options = Mapping[str, Any]
 
 _KERNEL_OPTIONS = ("cross_check", "device", "kernels", "progress")
 _SETTINGS_NAMED = 4
+_INSTALLED = ("site-packages", "dist-packages")
 
 
 def run_side(scenario: Scenario, options: Options) -> Side:
@@ -40,12 +42,21 @@ def run_side(scenario: Scenario, options: Options) -> Side:
     def replay(watcher: Watcher) -> Result:
         return runner.observed_run(scenario, watcher, runner.Options(keep_going=True, **again))
 
-    label = result.engine.replace("vllm", "vLLM") if result.engine != "builtin" else "As run"
     about = list(facts.summary(result))
-    side = Side(label=label, result=result, survey=survey, replay=replay, facts=about)
+    side = Side(label="As run", result=result, survey=survey, replay=replay, facts=about)
+    if result.engine != "builtin":
+        side = _of_vllm(side)
     if step_ms := scenario.workload.step_ms:
         return replace(side, step_us=round(step_ms * 1000))
     return side if scenario.requests else replace(side, step_us=None)
+
+
+def _of_vllm(side: Side) -> Side:
+    """A changed copy of vLLM has the release's version, so its folder names it."""
+    label, folder = side.result.engine.replace("vllm", "vLLM"), side.result.vllm_path
+    if folder and (home := Path(folder).parent.name) not in _INSTALLED:
+        label = f"vLLM in {short_name(home)}"
+    return replace(side, label=label, settings=[folder] if folder else [])
 
 
 def audit_side(recording: str, options: Options) -> Side:
@@ -97,12 +108,12 @@ def verdict_sides(verdict: Verdict, deployment: Deployment, options: Options) ->
     """The run behind the verdict, and its requests under the first remedy."""
     about = list(deployment_facts.deployment(verdict))
     if verdict.scenario is None or verdict.result.status == "refused":
-        result, survey = verdict.result, Survey()
-        return [Side(label="As given", result=result, survey=survey, replay=id, facts=about)]
-    side = run_side(parse(verdict.scenario), {"progress": options["progress"]})
-    side = replace(side, label="As given", result=verdict.result, facts=about)
-    side = replace(side, caveats=len(verdict.caveats))
-    if not verdict.remedies:
+        side = Side(label="", result=verdict.result, survey=Survey(), replay=id, facts=about)
+    else:
+        side = run_side(parse(verdict.scenario), {"progress": options["progress"]})
+    caveats = len(verdict.caveats)
+    side = replace(side, label="As given", result=verdict.result, facts=about, caveats=caveats)
+    if verdict.scenario is None or not verdict.remedies:
         return [side]
     mended = translate(verdict.remedies[0].applied(deployment).plan()).document
     workload = {key: verdict.scenario.get(key) for key in ("requests", "workload")}

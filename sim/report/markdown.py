@@ -2,30 +2,36 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from sim.check.verdict import Verdict
 from sim.comparison import Comparison
 from sim.core.findings import Finding
 from sim.core.result import Result
+from sim.core.textfile import text_chunks
 from sim.report import deployment_facts, facts
 from sim.report.console import printable
 from sim.report.costs import cost_of
 from sim.report.kinds import EXPLANATIONS
 from sim.report.words import counted, reason_for
+from sim.scenario.bundled import bundled_scenarios
+
+LARGEST_SCENARIO_BYTES = 8000
 
 _HARMLESS = re.compile(r"""[(\"']*(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[.,;'"()%=+/-])*[:?]?""")
 """A word that can be no markup, emoji or mention, wherever in a line it stands."""
 
 
-def result_markdown(result: Result, command: str | None) -> str:
-    """`command` replays the run."""
+def result_markdown(result: Result, command: str | None, scenario_path: str | None = None) -> str:
+    """`command` replays the run, and reads the file at `scenario_path`."""
     remedies = [EXPLANATIONS[kind].remedy for kind in facts.kinds_found(result)]
     return _document(
         *_outcome(result, facts.FINDINGS_SHOWN, f"{result.scenario} has no finding"),
-        _bullets([*facts.kernels(result), *(("help", remedy) for remedy in remedies)]),
+        _bullets([*_judged(result), *facts.kernels(result), *(("help", one) for one in remedies)]),
         *_diff(result),
         _fenced(command, "sh") if command else "",
-        _folded("The run", facts.summary(result)),
+        _scenario_file(scenario_path) if scenario_path and result.status != "clean" else "",
+        _folded("The run", _bullets(facts.summary(result))),
     )
 
 
@@ -35,7 +41,7 @@ def verdict_markdown(verdict: Verdict, command: str) -> str:
         *_outcome(result, 1, deployment_facts.if_clean(verdict)),
         _bullets([*facts.kernels(result), *deployment_facts.advice(verdict)]),
         _fenced(command, "sh"),
-        _folded("The deployment", deployment_facts.deployment(verdict)),
+        _folded("The deployment", _bullets(deployment_facts.deployment(verdict))),
     )
 
 
@@ -94,6 +100,28 @@ def _finding(finding: Finding) -> Iterator[str]:
         yield _fenced(f"{label}[{marks}]", "text", " " * len(label) + facts.legend(finding.slots))
 
 
+def _judged(result: Result) -> Iterator[facts.Fact]:
+    """A changed copy of vLLM has the release's version, so only its folder tells them apart."""
+    if result.vllm_path:
+        version = result.diff.vllm if result.diff else result.engine.removeprefix("vllm ")
+        yield "judged", f"the vLLM in {result.vllm_path}, which calls itself {version}"
+
+
+def _scenario_file(name: str) -> str:
+    """Nothing for a file that the reader has, or that is long, or that pasting would change."""
+    path = Path(name)
+    if path in bundled_scenarios().values() or not path.is_file():
+        return ""
+    if path.suffix == ".gz" or path.stat().st_size > LARGEST_SCENARIO_BYTES:
+        return ""
+    text = "".join(text_chunks(path, name)).rstrip("\n")
+    if len(text) > LARGEST_SCENARIO_BYTES or not re.sub("[\t\n]", "", text).isprintable():
+        return ""
+    fence, language = _ticks_around(text, 3), "json" if text.lstrip()[:1] == "{" else "toml"
+    code = f"{fence}{language}\n{text}\n{fence}"
+    return _folded("The scenario", f"Save this as {_code(name)}:", code)
+
+
 def _diff(result: Result) -> Iterator[str]:
     if result.diff and result.diff.differences:
         rows = [
@@ -111,8 +139,8 @@ def _bullets(entries: Iterable[facts.Fact]) -> str:
     return "\n".join(f"- **{label.capitalize()}:** {_text(value)}" for label, value in entries)
 
 
-def _folded(title: str, entries: Iterable[facts.Fact]) -> str:
-    return f"<details><summary>{title}</summary>\n\n{_bullets(entries)}\n\n</details>"
+def _folded(title: str, *paragraphs: str) -> str:
+    return _document(f"<details><summary>{title}</summary>", *paragraphs, "</details>")
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 from html import unescape
 
 import pytest
@@ -10,8 +11,9 @@ from markdown_it import MarkdownIt
 
 import sim
 from sim.check import verdict
+from sim.report.markdown import LARGEST_SCENARIO_BYTES
 from tests.planning.configs import named
-from tests.support import command, full, sliding
+from tests.support import ROOT, command, full, sliding
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -102,3 +104,25 @@ def test_a_verdict_on_a_deployment_says_what_mends_it(tmp_path, monkeypatch):
     assert (ran.status, told.split()[0]) == (1, "error[stale-page]")
     assert "Mended by: vLLM 0.27.0; or leaving out --kv-cache-dtype" in told
     assert "Model: GptOssForCausalLM" in told
+
+
+def test_a_finding_carries_a_small_scenario_that_replays_it(tmp_path):
+    text = (ROOT / "docs/course/ring.toml").read_text().replace(" = ", "\t= ") + "# ``` </details>\n"
+    path = tmp_path / "own.toml"
+    path.write_text(text)
+    out = command(f"run {path} --format markdown").out
+    assert [one.content for one in PARSER.parse(out) if one.info == "toml"] == [text]
+    path.write_text(text + "#" * LARGEST_SCENARIO_BYTES)
+    assert "The scenario" not in rendered(f"run {path}", status=1)
+    assert "The scenario" not in rendered("run ring-overwrite")
+
+
+def test_a_changed_vllm_is_named_by_its_folder_and_replayed_from_it(monkeypatch):
+    changed = {"engine": "vllm 0.33.0", "vllm_path": "/src/vllm-pr/vllm"}
+    result = replace(sim.run("ring-overwrite"), **changed)
+    monkeypatch.setattr(sim, "run", lambda *given, **options: result)
+    monkeypatch.setenv("PYTHONPATH", "vllm pr")
+    unfolded = words(rendered("run ring-overwrite --engine vllm").partition("<details>")[0])
+    assert "Judged: the vLLM in /src/vllm-pr/vllm" in unfolded
+    assert "PYTHONPATH='vllm pr' python -m sim run ring-overwrite --engine vllm" in unfolded
+    assert "PYTHONPATH" not in rendered("run ring-overwrite")

@@ -1,7 +1,7 @@
 // One slot's history: every entry of its block's log that touched the same bytes.
 
 const FREED = {
-  window: "no longer needs it",
+  window: "runs on",
   finished: "finishes",
   preempted: "is preempted",
   aborted: "is aborted",

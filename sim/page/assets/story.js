@@ -185,16 +185,18 @@ function renderFacts() {
       ),
     ),
   );
+  const [steps, twins] = [page.stops.length > 1, page.doc.sides.length > 1];
+  const story = steps && page.findings.length > 0;
   const keys = [
-    ["← →", "step"],
-    ["Home End", "first and last"],
-    ["[ ]", "along the story"],
-    ["F", "the finding"],
-    ["D", "where the designs part"],
-    ["V", "one design or both"],
+    steps && ["← →", "step"],
+    steps && ["Home End", "first and last"],
+    story && ["[ ]", "along the story"],
+    story && ["F", "the finding"],
+    steps && twins && ["D", "where the designs part"],
+    twins && ["V", "one design or both"],
     ["T", "light or dark"],
-    ["Esc", "close a history"],
-  ];
+    steps && ["Esc", "close a history"],
+  ].filter(Boolean);
   fill(
     "facts",
     html("h2", {}, "About the run"),
