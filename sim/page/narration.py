@@ -149,7 +149,7 @@ def _access(op: Access, group: Group) -> Sentence | None:
     if not members or members.start == op.start:
         return None
     needs = f"needs {span(members.start, op.start)}{_place(op, group, 'from')}"
-    return "read", f"closes the group {span(members.start, members.stop)}, and {needs}"
+    return "read", f"closes the bundle {span(members.start, members.stop)}, and {needs}"
 
 
 def _place(op: Access, group: Group, preposition: str) -> str:

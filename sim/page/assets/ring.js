@@ -103,13 +103,14 @@ function drawWheel(view, ring, extents, wrote, marks) {
   return svg("g", { class: "wheel" }, wedges, numbers, marks, choice, targets);
 }
 
-// What the closing group needs of the ring, and what the open group will.
+// What the closing bundle needs of the ring, and what the open one will. A bundle is the positions
+// that are compressed into one key; on the page, a group is always a set of layers.
 function ringNotes(ring, group, needs, width) {
   const ratio = group.compress_ratio;
   const kept = ring.row.rejected_from;
   const open = range(kept - (kept % ratio), kept);
-  const closing = ring.closes ? `Group ${span(...ring.closes)} closes` : "No group closes";
-  // A group that closed on rejected drafts must be compressed again.
+  const closing = ring.closes ? `Bundle ${span(...ring.closes)} closes` : "No bundle closes";
+  // A bundle that closed on rejected drafts must be compressed again.
   const opens =
     open[0] < ring.row.stop - (ring.row.stop % ratio) ? "reopens, and needs" : "will need";
   const lines = [
@@ -120,8 +121,8 @@ function ringNotes(ring, group, needs, width) {
     ...listHeld(needs, ring.before, ring, group),
     [
       open.length
-        ? `2. Group ${span(open[0], open[0] + ratio)} ${opens}:`
-        : "2. No group is left open.",
+        ? `2. Bundle ${span(open[0], open[0] + ratio)} ${opens}:`
+        : "2. No bundle is left open.",
       "strong",
     ],
     ...listHeld(open, ring.after, ring, group),

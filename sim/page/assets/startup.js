@@ -99,7 +99,7 @@ function geometryOf(group) {
     const about = `a ring of ${counted(size, "slot")}; position p goes to slot p mod ${size}`;
     const parts = {
       count: 1,
-      name: `keeps raw keys until their group of ${group.compress_ratio} closes`,
+      name: `keeps raw keys until their bundle of ${group.compress_ratio} closes`,
     };
     return { about, ratio: 1, slots: size, parts };
   }
