@@ -220,3 +220,34 @@ def test_a_users_text_stays_text(browse, tmp_path):
         assert name in texts(tab, place)[0]
     assert tab.locator("#x, img").count() == 0
     assert name[:-1] in labels(exported(tab))[0]
+
+
+def test_charts_side_by_side_share_their_axes(browse, tmp_path):
+    tab = browse(write(tmp_path, "run zeroing-races-transfer")[0])
+    axes = ".charts .tiny.end, .charts .soft.middle"
+    faulty, fixed = (texts(panel, axes) for panel in tab.locator("#course .panel").all())
+    assert faulty == fixed != []
+    tab.keyboard.press("v")
+    assert texts(tab, axes) != faulty
+
+
+@pytest.mark.parametrize("name", ["学生のリクエスト🙂二番目", "🙂" * 9])
+def test_a_wide_name_keeps_to_its_place(name, browse, tmp_path):
+    tab = browse(write(tmp_path, f"run ring-overwrite --set requests.0.id={name}")[0])
+    for label, room in ((".batch .strong", 80), (".rings text.strong.middle", 54), (".table > text", 128)):
+        shown = tab.locator(label).first
+        assert shown.text_content().startswith(name[0])
+        assert shown.evaluate("(label) => label.getComputedTextLength()") <= room, label
+    assert tab.evaluate("(name) => widthOf(clipped(name, 70))", name) <= 9
+
+
+def test_a_verdict_with_a_caveat_is_no_plain_yes(browse, tmp_path):
+    flags = "-- --gpu-memory-utilization 0.01 --max-model-len 2048"
+    tab = browse(write(tmp_path, "check docs/guides/hybrid.json", flags)[0])
+    assert "vLLM would not start" in tab.locator("#story h2").inner_text()
+    assert (tab.locator(".badge.clean").count(), tab.locator(".badge.doubtful").count()) == (0, 2)
+
+
+def test_a_page_with_no_steps_offers_no_keys_for_them(browse, tmp_path):
+    tab = browse(write(tmp_path, "check docs/guides/hybrid.json", "-- -tp 7")[0])
+    assert texts(tab, "kbd") == ["T"]

@@ -136,7 +136,6 @@ function renderStage() {
 }
 
 function renderCourse() {
-  const ran = (side) => side.timeline.buckets.length > 0;
   const width = chartWidth();
   const panels = shownSides().map((side) =>
     html(

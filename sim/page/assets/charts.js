@@ -2,13 +2,21 @@
 
 const CHART = { left: 46, right: 8, head: 22, gap: 10 };
 
+const ran = (side) => side.timeline.buckets.length > 0;
+
+// The sides that are shown share their axes, so that equal lengths mean equal amounts.
+const charted = () => shownSides().filter(ran);
+const sharedPeak = (of) => Math.max(...charted().flatMap((side) => side.timeline.buckets.map(of)));
+
 function drawCharts(side, width) {
   const { buckets, width: stride } = side.timeline;
-  const [first, last] = [buckets[0].step, side.last_step + 1];
+  const first = Math.min(...charted().map((one) => one.timeline.buckets[0].step));
+  const last = Math.max(...charted().map((one) => one.last_step + 1));
   const plot = width - CHART.left - CHART.right;
   const axis = {
     first,
     last,
+    end: side.last_step + 1,
     stride,
     plot,
     x: (step) => CHART.left + (plot * (Math.min(step, last) - first)) / (last - first),
@@ -88,10 +96,12 @@ function poolCurves(side) {
 function poolChart(side, axis) {
   const { buckets } = side.timeline;
   const size = side.pools.device.num_blocks - 1;
-  const peak = Math.max(...buckets.map((bucket) => sum(bucket.in_use)));
-  const top = Math.min(size, roundedUp(peak));
+  const inUse = (bucket) => sum(bucket.in_use);
+  const peak = Math.max(...buckets.map(inUse));
+  const largest = Math.max(...charted().map((one) => one.pools.device.num_blocks - 1));
+  const top = Math.min(largest, roundedUp(sharedPeak(inUse)));
   const [height, y] = [140, (value) => CHART.head + 100 * (1 - value / top)];
-  const outline = (of) => `M${axis.x(axis.first)} ${y(0)}${stairs(buckets, of, axis, y)}`;
+  const outline = (of) => `M${axis.x(buckets[0].step)} ${y(0)}${stairs(buckets, of, axis, y)}`;
   let x = CHART.left;
   const curves = poolCurves(side).map((curve, place) => {
     const style = `curve n${place % 6}`;
@@ -107,7 +117,7 @@ function poolChart(side, axis) {
       100,
       axis,
     ),
-    svg("path", { d: `${outline((bucket) => sum(bucket.in_use))}V${y(0)}Z`, class: "area" }),
+    svg("path", { d: `${outline(inUse)}V${y(0)}Z`, class: "area" }),
     curves,
     curves.length > 1 && moved(x, 134, rect(0, -6, 22, 12, "area"), text(27, 4, "all", "small")),
   ];
@@ -118,7 +128,7 @@ function poolChart(side, axis) {
 function stairs(buckets, of, axis, y) {
   return buckets
     .map((bucket, place) => {
-      const end = bucket.step + axis.stride;
+      const end = Math.min(bucket.step + axis.stride, axis.end);
       const idle =
         buckets[place + 1]?.step > end
           ? `V${y(0)}H${axis.x(buckets[place + 1].step).toFixed(1)}`
@@ -129,7 +139,7 @@ function stairs(buckets, of, axis, y) {
 }
 
 function barChart(title, note, buckets, of, axis, ceiling) {
-  const peak = Math.max(...buckets.map(of));
+  const peak = sharedPeak(of);
   if (!peak)
     return {
       node: [
@@ -141,7 +151,7 @@ function barChart(title, note, buckets, of, axis, ceiling) {
   const top = Math.min(roundedUp(peak), ceiling ?? Infinity);
   const y = (value) => CHART.head + 44 * (1 - value / top);
   const bars = svg("path", {
-    d: `M${axis.x(axis.first)} ${y(0)}${stairs(buckets, of, axis, y)}V${y(0)}Z`,
+    d: `M${axis.x(buckets[0].step)} ${y(0)}${stairs(buckets, of, axis, y)}V${y(0)}Z`,
     class: "bars",
   });
   return {
@@ -208,7 +218,7 @@ function chartTarget(side, axis, height) {
     readout.textContent = bucket
       ? `${stepsName(bucket.step, bucket.step + axis.stride - 1)}: ${counted(sum(bucket.in_use), "block")}, ` +
         `${counted(bucket.preemptions, "preemption")}${hits}, ${number(bucket.zeroed)} zeroed`
-      : `step ${number(step)}: idle`;
+      : `step ${number(step)}: ${step < axis.end ? "idle" : "this run is over"}`;
   };
   const click = (event) => {
     if (page.stops.length === 1) return;

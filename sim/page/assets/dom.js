@@ -38,17 +38,29 @@ const span = (start, stop) => (stop - start === 1 ? `${start}` : `${start}–${s
 // Widths are estimated and never measured, so that a figure is the same in every browser.
 const LETTER = 0.56;
 
+const WIDE = /[\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\ufe30-\ufe6f\uff00-\uff60\uffe0-\uffe6\u{20000}-\u{3ffff}]/u;
+const EMOJI = /\p{Emoji_Presentation}|\ufe0f/u;
+const SEGMENTER = new Intl.Segmenter("en");
+
+// A letter is what a reader takes for one, such as a flag. Widths count Latin letters.
+const lettersOf = (words) =>
+  /^[ -~]*$/.test(words) ? [...words] : Array.from(SEGMENTER.segment(words), (one) => one.segment);
+const letterWidth = (letter) => (EMOJI.test(letter) ? 2.3 : WIDE.test(letter) ? 2 : 1);
+const widthOf = (words) => sum(lettersOf(words).map(letterWidth));
+
 function clipped(words, width, size = 13) {
-  const letters = [...words];
   const room = Math.max(2, Math.floor(width / (size * LETTER)));
-  return letters.length <= room ? words : `${letters.slice(0, room - 1).join("")}…`;
+  if (widthOf(words) <= room) return words;
+  let used = 0;
+  const kept = lettersOf(words).filter((letter) => (used += letterWidth(letter)) <= room - 1);
+  return `${kept.join("")}…`;
 }
 
 function wrapped(words, width, size = 13) {
   const lines = [];
   for (const word of words.split(" ")) {
     const longer = `${lines.at(-1)} ${word}`;
-    if (lines.length && longer.length * size * LETTER <= width) lines[lines.length - 1] = longer;
+    if (lines.length && widthOf(longer) * size * LETTER <= width) lines[lines.length - 1] = longer;
     else lines.push(clipped(word, width, size));
   }
   return lines;

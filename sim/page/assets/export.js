@@ -45,7 +45,8 @@ function exportCharts(side) {
 }
 
 function titled(figure, side, notice) {
-  const about = clipped(notice ?? side.settings.join(", "), figureWidth() - 170);
+  const room = figureWidth() - 120 - widthOf(side.label) * 8.4;
+  const about = clipped(notice ?? side.settings.join(", "), room);
   const { style, words } = outcomeOf(side);
   const verdict = [words, { clean: "good strong end", doubtful: "strong end" }[style] ?? "bad end"];
   const title = svg(

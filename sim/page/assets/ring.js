@@ -49,8 +49,8 @@ function drawRing(view, ring) {
       ),
     ],
     [first, ...(ring.row ? [second] : [])].map((x) => [
-      text(x, 90, name, "small strong middle"),
-      text(x, 103, `${size} slots`, "tiny soft middle"),
+      text(x, 89, name, "strong middle"),
+      text(x, 103, `${size} slots`, size < 100 ? "small soft middle" : "tiny soft middle"),
     ]),
   ];
 }
@@ -66,7 +66,7 @@ function drawWheel(view, ring, extents, wrote, marks) {
     const look = extent ? lookOf(extent, wrote(extent, slot) && "write") : { shape: "box" };
     const [x, y] = polar(slot + 0.5, size, (RING.outer + RING.inner) / 2 + (size > 12 ? 3 : 0));
     const words = extent && size <= RING.labelled && `${extent.base + slot}`;
-    const font = words && Math.min(size > 12 ? 10.5 : size > 6 ? 14 : 17, 42 / words.length);
+    const font = words && Math.min(size > 12 ? 10.5 : size > 8 ? 14 : size > 6 ? 16 : 19, 42 / words.length);
     return [
       svg("path", {
         d: sector(slot, slot + 1, size),
@@ -88,7 +88,7 @@ function drawWheel(view, ring, extents, wrote, marks) {
     .filter((slot) => slot % Math.ceil(size / 16) === 0)
     .map((slot) => {
       const [x, y] = polar(slot + 0.5, size, RING.outer + 14);
-      return text(x, y + 3.5, slot, "tiny soft middle");
+      return text(x, y + 4.5, slot, size > 12 ? "small soft middle" : "middle");
     });
   const targets = slots.map((slot) =>
     svg("path", {

@@ -37,10 +37,10 @@ function lookOf(extent, verb) {
 }
 
 // `letters` is the length of the longest label among its neighbours, so that all are of one size.
-function drawCell(x, y, width, height, words, look, letters = words.length) {
+function drawCell(x, y, width, height, words, look, letters = widthOf(words)) {
   const fitting = (length) =>
     [12.5, 11, 9.5].find((tried) => length * tried * 0.6 <= width - (tried > 10 ? 6 : 1.5));
-  const size = fitting(letters) ?? (fitting(words.length) && 9.5);
+  const size = fitting(letters) ?? (fitting(widthOf(words)) && 9.5);
   const inset = look.shape === "rejected" ? 1.5 : 0;
   const half = Math.min(width / 2 - inset, 11);
   const middle = x + width / 2;
@@ -89,7 +89,7 @@ function drawExtent(extent, group, writes, width) {
       group.kind === "mamba"
         ? `${clipped(extent.request, 80)}: state after ${extent.base + 1}`
         : span(extent.base + first, extent.base + Math.ceil(high));
-    const [look, letters] = [lookOf(extent, verbAt(first)), Math.max(digits, words.length)];
+    const [look, letters] = [lookOf(extent, verbAt(first)), Math.max(digits, widthOf(words))];
     return drawCell(low * unit, 0, Math.max(1.5, (high - low) * unit), BAR, words, look, letters);
   });
   return hued(extent.group, cells);
