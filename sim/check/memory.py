@@ -22,9 +22,7 @@ def memory_caveat(deployment: Deployment, plan: Plan) -> str | None:
 
 def _shortage(plan: Plan) -> str | None:
     if plan.pool_source == "minimum":
-        return (
-            f"{_SHORT_POOL}: the weights leave no room for a cache on the {plan.device}"
-        )
+        return f"{_SHORT_POOL}: the weights leave no room for a cache on the {plan.device}"
     return next((note for note in plan.notes if note.startswith(_SHORT_POOL)), None)
 
 

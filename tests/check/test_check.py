@@ -106,7 +106,7 @@ def test_a_clean_verdict_says_at_once_why_it_may_mislead(check, flags, caveat):
     assert (status, len(told["caveats"]), caveat in told["caveats"][0]) == (0, 1, True)
 
 
-@pytest.mark.parametrize(("share", "source"), [(0.1, "minimum"), (0.26, "estimate")])
+@pytest.mark.parametrize(("share", "source"), [(0.0512, "minimum"), (0.052, "estimate")])
 def test_a_model_that_does_not_fit_is_told_the_least_gpus_that_do(check, share, source):
     flags = f"--gpu-memory-utilization {share}"
     status, told = check("Llama", flags)

@@ -234,7 +234,11 @@ def test_charts_side_by_side_share_their_axes(browse, tmp_path):
 @pytest.mark.parametrize("name", ["学生のリクエスト🙂二番目", "🙂" * 9])
 def test_a_wide_name_keeps_to_its_place(name, browse, tmp_path):
     tab = browse(write(tmp_path, f"run ring-overwrite --set requests.0.id={name}")[0])
-    for label, room in ((".batch .strong", 80), (".rings text.strong.middle", 54), (".table > text", 128)):
+    for label, room in (
+        (".batch .strong", 80),
+        (".rings text.strong.middle", 54),
+        (".table > text", 128),
+    ):
         shown = tab.locator(label).first
         assert shown.text_content().startswith(name[0])
         assert shown.evaluate("(label) => label.getComputedTextLength()") <= room, label

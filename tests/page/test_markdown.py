@@ -107,7 +107,9 @@ def test_a_verdict_on_a_deployment_says_what_mends_it(tmp_path, monkeypatch):
 
 
 def test_a_finding_carries_a_small_scenario_that_replays_it(tmp_path):
-    text = (ROOT / "docs/course/ring.toml").read_text().replace(" = ", "\t= ") + "# ``` </details>\n"
+    text = (ROOT / "docs/course/ring.toml").read_text().replace(
+        " = ", "\t= "
+    ) + "# ``` </details>\n"
     path = tmp_path / "own.toml"
     path.write_text(text)
     out = command(f"run {path} --format markdown").out
