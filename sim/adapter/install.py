@@ -1,6 +1,5 @@
 """Import the installed vLLM quietly, or say why that cannot be done."""
 
-import logging
 import os
 import re
 import sys
@@ -20,6 +19,8 @@ _GUIDE = "docs/vllm.md has a CPU-only install"
 
 def import_vllm() -> str:
     """Returns its version."""
+    import logging  # A run on the built-in engine starts sooner without it.
+
     if find_spec("vllm") is None:
         raise InputError(f"vLLM is not installed for {sys.executable}; {_GUIDE}")
     # No usage report, no download, and no probe for this machine's address.

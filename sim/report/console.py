@@ -1,13 +1,19 @@
-"""The terminal: consoles that never interpret users' text, and the progress bar."""
+"""The terminal: consoles that never interpret users' text, and the progress bar.
+
+rich is imported when it is first used, so a run that prints JSON starts sooner.
+"""
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from rich.console import Console
-from rich.text import Text
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
 
 PIPE_WIDTH = 100
 
@@ -21,6 +27,8 @@ def printable(text: str) -> str:
 
 def styled(*parts: str) -> Text:
     """Takes text, style, text, style and so on. The last style may be left out."""
+    from rich.text import Text
+
     pairs = zip_longest(parts[::2], parts[1::2], fillvalue="")
     return Text.assemble(*((printable(text), style) for text, style in pairs))
 
@@ -46,16 +54,20 @@ def print_table(console: Console, heads: Sequence[str], rows: Iterable[Sequence[
     widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
     for line in lines:
         padded = (c + " " * (width - c.cell_len) for c, width in zip(line, widths, strict=True))
-        text = Text("  ").join(padded)
+        text = styled("  ").join(padded)
         text.rstrip()
         console.print(text, soft_wrap=True)
 
 
 def plain_console(file: TextIO) -> Console:
+    from rich.console import Console
+
     return Console(file=file, width=PIPE_WIDTH, color_system=None)
 
 
 def open_console(stderr: bool = False) -> Console:
+    from rich.console import Console
+
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else PIPE_WIDTH
     return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
@@ -67,7 +79,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    from rich import progress  # Not needed in a pipe, and slow to import.
+    from rich import progress
 
     bar = progress.Progress(
         progress.TextColumn("{task.description}"),

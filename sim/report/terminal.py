@@ -1,13 +1,13 @@
 """A result as a person reads it. Colour never carries meaning alone."""
 
+from __future__ import annotations
+
 import json
 from collections import Counter
 from io import StringIO
 from itertools import chain
 from textwrap import shorten
-
-from rich.console import Console
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from sim.core.findings import Finding
 from sim.core.result import Diff, Result
@@ -15,6 +15,10 @@ from sim.report import facts
 from sim.report.console import plain_console, print_command, print_field, styled
 from sim.report.kinds import EXPLANATIONS
 from sim.report.words import reason_for
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
 
 _MARK_STYLES = {"w": "green", "!": "bold red", "X": "bold red", "r": "yellow", "o": "yellow"}
 _VERDICT_STYLES = {"confirmed": "bold", "clean": "green", "disagree": "bold red"}
