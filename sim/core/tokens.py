@@ -1,7 +1,7 @@
 """A request's true tokens, held as runs so that no work is done per token."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from hashlib import blake2b
 
 ENDLESS = 1 << 62
@@ -65,21 +65,22 @@ class Tokens:
         stems = self._stems or self._hash_runs()
         return (stems[bisect_right(self.starts, position) - 1] ^ salt) + position
 
-    def prefix_ids(self, start: int, stop: int, stride: int = 1, salt: int = 0) -> Iterator[range]:
+    def prefix_ids(self, start: int, stop: int, stride: int = 1, salt: int = 0) -> list[range]:
         """For each position in `range(start, stop, stride)`, an id of the tokens up to it.
 
         Ids count up within a run, so they come as one range per run. They fit 63 bits if the
         salt fits 62.
         """
         stems = self._stems or self._hash_runs()
-        run = bisect_right(self.starts, start) - 1
+        run, ranges = bisect_right(self.starts, start) - 1, []
         while start < stop:
             stem = stems[run] ^ salt
             run += 1
             end = self.starts[run]
-            ids = range(stem + start, stem + (end if end < stop else stop), stride)
-            yield ids
-            start += len(ids) * stride
+            if start < end:
+                ranges.append(range(stem + start, stem + (end if end < stop else stop), stride))
+                start += len(ranges[-1]) * stride
+        return ranges
 
     def _hash_runs(self) -> list[int]:
         stem = 0

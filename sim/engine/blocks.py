@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sim.core.groups import NULL_BLOCK, Group, ceil_div, round_down, round_up
 from sim.core.step import Drop, Grant, Step
+from sim.core.tokens import ENDLESS
 from sim.engine import mamba
 from sim.engine.pool import BlockPool
 from sim.engine.prefix_cache import Hit, PrefixCache, window_of
@@ -32,7 +33,7 @@ class Shortage(NamedTuple):
     """Until `key` is cached, this sequence cannot be admitted with fewer than `blocks` free."""
 
     sequence: Sequence
-    key: int
+    key: range
     blocks: int
 
 
@@ -48,6 +49,7 @@ class BlockManager:
             for index, group in self._groups
             if group.kind not in _KEEPING
         ]
+        self._window_count = layout.policies.window_count
         self._load_ahead, self._first_ahead, self._later_ahead = (
             layout.policies.lookahead(phase, config.lookahead_slots)
             for phase in ("load", "first", "later")
@@ -64,7 +66,9 @@ class BlockManager:
     def grow(self, sequence: Sequence, tokens: int, step: Step) -> bool:
         """Make room for a running sequence's next row. Dead blocks go even if there is none."""
         if self._dropping:
-            self._drop_dead_blocks(sequence, step)
+            settled = self._window_count(sequence.computed, sequence.in_flight)
+            if settled >= sequence.next_drop:
+                self._drop_dead_blocks(sequence, settled, step)
         end = sequence.computed + tokens
         if -sequence.computed % self._grain < tokens:
             free = self.pool.num_free
@@ -108,7 +112,7 @@ class BlockManager:
         short, pool = self._shortage, self.pool
         if short is None or short.sequence is not sequence:
             return False
-        return short.blocks > pool.num_free and pool.find(short.key) is None
+        return short.blocks > pool.num_free and not pool.find([short.key])
 
     def admit(self, sequence: Sequence, tokens: int, hit: Hit, step: Step) -> None:
         self._open_tables(sequence, hit, hit.length, step)
@@ -135,7 +139,7 @@ class BlockManager:
             self._parked.append((last_batch, [*chain.from_iterable(sequence.tables)]))
         else:
             for table in sequence.tables:
-                self.pool.release(reversed(table))
+                self.pool.release(table)
         sequence.tables = []
 
     def has_parked(self) -> bool:
@@ -143,7 +147,7 @@ class BlockManager:
 
     def release_parked(self, delivered: int) -> None:
         while self._parked and self._parked[0][0] <= delivered:
-            self.pool.release(reversed(self._parked.popleft()[1]))
+            self.pool.release(self._parked.popleft()[1])
 
     def pages_to_zero(self) -> list[int]:
         """The blocks taken since the last call that must be zeroed, group by group."""
@@ -164,11 +168,7 @@ class BlockManager:
         if self._config.prefix_caching:
             completes = position + (-position - 1) % self._layout.scheduler_block_size
             event = completes if completes < event else event
-        for index, group, window in self._dropping:
-            next_end = (sequence.dropped[index] + 1) * group.block_size
-            dies = next_end + window - 1 if window else round_up(next_end, group.chunk)
-            event = dies if dies < event else event
-        return event
+        return event if event < sequence.next_drop else sequence.next_drop
 
     def _missing(self, sequence: Sequence, end: int) -> int:
         missing = 0
@@ -208,6 +208,7 @@ class BlockManager:
         """With those blocks of the hit that a row at `position` can need."""
         sequence.dropped = [dead_blocks(group, position) for _, group in self._groups]
         sequence.tables, sequence.next_keys = [], 0
+        sequence.next_drop = self._next_drop(sequence)
         for index, (dead, blocks) in enumerate(zip(sequence.dropped, hit.blocks, strict=True)):
             self.pool.touch(blocks[dead:])
             sequence.tables.append([NULL_BLOCK] * dead + blocks[dead:])
@@ -237,15 +238,23 @@ class BlockManager:
             if index in zeroed:
                 self._to_zero[index] += blocks
 
-    def _drop_dead_blocks(self, sequence: Sequence, step: Step) -> None:
-        settled = self._layout.policies.window_count(sequence.computed, sequence.in_flight)
+    def _drop_dead_blocks(self, sequence: Sequence, settled: int, step: Step) -> None:
         for index, group, _ in self._dropping:
             start, stop = sequence.dropped[index], dead_blocks(group, settled)
             if stop > start:
                 table = sequence.tables[index]
                 if stop > len(table):
                     stop = len(table)
-                self.pool.release(reversed(table[start:stop]))
+                self.pool.release(table[start:stop])
                 table[start:stop] = [NULL_BLOCK] * (stop - start)
                 sequence.dropped[index] = stop
                 step.drops.append(Drop(sequence.request, index, start, stop))
+        sequence.next_drop = self._next_drop(sequence)
+
+    def _next_drop(self, sequence: Sequence) -> int:
+        first = ENDLESS
+        for index, group, window in self._dropping:
+            next_end = (sequence.dropped[index] + 1) * group.block_size
+            dies = next_end + window - 1 if window else round_up(next_end, group.chunk)
+            first = dies if dies < first else first
+        return first

@@ -79,8 +79,8 @@ class Loader(Connector, ABC):
     def _hold(self, pool: BlockPool, blocks: list[int]) -> Callable[[], None]:
         """Keep the references to a transfer's sources. Returns what to do when it has ended."""
         if self._policies.release_in_transfer("source"):
-            return lambda: pool.release(reversed(blocks))
-        pool.release(reversed(blocks))
+            return lambda: pool.release(blocks)
+        pool.release(blocks)
         return lambda: None
 
     def _transfers(

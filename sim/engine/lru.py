@@ -19,7 +19,8 @@ class EvictionQueue:
         """How many of a block's entries no longer count. They are its earliest."""
 
     def __iter__(self) -> Iterator[int]:
-        return iter(_without(self._entries[self._head :], self._void.copy()))
+        entries = self._entries[self._head :]
+        return iter(_without(entries, self._void.copy()) if self._void else entries)
 
     def extend(self, blocks: list[int]) -> None:
         if len(self._entries) > 2 * self.size + _SLACK:

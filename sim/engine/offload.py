@@ -93,7 +93,7 @@ class Offloader(Loader):
             start, stop = view.saved, hashable // group.block_size
             if stop > start and group.kind != "ring":
                 view.saved = stop
-                keys = self._cache.keys(sequence, index, start, stop)
+                keys = chain.from_iterable(self._cache.keys(sequence, index, start, stop))
                 self._store(
                     sequence, index, start, [*zip(view.blocks[start:stop], keys, strict=True)]
                 )
@@ -113,7 +113,7 @@ class Offloader(Loader):
             column: (block, key)
             for column, (block, key) in enumerate(entries, start)
             if self._blocks.pool.references(block)
-            and not (self._host.find(key) or key in self._on_their_way)
+            and not (self._host.find([range(key, key + 1)]) or key in self._on_their_way)
         }
         columns = list(new)[: self._host.num_free]
         if not columns:
@@ -136,5 +136,6 @@ class Offloader(Loader):
     ) -> None:
         release_source()
         self._on_their_way.difference_update(keys)
-        self._host.register(zip(blocks, keys, strict=True))
-        self._host.release(reversed(blocks))
+        for key, block in zip(keys, blocks, strict=True):
+            self._host.register(key, 1, [block])
+        self._host.release(blocks)

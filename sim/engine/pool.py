@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from sim.core.bulk import gather
 from sim.core.groups import NULL_BLOCK
+from sim.engine.carriers import Carriers
 from sim.engine.lru import EvictionQueue
 
 
@@ -24,11 +25,9 @@ class BlockPool:
         self._keyless: list[int] = []
         self._unused = range(1, num_blocks)
         self._keyed = EvictionQueue()
-        self._key_of: list[int | None] = [None] * num_blocks
-        self._earliest: dict[int | None, int] = {}
-        self._later: dict[int | None, list[int]] = {}
-        self.find = self._earliest.get
-        """The earliest block that still carries a key, or None."""
+        self._carriers = Carriers(num_blocks)
+        self._run_of = self._carriers.run_of
+        self.find, self.key_of = self._carriers.find, self._carriers.key_of
 
     def free_queue(self) -> list[int]:
         return [*reversed(self._keyless), *self._unused, *self._keyed]
@@ -41,25 +40,19 @@ class BlockPool:
         """Hand out the head of the free queue."""
         self.num_free -= count
         self.version += 1
+        references, run_of = self._references, self._run_of
         if count == 1 and self._keyless:
             block = self._keyless.pop()
-            self._references[block] = 1
+            references[block] = 1
             return [block]
-        blocks = self._keyless[: -count - 1 : -1]
-        if blocks:
-            del self._keyless[-len(blocks) :]
-        if self._unused and len(blocks) < count:
-            unused = self._unused[: count - len(blocks)]
-            self._unused = self._unused[len(unused) :]
-            blocks += unused
+        blocks = self._take_keyless(count) if self._keyless or self._unused else []
         if len(blocks) < count:
             evicted = self._keyed.pop(count - len(blocks))
-            self._erase_keys(evicted)
             self.evictions += len(evicted)
             blocks += evicted
-        references = self._references
         for block in blocks:
             references[block] = 1
+            run_of[block] = None
         return blocks
 
     def touch(self, blocks: Iterable[int]) -> None:
@@ -73,61 +66,43 @@ class BlockPool:
                 references[block] += 1
         self.version += 1
 
-    def release(self, blocks: Iterable[int]) -> None:
-        """Drop a reference to each. Of those that become free, the first listed goes out first."""
-        references, key_of = self._references, self._key_of
-        keyless, keyed = [], []
+    def release(self, blocks: list[int]) -> None:
+        """Drop a reference to each. Of those that become free, the last listed goes out first."""
+        references, run_of, keyless = self._references, self._run_of, self._keyless
+        keyed = []
         for block in filter(None, blocks):
             if references[block] != 1:
                 references[block] -= 1
                 continue
             references[block] = 0
-            if key_of[block] is None:
+            if run_of[block] is None:
                 keyless.append(block)
             else:
                 keyed.append(block)
-        if keyless:
-            self._keyless += keyless[::-1]
         if keyed:
-            self._keyed.extend(keyed)
-        self.num_free = len(self._keyless) + len(self._unused) + self._keyed.size
+            self._keyed.extend(keyed[::-1])
+        self.num_free = len(keyless) + len(self._unused) + self._keyed.size
         self.version += 1
 
     def references(self, block: int) -> int:
         return self._references[block]
 
-    def key_of(self, block: int) -> int | None:
-        return self._key_of[block]
-
-    def register(self, entries: Iterable[tuple[int, int]]) -> None:
-        """Make each (block, key) findable, in place of any key that the block had."""
-        key_of, earliest = self._key_of, self._earliest
-        for block, key in entries:
-            if not block:
-                continue
-            if key_of[block] is not None:
-                self._erase_keys((block,))
-            key_of[block] = key
-            if earliest.setdefault(key, block) != block:
-                self._later.setdefault(key, []).append(block)
+    def register(self, first_key: int, stride: int, blocks: list[int]) -> None:
+        """Make the blocks findable by keys `stride` apart, in place of any that they had."""
+        self._carriers.add(first_key, stride, blocks)
         self.version += 1
 
     def unregister(self, blocks: Iterable[int]) -> None:
-        """For blocks that are in use. Those without a key are passed over."""
-        self._erase_keys([block for block in blocks if self._key_of[block] is not None])
+        """For blocks that are in use."""
+        for block in blocks:
+            self._run_of[block] = None
         self.version += 1
 
-    def _erase_keys(self, blocks: Iterable[int]) -> None:
-        key_of, earliest, later = self._key_of, self._earliest, self._later
-        for block in blocks:
-            key = key_of[block]
-            key_of[block] = None
-            if not later or key not in later:
-                del earliest[key]
-                continue
-            if earliest[key] == block:
-                earliest[key] = later[key].pop(0)
-            else:
-                later[key].remove(block)
-            if not later[key]:
-                del later[key]
+    def _take_keyless(self, most: int) -> list[int]:
+        blocks = self._keyless[: -most - 1 : -1]
+        if blocks:
+            del self._keyless[-len(blocks) :]
+        unused = self._unused[: most - len(blocks)]
+        self._unused = self._unused[len(unused) :]
+        blocks += unused
+        return blocks

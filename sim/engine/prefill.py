@@ -103,4 +103,4 @@ class Receiver(Loader):
 
     def _let_go(self, sequence: Sequence) -> None:
         for table in self._ready.pop(sequence, ()):
-            self._sender.pool.release(reversed(table))
+            self._sender.pool.release(table)

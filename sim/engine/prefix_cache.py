@@ -1,8 +1,6 @@
 """Prefix caching: which blocks get keys, and how long a new request's hit is."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain, takewhile
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -12,6 +10,8 @@ from sim.engine.pool import BlockPool
 from sim.engine.sequence import Sequence
 from sim.layout import Layout
 from sim.scenario.schema import Config
+
+_CHECKPOINTED = ("sliding", "mamba")
 
 
 class Hit(NamedTuple):
@@ -36,7 +36,11 @@ class PrefixCache:
         self._dropped = int(config.eagle_block_drop)
         self._extra = self._dropped if layout.policies.eagle_drop() else 0
         """Blocks that a window matches beyond its needs, since EAGLE drops a hit's last one."""
-        self._salts = [stable_hash(index) for index in range(len(layout.groups))]
+        self._keying = [
+            (group.block_size, group.block_size - 1 + config.hash_lookahead, stable_hash(index))
+            for index, group in enumerate(layout.groups)
+        ]
+        """For each group: its block size, the last position that column 0's key covers, a salt."""
         self._cached = [
             (index, group)
             for index, group in enumerate(layout.groups)
@@ -63,15 +67,11 @@ class PrefixCache:
         for index, group in self._cached:
             mark, stop = sequence.marks[index], hashable // group.block_size
             if stop > mark:
-                table = sequence.tables[index]
-                whole = group.kind == "full"
-                retained = [(mark, stop)] if whole else self._retained(sequence, group, mark, stop)
-                for low, high in retained:
-                    keys = self.keys(sequence, index, low, high)
-                    self._pool.register(zip(table[low:high], keys))  # noqa: B905 (strict is slow)
-                if group.aligned:
-                    self.unwritten_states.update(map(self._pool.key_of, table[mark:stop]))
                 sequence.marks[index] = stop
+                if group.kind in _CHECKPOINTED:
+                    self._store_checkpoints(sequence, index, mark, stop)
+                else:
+                    self._register(sequence, index, mark, stop)
             if group.block_size > self._hash_block_size and group.kind == "full":
                 self._store_prompt_tail(sequence, index, upto)
 
@@ -101,12 +101,12 @@ class PrefixCache:
         sequence.junction = longest if longest > length else 0
         return Hit(length, blocks)
 
-    def next_miss(self, sequence: Sequence, length: int) -> int | None:
+    def next_miss(self, sequence: Sequence, length: int) -> range | None:
         """A key without which no hit of this sequence can exceed `length`, if there is one."""
         for index, group in self._cached:
             if group.kind == "full":
                 column = length // group.block_size
-                return next(iter(self.keys(sequence, index, column, column + 1)))
+                return self.keys(sequence, index, column, column + 1)[0]
         return None
 
     def must_wait(self, hit: Hit) -> bool:
@@ -116,26 +116,36 @@ class PrefixCache:
             if group.aligned and hit.length
         )
 
-    def keys(self, sequence: Sequence, index: int, start: int, stop: int) -> Iterable[int]:
+    def keys(self, sequence: Sequence, index: int, start: int, stop: int) -> list[range]:
         """The keys of columns `start` to `stop` in one group."""
-        size = self._groups[index].block_size
-        last = size - 1 + self._hash_lookahead
+        size, last, salt = self._keying[index]
+        return sequence.keyed.prefix_ids(start * size + last, stop * size + last, size, salt)
+
+    def _register(self, sequence: Sequence, index: int, start: int, stop: int) -> None:
+        table, (size, last, salt) = sequence.tables[index], self._keying[index]
         if stop == start + 1:
-            return (sequence.keyed.prefix_id(start * size + last, self._salts[index]),)
-        ids = sequence.keyed.prefix_ids(
-            start * size + last, stop * size + last, size, self._salts[index]
-        )
-        return chain.from_iterable(ids)
+            key = sequence.keyed.prefix_id(start * size + last, salt)
+            self._pool.register(key, size, [table[start]])
+            return
+        for keys in self.keys(sequence, index, start, stop):
+            self._pool.register(keys.start, size, table[start : start + len(keys)])
+            start += len(keys)
+
+    def _store_checkpoints(self, sequence: Sequence, index: int, start: int, stop: int) -> None:
+        group, prompt = self._groups[index], sequence.request.prompt_length
+        past_the_last = sequence.junction <= start * group.block_size >= prompt
+        if past_the_last and self._config.retention_interval == 0:
+            return
+        for low, high in self._retained(sequence, group, start, stop):
+            self._register(sequence, index, low, high)
+        if group.aligned:
+            self.unwritten_states.update(map(self._pool.key_of, sequence.tables[index][start:stop]))
 
     def _retained(
         self, sequence: Sequence, group: Group, start: int, stop: int
     ) -> list[tuple[int, int]]:
         """Sliding and Mamba groups keep only the window before each checkpoint."""
-        if not group.window and group.kind != "mamba":
-            return [(start, stop)]
         size, interval = group.block_size, self._config.retention_interval
-        if interval == 0 and sequence.junction <= start * size >= sequence.request.prompt_length:
-            return []
         reach = _window_blocks(group) + self._extra
         checkpoints = {
             round_down(position, self._unit) // size
@@ -160,19 +170,18 @@ class PrefixCache:
     def _store_prompt_tail(self, sequence: Sequence, index: int, upto: int) -> None:
         """No lookup asks for this key, but it sends the block to the tail of the free queue."""
         end = round_down(sequence.request.prompt_length - 1, self._hash_block_size)
-        column, inside = divmod(end, self._groups[index].block_size)
+        size, _, salt = self._keying[index]
+        column, inside = divmod(end, size)
         if inside and end <= upto and self._pool.key_of(sequence.tables[index][column]) is None:
-            last = end - 1 + self._hash_lookahead
-            key = sequence.keyed.prefix_id(last, self._salts[index])
-            self._pool.register([(sequence.tables[index][column], key)])
+            key = sequence.keyed.prefix_id(end - 1 + self._hash_lookahead, salt)
+            self._pool.register(key, 1, [sequence.tables[index][column]])
 
     def _cached_run(
         self, sequence: Sequence, members: list[int], start: int, stop: int
     ) -> list[tuple[int, ...]]:
         """From column `start` on, each member's block for as long as all members have one."""
-        find = self._pool.find
-        runs = (map(find, self.keys(sequence, index, start, stop)) for index in members)
-        return list(takewhile(all, zip(*runs, strict=True)))
+        runs = [self._pool.find(self.keys(sequence, index, start, stop)) for index in members]
+        return list(zip(*runs, strict=False))
 
     def _find_run(
         self, sequence: Sequence, members: list[int], limit: int

@@ -36,6 +36,7 @@ class Scheduler:
         self._config, self._layout, self._policies = config, layout, layout.policies
         self._max_drafts = config.max_drafts
         self._doze = doze and layout.quiet and not (config.max_drafts or config.async_scheduling)
+        self._in_order = config.policy == "fcfs"
         self._aligned = any(group.aligned for group in layout.groups)
         self._last_batch = Batch(-1)
         """The newest one that had rows."""
@@ -76,7 +77,7 @@ class Scheduler:
         if self.waiting.size and not (step.preempted or batch.starved):
             self._schedule_waiting(step, batch)
         if batch.rows:
-            self._launch(step, batch)
+            self._launch(batch)
         if self._layout.zeroed and (step.grants or step.preempted):
             step.zero = self.blocks.pages_to_zero()
         step.tokens = config.max_num_batched_tokens - self._budget
@@ -113,8 +114,7 @@ class Scheduler:
     def _schedule_running(self, due: deque[Sequence], step: Step, batch: Batch) -> None:
         while due:
             sequence = due.popleft()
-            if sequence.alarm == step.index and self._needs_no_row(sequence):
-                self._tend(sequence, step)
+            if sequence.alarm == step.index and self._tend(sequence, step):
                 continue
             tokens = sequence.known - sequence.computed
             if tokens != 1 or sequence.drafts or sequence.placeholders:
@@ -134,21 +134,26 @@ class Scheduler:
                 if sequence.drafts:
                     ahead = sequence.computed + tokens - sequence.known - sequence.placeholders
                     drafts, sequence.drafts = max(0, ahead), 0
-                self._add_row(batch, sequence, tokens, drafts, False)
+                self._add_row(step, batch, sequence, tokens, drafts, False)
 
-    def _needs_no_row(self, dozer: Sequence) -> bool:
-        """It woke only to drop or cache a block, and nobody can take this step's row from it."""
-        inside_a_block = dozer.computed % self._layout.stride != 0
-        goes_on = dozer.known + 1 < dozer.final_length
-        return inside_a_block and goes_on and self._budget > 0 and self._config.policy == "fcfs"
-
-    def _tend(self, dozer: Sequence, step: Step) -> None:
-        """Its row stays implicit, and counts as delivered."""
-        self.blocks.grow(dozer, 1, step)
+    def _tend(self, dozer: Sequence, step: Step) -> bool:
+        """If a dozer goes on, and nobody can take this step's row from it, that row is delivered
+        here and now. Inside a block it stays implicit.
+        """
+        goes_on = dozer.known + 1 < dozer.final_length and self._budget > 0 and self._in_order
+        if not (goes_on and self.blocks.grow(dozer, 1, step)):
+            return False
+        if not dozer.computed % self._layout.stride:
+            step.rows.append(Row(dozer.request, dozer.computed, 1, 0, False, True))
+            step.emitted[dozer.request] = 1
         self._budget -= 1
         dozer.computed += 1
         dozer.known += 1
-        self._put_to_doze(dozer, step.index + 1)
+        if dozer.computed % self._layout.stride:
+            self._put_to_doze(dozer, step.index + 1)
+        else:
+            dozer.alarm += 1
+        return True
 
     def _tokens_wanted(self, sequence: Sequence) -> int:
         request, computed = sequence.request, sequence.computed
@@ -172,10 +177,8 @@ class Scheduler:
         """Preempt until the row fits, or until `sequence` itself has to give way."""
         self._wake_behind(sequence, due, step)
         while True:
-            if self._config.policy == "priority":
-                victim = max(self.running.all, key=urgency)
-            else:
-                victim = next(reversed(self.running.all))
+            running = self.running.all
+            victim = next(reversed(running)) if self._in_order else max(running, key=urgency)
             batch.starved = victim is sequence and self.connector.holds_blocks()
             frees_now = not (self._layout.defers_frees and victim.in_flight)
             if batch.starved or not self._policies.preemption(frees_now):
@@ -209,6 +212,7 @@ class Scheduler:
         self.waiting.push(victim, front=True)
         step.preempted.append(request)
         step.paused = [other for other in step.paused if other is not request]
+        step.rows = [row for row in step.rows if row.request is not request]
         step.drops = [drop for drop in step.drops if drop.request is not request]
         step.grants = [grant for grant in step.grants if grant.request is not request]
 
@@ -248,7 +252,7 @@ class Scheduler:
             self.running.append(sequence)
             sequence.computed = hit.length
             drafts = max(0, hit.length + tokens - sequence.known)
-            self._add_row(batch, sequence, tokens, drafts, admitted=True)
+            self._add_row(step, batch, sequence, tokens, drafts, admitted=True)
 
     def _seated(self) -> int:
         return len(self.running.all) + len(self.connector.loading())
@@ -272,14 +276,15 @@ class Scheduler:
         return 1 if pads and 0 < split < padded else split
 
     def _add_row(
-        self, batch: Batch, sequence: Sequence, tokens: int, drafts: int, admitted: bool
+        self, step: Step, batch: Batch, sequence: Sequence, tokens: int, drafts: int, admitted: bool
     ) -> None:
         computed = sequence.computed
         samples = computed + tokens >= sequence.known + sequence.placeholders
         batch.rows[sequence] = Row(sequence.request, computed, tokens, drafts, admitted, samples)
+        step.rows.append(batch.rows[sequence])
         self._budget -= tokens
 
-    def _launch(self, step: Step, batch: Batch) -> None:
+    def _launch(self, batch: Batch) -> None:
         for sequence, row in batch.rows.items():
             sequence.computed += row.tokens
             sequence.in_flight += row.tokens
@@ -287,5 +292,4 @@ class Scheduler:
             if row.samples and self._config.async_scheduling:
                 sequence.placeholders += 1 + row.drafts
                 sequence.drafts = self._max_drafts
-        step.rows += batch.rows.values()
         self._last_batch = batch

@@ -32,6 +32,8 @@ class Sequence:
     """For each group, how many leading columns were already considered for caching."""
     next_keys: int = 0
     """No block can get a key until this many tokens are computed."""
+    next_drop: int = 0
+    """No block can leave its window until this many tokens are computed."""
     junction: int = 0
     """The longest prefix that some group could have hit, if others could not."""
     rank: int = 0

@@ -35,7 +35,7 @@ def export_trace(path: Path, scenario: Scenario, step_ms: float | None) -> Expor
         for request in requests:
             length = request.prompt_length
             ends = [min(end, length) - 1 for end in range(chunk, length + chunk, chunk)]
-            prefixes = (next(request.tokens.prefix_ids(end, end + 1))[0] for end in ends)
+            prefixes = (request.tokens.prefix_id(end) for end in ends)
             row = {
                 "timestamp": request.arrival_us / 1000,
                 "input_length": length,

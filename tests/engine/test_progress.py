@@ -68,7 +68,7 @@ def test_a_steady_decoder_needs_a_row_only_at_block_boundaries():
 
 def test_a_pool_that_loses_a_block_is_caught_once_it_rests(monkeypatch):
     real = BlockPool.release
-    monkeypatch.setattr(BlockPool, "release", lambda pool, blocks: real(pool, list(blocks)[1:]))
+    monkeypatch.setattr(BlockPool, "release", lambda pool, blocks: real(pool, blocks[:-1]))
     (found,) = sim.run(scenario([full()], [(6, 4)])).findings
     assert (found.kind, found.step, found.block) == ("pool-accounting", 3, 3)
     assert [event.event for event in found.history] == ["taken", "freed"]
