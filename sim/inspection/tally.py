@@ -93,7 +93,7 @@ class Tally:
             peak_blocks_used=self._peak_blocks,
             mean_blocks_used=round(self._block_steps / max(1, self._steps), 2),
             slots_written=sanitizer.slots_written,
-            slots_read=sanitizer.reads.slots_read,
+            slots_read=sanitizer.slots_read,
             findings_omitted=findings_omitted,
             bytes_zeroed=self._zeroed * block_bytes,
             ring_slots=sum(group.block_size for group in groups if group.kind == "ring"),

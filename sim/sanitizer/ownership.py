@@ -77,8 +77,10 @@ class Ownership:
             holders[block] += alone
         return clash
 
-    def share(self, op: Take, holding: Holding) -> None:
+    def share(self, op: Take, holding: Holding) -> list[Holding]:
+        """Returns those that had one of the blocks to themselves."""
         holders = self.holders
+        joined: list[Holding] = []
         before: tuple[Holding, ...] = ()
         after = holding.alone
         for block in filter(None, op.blocks):
@@ -86,8 +88,11 @@ class Ownership:
             if holders[block] is not before:
                 before = holders[block]
                 after = before + holding.alone if before else holding.alone
+                if len(before) == 1:
+                    joined += before
             holders[block] = after
             self.hit[block] = op
+        return joined
 
     def release(self, op: Release, holding: Holding) -> None:
         holders, freed, alone = self.holders, self.freed, holding.alone

@@ -26,7 +26,7 @@ from sim.sanitizer.codecs import CodecChecker
 from sim.sanitizer.decoding import DecodeChecker
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import RING_WRITES_KEPT, Holding, Ownership
-from sim.sanitizer.reads import ReadChecker
+from sim.sanitizer.reads import ReadChecker, first_needed
 from sim.sanitizer.shadow import Shadow
 
 
@@ -64,7 +64,11 @@ class Sanitizer:
 
     @property
     def slots_written(self) -> int:
-        return self._slots_written + self._decodes.slots_written
+        return self._slots_written + self._decodes.slots()[0]
+
+    @property
+    def slots_read(self) -> int:
+        return self.reads.slots_read + self._decodes.slots()[1]
 
     def apply(self, op: Op) -> Fault | None:
         return self._handlers[type(op)](op)
@@ -96,24 +100,28 @@ class Sanitizer:
         size = group.block_size
         if op.column * size < holding.checked_to:
             holding.checked_to = op.column * size
+            self._decodes.forget(op.request)
         if op.hit:
-            self.ownership.share(op, holding)
+            for joined in self.ownership.share(op, holding):
+                self._decodes.forget(joined.request)
         elif clash := self.ownership.take(op, holding):
             (place, rival), self.clashed = clash, True
+            self._decodes.forget_all()
             position = (op.column + place) * size
             return Fault("pool-accounting", op, position, op.blocks[place], rival=rival)
         too_wide = 0 < group.table_width < op.column + len(op.blocks)
         return bounds.table_overflow(op, group) if too_wide else None
 
     def _release(self, op: Release) -> None:
-        holding = self._holdings[op.group][op.request]
-        gone = (op.column + len(op.blocks)) * self.groups[op.group].block_size
+        holding, group = self._holdings[op.group][op.request], self.groups[op.group]
+        gone = (op.column + len(op.blocks)) * group.block_size
         if gone > holding.checked_from:
             holding.checked_from = gone
         if gone > holding.dropped_to:
             holding.dropped_to = gone
         holding.last_drop = op
-        if op.cause != "window":
+        needed = group.is_attention and gone > first_needed(group, holding.checked_to)
+        if needed or op.cause != "window":
             self._decodes.forget(op.request)
         self.ownership.release(op, holding)
 
@@ -138,6 +146,7 @@ class Sanitizer:
         """A page changed under its holders, so they must look at everything again."""
         for holder in self.ownership.holders[block]:
             holder.checked_to = 0
+            self._decodes.forget(holder.request)
 
     def _write(self, op: Write) -> Fault | None:
         holding = self._holdings[op.group][op.request]

@@ -58,43 +58,43 @@ class Fill:
 
 @dataclass(slots=True, eq=False)
 class Rows:
-    """A request's latest plain decode rows, one in each step from `step` on."""
+    """A request's plain decode rows in consecutive steps, as far as they have gone."""
 
     request: Request
-    start: int
     stop: int
-    step: int
+    lag: int
+    """The row at position `p` is in step `p + lag`."""
 
 
 @dataclass(slots=True, eq=False)
-class Tail:
-    """A page that one request has filled from slot 0 on, as far as `rows` reach."""
+class Trail:
+    """The pages of one group that `rows` have filled, each from slot 0 on."""
 
     rows: Rows
     group: int
     table: list[int]
     codecs: Codecs
-    base: int
-    step: int
-    """Of its first write."""
-    under: "Page | Fill | Tail"
-    """What the page held before."""
-    foreign_to: int
-    """Up to this position's slot, that was others' harmless leftovers."""
+    columns: dict[int, int]
+    """Of each block."""
+    first_column: int
+    first_step: int
+    """Of the first page's first write, which may have come before `rows`."""
+    under: "Page | Fill | Trail" = ()
+    """What the newest page held before."""
 
 
 class Shadow:
     """A page is divided into *cells*, so that a slot of any group is a whole number of them.
 
     Cells are only a unit: nothing is stored for each. Most pages are filled whole by one prefill,
-    or row by row by one decoder. Those are kept as a Fill or a Tail, which `page` spells out.
+    or row by row by one decoder. Those are kept as a Fill or a Trail, which `page` spells out.
     """
 
     def __init__(self, groups: Sequence[Group], num_blocks: int) -> None:
         self._sizes = [group.page_slots for group in groups]
         self._cells = lcm(*self._sizes)
         self.slot_cells = [self._cells // size for size in self._sizes]
-        self.pages: list[Page | Fill | Tail] = [()] * num_blocks
+        self.pages: list[Page | Fill | Trail] = [()] * num_blocks
         self.zeroed: list[Zero | None] = [None] * num_blocks
         self.copied: dict[int, Copy] = {}
         self.received: dict[int, Transfer] = {}
@@ -103,12 +103,13 @@ class Shadow:
         page = self.pages[block]
         return page if isinstance(page, tuple) else self._spelled(page, block)
 
-    def is_whole(self, tail: Tail) -> bool:
-        """If so, what lay under it is let go, or a page's whole past would stay in memory."""
-        if tail.rows.stop - tail.base < self._sizes[tail.group]:
-            return False
-        tail.under = ()
-        return True
+    def is_whole(self, trail: Trail, block: int) -> bool:
+        return (trail.columns[block] + 1) * self._sizes[trail.group] <= trail.rows.stop
+
+    def close(self, trail: Trail, newest: int) -> None:
+        """Spell out what lies under its newest page, or each trail would keep the last alive."""
+        showing = self.pages[newest] is trail and not self.is_whole(trail, newest)
+        trail.under = self._spelled(trail.under, newest) if showing else ()
 
     def filled_through(self, fill: Fill, table: list[int], start: int, stop: int) -> int:
         """The first column from `start` on whose page is not as `fill` left it for that column."""
@@ -190,19 +191,24 @@ class Shadow:
         new = _new(Extent, (low, high, write, base, rejected, start, first_step))
         self.pages[block] = (*before, new, *after)
 
-    def _spelled(self, page: Page | Fill | Tail, block: int) -> Page:
+    def _spelled(self, page: Page | Fill | Trail, block: int) -> Page:
         if isinstance(page, tuple):
             return page
         if isinstance(page, Fill):
             base, write = page.column_of(block) * self._sizes[page.group], page.write
             return (_new(Extent, (0, self._cells, write, base, False, base, write.step)),)
-        rows, base = page.rows, page.base
-        row = rows.start, rows.stop, rows.stop, rows.step + rows.stop - rows.start - 1
-        write = Write(rows.step, rows.request, page.group, page.table, *row, page.codecs)
-        high = (rows.stop - base) * self.slot_cells[page.group]
-        under = self._spelled(page.under, block) if high < self._cells else ()
+        rows, size, column = page.rows, self._sizes[page.group], page.columns[block]
+        base = column * size
+        stop = min(rows.stop, base + size)
+        under = self._spelled(page.under, block) if stop < base + size else ()
+        if stop == base:
+            return under
+        step = page.first_step if column == page.first_column else base + rows.lag
+        row = base, stop, stop, stop - 1 + rows.lag
+        write = Write(step, rows.request, page.group, page.table, *row, page.codecs)
+        high = (stop - base) * self.slot_cells[page.group]
         rest = [old._replace(low=max(old.low, high)) for old in under if old.high > high]
-        return (Extent(0, high, write, base, False, base, page.step), *rest)
+        return (Extent(0, high, write, base, False, base, step), *rest)
 
     def _zero_unevenly(self, op: Zero) -> None:
         for first in op.blocks:

@@ -116,7 +116,7 @@ def test_a_hit_on_a_block_written_in_the_same_step_is_sound():
 def test_work_follows_writes_and_not_reads(group):
     _, sanitizer = sanitize(scenario([group], [(8000, 2000)], num_blocks=1000))
     assert sanitizer.slots_written == 9999
-    assert sanitizer.reads.slots_read > 800 * sanitizer.slots_written
+    assert sanitizer.slots_read > 800 * sanitizer.slots_written
     assert sanitizer.reads.pages_inspected < 2 * sanitizer.slots_written / 16
 
 
@@ -130,4 +130,4 @@ def test_work_follows_writes_and_not_reads(group):
 )
 def test_every_slot_read_is_counted(group, needed):
     _, sanitizer = sanitize(scenario([group], [(5, 40)]))
-    assert sanitizer.reads.slots_read == 5 + sum(needed(position) for position in range(5, 44))
+    assert sanitizer.slots_read == 5 + sum(needed(position) for position in range(5, 44))
