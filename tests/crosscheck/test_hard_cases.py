@@ -26,7 +26,7 @@ def test_a_stale_page_can_hide_a_moved_scale_in_the_same_read():
     assert (result.outcome, result.cross_check.verdict) == ("stale-page", "confirmed")
 
 
-@pytest.mark.parametrize(("v_range", "verdict"), [(0.4, "latent"), (2, "confirmed")])
+@pytest.mark.parametrize(("v_range", "verdict"), [(0.5, "latent"), (2, "confirmed")])
 def test_a_wrong_read_of_values_that_round_to_zero_is_latent(v_range, verdict):
     settings = {"config.groups.0.dtype": "int8", "config.groups.0.v_range": v_range}
     result = sim.run(sim.load("preempted-prefix-hit", settings=settings), cross_check=True)
