@@ -31,7 +31,7 @@ def test_a_slip_that_does_not_match_exactly_once_is_refused(old):
 
 
 def test_a_slip_acts_only_while_it_is_planted():
-    case = scenario([sliding(4, 6)], [(5, 12)])
+    case = scenario([sliding(4, 6)], [(12, 4)])
     with planted(SLIPS["window-moves-early"]):
         assert sim.run(case).findings[0].kind == "wrong-read"
     assert sim.run(case).findings == ()
@@ -44,7 +44,7 @@ def test_harmful_slips_are_caught_and_a_harmless_one_is_not():
         "table-one-slot-short": ("harmful", "wild-write", None),
         "attention-reads-first": ("harmful", "wrong-read", None),
         "one-sequence-too-many": ("harmful", "index-overflow", None),
-        "victim-keeps-its-row": ("harmful", None, "crash"),
+        "preemption-keeps-computed": ("harmful", None, "crash"),
         "forgets-one-block-late": ("harmful", None, None),  # Too rare for so small a budget.
         "freed-head-first": ("harmless", None, None),
     }
