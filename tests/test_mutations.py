@@ -48,7 +48,7 @@ def test_harmful_slips_are_caught_and_a_harmless_one_is_not():
         "forgets-one-block-late": ("harmful", None, None),  # Too rare for so small a budget.
         "freed-head-first": ("harmless", None, None),
     }
-    command = [sys.executable, "benchmarks/mutations.py", "--cases=150", "--json", *expected]
+    command = [sys.executable, "benchmarks/mutations.py", "--cases=250", "--json", *expected]
     ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert ran.returncode == 0, ran.stderr
     report = json.loads(ran.stdout)

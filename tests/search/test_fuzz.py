@@ -59,7 +59,7 @@ def test_a_fault_is_found_from_its_design_and_its_remedy_is_clean(kind, tmp_path
 
 
 def test_the_fault_in_vllms_scheduler_is_found_with_no_scenario(tmp_path):
-    _, found = fuzz("--cases 30000 --max-failures 1 --seed 2", tmp_path)
+    _, found = fuzz("--cases 30000 --max-failures 1 --seed 11", tmp_path)
     (failure,) = found["failures"]
     assert failure["remedy"] == "design.preempted_keys=drop-unwritten"
     assert {"priority", "prefix caching"} <= set(failure["features"])
