@@ -1,6 +1,7 @@
 """Which blocks carry which keys of the prefix cache."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 from sim.core.bulk import gather
 from sim.core.groups import NULL_BLOCK, ceil_div, round_up
@@ -22,6 +23,15 @@ class Run:
     def keys(self) -> range:
         return range(self.first, self.first + len(self.blocks) * self.stride, self.stride)
 
+    def goes_on_with(self, first: int, stride: int, blocks: list[int]) -> bool:
+        """Decoding and small chunks bring keys a few at a time, and those make one run."""
+        count = len(self.blocks)
+        if stride != self.stride or first != self.first + count * stride or count >= _SHELF:
+            return False
+        if len(blocks) == 1:
+            return blocks[0] not in self.blocks
+        return set(blocks).isdisjoint(self.blocks)
+
 
 class Carriers:
     """Keys count up along a run of tokens, so they are filed by the range and not one by one.
@@ -38,21 +48,20 @@ class Carriers:
 
     def add(self, first: int, stride: int, blocks: list[int]) -> None:
         """Each key replaces any that its block had. The null block gets none."""
-        run_of, shelf = self.run_of, self._shelves.get(first // _SHELF)
-        self._unswept += len(blocks)
-        if shelf and len(blocks) == 1:  # A decoder's keys come one by one, and make one run.
-            run, block = shelf[-1], blocks[0]
-            follows = run.stride == stride and run.first + len(run.blocks) * stride == first
-            if follows and block not in run.blocks:
-                run.blocks.append(block)
-                run_of[block] = run if block else None
-                return
-        run = Run(first, stride, blocks)
+        run_of, number = self.run_of, first // _SHELF
+        shelf = self._shelves.get(number)
+        if shelf and (run := shelf[-1]).goes_on_with(first, stride, blocks):
+            run.blocks += blocks
+            number += 1
+        else:
+            run = Run(first, stride, blocks)
         for block in blocks:
             run_of[block] = run
         run_of[NULL_BLOCK] = None
-        for number in range(first // _SHELF, run.keys()[-1] // _SHELF + 1):
+        while number * _SHELF <= first + (len(blocks) - 1) * stride:
             self._shelves.setdefault(number, []).append(run)
+            number += 1
+        self._unswept += len(blocks)
         if self._unswept > _SWEEP_AFTER * len(run_of):
             self._sweep()
 
@@ -73,15 +82,30 @@ class Carriers:
         return run.first + run.blocks.index(block) * run.stride if run else None
 
     def _leading(self, keys: range) -> list[int]:
-        """The first key's block, and the next keys' for as long as the same run has first say."""
-        key, stop = keys.start, keys.stop
-        for run in self._shelves.get(key // _SHELF, ()):
-            given = run.keys()
-            if key in given and self.run_of[run.blocks[given.index(key)]] is run:
-                return self._carrying(run, given.index(key), min(stop, given[-1] + 1))
-            if given.stop > key:  # It is older, so it has the first say from its start on.
-                stop = min(stop, max(run.first, key + 1))
-        return []
+        """The blocks of the first keys: of one at least, unless none carries it."""
+        shelf = self._shelves.get(keys.start // _SHELF)
+        if not shelf:
+            return []
+        oldest, given = shelf[0], shelf[0].keys()
+        if keys.start in given:
+            stop = min(keys.stop, given[-1] + 1)
+            if blocks := self._carrying(oldest, given.index(keys.start), stop):
+                return blocks
+        return self._merged(shelf, keys)
+
+    def _merged(self, shelf: list[Run], keys: range) -> list[int]:
+        """Up to the shelf's end, whichever runs they are in."""
+        start, stop = keys.start, min(keys[-1] + 1, round_up(keys.start + 1, _SHELF))
+        run_of, earliest = self.run_of, dict[int, int]()
+        for run in reversed(shelf):
+            if run.first < stop:
+                place = max(0, ceil_div(start - run.first, run.stride))
+                given = range(run.first + place * run.stride, stop, run.stride)
+                for key, block in zip(given, run.blocks[place : place + len(given)], strict=False):
+                    if run_of[block] is run:
+                        earliest[key] = block
+        carried = takewhile(earliest.__contains__, range(start, stop, keys.step))
+        return [earliest[key] for key in carried]
 
     def _carrying(self, run: Run, place: int, stop: int) -> list[int]:
         """From `place` on, up to key `stop`, an evicted block or a shelf with an older run."""

@@ -42,3 +42,11 @@ def test_evicted_keys_are_let_go():
         carriers.add(request % 2 * request << 20, 16, [2, 3, 4])
     assert carriers.find([range(1)]) == [1]
     assert sum(map(len, carriers._shelves.values())) <= 4 * BLOCKS
+
+
+def test_small_chunks_make_one_run_to_look_through():
+    carriers = Carriers(201)
+    for chunk in range(100):
+        carriers.add(4 * chunk, 2, [2 * chunk + 1, 2 * chunk + 2])
+    assert carriers.find([range(0, 500, 2)]) == list(range(1, 201))
+    assert sum(map(len, carriers._shelves.values())) == 1
