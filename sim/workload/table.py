@@ -25,6 +25,7 @@ _FOOTER_OR_RULE = re.compile(
 _COMMENTED_OUT = "{n} trace rows that are commented out"
 _SUMS = "{n} trace rows that hold the sums of the rows above"
 _MAY_BE_SUMS = "whether the trace's last row is a request: its lengths are the sums of the others"
+_NUMBER_OR_DATE = re.compile(r"\s*[-+]?\d[-+\d.,:/\sTZ]*")
 _UNITS_OF_LENGTH = re.compile(r"tokens?|tok|count|int\d*|integer|number|n|")
 
 
@@ -128,14 +129,16 @@ class Table:
         return bool(_TOTALS.fullmatch(plain(filled))) and not has_time
 
     def _find_header(self) -> tuple[str, list[str], Fields] | None:
-        """If the file has no header, its first row is put back."""
+        """If the file has no header, its first rows are put back."""
         first = None
         faults: list[tuple[int, Unsettled]] = []
+        seen: list[str] = []
         for line in islice(self._lines, MAX_TITLE_LINES):
+            seen.append(line)
             self._above += 1
             first = first or (line.strip() and (self._above, line))
             for delimiter in _DELIMITERS if len(line) <= MAX_HEADER_CHARS else "":
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                cells = _cells(line, delimiter)
                 form = recognise(cells, self._reading)
                 try:
                     if form and (delimiter != " " or len(cells) <= len(ROLES) + 1):
@@ -147,7 +150,8 @@ class Table:
                 if self._is_first_row(cells):
                     names = [f"column {place + 1}" for place in range(len(cells))]
                     fields = Fields(names, OTHER, self._reading, "column")
-                    self._lines, self._above = chain([line], self._lines), self._above - 1
+                    self._above = _count_titles(seen[:-1], delimiter, fields, len(cells))
+                    self._lines = chain(seen[self._above :], self._lines)
                     return delimiter, names, fields
         if first and "\0" in first[1]:
             self._above = first[0]
@@ -169,6 +173,20 @@ class Table:
         if not isinstance(place, int) or len(cells) < max(place, 2):
             return False
         return bool(re.fullmatch(r"\s*\d[\d.]*\s*", cells[place - 1]))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _count_titles(above: list[str], delimiter: str, fields: Fields, width: int) -> int:
+    """A line as wide as the rows, with a number or a date in a column in use, is a bad row."""
+    for count, line in enumerate(above):
+        cells = _cells(line, delimiter) if len(line) <= MAX_HEADER_CHARS else []
+        used = (cells[place] for place in fields.places.values() if place < width)
+        if len(cells) == width and any(map(_NUMBER_OR_DATE.fullmatch, used)):
+            return count
+    return len(above)
 
 
 def _roles_up_to_last(fields: Fields) -> tuple[str, ...]:

@@ -150,7 +150,9 @@ class Clock:
                 f"{self._field}: {excerpt(value)} may count seconds or milliseconds; "
                 "set workload.time_unit to s, ms, us or ns"
             )
-        if not abs(number) <= MAX_TIME_US / MICROSECONDS[self._unit]:
+        if number != number:
+            raise self._expected(value)
+        if abs(number) > MAX_TIME_US / MICROSECONDS[self._unit]:
             raise BadLine(
                 f"{self._field}: {excerpt(value)} is no time in {self._unit}; "
                 "workload.time_unit sets the unit"

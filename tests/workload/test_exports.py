@@ -179,3 +179,19 @@ def test_a_file_that_is_no_scenario(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(sim.InputError, match=cause):
         sim.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("bad", ["0,NULL,NULL", "0.5,,", "x,n/a,5", "0.8,-3,4"])
+def test_a_bad_first_row_without_a_header_is_no_title(save, bad):
+    path = save(f"2024 export, week 3\n\n{bad}\n1,100,10\n5,200,20\n")
+    keys = {"columns": {"time": 1, "prompt": 2, "output": 3}, "time_unit": "s"}
+    with pytest.raises(sim.InputError, match="line 3: column"):
+        rows(path, **keys)
+    assert rows(path, **keys, skip_bad_rows=True) == TWO
+    assert "1 trace rows that cannot be read" in read(path, **keys, skip_bad_rows=True)[1][0]
+
+
+def test_a_time_that_is_nan_is_not_blamed_on_the_unit(save):
+    path = save('{"timestamp": NaN, "input_length": 5, "output_length": 1}\n')
+    with pytest.raises(sim.InputError, match="expected a number, not nan"):
+        rows(path)
