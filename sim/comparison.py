@@ -7,6 +7,7 @@ from typing import Any
 
 from sim.core.errors import InputError, excerpt, suggest
 from sim.core.result import FORMAT_VERSION, Result
+from sim.core.textfile import require_rereadable
 from sim.design.decisions import DECISIONS
 from sim.design.presets import PRESETS
 from sim.inspection import Progress
@@ -66,6 +67,7 @@ def compare(
     if name not in policies:
         raise InputError(f"--compare {excerpt(key)}: no key of [design]; {suggest(name, policies)}")
     key, base = f"design.{name}", load(source, **overrides)
+    require_rereadable(base.workload.trace)
     variants = () if overrides.get("variant") else base.variants
     total, done = len(policies[name]) * (1 + len(variants)), 0
 

@@ -19,6 +19,7 @@ from sim.cli.shared import (
     print_json,
 )
 from sim.core.atomic import atomic_text, protect_inputs
+from sim.core.textfile import require_rereadable
 from sim.crosscheck.device import choose_target, describe
 from sim.report.console import progress_bar
 from sim.report.verdicts import Case, markdown
@@ -73,6 +74,7 @@ def _checked(scenario: sim.Scenario, device: str, kernels: str) -> sim.Result:
 
 def _runs(source: str) -> list[tuple[sim.Scenario, str | None, bool]]:
     written = sim.load(source)
+    require_rereadable(written.workload.trace)
     has_fix = written.path and not written.recorded and "fix" in read_document(Path(written.path))
     return [
         (sim.load(source, variant=variant, fixed=fixed), variant, fixed)

@@ -79,6 +79,9 @@ def _behave_like_a_unix_tool() -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # A CI runner's timeout ends a command as Ctrl-C does: what was found is kept.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed, as by >&-. The exit status still counts.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

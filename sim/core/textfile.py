@@ -46,6 +46,14 @@ class BadLine(Exception):
     """A line's fault. Whoever knows the file and the line number adds them."""
 
 
+def require_rereadable(path: str | None) -> None:
+    """Each reading of a pipe would get other rows."""
+    if path and not os.path.isfile(path):
+        exists = os.path.exists(path)
+        cause = "save it as a file: it is read many times" if exists else "no such file"
+        raise InputError(f"{path}: {cause}")
+
+
 def byte_chunks(path: Path, name: str) -> Generator[bytes, None, None]:
     """The file's content, whether it is gzipped or not. `name` is the file's name in errors."""
     if "\0" in str(path):

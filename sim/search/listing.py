@@ -1,9 +1,8 @@
 """Spell a run's requests out, so that any of them can be taken away and the rest behave alike."""
 
-import os
 from dataclasses import replace
 
-from sim.core.errors import EngineCrash, InputError
+from sim.core.errors import EngineCrash
 from sim.core.ops import PREFILL, Transfer
 from sim.core.request import Request
 from sim.core.step import Step
@@ -66,14 +65,6 @@ def without_workload(scenario: Scenario) -> Scenario:
     if config.speculative:
         config = replace(config, speculative=replace(config.speculative, accept=None))
     return replace(scenario, config=config, requests=(), workload=Workload(), expect=Expect())
-
-
-def require_rereadable(trace: str) -> None:
-    if not os.path.isfile(trace):
-        cause = (
-            "save it as a file: it is read many times" if os.path.exists(trace) else "no such file"
-        )
-        raise InputError(f"{trace}: {cause}")
 
 
 def _entry(request: Request, step: int, scenario: Scenario) -> Document:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from sim.core.errors import InputError
 from sim.core.findings import Finding
 from sim.core.result import Result
+from sim.core.textfile import require_rereadable
 from sim.scenario.load import parse
 from sim.scenario.schema import Scenario
 from sim.search.causes import cause_of
-from sim.search.listing import require_rereadable, with_listed_requests
+from sim.search.listing import with_listed_requests
 from sim.search.reduce import Reducer
 from sim.search.space import Document, space_around
 from sim.search.trial import Symptom, attempt, attempt_scenario

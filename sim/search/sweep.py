@@ -9,13 +9,13 @@ from itertools import product
 from typing import Any
 
 from sim.core.errors import InputError, excerpt
+from sim.core.textfile import require_rereadable
 from sim.design.plugins import loaded_plugins
 from sim.runner import run
 from sim.scenario.load import load
 from sim.scenario.schema import Scenario
 from sim.search.grid import Grid
 from sim.search.journal import Journal
-from sim.search.listing import require_rereadable
 from sim.search.workers import Workers, in_order
 
 Cell = dict[str, Any]

@@ -30,6 +30,18 @@ def test_a_gzipped_trace_comes_through_standard_input():
     assert json.loads(done.stdout)["stats"]["requests_finished"] == 3
 
 
+def test_a_comparison_refuses_a_pipe_before_it_runs():
+    arguments = [*RUN, "--trace=-", "--compare=design.zeroing"]
+    done = subprocess.run(arguments, input=TIMED["vidur.csv"].encode(), **PIPES)
+    assert (done.returncode, b"save it as a file" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("closed", [1, 2])
+def test_a_closed_stream_leaves_the_exit_status(closed):
+    done = subprocess.run(RUN, preexec_fn=lambda: os.close(closed), **PIPES)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_ctrl_c_during_the_imports_prints_no_traceback():
     program = (
         "import os, sys\n"
