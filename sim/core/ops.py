@@ -143,3 +143,12 @@ class StateWrite(Access):
 
     column: int
     drafts: int
+
+
+def name_of(op: Op) -> str:
+    """What a report calls one side of a race."""
+    if isinstance(op, Transfer):
+        return f"{op.request.id}'s {'store' if op.destination_pool == HOST else 'load'}"
+    if isinstance(op, Access):
+        return f"{op.request.id}'s row of step {op.step}"
+    return f"the {'zeroing' if isinstance(op, Zero) else 'page copy'} of step {op.step}"

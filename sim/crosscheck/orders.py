@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sim.core.ops import HOST, SCHEDULER, Access, Op, Read, StateRead, Transfer, Zero
+from sim.core.ops import SCHEDULER, Access, Op, Read, StateRead, Transfer, name_of
 from sim.crosscheck.journal import Arrival, Entry, Journal, Page
 from sim.crosscheck.script import Action, Probe, Script, frozen, has_output, loaded_blocks
 from sim.crosscheck.slices import rebuild
@@ -89,7 +89,7 @@ class Orders:
             orders = _reads(later, block, "after", earlier), _reads(later, block, "before", earlier)
             self.swaps += self._reading(orders, later, second, block, first.before.get(block, ()))
         else:
-            order = f"{_name(earlier)} lands in block {block} after {_name(later)}"
+            order = f"{name_of(earlier)} lands in block {block} after {name_of(later)}"
             self._unclaimed[pool, block] = order, [new for at, new in first.added if at == block]
 
     def claim(self, op: Op) -> None:
@@ -144,12 +144,4 @@ class Orders:
 
 
 def _reads(reader: Op, block: int, when: str, writer: Op) -> str:
-    return f"{_name(reader)} reads block {block} {when} {_name(writer)} lands"
-
-
-def _name(op: Op) -> str:
-    if isinstance(op, Transfer):
-        return f"{op.request.id}'s {'store' if op.destination_pool == HOST else 'load'}"
-    if isinstance(op, Access):
-        return f"{op.request.id}'s row of step {op.step}"
-    return f"the {'zeroing' if isinstance(op, Zero) else 'page copy'} of step {op.step}"
+    return f"{name_of(reader)} reads block {block} {when} {name_of(writer)} lands"

@@ -1,7 +1,17 @@
 """From a Race to a Finding: the two accesses, and how the block changed hands between them."""
 
 from sim.core.findings import Event, Finding
-from sim.core.ops import COMPUTE, DEVICE, HOST, Access, Op, StateRead, StateWrite, Transfer, Zero
+from sim.core.ops import (
+    COMPUTE,
+    DEVICE,
+    HOST,
+    Access,
+    StateRead,
+    StateWrite,
+    Transfer,
+    Zero,
+    name_of,
+)
 from sim.sanitizer.ownership import Ownership
 from sim.sanitizer.races import Race, Touch
 from sim.sanitizer.words import FREED_BECAUSE, event, positions
@@ -29,19 +39,11 @@ def tell_race(race: Race, ownership: Ownership, block_sizes: list[int]) -> Findi
         position=position,
         block=block,
         message=(
-            f"{_name(later.op)} and {_name(earlier.op)} meet in block {block}, "
+            f"{name_of(later.op)} and {name_of(earlier.op)} meet in block {block}, "
             "and neither waits for the other"
         ),
         history=_with_handover(first, last, race, ownership),
     )
-
-
-def _name(op: Op) -> str:
-    if isinstance(op, Transfer):
-        return f"{op.request.id}'s {'store' if op.destination_pool == HOST else 'load'}"
-    if isinstance(op, Access):
-        return f"{op.request.id}'s row of step {op.step}"
-    return f"the {'zeroing' if isinstance(op, Zero) else 'page copy'} of step {op.step}"
 
 
 def _happening(touch: Touch, block: int, remark: str) -> Event:
