@@ -12,6 +12,7 @@ from sim.check.stress import churn, stress
 from sim.check.translate import translate
 from sim.core.errors import Refusal
 from sim.core.result import GroupLayout, Result
+from sim.core.status import Status
 from sim.inspection import Progress
 from sim.planning.plan import Plan, PlannedGroup
 from sim.runner import run
@@ -72,7 +73,7 @@ def judge(
     **kernels: Any,
 ) -> Verdict:
     """`kernels` are `run`'s options for a cross-check. Raises `InputError`."""
-    refused = Result(scenario=name, status="refused", expected="clean", engine="builtin")
+    refused = Result(scenario=name, status=Status.REFUSED, expected="clean", engine="builtin")
     try:
         plan = deployment.plan()
     except Refusal as refusal:

@@ -102,4 +102,4 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
         print_verdict(open_console(), verdict, replay)
         if pages:
             pages.announce()
-    return shared.exit_status(verdict.result)
+    return verdict.result.exit_status

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+from dataclasses import asdict
 from typing import NoReturn
 
 import click
@@ -18,7 +19,8 @@ from sim.cli.shared import (
     print_json,
     program_name,
 )
-from sim.core.errors import InputError
+from sim.core.errors import CannotCheck, InputError
+from sim.core.status import Exit, Status, Unchecked
 from sim.report.console import printable
 
 COMMANDS = [
@@ -59,6 +61,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
             error.show()
             sys.exit(BAD_INPUT)
         status = _fail(error.format_message(), arguments)
+    except CannotCheck as error:
+        status = _leave_unchecked(error.unchecked, arguments)
     except InputError as error:
         status = _fail(str(error), arguments)
     except MemoryError:
@@ -91,3 +95,11 @@ def _fail(message: str, arguments: list[str]) -> int:
     if "--json" in arguments:
         print_json({"version": JSON_VERSION, "error": message})
     return BAD_INPUT
+
+
+def _leave_unchecked(entry: Unchecked, arguments: list[str]) -> int:
+    click.echo(f"unchecked: {printable(str(entry))}", err=True)
+    if "--json" in arguments:
+        verdict = {"status": Status.UNCHECKED, "unchecked": [asdict(entry)]}
+        print_json({"version": JSON_VERSION, "error": str(entry), **verdict})
+    return Exit.UNCHECKED

@@ -11,7 +11,6 @@ from sim.cli.shared import (
     DISAGREE,
     checking_options,
     engine_option,
-    exit_status,
     format_option,
     note,
     patch_options,
@@ -116,4 +115,4 @@ def _compare(
         from sim.report.comparison import print_comparison  # rich's tables are slow to import.
 
         print_comparison(open_console(), comparison)
-    return DISAGREE if DISAGREE in map(exit_status, comparison.results) else AS_EXPECTED
+    return DISAGREE if any(one.exit_status == 3 for one in comparison.results) else AS_EXPECTED

@@ -170,13 +170,7 @@ def report(
         print(result_markdown(result, command_to_share(), scenario_path))
     else:
         print_result(open_console(), result, typed_command())
-    return exit_status(result)
-
-
-def exit_status(result: Result) -> int:
-    if result.cross_check and result.cross_check.verdict == "disagree":
-        return DISAGREE
-    return AS_EXPECTED if result.as_expected else NOT_AS_EXPECTED
+    return result.exit_status
 
 
 def note(text: str) -> None:

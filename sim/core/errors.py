@@ -3,9 +3,22 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from sim.core.status import Unchecked
+
 
 class InputError(Exception):
     """The input is bad, or the run cannot be made here. The message names place and cause."""
+
+
+class CannotCheck(InputError):
+    """The input is sound, but kvsan can look at none of it. The verdict is `unchecked`."""
+
+    def __init__(self, what: str, advice: str) -> None:
+        super().__init__(what, advice)  # A worker process sends it back by these arguments.
+        self.unchecked = Unchecked(what, advice)
+
+    def __str__(self) -> str:
+        return str(self.unchecked)
 
 
 class EngineCrash(InputError):

@@ -1,10 +1,11 @@
 """The result of a run. `Result.to_json` is the format that `--json` prints."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from sim.core.findings import Finding
+from sim.core.status import Exit, Status, Unchecked
 
 FORMAT_VERSION = 1
 
@@ -116,8 +117,7 @@ class Diff:
 @dataclass(frozen=True, kw_only=True)
 class Result:
     scenario: str
-    status: str
-    """clean, findings or refused"""
+    status: Status
     expected: str
     """clean, refused, or a kind of finding"""
     engine: str
@@ -131,22 +131,51 @@ class Result:
     paths: Mapping[str, int] = field(default_factory=dict)
     """How often the run reached each dangerous path that its configuration has."""
     not_checked: tuple[str, ...] = ()
+    """It names all that the run cannot vouch for, whether or not that was asked for."""
+    unchecked: tuple[Unchecked, ...] = ()
+    """It holds the part of `not_checked` that was asked for. `with_unchecked` adds to it."""
     cross_check: CrossCheck | None = None
     diff: Diff | None = None
 
+    def with_unchecked(self, *entries: Unchecked) -> "Result":
+        """Return this result with more that was not looked at, so that it is no longer clean."""
+        if not entries:
+            return self
+        return replace(
+            self,
+            status=Status.UNCHECKED if self.status == Status.CLEAN else self.status,
+            not_checked=tuple(dict.fromkeys((*self.not_checked, *(one.what for one in entries)))),
+            unchecked=tuple(dict.fromkeys((*self.unchecked, *entries))),
+        )
+
+    @property
+    def out_of_scope(self) -> list[str]:
+        """These are the entries of `not_checked` that nobody asked for."""
+        asked = {entry.what for entry in self.unchecked}
+        return [entry for entry in self.not_checked if entry not in asked]
+
     @property
     def outcome(self) -> str:
-        """clean, refused, or the kinds of finding."""
-        return ", ".join(dict.fromkeys(finding.kind for finding in self.findings)) or self.status
+        """The outcome is the kinds of finding, or the status if there is no finding."""
+        kinds = dict.fromkeys(finding.kind for finding in self.findings)
+        return ", ".join(kinds) or str(self.status)
 
     @property
     def as_expected(self) -> bool:
-        if self.diff and self.diff.step is not None:
-            return False
-        return self.expected in (self.status, *(finding.kind for finding in self.findings))
+        differs = self.diff is not None and self.diff.step is not None
+        return self.outcome == self.expected and not differs
+
+    @property
+    def exit_status(self) -> Exit:
+        if self.cross_check and self.cross_check.verdict == "disagree":
+            return Exit.DISAGREE
+        differs = self.diff is not None and self.diff.step is not None
+        if differs or not (self.as_expected or self.status == Status.UNCHECKED):
+            return Exit.FAULT
+        return Exit.UNCHECKED if self.unchecked else Exit.OK
 
     def to_json(self) -> dict[str, Any]:
-        plain = asdict(self, dict_factory=_with_lists)
+        plain = asdict(self, dict_factory=_with_lists) | {"status": str(self.status)}
         return {"version": FORMAT_VERSION, **plain, "as_expected": self.as_expected}
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from sim.core.findings import Finding
 from sim.core.ops import DEVICE, Op, Transfer
 from sim.core.result import Result
+from sim.core.status import Status, Unchecked
 from sim.core.step import Step
 from sim.crosscheck.device import Target
 from sim.inspection.pools import Watcher, open_pools
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     from sim.inspection.kernels import KernelCheck
 
 MAX_FINDINGS = 1000
+_NO_REQUESTS = Unchecked(
+    "everything but start-up: there are no requests",
+    "list some, give a --trace, or let fuzz make them",
+)
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a stage, how much of it is done, and its total."""
@@ -83,6 +88,7 @@ class Inspection:
         self.faults = 0
         """Every faulty Op, reported or not."""
         self.not_checked: list[str] = []
+        self.unchecked: list[Unchecked] = []
 
     def replay(self, steps: Iterable[Step], keep_going: bool) -> bool:
         """Returns whether it went on to the end."""
@@ -102,7 +108,7 @@ class Inspection:
             if step.finished or step.aborted:
                 self._progress("requests", self._tally.requests_done, self._source.total)
         if not self._source.total:
-            self.not_checked.append("everything but start-up: the scenario has no requests")
+            self.unchecked.append(_NO_REQUESTS)
         return True
 
     def conclude(self, result: Result) -> Result:
@@ -112,14 +118,14 @@ class Inspection:
         unjudged = blind_spots(self._scenario.config, self._layout, worker.rewinds)
         return replace(
             result,
-            status="findings" if self._findings else "clean",
+            status=Status.FINDINGS if self._findings else Status.CLEAN,
             groups=tuple(map(describe, self._layout.groups, self._layout.storage)),
             findings=tuple(self._findings),
             stats=self._tally.stats(self._sanitizer, self._omitted, worker.calibration.count),
             paths=self._tally.paths(self._sanitizer, self._scenario.transfer),
             not_checked=(*self.not_checked, *unjudged),
             cross_check=verdict,
-        )
+        ).with_unchecked(*self.unchecked)
 
     def _worker_for(self, pool: str, layout: Layout, plain: bool) -> Worker:
         overlapping = self._scenario.config.async_scheduling and pool == DEVICE

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from sim.core.result import Result
+from sim.core.status import Status
 from sim.core.step import Step
 from sim.engine.assembly import assemble
 from sim.inspection import Inspection, Progress
@@ -54,7 +55,7 @@ def serve(
         inspection = Inspection(scenario, layout, feed, None, progress)
         steps = assemble(scenario, layout, feed.step_us, doze=False).steps(feed.requests())
         inspection.replay(tapped(steps, runner.execute), keep_going=True)
-    blank = Result(scenario=scenario.name, status="clean", expected="clean", engine="builtin")
+    blank = Result(scenario=scenario.name, status=Status.CLEAN, expected="clean", engine="builtin")
     result = inspection.conclude(blank)
     for completion in completions:
         completion.nan = runner.contagion.first_nan(completion.request, result.findings)

@@ -1,19 +1,21 @@
 """A result in words, as plain labels and values. The terminal, Markdown and the page share them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from math import inf
 from textwrap import shorten
 
 from sim.core.findings import Event
 from sim.core.result import CrossCheck, Diff, GroupLayout, Result, ScaleError
+from sim.core.status import Unchecked
 from sim.report.words import counted, in_bytes
 
 Fact = tuple[str, str]
 
 FINDINGS_SHOWN = 5
 MAP_WIDTH = 64
+IF_UNCHECKED = "no verdict, since part of what was asked for could not be looked at"
 
 DEVICES = {"interpreter": "the Triton interpreter (no GPU used)", "cuda": "the GPU"}
 _LEGEND = {
@@ -28,6 +30,13 @@ _LEGEND = {
 
 def kinds_found(result: Result) -> list[str]:
     return list(dict.fromkeys(finding.kind for finding in result.findings))
+
+
+def unchecked(entries: Iterable[Unchecked]) -> Iterator[Fact]:
+    """Yield what was asked for and not looked at, each followed by what to do about it."""
+    for advice, alike in groupby(entries, key=lambda entry: entry.advice):
+        yield from (("unchecked", entry.what) for entry in alike)
+        yield "help", advice
 
 
 def when(event: Event) -> str:
@@ -79,7 +88,7 @@ def setting(result: Result) -> list[Fact]:
     vllm = f"vLLM {version} in {result.vllm_path}" if result.vllm_path else ""
     lines = [(role, vllm), ("groups", "; ".join(map(describe_group, result.groups)))]
     lines += workload_summary(result) if result.stats.steps else []
-    lines.append(("not checked", "; ".join(result.not_checked)))
+    lines.append(("not checked", "; ".join(result.out_of_scope)))
     return [(label, value) for label, value in lines if value]
 
 

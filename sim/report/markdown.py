@@ -81,12 +81,15 @@ def comparison_markdown(comparison: Comparison, command: str) -> str:
 def _outcome(result: Result, most: int, if_clean: str) -> Iterator[str]:
     if result.status == "refused":
         yield f"### refused: {_text(reason_for(result))}"
+    elif result.status == "unchecked":
+        yield f"### unchecked: {facts.IF_UNCHECKED}"
     elif not result.findings:
         yield f"### clean: {_text(if_clean)}"
     for finding in result.findings[:most]:
         yield from _finding(finding)
     if more := len(result.findings[most:]) + result.stats.findings_omitted:
         yield f"And {counted(more, 'more finding')}."
+    yield _bullets(facts.unchecked(result.unchecked))
 
 
 def _finding(finding: Finding) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from io import StringIO
 from itertools import chain
 from textwrap import shorten
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from sim.core.findings import Finding
 from sim.core.result import Diff, Result
+from sim.core.status import Unchecked
 from sim.report import facts
 from sim.report.console import plain_console, print_command, print_field, styled
 from sim.report.kinds import EXPLANATIONS
@@ -37,9 +39,10 @@ def print_result(console: Console, result: Result, command: str | None) -> None:
     if result.status == "refused":
         refusal = styled("refused", "bold yellow", f": {reason_for(result)}")
         console.print(refusal, end="\n\n", soft_wrap=True)
-    elif not result.findings:
+    elif result.status == "clean":
         console.print(styled("clean", "bold green", f": {result.scenario} has no finding"))
         console.print()
+    print_unchecked(console, result.unchecked, headline=result.status == "unchecked")
     print_cross_check(console, result)
     kinds_found = facts.kinds_found(result)
     for kind in kinds_found:
@@ -57,6 +60,16 @@ def print_result(console: Console, result: Result, command: str | None) -> None:
     for label, value in facts.setting(result):
         print_field(console, label, styled(value))
     print_field(console, "outcome", _outcome(result))
+
+
+def print_unchecked(console: Console, entries: Sequence[Unchecked], headline: bool) -> None:
+    """Print what was not looked at, with a `headline` if that is the verdict."""
+    if headline:
+        console.print(styled("unchecked", "bold yellow", f": {facts.IF_UNCHECKED}"), end="\n\n")
+    for label, value in facts.unchecked(entries):
+        print_field(console, label, styled(value))
+    if entries:
+        console.print()
 
 
 def print_cross_check(console: Console, result: Result) -> None:

@@ -21,4 +21,4 @@ def reason_for(refused: Result) -> str:
 
 
 def outcome_style(status: str) -> str:
-    return {"clean": "green", "refused": "yellow"}.get(status, "bold red")
+    return {"clean": "green", "refused": "yellow", "unchecked": "yellow"}.get(status, "bold red")

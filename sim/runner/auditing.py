@@ -9,6 +9,7 @@ from typing import Any
 
 from sim.core.errors import Refusal
 from sim.core.result import Result
+from sim.core.status import Status
 from sim.inspection import Inspection, Progress, Watcher
 from sim.recording.playback import Playback
 from sim.recording.reader import Recording
@@ -46,7 +47,9 @@ def observed_audit(opened: Recording, watcher: Watcher | None, options: Options)
     """`audit`, with someone who watches."""
     require_recordable(opened.scenario)
     scenario, chosen = opened.scenario, options.target()
-    result = Result(scenario=scenario.name, status="clean", expected="clean", engine="recording")
+    result = Result(
+        scenario=scenario.name, status=Status.CLEAN, expected="clean", engine="recording"
+    )
     try:
         layout = layout_for(scenario, watcher)
     except Refusal as refusal:

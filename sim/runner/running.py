@@ -13,6 +13,7 @@ from sim.core.atomic import atomic_text, protect_inputs
 from sim.core.errors import Refusal
 from sim.core.ops import DEVICE
 from sim.core.result import Diff, Result
+from sim.core.status import Status
 from sim.core.step import Step
 from sim.design.decisions import DECISIONS, OF_THE_SCHEDULER
 from sim.engine.assembly import assemble
@@ -74,7 +75,7 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
         scenario = replace(scenario, expect=Expect())
     result = Result(
         scenario=scenario.name,
-        status="clean",
+        status=Status.CLEAN,
         expected=scenario.expect.outcome,
         engine=f"vllm {vllm}" if vllm else "builtin",
         vllm_path=vllm_folder() if version else None,
@@ -115,7 +116,7 @@ def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) 
         inspection = Inspection(scenario, layout, feed, None, None)
         steps = _engine(scenario, layout, feed, vllm, doze=True).steps(feed.requests())
         inspection.replay(tapped(steps, watch), keep_going=False)
-    blank = Result(scenario=scenario.name, status="clean", expected="clean", engine=engine)
+    blank = Result(scenario=scenario.name, status=Status.CLEAN, expected="clean", engine=engine)
     return inspection.conclude(blank)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sim.core.errors import InputError, Refusal
 from sim.core.result import Result
+from sim.core.status import Status
 from sim.crosscheck.device import Target, nothing_to_check
 from sim.inspection import Watcher
 from sim.layout import Layout, resolve
@@ -35,4 +36,4 @@ def pause_collector(cleanup: ExitStack) -> None:
 
 def refused(result: Result, refusal: Refusal, target: Target | None) -> Result:
     verdict = nothing_to_check(target, "the run was refused") if target else None
-    return replace(result, status="refused", refusal=str(refusal), cross_check=verdict)
+    return replace(result, status=Status.REFUSED, refusal=str(refusal), cross_check=verdict)
