@@ -85,7 +85,8 @@ class Objects:
         """Whether more text could mend it. No JSON token and no remark spans two lines."""
         if self._text.find("\n", error.pos) >= 0:
             return False
-        open_ended = error.msg.startswith("Unterminated") or error.pos == self._at
+        # The fault of a string that is not closed is placed at its opening quote.
+        open_ended = self._text.startswith('"', error.pos) or error.pos == self._at
         return open_ended or len(self._text) - error.pos < _LONGEST_WORD
 
     def _read_on(self) -> int:

@@ -105,7 +105,7 @@ class Fields:
         output_length = self.count("output", output)
         detail: Detail | None = None
         if ids is not None:
-            detail = {"ids": hash_ids(ids, prompt_length, self._reading.tokens_per_id)}
+            detail = {"ids": hash_ids(ids, prompt_length, self._reading)}
         elif self._has_ids:
             detail = {"ids": None}
         if session is not None and not (detail and detail["ids"]) and not is_null(session):

@@ -7,7 +7,7 @@ from sim.core.errors import excerpt
 from sim.core.groups import ceil_div
 from sim.core.textfile import BadLine
 from sim.core.tokens import stable_hash
-from sim.workload.reading import Runs
+from sim.workload.reading import Reading, Runs
 
 TOKENS_PER_ID = 512
 
@@ -15,18 +15,23 @@ _TOKENS = 1 << 47  # Ids stand for tokens below this; text and sessions lie abov
 _SPELLED_ID = re.compile(r"-?[0-9]{1,40}(?:\.0+)?")
 
 
-def hash_ids(value: Any, prompt_length: int, size: int) -> list[int]:
+def hash_ids(value: Any, prompt_length: int, reading: Reading) -> list[int]:
     """Checked against the prompt, and small enough to stand for `size` token ids each."""
-    ids = value
+    ids, size = value, reading.tokens_per_id
     if type(ids) is not list or set(map(type, ids)) != {int}:
         ids = _respelled(value)
-    # Some exports give no id to a partial last block.
-    if ids and len(ids) not in (ceil_div(prompt_length, size), prompt_length // size):
+    # Some exports give no id to a partial last block. AIPerf lets ids cover any prefix, but so
+    # few ids may as well be of another size, unless the user has stated it.
+    is_short = 0 < len(ids) < prompt_length // size
+    if is_short and reading.workload.tokens_per_id:
+        reading.notes["sharing past the hash_ids of {n} trace rows: they cover only a prefix"] += 1
+    elif is_short or len(ids) > ceil_div(prompt_length, size):
         fitting = [1 << n for n in range(16) if ceil_div(prompt_length, 1 << n) == len(ids)]
         raise BadLine(
             f"hash_ids: {prompt_length:,} tokens need {ceil_div(prompt_length, size):,} ids of "
             f"{size} tokens each, not {len(ids):,}; workload.tokens_per_id sets their size"
             + (f", and {fitting[0]} would fit" if fitting else "")
+            + f"; if the ids cover only a prefix, set it to {size}" * is_short
         )
     room = _TOKENS // size
     if ids and not 0 <= min(ids) <= max(ids) < room:

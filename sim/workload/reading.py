@@ -9,6 +9,7 @@ from sim.core.textfile import BadLine
 from sim.scenario.workload import Workload
 
 USUAL_STEP_MS = 25
+USUAL_ARRIVAL_RATE = 10.0
 MAX_IDLE_ROWS = 1 << 21
 """Rows in a row that hold no request. A spreadsheet may save 2**20 empty ones."""
 
@@ -42,15 +43,25 @@ class Reading:
         self.notes: Counter[str] = Counter()
         """What a run does not replay as it happened. {n} in a note stands for its count."""
         self.first_skipped: str | None = None
-        self._draw = Random(seed).random
+        self.media_left_out = 0
+        self._random = Random(seed)
         self._seconds = 0.0
 
     def invented_time(self) -> int:
         self.notes[
             "arrival times: the trace has none, so they are drawn at workload.arrival_rate"
         ] += 1
+        return self.drawn_time(self.workload.arrival_rate or USUAL_ARRIVAL_RATE)
+
+    def drawn_time(self, rate: float, burstiness: float = 1.0) -> int:
+        """Return the next arrival. Gaps follow a gamma distribution whose shape is `burstiness`."""
         now = self._seconds
-        self._seconds -= math.log1p(-self._draw()) / self.workload.arrival_rate
+        if burstiness == 1:
+            self._seconds -= math.log1p(-self._random.random()) / rate
+        elif burstiness > 1e9:  # The gaps are as good as equal.
+            self._seconds += 1 / rate
+        else:
+            self._seconds += self._random.gammavariate(burstiness, 1 / burstiness) / rate
         return round(now * 1e6)
 
     def skip(self, bad: BadLine) -> None:

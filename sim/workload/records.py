@@ -6,12 +6,17 @@ from itertools import chain
 from sim.core.errors import excerpt
 from sim.core.jsontext import Objects
 from sim.core.textfile import BadLine
-from sim.workload.chats import AiperfInput, ShareGpt
+from sim.workload import aiperf
+from sim.workload.chats import ShareGpt
 from sim.workload.days import date_and_time, joined
 from sim.workload.fields import MOONCAKE, ROLES, Fields, recognise
+from sim.workload.history import MODES
 from sim.workload.reading import Reading, Row, Unsettled
 from sim.workload.results import AiperfExport, bench_rows, is_bench_result
 from sim.workload.shapes import Entry, lift, table_rows
+from sim.workload.turns import LIMIT_KEYS
+
+_OF_A_PROMPT = ("output_length", *LIMIT_KEYS, *MODES)
 
 
 class Records:
@@ -81,7 +86,7 @@ class Records:
         if field := _conversation_field(first):
             self._chats = ShareGpt(field, reading)
             return self._chats.rows
-        if form or "input_length" in first or first.keys() & AiperfInput.KEYS:
+        if form or first.keys() & {"input_length", *aiperf.KEYS} or aiperf.is_inputs_file(first):
             return self._mooncake_or_aiperf(first)
         raise Unsettled(
             f"an object with the keys {excerpt(', '.join(names))} starts no trace that kvsan "
@@ -91,13 +96,12 @@ class Records:
 
     def _mooncake_or_aiperf(self, first: Entry) -> Callable[[Entry], Iterable[Row]]:
         """AIPerf's keys may turn up in any row. The rows without them take the short way."""
-        aiperf = AiperfInput(self._reading)
-        keys = AiperfInput.KEYS
+        reader, keys = aiperf.AiperfInput(self._reading), aiperf.KEYS
         if first.keys() & keys or not any(name.startswith("timestamp") for name in first):
-            return lambda entry: [aiperf.row(entry)]
+            return reader.rows
         plain = _by_name(Fields(list(first), MOONCAKE, self._reading, "key"), first, self._reading)
-        aiperf.has_times = True
-        return lambda entry: plain(entry) if keys.isdisjoint(entry) else [aiperf.row(entry)]
+        reader.has_times = True
+        return lambda entry: plain(entry) if keys.isdisjoint(entry) else reader.rows(entry)
 
 
 def _by_name(fields: Fields, first: Entry, reading: Reading) -> Callable[[Entry], Iterable[Row]]:
@@ -122,7 +126,8 @@ def _conversation_field(entry: Entry) -> str | None:
     """`messages` is a whole conversation if it ends with an answer; otherwise it is a prompt."""
     messages = entry.get("messages")
     last = messages[-1] if isinstance(messages, list) and messages else None
-    if isinstance(last, dict) and last.get("role") == "assistant" and "output_length" not in entry:
+    is_answered = isinstance(last, dict) and last.get("role") == "assistant"
+    if is_answered and entry.keys().isdisjoint(_OF_A_PROMPT):
         return "messages"
     return next((name for name in ("conversations", "conversation") if name in entry), None)
 

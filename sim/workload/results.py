@@ -1,6 +1,8 @@
 """What load generators save of a run: `vllm bench serve` results, and AIPerf's export."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from sim.core.errors import excerpt
@@ -22,6 +24,10 @@ def is_bench_result(entry: dict[str, Any]) -> bool:
 def bench_rows(result: dict[str, Any], reading: Reading) -> Iterator[Row]:
     """One object of parallel lists. A failed request has no output, and perhaps no start."""
     prompts = result.get("input_lens")
+    if "total_input_sequences" in result:
+        raise Unsettled(
+            "this result of vllm bench serve is of a pooling model, which has no output"
+        )
     if not isinstance(prompts, list) or "output_lens" not in result:
         raise Unsettled(
             "this result of vllm bench serve lists no input_lens and output_lens; "
@@ -35,6 +41,7 @@ def bench_rows(result: dict[str, Any], reading: Reading) -> Iterator[Row]:
     if result.get("spec_decode_per_position_acceptance_rates"):
         reading.notes[_ACCEPTANCE] = 1
     clock, rows, unstarted = Clock("start_times", "s", reading), [], []
+    draw = None if lists["start_times"] else _arrivals(result, reading)
     columns = (values or [None] * len(prompts) for values in lists.values())
     for place, (prompt, output, start, error) in enumerate(zip(prompts, *columns, strict=True)):
         try:
@@ -43,9 +50,7 @@ def bench_rows(result: dict[str, Any], reading: Reading) -> Iterator[Row]:
             if not output and not start:
                 unstarted.append(prompt)
             else:
-                time = (
-                    clock.microseconds(start) if lists["start_times"] else reading.invented_time()
-                )
+                time = draw() if draw else clock.microseconds(start)
                 rows.append((time, prompt, output, None))
         except BadLine as bad:
             reading.skip(type(bad)(f"request {place}: {bad}"))
@@ -53,6 +58,34 @@ def bench_rows(result: dict[str, Any], reading: Reading) -> Iterator[Row]:
     rows.sort(key=lambda row: row[0])
     yield from rows
     yield from ((rows[-1][0] if rows else 0, prompt, 0, None) for prompt in unstarted)
+
+
+def _arrivals(result: dict[str, Any], reading: Reading) -> Callable[[], int]:
+    """Without start times, draw the arrivals from the settings that the benchmark ran with."""
+    if result.get("max_concurrency"):
+        reading.notes["the benchmark's max_concurrency: its result has no start_times"] = 1
+    if reading.workload.arrival_rate or result.get("request_rate") is None:
+        return reading.invented_time
+    if result.get("ramp_up_strategy"):
+        raise Unsettled(
+            "ramp_up_strategy: without start_times, a rising rate cannot be replayed; "
+            "set workload.arrival_rate"
+        )
+    rate = _positive("request_rate", result["request_rate"])
+    if rate < math.inf:
+        reading.notes["arrival times: the result has none, so they are drawn at its rate"] = 1
+    return partial(reading.drawn_time, rate, _positive("burstiness", result.get("burstiness") or 1))
+
+
+def _positive(key: str, value: Any) -> float:
+    """vLLM writes an infinite rate as the text inf, and an infinite burstiness as Infinity."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not number >= 1e-6:
+        raise Unsettled(f"{key}: expected a number above 0, or inf, not {excerpt(value)}")
+    return number
 
 
 class AiperfExport:

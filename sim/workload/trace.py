@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from sim.core.errors import InputError
+from sim.core.status import Unchecked
 from sim.core.textfile import BadLine, split_lines, text_chunks
 from sim.scenario.limits import MAX_TRACE_ROWS
 from sim.scenario.workload import Workload
@@ -91,6 +92,15 @@ class Trace:
                     f"whether the trace counts seconds or milliseconds: its format's {unit} make "
                     f"{rate:.3g} requests a second; workload.time_unit settles it"
                 )
+
+    def unchecked(self) -> Iterator[Unchecked]:
+        """Yield what the user would expect to be replayed, and the reader had to leave out."""
+        if count := self._reading.media_left_out:
+            yield Unchecked(
+                f"{count:,} images, sounds or videos in the trace's prompts, whose lengths in "
+                "tokens are not known",
+                "set workload.tokens_per_media to their length, or to 0 to leave them out",
+            )
 
     def _take(self, rows: Iterator[Row], limit: int | None) -> int:
         add, seen = self._spool.add, 0

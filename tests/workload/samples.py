@@ -108,3 +108,10 @@ def rows(path, limit=None, **keys):
 def on_trace(path, **settings):
     base = {"config.num_blocks": 999, "config.groups": [{"kind": "full"}]}
     return sim.load("stale-page-reuse", trace=path, settings={**base, **settings})
+
+
+def hits(path, **settings):
+    exact = {"config.groups": [{"kind": "full", "block_size": 1}], "config.num_blocks": 9999}
+    result = sim.run(on_trace(path, **exact, **{"config.prefix_caching": True}, **settings))
+    assert result.status == "clean"
+    return result.stats.prefix_hit_tokens

@@ -12,6 +12,7 @@ from tests.workload.samples import (
     UNTIMED,
     bailian,
     exported,
+    hits,
     json_lines,
     mooncake,
     on_trace,
@@ -28,13 +29,6 @@ SAVED = {
 }
 OWN_TABLE = "in;start;out\n1200;0;7\n30;25;12\n45;1500;3\n"
 OWN_COLUMNS = {"time": "start", "prompt": "in", "output": "out"}
-
-
-def hits(path, **settings):
-    exact = {"config.groups": [{"kind": "full", "block_size": 1}], "config.num_blocks": 9999}
-    result = sim.run(on_trace(path, **exact, **{"config.prefix_caching": True}, **settings))
-    assert result.status == "clean"
-    return result.stats.prefix_hit_tokens
 
 
 @pytest.mark.parametrize("how", SAVED)

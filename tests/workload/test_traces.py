@@ -137,7 +137,7 @@ def test_rows_that_no_server_takes_are_counted_and_reported(save):
 
 
 def test_a_trace_of_which_nothing_can_be_served_is_not_clean(save):
-    assert sim.run(on_trace(save(AZURE), **{"config.max_model_len": 20})).status == "refused"
+    assert sim.run(on_trace(save(AZURE), **{"config.max_model_len": 20})).status == "unchecked"
 
 
 def test_rows_without_hash_ids_and_rows_beyond_the_limit_are_reported(save):
