@@ -3,7 +3,7 @@
     python benchmarks/kernels.py          # on a GPU
     python benchmarks/kernels.py --tiny   # a rehearsal in Triton's interpreter
 
-Exits 1 if a result is wrong. A missed target is printed as such.
+Exits 1 if a result is wrong or a case fails. A missed target is printed as such.
 """
 
 import argparse

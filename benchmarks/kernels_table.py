@@ -4,6 +4,7 @@ import platform
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
@@ -113,13 +114,15 @@ def run() -> int:
         print(f"A copy moves {bandwidth / 1e9:,.0f} GB/s, read and written. Times are in us.\n")
     print("| Case |", " | ".join(CONTENDERS), "| kvsan's rate | Target |")
     print("|---|" + "--:|" * (len(CONTENDERS) + 1) + "---|")
+    status = 0
     for name, make in rows().items():
         try:
             case = make()
-        except cases.WrongResult as wrong:
-            print(f"{name}: {wrong}", file=sys.stderr)
-            return 1
-        times = {who: seconds(call) for who, call in case.contenders.items()}
+            times = {who: seconds(call) for who, call in case.contenders.items()}
+        except Exception:  # A GPU is too rare to give up the other rows for one.
+            print(f"{name}: {traceback.format_exc()}", file=sys.stderr)
+            status = 1
+            continue
         of_copy = case.moved_bytes / times["kvsan"] / bandwidth
         rate = f"{of_copy:.0%} of copy"
         if name.startswith("prefill"):
@@ -128,4 +131,4 @@ def run() -> int:
         if INTERPRETED:
             cells, rate = [cell and "ran, tiny" for cell in cells], ""
         print("|", " | ".join([name, *cells, rate, verdict(name, times, of_copy)]), "|", flush=True)
-    return 0
+    return status
