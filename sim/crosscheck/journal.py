@@ -68,7 +68,7 @@ class Journal:
         showing: list[Entry] = []
         gaps, zeroed = [(0, self.pools[pool].page_bytes)], False
         for entry in reversed(page):
-            low, high = self._extent(pool, entry)
+            low, high = self.extent(pool, entry)
             if entry is ZEROS and zeroed:
                 break
             if any(start < high and low < stop for start, stop in gaps):
@@ -85,7 +85,7 @@ class Journal:
         size = self._sizes[pool][group]
         held: list[Held] = [None] * size
         for entry in page:
-            low, high = (n * size / self.pools[pool].page_bytes for n in self._extent(pool, entry))
+            low, high = (n * size / self.pools[pool].page_bytes for n in self.extent(pool, entry))
             new: list[Held] = [None] * (ceil(high) - floor(low))
             if isinstance(entry, Piece) and entry.group == group:
                 new = [(entry, position) for position in range(entry.start, entry.stop)]
@@ -106,12 +106,12 @@ class Journal:
             goes_on = last.stop == entry.start <= min(last.rejected_from, entry.rejected_from)
             if alike and goes_on and entry.start % self._sizes[pool][entry.group]:
                 page, entry = page[:-1], Piece(*entry[:3], last.start, *entry[4:])
-        if self._extent(pool, entry) == (0, self.pools[pool].page_bytes):
+        if self.extent(pool, entry) == (0, self.pools[pool].page_bytes):
             return (entry,)
         return self.showing(pool, (*page, entry)) if len(page) >= PRUNE_ABOVE else (*page, entry)
 
-    def _extent(self, pool: str, entry: Entry) -> tuple[int, int]:
-        """In bytes."""
+    def extent(self, pool: str, entry: Entry) -> tuple[int, int]:
+        """Return the bytes of its page that an entry covers."""
         page_bytes = self.pools[pool].page_bytes
         if isinstance(entry, Blank):
             if entry is ZEROS:

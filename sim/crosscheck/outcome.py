@@ -55,5 +55,5 @@ def misses(got: torch.Tensor, due: torch.Tensor) -> torch.Tensor:
     """[entry, 2]: for each entry of the first dimension, its non-finite and its wrong outputs."""
     allowed = TOLERANCE * due.square().mean(dim=-1, keepdim=True).sqrt()
     finite = got.isfinite()
-    wrong = ((got - due).abs() > allowed) & finite
+    wrong = ~((got - due).abs() <= allowed) & finite  # No output matches a truth that is NaN.
     return torch.stack([(~finite).flatten(1).sum(dim=1), wrong.flatten(1).sum(dim=1)], dim=1)

@@ -1,5 +1,6 @@
 """Watch a run's Ops, and stream them to the kernels or keep them: all, or slices."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -27,7 +28,7 @@ from sim.core.ops import (
 from sim.core.request import Request
 from sim.crosscheck.actions import actions_of
 from sim.crosscheck.device import Target
-from sim.crosscheck.excuses import excuse
+from sim.crosscheck.evidence import Evidence, ReadFaults
 from sim.crosscheck.journal import Journal
 from sim.crosscheck.launcher import Launcher, require_table
 from sim.crosscheck.orders import Meeting, Orders
@@ -42,6 +43,11 @@ BUDGET_TILES = {"interpreter": 1500, "cuda": 30_000}
 STREAMED_POOL_BYTES = {"interpreter": 0, "cuda": 16 << 30}
 """A run with one pool, no larger than this, is replayed as it goes, however long it is."""
 MAX_FAULT_SLICES = 16
+DISPUTES_OF_A_SORT = 4
+_EXCUSES = {
+    "stale-page": "the read loads masked bytes that can be NaN",
+    "bad-scale": "these keys and values happen to fit the scale in use",
+}
 
 
 class Pool(NamedTuple):
@@ -62,6 +68,15 @@ class Prediction(NamedTuple):
     meeting: Meeting | None = None
 
 
+class Dispute(NamedTuple):
+    """This is one way in which the sanitizer and the evidence differ on a group's reads."""
+
+    predicted: str | None
+    faults: ReadFaults
+    pool: str
+    group: int
+
+
 class Recorder:
     def __init__(self, pools: Mapping[str, Pool], target: Target, seed: int) -> None:
         self.pools, self.target, self.seed = pools, target, seed
@@ -78,19 +93,29 @@ class Recorder:
         """Without a stream: the run so far, until it outgrows the budget."""
         self.fault_slices: list[Script] = []
         self.faulty_reads = 0
+        self.disputed: dict[Dispute, list[Script]] = defaultdict(list)
+        """These slices are of reads on which the evidence and the sanitizer differ."""
+        self.predicted_kinds: set[str] = set()
         self.miscoded: set[int] = set()
         """Groups in which some layer's format or scale is at fault."""
-        self.launchability: dict[tuple[bool, bool], str] = {}
-        """The first Op without an output of each sort: was it found faulty, and is it refused?"""
+        self.refusals: dict[bool, str] = {}
+        """These are the first refused Ops without an output, by whether they have a finding."""
         self._journal = Journal(self.shapes)
         self.sampler = Sampler(self._journal, seed)
         self.orders = Orders(self._journal, MAX_FAULT_SLICES)
+        self.evidence = Evidence(self._journal, {n: pool.num_blocks for n, pool in pools.items()})
         self._spent = 0.0
-        self._dropped: dict[tuple[Request, int], set[int]] = {}
         self._too_wide: set[tuple[Request, int]] = set()
 
     def record(self, op: Op, pool: str, predicted: Prediction) -> None:
         """A transfer's `pool` is its destination."""
+        if predicted.kind:
+            self.predicted_kinds.add(predicted.kind)
+        if predicted.meeting:
+            self.predicted_kinds.add("race")
+        if not isinstance(op, Read | StateRead):
+            self.evidence.weigh(op, pool, predicted.kind)
+        races = self.evidence.weigh_order(op, pool, predicted.meeting)
         if isinstance(op, TableEdit):
             self._edit(op, predicted.kind)
             return
@@ -100,7 +125,7 @@ class Recorder:
         for action in actions:
             self._journal.apply(action)
             self._append(action)
-        if predicted.meeting:
+        if predicted.meeting and races:
             self.orders.meet(predicted.meeting)
         self.orders.claim(op)
         if isinstance(op, Read | StateRead):
@@ -115,11 +140,7 @@ class Recorder:
                 self.sampler.note_hit(*holding)
             if predicted:
                 self._too_wide.add(holding)
-            self._dropped.get(holding, set()).difference_update(op.blocks)
-        elif isinstance(op, Release) and op.cause == "window":
-            self._dropped.setdefault(holding, set()).update(filter(None, op.blocks))
-        else:
-            self._dropped.pop(holding, None)
+        elif isinstance(op, Release) and op.cause != "window":
             self._too_wide.discard(holding)
 
     def _try_launch(self, op: Access | Transfer | Zero, pool: str, predicted: str | None) -> None:
@@ -138,28 +159,40 @@ class Recorder:
                 reached.within("block", self.pools[pool].num_blocks)
         except LaunchRefused as refusal:
             why = f"{what} at step {op.step} is refused: {refusal}"
-            self.launchability.setdefault((found, True), why)
-        else:
-            if predicted and isinstance(op, Transfer):
-                why = f"{what} at step {op.step} is a {predicted}, but launches"
-                self.launchability.setdefault((True, False), why)
+            self.refusals.setdefault(found, why)
 
     def _read(self, op: Read | StateRead, pool: str, predicted: Prediction) -> None:
         group = self.pools[pool].groups[op.group]
         if not has_output(op, group):
+            if predicted.kind:
+                what = f"{op.request.id}'s read at step {op.step}"
+                self.evidence.differ(f"{what} is a {predicted.kind}, but loads nothing")
             return
         if len(op.table) > group.table_width > 0 and (op.request, op.group) in self._too_wide:
             predicted = Prediction("index-overflow")
+        # Even a whole run is compared only in each group's first layer, and under one seed.
+        faults = self.evidence.of_read(op, pool)
+        probe = partial(_probe, op, pool, predicted, faults)
         if predicted.cache is not None:
             self.miscoded.add(op.group)
         elif self.stream or self.whole is not None:
-            self._append(self._probe(op, pool, predicted))
-        if predicted.kind is None:
-            self.sampler.offer(op, pool, partial(self._slice, op, pool, predicted))
+            self._append(probe())
+        if predicted.kind is None and faults.kinds:
+            self._dispute(probe(), faults)
+        elif predicted.kind is None:
+            self.sampler.offer(op, pool, lambda: self._slice(probe()))
         elif predicted.reported:
             self.faulty_reads += 1
             if len(self.fault_slices) < MAX_FAULT_SLICES:
-                self.fault_slices.append(self._slice(op, pool, predicted))
+                self.fault_slices.append(self._slice(probe()))
+            elif predicted.kind not in faults.kinds:
+                self._dispute(probe(), faults)
+
+    def _dispute(self, probe: Probe, faults: ReadFaults) -> None:
+        """Keep a slice, so that the kernels decide. No sort of dispute may crowd out another."""
+        slices = self.disputed[Dispute(probe.predicted, faults, probe.pool, probe.read.group)]
+        if len(slices) < DISPUTES_OF_A_SORT:
+            slices.append(self._slice(probe))
 
     def _append(self, action: Action) -> None:
         if self.stream:
@@ -170,12 +203,16 @@ class Recorder:
             if self._spent > self.budget:
                 self.whole = None
 
-    def _slice(self, op: Read | StateRead, pool: str, predicted: Prediction) -> Script:
-        pages = self._journal.snapshot(pool, loaded_blocks(op, self.pools[pool].groups[op.group]))
-        return [*rebuild(self._journal, pool, pages), self._probe(op, pool, predicted)]
+    def _slice(self, probe: Probe) -> Script:
+        read, pool = probe.read, probe.pool
+        blocks = loaded_blocks(read, self.pools[pool].groups[read.group])
+        return [*rebuild(self._journal, pool, self._journal.snapshot(pool, blocks)), probe]
 
-    def _probe(self, op: Read | StateRead, pool: str, predicted: Prediction) -> Probe:
-        why = None
-        if predicted.kind in ("wrong-read", "ring-overwrite"):
-            why = excuse(op, pool, self._journal, self._dropped.get((op.request, op.group), ()))
-        return Probe(frozen(op), predicted.kind, predicted.cache, why, pool)
+
+def _probe(op: Read | StateRead, pool: str, predicted: Prediction, faults: ReadFaults) -> Probe:
+    why = None
+    if predicted.kind in ("wrong-read", "ring-overwrite"):
+        why = faults.excuse
+    elif predicted.kind and predicted.kind in faults.kinds:
+        why = _EXCUSES.get(predicted.kind)
+    return Probe(frozen(op), predicted.kind, predicted.cache, why, pool)

@@ -69,7 +69,7 @@ class Probe(NamedTuple):
     cache: int | None = None
     """Which of the group's caches that finding concerns, if only one."""
     excuse: str | None = None
-    """Why the output may be right in spite of the finding."""
+    """It says why the output may be right in spite of the finding, if the evidence bears it out."""
     pool: str = DEVICE
     window: int = 0
     """For a read that the cross-check makes up: it sees this many positions, and no others."""
@@ -114,6 +114,14 @@ def loaded_blocks(read: Read | StateRead, group: Group) -> list[int]:
     start = round_down(oldest_visible(group, read.start), read.granule)
     stop = round_up(read.stop, read.granule)
     return read.table[start // group.block_size : ceil_div(stop, group.block_size)]
+
+
+def needed_blocks(read: Read | StateRead, group: Group) -> list[int]:
+    """Return those of the loaded blocks that hold more than masked slots."""
+    if not group.is_attention:
+        return loaded_blocks(read, group)
+    size = group.block_size
+    return read.table[oldest_visible(group, read.start) // size : ceil_div(read.stop, size)]
 
 
 def group_of(probe: Probe, groups: Sequence[Group]) -> Group:

@@ -38,7 +38,8 @@ def first_reads(
             blocks = range(3, 3 * strides[widest] // strides[index] + 1)
             pieces = [Piece(other, index, n, n * size, (n + 1) * size, 1 << 40) for n in blocks]
             script.append(Store(pieces, pool))
-        if groups[reader].kind == "ring" and groups[reader].compress_ratio == 1:
+        unequal = strides[index] < strides[widest]
+        if groups[reader].kind == "ring" and groups[reader].compress_ratio == 1 and unequal:
             predicted = None  # It never reads what it has stored.
         yield [*script, Probe(read, predicted, pool=pool)]
 

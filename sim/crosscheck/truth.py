@@ -5,7 +5,7 @@ import torch
 from kvsan_reference.attention import dense_attention
 from kvsan_reference.codecs import round_trip
 from sim.core.codecs import DEFAULT_RANGE, Codec, Codecs
-from sim.core.formats import FORMATS
+from sim.core.formats import FORMATS, Format
 from sim.core.groups import Group
 from sim.core.tokens import ENDLESS
 from sim.crosscheck.content import Ids, draws, vectors
@@ -55,7 +55,7 @@ class Truth:
         return halves[:, 0] * k_factor, halves[:, 1] * v_factor
 
     def rounded(self, content: KeysAndValues, codec: Codec) -> KeysAndValues:
-        """Rounded as the codec rounds, but never clipped, so that a bad scale shows.
+        """Round as the codec rounds, but never clip or flush a layer, so that a bad scale shows.
 
         If the codec's format is not the one asked for, the truth is in the one asked for.
         """
@@ -63,8 +63,8 @@ class Truth:
             asked = self.group.caches[self._place].asked
             codec = codec if codec.dtype == asked.dtype else asked
         key, value = (
-            _round_unclipped(half, codec.dtype, scale)
-            for half, scale in zip(content, codec.scales, strict=True)
+            _round_unclipped(half, codec.dtype, scale, reach)
+            for half, scale, reach in zip(content, codec.scales, self._ranges, strict=True)
         )
         return key, key[..., : value.shape[-1]] if self.group.mla else value
 
@@ -139,8 +139,18 @@ def slot_parts(group: Group) -> int:
     return 2 if group.is_attention and not group.mla else 1
 
 
-def _round_unclipped(values: torch.Tensor, dtype: str, scale: float) -> torch.Tensor:
-    if not 0 < scale < float("inf"):
+def saturates(reach: float, stored: Format, scale: float) -> bool:
+    """Say whether values up to `reach` go beyond the format. A fitted scale's last digit may."""
+    return reach > stored.largest * scale * (1 + 1e-7)
+
+
+def flushes(reach: float, stored: Format, scale: float) -> bool:
+    """Say whether all values up to `reach` are stored as zero."""
+    return 2 * reach < stored.smallest * scale
+
+
+def _round_unclipped(values: torch.Tensor, dtype: str, scale: float, reach: float) -> torch.Tensor:
+    if not 0 < scale < float("inf") or flushes(reach, FORMATS[dtype], scale):
         return values
     fits = values.abs() <= FORMATS[dtype].largest * scale * (1 + 1e-5)
     return torch.where(fits, round_trip(values, dtype, scale), values)

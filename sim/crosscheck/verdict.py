@@ -7,6 +7,7 @@ from sim.core.findings import Finding
 from sim.core.ops import DEVICE, Read
 from sim.core.result import CrossCheck, ScaleError
 from sim.crosscheck.excuses import ACROSS_A_SALT
+from sim.crosscheck.gaps import is_beyond_kernels
 from sim.crosscheck.layers import LayerSlice, distinct_caches
 from sim.crosscheck.orders import Swap
 from sim.crosscheck.outcome import Outcome
@@ -21,11 +22,13 @@ SEEDS = range(4, 65)
 
 MAX_LAYER_SLICES = 8
 
+_GEOMETRY = ("block-size-mismatch", "index-overflow")
+
 
 def judge(
     recorder: Recorder, findings: Sequence[Finding], progress: Callable[[str, int, int], None]
 ) -> CrossCheck:
-    at_start_up = any(finding.step is None for finding in findings)
+    at_start_up = any(finding.step is None and finding.kind in _GEOMETRY for finding in findings)
     if at_start_up:  # Only the geometry is on trial, so the layers get plain values.
         recorder.shapes = shapes_of(
             {
@@ -54,6 +57,7 @@ def judge(
         trial.provoke(script)
         progress("kernel reads", done, total)
     done = len(faulty)
+    trial.settle_disputes()
     for script in others:
         for probe, outcome in trial.player.play(script, recorder.seed):
             trial.weigh(probe, outcome)
@@ -63,6 +67,7 @@ def judge(
         trial.weigh(*entry)
     trial.try_other_layers()
     trial.weigh_refusals()
+    trial.weigh_findings(findings)
     verdict, message = trial.verdict(findings)
     return CrossCheck(
         device=recorder.target.device,
@@ -88,29 +93,55 @@ class _Trial:
         self._surprises: list[str] = []
         self._excuses: list[str] = []
         """Why faulty reads may have come out right."""
+        self._hazard = recorder.evidence.hazard
 
     def affordable(self, scripts: list[Script]) -> list[Script]:
-        """Those that fit the budget; if none does, the cheapest."""
+        """Return those that fit the budget, and the cheapest of each group that has none."""
         chosen, left = [], float(self._recorder.budget)
         for script in scripts:
             if (cost := self._cost(script)) <= left:
                 chosen.append(script)
                 left -= cost
-        return chosen or sorted(scripts, key=self._cost)[:1]
+        seen = set(map(_group_read_in, chosen))
+        for script in sorted(scripts, key=self._cost):
+            if _group_read_in(script) not in seen:
+                chosen.append(script)
+                seen.add(_group_read_in(script))
+        return chosen
 
     def provoke(self, script: Script) -> None:
-        """Play a finding's slice. Stale bytes may happen to be harmless, so try other seeds."""
-        if isinstance(script[-1], Probe) and script[-1].cache is not None:
-            self._try_layer(script, script[-1].cache)
-            return
+        """Play a finding's slice."""
+        probe = script[-1]
+        assert isinstance(probe, Probe)
+        if probe.cache is not None:
+            self._try_layer(script, probe.cache)
+        else:
+            self._try_seeds(script, probe.predicted == "stale-page" and bool(probe.excuse))
+
+    def settle_disputes(self) -> None:
+        """Play the reads on which the evidence and the sanitizer differ."""
+        for (predicted, faults, _, _), scripts in self._recorder.disputed.items():
+            for script in scripts:
+                if self._surprises:
+                    return
+                if predicted:
+                    self.provoke(script)
+                    continue
+                self._try_seeds(script, stale="stale-page" in faults.kinds)
+                for place in sorted(faults.caches):
+                    self._try_layer(script, place)
+
+    def _try_seeds(self, script: Script, stale: bool) -> None:
+        """Stale bytes may happen to be harmless, so a slice that has some gets other seeds."""
         share = self._recorder.budget / max(1, len(self._recorder.fault_slices))
         tries = min(max(int(share / self._cost(script)), SEEDS.start), SEEDS[-1])
         for attempt in range(tries):
             ((probe, outcome),) = self.player.play(script, self._recorder.seed + attempt)
             self.weigh(probe, outcome)
-            if not outcome.right or outcome.masked or probe.predicted != "stale-page":
+            if not outcome.right or outcome.masked or not stale:
                 return
-        self._excuses.append(f"the stale bytes were finite under {tries} seeds")
+        if probe.predicted:
+            self._excuses.append(f"the stale bytes were finite under {tries} seeds")
 
     def try_offsets(self, findings: Sequence[Finding]) -> None:
         for name, pool in self._recorder.pools.items():
@@ -154,11 +185,32 @@ class _Trial:
             )
 
     def weigh_refusals(self) -> None:
-        for (found, refused), why in self._recorder.launchability.items():
-            if found and refused:
+        for found, why in self._recorder.refusals.items():
+            if found:
                 self._confirmations.append(why)
             else:
-                self._surprises.append(why if found else f"with no finding, {why}")
+                self._surprises.append(f"with no finding, {why}")
+
+    def weigh_findings(self, findings: Sequence[Finding]) -> None:
+        """Judge the findings that came with no Op, and so have been tried nowhere else."""
+        recorder, evidence = self._recorder, self._recorder.evidence
+        for finding in findings:
+            kind, pool = finding.kind, recorder.pools[finding.pool or DEVICE]
+            if finding.step is None and kind in _GEOMETRY:
+                tried = finding.group is not None and bool(pool.granules)
+            else:
+                tried = kind in recorder.predicted_kinds or is_beyond_kernels(finding)
+            if tried:
+                continue
+            if kind not in ("pool-accounting", "race"):
+                self._surprises.append(f"the {kind} finding belongs to no access of the run")
+            elif evidence.was_wrongly_free(finding):
+                hazard = f"block {finding.block} is in the free queue while it is still in use"
+                self._hazard = self._hazard or hazard
+            else:
+                self._surprises.append(
+                    f"block {finding.block} has a {kind} finding, but is never free while in use"
+                )
 
     def try_other_layers(self) -> None:
         """The scripts stand for first layers. Try one clean slice for each other sort of layer."""
@@ -191,6 +243,8 @@ class _Trial:
             self._clean_reads += times
             if not outcome.right:
                 self._surprises.append(f"{where} has no finding, but {_symptom(outcome)}")
+        elif outcome.right and not probe.excuse:
+            self._surprises.append(f"{where} is a {probe.predicted}, but its output is right")
         elif stale and outcome.masked and outcome.right:
             self._excuses.append(
                 "these kernels mask at the load, so they never load the stale bytes"
@@ -202,16 +256,12 @@ class _Trial:
             self._surprises.append(f"stale bytes in {where} can only give NaN, but {finite}")
         elif not outcome.right:
             self._confirmations.append(_symptom(outcome) + self._whose(outcome))
-        elif probe.predicted == "bad-scale":
-            self._excuses.append("these keys and values happen to fit the scale in use")
-        elif probe.excuse:
+        elif probe.excuse and not stale:
             self._excuses.append(probe.excuse)
-        elif not stale:
-            self._surprises.append(f"{where} is a {probe.predicted}, but its output is right")
 
     def verdict(self, findings: Sequence[Finding]) -> tuple[str, str]:
-        if self._surprises:
-            return "disagree", self._surprises[0]
+        if surprise := next(iter(self._surprises), self._recorder.evidence.disagreement):
+            return "disagree", surprise
         count = self._clean_reads
         matched = "read matches" if count == 1 else "reads match"
         others = f"; {count:,} other {matched} the reference" if count else ""
@@ -221,9 +271,8 @@ class _Trial:
             return "confirmed", self._confirmations[0] + part + others
         if hazards := [why for why in self._excuses if why != ACROSS_A_SALT]:
             return "latent", hazards[-1] + others
-        harmless = ("stall", "wrong-read") if self._excuses else ("stall",)
-        if any(finding.kind not in harmless and finding.request for finding in findings):
-            return "latent", f"no read has met the damage yet{others}"
+        if self._hazard:
+            return "latent", f"{self._hazard}, but no read has met the damage yet{others}"
         if self._excuses:
             return "not-applicable", ACROSS_A_SALT + others
         if findings:
@@ -238,6 +287,12 @@ class _Trial:
     def _whose(self, outcome: Outcome) -> str:
         stood_in = self._recorder.target.kernels != "kvsan" and not outcome.masked
         return " (in kvsan's kernel, not vLLM's)" if stood_in else ""
+
+
+def _group_read_in(script: Script) -> tuple[str, int]:
+    probe = script[-1]
+    assert isinstance(probe, Probe)
+    return probe.pool, probe.read.group
 
 
 def _symptom(outcome: Outcome) -> str:

@@ -38,6 +38,12 @@ class KernelCheck:
         if kind == "stale-page" and isinstance(op, Read) and codecs.check(op):
             self._recorder.miscoded.add(op.group)
 
+    def observe_free_queue(
+        self, pool: str, step: int, free_queue: Sequence[int], in_flight: bool
+    ) -> None:
+        """No Op shows the free queue, and the findings about it need evidence too."""
+        self._recorder.evidence.note_free_queue(pool, step, free_queue, in_flight)
+
     def conclude(
         self, findings: Sequence[Finding], progress: Callable[[str, int, int], None]
     ) -> CrossCheck:
