@@ -1,10 +1,12 @@
 """The table of many cross-checks, and which verdict each of them is due."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from sim.core.result import CrossCheck, Result
+from sim.core.status import Exit, Status, exit_of_variation
+from sim.crosscheck.gaps import is_beyond_kernels
 from sim.report.console import printable
 
 _COLUMNS = ("scenario", "variant", "design", "outcome", "verdict", "reads", "replayed", "as due")
@@ -15,6 +17,8 @@ class Case:
     result: Result
     variant: str | None
     fixed: bool
+    stated: frozenset[str]
+    """These are the outcomes that the author expects of the scenario as it is written."""
 
     @property
     def check(self) -> CrossCheck:
@@ -24,11 +28,10 @@ class Case:
     @property
     def due(self) -> str:
         """The verdict that bears out what the sanitizer said."""
-        kinds = {finding.kind for finding in self.result.findings}
-        if self.result.status == "clean":
-            return "clean"
-        has_two_owners = any(f.kind != "stall" and f.request for f in self.result.findings)
-        if not (kinds - {"stall", "pool-accounting"} or has_two_owners):
+        if not self.result.findings:
+            return "clean" if self.check.reads else "not-applicable"
+        kinds = {one.kind for one in self.result.findings if not is_beyond_kernels(one)}
+        if not kinds:
             return "not-applicable"
         # vLLM's attention masks at the load. Only a stand-in for it can meet stale bytes.
         if self.check.verdict == "latent":
@@ -43,11 +46,27 @@ class Case:
 
     @property
     def miss(self) -> str | None:
-        """A variant expects no outcome in particular, but a fix must leave no finding in it."""
-        result = self.result
-        if not result.as_expected and (self.variant is None or (self.fixed and result.findings)):
-            return f"the scenario expects a {result.expected} outcome"
+        """This says how the row falls short, if it does."""
+        if not self._ends_as_expected:
+            return f"the scenario expects a {self.result.expected} outcome"
         return None if self.check.verdict == self.due else f"{self.due} is due"
+
+    @property
+    def exit_status(self) -> Exit:
+        if self.check.verdict == "disagree":
+            return Exit.DISAGREE
+        if self.miss:
+            return Exit.FAULT
+        return Exit.UNCHECKED if self.result.unchecked else Exit.OK
+
+    @property
+    def _ends_as_expected(self) -> bool:
+        """A variant may escape its scenario's fault, and a fix may refuse a variant."""
+        result = self.result
+        if self.variant is None:
+            return result.as_expected or result.status == Status.UNCHECKED
+        allowed = [Status.REFUSED] if self.fixed else [*self.stated, result.expected]
+        return exit_of_variation(result.outcomes, allowed, unchecked=False) == Exit.OK
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -56,7 +75,8 @@ class Case:
             "fixed": self.fixed,
             "outcome": self.result.outcome,
             "due": self.due,
-            "as_due": not self.miss,
+            "as_due": self.exit_status == Exit.OK,
+            "unchecked": [asdict(entry) for entry in self.result.unchecked],
             "cross_check": self.result.to_json()["cross_check"],
         }
 
@@ -74,13 +94,20 @@ def markdown(setting: Mapping[str, str], cases: Sequence[Case]) -> str:
         "Python {python}, torch {torch}, Triton {triton}, kvsan {kvsan}.\n"
     ).format_map(setting)
     notes = [
-        f"- {', '.join(filter(None, _cells(case)[:3]))}: {case.check.message}"
+        f"- {_name(case)}: {case.check.message}"
         for case in cases
         if case.miss or case.check.verdict == "latent" or case.stood_in
+    ]
+    notes += [
+        f"- {_name(case)}: unchecked: {entry}" for case in cases for entry in case.result.unchecked
     ]
     reasons = dict.fromkeys(why for case in cases for why in case.check.unsupported)
     notes += [f"- kvsan's kernels stood in where {why}" for why in reasons]
     return "\n".join([head, *table, *([""] if notes else []), *map(printable, notes), ""])
+
+
+def _name(case: Case) -> str:
+    return ", ".join(filter(None, _cells(case)[:3]))
 
 
 def _cells(case: Case) -> list[str]:
@@ -93,5 +120,5 @@ def _cells(case: Case) -> list[str]:
         check.verdict,
         f"{check.reads:,}",
         "whole" if check.whole_run else "slices" if check.reads else "nothing",
-        f"NO: {case.miss}" if case.miss else "yes",
+        f"NO: {case.miss}" if case.miss else "unchecked" if case.result.unchecked else "yes",
     ]

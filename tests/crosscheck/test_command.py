@@ -6,6 +6,7 @@ import pytest
 import torch
 import triton
 
+import sim
 from kvsan_kernels import vllm
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.scenario.bundled import bundled_scenarios
@@ -66,6 +67,28 @@ def test_an_expected_finding_that_does_not_come_exits_1(tiny):
     tiny.write_text(TINY + 'expect.finding = "stale-page"')
     ran = command(f"cross-check {tiny}")
     assert (ran.status, "NO: the scenario expects a stale-page" in ran.out) == (1, True)
+
+
+def test_a_variant_with_a_finding_that_nobody_expects_exits_1(tiny):
+    groups = '[{ kind = "full", block_size = 4, dtype = "fp8", v_range = 9e3 }]'
+    tiny.write_text(f"{TINY}[variants.wide.config]\ngroups = {groups}")
+    ran = command(f"cross-check {tiny} --json")
+    rows = [(row["outcome"], row["as_due"]) for row in json.loads(ran.out)["rows"]]
+    assert (ran.status, rows) == (1, [("clean", True), ("bad-scale", False)])
+
+
+def test_a_row_that_could_not_be_looked_at_exits_2(tiny):
+    tiny.write_text(TINY.partition("requests")[0])
+    ran = command(f"cross-check {tiny}")
+    assert (ran.status, "unchecked: everything but start-up" in ran.out) == (2, True)
+
+
+def test_the_table_is_printed_although_its_file_cannot_be_written(tiny, monkeypatch):
+    folder, run = tiny.parent / "results", sim.run
+    folder.mkdir()
+    monkeypatch.setattr(sim, "run", lambda *given, **how: folder.rmdir() or run(*given, **how))
+    ran = command(f"cross-check {tiny} --out {folder}/table.md")
+    assert (ran.status, "| clean " in ran.out, "cannot write" in ran.err) == (2, True, True)
 
 
 def test_a_disagreement_exits_3_and_says_where(tiny, monkeypatch):

@@ -69,9 +69,10 @@ def test_it_serves_the_batched_replay(monkeypatch, device):
 
 def test_what_it_cannot_run_is_named():
     built = scenario([full(4, "int8"), ring(4, 2)], [(5, 2)])
-    result = sim.run(built, kernels="vllm").cross_check
-    assert result.verdict == "clean"
-    assert [why.split(" take no ")[1] for why in result.unsupported] == ["rings", "int8 cache"]
+    result = sim.run(built, kernels="vllm")
+    check = result.cross_check
+    assert (check.verdict, result.status, result.exit_status) == ("clean", "unchecked", 2)
+    assert [why.split(" take no ")[1] for why in check.unsupported] == ["rings", "int8 cache"]
 
 
 def test_the_table_expects_stale_pages_to_be_latent(tmp_path):
