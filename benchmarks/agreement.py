@@ -2,7 +2,8 @@
 
     python benchmarks/agreement.py --jobs 16
 
-Exits 3 if any case disagrees. docs/cross-check.md has the method.
+Exits 3 if any case disagrees, and 2 if no read was compared.
+docs/cross-check.md has the method.
 """
 
 import os
@@ -20,7 +21,8 @@ from typing import Any, NamedTuple
 import click
 
 import sim
-from sim.cli.shared import DISAGREE, device_option, json_option, kernels_option, print_json
+from sim.cli.shared import device_option, json_option, kernels_option, print_json
+from sim.core.status import Exit
 from sim.crosscheck.device import choose_target, describe
 from sim.design.decisions import DECISIONS, FOUNDING
 from sim.report.console import progress_bar
@@ -242,7 +244,11 @@ def main(
     timing = {"jobs": jobs, "seconds": round(time.monotonic() - start)}
     summary = {**setting, "seed": seed, **timing, **summarise(trials)}
     (print_json if as_json else print_summary)(summary)
-    raise SystemExit(DISAGREE if summary["disagreements"] else 0)
+    if summary["disagreements"]:
+        raise SystemExit(Exit.DISAGREE)
+    if not summary["reads"]:
+        click.echo("unchecked: no case made a read; ask for more --cases", err=True)
+        raise SystemExit(Exit.UNCHECKED)
 
 
 if __name__ == "__main__":

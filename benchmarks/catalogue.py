@@ -2,7 +2,7 @@
 
     python benchmarks/catalogue.py [--seeds N] [--seconds N] [NAME ...]
 
-docs/catalogue.md has the method.
+It exits 1 if a fault is found under no seed. docs/catalogue.md has the method.
 """
 
 import time
@@ -56,14 +56,17 @@ def time_to_find(name: str, seed: int, seconds: float) -> tuple[float, int] | No
 def main(names: tuple[str, ...], seeds: int, seconds: float) -> None:
     sourced = [name for name in bundled_scenarios() if sim.load(name).source]
     print("| Scenario | Found | CPU s: median; most | Cases: median |\n|---|---|---|---|")
-    always = 0
+    always, never = 0, []
     for name in names or sourced:
         finds = [found for seed in range(seeds) if (found := time_to_find(name, seed, seconds))]
         always += len(finds) == seeds
+        never += [] if finds else [name]
         times, cases = [spent for spent, _ in finds], [count for _, count in finds]
         figures = f"{median(times):.1f}; {max(times):.1f} | {median(cases):,.0f}" if finds else "|"
         print(f"| `{name}` | {len(finds)} of {seeds} | {figures} |", flush=True)
     print(f"\n{always} of {len(names or sourced)} were found under every seed.")
+    if never:
+        raise click.ClickException(f"found under no seed: {', '.join(never)}")
 
 
 if __name__ == "__main__":

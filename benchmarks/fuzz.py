@@ -2,6 +2,7 @@
 
     python benchmarks/fuzz.py [--seeds N] [--sound CASES] [--engine vllm]
 
+It exits 1 if the sound design fails, or a fault is found under no seed.
 docs/search.md has the method.
 """
 
@@ -30,7 +31,8 @@ class Found(Exception):
     pass
 
 
-def speed(cases: int) -> None:
+def speed(cases: int) -> bool:
+    """Print the rate, and return whether the sound design passed every case."""
     space = Space({"design.preset": "sound"})
     start = time.process_time()
     with TemporaryDirectory() as folder, open_workers(1) as workers:
@@ -55,6 +57,7 @@ def speed(cases: int) -> None:
         f"{len(fuzzer.corpus):,} combinations of paths. {rate:.0f} cases a CPU second, "
         f"{rate / slower:.1f} times the distinct cases of Hypothesis alone.\n"
     )
+    return not fuzzer.failures
 
 
 def first_find(space: Space, seed: int, remedy: str | None) -> tuple[float, int, int] | None:
@@ -75,13 +78,15 @@ def first_find(space: Space, seed: int, remedy: str | None) -> tuple[float, int,
     return None
 
 
-def report(name: str, space: Space, seeds: int, remedy: str | None = None) -> None:
+def report(name: str, space: Space, seeds: int, remedy: str | None = None) -> bool:
+    """Print one fault's row, and return whether it was found at all."""
     finds = [found for seed in range(seeds) if (found := first_find(space, seed, remedy))]
     columns = [
         f"{median(each):,.{digits}f}; {max(each):,.{digits}f}"
         for each, digits in zip(zip(*finds, strict=True), (1, 0, 0), strict=False)
     ]
     print(f"| {name} | {len(finds)} of {seeds} | {' | '.join(columns)} |", flush=True)
+    return bool(finds)
 
 
 @click.command(help=__doc__)
@@ -89,14 +94,18 @@ def report(name: str, space: Space, seeds: int, remedy: str | None = None) -> No
 @click.option("--sound", default=5000, type=click.IntRange(0), help="Cases for the speed.")
 @click.option("--engine", default="builtin", type=click.Choice(["builtin", "vllm"]))
 def main(seeds: int, sound: int, engine: str) -> None:
-    if sound and engine == "builtin":
-        speed(sound)
-    if not seeds:
-        return
-    print("| Fault | Seeds | CPU s: median; most | Cases | Requests left |\n|---|---|---|---|---|")
-    for name in FOUNDING if engine == "builtin" else ():
-        report(f"`{name}`", space_around(sim.load(name), {}), seeds)
-    report(f"`preempted-prefix-hit`, {engine}", Space(engine=engine), seeds, SCHEDULERS_OWN)
+    passed = [speed(sound)] if sound and engine == "builtin" else []
+    if seeds:
+        print("| Fault | Seeds | CPU s: median; most | Cases | Requests left |")
+        print("|---|---|---|---|---|")
+        for name in FOUNDING if engine == "builtin" else ():
+            passed.append(report(f"`{name}`", space_around(sim.load(name), {}), seeds))
+        name = f"`preempted-prefix-hit`, {engine}"
+        passed.append(report(name, Space(engine=engine), seeds, SCHEDULERS_OWN))
+    if not passed:
+        raise click.UsageError("these options leave nothing to measure")
+    if not all(passed):
+        raise click.ClickException("the sound design failed, or a fault was found under no seed")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,13 @@ def test_each_decision_gets_a_case_in_which_it_is_at_fault(decision, policy, kin
     assert (culprit, sim.run(parse(document)).outcome) == (f"{decision} = {policy}", kind)
 
 
+def test_cases_that_compare_no_read_exit_2(monkeypatch):
+    case = {"config": {"num_blocks": 4, "groups": [{"kind": "full"}]}}
+    monkeypatch.setattr(agreement, "random_case", lambda rng: case)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert CliRunner().invoke(agreement.main, ["--cases", "1"]).exit_code == 2
+
+
 def test_a_case_that_disagrees_exits_3_and_is_saved(tmp_path, monkeypatch):
     group = {"kind": "full", "dtype": "fp8", "v_range": 9000}
     case = {
