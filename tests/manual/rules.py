@@ -5,6 +5,7 @@ import re
 LEFT_OUT = {
     "the network": [
         r"\bpip install |^git (clone|-C \S+ (fetch|checkout)) ",
+        r"^scripts/gpu --fetch\b",
         r"^scripts/install-vllm ",  # .ci/vllm runs it, and then the commands that follow it.
         r"^scripts/(setup|demo)$|^source ",  # .ci/run runs them.
         r"^kvsan check '?(vllm serve )?[\w-]+/[\w.-]+ ",  # A Hugging Face id.
