@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from math import lcm
 
 from sim.core.groups import ceil_div, round_down, round_up
+from sim.core.status import Unchecked
 from sim.design.backends import Backend
 from sim.planning.caches import SKIP
 from sim.planning.pages import Page, token_bytes
@@ -111,11 +112,10 @@ def _mamba_mode(startup: Startup, scheduling: Scheduling) -> str:
         return "none"
     keeps_all = not startup.latest and states[0].mixer == "mamba2"
     if keeps_all and flags.get("--mamba-cache-mode") != "align":
-        startup.not_checked.append(
-            'Mamba cache mode "all": its sizes hold, but it is run as "align"'
-        )
+        what = 'Mamba cache mode "all": its sizes hold, but it is run as "align"'
+        startup.unchecked.append(Unchecked(what, "give --mamba-cache-mode align"))
         return "all"
-    if not scheduling.chunked_prefill:
+    if not (scheduling.chunked_prefill or startup.amended):
         startup.refusals.append("prefix caching with Mamba layers needs chunked prefill")
     return "align"
 

@@ -1,4 +1,4 @@
-"""The architectures that kvsan knows. Any other is refused, because it may not be dense."""
+"""The architectures that kvsan knows. Any other is unchecked, because it may not be dense."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

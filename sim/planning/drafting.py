@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from sim.core.errors import InputError
+from sim.core.errors import CannotCheck, Refusal
+from sim.core.status import Unchecked
 from sim.planning.layers import Attention
 from sim.planning.startup import Startup
 
 FLAG = "--speculative-config"
 _EAGLES = ("mtp", "eagle", "eagle3")
+_WITHOUT = f"leave out {FLAG} to check the rest, and test the drafter on a GPU"
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,16 @@ class Drafting:
 
 def plan_drafting(startup: Startup) -> Drafting:
     flags, model = startup.flags, startup.model
-    if not any(name.startswith(FLAG) for name in (*flags.values, *flags.unmodelled)):
+    if not any(name.startswith(FLAG) for name in flags.values) and not flags.given.get(FLAG):
         return Drafting()
     method = flags.get(f"{FLAG}.method") or _method_from(flags.get(f"{FLAG}.model"))
     usual = {"mtp": model.mtp_layers, "suffix": 24}.get(method, 0)
     drafts = flags.get(f"{FLAG}.num_speculative_tokens", usual)
+    if not drafts and method.startswith("ngram"):
+        raise Refusal(f"{FLAG} needs num_speculative_tokens")
     if not drafts:
-        raise InputError(f"{FLAG}: give num_speculative_tokens")
+        what = "the number of drafts, which vLLM would take from the drafter's config"
+        raise CannotCheck(what, f"give num_speculative_tokens in {FLAG}")
     if model.traits.family == "qsa" and method not in ("mtp", "ngram", "ngram_gpu"):
         startup.refusals.append(f"{model.architecture} drafts only with mtp or ngram, not {method}")
     text_only = model.traits.family == "qwen3_5" and not model.traits.nested
@@ -45,7 +50,7 @@ def plan_drafting(startup: Startup) -> Drafting:
 
 def _method_from(drafter: str | None) -> str:
     if drafter is None:
-        raise InputError(f"{FLAG}: give a method, such as ngram, mtp or eagle3")
+        raise Refusal(f"{FLAG} needs a model, or a method such as ngram or mtp")
     named = [method for method in ("ngram", "eagle3", "eagle") if method in drafter.lower()]
     return named[0] if named else "draft_model"
 
@@ -62,9 +67,9 @@ def _layers(startup: Startup, method: str, drafts: int) -> tuple[Attention, ...]
         startup.refusals.append("method mtp needs prediction layers, and this config names none")
     elif method in ("eagle", "eagle3"):
         count = 1
-        startup.not_checked.append(
-            "the EAGLE drafter's config: one full-attention layer like the target's is assumed"
-        )
+        what = "the EAGLE drafter's config: one full-attention layer like the target's is assumed"
+        startup.unchecked.append(Unchecked(what, _WITHOUT))
     elif method in ("mtp", "draft_model"):
-        startup.not_checked.append("the draft model's own layers, which also draw on the pool")
+        what = "the draft model's own layers and scheduling, which also draw on the pool"
+        startup.unchecked.append(Unchecked(what, _WITHOUT))
     return tuple(replace(like_target, index=model.depth + offset) for offset in range(count))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from sim.core.errors import InputError, excerpt, suggest
+from sim.core.errors import CannotCheck, InputError, excerpt, suggest
 from sim.core.jsontext import json_fault
 
 MAX_FILE_BYTES = 32 << 20
@@ -63,6 +63,10 @@ class Fields:
     def error(self, key: str, cause: str) -> InputError:
         return InputError(f"{self.file}: {self.prefix}{key}: {cause}")
 
+    def unmodelled(self, key: str, cause: str) -> CannotCheck:
+        advice = "test this model on a GPU; docs/planning.md lists what kvsan can plan"
+        return CannotCheck(f"{self.file}: {self.prefix}{key}: {cause}", advice)
+
     def get(self, key: str) -> Any:
         self.asked.add(key)
         return self.values.get(key)
@@ -99,7 +103,7 @@ class Fields:
         if value is not None and not isinstance(value, str):
             raise self.error(key, f"expected a string, got {excerpt(value)}")
         if value is not None and choices is not None and value not in choices:
-            raise self.error(key, f"{excerpt(value)} is not known; {suggest(value, choices)}")
+            raise self.unmodelled(key, f"{excerpt(value)} is not known ({suggest(value, choices)})")
         return value
 
     def items(self, key: str, kind: type) -> list[Any]:

@@ -1,206 +1,241 @@
-"""Parse `vllm serve` flags as people paste them."""
+"""Read `vllm serve` flags as people paste them, and as one release takes them."""
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-from sim.core.errors import InputError, excerpt
+from sim.core.errors import Refusal
+from sim.core.status import Unchecked
 from sim.design.backends import BACKENDS
-from sim.planning.command_line import VARIABLE, serve_words, words_in_yaml
-from sim.planning.fields import MAX_DEPTH, parse_object
-from sim.planning.options import ALIASES, OPTIONS, SECRETS, TABLES, skipped_layers, switch
+from sim.planning.arguments import Argument, arguments_in, with_tables
+from sim.planning.command_line import Command, split_command
+from sim.planning.config_file import read_config
+from sim.planning.fields import parse_object
+from sim.planning.grammar import Spelling, check_count, look_up, parse_value, spellings
+from sim.planning.options import NEEDS, OPTIONS, SHORTHANDS, TABLES
+from sim.planning.unmodelled import Gap, gap, gap_of_flag, gap_of_variable, matters
+from sim.planning.versions import DEFAULT_VERSION
 
 CONFIG_FILE = "--config"
 OVERRIDES = "--hf-overrides"
 LONG_CONTEXT = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
-_FLAG = re.compile(r"--?[A-Za-z]")
-_MOVED = ("--speculative-model", "--num-speculative-tokens")
-_NAMES = [name for name in (*OPTIONS, *TABLES, *ALIASES) if name.startswith("--")]
+_BACKEND = "--attention-backend"
+_DRAFTER = "--speculative-config"
+_RETENTION = "--prefix-cache-retention-interval"
+_FOR_THE_SHELL = re.compile(r"\$[{(A-Za-z_@*\d]|`")
+_NO_NEGATION = ("0.26.0", "0.27.0")
+"""In these releases no way of starting the server turns a false key of a YAML file into a flag."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Flags:
-    values: Mapping[str, Any] = field(default_factory=dict)
-    """By their long names, such as "--block-size" and "--speculative-config.method"."""
-    unmodelled: tuple[str, ...] = ()
-    """Names alone: a value may be a secret."""
+    """This is what one release makes of a command. No value of an unmodelled flag is ever shown."""
+
+    command: Command = field(default=Command([], {}, []), repr=False, compare=False)
+    release: str = DEFAULT_VERSION
+    dropped: tuple[str, ...] = ()
+    """The command is read as if it lacked these flags."""
+    values: dict[str, Any] = field(default_factory=dict)
+    """These are the modelled flags, by names such as "--speculative-config.method"."""
     model: str | None = None
-    """The model that the pasted command names, if any."""
+    """It is the model that the command names, if any."""
+    rejected: dict[str, str] = field(default_factory=dict)
+    """For each flag at which vLLM stops, it says why."""
+    gaps: list[Gap] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    given: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """It holds the last value of every flag that the parser took, by the flag's long name."""
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.values.get(name, default)
 
+    def under(self, release: str) -> "Flags":
+        return self if release == self.release else _read(self.command, release, self.dropped)
+
     def without(self, name: str) -> "Flags":
         """Drop one flag, or a JSON flag with all of its keys."""
-        name = _canonical(name)
+        return _read(self.command, self.release, (*self.dropped, name))
 
-        def stays(key: str) -> bool:
-            return key != name and not key.startswith(f"{name}.")
+    def then(self, words: Sequence[str]) -> "Flags":
+        """Read the command with these words at its end."""
+        longer = self.command._replace(words=[*self.command.words, *words])
+        return _read(longer, self.release, self.dropped)
 
-        kept = {key: value for key, value in self.values.items() if stays(key)}
-        return replace(self, values=kept, unmodelled=tuple(filter(stays, self.unmodelled)))
+    def words_for(self, name: str, value: Any) -> tuple[str, ...]:
+        """Return words that change one key of a JSON flag and keep the others, if appended."""
+        table, _, key = name.partition(".")
+        for shorthand in (flag for flag, meant in SHORTHANDS.items() if meant == name):
+            if shorthand in self.given or not self.given.get(table):
+                return shorthand, str(value)
+        dotted = [each.name.partition(".") for each in arguments_in(self.command.words)]
+        for head in reversed([head for head, dot, _ in dotted if dot]):
+            if _long_name(head, self.release) == table:
+                return f"{head}.{key}", str(value)
+        return table, json.dumps(self.given[table] | {key: value})
 
-    def then(self, argv: Sequence[str]) -> "Flags":
-        """These flags followed by more, which override them."""
-        flags, given = self, _split(serve_words(argv))
-        for name, words in given:
-            if name == CONFIG_FILE:
-                flags = _from_file(flags, _only(name, words))
-        for name, words in given:
-            if name != CONFIG_FILE:
-                flags = _apply(flags, name, words) if name else _preamble(flags, words)
-        names = [name for name, _ in given]
-        for table in TABLES:
-            if table in names and any(name.startswith(f"{table}.") for name in names):
-                flags = _note(flags, f"{table}.KEY beside JSON, where vLLM drops the JSON,")
-        return flags
+    @property
+    def refusal(self) -> str | None:
+        return "; ".join(self.rejected.values()) or None
 
     @property
     def argv(self) -> list[str]:
-        """The modelled flags, in a spelling that parses back to them."""
+        """These are the modelled flags, in a spelling that parses back to them."""
         variables = [f"{LONG_CONTEXT}=1"] if self.get(LONG_CONTEXT) else []
         flags = [pair for pair in self.values.items() if pair[0] != LONG_CONTEXT]
         return variables + [word for name, value in flags for word in _spell(name, value)]
 
-    @property
-    def not_checked(self) -> list[str]:
-        entries = []
-        for name in self.unmodelled:
-            # The keys of one JSON flag share so much that only their own part is compared.
-            table, dot, key = name.rpartition(".")
-            known = [each[len(table + dot) :] for each in _NAMES if each.startswith(table + dot)]
-            near = get_close_matches(key, known, n=1, cutoff=0.88)
-            hint = f"; did you mean {table}{dot}{near[0]}?" if near else ""
-            hint = "; it is now a key of --speculative-config" if name in _MOVED else hint
-            entries.append(f"{name} is not modelled{hint}")
-        return entries
+
+def parse_flags(argv: Sequence[str], release: str = DEFAULT_VERSION) -> Flags:
+    """Raises `InputError` if the words, or a `--config` file, cannot be read at all."""
+    return _read(split_command(argv), release, ())
 
 
-def parse_flags(argv: Sequence[str]) -> Flags:
-    """Raises `InputError` for a malformed value."""
-    return Flags().then(argv)
-
-
-def _split(words: list[str]) -> list[tuple[str, list[str]]]:
-    """Each flag with the words after it. What precedes the first flag has no name."""
-    flags: list[tuple[str, list[str]]] = [("", [])]
-    for word in words:
-        name, values = flags[-1]
-        secret = name in SECRETS and not word.startswith("--") and word not in ALIASES
-        if not _FLAG.match(word) or secret:
-            values.append(word)
-        else:
-            name, equals, value = word.partition("=")
-            flags.append((_canonical(name), [value] if equals else []))
+def _read(command: Command, release: str, dropped: tuple[str, ...]) -> Flags:
+    flags = Flags(command, release, dropped)
+    for name, value in command.variables.items():
+        if name == LONG_CONTEXT and value.strip().lower() in ("1", "true"):
+            flags.values[name] = True
+        flags.gaps += filter(None, [gap_of_variable(name, value)])
+    if any(word.startswith("--env-file") for word in command.launcher):
+        _cannot_read(flags, "the variables in the --env-file", "give them with -e")
+    first, *arguments = arguments_in(command.words)
+    flags.model = next(iter(first.values), None)
+    with _rejecting(flags, ""):
+        _stray(flags, first.values[1:], Refusal("vllm serve takes one model, and then only flags"))
+    for argument in with_tables([*_from_file(flags, arguments), *arguments]):
+        name = _long_name(argument.name, release)
+        if name not in dropped and not (name.startswith("--spec-") and _DRAFTER in dropped):
+            with _rejecting(flags, name):
+                _take(flags, look_up(argument.name, release), argument)
+    for name, value in _settings(flags).items():
+        with _rejecting(flags, name.partition(".")[0]):
+            _apply(flags, name, value)
+    flags.model = flags.given.get("--model", flags.model)
     return flags
 
 
-def _canonical(name: str) -> str:
-    head, dot, key = name.partition(".")
-    if head.startswith("--"):
-        head = head.replace("_", "-")
-    # argparse takes any prefix that is unique. A short one may well be a flag of its own.
-    longer = {each.partition(".")[0] for each in _NAMES if each.startswith(head)}
-    if len(longer) == 1 and len(head) >= 14:
-        (head,) = longer
-    head = ALIASES.get(head, head)
-    name = head + dot + (key if head == OVERRIDES else key.replace("-", "_"))
-    return ALIASES.get(name, name)
+def _long_name(name: str, release: str) -> str:
+    with suppress(Refusal):
+        return look_up(name, release).flag
+    return name
 
 
-def _preamble(flags: Flags, words: list[str]) -> Flags:
-    models = []
-    for word in words:
-        if variable := VARIABLE.fullmatch(word):
-            known = variable[1] == LONG_CONTEXT
-            allowed = variable[2].lower() in ("1", "true")
-            flags = _set(flags, variable[1], allowed) if known else _note(flags, variable[1])
-        else:
-            models.append(word)
-    if len(models) > 1:
-        raise InputError(f"expected vllm serve's flags, but {len(models)} other words come first")
-    return replace(flags, model=models[0]) if models else flags
-
-
-def _from_file(flags: Flags, path: str) -> Flags:
-    for name, words in words_in_yaml(path):
-        try:
-            flags = _apply(flags, _canonical(name), words)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-    return flags
-
-
-def _only(name: str, words: list[str]) -> str:
-    if len(words) != 1:
-        advice = "; put JSON in single quotes" if name in TABLES and words else ""
-        raise InputError(f"{name}: expected one value, got {len(words)}{advice}")
-    return words[0]
-
-
-def _apply(flags: Flags, name: str, words: list[str]) -> Flags:
-    positive = _canonical("--" + name.removeprefix("--no-"))
-    if name.startswith("--no-") and OPTIONS.get(positive) is switch and not words:
-        return _set(flags, positive, False)
-    if name not in (*OPTIONS, *TABLES, "--model") and not name.startswith(f"{OVERRIDES}."):
-        return _note(flags, name)
-    if OPTIONS.get(name) is switch and not words:
-        return _set(flags, name, True)
-    if OPTIONS.get(name) is skipped_layers and words:
-        words = [" ".join(words)]
-    word = _only(name, words)
-    if name == "--model":
-        return replace(flags, model=word)
-    if name.startswith(OVERRIDES):
-        return _override(flags, name, word)
-    if name not in TABLES:
-        return _read(flags, name, word)
-    flags = flags.without(name)
-    for key, value in parse_object(word, name).items():
-        inner = _canonical(f"{name}.{key}")
-        if value is not None:
-            flags = _read(flags, inner, value) if inner in OPTIONS else _note(flags, inner)
-    return flags
-
-
-def _read(flags: Flags, name: str, value: Any) -> Flags:
+@contextmanager
+def _rejecting(flags: Flags, name: str) -> Iterator[None]:
     try:
-        return _set(flags, name, OPTIONS[name](value))
-    except ValueError as error:
-        raise InputError(f"{name}: {error}") from None
+        yield
+    except Refusal as refusal:
+        flags.rejected.setdefault(name, str(refusal))
 
 
-def _override(flags: Flags, name: str, word: str) -> Flags:
-    keys = name.split(".")[1:]
-    if not keys:
-        return _set(flags, name, parse_object(word, name))
-    if len(keys) > MAX_DEPTH:
-        raise InputError(f"{excerpt(name)}: nested more than {MAX_DEPTH} deep")
-    value: Any = word
-    with suppress(InputError):
-        value = parse_object(f'{{"value": {word}}}', name)["value"]
-    return _set(flags, OVERRIDES, _with_key(flags.get(OVERRIDES), keys, value))
+def _cannot_read(flags: Flags, what: str, advice: str) -> None:
+    flags.gaps.append(Gap(Unchecked(what, advice)))
 
 
-def _with_key(table: Any, keys: list[str], value: Any) -> Any:
-    if not keys:
-        return value
-    table = table if isinstance(table, dict) else {}
-    return {**table, keys[0]: _with_key(table.get(keys[0]), keys[1:], value)}
+def _from_file(flags: Flags, arguments: list[Argument]) -> Iterator[Argument]:
+    files = [each for each in arguments if each.name == CONFIG_FILE and each.values]
+    if any(each.joined for each in files):
+        _cannot_read(flags, "the file after --config=, which vLLM ignores", "write --config FILE")
+    paths = [each.values[0] for each in files if not each.joined]
+    if len(paths) > 1 or (paths and not paths[0].endswith((".yaml", ".yml"))):
+        flags.rejected[CONFIG_FILE] = "--config takes one file, whose name ends in .yaml or .yml"
+        return
+    # `vllm serve` looks for the negated flag in its outer parser, which has none of them.
+    negates = flags.command.runs_the_module and flags.release not in _NO_NEGATION
+    for key, values in read_config(paths[0]) if paths else ():
+        if key == "model" and flags.model:
+            continue
+        if values is not None:
+            yield from arguments_in([f"--{key}", *values])[1:]
+        elif negates and f"--no-{key}" in spellings(flags.release):
+            yield Argument(f"--no-{key}")
+        elif (name := f"--{key.replace('_', '-')}") in OPTIONS:
+            flags.notes.append(
+                f"{paths[0]}: vLLM ignores '{key}: false', so the default is judged; to turn it "
+                f"off, write 'no-{name[2:]}: true'"
+            )
 
 
-def _set(flags: Flags, name: str, value: Any) -> Flags:
-    return replace(flags, values={**flags.values, name: value})
+def _take(flags: Flags, spelling: Spelling, argument: Argument) -> None:
+    """Do what the parser does with one flag."""
+    name, values = spelling.flag, argument.values
+    most = 1 if argument.joined else {"0": 0, "+": len(values)}.get(spelling.count, 1)
+    try:
+        check_count(spelling, len(values))
+    except Refusal as refusal:
+        if len(values) <= most:
+            raise
+        _stray(flags, values[most:], refusal)
+        values = values[:most]
+    if spelling.kind != "json" and any(map(_FOR_THE_SHELL.search, values)):
+        if name in (*OPTIONS, *SHORTHANDS, OVERRIDES) or matters(name):
+            _cannot_read(flags, f"{name}, whose value the shell fills in", "write the value out")
+            return
+        spelling = Spelling(name, True, spelling.count, "text")
+    elif len(values) == 1 and _FOR_THE_SHELL.match(values[0]):
+        _cannot_read(flags, f"{name}, whose value the shell fills in", "write the value out")
+        return
+    parsed = [parse_value(spelling, word) for word in values]
+    if name in (*TABLES, OVERRIDES) and name in flags.given:
+        flags.notes.append(f"{name} is given twice, or as JSON and by keys: vLLM keeps only one")
+    one = parsed[0] if parsed else spelling.on
+    flags.given[name] = parsed if spelling.count == "+" else one
 
 
-def _note(flags: Flags, name: str) -> Flags:
-    name = name if name.isprintable() and len(name) <= 80 else excerpt(name)
-    return replace(flags, unmodelled=tuple(dict.fromkeys((*flags.unmodelled, name))))
+def _stray(flags: Flags, words: Sequence[str], refusal: Refusal) -> None:
+    """A word that belongs to no flag is the model, if the command names none elsewhere."""
+    if any(map(_FOR_THE_SHELL.match, words)):
+        _cannot_read(flags, "the words that the shell fills in", "write them out")
+    elif len(words) == 1 and flags.command.runs_the_module:
+        _cannot_read(flags, "a word that belongs to no flag", "take it out")
+    elif len(words) == 1 and _lacks_a_model(flags):
+        flags.model = words[0]
+    elif words:
+        raise refusal
+
+
+def _lacks_a_model(flags: Flags) -> bool:
+    named = any(word.partition("=")[0] == "--model" for word in flags.command.words)
+    return bool(flags.command.launcher) and not (named or flags.model or "--model" in flags.given)
+
+
+def _settings(flags: Flags) -> dict[str, Any]:
+    """Spread the JSON flags into their keys, and reject flags that cannot go together."""
+    settings = {name: value for name, value in flags.given.items() if name not in TABLES}
+    for table in TABLES:
+        settings |= {f"{table}.{key}": each for key, each in (flags.given.get(table) or {}).items()}
+    for flag, key in SHORTHANDS.items():
+        spelt, keyed = settings.pop(flag, None), settings.pop(key, None)
+        if spelt is not None and keyed is not None:
+            flags.rejected[flag] = f"vLLM takes {flag} or {key}, but not both"
+        elif isinstance(keyed, str):
+            with _rejecting(flags, key.partition(".")[0]):
+                spelt = parse_value(look_up(flag, flags.release), keyed)
+        elif spelt is None:
+            spelt = keyed
+        settings[flag if flag == _BACKEND else key] = spelt
+    for flag, needed in NEEDS.items():
+        if settings.get(flag) and not settings.get(needed):
+            flags.rejected[flag] = f"{flag} needs {needed}"
+    return settings
+
+
+def _apply(flags: Flags, name: str, value: Any) -> None:
+    if name == OVERRIDES:
+        flags.values[name] = parse_object(value, name)
+    elif name in OPTIONS and (value is not None or name == _RETENTION):
+        try:
+            flags.values[name] = OPTIONS[name](value)
+        except Refusal as refusal:
+            raise Refusal(f"{name} {refusal}") from None
+        except (ValueError, TypeError) as error:
+            flags.gaps.append(gap(f"{name}: {error}"))
+    if name not in OPTIONS or matters(name):
+        flags.gaps += filter(None, [gap_of_flag(name, value)])
 
 
 def _spell(name: str, value: Any) -> list[str]:
@@ -208,8 +243,8 @@ def _spell(name: str, value: Any) -> list[str]:
         return [name if value else f"--no-{name[2:]}"]
     if isinstance(value, tuple):
         return [name, *value]
-    if name == "--attention-backend" and value in BACKENDS:
+    if name == _BACKEND and value in BACKENDS:
         return [name, BACKENDS[value].vllm_name]
-    if value == "dense" and name == "--prefix-cache-retention-interval":
+    if value == "dense" and name == _RETENTION:
         return [name, "None"]
     return [name, value if isinstance(value, str) else json.dumps(value)]

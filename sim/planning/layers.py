@@ -69,7 +69,7 @@ def _kinds(text: Fields, names: Mapping[str, str], usual: Callable[[int], str]) 
     _check_length(text, "layer_types", len(listed))
     for name in listed:
         if name not in names:
-            raise text.error(
+            raise text.unmodelled(
                 "layer_types", f"{excerpt(name)} is not modelled here, only {', '.join(names)}"
             )
     return [names[name] for name in listed]
@@ -107,7 +107,9 @@ def _windowed(text: Fields) -> list[Layer]:
 
 def _without_window(text: Fields) -> None:
     if text.switch("use_sliding_window") and text.count("sliding_window"):
-        raise text.error("use_sliding_window", "a window on Qwen's upper layers is not modelled")
+        raise text.unmodelled(
+            "use_sliding_window", "a window on Qwen's upper layers is not modelled"
+        )
     text.get("sliding_window")
 
 
@@ -153,7 +155,7 @@ def _with_own_heads(layer: Attention, own: Fields) -> Attention:
     kv_heads = own.size("num_key_value_heads", layer.kv_heads, most=MAX_HEADS)
     head_size = own.size("head_dim", layer.head_size, most=MAX_HEAD_SIZE)
     if others := sorted(set(own.values) - own.asked):
-        raise own.error(others[0], "is not modelled for a single layer")
+        raise own.unmodelled(others[0], "is not modelled for a single layer")
     return replace(layer, kv_heads=kv_heads, head_size=head_size)
 
 
@@ -197,7 +199,9 @@ def nemotron_pattern(text: Fields) -> str:
         raise text.error(key, "is missing, and says which layers are Mamba")
     _check_length(text, key, len(pattern))
     if set(pattern) - set("M*-E") or not set("M*") <= set(pattern):
-        raise text.error(key, "expected mamba (M) and attention (*), with only mlp (-) or moe (E)")
+        raise text.unmodelled(
+            key, "expected mamba (M) and attention (*), with only mlp (-) or moe (E)"
+        )
     return pattern
 
 
@@ -213,11 +217,11 @@ def _marks(text: Fields, prefix: str = "") -> tuple[str, str]:
 def _nemotron_h(text: Fields) -> list[Layer]:
     key, drafter = _marks(text, "mtp_")
     if drafter and drafter.replace("E", "") != "*":
-        raise text.error(key, "only a prediction module with one attention layer is modelled")
+        raise text.unmodelled(key, "only a prediction module with one attention layer is modelled")
     # vLLM reads head_dim alone, whose default is 128.
     head_size = text.size("head_dim", 128, most=MAX_HEAD_SIZE)
     if text.size("attention_head_dim", head_size) != head_size:
-        raise text.error("attention_head_dim", f"differs from head_dim, which is {head_size}")
+        raise text.unmodelled("attention_head_dim", f"differs from head_dim, which is {head_size}")
     heads, width = text.size("mamba_num_heads"), text.size("mamba_head_dim")
     state, groups = text.size("ssm_state_size"), text.size("n_groups")
     mamba = State(
@@ -234,7 +238,7 @@ def _gated_delta(text: Fields, names: Mapping[str, str] = _LINEAR) -> list[Layer
     _without_window(text)
     kinds = _kinds(text, names, _every(text.size("full_attention_interval", 4), "linear"))
     if set(kinds) != {"full", "linear"}:
-        raise text.error("layer_types", "a hybrid needs both full and linear layers")
+        raise text.unmodelled("layer_types", "a hybrid needs both full and linear layers")
     heads, width = text.size("linear_num_value_heads"), text.size("linear_value_head_dim")
     key_heads, key_width = text.size("linear_num_key_heads"), text.size("linear_key_head_dim")
     linear = State(

@@ -1,6 +1,6 @@
 """A model, as far as its KV cache goes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
 from typing import Any
 
@@ -14,7 +14,7 @@ from sim.planning.weights import Weights, count_weights
 
 DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 
-# A config that sets one of these, where its family's reader did not ask for it, is refused.
+# A config that sets one of these, where its family's reader did not ask for it, is unchecked.
 CACHE_SHAPING = (
     "attention_chunk_size",
     "attn_layer_period",
@@ -99,12 +99,12 @@ class Model:
         """As `--hf-overrides` leaves it."""
         config = self.files.config
         changed = Fields(_merged(config.values, overrides), f"{config.file} with --hf-overrides")
-        return _model(Files(changed, self.files.side, self.files.not_checked))
+        return _model(replace(self.files, config=changed))
 
 
-def read_model(source: str | PathLike[str]) -> Model:
+def read_model(source: str | PathLike[str], revision: str | None = None) -> Model:
     """`source` is a config.json, its folder, or a Hugging Face id. Raises `InputError`."""
-    return _model(find_files(fspath(source)))
+    return _model(find_files(fspath(source), revision))
 
 
 def _merged(values: Json, overrides: Json) -> Json:
@@ -158,25 +158,26 @@ def _architecture(top: Fields) -> str:
     for name in names:
         if name in ARCHITECTURES:
             return name
-    raise top.error(
+    raise top.unmodelled(
         "architectures",
-        f"{excerpt(names[0])} is not known, and kvsan does not guess a cache layout; "
-        "docs/planning.md lists the architectures",
+        f"{excerpt(names[0])} is not known, and kvsan does not guess a cache layout",
     )
 
 
 def _refuse_unmodelled(name: str, text: Fields) -> None:
     for key in CACHE_SHAPING:
         if key not in text.asked and text.values.get(key):
-            raise text.error(key, f"shapes the cache, and is not modelled for {name}")
+            raise text.unmodelled(key, f"shapes the cache, and is not modelled for {name}")
     if not ARCHITECTURES[name].reads_head_dim:
         built = text.size("hidden_size") // text.size("num_attention_heads")
         if text.size("head_dim", built) != built:
-            raise text.error("head_dim", f"vLLM builds {name} with heads of {built} regardless")
+            raise text.unmodelled(
+                "head_dim", f"vLLM builds {name} with heads of {built} regardless"
+            )
     if not text.switch("is_causal", True):
-        raise text.error("is_causal", "only causal decoders are modelled")
+        raise text.unmodelled("is_causal", "only causal decoders are modelled")
     if text.get("use_bidirectional_attention") in (True, "all"):
-        raise text.error("use_bidirectional_attention", "only causal decoders are modelled")
+        raise text.unmodelled("use_bidirectional_attention", "only causal decoders are modelled")
     for key in _MTP_LAYERS:
         text.size(key, 0, least=0, most=64)
 

@@ -45,6 +45,7 @@ def plan(
     return Plan(
         architecture=startup.model.architecture,
         version=startup.version,
+        release=startup.release,
         device=startup.device.name,
         dtype=startup.dtype,
         kv_option=startup.kv_option,
@@ -52,6 +53,7 @@ def plan(
         groups=groups,
         formats_share_bytes=len(groups) > 1 and len(formats) > 1,
         state_block_size=aligned.state_block_size,
+        mamba_mode=aligned.mamba_mode,
         indexer_dtype=indexer,
         scale_source=scales,
         checkpoint_kv=startup.model.quantisation.kv_format,
@@ -65,6 +67,9 @@ def plan(
         footprint=_footprint([page for page in pages if page.layer < startup.model.depth]),
         config={key: value for key, value in settings.items() if value is not None},
         refusal=next(iter(startup.refusals), None),
+        shortage=pool.shortage,
+        kernel_faults=tuple(dict.fromkeys(startup.kernel_faults)),
+        unchecked=tuple(dict.fromkeys(startup.unchecked)),
         notes=tuple(dict.fromkeys(startup.notes)),
         not_checked=tuple(dict.fromkeys(startup.not_checked)),
     )
@@ -122,9 +127,9 @@ def _note_kernel_faults(startup: Startup, page: Page, kernel_block_size: int) ->
     for bad in known_bad(page.backend, startup.device.name, page.head_size):
         if kernel_block_size not in bad.block_sizes:
             continue
-        if startup.version in bad.vllm_versions:
-            startup.not_checked.append(
-                f"the kernel at a page of {kernel_block_size}: {bad.reason}; {bad.mended}"
+        if startup.release in bad.vllm_versions:
+            startup.kernel_faults.append(
+                f"the kernel gets pages of {kernel_block_size}, and {bad.reason}; {bad.mended}"
             )
         elif bad.head_size:
             startup.notes.append(f"{bad.reason}, but not in this release: {bad.mended}")

@@ -65,7 +65,7 @@ def _kv_format(place: Fields) -> str | None:
         elif isinstance(value, str) and value.lower() in _KV_ALGORITHMS:
             return _KV_ALGORITHMS[value.lower()]
         if value:
-            raise place.error(key, f"{excerpt(value)} is no KV format that kvsan models")
+            raise place.unmodelled(key, f"{excerpt(value)} is no KV format that kvsan models")
     return None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sim.core.status import Unchecked
 from sim.design.backends import Backend
 
 
@@ -52,11 +53,24 @@ class Footprint:
     """Of the Mamba layers; QSA's ring and PLE state come on top."""
 
 
+@dataclass(frozen=True)
+class Shortage:
+    """The weights, or one request of the longest context, do not fit."""
+
+    reason: str
+    certain: bool
+    """It holds even if the weights are smaller than estimated, and nothing else takes memory."""
+    longest: int = 0
+    """It is the context that would fit, or 0 if the weights leave no room."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     architecture: str
     version: str
     """The modelled release that it follows."""
+    release: str
+    """It differs from `version` for a release that is planned as a few changes to that one."""
     device: str
     dtype: str
     """The model's own format."""
@@ -69,6 +83,8 @@ class Plan:
     """A page that one group wrote can be read in another format by the next."""
     state_block_size: int | None
     """For a hybrid, the backend's smallest block whose page holds one state."""
+    mamba_mode: str
+    """It is none, align or all, as vLLM has it. A group runs "all" as "align"."""
     indexer_dtype: str | None
     scale_source: str
     """default, checkpoint or calibrated."""
@@ -89,5 +105,9 @@ class Plan:
     """A scenario's `config` table, less `groups` and `num_blocks`."""
     refusal: str | None
     """Why vLLM would not start. Its rule for rings is the design's, and is not applied here."""
+    shortage: Shortage | None
+    kernel_faults: tuple[str, ...]
+    """This release's kernels are known to compute wrong results on this layout."""
+    unchecked: tuple[Unchecked, ...]
     notes: tuple[str, ...]
     not_checked: tuple[str, ...]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from sim.core.status import Unchecked
 from sim.planning.drafting import FLAG, Drafting
 from sim.planning.flags import LONG_CONTEXT
 from sim.planning.options import MAX_TOKENS
@@ -69,7 +70,8 @@ def _max_model_len(startup: Startup) -> int:
         )
     length = asked if asked > 0 else model.default_length or longest
     if length > MAX_TOKENS:
-        startup.not_checked.append(f"contexts above {MAX_TOKENS:,} tokens, of {length:,} allowed")
+        what = f"contexts above {MAX_TOKENS:,} tokens, of {length:,} allowed"
+        startup.unchecked.append(Unchecked(what, f"give --max-model-len {MAX_TOKENS} or less"))
     return min(length, MAX_TOKENS)
 
 
@@ -108,8 +110,6 @@ def _speculative(startup: Startup, drafting: Drafting) -> dict[str, Any] | None:
     if not drafting.drafts:
         return None
     disabled = startup.flags.get(f"{FLAG}.disable_lookahead_block_hashes")
-    if drafting.method == "draft_model":
-        startup.not_checked.append("a draft model's own scheduling: it is run as EAGLE")
     return {
         "k": drafting.drafts,
         "method": "eagle" if drafting.keeps_cache else "ngram",

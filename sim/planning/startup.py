@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from sim.core.errors import InputError, Refusal, excerpt, suggest
+from sim.core.errors import CannotCheck, InputError, Refusal, excerpt, suggest
+from sim.core.status import Unchecked
 from sim.design.devices import DEVICES, Device
 from sim.planning.flags import OVERRIDES, Flags
 from sim.planning.model import Model
-from sim.planning.versions import AMENDED, DEFAULT_VERSION, VERSIONS, is_amended, modelled_version
+from sim.planning.parallelism import parallel_refusals
+from sim.planning.versions import AMENDED, DEFAULT_VERSION, VERSIONS, require_release
 
 _DTYPES = {
     "half": "fp16",
@@ -29,6 +31,9 @@ class Startup:
     """Planning goes on after these, so that the layout can be shown with them."""
     notes: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
+    """These lie outside kvsan's job, and leave a verdict clean."""
+    unchecked: list[Unchecked] = field(default_factory=list)
+    kernel_faults: list[str] = field(default_factory=list)
 
     @property
     def latest(self) -> bool:
@@ -83,32 +88,31 @@ class Startup:
 
 
 def start(model: Model, flags: Flags, gpu: str, vllm_version: str) -> Startup:
+    """Raises `CannotCheck` if the release or a flag leaves the layout unknown."""
     if gpu.lower() not in DEVICES:
         raise InputError(f"gpu: {excerpt(gpu)} is not known; {suggest(gpu, DEVICES)}")
-    version, exact = modelled_version(vllm_version)
+    release = require_release(vllm_version)
+    version, flags = DEFAULT_VERSION if release == AMENDED else release, flags.under(release)
     if flags.get(OVERRIDES):
         model = model.overridden(flags.get(OVERRIDES))
+    refusals = [*filter(None, [flags.refusal]), *parallel_refusals(model, flags)]
+    for gap in (gap for gap in flags.gaps if gap.reshapes):
+        raise Refusal(refusals[0]) if refusals else CannotCheck(gap.entry.what, gap.entry.advice)
     if VERSIONS.index(version) < VERSIONS.index(model.traits.since):
         raise Refusal(f"vLLM {version} has no {model.architecture}; {model.traits.since} has it")
-    startup = Startup(model, flags, DEVICES[gpu.lower()], version, is_amended(vllm_version))
+    startup = Startup(model, flags, DEVICES[gpu.lower()], version, release == AMENDED, refusals)
     startup.share(model.heads, "attention heads")
     if startup.stages > model.depth:
         raise Refusal(f"{startup.stages} pipeline stages are more than the {model.depth} layers")
-    startup.not_checked.extend([*flags.not_checked, *model.files.not_checked])
-    if startup.amended:
-        startup.not_checked.append(
-            f"vLLM {vllm_version} is not modelled; this is {version}'s plan, with the block size, "
-            f"backends and flags of {AMENDED}"
-        )
-    elif not exact:
-        startup.not_checked.append(f"vLLM {vllm_version} is not modelled; this is {version}'s plan")
+    startup.notes.extend(flags.notes)
+    startup.unchecked.extend(gap.entry for gap in flags.gaps)
+    startup.not_checked.extend(model.files.not_checked)
     if startup.device.family == "rocm":
         startup.not_checked.append("ROCm's backends are chosen as with VLLM_ROCM_USE_AITER unset")
     if startup.device.family == "ascend":
         startup.not_checked.append(
             "vllm-ascend's changes to vLLM's planning, apart from its block size of 128"
         )
-    _check_flags_exist(startup)
     _check_dtype(startup)
     return startup
 
@@ -127,21 +131,5 @@ def _check_dtype(startup: Startup) -> None:
             f"--kv-cache-dtype {startup.kv_option} differs from the model's {startup.dtype}; "
             "give auto"
         )
-
-
-def _check_flags_exist(startup: Startup) -> None:
-    flags, lacking = startup.flags, []
-    if startup.latest:
-        if flags.get("--calculate-kv-scales") is not None:
-            startup.refusals.append(
-                f"vLLM {startup.release} no longer has --calculate-kv-scales; drop it, and use a "
-                "checkpoint that holds K and V scales"
-            )
-        lacking += ["--mamba-cache-mode all"] * (flags.get("--mamba-cache-mode") == "all")
-    if startup.amended or not startup.latest:
-        other = "--mamba-cache-mode" if startup.amended else "--prefix-cache-retention-interval"
-        absent = other, "--speculative-config.disable_lookahead"
-        lacking = [name for name in flags.values if name.startswith(absent)]
-    startup.refusals.extend(f"vLLM {startup.release} has no {name}" for name in lacking)
-    if flags.get("--kv-cache-dtype") == "int8" and startup.device.family != "ascend":
-        raise InputError("--kv-cache-dtype: int8 is Ascend's alone; give --gpu ascend, or fp8")
+    if startup.kv_option == "int8" and startup.device.family != "ascend":
+        raise Refusal("--kv-cache-dtype int8 is Ascend's alone")

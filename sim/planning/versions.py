@@ -2,34 +2,31 @@
 
 import re
 
-from sim.core.errors import InputError, excerpt
+from sim.core.errors import CannotCheck, excerpt
 
 VERSIONS = ("0.26.0", "0.27.0", "0.33.0")
 DEFAULT_VERSION = VERSIONS[-1]
 AMENDED = "0.35.0"
 """It is planned as the default, with its few changes to planning on top."""
+RELEASES = (*VERSIONS, AMENDED)
+
+_TWINS = {"0.27.1": "0.27.0"}
+"""The Python code of these two differs only in a drafter that is not modelled."""
+_FINAL = re.compile(r"v?(\d+\.\d+)(\.\d+)?(\+(cu\d+|rocm\d+|cpu))?")
 
 
-def modelled_version(asked: str) -> tuple[str, bool]:
-    """The nearest modelled release at or below `asked`, and whether it is that very one."""
-    release, final = _release(asked)
-    below = [version for version in VERSIONS if _numbers(version) <= release]
-    if not below:
-        raise InputError(f"vLLM {asked} is older than {VERSIONS[0]}, the oldest that is modelled")
-    return below[-1], _numbers(below[-1]) == release and final
+def known_release(asked: str) -> str | None:
+    """Return the one of `RELEASES` that `asked` names, if it names any."""
+    match = _FINAL.fullmatch(asked.strip())
+    release = match[1] + (match[2] or ".0") if match else ""
+    release = _TWINS.get(release, release)
+    return release if release in RELEASES else None
 
 
-def is_amended(asked: str) -> bool:
-    return _release(asked)[0] >= _numbers(AMENDED)
-
-
-def _release(asked: str) -> tuple[tuple[int, ...], bool]:
-    match = re.fullmatch(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?([.+a-z][\w.+-]*)?", asked.strip())
-    if match is None:
-        raise InputError(f"vLLM version: expected one like {DEFAULT_VERSION}, got {excerpt(asked)}")
-    release = tuple(int(part or 0) for part in match.groups()[:3])
-    return release, (match[4] or "+").startswith("+")
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
+def require_release(asked: str) -> str:
+    if release := known_release(asked):
+        return release
+    raise CannotCheck(
+        f"vLLM {excerpt(asked)}: kvsan does not know how that release plans its cache",
+        f"give --vllm-version, with the one of {', '.join(RELEASES)} that you will run",
+    )

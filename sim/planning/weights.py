@@ -21,10 +21,11 @@ class Weights:
     def parameters(self) -> int:
         return self.embeddings + self.projections + self.experts
 
-    def bytes_in(self, dtype_bits: float, quantisation: Quantisation) -> int:
+    def bytes_in(self, dtype_bits: float, quantisation: Quantisation, replicas: int = 1) -> int:
+        """Data-parallel `replicas` share out the experts, and each holds all the rest."""
         narrow = quantisation.weight_bits or dtype_bits
         spared = quantisation.experts_only and self.experts > 0
-        bits = self.embeddings * dtype_bits + self.experts * narrow
+        bits = self.embeddings * dtype_bits + self.experts * narrow / replicas
         return int(bits + self.projections * (dtype_bits if spared else narrow)) // 8
 
 

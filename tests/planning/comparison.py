@@ -1,14 +1,20 @@
 """Put the same cases to kvsan's planner and to the installed vLLM's."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
+from importlib.util import find_spec
 from random import Random
+
+import pytest
 
 from sim.core.errors import Refusal
 from sim.design.backends import BACKENDS, CUDA
 from sim.planning.plan import parse_flags, plan, read_model
+from sim.planning.versions import known_release
 from tests.support import ROOT
 
 STORED_AS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
@@ -37,6 +43,15 @@ CHOICES = [
     (0.05, "--long-prefill-token-threshold", "256 2048"),
     (0.02, "", "--calculate-kv-scales"),
 ]
+
+
+def release_to_compare():
+    """Skip the calling module unless Python would import a release that the planner knows."""
+    if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
+        pytest.skip("vLLM is not installed; see docs/vllm.md", allow_module_level=True)
+    if not (release := known_release(version("vllm"))):
+        pytest.skip(f"the planner does not know vLLM {version('vllm')}", allow_module_level=True)
+    return release
 
 
 def random_flags(random: Random, model) -> str:
@@ -120,7 +135,7 @@ def _group(group):
 
 
 def difference(ours, theirs):
-    """None where they agree. A crash of the faked GPU is no refusal, and so never agrees."""
+    """None where they agree. A crash or a failed import is no refusal, and so never agrees."""
     if "error" in theirs:
         agreed = "error" in ours and theirs["refusal"]
         return None if agreed else f"vLLM alone fails: {theirs['error']}"

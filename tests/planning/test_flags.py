@@ -6,7 +6,11 @@ from hypothesis import strategies as st
 
 from sim.core.errors import InputError
 from sim.planning.flags import parse_flags
-from sim.planning.options import ALIASES, OPTIONS, TABLES
+from sim.planning.grammar import spellings
+from sim.planning.options import OPTIONS, SHORTHANDS, TABLES
+from sim.planning.unmodelled import _ON_TOP, _RESHAPING
+from sim.planning.versions import RELEASES
+from tests.planning.lines import REJECTED, TAKEN
 
 MEANT = {
     "--kv-cache-dtype": "fp8",
@@ -21,9 +25,9 @@ SPELLINGS = [
     --no-enable-prefix-caching
     --speculative-config '{"method":"mtp","num_speculative_tokens":3}'""",
     """--kv_cache_dtype=fp8 -tp=2 -ac '{"backend": "flashinfer"}' --no_enable_prefix_caching
-    -sc.method qwen3_next_mtp --speculative_config.num_speculative_tokens=3""",
+    --speculative-config.method qwen3_next_mtp --speculative_config.num_speculative_tokens=3""",
     """vllm serve org/model \\\n --kv-cache-dtype fp8 \\ --tensor-parallel 2 \\\r\n
-    --attention-config.backend FLASHINFER --enable-prefix-caching=False
+    --attention-config.backend FLASHINFER --disable-prefix-caching
     --spec-method mtp --spec-tokens 3""",
     """python3 -m vllm.entrypoints.openai.api_server --model org/model --kv-cache-dtype auto
     -sc '{"method": "ngram", "model": "x"}' --kv-cache-dtype fp8 -tp 2 --enable-prefix-caching
@@ -39,7 +43,7 @@ SPELLINGS = [
 YAML = """model: org/model
 kv_cache_dtype: fp8
 tensor-parallel-size: 8
-enable-prefix-caching: false
+no-enable-prefix-caching: true
 attention-config: {backend: FLASHINFER}
 speculative-config:
   method: mtp
@@ -47,11 +51,16 @@ speculative-config:
 """
 
 
+def bomb(shape):
+    levels = (f"a{n}: &a{n} " + shape.format(f"*a{n - 1}, " * 9) for n in range(1, 30))
+    return "\n".join(["a0: &a0 {b: c}", *levels])
+
+
 @pytest.mark.parametrize("line", SPELLINGS)
 def test_every_spelling_means_the_same(line):
     for argv in (shlex.split(line), [line]):
         flags = parse_flags(argv)
-        assert (flags.values, flags.unmodelled) == (MEANT, ())
+        assert (flags.values, flags.gaps, flags.rejected) == (MEANT, [], {})
         assert flags.model == ("org/model" if "org/model" in line else None)
 
 
@@ -63,7 +72,7 @@ def test_a_pasted_script_may_have_comments():
 def test_the_command_line_overrides_a_config_file(tmp_path):
     (tmp_path / "serve.yaml").write_text(YAML + "api-key: s3cret\n")
     flags = parse_flags(["-tp", "2", "--config", str(tmp_path / "serve.yaml")])
-    assert (flags.values, flags.unmodelled, flags.model) == (MEANT, ("--api-key",), "org/model")
+    assert (flags.values, flags.rejected, flags.model) == (MEANT, {}, "org/model")
 
 
 @pytest.mark.parametrize(
@@ -74,22 +83,49 @@ def test_the_command_line_overrides_a_config_file(tmp_path):
         ("api-key: !!python/name:os.getcwd s3cret", "not valid YAML"),
         ("a:\n\tb: s3cret", "line 2, column 1: not valid YAML: found character"),
         ("--block-size 16", "expected lines such as"),
-        ("block-size: 0", "--block-size: expected a whole number"),
-        ("hf-overrides: &loop {a: *loop}", "cannot be written as JSON"),
+        (bomb("[{}]"), "its aliases expand"),
+        (bomb("{{<<: [{}]}}"), "its aliases expand"),
+        ("hf-overrides: &loop {a: *loop}", "an alias holds itself"),
+        ("hf-overrides: {a: 2024-01-01}", "cannot be written as JSON"),
     ],
 )
 def test_a_bad_config_file_is_named(tmp_path, text, cause):
     if text:
         (tmp_path / "serve.yaml").write_text(text)
     with pytest.raises(InputError, match=rf"serve\.yaml: .*{cause}") as error:
-        parse_flags([f"--config={tmp_path / 'serve.yaml'}"])
+        parse_flags(["--config", str(tmp_path / "serve.yaml")])
     assert "s3cret" not in str(error.value)
 
 
-def test_dotted_keys_beside_json_are_flagged():
-    argv = ["-ac", '{"backend": "FLASHINFER"}'], ["-ac.indexer_kv_dtype", "fp8"]
-    assert "vLLM drops the JSON" in parse_flags([*argv[0], *argv[1]]).not_checked[0]
-    assert parse_flags(argv[0]).then(argv[1]).not_checked == []
+@pytest.mark.parametrize(
+    ("launcher", "release", "value"),
+    [
+        ("vllm serve", "0.33.0", None),
+        ("python -m vllm.entrypoints.openai.api_server", "0.27.0", None),
+        ("python -m vllm.entrypoints.openai.api_server", "0.33.0", False),
+    ],
+)
+def test_a_false_key_counts_only_where_vllm_reads_it(tmp_path, launcher, release, value):
+    (tmp_path / "serve.yaml").write_text("enable-prefix-caching: false")
+    flags = parse_flags([f"{launcher} --config {tmp_path}/serve.yaml"], release)
+    assert (flags.get("--enable-prefix-caching"), bool(flags.notes)) == (value, value is None)
+
+
+def test_dotted_keys_replace_json():
+    flags = parse_flags(["-ac.indexer_kv_dtype", "fp8", "-ac", '{"backend": "FLASHINFER"}'])
+    assert (list(flags.values), len(flags.notes)) == (["--attention-config.indexer_kv_dtype"], 1)
+
+
+@pytest.mark.parametrize("line", SPELLINGS)
+def test_one_key_can_be_changed_by_appending_words(line):
+    flags, name = parse_flags([line]), "--speculative-config.num_speculative_tokens"
+    changed = flags.then(flags.words_for(name, 2))
+    assert (changed.values, changed.rejected) == (MEANT | {name: 2}, {})
+
+
+def test_the_model_may_follow_a_switch():
+    flags = parse_flags(["vllm serve --enforce-eager org/model -tp 2"])
+    assert (flags.model, flags.rejected) == ("org/model", {})
 
 
 @pytest.mark.parametrize(
@@ -110,65 +146,63 @@ def test_sizes_are_read_as_vllm_reads_them(word, tokens):
 def test_a_flag_can_be_dropped_replaced_and_spelled_again():
     flags = parse_flags([SPELLINGS[0], "--kv-cache-dtype-skip-layers", "0", "sliding_window"])
     assert flags.then(["-tp", "4"]).get("--tensor-parallel-size") == 4
-    assert set(flags.values) - set(flags.without("-sc").values) == set(list(MEANT)[-2:])
-    more = flags.then(["--hf-overrides.a.b 1.5 --prefix-cache-retention-interval None"])
-    assert more.get("--hf-overrides") == {"a": {"b": 1.5}}
-    assert parse_flags(more.argv) == more
-
-
-def test_what_is_not_modelled_is_named_and_no_value_is_echoed():
-    flags = parse_flags(
-        shlex.split(
-            """HF_TOKEN=s3cret vllm serve m --api-key -s3cret s3cret2 --hf_token=s3cret --port 80
-            --kv-cache-dtpye fp8 -ep --seed -1 -ac.flash_attn_version 2
-            -sc '{"method": "ngram", "num_speculative_token": 3}'"""
-        )
+    assert set(flags.values) - set(flags.without("--speculative-config").values) == set(
+        list(MEANT)[-2:]
     )
-    assert [entry.replace(" is not modelled", "") for entry in flags.not_checked] == [
-        "HF_TOKEN",
-        "--api-key",
-        "--hf-token",
-        "--port",
-        "--kv-cache-dtpye; did you mean --kv-cache-dtype?",
-        "--enable-expert-parallel",
-        "--seed",
-        "--attention-config.flash_attn_version",
-        "--speculative-config.num_speculative_token; "
-        "did you mean --speculative-config.num_speculative_tokens?",
-    ]
-    assert "s3cret" not in repr(flags)
+    more = flags.then(["--hf-overrides.a.b", "1.5", "--prefix-cache-retention-interval", "None"])
+    assert more.get("--hf-overrides") == {"a": {"b": 1.5}}
+    assert parse_flags(more.argv).values == more.values
 
 
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("--block-size", "--block-size: expected one value, got 0"),
-        ("--block-size 0", "--block-size: expected a whole number from 1"),
-        ("--max-model-len 1.5K", "--max-model-len: expected a whole number"),
-        ("--kv-cache-dtype fp9", "--kv-cache-dtype: 'fp9' is not a value"),
-        ("--kv-cache-dtype turboquant_k8v4", "turboquant_k8v4 is not modelled"),
-        ("--attention-backend FLASHINFR", "did you mean 'flashinfer'"),
-        ("--gpu-memory-utilization 90", "expected a share"),
-        ("--gpu-memory-utilization nan", "expected a share"),
-        ("--async-scheduling maybe", "expected true or false"),
-        ('-sc {"method": "mtp"}', "put JSON in single quotes"),
-        ("-sc '{method: mtp}'", "--speculative-config: line 1, column 2: not valid JSON"),
-        ("-sc [3]", "expected a JSON object"),
-        ("""-sc '{"num_speculative_tokens": true}'""", "num_speculative_tokens: expected a whole"),
-        ("kv-cache-dtype fp8", "2 other words come first"),
-    ],
-)
-def test_a_malformed_value_is_bad_input(line, cause):
-    with pytest.raises(InputError) as error:
-        parse_flags(shlex.split(line))
-    assert cause in str(error.value)
+def test_no_secret_is_echoed():
+    line = (
+        "HF_TOKEN=s3cret vllm serve m --api-key -s3cret s3cret2 --hf_token=s3cret --api-keys s3cret"
+    )
+    flags = parse_flags(shlex.split(f"{line} --enforce-eager s3cret -cc s3cret"))
+    assert (len(flags.rejected), "s3cret" in repr(flags)) == (3, False)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("line", TAKEN)
+def test_what_vllm_takes_is_neither_rejected_nor_a_gap(line, release):
+    flags = parse_flags(shlex.split(line), release)
+    assert (flags.rejected, flags.gaps) == ({}, [])
+
+
+AFTER_PARSING = {
+    "--block-size 0": "must be at least 1",
+    "--gpu-memory-utilization 90": "must be from 0 to 1",
+    "--gpu-memory-utilization nan": "must be from 0 to 1",
+    "--kv-cache-dtype FP8": "did you mean fp8?",
+    "--attention-backend FLASHINFR": "did you mean FLASHINFER?",
+    "--attention-backend FLASHINFER -ac.backend FLASHINFER": "not both",
+    "-sc.method MTP": "did you mean mtp?",
+    "-sc.num_speculative_token 3": "did you mean num_speculative_tokens?",
+    "-sc [3]": "takes a JSON object",
+    "kv-cache-dtype fp8": "takes one model",
+}
+
+
+@pytest.mark.parametrize(("line", "cause"), (REJECTED | AFTER_PARSING).items())
+def test_what_vllm_rejects_is_named(line, cause):
+    assert cause in parse_flags(shlex.split(line)).refusal
+
+
+def test_the_tables_name_only_flags_that_a_release_has():
+    known = [spelling for release in RELEASES for spelling in spellings(release).values()]
+    real = {spelling.flag for spelling in known}
+    real |= {f"{each.flag}.{key}" for each in known if each.flag in TABLES for key in each.words}
+    assert {*OPTIONS, *SHORTHANDS, *_ON_TOP, *_RESHAPING} - real == set()
+
+
+WORDS = [*OPTIONS, *SHORTHANDS, *TABLES, *_RESHAPING, "1", "auto", "{}", "[1]", "None", "$X"]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from([*OPTIONS, *ALIASES, *TABLES, "1", "auto", "{}"]) | st.text()))
-def test_any_words_parse_or_are_bad_input(argv):
+@given(st.lists(st.sampled_from(WORDS) | st.text()))
+def test_any_words_are_read_or_are_bad_input(argv):
     try:
         flags = parse_flags(argv)
     except InputError:
         return
-    assert len(flags.not_checked) == len(flags.unmodelled)
+    assert all(reason.isprintable() for reason in flags.rejected.values())

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from sim.core.errors import InputError, Refusal
+from sim.core.errors import CannotCheck, InputError, Refusal
 from sim.design.devices import DEVICES
 from sim.planning.architectures import ARCHITECTURES
 from sim.planning.options import OPTIONS
@@ -117,19 +117,19 @@ def test_the_device_decides_backend_and_format(tmp_path, gpu, flags, backend, dt
     assert (group.backend, group.dtype, group.block_size) == (backend, dtype, block_size)
 
 
-def test_a_mended_kernel_fault_is_a_note_and_an_open_one_is_not_checked(tmp_path):
+def test_a_mended_kernel_fault_is_a_note_and_an_open_one_is_a_fault(tmp_path):
     mended = planned(tmp_path, "GemmaFor", "", "b200")
     assert (mended.groups[0].kernel_block_size, mended.refusal) == (16, None)
     assert any("#1993" in note and "not in this release" in note for note in mended.notes)
     for version, reported in (("0.27.0", True), ("0.33.0", False)):
         made = planned(tmp_path, "Llama", "--block-size 256", "b200", version)
-        assert any("#4347" in entry for entry in made.not_checked) == reported
+        assert any("#4347" in entry for entry in made.kernel_faults) == reported
 
 
 @pytest.mark.parametrize(
     ("config", "flags", "cause"),
     [
-        ("Llama", "--calculate-kv-scales", "no longer has --calculate-kv-scales"),
+        ("Llama", "--calculate-kv-scales", "has no --calculate-kv-scales"),
         ("Llama", "--kv-cache-dtype float16", "float16 differs from the model's bf16"),
         ("Llama", "--block-size 24", "cannot serve --block-size 24, only multiples of 16"),
         ("Llama", "--attention-backend CUTLASS_MLA", "does not run on h100"),
@@ -192,14 +192,15 @@ def test_the_pool_is_what_the_weights_leave(tmp_path):
     assert staged.num_blocks == (1 << 30) // (2 * 16 * 1024)
 
 
-def test_an_estimate_never_refuses(tmp_path):
+def test_a_shortage_is_certain_only_beyond_the_estimates_doubt(tmp_path):
     huge = planned(tmp_path, named("DeepseekV3F") | {"n_routed_experts": 100_000})
     assert (huge.refusal, huge.pool_source, huge.num_blocks) == (None, "minimum", 2049)
-    assert any("does not fit" in note for note in huge.notes)
+    assert huge.shortage.certain
     long = named("Llama") | {"max_position_embeddings": 1 << 24}
     tight = planned(tmp_path, long, "--gpu-memory-utilization 0.1")
     assert (tight.refusal, tight.pool_source) == (None, "estimate")
-    assert any("would not start" in note for note in tight.notes)
+    assert tight.shortage.certain
+    assert not planned(tmp_path, "Llama", "--gpu-memory-utilization 0.052").shortage.certain
 
 
 def test_the_longest_context_is_fitted_on_request(tmp_path):
@@ -232,13 +233,11 @@ def test_the_scheduler_starts_from_the_defaults_of_vllm_serve(tmp_path):
     assert keys <= {field.name for field in fields(Config)} - {"groups", "num_blocks"}
 
 
-def test_another_version_falls_back_and_says_so(tmp_path):
-    made = planned(tmp_path, "Llama", version="v0.30.1rc1")
-    assert made.version == "0.27.0"
-    assert made.not_checked == ("vLLM v0.30.1rc1 is not modelled; this is 0.27.0's plan",)
-    assert planned(tmp_path, "Llama", version="0.26").not_checked == ()
-    for version, cause in (("0.25.9", "older than 0.26.0"), ("latest", "expected one like")):
-        with pytest.raises(InputError, match=cause):
+def test_only_a_known_release_is_planned(tmp_path):
+    known = ("0.26", "v0.27.1", "0.33.0+cu129")
+    assert tuple(planned(tmp_path, "Llama", version=each).release for each in known) == VERSIONS
+    for version in ("0.25.9", "v0.30.1rc1", "0.33.1", "0.36.0", "latest"):
+        with pytest.raises(CannotCheck, match="does not know how that release"):
             planned(tmp_path, "Llama", version=version)
     with pytest.raises(InputError, match="did you mean 'h100'"):
         planned(tmp_path, "Llama", gpu="h10")
@@ -249,7 +248,7 @@ def test_0_35_has_wider_blocks_and_flashinfer_for_images(tmp_path):
         made = planned(tmp_path, config, version=version)
         return made.groups[0].backend, made.groups[0].block_size
 
-    assert (group("Llama", "0.34.9"), group("Llama", "0.35")) == (
+    assert (group("Llama", "0.33"), group("Llama", "0.35")) == (
         ("flash-attn", 16),
         ("flash-attn", 64),
     )
@@ -258,7 +257,12 @@ def test_0_35_has_wider_blocks_and_flashinfer_for_images(tmp_path):
         "flashinfer",
     ]
     made = planned(tmp_path, "Qwen3Next", "--mamba-cache-mode align", version="0.35.0")
-    assert (made.version, made.refusal) == ("0.33.0", "vLLM 0.35.0 has no --mamba-cache-mode")
+    assert made.refusal.startswith("vLLM 0.35.0 has no --mamba-cache-mode")
+    whole = planned(tmp_path, "Qwen3Next", "--no-enable-chunked-prefill", version="0.35.0")
+    assert (whole.refusal, any("79.6 GiB of the h100" in note for note in whole.notes)) == (
+        None,
+        True,
+    )
 
 
 def test_the_shortest_stated_context_counts(tmp_path):

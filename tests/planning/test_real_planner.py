@@ -2,20 +2,12 @@
 
 import json
 import os
-from importlib.metadata import version
-from importlib.util import find_spec
 
-import pytest
-
-from tests.planning.comparison import ask_kvsan, ask_vllm, cases_for, difference
+from tests.planning.comparison import ask_kvsan, ask_vllm, cases_for, difference, release_to_compare
 from tests.planning.configs import CONFIGS, named, published, saved
 
-if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
-    pytest.skip("vLLM is not installed; see docs/vllm.md", allow_module_level=True)
-
-VERSION = version("vllm")
+VERSION = release_to_compare()
 CASES = int(os.environ.get("KVSAN_PLAN_CASES", "0"))
-LACKING = ("ImportError", "ModuleNotFoundError")
 MIXED = "--kv-cache-dtype fp8 --kv-cache-dtype-skip-layers sliding_window"
 SHORT = [
     ("GptOss", "b200", f"{MIXED} --attention-backend FLASHINFER"),
@@ -27,6 +19,9 @@ SHORT = [
     ("Nemotron", "h100", "--enable-prefix-caching"),
     ("Qwen3Next", "h100", ""),
     ("Qwen3Next", "h100", "--no-enable-prefix-caching"),
+    ("Qwen3Next", "h100", "--no-enable-chunked-prefill"),
+    ("Llama", "h100", "-tp 2 -dcp 2"),
+    ("Llama", "h100", "--enable-expert-parallel"),
     ("Qwen4", "h100", "--spec-method mtp --spec-tokens 3"),
     ("Qwen4", "h100", "--spec-method mtp --spec-tokens 5"),
 ]
@@ -39,18 +34,13 @@ def test_the_plans_agree(tmp_path):
         folders = [saved(tmp_path / name, config) for name, config in (CONFIGS | real).items()]
         cases = [case for folder in folders for case in cases_for(folder, CASES)]
     cases.sort(key=lambda case: case[1])  # a change of GPU empties vLLM's caches
-    answered = zip(cases, ask_vllm(cases), strict=True)
-    # Some models import packages that scripts/install-vllm leaves out.
-    ran = [pair for pair in answered if not pair[1].get("error", "").startswith(LACKING)]
+    ran = list(zip(cases, ask_vllm(cases), strict=True))
     differences = [
         f"{case[0].name} on {case[1]} with {case[2]!r}: {found}"
         for case, answer in ran
         if (found := difference(ask_kvsan(case, VERSION), answer))
     ]
     refused = sum("error" in answer for _, answer in ran)
-    print(
-        f"{VERSION}: ran {len(ran)} of {len(cases)}, {refused} refused, {len(differences)} differ"
-    )
+    print(f"{VERSION}: ran {len(ran)}, {refused} refused, {len(differences)} differ")
     assert differences == []
-    assert len(ran) > 0.95 * len(cases)
-    assert refused < len(cases) / 2
+    assert refused <= len(cases) / 2

@@ -288,6 +288,13 @@ def plan(case):
     }
 
 
+def is_refusal(error):
+    """vLLM reports a model or a backend that it could not import as a ValueError of its own."""
+    told = "".join(traceback.format_exception(error))
+    lacking = ("ImportError", "ModuleNotFoundError", "failed to be inspected")
+    return isinstance(error, REFUSALS) and not any(sign in told for sign in lacking)
+
+
 def main():
     with redirect_stdout(sys.stderr):
         fake_the_gpu()
@@ -298,7 +305,7 @@ def main():
             with redirect_stdout(sys.stderr):
                 answer = plan(json.loads(line))
         except (Exception, SystemExit) as error:
-            refusal = isinstance(error, REFUSALS)
+            refusal = is_refusal(error)
             place = traceback.extract_tb(error.__traceback__)[-1]
             cause = f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"
             answer = {"error": cause, "refusal": refusal}
