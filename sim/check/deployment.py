@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from sim.planning.plan import DEFAULT_GPU, Flags, Model, Plan, plan
+from sim.planning.versions import known_release
 
 _PREFILL_KERNEL = "--gdn-prefill-backend"
 
@@ -13,6 +14,12 @@ class Deployment:
     flags: Flags
     gpu: str | None
     version: str
+
+    @property
+    def refusal(self) -> str | None:
+        """It says why this release's parser rejects the flags, whatever the model is."""
+        release = known_release(self.version)
+        return self.flags.under(release).refusal if release else None
 
     def plan(self) -> Plan:
         """With no GPU named: an H100's memory and backends, without its rounding of sizes."""
@@ -25,7 +32,7 @@ class Deployment:
             return made
         note = (
             f"a block of {block_size_of(plain):,} tokens holds one state. On Hopper and Blackwell, "
-            f"vLLM {made.version} rounds that up to {block_size_of(made):,} for FlashInfer's "
+            f"vLLM {made.release} rounds that up to {block_size_of(made):,} for FlashInfer's "
             "gated-delta prefill: give --gpu to check those sizes"
         )
         return replace(plain, notes=(note, *plain.notes))

@@ -1,18 +1,17 @@
 """Look for one change of flag or version under which a faulty deployment starts and runs clean."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from sim.check.deployment import Deployment, block_size_of
-from sim.check.stress import stress
-from sim.check.translate import translate
 from sim.core.errors import InputError, Refusal
 from sim.design import ring_sizing
-from sim.planning.plan import Plan
-from sim.planning.versions import VERSIONS, modelled_version
-from sim.search.space import Document
+from sim.planning.flags import OVERRIDES
+from sim.planning.options import OPTIONS, SHORTHANDS, TABLES
+from sim.planning.plan import Flags, Plan
+from sim.planning.versions import RELEASES, require_release
 
+MOST_RANKS = 64
 _DRAFTS = "--speculative-config.num_speculative_tokens"
 _RANKS = "--tensor-parallel-size"
 _WORTH_ADDING = (
@@ -34,25 +33,18 @@ class Remedy:
     def applied(self, deployment: Deployment) -> Deployment:
         flags = deployment.flags.without(self.drop) if self.drop else deployment.flags
         version = self.vllm_version or deployment.version
-        return replace(deployment, flags=flags.then(self.add), version=version)
+        flags = flags.under(require_release(version)).then(self.add)
+        return replace(deployment, flags=flags, version=version)
 
 
 def find_remedies(
-    deployment: Deployment, plan: Plan | None, requests: list[Document]
+    deployment: Deployment, plan: Plan | None, is_clean: Callable[[Deployment], bool]
 ) -> list[Remedy]:
-    """Each is planned afresh, and tried on the `requests` that failed and the fixed workloads."""
-    tried: dict[str, bool] = {}
+    """A change is named only if the deployment then gets a clean verdict of its own."""
 
     def mends(remedy: Remedy) -> bool:
         try:
-            changed = remedy.applied(deployment).plan()
-            if changed.refusal:
-                return False
-            base = translate(changed).document
-            if repr(base) not in tried:
-                found = stress(base, work=0, first=[requests] if requests else [])
-                tried[repr(base)] = not found.result.findings
-            return tried[repr(base)]
+            return is_clean(remedy.applied(deployment))
         except (InputError, Refusal):
             return False
 
@@ -70,23 +62,33 @@ def _explained(remedy: Remedy, deployment: Deployment) -> Remedy:
 def _candidates(deployment: Deployment, plan: Plan | None) -> Iterator[list[Remedy]]:
     """Of each list, only the first that works is worth telling."""
     flags = deployment.flags
-    later = VERSIONS[VERSIONS.index(modelled_version(deployment.version)[0]) + 1 :]
+    later = RELEASES[RELEASES.index(require_release(deployment.version)) + 1 :]
     yield [Remedy(vllm_version=version) for version in later]
     if drafts := flags.get(_DRAFTS):
         fewer = range(drafts - 1, max(0, drafts - 9), -1)
-        yield [Remedy(add=(_DRAFTS, str(count))) for count in fewer]
+        yield [Remedy(add=flags.words_for(_DRAFTS, count)) for count in fewer]
         rings = [group.compress_ratio for group in plan.groups] if plan else []
         for ratio in set(filter(None, rings)):
             span = ring_sizing.assert_divides(ratio, drafts, None)
             sizes = (size for size in range(16, 16 * span + 1, 16) if size % span == 0)
             yield [Remedy(add=("--block-size", str(size))) for size in sizes][:4]
-    if ranks := flags.get(_RANKS):
+    if plan and plan.shortage:
+        more = range(flags.get(_RANKS, 1) + 1, MOST_RANKS + 1)
+        yield [Remedy(add=(_RANKS, str(count))) for count in more]
+        # The older releases start with a pool that is one block short.
+        lengths = (plan.shortage.longest, plan.shortage.longest - block_size_of(plan))
+        yield [Remedy(add=("--max-model-len", str(length))) for length in lengths if length > 1]
+    elif ranks := flags.get(_RANKS):
         nearest = sorted((1 << power for power in range(8)), key=lambda n: (abs(n - ranks), -n))
         yield [Remedy(add=(_RANKS, str(count))) for count in nearest if count != ranks][:3]
-    if plan and plan.refusal and (fits := re.search(r"--max-model-len (\d+) would", plan.refusal)):
-        yield [Remedy(add=("--max-model-len", fits[1]))]
-    for name in dict.fromkeys(name.partition(".")[0] for name in flags.values):
-        yield [Remedy(drop=name)] if name != _RANKS else []
+    yield from ([Remedy(drop=name)] for name in _droppable(flags))
     for words in _WORTH_ADDING:
         if not flags.get("--kv-cache-dtype") or words[0] != "--kv-cache-dtype":
             yield [Remedy(add=words)]
+
+
+def _droppable(flags: Flags) -> list[str]:
+    modelled = (*OPTIONS, *TABLES, OVERRIDES)
+    names = [name if name in modelled else SHORTHANDS.get(name, "") for name in flags.given]
+    heads = dict.fromkeys([*flags.rejected, *(name.partition(".")[0] for name in names)])
+    return [name for name in heads if name not in ("", _RANKS, "--revision")]

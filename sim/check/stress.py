@@ -37,15 +37,22 @@ class Stress:
     paths: Counter[str] = field(default_factory=Counter)
 
 
-def stress(base: Document, work: int, first: Iterable[list[Document]] = ()) -> Stress:
+def stress(
+    base: Document, work: int, first: Iterable[list[Document]] = (), own_pool: bool = False
+) -> Stress:
     """Random workloads follow the fixed ones until `work` is spent. Raises `Refusal`.
 
-    Work is counted and not timed, so that every machine gives the same verdict.
+    Work is counted and not timed, so that every machine gives the same verdict. With `own_pool`,
+    the longest request also runs on the pool that `base` has.
     """
     scenario = parse(base)
     config, layout = scenario.config, resolve(scenario)
-    fixed = [*first, churn(config), *_overtaking(config), *(_longest(config) if work else ())]
+    fixed = [*first, churn(config), *_overtaking(config), *_ending_mid_block(config)]
+    fixed += _longest(config) if work else ()
     done = Stress(base, watched_run(scenario, "builtin", lambda step: None))
+    for requests in _longest(config) if own_pool else ():
+        if not done.result.findings:
+            _run({**base, "requests": _within(requests, config)}, config.num_blocks, done, False)
     drawn = _drawn(config, layout)
     while not done.result.findings and (fixed or done.work < work):
         requests = fixed.pop(0) if fixed else next(drawn)
@@ -114,6 +121,37 @@ def _overtaking(config: Config) -> Iterator[list[Document]]:
             {"prompt": [[2 * APART, 1]], "max_tokens": 1, "priority": 2},
             {"prompt": [[3 * APART, filling]], "max_tokens": 2, "arrival": rows - 2},
         ]
+    if config.policy == "priority":
+        # The victim's decode row fills a block, and a later turn of its conversation hits that.
+        victim, answer = [APART, 2 * block - 2], [4 * APART, 2]
+        slow: Document = {"max_tokens": 8, "out_base": answer[0], "priority": 2}
+        slow |= {"accept": [0]} if config.max_drafts else {}
+        urgent = max(1, block - config.lookahead_slots)
+        yield [
+            {"prompt": [victim], **slow},
+            {"prompt": [[2 * APART, urgent]], "max_tokens": 2, "arrival": 1},
+            {"prompt": [victim, answer, [3 * APART, 1]], "max_tokens": 1, "arrival": 3},
+        ]
+
+
+def _ending_mid_block(config: Config) -> Iterator[list[Document]]:
+    """Another prompt leaves part of a Mamba block of the budget, and the next one is hit later."""
+    block, budget = _block(config), config.max_num_batched_tokens
+    if config.prefix_caching and any(group.kind == "mamba" for group in config.groups):
+        yield [
+            {"prompt": [[APART, max(1, budget - block // 2)]], "max_tokens": 1},
+            {"prompt": [[2 * APART, block + 2]], "max_tokens": 1},
+            {"prompt": [[2 * APART, block + 4]], "max_tokens": 1, "arrival": 8},
+        ]
+        # The first prompt's tail makes the second's aligned row leave room for an urgent one.
+        for rows in (2, 3, 4) if config.policy == "priority" else ():
+            long = rows * (budget - budget % block) - 2 * block + 1
+            urgent = max(1, block - 1 - config.max_drafts)
+            yield [
+                {"prompt": [[APART, block + (budget + 1) % block]], "max_tokens": 1, "priority": 1},
+                {"prompt": [[2 * APART, max(1, long)]], "max_tokens": 2, "priority": 2},
+                {"prompt": [[3 * APART, urgent]], "max_tokens": 4, "arrival": 1},
+            ]
 
 
 def _longest(config: Config) -> Iterator[list[Document]]:

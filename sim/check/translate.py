@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from sim.core.formats import FORMATS
+from sim.core.status import Unchecked
 from sim.planning.plan import Plan, PlannedGroup
 from sim.scenario.limits import MAX_BLOCKS
 from sim.search.space import Document
@@ -11,23 +12,29 @@ from sim.search.space import Document
 class Translation(NamedTuple):
     document: Document
     not_checked: list[str]
-    """Where the scenario departs from the plan, or rests on an assumption."""
+    """These are assumptions on the safe side."""
+    unchecked: list[Unchecked]
+    """These are the features of the plan that the scenario lacks."""
 
 
 def translate(plan: Plan) -> Translation:
     not_checked: list[str] = []
+    unchecked: list[Unchecked] = []
     config = {
         **plan.config,
         "groups": [_group(group, plan) for group in plan.groups],
         "num_blocks": max(2, min(plan.num_blocks, MAX_BLOCKS)),
         "model_dtype": plan.dtype,
         "calculate_kv_scales": plan.scale_source == "calibrated",
-        "checkpoint_kv_dtype": _checkpoint_format(plan, not_checked),
+        "checkpoint_kv_dtype": _checkpoint_format(plan, unchecked),
     }
-    _keep_to_the_engine(config, plan, not_checked)
+    _keep_to_the_engine(config, plan, unchecked)
     kernel = {"loads": _loads(plan, not_checked), "device": plan.device}
     design = {"preset": f"vllm-{plan.version}"}
-    return Translation({"config": config, "design": design, "kernel": kernel}, not_checked)
+    if plan.version == "0.26.0" and plan.mamba_mode == "align":
+        design["state_chunks"] = "aligned-while-cacheable"
+    document = {"config": config, "design": design, "kernel": kernel}
+    return Translation(document, not_checked, unchecked)
 
 
 def _group(group: PlannedGroup, plan: Plan) -> Document:
@@ -54,22 +61,26 @@ def _loads(plan: Plan, not_checked: list[str]) -> str:
     return "page"
 
 
-def _checkpoint_format(plan: Plan, not_checked: list[str]) -> str | None:
+def _checkpoint_format(plan: Plan, unchecked: list[Unchecked]) -> str | None:
     stored = {group.dtype for group in plan.groups if FORMATS[group.dtype].quantised}
     fitted = plan.checkpoint_kv
     if not fitted or plan.device == "ascend" or stored <= {fitted}:
         return fitted
     if (fitted, stored) == ("fp8", {"fp8_e4m3fnuz"}):
         return "fp8_e4m3fnuz"  # vLLM doubles the scales as it loads them.
-    not_checked.append(f"the checkpoint's scales, which were fitted to {fitted}")
+    if stored:
+        what = f"the checkpoint's scales, which were fitted to {fitted}"
+        unchecked.append(Unchecked(what, "store the cache in that format, or in 16 bits"))
     return None
 
 
-def _keep_to_the_engine(config: dict[str, Any], plan: Plan, not_checked: list[str]) -> None:
+def _keep_to_the_engine(config: dict[str, Any], plan: Plan, unchecked: list[Unchecked]) -> None:
     """Two things that vLLM does with several groups are beyond the built-in scheduler."""
+    advice = "give --no-enable-prefix-caching to check the rest"
     sizes = {group.block_size for group in plan.groups if group.kind != "ring"}
     if len(sizes) > 1 and any(group.mode == "align" for group in plan.groups):
-        not_checked.append("prefix caching: Mamba's align mode among several block sizes")
+        what = "prefix caching: Mamba's align mode among several block sizes"
+        unchecked.append(Unchecked(what, advice))
         config["prefix_caching"] = False
         for group in config["groups"]:
             if group["kind"] == "mamba":
@@ -77,5 +88,6 @@ def _keep_to_the_engine(config: dict[str, Any], plan: Plan, not_checked: list[st
     drafts = config.get("speculative") or {}
     drops_a_block = drafts.get("method") == "eagle" and not drafts["lookahead_hashes"]
     if drops_a_block and config["prefix_caching"] and [g.kind for g in plan.groups] != ["full"]:
-        not_checked.append("the block that EAGLE drops from a prefix hit: its key looks ahead here")
+        what = "the block that EAGLE drops from a prefix hit: its key looks ahead here"
+        unchecked.append(Unchecked(what, advice))
         config["speculative"] = {**drafts, "lookahead_hashes": True}

@@ -1,18 +1,20 @@
 """The verdict on a deployment."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from sim.check import known_faults
 from sim.check.deployment import Deployment
-from sim.check.memory import memory_caveat
 from sim.check.remedies import Remedy, find_remedies
+from sim.check.starting import doubt_about_gpu, doubt_about_memory, refusal_of
 from sim.check.stress import churn, stress
 from sim.check.translate import translate
-from sim.core.errors import Refusal
+from sim.core.errors import CannotCheck, InputError, Refusal
 from sim.core.result import GroupLayout, Result
-from sim.core.status import Status
+from sim.core.status import Status, Unchecked
+from sim.core.textfile import STDIN
 from sim.inspection import Progress
 from sim.planning.plan import Plan, PlannedGroup
 from sim.runner import run
@@ -33,7 +35,11 @@ _PLAN_KEYS = (
     *("concurrency", "weight_bytes", "config"),
 )
 _GROUP_KEYS = ("backend", "kv_heads", "head_size", "state_bytes", "compress_ratio", "draft_layers")
-_ALWAYS_UNCHECKED = "the GPU kernels themselves, races between streams, and KV transfers"
+_ALWAYS_UNCHECKED = "the GPU kernels themselves, and races between streams"
+
+
+class ReplayError(InputError):
+    """The user's trace could not be replayed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +48,10 @@ class Verdict:
     plan: Plan | None = None
     """None if no layout exists."""
     scenario: Document | None = None
-    """It replays `result`."""
+    """It replays `result`. There is none for what the planner alone knows."""
     runs: int = 0
     remedies: tuple[Remedy, ...] = ()
     notes: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()
-    """Why a clean verdict may not be the whole answer."""
 
     def to_json(self) -> dict[str, Any]:
         whole, plan = self.result.to_json(), self.plan
@@ -59,95 +63,147 @@ class Verdict:
             "footprint": asdict(plan.footprint),
         }
         remedies = [asdict(remedy) for remedy in self.remedies]
-        words = {"notes": self.notes, "caveats": self.caveats}
+        words = {"notes": self.notes, "caveats": [*map(str, self.result.unchecked)]}
         return whole | {"plan": about, "runs": self.runs, "remedies": remedies, **words}
 
 
-def judge(
-    deployment: Deployment,
-    name: str,
-    *,
-    trace: str | None = None,
-    limit: int | None = None,
-    progress: Progress | None = None,
-    **kernels: Any,
-) -> Verdict:
-    """`kernels` are `run`'s options for a cross-check. Raises `InputError`."""
-    refused = Result(scenario=name, status=Status.REFUSED, expected="clean", engine="builtin")
+@dataclass(frozen=True)
+class Trial:
+    """This is what a deployment is tried on, beside the fixed and the random workloads."""
+
+    name: str
+    trace: str | None = None
+    limit: int | None = None
+    progress: Progress | None = None
+    kernels: Mapping[str, Any] = field(default_factory=dict)
+    """These are `run`'s options for a cross-check."""
+    requests: list[Document] = field(default_factory=list)
+
+
+def judge(deployment: Deployment, trial: Trial) -> Verdict:
+    """Raises `InputError`."""
+    verdict = _examine(deployment, trial)
+    if verdict.result.status not in (Status.FINDINGS, Status.REFUSED):
+        return verdict
+    scenario = verdict.scenario or {}
+    again = replace(trial, kernels={}, requests=scenario.get("requests", []))
+    if trial.trace == STDIN:  # A pipe can be read only once.
+        if "workload" in scenario:
+            return verdict
+        again = replace(again, trace=None, limit=None)
+    outcomes: dict[str, bool] = {}
+
+    def is_clean(changed: Deployment) -> bool:
+        plan = changed.plan()
+        if refusal_of(plan) or _doubts(changed, plan):
+            return False
+        if any(known_faults.known_findings(plan, changed.flags)):
+            return False
+        base = translate(plan).document
+        if repr(base) not in outcomes:
+            tried = _stressed(base, plan, again, shrink=False)
+            outcomes[repr(base)] = tried.result.status == Status.CLEAN
+        return outcomes[repr(base)]
+
+    return replace(verdict, remedies=tuple(find_remedies(deployment, verdict.plan, is_clean)))
+
+
+def refused(name: str, refusal: str) -> Result:
+    result = Result(scenario=name, status=Status.REFUSED, expected="clean", engine="builtin")
+    return replace(result, refusal=refusal, not_checked=("everything after start-up",))
+
+
+def _unchecked(name: str, *entries: Unchecked) -> Result:
+    result = Result(scenario=name, status=Status.CLEAN, expected="clean", engine="builtin")
+    return result.with_unchecked(*entries)
+
+
+def _examine(deployment: Deployment, trial: Trial) -> Verdict:
     try:
         plan = deployment.plan()
+    except CannotCheck as error:
+        if deployment.refusal:
+            return Verdict(result=refused(trial.name, deployment.refusal))
+        gaps = (gap.entry for gap in deployment.flags.gaps)
+        return Verdict(result=_unchecked(trial.name, error.unchecked, *gaps))
     except Refusal as refusal:
-        unchecked = (*deployment.flags.not_checked, "everything after start-up")
-        result = replace(refused, refusal=str(refusal), not_checked=unchecked)
-        return Verdict(result=result, remedies=tuple(find_remedies(deployment, None, [])))
-    base, assumed = translate(plan)
-    base["name"] = name
-    try:
-        if plan.refusal:
-            raise Refusal(plan.refusal)
-        verdict = _stressed(base, trace and os.path.abspath(trace), limit, progress, kernels)
-    except Refusal as refusal:
-        result = replace(refused, refusal=str(refusal), not_checked=("everything after start-up",))
-        saved = None
-        if not plan.refusal:  # It has requests, so that another design can be tried on it.
-            saved = _tidy({**base, "requests": churn(parse(base).config)}, result)
-        verdict = Verdict(result=result, scenario=saved)
-    result, remedies = verdict.result, []
-    if result.status != "clean":
-        requests = (verdict.scenario or {}).get("requests", [])
-        remedies = find_remedies(deployment, plan, requests)
+        return Verdict(result=_not_started(deployment, trial, deployment.refusal or str(refusal)))
+    translation = translate(plan)
+    base = {**translation.document, "name": trial.name}
+    if reason := refusal_of(plan):
+        verdict = Verdict(result=_not_started(deployment, trial, reason))
+        if verdict.result.status == Status.REFUSED and not (plan.refusal or plan.shortage):
+            # The design refuses it. It has requests, so that another design can be tried on it.
+            saved = _tidy({**base, "requests": churn(parse(base).config)})
+            verdict = replace(verdict, scenario=saved)
+    else:
+        verdict = _with_known_faults(_stressed(base, plan, trial), deployment, plan)
+    result = verdict.result
     sized = result.groups or (None,) * len(plan.groups)
     result = replace(
         result,
         groups=tuple(_layout(*pair, plan) for pair in zip(plan.groups, sized, strict=True)),
-        not_checked=(*plan.not_checked, *assumed, *result.not_checked),
+        not_checked=(*plan.not_checked, *translation.not_checked, *result.not_checked),
     )
-    return replace(
-        verdict,
-        result=result,
-        plan=plan,
-        remedies=tuple(remedies),
-        notes=(*plan.notes, *verdict.notes),
-        caveats=tuple(_caveats(deployment, plan)) if result.status == "clean" else (),
-    )
+    return replace(verdict, result=result, plan=plan, notes=(*plan.notes, *verdict.notes))
 
 
-def _caveats(deployment: Deployment, plan: Plan) -> Iterator[str]:
-    if shortage := memory_caveat(deployment, plan):
-        yield shortage
-    yield from (entry for entry in deployment.flags.not_checked if "; " in entry)
-    if plan.config["policy"] == "priority" and plan.config["prefix_caching"]:
-        yield (
-            "priorities with prefix caching have a known fault, which these runs did not meet: "
-            "see the scenario preempted-prefix-hit"
-        )
+def _not_started(deployment: Deployment, trial: Trial, refusal: str) -> Result:
+    doubt = doubt_about_gpu(deployment, refusal)
+    return _unchecked(trial.name, doubt) if doubt else refused(trial.name, refusal)
 
 
-def _stressed(
-    base: Document,
-    trace: str | None,
-    limit: int | None,
-    progress: Progress | None,
-    kernels: dict[str, Any],
-) -> Verdict:
-    replayed, result, notes = {**base, "workload": {"trace": trace, "limit": limit}}, None, []
-    if trace and (result := run(parse(replayed), progress=progress, **kernels)).refusal:
-        raise Refusal(result.refusal)
-    done = stress(base, STRESS_WORK)
-    document, paths = done.document, done.paths
-    paths.update(result.paths if result else {})
-    if result and (result.findings or not done.result.findings):
-        document = replayed
-    elif done.result.findings:
-        notes += ["the trace alone does not meet this fault on the whole pool"] * bool(trace)
-        document, result = _shrunk(document, done.result.findings[0].kind), None
-    result = result or run(parse(document), progress=progress, **kernels)
-    # A run's own advice names options that `check` does not have.
-    unchecked = [entry for entry in result.not_checked if "--keep-going" not in entry]
-    unchecked += ["other faults: it stopped at the first"] if result.findings else []
-    result = replace(result, paths=dict(paths), not_checked=(*unchecked, _ALWAYS_UNCHECKED))
-    runs = done.runs + bool(trace)
-    return Verdict(result=result, scenario=_tidy(document, result), runs=runs, notes=tuple(notes))
+def _with_known_faults(verdict: Verdict, deployment: Deployment, plan: Plan) -> Verdict:
+    result = verdict.result
+    known = tuple(known_faults.known_findings(plan, deployment.flags))
+    if known and not result.findings:
+        note = "no run shows this fault: the built-in engine or the kernels here lack it"
+        result = replace(result, status=Status.FINDINGS, findings=known, cross_check=None)
+        verdict = replace(verdict, scenario=None, notes=(*verdict.notes, note))
+    result = result.with_unchecked(*_doubts(deployment, plan, suspects=not result.findings))
+    notes = known_faults.notes_on_faults(plan) if result.status == Status.CLEAN else ()
+    return replace(verdict, result=result, notes=(*verdict.notes, *notes))
+
+
+def _doubts(deployment: Deployment, plan: Plan, suspects: bool = True) -> list[Unchecked]:
+    """List what was asked for and no run of this plan looks at."""
+    doubts = [*plan.unchecked, *doubt_about_memory(plan), *translate(plan).unchecked]
+    media = deployment.model.traits.nested and not deployment.flags.get("--language-model-only")
+    return doubts + ([*known_faults.suspected_faults(plan, media)] if suspects else [])
+
+
+def _stressed(base: Document, plan: Plan, trial: Trial, shrink: bool = True) -> Verdict:
+    own_pool = known_faults.forgets_null_block(plan)
+    done = stress(base, STRESS_WORK, [trial.requests] if trial.requests else [], own_pool)
+    if done.result.findings and not shrink:
+        return Verdict(result=done.result)
+    path = trial.trace and os.path.abspath(trial.trace)
+    replayed = {**base, "workload": {"trace": path, "limit": trial.limit}}
+    traced = _replay(replayed, trial) if path else None
+    document, notes = done.document, []
+    if traced and (traced.findings or not done.result.findings):
+        document, result = replayed, traced
+    else:
+        if done.result.findings:
+            notes += ["the trace alone does not meet this fault on the whole pool"] * bool(traced)
+            document = _shrunk(document, done.result.findings[0].kind)
+        result = run(parse(document), progress=trial.progress, **trial.kernels)
+    done.paths.update(traced.paths if traced else {})
+    left = ["other faults: it stopped at the first"] * bool(result.findings)
+    left = [*result.not_checked, *left, _ALWAYS_UNCHECKED]
+    result = replace(result, paths=dict(done.paths), not_checked=tuple(left))
+    result = result.with_unchecked(*(traced.unchecked if traced else ()))
+    runs = done.runs + bool(traced)
+    return Verdict(result=result, scenario=_tidy(document), runs=runs, notes=tuple(notes))
+
+
+def _replay(document: Document, trial: Trial) -> Result:
+    try:
+        return run(parse(document), progress=trial.progress, **trial.kernels)
+    except CannotCheck:
+        raise
+    except InputError as error:
+        raise ReplayError(str(error)) from None
 
 
 def _shrunk(document: Document, kind: str) -> Document:
@@ -160,10 +216,9 @@ def _shrunk(document: Document, kind: str) -> Document:
     return Reducer(document, cause, space, max_runs=SHRINK_RUNS).reduce()
 
 
-def _tidy(document: Document, result: Result) -> Document:
-    kind = result.findings[0].kind if result.findings else None
-    expect = {"finding": kind, "refused": result.status == "refused"}
-    return dict(as_document(parse({**document, "expect": expect})))
+def _tidy(document: Document) -> Document:
+    """It states no expectation, so that its replay fails for as long as the fault is there."""
+    return {key: value for key, value in as_document(parse(document)).items() if key != "expect"}
 
 
 def _layout(planned: PlannedGroup, sized: GroupLayout | None, plan: Plan) -> GroupLayout:

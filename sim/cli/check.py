@@ -1,25 +1,32 @@
 """`check`."""
 
+import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sim.cli import shared
+from sim.cli.outputs import writing
 from sim.cli.pages import Pages, page_options
 from sim.core.atomic import require_target
-from sim.core.errors import InputError
+from sim.core.errors import CannotCheck, InputError
 from sim.core.textfile import STDIN
 from sim.design.devices import DEVICES
-from sim.planning.versions import DEFAULT_VERSION
+from sim.planning.versions import DEFAULT_VERSION, RELEASES, known_release
 from sim.report.console import open_console, progress_bar
 from sim.scenario.limits import MAX_REQUESTS
 
+if TYPE_CHECKING:
+    from sim.check.pasted import Pasted
+    from sim.check.verdict import Verdict
+
 _NO_SET = (
-    "check has no --set, so check with --save FILE and no --trace, and then: "
-    "run FILE --trace TRACE --set config.num_blocks=BLOCKS --set workload.KEY=VALUE"
+    "check has no --set. If the trace needs a key of [workload], check with --save FILE and no "
+    "--trace, and then: run FILE --trace TRACE --set config.num_blocks=BLOCKS "
+    "--set workload.KEY=VALUE"
 )
 
 
@@ -41,7 +48,9 @@ class _Check(click.Command):
     help="It decides the backends, the pool and some sizes. Without it, an H100's are assumed.",
 )
 @click.option(
-    "--vllm-version", metavar="V", help=f"By default {DEFAULT_VERSION}, or an image's tag."
+    "--vllm-version",
+    metavar="V",
+    help=f"One of {', '.join(RELEASES)}. By default an image's tag, or else {DEFAULT_VERSION}.",
 )
 @click.option("--trace", metavar="FILE", help="Also replay this trace on the whole pool.")
 @click.option("--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N of it.")
@@ -58,48 +67,78 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     """
     from sim.check.deployment import Deployment
     from sim.check.pasted import read_pasted
-    from sim.check.verdict import judge
+    from sim.check.verdict import ReplayError, Trial, Verdict, judge, refused
     from sim.planning.plan import read_model
-    from sim.report.deployment import print_verdict
-    from sim.report.markdown import verdict_markdown
-    from sim.scenario.write import write_scenario
 
     markdown = shared.wants_markdown(options, as_json)
-    save, gpu, version = options.pop("save"), options.pop("gpu"), options.pop("vllm_version")
-    model, parsed, version, notes = read_pasted(model, flags, version)
-    options["trace"] = STDIN if options["trace"] == "-" else options["trace"]
-    if options["limit"] and not options["trace"]:
+    save, gpu, limit = options.pop("save"), options.pop("gpu"), options.pop("limit")
+    pasted = read_pasted(model, flags, options.pop("vllm_version"))
+    trace = STDIN if (trace := options.pop("trace")) == "-" else trace
+    if limit and not trace:
         raise InputError("--limit counts the requests of a --trace, and none is given")
+    try:
+        read = read_model(pasted.model, pasted.flags.get("--revision"))
+    except CannotCheck:
+        if not (pasted.flags.refusal and known_release(pasted.version)):
+            raise
+        verdict = Verdict(result=refused(pasted.model, pasted.flags.refusal))
+        return _report(verdict, None, as_json, markdown)
+    inputs = [*map(str, read.files.paths), *_files_named(pasted), trace]
     if save is not None:
-        require_target(Path(save), [model, f"{model}/config.json", options["trace"]])
+        require_target(Path(save), inputs)
     if pages := Pages.asked_in(options):
-        pages.prepare([model, f"{model}/config.json", options["trace"]], save)
-    deployment = Deployment(read_model(model), parsed, gpu, version)
+        pages.prepare(inputs, save)
+    deployment = Deployment(read, pasted.flags, gpu, pasted.version)
     with progress_bar() as progress:
         try:
-            verdict = judge(deployment, model, progress=progress, **options)
-        except InputError as error:
-            if options["trace"] and " workload." in str(error).replace("(", " "):
-                raise InputError(f"{error}; {_NO_SET}") from None
+            verdict = judge(deployment, Trial(pasted.model, trace, limit, progress, options))
+        except ReplayError:
+            if os.path.exists(trace):
+                shared.note(_NO_SET)
             raise
-    verdict, replay = replace(verdict, notes=(*notes, *verdict.notes)), None
-    if save and verdict.scenario:
-        about = f"{model} under vLLM {version}: {shlex.join(parsed.argv) or 'no flags'}"
-        write_scenario(Path(save), {**verdict.scenario, "description": about})
-        replay = f"{shared.program_name()} run {shlex.quote(save)}"
-        if verdict.scenario.get("workload", {}).get("trace") == STDIN:
-            shared.note(f"{save} does not hold the piped trace: pipe it in again, or give --trace")
-    elif save:
-        shared.note("vLLM would not start, so there is no scenario to save")
+    verdict = replace(verdict, notes=(*pasted.notes, *verdict.notes))
+    replay = _save(save, verdict, pasted) if save else None
     if pages:
         with progress_bar() as progress:
             pages.of_verdict(verdict, deployment, {**options, "progress": progress})
+    status = _report(verdict, replay, as_json, markdown)
+    if pages and not (as_json or markdown):
+        pages.announce()
+    return status
+
+
+def _files_named(pasted: "Pasted") -> list[str]:
+    """List the `--config` file, and any other that the command or that file names."""
+    command = pasted.flags.command
+    words = [*command.launcher, *command.words, *map(str, pasted.flags.given.values())]
+    return [*filter(os.path.isfile, [*words, *(word.partition("=")[2] for word in words)])]
+
+
+def _save(path: str, verdict: "Verdict", pasted: "Pasted") -> str | None:
+    """Return the command that replays the file, if it was written."""
+    from sim.scenario.write import write_scenario
+
+    if verdict.scenario is None:
+        shared.note(f"no scenario replays this verdict, so {path} is not written")
+        return None
+    flags = shlex.join(pasted.flags.argv) or "no flags"
+    about = f"{pasted.model} under vLLM {pasted.version}: {flags}"
+    with writing():
+        write_scenario(Path(path), {**verdict.scenario, "description": about})
+        if verdict.scenario.get("workload", {}).get("trace") == STDIN:
+            shared.note(f"{path} does not hold the piped trace: pipe it in again, or give --trace")
+        return f"{shared.program_name()} run {shlex.quote(path)}"
+    return None
+
+
+def _report(verdict: "Verdict", replay: str | None, as_json: bool, markdown: bool) -> int:
+    from sim.report.deployment import print_verdict
+    from sim.report.markdown import verdict_markdown
+
     if as_json:
         shared.print_json(verdict.to_json())
     elif markdown:
         print(verdict_markdown(verdict, shared.typed_command()))
     else:
         print_verdict(open_console(), verdict, replay)
-        if pages:
-            pages.announce()
     return verdict.result.exit_status

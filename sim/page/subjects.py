@@ -111,8 +111,7 @@ def verdict_sides(verdict: Verdict, deployment: Deployment, options: Options) ->
         side = Side(label="", result=verdict.result, survey=Survey(), replay=id, facts=about)
     else:
         side = run_side(parse(verdict.scenario), {"progress": options["progress"]})
-    caveats = len(verdict.caveats)
-    side = replace(side, label="As given", result=verdict.result, facts=about, caveats=caveats)
+    side = replace(side, label="As given", result=verdict.result, facts=about)
     if verdict.scenario is None or not verdict.remedies:
         return [side]
     mended = translate(verdict.remedies[0].applied(deployment).plan()).document
@@ -133,14 +132,16 @@ def verdict_sides(verdict: Verdict, deployment: Deployment, options: Options) ->
 
 def describe(verdict: Verdict, deployment: Deployment) -> str:
     flags = shlex.join(deployment.flags.argv) or "no flags"
-    drawn = f" One of the verdict's {verdict.runs:,} runs is drawn." if verdict.runs > 1 else ""
+    is_drawn = verdict.runs > 1 and verdict.scenario is not None
+    drawn = f" One of the verdict's {verdict.runs:,} runs is drawn." if is_drawn else ""
     return f"Under vLLM {deployment.version}, with {flags}.{drawn}"
 
 
 def headlines(verdict: Verdict) -> list[facts.Fact]:
     """With no finding to tell, an operator asks first how much the deployment holds."""
-    kept = ("model", "capacity") if verdict.result.status == "clean" else ()
+    kept = ("model", "capacity") if not deployment_facts.is_faulty(verdict) else ()
     return [
+        *facts.unchecked(verdict.result.unchecked),
         *deployment_facts.advice(verdict),
         *(one for one in deployment_facts.deployment(verdict) if one[0] in kept),
     ]

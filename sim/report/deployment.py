@@ -5,9 +5,10 @@ from itertools import groupby
 from rich.console import Console
 
 from sim.check.verdict import Verdict
+from sim.core.status import Status
 from sim.report.console import print_command, print_field, styled
-from sim.report.deployment_facts import NO_REMEDY, changes, deployment, if_clean
-from sim.report.terminal import print_cross_check, print_finding
+from sim.report.deployment_facts import NO_REMEDY, changes, deployment, if_clean, is_faulty
+from sim.report.terminal import print_cross_check, print_finding, print_unchecked
 from sim.report.words import reason_for
 
 
@@ -16,20 +17,18 @@ def print_verdict(console: Console, verdict: Verdict, replay: str | None) -> Non
     result = verdict.result
     for finding in result.findings[:1]:
         print_finding(console, finding)
-    if result.status == "refused":
+    if result.status == Status.REFUSED:
         title = styled("refused", "bold yellow", f": {reason_for(result)}")
         console.print(title, end="\n\n", soft_wrap=True)
-    elif not result.findings:
-        style = "bold yellow" if verdict.caveats else "bold green"
-        console.print(styled("clean", style, f": {if_clean(verdict)}"))
-        _print_list(console, "but", list(verdict.caveats), later="and")
-        console.print()
+    elif result.status == Status.CLEAN:
+        console.print(styled("clean", "bold green", f": {if_clean(verdict)}"), end="\n\n")
+    print_unchecked(console, result.unchecked, headline=result.status == Status.UNCHECKED)
     print_cross_check(console, result)
-    if result.status != "clean":
+    if is_faulty(verdict):
         _print_list(console, "mended by", changes(verdict) or [NO_REMEDY], later="or")
     if replay:
         print_command(console, "replay", replay)
-    if result.status != "clean" or replay or result.cross_check:
+    if is_faulty(verdict) or replay or result.cross_check:
         console.print()
     for label, entries in groupby(deployment(verdict), key=lambda fact: fact[0]):
         _print_list(console, label, [value for _, value in entries])

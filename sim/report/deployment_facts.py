@@ -7,6 +7,7 @@ from itertools import groupby
 from sim.check.remedies import Remedy
 from sim.check.verdict import Verdict
 from sim.core.result import GroupLayout
+from sim.core.status import Status
 from sim.planning.plan import Plan
 from sim.report.facts import Fact, describe_group, workload_summary
 from sim.report.words import counted, in_bytes
@@ -14,9 +15,9 @@ from sim.report.words import counted, in_bytes
 _POOLS = {
     "flag": "as the flags say",
     "estimate": "estimated from the weights' size",
-    "minimum": "assumed for these runs: the weights leave no room for any",
+    "minimum": "assumed: the weights leave no room for any",
 }
-NO_REMEDY = "no single flag or modelled version"
+NO_REMEDY = "no single flag or modelled version that gives a clean verdict"
 
 
 def changes(verdict: Verdict) -> list[str]:
@@ -25,13 +26,15 @@ def changes(verdict: Verdict) -> list[str]:
 
 
 def if_clean(verdict: Verdict) -> str:
-    caveats = f", but {counted(len(verdict.caveats), 'caveat')}" if verdict.caveats else ""
-    return f"no finding in {counted(verdict.runs, 'run')}{caveats}"
+    return f"no finding in {counted(verdict.runs, 'run')}"
+
+
+def is_faulty(verdict: Verdict) -> bool:
+    return verdict.result.status in (Status.FINDINGS, Status.REFUSED)
 
 
 def advice(verdict: Verdict) -> Iterator[Fact]:
-    yield from (("but", caveat) for caveat in verdict.caveats)
-    if verdict.result.status != "clean":
+    if is_faulty(verdict):
         yield "mended by", "; or ".join(changes(verdict)) or NO_REMEDY
 
 
@@ -40,7 +43,7 @@ def deployment(verdict: Verdict) -> Iterator[Fact]:
     result = verdict.result
     if plan := verdict.plan:
         backends = ", ".join(dict.fromkeys(backend.name for backend in plan.backends))
-        engine = f"vLLM {plan.version} on {plan.device}; {backends}"
+        engine = f"vLLM {plan.release} on {plan.device}; {backends}"
         yield "model", f"{plan.architecture} in {plan.dtype}; {engine}"
         yield from (("groups", words) for words in _groups(result.groups))
         pool = f"{counted(plan.num_blocks, 'block')} of {in_bytes(plan.block_bytes)}"
@@ -51,7 +54,7 @@ def deployment(verdict: Verdict) -> Iterator[Fact]:
         traced = "workload" in (verdict.scenario or {})
         yield from (line for line in (lines if traced else lines[-2:]) if line[1])
     yield from (("note", note) for note in verdict.notes)
-    yield from (("not checked", entry) for entry in result.not_checked)
+    yield from (("not checked", entry) for entry in result.out_of_scope)
 
 
 def _capacity(plan: Plan) -> str:

@@ -1,7 +1,7 @@
 """`check` gives a verdict that a saved scenario replays, and remedies that really mend."""
 
 import json
-import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,27 +9,12 @@ from pathlib import Path
 import pytest
 
 import sim
-from sim.check import verdict
 from tests.planning.configs import CONFIGS, named, published
 from tests.support import ROOT, command
 
 MIXED = "--attention-backend FLASHINFER --kv-cache-dtype fp8"
 MIXED += " --kv-cache-dtype-skip-layers sliding_window"
 FIVE_DRAFTS = """--speculative-config '{"method": "mtp", "num_speculative_tokens": 5}'"""
-
-
-@pytest.fixture
-def check(tmp_path, monkeypatch):
-    monkeypatch.setattr(verdict, "STRESS_WORK", 0)  # The fixed workloads alone.
-
-    def run(model, flags="", options=""):
-        if isinstance(model, str):
-            (tmp_path / "config.json").write_text(json.dumps(named(model)))
-        path = tmp_path if isinstance(model, str) else model
-        ran = command(f"check {path} --json {options} -- {flags}")
-        return ran.status, json.loads(ran.out)
-
-    return run
 
 
 def kinds(told):
@@ -41,7 +26,7 @@ def test_mixed_formats_are_stale_on_0_26_and_clean_on_0_33(check, tmp_path):
     status, told = check("GptOss", MIXED, f"{saving} --vllm-version 0.26.0")
     assert (status, kinds(told)) == (1, ["stale-page"])
     replayed = sim.run(tmp_path / "s.toml")
-    assert (replayed.to_json()["findings"], replayed.as_expected) == (told["findings"], True)
+    assert (replayed.to_json()["findings"], replayed.exit_status) == (told["findings"], 1)
     assert told["remedies"][0]["vllm_version"] == "0.27.0"
     status, told = check("GptOss", MIXED, saving)
     assert (status, told["status"], told["remedies"]) == (0, "clean", [])
@@ -64,8 +49,8 @@ def test_a_ring_that_does_not_divide_is_refused_with_its_layout_and_remedies(che
     status, told = check("Qwen4Exp", FIVE_DRAFTS)
     assert (status, told["status"], "1616" in told["refusal"]) == (1, "refused", True)
     assert {group["block_size"] for group in told["groups"] if group["kind"] != "ring"} == {1616}
-    additions = [" ".join(remedy["add"]) for remedy in told["remedies"] if remedy["add"]]
-    assert additions == ["--speculative-config.num_speculative_tokens 4", "--block-size 48"]
+    additions = [shlex.join(remedy["add"]) for remedy in told["remedies"] if remedy["add"]]
+    assert additions == [FIVE_DRAFTS.replace("5", "4"), "--block-size 48"]
     assert [check("Qwen4Exp", f"{FIVE_DRAFTS} {added}")[0] for added in additions] == [0, 0]
 
 
@@ -92,36 +77,12 @@ def test_that_fault_is_met_beside_a_window_too(check, family):
     assert any("is preempted" in line for line in story)
 
 
-@pytest.mark.parametrize(
-    ("flags", "caveat"),
-    [
-        ("--kv-cache-type fp8", "did you mean --kv-cache-dtype"),
-        ("--num-speculative-tokens 5", "--speculative-config"),
-        ("--gpu-memory-utilization 0.01", "no room"),
-        ("--scheduling-policy priority", "known fault"),
-    ],
-)
-def test_a_clean_verdict_says_at_once_why_it_may_mislead(check, flags, caveat):
-    status, told = check("Llama", flags)
-    assert (status, len(told["caveats"]), caveat in told["caveats"][0]) == (0, 1, True)
-
-
-@pytest.mark.parametrize(("share", "source"), [(0.0512, "minimum"), (0.052, "estimate")])
-def test_a_model_that_does_not_fit_is_told_the_least_gpus_that_do(check, share, source):
-    flags = f"--gpu-memory-utilization {share}"
-    status, told = check("Llama", flags)
-    assert (status, told["status"], told["plan"]["pool_source"]) == (0, "clean", source)
-    ranks = int(re.search(r"fits is --tensor-parallel-size (\d+)", told["caveats"][0])[1])
-    fits = [not check("Llama", f"{flags} -tp {n}")[1]["caveats"] for n in (ranks // 2, ranks)]
-    assert fits == [False, True]
-
-
 @pytest.mark.parametrize("form", ["text", "markdown"])
 def test_a_model_that_does_not_fit_has_no_plain_title_and_no_capacity(check, tmp_path, form):
-    flags = "--gpu-memory-utilization 0.01"
+    flags = "--gpu-memory-utilization 0.0001"
     capacity = check("Llama", flags)[1]["plan"]["token_capacity"]
     told = command(f"check {tmp_path} --format {form} -- {flags}").out
-    assert told.splitlines()[0].endswith("but 1 caveat")
+    assert told.lstrip("# ").startswith("refused")
     assert ("none, by the estimate" in told, f"{capacity:,} tokens" in told) == (True, False)
 
 
@@ -164,9 +125,7 @@ FAMILIES += ["NemotronH", "Qwen3Next", "Qwen4Exp"]
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_is_clean_by_default_and_under_pressure(check, family):
-    status, told = check(family, """-sc '{"method": "ngram", "num_speculative_tokens": 3}'""")
-    if "drafts" not in (told["refusal"] or "") and told["refusal"]:
-        status, told = check(family)
+    status, told = check(family, "--spec-method ngram --spec-tokens 3")
     assert (status, told["refusal"]) == (0, None)
     assert all(told["paths"][path] for path in ("abort", "prefix-hit", "page-reused"))
     assert all(group["layers"] for group in told["groups"])
@@ -206,13 +165,6 @@ def test_an_unmodelled_flag_is_listed_and_its_value_is_not(check, tmp_path):
     _, told = check("Llama", "--api-key sesame --enable-lora", f"--save {tmp_path}/s.toml")
     assert any("--enable-lora" in entry for entry in told["not_checked"])
     assert "sesame" not in json.dumps(told) + (tmp_path / "s.toml").read_text()
-
-
-def test_an_unknown_architecture_is_bad_input(check, tmp_path):
-    path = tmp_path / "model.json"
-    path.write_text(json.dumps(named("Llama") | {"architectures": ["Novel"], "model_type": "x"}))
-    status, told = check(path)
-    assert (status, "Novel" in told["error"]) == (2, True)
 
 
 def test_flags_before_the_dashes_get_advice():
