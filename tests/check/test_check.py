@@ -133,7 +133,7 @@ def test_every_family_is_clean_by_default_and_under_pressure(check, family):
 
 @pytest.mark.parametrize("name", published())
 def test_a_published_model_is_clean(check, name):
-    assert check(published()[name])[0] == 0
+    assert check(published()[name], "-tp 8 --max-model-len 8192", "--gpu h200")[0] == 0
 
 
 @pytest.mark.parametrize("gpu", ["a100", "b200", "mi300"])
