@@ -32,7 +32,7 @@ class BareScheduler:
         from sim.adapter.versions import Dialect
 
         self._dialect = Dialect(version)
-        self._scheduler, self._hasher, _ = build(scenario.config, resolve(scenario), self._dialect)
+        self._scheduler, self._hasher, *_ = build(scenario.config, resolve(scenario), self._dialect)
         self._vocabulary = Vocabulary()
         self.live: dict[str, tuple[Request, Any]] = {}
         self.seconds = 0.0

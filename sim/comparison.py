@@ -7,6 +7,7 @@ from typing import Any
 
 from sim.core.errors import InputError, excerpt, suggest
 from sim.core.result import FORMAT_VERSION, Result
+from sim.core.status import Exit, Status, Unchecked, exit_of_variation, worst
 from sim.core.textfile import require_rereadable
 from sim.design.decisions import DECISIONS
 from sim.design.presets import PRESETS
@@ -32,11 +33,26 @@ class Comparison:
     scenario: str
     key: str
     default: str | None
+    expected: set[str]
     rows: tuple[Row, ...]
 
     @property
     def results(self) -> list[Result]:
         return [one for row in self.rows for one in (row.result, *row.variants.values())]
+
+    @property
+    def unchecked(self) -> list[Unchecked]:
+        return list(dict.fromkeys(entry for one in self.results for entry in one.unchecked))
+
+    @property
+    def exit_status(self) -> Exit:
+        """Some of the policies exist to refuse, so a refusal is a fault only if all refuse."""
+        expected, results = set(self.expected), self.results
+        if any(one.exit_status == Exit.DISAGREE for one in results):
+            return Exit.DISAGREE
+        if any(one.status != Status.REFUSED for one in results):
+            expected.add(Status.REFUSED)
+        return worst(exit_of_variation(r.outcomes, expected, bool(r.unchecked)) for r in results)
 
     def to_json(self) -> dict[str, Any]:
         rows = [
@@ -92,12 +108,18 @@ def compare(
         for policy in policies[name]
     )
     default = getattr(type(base.design)(), name)
-    return Comparison(scenario=base.name, key=key, default=default, rows=rows)
+    return Comparison(
+        scenario=base.name,
+        key=key,
+        default=default,
+        expected=load(source).expect.outcomes,
+        rows=rows,
+    )
 
 
 def _cell(result: Result) -> dict[str, Any]:
     whole = result.to_json()
-    kept = ("status", "refusal", "groups", "cross_check")
+    kept = ("status", "refusal", "groups", "cross_check", "unchecked")
     return {
         "outcome": result.outcome,
         **{name: whole[name] for name in kept},

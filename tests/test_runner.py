@@ -57,8 +57,8 @@ def test_progress_reaches_the_total():
 
 def test_a_scenario_without_requests_says_that_it_checked_only_start_up():
     result = sim.run(sim.load("ring-overwrite", settings={"requests": []}))
-    assert result.status == "clean"
-    assert "no requests" in result.not_checked[0]
+    assert result.status == "unchecked"
+    assert "no requests" in result.unchecked[0].what
 
 
 def test_a_replay_makes_no_cyclic_garbage_so_the_collector_can_rest():

@@ -1,24 +1,23 @@
 """From a scenario to vLLM's configuration objects, and its scheduler."""
 
 import json
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from math import lcm
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from vllm import config as vllm_configs
-from vllm.utils.hashing import get_hash_fn_by_name
 from vllm.v1 import kv_cache_interface
 from vllm.v1.core import kv_cache_utils
-from vllm.v1.core.sched.async_scheduler import AsyncScheduler
-from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.structured_output import StructuredOutputManager
+from vllm.v1.engine import core as engine_core
 
+from sim.adapter.executor import StandInExecutor
 from sim.adapter.versions import Dialect
-from sim.core.errors import InputError
-from sim.core.formats import FORMATS
 from sim.core.groups import Group
 from sim.engine.core import Derived
 from sim.layout import Layout
@@ -53,56 +52,64 @@ class Built(NamedTuple):
     scheduler: Any
     block_hasher: Any
     derived: Derived
+    specs: list[Any]
+    """It has each group's `KVCacheSpec`."""
 
 
 def build(config: Config, layout: Layout, dialect: Dialect) -> Built:
-    groups = [
-        dialect.cache_group(f"layer.{index}", group, _shape(group, layout))
+    """Run vLLM's own start-up, so that all that it derives for its scheduler is its own."""
+    layers = {
+        f"layers.{index}": dialect.layer(group, _shape(group, layout))
         for index, group in enumerate(layout.groups)
-    ]
-    try:
-        vllm_config = _vllm_config(config, layout, dialect)
-    except ValueError as error:
-        # pydantic wraps vLLM's own message in a report on every field.
-        cause = error.errors()[0]["msg"] if hasattr(error, "errors") else str(error)
-        cause = " ".join(cause.removeprefix("Value error, ").split())
-        raise InputError(f"vLLM {dialect.version} will not start: {cause}") from None
-    cache = kv_cache_interface.KVCacheConfig(config.num_blocks, [], groups)
-    block_size, hash_size = kv_cache_utils.resolve_kv_cache_block_sizes(cache, vllm_config)
+    }
     # vLLM refuses an interval that no group has a use for.
     retains = config.prefix_caching and any(g.kind in ("sliding", "mamba") for g in layout.groups)
-    with dialect.retention(cache, config.retention_interval if retains else None):
-        scheduler = (AsyncScheduler if config.async_scheduling else Scheduler)(
-            vllm_config=vllm_config,
-            kv_cache_config=cache,
-            structured_output_manager=StructuredOutputManager(vllm_config),
-            block_size=block_size,
-            hash_block_size=hash_size,
-        )
+    with dialect.retention(config.retention_interval if retains else None) as cache_options:
+        vllm_config = _vllm_config(config, layout, dialect, cache_options)
+        with _with_the_scenarios_pool(dialect):
+            core = engine_core.EngineCore(vllm_config, partial(StandInExecutor, layers), False)
+    scheduler = core.scheduler
     # vLLM itself sets this only for a KV connector, and none is simulated.
     scheduler.defer_block_free = config.defer_block_free
     lookahead = dialect.hash_lookahead(vllm_config, config.hash_lookahead)
-    hasher = None
-    if config.prefix_caching:
-        hash_function = get_hash_fn_by_name(vllm_config.cache_config.prefix_caching_hash_algo)
-        kv_cache_utils.init_none_hash(hash_function)
-        hasher = kv_cache_utils.get_request_block_hasher(hash_size, hash_function, *lookahead)
+    sizes = kv_cache_utils.resolve_kv_cache_block_sizes(scheduler.kv_cache_config, vllm_config)
     derived = Derived(
-        scheduler_block_size=block_size,
-        hash_block_size=hash_size,
+        scheduler_block_size=sizes[0],
+        hash_block_size=sizes[1],
         lookahead_slots=scheduler.num_lookahead_tokens,
-        hash_lookahead=sum(lookahead),
-        eagle_block_drop=config.lookahead_slots > 0 and not sum(lookahead),
-        needs_zeroing=bool(cache.needs_kv_cache_zeroing),
+        hash_lookahead=lookahead,
+        eagle_block_drop=config.lookahead_slots > 0 and not lookahead,
+        needs_zeroing=bool(scheduler.kv_cache_config.needs_kv_cache_zeroing),
     )
-    return Built(scheduler, hasher, derived)
+    specs = [getattr(layer, "spec", layer) for layer in layers.values()]
+    return Built(scheduler, core.request_block_hasher, derived, specs)
+
+
+@contextmanager
+def _with_the_scenarios_pool(dialect: Dialect) -> Iterator[None]:
+    """A scenario names its own groups, and its pool need not hold a request of max_model_len."""
+
+    def one_group_each(vllm_config: Any, layers: dict[str, Any]) -> list[Any]:
+        return [dialect.cache_group(name, layer) for name, layer in layers.items()]
+
+    def skipped(*arguments: Any, **options: Any) -> None:
+        pass
+
+    with (
+        patch.object(dialect.planner, "get_kv_cache_groups", one_group_each),
+        patch.object(dialect.planner, "_check_enough_kv_cache_memory", skipped),
+        # These two suit only a process that starts one engine in its life.
+        patch.object(engine_core, "freeze_gc_heap", skipped),
+        patch.object(engine_core, "enable_envs_cache", skipped),
+    ):
+        yield
 
 
 def _shape(group: Group, layout: Layout) -> dict[str, Any]:
     """Head counts that give every group the same page size."""
-    page = lcm(*(other.page_slots * FORMATS[other.dtype].bytes_of(16) for other in layout.groups))
-    width = page // (group.page_slots * FORMATS[group.dtype].bytes_of(16))
+    sizes = [other.page_slots * _STORAGE[other.dtype].itemsize for other in layout.groups]
     dtype = _STORAGE[group.dtype]
+    width = lcm(*sizes) // (group.page_slots * dtype.itemsize)
     if group.kind == "mamba":
         return {"block_size": group.block_size, "shapes": ((width, 2, 8),), "dtypes": (dtype,)}
     mode = kv_cache_interface.get_kv_quant_mode("fp8" if group.dtype == "fp8" else "auto")
@@ -110,7 +117,9 @@ def _shape(group: Group, layout: Layout) -> dict[str, Any]:
     return {"block_size": group.block_size, **heads, "dtype": dtype, "kv_quant_mode": mode}
 
 
-def _vllm_config(config: Config, layout: Layout, dialect: Dialect) -> Any:
+def _vllm_config(
+    config: Config, layout: Layout, dialect: Dialect, cache_options: dict[str, Any]
+) -> Any:
     model = _model_config(config.max_model_len)
     sizes = [group.block_size for group in layout.groups if group.kind != "ring"]
     aligned = any(group.aligned for group in layout.groups)
@@ -131,12 +140,13 @@ def _vllm_config(config: Config, layout: Layout, dialect: Dialect) -> Any:
         cache_config=vllm_configs.CacheConfig(
             block_size=min(sizes, default=layout.groups[0].block_size),
             enable_prefix_caching=config.prefix_caching,
-            **dialect.cache_options(vllm_configs.CacheConfig, aligned),
+            num_gpu_blocks_override=config.num_blocks,
+            **dialect.cache_options(aligned),
+            **cache_options,
         ),
         speculative_config=_speculative_config(config, model, dialect),
         device_config=vllm_configs.DeviceConfig("cpu"),
     )
-    vllm_config.cache_config.num_gpu_blocks = config.num_blocks
     # vLLM wants no more sequences than batched tokens, which a small scenario's default breaks.
     vllm_config.scheduler_config.max_num_seqs = config.max_num_seqs
     return vllm_config

@@ -1,5 +1,7 @@
 """vLLM's own scheduler and the stand-in model, as one Core."""
 
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from vllm.sampling_params import SamplingParams
@@ -7,8 +9,9 @@ from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from vllm.v1.request import Request as VllmRequest
 from vllm.v1.request import RequestStatus
 
+from sim.adapter.blame import serving, source_of, starting
 from sim.adapter.build import build
-from sim.adapter.install import TESTED, blaming_vllm
+from sim.adapter.checkpoints import checkpoints_of
 from sim.adapter.versions import Dialect
 from sim.adapter.vocabulary import Vocabulary
 from sim.core.request import Request
@@ -19,18 +22,20 @@ from sim.engine.model import Drafter
 from sim.layout import Layout
 from sim.scenario.schema import Scenario
 
+AMPLE_BLOCKS = 4096
+
 
 class VllmCore:
     """vLLM knows each request by its index, so that no user's id can mean anything to it."""
 
     def __init__(self, scenario: Scenario, layout: Layout, version: str) -> None:
-        self._config = scenario.config
+        self._config, self._layout, self._version = scenario.config, layout, version
         self.vllm_version: str | None = version
-        advice = "" if version in TESTED else f"; kvsan is tested with {', '.join(TESTED)}"
-        with blaming_vllm(f"vLLM {version}'s scheduler cannot be built for this scenario", advice):
+        with starting(version):
             self._dialect = Dialect(version)
-            self._scheduler, self._hasher, self.derived = build(self._config, layout, self._dialect)
-            self._manager = self._scheduler.kv_cache_manager
+            self._built = build(self._config, layout, self._dialect)
+            self.scheduler, self._hasher, self.derived, _ = self._built
+            self._manager = self.scheduler.kv_cache_manager
         self._drafter = Drafter(scenario)
         self._vocabulary = Vocabulary()
         self._tables = Tables(len(layout.groups))
@@ -48,7 +53,7 @@ class VllmCore:
         return False
 
     def add(self, request: Request) -> None:
-        with blaming_vllm(f"vLLM {self.vllm_version} failed to take {request.id}"):
+        with self._serving(f"as {request.id} arrives"):
             theirs = VllmRequest(
                 request_id=str(request.index),
                 prompt_token_ids=self._vocabulary.spell(request, 0, request.prompt_length),
@@ -60,19 +65,19 @@ class VllmCore:
                 priority=request.priority,
                 block_hasher=self._hasher,
             )
-            self._scheduler.add_request(theirs)
+            self.scheduler.add_request(theirs)
         self._live[theirs.request_id] = request, theirs
 
     def abort(self, request: Request, now: int) -> bool:
         if str(request.index) not in self._live:
             return False
-        with blaming_vllm(f"step {now}: vLLM {self.vllm_version} crashed"):
-            self._scheduler.finish_requests(str(request.index), RequestStatus.FINISHED_ABORTED)
+        with self._serving(f"step {now}"):
+            self.scheduler.finish_requests(str(request.index), RequestStatus.FINISHED_ABORTED)
         self._forget(request)
         return True
 
     def advance(self, step: Step) -> None:
-        with blaming_vllm(f"step {step.index}: vLLM {self.vllm_version} crashed"):
+        with self._serving(f"step {step.index}"):
             done: tuple[Any, list[Row]] | None = self._schedule(step), step.rows
             if self._config.async_scheduling:
                 done, self._in_flight = self._in_flight, done
@@ -86,7 +91,7 @@ class VllmCore:
                 step.free_queue = self.free_queue()
 
     def oldest(self) -> Oldest:
-        scheduler = self._scheduler
+        scheduler = self.scheduler
         queues = scheduler.running, getattr(scheduler, "skipped_waiting", ()), scheduler.waiting
         name = next((one.request_id for queue in queues for one in queue), next(iter(self._live)))
         request, theirs = self._live[name]
@@ -110,9 +115,25 @@ class VllmCore:
             block = block.next_free_block
         return blocks
 
+    def _serving(self, when: str) -> AbstractContextManager[None]:
+        return serving(self._version, when, self._fails_any_request)
+
+    def _fails_any_request(self, source: str) -> bool:
+        """Tell whether a fresh scheduler fails at `source` on a single token in an ample pool."""
+        roomy = replace(self._config, num_blocks=self._config.num_blocks + AMPLE_BLOCKS)
+        scheduler, hasher, *_ = build(roomy, self._layout, self._dialect)
+        try:
+            scheduler.add_request(
+                VllmRequest("0", [0], SamplingParams(max_tokens=1), None, block_hasher=hasher)
+            )
+            scheduler.schedule()
+        except Exception as error:
+            return source_of(error) == source
+        return False
+
     def _schedule(self, step: Step) -> Any:
-        computed = {one.request_id: one.num_computed_tokens for one in self._scheduler.running}
-        output = self._scheduler.schedule()
+        computed = {one.request_id: one.num_computed_tokens for one in self.scheduler.running}
+        output = self.scheduler.schedule()
         for name in sorted(output.preempted_req_ids or (), key=int):
             request = self._live[name][0]
             self._furthest[request] = max(self._furthest.get(request, 0), computed.get(name, 0))
@@ -136,6 +157,9 @@ class VllmCore:
                 step.paused.append(request)
         step.zero = list(output.new_block_ids_to_zero or ())
         step.copies = tuple((source, to) for source, to in output.kv_cache_block_copies or ())
+        step.checkpoints = tuple(
+            checkpoints_of(output, step.rows, self._tables, self._built, self._dialect)
+        )
         step.tokens = output.total_num_scheduled_tokens
         free = self._manager.block_pool.get_num_free_blocks()
         step.blocks_in_use = self._config.num_blocks - 1 - free
@@ -150,7 +174,7 @@ class VllmCore:
             for name, row in zip(names, rows, strict=True)
         ]
         result = self._dialect.model_output(ModelRunnerOutput, names, sampled)
-        self._scheduler.update_from_output(output, result)
+        self.scheduler.update_from_output(output, result)
         for name, (request, theirs) in live.items():
             if theirs.num_tokens > before[name]:
                 step.emitted[request] = theirs.num_tokens - before[name]
@@ -171,7 +195,7 @@ class VllmCore:
         rows = [row for row in step.rows if row.samples and str(row.request.index) in self._live]
         drafts = [[0] * self._drafter.proposed(row, step.index) for row in rows]
         names = [str(row.request.index) for row in rows]
-        self._scheduler.update_draft_token_ids(DraftTokenIds(names, drafts))
+        self.scheduler.update_draft_token_ids(DraftTokenIds(names, drafts))
 
     def _forget(self, request: Request) -> None:
         del self._live[str(request.index)]

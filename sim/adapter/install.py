@@ -3,17 +3,17 @@
 import os
 import re
 import sys
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
-from sim.core.errors import EngineCrash, InputError
+from sim.adapter.blame import setting_up
+from sim.core.errors import CannotCheck
 from sim.scenario.schema import Scenario
 
 OLDEST = (0, 26)
-TESTED = ("0.26.0", "0.27.0", "0.33.0", "0.35.0")
+TESTED = ("0.26.0", "0.27.0", "0.33.0", "0.35.0", "0.36.0")
+SKIP_SELF_TEST = "KVSAN_SKIP_SELF_TEST"
 _GUIDE = "docs/vllm.md has a CPU-only install"
 
 
@@ -22,22 +22,33 @@ def import_vllm() -> str:
     import logging  # A run on the built-in engine starts sooner without it.
 
     if find_spec("vllm") is None:
-        raise InputError(f"vLLM is not installed for {sys.executable}; {_GUIDE}")
+        raise CannotCheck(f"vLLM is not installed for {sys.executable}", _GUIDE)
     # No usage report, no download, and no probe for this machine's address.
     os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", HF_HUB_OFFLINE="1")
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     logging.getLogger("vllm").setLevel(os.environ["VLLM_LOGGING_LEVEL"].upper())
     os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
-    with blaming_vllm("vLLM cannot be imported", f"; {_GUIDE}"):
+    with setting_up("vLLM cannot be imported", _GUIDE):
         version = str(import_module("vllm").__version__)
-    # A checkout without tags calls itself 0.1.dev..., so only a release is judged by its number.
-    release = re.fullmatch(r"(\d+)\.(\d+)\.[\d.]+(post\d+|rc\d+)?(\+.*)?", version)
-    if release and (int(release[1]), int(release[2])) < OLDEST:
-        raise InputError(f"vLLM {version} is not supported; kvsan drives 0.26.0 and later")
-    with blaming_vllm(f"vLLM {version}'s scheduler cannot be imported", f"; {_GUIDE}"):
-        import_module("vllm.v1.core.sched.async_scheduler")
+    if (release := _release(version)) and release < OLDEST:
+        raise CannotCheck(f"vLLM {version} is not supported", "kvsan drives 0.26.0 and later")
+    with setting_up(f"vLLM {version}'s engine cannot be imported", _GUIDE):
+        import_module("vllm.v1.engine.core")
     return version
+
+
+def needs_self_test(version: str) -> bool:
+    """A checkout that does not know its version is taken to be newer than any tested."""
+    release = _release(version)
+    is_newer = release is None or release > (_release(TESTED[-1]) or ())
+    return is_newer and os.environ.get(SKIP_SELF_TEST) != "1"
+
+
+def _release(version: str) -> tuple[int, ...] | None:
+    """A checkout without tags calls itself dev or 0.1.dev..., and has no release."""
+    numbers = re.match(r"(\d+)\.(\d+)\.(\d+)", version)
+    return tuple(map(int, numbers.groups())) if numbers else None
 
 
 def vllm_folder() -> str:
@@ -45,20 +56,11 @@ def vllm_folder() -> str:
     return os.path.dirname(sys.modules["vllm"].__file__ or "")
 
 
-@contextmanager
-def blaming_vllm(what: str, advice: str = "") -> Iterator[None]:
-    """Turn a crash into one line that names its place, and keep standard output for the report."""
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        cause = " ".join(str(error).split()) or frame.line
-        place = f"{frame.filename}:{frame.lineno}"
-        message = f"{what}: {type(error).__name__}: {cause} ({place}){advice}"
-        raise EngineCrash(message, f"{os.path.basename(frame.filename)}:{frame.lineno}") from None
+def vllm_fingerprint() -> str:
+    """Name the code that is judged. An edited checkout keeps its version, so files count too."""
+    version, folder = import_vllm(), Path(vllm_folder())
+    changed = max(path.stat().st_mtime_ns for path in folder.rglob("*.py"))
+    return f"{version} {folder} {changed}"
 
 
 def require_drivable(scenario: Scenario) -> None:
@@ -70,4 +72,5 @@ def require_drivable(scenario: Scenario) -> None:
         names = "adapter", "salt", "weights", "media"
         beyond += [f"requests.{index}.{name}" for name in names if getattr(spec, name)]
     if beyond:
-        raise InputError(f"{scenario.name}: {beyond[0]}: only the built-in engine follows this key")
+        what = f"{scenario.name}: {beyond[0]}: only the built-in engine follows this key"
+        raise CannotCheck(what, "leave the key out, or run without vLLM")

@@ -7,11 +7,14 @@ from typing import Any
 import click
 
 import sim
-from sim.adapter.install import import_vllm, vllm_folder
+from sim.adapter.install import vllm_folder
 from sim.cli import shared
+from sim.cli.outputs import write_errors
 from sim.core.atomic import require_folder
+from sim.core.status import Exit
 from sim.report.console import open_console, print_command, progress_bar
 from sim.report.words import counted
+from sim.runner import trusted_vllm
 
 DEFAULT_SECONDS = 30
 
@@ -63,7 +66,7 @@ def fuzz(scenario: str | None, engine: str, out: str, as_json: bool, **options: 
     base = None if scenario is None else load_base(scenario, **overrides)
     space = space_around(base, options["settings"], engine)
     require_folder(Path(out))
-    name = f"vllm {import_vllm()}" if engine == "vllm" else engine
+    name = f"vllm {trusted_vllm()}" if engine == "vllm" else engine
     folder = vllm_folder() if engine == "vllm" else None
     cases = options["cases"]
     seconds = options["seconds"] or (inf if cases else DEFAULT_SECONDS)
@@ -79,14 +82,15 @@ def fuzz(scenario: str | None, engine: str, out: str, as_json: bool, **options: 
                 bar(f"{stage}; seconds", int(fuzzer.seconds), int(seconds))
 
         fuzzer.run(workers, seconds, cases, options["max_failures"], progress)
+    write_errors().extend(fuzzer.write_errors)
     if as_json:
         head = {"version": shared.JSON_VERSION, "engine": name, "vllm_path": folder}
         shared.print_json(head | fuzzer.to_json())
     else:
         console = open_console()
-        print_fuzzing(console, fuzzer, name, workers.count, shared.program_name())
+        print_fuzzing(console, fuzzer, name, workers.count, shared.program_to_share())
         if folder:
             print_command(console, "vLLM from", folder)
     if fuzzer.interrupted:
-        return shared.INTERRUPTED
-    return shared.NOT_AS_EXPECTED if fuzzer.failures else shared.AS_EXPECTED
+        return Exit.INTERRUPTED
+    return Exit.FAULT if fuzzer.failures else Exit.UNCHECKED if fuzzer.unchecked else Exit.OK

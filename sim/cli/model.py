@@ -2,7 +2,8 @@
 
 import click
 
-from sim.cli.shared import AS_EXPECTED, DISAGREE, json_option, print_json
+from sim.cli.shared import json_option, print_json
+from sim.core.status import Exit
 from sim.model.device import DEVICES, choose_model_device
 from sim.report.console import open_console, progress_bar
 
@@ -44,4 +45,4 @@ def needle(model: str, needles: int, seed: int, device: str, as_json: bool) -> i
         print_json(retrieval.to_json())
     else:
         print_retrieval(open_console(), retrieval)
-    return DISAGREE if any(trial.disagrees for trial in retrieval.caches) else AS_EXPECTED
+    return Exit.DISAGREE if any(trial.disagrees for trial in retrieval.caches) else Exit.OK

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from sim.cli.outputs import require_outputs, writing
 from sim.cli.shared import Command, command_to_share, note
-from sim.core.atomic import require_target
 from sim.core.errors import InputError
 from sim.core.result import Result
 from sim.report.console import open_console, print_command
@@ -35,6 +35,7 @@ def page_options(command: Command) -> Command:
 class Pages:
     html: str | None
     perfetto: str | None
+    written: list[str] = field(default_factory=list)
 
     @classmethod
     def asked_in(cls, options: Options) -> "Pages | None":
@@ -53,12 +54,7 @@ class Pages:
                     f"{source}: --html and --perfetto replay the run, and a pipe can be read only "
                     "once; save it to a file first"
                 )
-        paths = [path for path in (self.html, self.perfetto) if path is not None]
-        outputs = [os.path.realpath(path) for path in filter(None, [*paths, other_output])]
-        for path in paths:
-            require_target(Path(path), inputs)
-            if outputs.count(os.path.realpath(path)) > 1:
-                raise InputError(f"{path}: two options write this file; give each its own")
+        require_outputs([self.html, self.perfetto, other_output], inputs)
 
     def of_run(
         self, scenario: Scenario, source: str, overrides: Options, options: Options
@@ -87,7 +83,7 @@ class Pages:
 
     def announce(self) -> None:
         """The last lines of a report in the terminal."""
-        for path in filter(None, (self.html, self.perfetto)):
+        for path in self.written:
             print_command(open_console(), "wrote", path)
 
     def _write(
@@ -104,8 +100,12 @@ class Pages:
 
         if self.html is not None:
             about = {"description": description, "command": command_to_share()}
-            write_page(Path(self.html), compose(sides, advice=advice, **about))
+            with writing():
+                write_page(Path(self.html), compose(sides, advice=advice, **about))
+                self.written.append(self.html)
         if self.perfetto is not None:
-            write_trace(Path(self.perfetto), own)
+            with writing():
+                write_trace(Path(self.perfetto), own)
+                self.written.append(self.perfetto)
             if own.result.status == "refused":
                 note(f"a refused run has no steps, so the trace {self.perfetto} is empty")

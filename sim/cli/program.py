@@ -11,14 +11,8 @@ import click
 
 import sim
 from sim.cli import catalogue, check, cross_check, fuzz, model, prove, replay, shrink, sweep
-from sim.cli.shared import (
-    AS_EXPECTED,
-    BAD_INPUT,
-    INTERRUPTED,
-    JSON_VERSION,
-    print_json,
-    program_name,
-)
+from sim.cli.outputs import write_errors
+from sim.cli.shared import JSON_VERSION, print_json, program_name
 from sim.core.errors import CannotCheck, InputError
 from sim.core.status import Exit, Status, Unchecked
 from sim.report.console import printable
@@ -44,9 +38,17 @@ def cli() -> None:
     """kvsan: a sanitizer and simulator for the KV cache of LLM servers.
 
     \b
-    Exit status: 0 the outcome is the expected one, 1 it is not,
-    2 bad input or the run could not be made, 3 kernels and simulator disagree.
+    Exit status: 0 all that was asked for was looked at, and holds;
+    1 a finding or a refusal that the scenario does not expect;
+    2 unchecked, or bad input; 3 kernels and simulator disagree.
     """
+
+
+@cli.result_callback()
+def _tell_write_errors(status: int | None) -> int:
+    for message in write_errors():
+        click.echo(f"error: {printable(message)}", err=True)
+    return max(status or Exit.OK, Exit.UNCHECKED if write_errors() else Exit.OK)
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
@@ -59,7 +61,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except click.ClickException as error:
         if "--json" not in arguments:
             error.show()
-            sys.exit(BAD_INPUT)
+            sys.exit(Exit.UNCHECKED)
         status = _fail(error.format_message(), arguments)
     except CannotCheck as error:
         status = _leave_unchecked(error.unchecked, arguments)
@@ -69,12 +71,12 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         status = _fail("out of memory; try fewer blocks, or --limit", arguments)
     except (click.Abort, KeyboardInterrupt):
         click.echo("interrupted", err=True)
-        status = INTERRUPTED
+        status = Exit.INTERRUPTED
     except OSError as error:
         # Python would try to flush standard output again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = _fail(f"cannot go on: {error}", [])
-    sys.exit(status or AS_EXPECTED)
+    sys.exit(int(status))
 
 
 def _behave_like_a_unix_tool() -> None:
@@ -94,7 +96,7 @@ def _fail(message: str, arguments: list[str]) -> int:
     click.echo(f"error: {printable(message)}", err=True)
     if "--json" in arguments:
         print_json({"version": JSON_VERSION, "error": message})
-    return BAD_INPUT
+    return Exit.UNCHECKED
 
 
 def _leave_unchecked(entry: Unchecked, arguments: list[str]) -> int:

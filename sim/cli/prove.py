@@ -8,8 +8,9 @@ import click
 
 import sim
 from sim.cli import shared
-from sim.core.atomic import require_target
-from sim.report.console import open_console, progress_bar
+from sim.cli.outputs import require_outputs, writing
+from sim.core.status import Exit, Status
+from sim.report.console import open_console, progress_bar, styled
 
 _BOUNDS = ("requests", "prompt", "output", "delay")
 _OF_SCENARIOS = (*_BOUNDS, "out", "fixed", "variant", "settings")
@@ -62,7 +63,12 @@ def prove(scenario: str | None, rings: bool, as_json: bool, **options: Any) -> i
     try:
         return _prove_scenario(loaded, options, as_json)
     except sim.Refusal as refusal:
-        raise sim.InputError(f"{loaded.path}: the design refuses to start: {refusal}") from None
+        about = {"scenario": loaded.name, "status": Status.REFUSED, "refusal": str(refusal)}
+        if as_json:
+            shared.print_json({"version": shared.JSON_VERSION, **about, "proved": False})
+        else:
+            open_console().print(styled("refused", "bold yellow", f": {refusal}"), soft_wrap=True)
+        return Exit.FAULT
 
 
 def _prove_scenario(scenario: sim.Scenario, options: dict[str, Any], as_json: bool) -> int:
@@ -70,14 +76,13 @@ def _prove_scenario(scenario: sim.Scenario, options: dict[str, Any], as_json: bo
     from sim.scenario.write import as_document
     from sim.search import prove as proving
     from sim.search.bounds import default_bounds
-    from sim.search.failures import replay_arguments, write_failure
+    from sim.search.failures import describe_failure, replay_arguments, write_failure
     from sim.search.listing import without_workload
     from sim.search.trial import Symptom
     from sim.search.workers import open_workers
 
     engine, out = options["engine"], options["out"]
-    if out is not None:
-        require_target(Path(out), [scenario.path])
+    require_outputs([out], scenario.input_files)
     bounds = default_bounds(scenario, **{name: options[name] for name in _BOUNDS})
     with open_workers(options["jobs"], options["cluster"]) as workers, progress_bar() as bar:
         proof = proving.prove(scenario, bounds, engine, workers, shared.stage(bar, "runs"))
@@ -87,10 +92,14 @@ def _prove_scenario(scenario: sim.Scenario, options: dict[str, Any], as_json: bo
         case = replace(base, requests=found.requests)
         failing, document = sim.run(case, engine=engine), {"requests": [], **as_document(case)}
         if out:
-            write_failure(Path(out), document, Symptom(found.kind), engine)
-            replay = f"{shared.program_name()} {replay_arguments(Path(out), engine)}"
+            with writing():
+                failure = describe_failure(Path(out), document, Symptom(found.kind), engine)
+                write_failure(failure, engine)
+                replay = f"{shared.program_to_share()} {replay_arguments(Path(out), engine)}"
     if as_json:
-        about: dict[str, Any] = {"scenario": scenario.name, "proved": found is None}
+        about: dict[str, Any] = {"scenario": scenario.name, "status": proof.status}
+        about["proved"] = proof.status == Status.CLEAN
+        about["unchecked"] = list(map(asdict, proof.unchecked))
         about["bounds"] = list(map(asdict, bounds))
         counts = ("workloads", "runs", "too_large", "not_checked")
         about |= {name: getattr(proof, name) for name in counts}
@@ -98,7 +107,7 @@ def _prove_scenario(scenario: sim.Scenario, options: dict[str, Any], as_json: bo
         shared.print_json({"version": shared.JSON_VERSION, **about, "counterexample": document})
     else:
         print_proof(open_console(), scenario, proof, failing, replay)
-    return shared.NOT_AS_EXPECTED if found else shared.AS_EXPECTED
+    return Exit.FAULT if found else Exit.UNCHECKED if proof.unchecked else Exit.OK
 
 
 def _prove_rings(options: dict[str, Any], as_json: bool) -> int:
@@ -121,4 +130,4 @@ def _prove_rings(options: dict[str, Any], as_json: bool) -> int:
     else:
         print_rings(open_console(), answers)
     safe = all(a.vllm_safe and all(w.safe is not False for w in a.widened) for a in answers)
-    return shared.AS_EXPECTED if safe else shared.NOT_AS_EXPECTED
+    return Exit.OK if safe else Exit.FAULT

@@ -5,10 +5,9 @@ from typing import Any
 import click
 
 import sim
+from sim.cli.outputs import require_outputs, write_errors
 from sim.cli.pages import Pages, page_options
 from sim.cli.shared import (
-    AS_EXPECTED,
-    DISAGREE,
     checking_options,
     engine_option,
     format_option,
@@ -21,6 +20,9 @@ from sim.cli.shared import (
     workload_options,
 )
 from sim.comparison import compare
+from sim.core.errors import WriteError
+from sim.core.result import Result
+from sim.design.plugins import loaded_plugins
 from sim.report.console import open_console, progress_bar
 from sim.runner import ENGINES
 
@@ -56,13 +58,25 @@ def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
     if key is not None:
         return _compare(scenario, key, overrides, options, as_json, markdown)
     loaded = sim.load(scenario, **overrides)
+    require_outputs([options["record"]], loaded.input_files)
     with progress_bar() as progress:
-        if pages:
-            result = pages.of_run(loaded, scenario, overrides, {**options, "progress": progress})
-        else:
-            result = sim.run(loaded, progress=progress, **options)
+        try:
+            if pages:
+                result = pages.of_run(loaded, scenario, overrides, options | {"progress": progress})
+            else:
+                result = sim.run(loaded, progress=progress, **options)
+        except WriteError as error:
+            if not isinstance(error.result, Result):
+                raise
+            result = error.result
+            write_errors().append(str(error))
     if options["record"] and result.status == "refused":
         note("a refused run has no steps, so nothing was recorded")
+    as_recorded = not (
+        any(overrides.values()) or options["engine"] != "builtin" or loaded_plugins()
+    )
+    if loaded.recorded and as_recorded and result.status == "clean":
+        result = _with_recorded_steps(result, scenario, options)
     status = report(result, as_json, markdown, loaded.path)
     if pages and not (as_json or markdown):
         pages.announce()
@@ -87,6 +101,16 @@ def audit(recording: str, as_json: bool, **options: Any) -> int:
     if pages and not (as_json or markdown):
         pages.announce()
     return status
+
+
+def _with_recorded_steps(fresh: Result, recording: str, options: dict[str, Any]) -> Result:
+    """A faulty recording must not pass because the built-in engine schedules it otherwise."""
+    kept = ("keep_going", "cross_check", "device", "kernels")
+    audited = sim.audit(recording, **{name: options[name] for name in kept})
+    if audited.status == "clean":
+        return fresh
+    note("scheduled afresh, these requests run clean; what follows is about the recorded steps")
+    return audited
 
 
 def _compare(
@@ -115,4 +139,4 @@ def _compare(
         from sim.report.comparison import print_comparison  # rich's tables are slow to import.
 
         print_comparison(open_console(), comparison)
-    return DISAGREE if any(one.exit_status == 3 for one in comparison.results) else AS_EXPECTED
+    return comparison.exit_status

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from sim.cli.outputs import write_errors
 from sim.core.errors import InputError
 from sim.core.result import Result
 from sim.crosscheck.device import DEVICES, KERNELS
@@ -23,7 +24,6 @@ from sim.scenario.limits import MAX_REQUESTS
 from sim.scenario.overrides import parse_setting
 
 AS_EXPECTED, NOT_AS_EXPECTED, BAD_INPUT, DISAGREE = range(4)
-INTERRUPTED = 130
 JSON_VERSION = 1
 MAX_JOBS = 1024
 _REPORT_OPTIONS = ("--format", "--html", "--perfetto")
@@ -169,7 +169,7 @@ def report(
 
         print(result_markdown(result, command_to_share(), scenario_path))
     else:
-        print_result(open_console(), result, typed_command())
+        print_result(open_console(), result, command_to_share())
     return result.exit_status
 
 
@@ -191,15 +191,23 @@ def typed_command() -> str:
 
 
 def command_to_share() -> str:
-    """For a reader in another shell. PYTHONPATH decides which vLLM is judged."""
+    return _environment() + typed_command()
+
+
+def program_to_share() -> str:
+    return _environment() + program_name()
+
+
+def _environment() -> str:
+    """A reader in another shell needs PYTHONPATH, which decides which vLLM is judged."""
     given, path = click.get_current_context().params, os.environ.get("PYTHONPATH")
-    if path and "vllm" in (given.get("engine"), given.get("diff")):
-        return f"PYTHONPATH={shlex.quote(path)} {typed_command()}"
-    return typed_command()
+    judges_vllm = "vllm" in (given.get("engine"), given.get("diff"))
+    return f"PYTHONPATH={shlex.quote(path)} " if path and judges_vllm else ""
 
 
 def print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(document, indent=2))
+    failed = {"error": "; ".join(errors)} if (errors := write_errors()) else {}
+    print(json.dumps(failed | document, indent=2))
 
 
 def program_name() -> str:

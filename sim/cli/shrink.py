@@ -7,8 +7,9 @@ import click
 
 import sim
 from sim.cli import shared
-from sim.core.atomic import require_target
+from sim.cli.outputs import require_outputs, writing
 from sim.core.result import Result
+from sim.core.status import Exit, exit_of_variation
 from sim.report.console import open_console, print_command, print_field, progress_bar, styled
 from sim.report.terminal import print_finding
 from sim.report.words import counted
@@ -34,19 +35,16 @@ from sim.report.words import counted
 @shared.json_option
 def shrink(scenario: str, engine: str, seconds: float, as_json: bool, **options: Any) -> int:
     """Reduce a failing SCENARIO or trace to a few requests with the same finding."""
+    from sim.report.fuzzing import print_replay
     from sim.scenario.load import parse
     from sim.search import shrink as shrinking
     from sim.search.export import export_trace
-    from sim.search.failures import replay_arguments, write_failure
+    from sim.search.failures import describe_failure, write_failure
 
     out, trace = options.pop("out"), options.pop("export_trace")
     loaded = sim.load(scenario, **options)
     path = Path(f"{Path(scenario).stem}-shrunk.toml" if out is None else out)
-    require_target(path, loaded.input_files)
-    if trace is not None:
-        require_target(Path(trace), loaded.input_files)
-        if Path(trace).resolve() == path.resolve():
-            raise sim.InputError(f"{trace}: the scenario and the trace need a file each")
+    require_outputs([path, trace], loaded.input_files)
     with progress_bar() as bar:
 
         def progress(runs: int, requests: int) -> None:
@@ -54,21 +52,26 @@ def shrink(scenario: str, engine: str, seconds: float, as_json: bool, **options:
                 bar(f"{counted(requests, 'request')} left; runs", runs, runs)
 
         shrunk = shrinking.shrink(loaded, engine, seconds, progress)
-    failure = write_failure(path, shrunk.document, shrunk.symptom, engine)
+    failure, export = describe_failure(path, shrunk.document, shrunk.symptom, engine), None
+    with writing():
+        write_failure(failure, engine)
     if trace and not failure.requests:
         shared.note("it fails at start-up, so there are no requests to export")
-        trace = None
-    export = trace and export_trace(Path(trace), parse(shrunk.document), loaded.workload.step_ms)
+    elif trace:
+        with writing():
+            export = export_trace(Path(trace), parse(shrunk.document), loaded.workload.step_ms)
+    expected = loaded.expect.outcomes if engine == "builtin" else ()
+    status = exit_of_variation([shrunk.symptom.kind], expected, unchecked=False)
+    status = Exit.INTERRUPTED if shrunk.interrupted else status
     sizes = _size(shrunk.before), _size(shrunk.after) | {"requests": failure.requests}
     if as_json:
-        about = {
-            name: failure.to_json()[name] for name in ("kind", "scenario", "message", "remedy")
-        }
-        about |= {"requests": failure.requests, "before": sizes[0], "after": sizes[1]}
+        kept = ("kind", "scenario", "document", "message", "remedy", "requests")
+        about = {name: value for name, value in failure.to_json().items() if name in kept}
+        about |= {"before": sizes[0], "after": sizes[1]}
         about |= {"runs": shrunk.runs, "complete": shrunk.complete}
         about["export"] = {"trace": trace, **export._asdict()} if export else None
         shared.print_json({"version": shared.JSON_VERSION, **about})
-        return shared.INTERRUPTED if shrunk.interrupted else shared.AS_EXPECTED
+        return status
     console = open_console()
     if shrunk.after:
         print_finding(console, shrunk.after.findings[0])
@@ -82,14 +85,16 @@ def shrink(scenario: str, engine: str, seconds: float, as_json: bool, **options:
     )
     if failure.remedy:
         print_field(console, "mended by", styled(failure.mended_by))
-    print_command(console, "replay", f"{shared.program_name()} {replay_arguments(path, engine)}")
+    print_replay(console, failure, engine, shared.program_to_share())
     if export:
         print_command(console, "on vLLM", export.command)
         pool = shrunk.document["config"]["num_blocks"]
         note = f"the server needs the scenario's settings, and --num-gpu-blocks-override {pool}"
-        note += f". A trace cannot hold {', '.join(export.lost)}" if export.lost else ""
         print_field(console, "note", styled(note))
-    return shared.INTERRUPTED if shrunk.interrupted else shared.AS_EXPECTED
+        if export.lost:
+            lost = f"a trace cannot hold {', '.join(export.lost)}, so it may not show the fault"
+            print_field(console, "left out", styled(lost))
+    return status
 
 
 def _size(result: Result | None) -> dict[str, int]:

@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 import sim
-from sim.adapter.install import import_vllm
+from sim.adapter.install import vllm_fingerprint
 from sim.cli import shared
-from sim.core.atomic import atomic_text, require_target
-from sim.core.errors import InputError
+from sim.cli.outputs import require_outputs, write_errors, writing
+from sim.core.atomic import atomic_text
+from sim.core.errors import CannotCheck
 from sim.report.console import open_console, plain_console, progress_bar
 
 FORMATS = ("table", "csv", "json")
@@ -53,12 +54,11 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
     points = sweeping.load_points(scenario, options, parse_grid(axes))
     loaded = [point.scenario for point in points if point.scenario]
     inputs = {name for one in loaded for name in one.input_files}
-    if out is not None:
-        require_target(Path(out), inputs)
     hidden = f".kvsan-sweep-{sweeping.fingerprint(scenario, out)[:12]}.jsonl"
     place = Path(out or "").parent / hidden if kept is None else Path(kept)
-    require_target(place, [*inputs, out])
-    release = f"{sim.__version__} {import_vllm() if engine == 'vllm' else engine}"
+    require_outputs([out, place], inputs)
+    expected = sweeping.expected_outcomes(scenario, options)
+    release = f"{sim.__version__} {vllm_fingerprint() if engine == 'vllm' else engine}"
     with open_workers(jobs, cluster) as workers, progress_bar() as bar:
         journal = Journal(place)
         progress = shared.stage(bar, "runs")
@@ -67,27 +67,30 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
         except KeyboardInterrupt:
             shared.note(f"{place} keeps {len(journal.cells):,} rows; the same command goes on")
             raise
-    if fault := sweeping.trace_fault(points, rows):
+    if all(row["status"] == sweeping.ERROR for row in rows):
         if kept is None:
             journal.remove()
-        raise InputError(fault)
+        ran = next(row for point, row in zip(points, rows, strict=True) if point.scenario)
+        raise CannotCheck("no point of the grid could run", ran["message"])
     head = {"version": shared.JSON_VERSION, "scenario": loaded[0].name, "resumed": resumed}
     whole = {**head, "keys": list(points[0].settings), "rows": rows}
     if resumed:
         shared.note(f"{resumed:,} of {len(rows):,} rows are from {place}")
     if out is not None:
         suffix = Path(out.removesuffix(".gz")).suffix.lower().lstrip(".")
-        with atomic_text(Path(out)) as file:
+        with writing(), atomic_text(Path(out)) as file:
             file.write(_text(whole, form or (suffix if suffix in FORMATS else "table")))
-    if as_json or (form and out is None):
-        print(_text(whole, "json" if as_json else form), end="")
+    if as_json:
+        shared.print_json(whole)
+    elif form and out is None:
+        print(_text(whole, form), end="")
     else:
         from sim.report.sweep import print_sweep
 
         print_sweep(open_console(), rows)
-    if kept is None:
+    if kept is None and not write_errors():
         journal.remove()
-    return shared.AS_EXPECTED
+    return sweeping.exit_status(rows, expected)
 
 
 def _text(whole: dict[str, Any], form: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from sim.core.errors import InputError
+from sim.core.errors import InputError, WriteError
 
 
 @contextmanager
@@ -16,7 +16,7 @@ def atomic_text(path: Path) -> Iterator[TextIO]:
     """The file appears only if the block ends without an exception. A name in .gz is compressed."""
     target = Path(os.path.realpath(path))
     if os.path.exists(target) and not target.is_file():
-        raise InputError(f"{path}: cannot write here: it is not a regular file")
+        raise WriteError(f"{path}: cannot write here: it is not a regular file")
     draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.part")
     try:
         with ExitStack() as files:
@@ -26,10 +26,17 @@ def atomic_text(path: Path) -> Iterator[TextIO]:
             yield files.enter_context(io.TextIOWrapper(raw, "utf-8", newline="\n"))  # type: ignore[type-var]
         draft.replace(target)
     except OSError as error:
-        raise InputError(f"{path}: cannot write the file: {error.strerror}") from None
+        raise WriteError(f"{path}: cannot write the file: {error.strerror}") from None
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WriteError(f"{path}: cannot make the folder: {error.strerror}") from None
 
 
 def require_folder(path: Path) -> None:
@@ -41,8 +48,15 @@ def require_folder(path: Path) -> None:
         raise InputError(f"{path}: cannot write here: {nearest} is not writable")
 
 
+def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    """Tell whether two names lead to one file, which need not exist yet."""
+    with suppress(OSError):
+        return os.path.samefile(one, other)
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
 def protect_inputs(output: str | os.PathLike[str], inputs: Iterable[str | None]) -> None:
-    if any(os.path.realpath(source) == os.path.realpath(output) for source in filter(None, inputs)):
+    if any(same_file(source, output) for source in filter(None, inputs)):
         raise InputError(f"{output}: this run reads that file; write to another")
 
 

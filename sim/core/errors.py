@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from sim.core.findings import Finding
 from sim.core.status import Unchecked
 
 
@@ -21,15 +22,30 @@ class CannotCheck(InputError):
         return str(self.unchecked)
 
 
-class EngineCrash(InputError):
-    """The engine under test raised an exception."""
+class CannotDrive(CannotCheck):
+    """kvsan's stand-ins do not fit the engine's code, so a part of that code goes unseen."""
 
-    def __init__(self, message: str, place: str = "") -> None:
-        super().__init__(message)
-        self.place = place
-        """Its file and line."""
+
+class WriteError(InputError):
+    """An output file could not be written."""
+
+    result: object = None
+    """It is the Result of the run, if that went on to its end without the file."""
+
+
+class EngineCrash(Exception):
+    """The engine under test raised an exception while it served requests."""
+
+    def __init__(self, message: str, source: str) -> None:
+        super().__init__(message, source)
+        self.message, self.source = message, source
         self.step: object = None
-        """The Step that it was deciding."""
+        """It is the Step that the engine was deciding."""
+
+    @property
+    def finding(self) -> Finding:
+        index = getattr(self.step, "index", None)
+        return Finding(kind="crash", step=index, message=self.message, source=self.source)
 
 
 class Refusal(Exception):

@@ -14,6 +14,7 @@ KINDS = (
     "bad-scale",
     "pool-accounting",
     "stall",
+    "crash",
 )
 
 
@@ -48,3 +49,5 @@ class Finding:
     """Counted within the group. Only a format or a scale can be wrong in one layer alone."""
     pool: str | None = None
     """prefill or host, if `block` is not in the server's own pool."""
+    source: str | None = None
+    """It is the engine's file and line, for a crash."""

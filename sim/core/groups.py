@@ -26,6 +26,8 @@ class Group:
     aligned: bool = False
     """Mamba's align mode: states at block boundaries are kept for the prefix cache."""
     speculative_blocks: int = 0
+    checkpoint_alignment: int = 0
+    """A prefill kernel can store the state after any multiple of this many tokens; 0 if none."""
     layers: int = 1
     mla: bool = False
     """A slot holds one latent, which serves as key and as value."""

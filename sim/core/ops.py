@@ -54,7 +54,7 @@ class Release(TableEdit):
     """Blocks leave a table."""
 
     cause: str
-    """window, finished, preempted, aborted, or failed (its load)"""
+    """window, finished, preempted, aborted, failed (its load), or checkpoint (it is stored)"""
 
 
 @dataclass(slots=True, eq=False)

@@ -120,6 +120,8 @@ class Result:
     status: Status
     expected: str
     """clean, refused, or a kind of finding"""
+    also_expected: tuple[str, ...] = ()
+    """These are the kinds of finding that may come with the expected one."""
     engine: str
     """builtin, vllm and its version, or recording"""
     vllm_path: str | None = None
@@ -134,6 +136,8 @@ class Result:
     """It names all that the run cannot vouch for, whether or not that was asked for."""
     unchecked: tuple[Unchecked, ...] = ()
     """It holds the part of `not_checked` that was asked for. `with_unchecked` adds to it."""
+    stopped_at: int | None = None
+    """It is the faulty step at which the run ended, if requests were left."""
     cross_check: CrossCheck | None = None
     diff: Diff | None = None
 
@@ -155,22 +159,28 @@ class Result:
         return [entry for entry in self.not_checked if entry not in asked]
 
     @property
+    def outcomes(self) -> list[str]:
+        """These are the kinds of finding, or the status if there is no finding."""
+        return list(dict.fromkeys(finding.kind for finding in self.findings)) or [str(self.status)]
+
+    @property
     def outcome(self) -> str:
-        """The outcome is the kinds of finding, or the status if there is no finding."""
-        kinds = dict.fromkeys(finding.kind for finding in self.findings)
-        return ", ".join(kinds) or str(self.status)
+        return ", ".join(self.outcomes)
 
     @property
     def as_expected(self) -> bool:
-        differs = self.diff is not None and self.diff.step is not None
-        return self.outcome == self.expected and not differs
+        others = set(self.outcomes) - {self.expected, *self.also_expected}
+        return self.expected in self.outcomes and not (others or self.engines_differ)
+
+    @property
+    def engines_differ(self) -> bool:
+        return self.diff is not None and self.diff.step is not None
 
     @property
     def exit_status(self) -> Exit:
         if self.cross_check and self.cross_check.verdict == "disagree":
             return Exit.DISAGREE
-        differs = self.diff is not None and self.diff.step is not None
-        if differs or not (self.as_expected or self.status == Status.UNCHECKED):
+        if self.engines_differ or not (self.as_expected or self.status == Status.UNCHECKED):
             return Exit.FAULT
         return Exit.UNCHECKED if self.unchecked else Exit.OK
 

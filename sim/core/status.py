@@ -40,3 +40,10 @@ def worst(exits: Iterable[Exit]) -> Exit:
     """Return the exit status of several runs. A fault that was seen outranks what was not seen."""
     order = [Exit.OK, Exit.UNCHECKED, Exit.FAULT, Exit.DISAGREE, Exit.INTERRUPTED]
     return max(exits, key=order.index, default=Exit.UNCHECKED)
+
+
+def exit_of_variation(outcomes: Iterable[str], expected: Iterable[str], unchecked: bool) -> Exit:
+    """Judge one of many variations of a scenario. It may be clean, or end as the author expects."""
+    if set(outcomes) - {Status.CLEAN, Status.UNCHECKED, *expected}:
+        return Exit.FAULT
+    return Exit.UNCHECKED if unchecked else Exit.OK

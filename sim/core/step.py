@@ -1,6 +1,7 @@
 """A Step: what a scheduler decided. It lists changes, so quiet requests cost nothing."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sim.core.ops import DEVICE, Transfer
 from sim.core.request import Request
@@ -20,6 +21,16 @@ class Row:
     samples: bool
     accepted: int = 0
     """How many of `drafts` the model will accept."""
+
+
+class Checkpoint(NamedTuple):
+    """A prefill row also stores its Mamba state after `length` tokens, for the prefix cache."""
+
+    request: Request
+    group: int
+    length: int
+    block: int
+    """It need not be in the request's table."""
 
 
 @dataclass(slots=True)
@@ -84,6 +95,7 @@ class Step:
     copies: tuple[tuple[int, int], ...] = ()
     """Source and destination."""
     rows: list[Row] = field(default_factory=list)
+    checkpoints: tuple[Checkpoint, ...] = ()
     emitted: dict[Request, int] = field(default_factory=dict)
     """Output tokens kept from the explicit rows that were delivered."""
     finished: list[Request] = field(default_factory=list)
@@ -91,6 +103,8 @@ class Step:
     """A request that can never finish, and why. The engine has given it up."""
     free_queue: list[int] | None = None
     """After `finished`. An engine may leave it out while its counts add up."""
+    num_free: int | None = None
+    """It stands in for `free_queue`, where an engine gives only the count."""
     tokens: int = 0
     """The size of the batch, implicit rows included."""
     blocks_in_use: int = 0

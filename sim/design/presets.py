@@ -1,8 +1,10 @@
 """`design.preset`: whole designs. Each names the policies in which it departs from the default."""
 
-PRESETS: dict[str, dict[str, str]] = {
-    "vllm-0.26.0": {"zeroing": "mamba-full-only", "ring_sizing": "assert-divides"},
-    "vllm-0.27.0": {"zeroing": "mixed-precision-full-only", "ring_sizing": "assert-divides"},
-    "vllm-0.33.0": {"ring_sizing": "assert-divides", "scale_calibration": "removed"},
-    "sound": {"preempted_keys": "drop-unwritten"},
+_VLLM = {"ring_sizing": "assert-divides", "worker_table": "append-only"}
+
+VLLM_PRESETS: dict[str, dict[str, str]] = {
+    "vllm-0.26.0": _VLLM | {"zeroing": "mamba-full-only"},
+    "vllm-0.27.0": _VLLM | {"zeroing": "mixed-precision-full-only"},
+    "vllm-0.33.0": _VLLM | {"scale_calibration": "removed"},
 }
+PRESETS = VLLM_PRESETS | {"sound": {"preempted_keys": "drop-unwritten"}}

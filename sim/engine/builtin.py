@@ -1,6 +1,6 @@
 """The built-in scheduler and the stand-in model, as one Core."""
 
-from sim.core.errors import InputError
+from sim.core.errors import CannotCheck
 from sim.core.request import Request
 from sim.core.step import Step
 from sim.engine.cascade import common_blocks
@@ -125,13 +125,15 @@ def _require_simulated(scenario: Scenario, layout: Layout) -> None:
     plain_and_alone = [group.kind for group in groups] in (["full"], ["sliding"])
     if any(group.aligned for group in groups) and len(sizes) > 1:
         what = "config.groups: an align-mode Mamba group among other block sizes"
+    elif any(group.checkpoint_alignment for group in groups):
+        what = "config.groups: a Mamba group with prefill checkpoints"
     elif config.prefix_caching and config.eagle_block_drop and not plain_and_alone:
         what = (
             "config.speculative.lookahead_hashes: false, unless one full or sliding group is alone,"
         )
     else:
         return
-    raise InputError(
-        f"{scenario.name}: {what} is beyond the built-in engine; "
-        "--engine vllm can run it, without --diff"
+    raise CannotCheck(
+        f"{scenario.name}: {what} is beyond the built-in engine",
+        "--engine vllm can run it, without --diff",
     )

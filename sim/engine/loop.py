@@ -81,9 +81,9 @@ class Engine:
     def _take_step(self, index: int) -> Step:
         step = Step(index)
         step.pool, step.time_us = self._pool, int(self._env.now)
-        if self._arrived or self._aborts:
-            self._hear_clients(step)
         try:
+            if self._arrived or self._aborts:
+                self._hear_clients(step)
             self.core.advance(step)
         except EngineCrash as crash:
             crash.step = step

@@ -2,6 +2,7 @@
 
 from itertools import cycle
 
+from sim.core.request import Request
 from sim.core.step import Row
 from sim.core.tokens import stable_hash
 from sim.scenario.schema import Scenario, Speculative
@@ -32,6 +33,10 @@ class Drafter:
     def proposed(self, row: Row, step: int) -> int:
         pattern, most = self._speculative.propose, self._speculative.k
         return min(most, pattern[(step + row.request.index) % len(pattern)]) if pattern else most
+
+    def has_script(self, request: Request) -> bool:
+        """Tell whether the scenario states what this request accepts, so that nothing is drawn."""
+        return request.index in self._scripts or bool(self._speculative.accept)
 
     def accepted(self, row: Row, step: int) -> int:
         if row.admitted or not row.drafts:

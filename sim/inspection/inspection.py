@@ -5,17 +5,19 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from sim.core.errors import EngineCrash
 from sim.core.findings import Finding
-from sim.core.ops import DEVICE, Op, Transfer
+from sim.core.ops import DEVICE, Copy, Op, Transfer, Zero
 from sim.core.result import Result
 from sim.core.status import Status, Unchecked
 from sim.core.step import Step
 from sim.crosscheck.device import Target
+from sim.crosscheck.gaps import left_unchecked
+from sim.inspection.books import Books
 from sim.inspection.pools import Watcher, open_pools
-from sim.inspection.summary import blind_spots, describe
+from sim.inspection.summary import NO_REQUESTS, NO_STEP, blind_spots, describe, unsettled_states
 from sim.inspection.tally import Source, Tally
 from sim.layout import Layout
-from sim.sanitizer.census import freed_under_a_row, take_census
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.geometry import check_geometry
 from sim.sanitizer.races import Race, RaceChecker
@@ -27,10 +29,6 @@ if TYPE_CHECKING:
     from sim.inspection.kernels import KernelCheck
 
 MAX_FINDINGS = 1000
-_NO_REQUESTS = Unchecked(
-    "everything but start-up: there are no requests",
-    "list some, give a --trace, or let fuzz make them",
-)
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a stage, how much of it is done, and its total."""
@@ -44,10 +42,8 @@ class Inspection:
         source: Source,
         target: Target | None,
         progress: Progress | None,
-        knows_limits: bool = True,
         watcher: Watcher | None = None,
     ) -> None:
-        """A recording need not state the batch's limits, so an audit does not know them."""
         if progress is not None and not callable(progress):
             raise TypeError("progress must be a function of (stage, done, total), or None")
         self._scenario = scenario
@@ -80,11 +76,12 @@ class Inspection:
         self._reported: dict[int | None, set[tuple[object, ...]]] = {}
         """By the index of the request at fault."""
         self._omitted = 0
-        self._books_are_wrong = False
+        self._stopped_at: int | None = None
+        self._books = Books(scenario)
         config = scenario.config
         self._surely_fits = min(config.max_num_seqs, config.max_num_batched_tokens)
         """A batch of no more tokens than this needs no look."""
-        self._checks_limits = knows_limits
+        self._checks_limits = True
         self.faults = 0
         """Every faulty Op, reported or not."""
         self.not_checked: list[str] = []
@@ -97,35 +94,51 @@ class Inspection:
         if self._findings:
             self.not_checked.append("every request: the run stopped at start-up")
             return False
+        try:
+            return self._follow(steps, keep_going)
+        except EngineCrash as crash:
+            self.add(crash.finding)
+            return False
+
+    def _follow(self, steps: Iterable[Step], keep_going: bool) -> bool:
         for step in steps:
             self._execute(step)
             if self._watcher:
                 self._watcher.step(step)
             if self._findings and not keep_going:
                 if self._tally.requests_done < self._source.total:
-                    self.not_checked.append(f"steps after {step.index}: --keep-going runs them")
+                    self._stopped_at = step.index
                 return False
             if step.finished or step.aborted:
                 self._progress("requests", self._tally.requests_done, self._source.total)
-        if not self._source.total:
-            self.unchecked.append(_NO_REQUESTS)
         return True
+
+    def add(self, finding: Finding) -> None:
+        if finding not in self._findings:
+            self._findings.append(finding)
 
     def conclude(self, result: Result) -> Result:
         kernels = self._kernels
         verdict = kernels.conclude(self._findings, self._progress) if kernels else None
         worker = self._workers[DEVICE]
+        stats = self._tally.stats(self._sanitizer, self._omitted, worker.calibration.count)
+        unchecked = [*self.unchecked, *unsettled_states(self._scenario.config, self._layout)]
+        if not (stats.steps or self._findings or self.unchecked):
+            unchecked.append(NO_STEP if stats.requests_total else NO_REQUESTS)
+        if verdict:
+            unchecked += left_unchecked(verdict, self._findings)
         unjudged = blind_spots(self._scenario.config, self._layout, worker.rewinds)
         return replace(
             result,
             status=Status.FINDINGS if self._findings else Status.CLEAN,
             groups=tuple(map(describe, self._layout.groups, self._layout.storage)),
             findings=tuple(self._findings),
-            stats=self._tally.stats(self._sanitizer, self._omitted, worker.calibration.count),
+            stats=stats,
             paths=self._tally.paths(self._sanitizer, self._scenario.transfer),
             not_checked=(*self.not_checked, *unjudged),
+            stopped_at=self._stopped_at,
             cross_check=verdict,
-        ).with_unchecked(*self.unchecked)
+        ).with_unchecked(*unchecked)
 
     def _worker_for(self, pool: str, layout: Layout, plain: bool) -> Worker:
         overlapping = self._scenario.config.async_scheduling and pool == DEVICE
@@ -145,8 +158,8 @@ class Inspection:
             self._tally.count(step)
         if step.tokens > self._surely_fits and self._checks_limits:
             self._check_limits(step)
-        if step.free_queue is not None and not (outdated or self._books_are_wrong):
-            self._check_books(step, step.free_queue)
+        if not outdated:
+            self._check_books(step)
         if step.stalled and self._has_room():
             request, reason = step.stalled
             message = f"{request.id} can never finish: {reason}"
@@ -172,20 +185,13 @@ class Inspection:
             message = f"the batch has {what}, but the worker has room for {room}"
             self._findings.append(Finding(kind="index-overflow", step=step.index, message=message))
 
-    def _check_books(self, step: Step, free_queue: list[int]) -> None:
-        """Books that are wrong stay wrong, so this reports once."""
-        in_flight = self._scenario.config.async_scheduling and step.tokens > 0
-        sanitizer = self._pools[step.pool].sanitizer
-        finding = take_census(sanitizer.ownership, step.index, free_queue, in_flight)
-        promised = self._scenario.config.defer_block_free and step.pool == DEVICE
-        if not finding and promised and in_flight and step.finished:
-            finding = freed_under_a_row(
-                sanitizer.ownership, sanitizer.shadow, step.index, free_queue
-            )
-        if finding:
-            self._books_are_wrong = True
-            if self._has_room():
-                self._findings.append(_in_pool(step.pool, finding))
+    def _check_books(self, step: Step) -> None:
+        if self._kernels and step.free_queue is not None:
+            in_flight = self._books.in_flight(step)
+            self._kernels.observe_free_queue(step.pool, step.index, step.free_queue, in_flight)
+        finding = self._books.check(step, self._pools[step.pool].sanitizer)
+        if finding and self._has_room():
+            self._findings.append(_in_pool(step.pool, finding))
 
     def _judge(self, op: Op) -> None:
         """`_observe`, for one pool that nobody else watches."""
@@ -209,8 +215,12 @@ class Inspection:
 
     def _report(self, pool: str, fault: Fault) -> bool:
         """A damaged request reads wrongly in step after step; once is enough to say so."""
-        reader = None if fault.miscoding else fault.op.request.index  # A codec is everyone's.
-        is_new = self._is_new(reader, fault.kind, fault.op.group)
+        op = fault.op
+        if isinstance(op, Zero | Copy):
+            is_new = self._is_new(None, fault.kind, type(op))
+        else:
+            reader = None if fault.miscoding else op.request.index  # A codec is everyone's.
+            is_new = self._is_new(reader, fault.kind, op.group)
         if is_new and self._has_room():
             self._findings.append(_in_pool(pool, tell(fault, self._pools[pool].sanitizer)))
         return is_new

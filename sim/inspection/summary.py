@@ -4,9 +4,19 @@ from sim.core.codecs import DEFAULT_RANGE
 from sim.core.formats import FORMATS
 from sim.core.groups import Group
 from sim.core.result import GroupLayout
+from sim.core.status import Unchecked
 from sim.layout import Layout
 from sim.layout.formats import Storage
 from sim.scenario.schema import Config
+
+NO_REQUESTS = Unchecked(
+    "everything but start-up: there are no requests",
+    "list some, give a --trace, or let fuzz make them",
+)
+NO_STEP = Unchecked(
+    "everything but start-up: no request was ever scheduled",
+    "give a request that is not aborted before its first step",
+)
 
 
 def blind_spots(config: Config, layout: Layout, rewinds: int) -> list[str]:
@@ -23,12 +33,18 @@ def blind_spots(config: Config, layout: Layout, rewinds: int) -> list[str]:
         (rewinds, f"why {rewinds:,} rows compute tokens over again"),
         (config.lookahead_slots and no_drafter, "the drafter's own KV writes (EAGLE or MTP)"),
     ]
-    unsettled = [
-        f"group {index}'s Mamba states: {config.max_drafts} drafts can span a whole block of "
-        f"{layout.groups[index].block_size} in align mode"
+    return [what for applies, what in spots if applies]
+
+
+def unsettled_states(config: Config, layout: Layout) -> list[Unchecked]:
+    return [
+        Unchecked(
+            f"group {index}'s Mamba states: {config.max_drafts} drafts can span a whole block of "
+            f"{layout.groups[index].block_size} in align mode",
+            "use a block size above the number of drafts",
+        )
         for index in sorted(layout.unsettled)
     ]
-    return unsettled + [what for applies, what in spots if applies]
 
 
 def describe(group: Group, storage: Storage) -> GroupLayout:

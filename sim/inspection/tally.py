@@ -34,10 +34,10 @@ class Tally:
         """In admission order."""
         self._prefilling: set[Request] = set()
         self._mid_batch = self._mid_prefill = self._resumed_hits = 0
-        self._sees_evictions = True
+        self._sees_evictions = False
         self._loading: set[Request] = set()
         self._loads = self._loaded_tokens = self._failed_loads = self._aborted_loads = 0
-        self._stores = 0
+        self._stores = self._checkpoints = 0
 
     @property
     def requests_done(self) -> int:
@@ -52,9 +52,9 @@ class Tally:
             if step.blocks_in_use > self._peak_blocks:
                 self._peak_blocks = step.blocks_in_use
         self._zeroed += len(step.zero)
-        if step.evictions is None:
-            self._sees_evictions = False
-        else:
+        self._checkpoints += len(step.checkpoints)
+        if step.evictions is not None:
+            self._sees_evictions = True
             self._evictions += step.evictions
         for drop in step.drops:
             self._dropped += drop.stop - drop.start
@@ -127,6 +127,7 @@ class Tally:
             ("same-step-hit", config.prefix_caching, sanitizer.shared_while_written),
             ("eviction", config.prefix_caching and self._sees_evictions, self._evictions),
             ("chunked-prefill", config.chunked_prefill, self._chunks),
+            ("prefill-checkpoint", any(g.checkpoint_alignment for g in groups), self._checkpoints),
             ("preemption", True, self._preemptions),
             ("mid-batch-preemption", config.policy == "priority", self._mid_batch),
             ("mid-prefill-preemption", config.chunked_prefill, self._mid_prefill),

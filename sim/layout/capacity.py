@@ -19,7 +19,7 @@ def blocks_needed(groups: Sequence[Group], config: Config, length: int) -> int:
             whole = 1
         elif group.aligned:
             whole = max(2, min(whole, 3))  # The state that is read, and the one that is written.
-        total += whole + group.speculative_blocks
+        total += whole + group.speculative_blocks + bool(group.checkpoint_alignment)
     return total
 
 

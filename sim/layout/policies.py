@@ -14,8 +14,8 @@ class Policies:
 
     def __init__(self, design: Design) -> None:
         self._design = design
-        self.usual = all(getattr(design, one.key) == one.default for one in _FURTHER)
-        """None of them can make anything happen in a plain decode row."""
+        self.unusual = {one.key for one in _FURTHER if getattr(design, one.key) != one.default}
+        """These keys have a policy that may make something happen in a plain decode row."""
 
     def __getattr__(self, key: str) -> Callable[..., Any]:
         if key not in DECISIONS:

@@ -107,7 +107,10 @@ def _mamba_group(config: Config, spec: GroupSpec, attention_size: int | None) ->
     block_size = spec.block_size or (shared_size if aligned else config.max_model_len)
     scratch = config.max_drafts if spec.speculative_blocks is None else spec.speculative_blocks
     group = _group(spec, block_size, block_size)
-    return replace(group, aligned=aligned, speculative_blocks=scratch)
+    alignment = (spec.checkpoint_alignment or 0) if aligned else 0
+    return replace(
+        group, aligned=aligned, speculative_blocks=scratch, checkpoint_alignment=alignment
+    )
 
 
 def _group(spec: GroupSpec, block_size: int, kernel_block_size: int) -> Group:

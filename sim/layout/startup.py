@@ -67,6 +67,9 @@ def resolve(scenario: Scenario) -> Layout:
     compresses = any(group.compress_ratio > 1 for group in groups)
     transfers = scenario.transfer is not None
     eventful = transfers or scenario.worker.cascade or scenario.worker.dummy_steps
+    # A block that the worker's table keeps behind a window is loaded only by a tile across pages.
+    within_pages = all(g.block_size % unit == 0 for g, unit in zip(groups, granules, strict=True))
+    harmless = {"worker_table"} if within_pages else set()
     return Layout(
         groups=groups,
         storage=storage,
@@ -92,7 +95,8 @@ def resolve(scenario: Scenario) -> Layout:
         transfers=transfers,
         defers_frees=policies.release_in_flight(config.defer_block_free, transfers),
         zero_reach=_zero_reach(groups, policies),
-        quiet=policies.usual and not (eventful or any(group.drafter for group in groups)),
+        quiet=policies.unusual <= harmless
+        and not (eventful or any(group.drafter for group in groups)),
     )
 
 

@@ -31,8 +31,6 @@ class Side:
     survey: Survey
     replay: Replay
     facts: Sequence[facts.Fact]
-    caveats: int = 0
-    """How many reasons there are to doubt a clean result."""
     step_us: int | None = 1
     """None if the cost model times each step, and 1 if nothing does."""
 
@@ -76,7 +74,7 @@ def _side(side: Side, framing: Framing, layers: dict[int, int]) -> Json:
         "settings": [*map(_cut, side.settings)],
         "status": result.status,
         "outcome": result.outcome,
-        "caveats": side.caveats,
+        "unchecked": _facts(facts.unchecked(result.unchecked)),
         "refusal": _cut(reason_for(result)) if result.status == "refused" else None,
         "findings": [*map(_finding, result.findings[:FINDINGS_SHOWN])],
         "more_findings": more,

@@ -36,6 +36,7 @@ _CAUSES = {
     "preempted": "as it is preempted",
     "aborted": "as it is aborted",
     "failed": "as its load has failed",
+    "checkpoint": "as a checkpoint for the prefix cache",
 }
 _PLACES = {DEVICE: "the device", HOST: "host memory"}
 

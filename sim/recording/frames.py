@@ -60,6 +60,8 @@ class Speller:
             "finished": _ids(step.finished),
             **self._pool,
         }
+        if step.checkpoints:
+            frame["checkpoints"] = [[one.request.id, *one[1:]] for one in step.checkpoints]
         if step.stalled:
             frame["stalled"] = {"id": step.stalled[0].id, "reason": step.stalled[1]}
         return _without_defaults(frame) if self._streamed else frame

@@ -1,13 +1,17 @@
 """Frames back to Steps. Misuse of memory passes through; a file at odds with itself does not."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from sim.core.errors import InputError
+from sim.core.errors import CannotCheck, InputError
 from sim.core.request import Request
-from sim.core.step import Row, Step
+from sim.core.step import Checkpoint, Row, Step
 from sim.core.tables import Tables
 from sim.engine.model import Drafter
+from sim.layout import Layout
+from sim.recording.acceptance import accepted_in
+from sim.recording.checkpoints import implied_checkpoints
 from sim.recording.reader import Recording
 from sim.recording.schema import RecordedRow, RecordedStep
 from sim.scenario.requests import RequestSpec
@@ -31,11 +35,15 @@ class _Progress:
 class Playback:
     too_long = empty = 0
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, layout: Layout) -> None:
         scenario = recording.scenario
         self._recording = recording
         self._config = scenario.config
+        self._layout = layout
         self._drafter = Drafter(scenario)
+        self._frames = recording.frames()
+        self._ahead: deque[RecordedStep] = deque()
+        """It holds the current frame, and those after it that have been looked at."""
         self._tables = Tables(len(scenario.config.groups))
         self._live: dict[str, _Progress] = {}
         self._ended: set[str] = set()
@@ -44,7 +52,8 @@ class Playback:
         self._complaint: str | None = None
         self.total = 0
         self.copies_outside_tables = 0
-        self.lacks_free_queue = False
+        self.has_rows = self.lacks_free_queue = False
+        self.derived_acceptances = self.implied_checkpoints = 0
         for name, spec in zip(scenario.request_ids, scenario.requests, strict=True):
             self._introduce(name, spec)
 
@@ -52,15 +61,22 @@ class Playback:
         """A row at the wrong position may be a misuse of memory, so it is handed on first. It is an
         inconsistency only if `faults`, the sanitizer's count, is still 0 afterwards."""
         try:
-            for frame in self._recording.frames():
+            while frame := next(self._looking_ahead(), None):
                 self._enter(frame.step)
                 yield self._step(frame)
+                self._ahead.popleft()
                 if self._complaint and not faults():
                     raise _Inconsistent(self._complaint)
             self._check_nothing_is_missing()
         except _Inconsistent as error:
             step = f"step {self._index}" if self._index >= 0 else "before step 0"
             raise InputError(f"{self._recording.path}: {step}: {error}") from None
+
+    def _looking_ahead(self) -> Iterator[RecordedStep]:
+        yield from list(self._ahead)
+        for frame in self._frames:
+            self._ahead.append(frame)
+            yield frame
 
     def _enter(self, index: int) -> None:
         last, self._index = self._index, index
@@ -99,7 +115,9 @@ class Playback:
             step.preempted.append(self._running(name, "preempted"))
             tables.close(step.preempted[-1:])
         step.rows = [self._row(row) for row in frame.scheduled]
+        self.has_rows |= bool(step.rows)
         self._edit_tables(frame, step)
+        step.checkpoints = tuple(self._checkpoints(frame, step.rows))
         scheduled = {row.request for row in step.rows}
         step.paused = [request for request in tables.of if request not in scheduled]
         step.zero = self._in_pool("zero", frame.zero or [])
@@ -114,6 +132,8 @@ class Playback:
             step.free_queue = self._in_pool("free_queue", frame.free_queue)
             if frame.num_free not in (None, len(frame.free_queue)):
                 self._complain(f"num_free: free_queue lists {len(frame.free_queue)} blocks")
+        elif frame.num_free is not None:
+            step.num_free = frame.num_free
         elif step.rows:
             self.lacks_free_queue = True
         if frame.stalled:
@@ -139,12 +159,41 @@ class Playback:
             recorded.samples,
         )
         given = recorded.accepted
-        row.accepted = self._drafter.accepted(row, now) if given is None else given
+        row.accepted = self._accepted(recorded, row, progress) if given is None else given
         if row.admitted:
             self._tables.open(request)
             progress.position, progress.rejected = row.computed, 0
         self._follow(row, progress)
         return row
+
+    def _accepted(self, recorded: RecordedRow, row: Row, progress: _Progress) -> int:
+        if row.admitted or not row.drafts or self._drafter.has_script(row.request):
+            return self._drafter.accepted(row, self._index)
+        remaining = min(row.request.full_length, self._config.max_model_len) - progress.known
+        overlapping = self._config.async_scheduling
+        accepted = accepted_in(recorded, self._looking_ahead(), overlapping, remaining)
+        if accepted is None:
+            raise CannotCheck(
+                f"{self._recording.path}: step {self._index}: {recorded.id}'s row has drafts, and "
+                "neither it nor a later step says how many were accepted",
+                "give each such row its `accepted`, or each step its `emitted`",
+            )
+        self.derived_acceptances += 1
+        return accepted
+
+    def _checkpoints(self, frame: RecordedStep, rows: list[Row]) -> Iterator[Checkpoint]:
+        for name, group, length, block in frame.checkpoints:
+            row = next((row for row in rows if row.request.id == name), None)
+            if not (row and row.computed < length <= row.computed + row.tokens - row.drafts):
+                raise _Inconsistent(f"checkpoints: no row of {name!r} computes token {length}")
+            if group >= len(self._layout.groups) or self._layout.groups[group].kind != "mamba":
+                raise _Inconsistent(f"checkpoints: group {group} is no Mamba group")
+            yield Checkpoint(row.request, group, length, *self._in_pool("checkpoints", [block]))
+        for row in () if frame.checkpoints else rows:
+            tables = self._tables.of[row.request]
+            for checkpoint in implied_checkpoints(row, tables, self._config, self._layout):
+                self.implied_checkpoints += 1
+                yield checkpoint
 
     def _follow(self, row: Row, progress: _Progress) -> None:
         name = row.request.id

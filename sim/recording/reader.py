@@ -8,6 +8,7 @@ from sim.core.errors import InputError, excerpt
 from sim.recording.schema import RecordedStep
 from sim.scenario.document import read_document, stream_head, stream_lines
 from sim.scenario.load import interpret
+from sim.scenario.overrides import assign
 from sim.scenario.rules import BadValue, table
 
 _step_rule = table(RecordedStep)
@@ -26,6 +27,11 @@ class Recording:
                 f"{path}: steps: a recording needs this list; for a scenario, use the run command"
             )
         self.scenario = interpret(document, path, settings=settings)
+        for name, value in (settings or {}).items():
+            document = assign(document, name, value)
+        self.is_of_vllm = "vllm" in document
+        self.stated: dict[str, Any] = document["config"]
+        """It holds the keys of `config` that were given, without the defaults of the others."""
 
     def frames(self) -> Iterator[RecordedStep]:
         last = None

@@ -40,6 +40,7 @@ def _fixed(shape: str, *rules: Rule) -> Rule:
 
 _block = integer(0, MAX_BLOCKS)
 _copy = _fixed("[source, destination]", _block, _block)
+_checkpoint = _fixed("[id, group, tokens, block]", text, integer(0, MAX_GROUPS), _count, _block)
 _change = _fixed("[id, group, column, blocks]", text, integer(0, MAX_GROUPS), _count, _blocks)
 
 
@@ -76,6 +77,7 @@ class RecordedStep:
     changes: tuple[tuple[str, int, int, list[int]], ...] = key(array(_change), ())
     zero: list[int] | None = key(_blocks, None)
     copies: tuple[tuple[int, int], ...] = key(array(_copy), ())
+    checkpoints: tuple[tuple[str, int, int, int], ...] = key(array(_checkpoint), ())
     preempted: tuple[str, ...] = key(_ids, ())
     emitted: dict[str, int] | None = key(_by_id(_count), None)
     finished: tuple[str, ...] = key(_ids, ())

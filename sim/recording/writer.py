@@ -1,11 +1,14 @@
 """Write a recording: one JSON object, or JSON Lines if the name ends in .jsonl."""
 
 import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self
 
-from sim.core.errors import InputError
+from sim.core.atomic import atomic_text
+from sim.core.errors import WriteError
 from sim.core.groups import Group
 from sim.core.request import Request
 from sim.core.step import Step
@@ -27,21 +30,51 @@ _dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Writer:
-    def __init__(
-        self, path: Path, file: TextIO, scenario: Scenario, layout: Layout, core: Core
-    ) -> None:
+    """This context manager writes a run's steps. A write that fails does not end the run."""
+
+    def __init__(self, path: Path, scenario: Scenario, layout: Layout, core: Core) -> None:
         self._path = path
-        self._file = file
         self._streamed = names_a_stream(path)
         self._speller = Speller(scenario, core.free_queue, self._streamed)
         self._head = _head(scenario, layout, core)
         self._listed = bool(scenario.requests)
         self._lines: list[str] = []
         self._size = 0
-        if self._streamed:
-            print(_dump({"streamed": True, **self._head}), file=file)
+        self._open = ExitStack()
+        self.failure: WriteError | None = None
+
+    def __enter__(self) -> Self:
+        with self._giving_up_on_failure():
+            self._file = self._open.enter_context(atomic_text(self._path))
+            if self._streamed:
+                print(_dump({"streamed": True, **self._head}), file=self._file)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._open.__exit__(*error)
 
     def write(self, step: Step) -> None:
+        if not self.failure:
+            with self._giving_up_on_failure():
+                self._write(step)
+
+    def finish(self, complete: bool) -> None:
+        if not self.failure:
+            with self._giving_up_on_failure():
+                self._finish("complete" if complete else "stopped")
+                self._open.close()
+
+    @contextmanager
+    def _giving_up_on_failure(self) -> Iterator[None]:
+        try:
+            with self._open as files:  # An error passes through them, which removes the draft.
+                yield
+                kept = files.pop_all()
+            self._open = kept
+        except WriteError as failure:
+            self.failure = failure
+
+    def _write(self, step: Step) -> None:
         arrived = [] if self._listed else [_request(one, step.index) for one in step.arrived]
         for frame in self._speller.frames(step):
             if self._streamed:
@@ -53,13 +86,12 @@ class Writer:
             self._head["requests"] += arrived
             self._size += len(_dump(arrived))
             if self._size > MAX_BYTES * 0.9:
-                raise InputError(
+                raise WriteError(
                     f"{self._path}: by step {step.index} the recording nears the limit of "
                     f"{MAX_BYTES >> 20} MiB; name it .jsonl to get the streamed form"
                 )
 
-    def close(self, complete: bool) -> None:
-        end = "complete" if complete else "stopped"
+    def _finish(self, end: str) -> None:
         if self._streamed:
             print(_dump({"end": end}), file=self._file)
             return
@@ -92,7 +124,6 @@ def _head(scenario: Scenario, layout: Layout, core: Core) -> Frame:
         "kernel": asdict(scenario.kernel),
         "worker": asdict(scenario.worker),
         "workload": {"acceptance": scenario.workload.acceptance},
-        "expect": asdict(scenario.expect),
         "derived": core.derived._asdict(),
         "requests": requests,
     }
@@ -101,7 +132,7 @@ def _head(scenario: Scenario, layout: Layout, core: Core) -> Frame:
 def _group(spec: GroupSpec, group: Group) -> dict[str, Any]:
     """Sizes are as resolved. Formats are as asked for, since the stored ones are under test."""
     resolved = asdict(spec) | {"mode": "align" if group.aligned else "none"}
-    for name in ("block_size", "compress_ratio", "speculative_blocks"):
+    for name in ("block_size", "compress_ratio", "speculative_blocks", "checkpoint_alignment"):
         resolved[name] = getattr(group, name)
     own = [name for name, kind in KEYS_OF_ONE_KIND.items() if kind == group.kind]
     names = ["kind", "block_size", *own, "dtype", "layers"]

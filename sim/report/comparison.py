@@ -22,8 +22,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     refusals: list[str] = []
 
     def cell(result: Result) -> Text:
-        idle = result.status == "clean" and not result.stats.steps
-        text = styled("starts" if idle else result.outcome, outcome_style(result.status))
+        text = styled(result.outcome, outcome_style(result.status))
         if result.status == "refused":
             if reason_for(result) not in refusals:
                 refusals.append(reason_for(result))
@@ -47,5 +46,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     print_field(console, "note", styled(f"Below each outcome: {meaning}. {scope}"), 6)
     for number, reason in enumerate(refusals, start=1):
         print_field(console, f"[{number}]", styled(reason), 6)
+    for entry in comparison.unchecked:
+        print_field(console, "note", styled(f"unchecked: {entry}"), 6)
     if check := next((one.cross_check for one in comparison.results if one.cross_check), None):
         print_field(console, "note", styled(f"the kernels ran on {DEVICES[check.device]}"), 6)

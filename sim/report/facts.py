@@ -79,6 +79,8 @@ def agreement(diff: Diff) -> str:
 def after_outcome(result: Result) -> str:
     if result.diff and result.diff.step is not None:
         return ", and the engines differ"
+    if result.status == "unchecked":
+        return ""
     return ", as expected" if result.as_expected else f", but {result.expected} was expected"
 
 
@@ -88,7 +90,9 @@ def setting(result: Result) -> list[Fact]:
     vllm = f"vLLM {version} in {result.vllm_path}" if result.vllm_path else ""
     lines = [(role, vllm), ("groups", "; ".join(map(describe_group, result.groups)))]
     lines += workload_summary(result) if result.stats.steps else []
-    lines.append(("not checked", "; ".join(result.out_of_scope)))
+    rest = f"steps after {result.stopped_at}: --keep-going runs them"
+    left = [rest] * (result.stopped_at is not None) + result.out_of_scope
+    lines.append(("not checked", "; ".join(left)))
     return [(label, value) for label, value in lines if value]
 
 

@@ -1,8 +1,11 @@
 """What the fuzzer found, and where it has not been."""
 
+import json
+
 from rich.console import Console
 
 from sim.report.console import print_command, print_field, styled
+from sim.report.terminal import print_unchecked
 from sim.report.words import counted
 from sim.search.failures import Failure, replay_arguments
 from sim.search.fuzz import Fuzzer
@@ -21,13 +24,11 @@ def print_fuzzing(console: Console, fuzzer: Fuzzer, engine: str, jobs: int, prog
             print_field(console, "mended by", styled(failure.mended_by))
         seen = f"in {counted(failure.cases, 'case')}, first after {failure.first_seconds:.1f} s"
         print_field(console, "seen", styled(seen))
-        replay = replay_arguments(failure.path, fuzzer.space.engine)
-        print_command(console, "replay", f"{program} {replay}")
+        print_replay(console, failure, fuzzer.space.engine, program)
         console.print()
     skipped = total.skipped.total()
-    if not total.cases:
-        console.print(styled("stopped", "bold yellow", " before any case had run"), end="\n\n")
-    elif not fuzzer.failures:
+    print_unchecked(console, fuzzer.unchecked, headline=fuzzer.status == "unchecked")
+    if fuzzer.status == "clean":
         new = "new " if any(failure.cases for failure in fuzzer.known) else ""
         verdict = f": no {new}failure in {counted(total.cases, 'case')}"
         verdict += f", but {skipped:,} more could not start" if skipped > total.cases else ""
@@ -49,6 +50,14 @@ def print_fuzzing(console: Console, fuzzer: Fuzzer, engine: str, jobs: int, prog
     for label, value in lines:
         if value:
             print_field(console, label, styled(value))
+
+
+def print_replay(console: Console, failure: Failure, engine: str, program: str) -> None:
+    """Print the command that replays a failure, or its scenario if that could not be saved."""
+    if failure.saved:
+        print_command(console, "replay", f"{program} {replay_arguments(failure.path, engine)}")
+    else:
+        print_command(console, "not saved", json.dumps(failure.document))
 
 
 def _needs(failure: Failure) -> str:

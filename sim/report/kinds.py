@@ -101,4 +101,11 @@ EXPLANATIONS = {
         "requests are turned away. If it fits alone, see that each preemption frees blocks "
         "(design.preemption).",
     ),
+    "crash": Explanation(
+        "The engine under test raises an exception while it serves requests.",
+        "One of its own assertions fails, or it reaches a state that its code does not expect. A "
+        "real server would die there, with every request that it runs.",
+        "Read the line that the message names. The shrink command cuts the requests down to the "
+        "few that reach it.",
+    ),
 }

@@ -53,8 +53,10 @@ def comparison_markdown(comparison: Comparison, command: str) -> str:
     def cell(result: Result) -> str:
         if result.status == "refused":
             return f"refused ({refusals.index(reason_for(result)) + 1})"
-        outcome = "starts" if result.status == "clean" and not result.stats.steps else "clean"
-        lines = [f"**{result.outcome}**" if result.findings else outcome, _text(cost(result))]
+        lines = [
+            f"**{result.outcome}**" if result.findings else result.outcome,
+            _text(cost(result)),
+        ]
         lines += [f"kernels: {result.cross_check.verdict}"] if result.cross_check else []
         return "<br>".join(lines)
 
@@ -73,6 +75,7 @@ def comparison_markdown(comparison: Comparison, command: str) -> str:
         f"### {_text(comparison.scenario)} under each {_code(comparison.key)}",
         _table(heads, rows),
         note,
+        _bullets(facts.unchecked(comparison.unchecked)),
         "\n".join(f"{n}. refused: {_text(reason)}" for n, reason in enumerate(refusals, start=1)),
         _fenced(command, "sh"),
     )

@@ -4,7 +4,7 @@ from rich.console import Console
 
 from sim.core.result import Result
 from sim.report.console import print_command, print_field, print_table, styled
-from sim.report.terminal import print_finding
+from sim.report.terminal import print_finding, print_unchecked
 from sim.report.words import counted
 from sim.scenario.requests import RequestSpec
 from sim.scenario.schema import Scenario
@@ -29,6 +29,8 @@ def print_proof(
             print_field(console, "" if number else "shortest", styled(line))
         if replay:
             print_command(console, "replay", replay)
+    elif proof.unchecked:
+        print_unchecked(console, proof.unchecked, headline=True)
     else:
         title = f": {scenario.name} has no finding within these bounds"
         console.print(styled("proved", "bold green", title), end="\n\n")

@@ -9,10 +9,12 @@ from typing import Any
 from rich.console import Console
 
 from sim.core.result import Stats
+from sim.core.status import Status
 from sim.report.console import print_field, print_table, printable, styled
 from sim.report.words import outcome_style
 from sim.search.sweep import Cell
 
+_RAN = (Status.CLEAN, Status.FINDINGS, Status.UNCHECKED)
 _SHOWN = {
     "steps": "steps",
     "finished": "requests_finished",
@@ -29,15 +31,13 @@ def print_sweep(console: Console, rows: list[Cell]) -> None:
     shown = {head: name for head, name in _SHOWN.items() if any(r["stats"].get(name) for r in rows)}
     reasons: dict[str, int] = {}
     lines = []
-    omitted = [_omitted(row) for row in rows if row["status"] in ("clean", "findings")]
-    always = [note for note in next(iter(omitted), []) if all(note in own for own in omitted)]
+    notes = [_notes(row) for row in rows if row["status"] in _RAN]
+    always = [note for note in next(iter(notes), []) if all(note in own for own in notes)]
     for row in rows:
-        outcome, ran = row["outcome"], row["status"] in ("clean", "findings")
-        if not ran:
-            outcome += f" [{reasons.setdefault(row['message'] or '', len(reasons) + 1)}]"
-        for note in _omitted(row) if ran else ():
+        outcome, ran = row["outcome"], row["status"] in _RAN
+        for note in _notes(row) if ran else [row["message"] or ""]:
             if note not in always:
-                outcome += f" [{reasons.setdefault(f'not checked: {note}', len(reasons) + 1)}]"
+                outcome += f" [{reasons.setdefault(note, len(reasons) + 1)}]"
         counts = (_count(row["stats"][name]) if ran else "" for name in shown.values())
         values = (styled(_text(value)) for value in row["settings"].values())
         lines.append([*values, styled(outcome, outcome_style(row["status"])), *map(styled, counts)])
@@ -46,8 +46,8 @@ def print_sweep(console: Console, rows: list[Cell]) -> None:
         console.print()
     if any(row["findings"] for row in rows):
         print_field(console, "note", styled("a faulty run is counted up to its first finding"), 6)
-    if always:
-        print_field(console, "note", styled(f"not checked in any run: {'; '.join(always)}"), 6)
+    for note in always:
+        print_field(console, "note", styled(f"in every run, {note}"), 6)
     for reason, number in reasons.items():
         print_field(console, f"[{number}]", styled(reason), 6)
 
@@ -66,9 +66,9 @@ def as_csv(rows: list[Cell]) -> str:
     return text.getvalue()
 
 
-def _omitted(row: Cell) -> list[str]:
-    """One note under the table already says that a faulty run stops early."""
-    return [note for note in row["not_checked"] if not note.startswith("steps after ")]
+def _notes(row: Cell) -> list[str]:
+    advice = {entry["what"]: f"; {entry['advice']}" for entry in row["unchecked"]}
+    return [f"not checked: {what}{advice.get(what, '')}" for what in row["not_checked"]]
 
 
 def _count(value: float) -> str:

@@ -2,7 +2,7 @@
 
 from sim.runner.auditing import audit, observed_audit
 from sim.runner.options import ENGINES, Options
-from sim.runner.running import observed_run, run, tapped, watched_run
+from sim.runner.running import observed_run, run, tapped, trusted_vllm, watched_run
 
 __all__ = [
     "ENGINES",
@@ -12,5 +12,6 @@ __all__ = [
     "observed_run",
     "run",
     "tapped",
+    "trusted_vllm",
     "watched_run",
 ]

@@ -9,13 +9,13 @@ from typing import Any
 
 from sim.core.errors import Refusal
 from sim.core.result import Result
-from sim.core.status import Status
+from sim.core.status import Status, Unchecked
 from sim.inspection import Inspection, Progress, Watcher
+from sim.recording.gaps import without_guesses
 from sim.recording.playback import Playback
 from sim.recording.reader import Recording
 from sim.runner.options import Options
 from sim.runner.shared import layout_for, pause_collector, refused, require_recordable
-from sim.scenario.schema import Config
 
 
 def audit(
@@ -46,7 +46,7 @@ def audit(
 def observed_audit(opened: Recording, watcher: Watcher | None, options: Options) -> Result:
     """`audit`, with someone who watches."""
     require_recordable(opened.scenario)
-    scenario, chosen = opened.scenario, options.target()
+    (scenario, unchecked), chosen = without_guesses(opened), options.target()
     result = Result(
         scenario=scenario.name, status=Status.CLEAN, expected="clean", engine="recording"
     )
@@ -54,11 +54,11 @@ def observed_audit(opened: Recording, watcher: Watcher | None, options: Options)
         layout = layout_for(scenario, watcher)
     except Refusal as refusal:
         return refused(result, refusal, chosen)
-    playback = Playback(opened)
-    if scenario.config.max_model_len == Config.max_model_len:
-        # The recording may not state it, and a table's width follows from it.
+    playback = Playback(opened, layout)
+    if "max_model_len" not in opened.stated:
+        # A table's width follows from it.
         layout = replace(layout, groups=tuple(replace(g, table_width=0) for g in layout.groups))
-    inspection = Inspection(scenario, layout, playback, chosen, options.progress, False, watcher)
+    inspection = Inspection(scenario, layout, playback, chosen, options.progress, watcher)
     with ExitStack() as cleanup:
         pause_collector(cleanup)
         complete = inspection.replay(playback.steps(lambda: inspection.faults), options.keep_going)
@@ -71,4 +71,18 @@ def observed_audit(opened: Recording, watcher: Watcher | None, options: Options)
         )
     if playback.lacks_free_queue:
         inspection.not_checked.append("leaks and double frees: the steps have no free_queue")
-    return inspection.conclude(result)
+    if playback.derived_acceptances:
+        inspection.not_checked.append(
+            f"whether {playback.derived_acceptances:,} rows roll back their rejected drafts: they "
+            "have no `accepted`, so it is taken from the steps that follow"
+        )
+    if playback.implied_checkpoints:
+        inspection.not_checked.append(
+            f"whether the kernel stores {playback.implied_checkpoints:,} Mamba checkpoints: "
+            "the steps list none, so they are taken from the tables"
+        )
+    if not (playback.has_rows or inspection.faults):
+        inspection.unchecked.append(
+            Unchecked("everything: no step schedules a row", "record a run that serves a request")
+        )
+    return inspection.conclude(result).with_unchecked(*unchecked)

@@ -5,12 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from sim.adapter.install import import_vllm, require_drivable, vllm_folder
-from sim.core.atomic import atomic_text, protect_inputs
-from sim.core.errors import Refusal
+from sim.adapter.install import (
+    SKIP_SELF_TEST,
+    TESTED,
+    import_vllm,
+    needs_self_test,
+    require_drivable,
+    vllm_folder,
+)
+from sim.core.atomic import protect_inputs
+from sim.core.errors import CannotCheck, EngineCrash, Refusal
 from sim.core.ops import DEVICE
 from sim.core.result import Diff, Result
 from sim.core.status import Status
@@ -69,17 +77,19 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
     chosen = options.target()
     if options.needs_vllm:
         require_drivable(scenario)
-    version = import_vllm() if options.needs_vllm else None
+    version = trusted_vllm() if options.needs_vllm else None
     vllm = version if options.engine == "vllm" else None
     if vllm:
-        scenario = replace(scenario, expect=Expect())
+        scenario = replace(_as_vllm_runs_it(scenario), expect=Expect())
     result = Result(
         scenario=scenario.name,
         status=Status.CLEAN,
         expected=scenario.expect.outcome,
+        also_expected=scenario.expect.also,
         engine=f"vllm {vllm}" if vllm else "builtin",
         vllm_path=vllm_folder() if version else None,
     )
+    failure = None
     try:
         with ExitStack() as cleanup:
             if not version:
@@ -97,33 +107,54 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
                 alone = not (watcher or vllm or scenario.transfer)
                 inspection.replay(in_bursts(steps, feed) if alone else steps, keep_going)
             else:
-                with atomic_text(Path(record)) as file:
-                    writer = Writer(Path(record), file, scenario, layout, core)
-                    writer.close(inspection.replay(tapped(steps, writer.write), keep_going))
+                with Writer(Path(record), scenario, layout, core) as writer:
+                    writer.finish(inspection.replay(tapped(steps, writer.write), keep_going))
+                failure = writer.failure
+            inspection.unchecked += feed.unchecked()
             inspection.not_checked += [*feed.passed_over(), *_not_followed(scenario, core)]
             if options.diff and version:
-                result = replace(result, diff=_compare(scenario, layout, feed, version))
+                try:
+                    result = replace(result, diff=_compare(scenario, layout, feed, version))
+                except EngineCrash as crash:
+                    inspection.add(crash.finding)
     except Refusal as refusal:
         return refused(result, refusal, chosen)
-    return inspection.conclude(result)
+    result = inspection.conclude(result)
+    if failure:
+        failure.result = result
+        raise failure
+    return result
 
 
 def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) -> Result:
     """A plain run that shows each Step to `watch`. Raises `Refusal`."""
-    vllm = import_vllm() if engine == "vllm" else None
+    vllm = None
+    if engine == "vllm":
+        require_drivable(scenario)
+        vllm, scenario = trusted_vllm(), _as_vllm_runs_it(scenario)
     with ExitStack() as cleanup:
         feed, layout = Feed(scenario, cleanup), resolve(scenario)
         inspection = Inspection(scenario, layout, feed, None, None)
         steps = _engine(scenario, layout, feed, vllm, doze=True).steps(feed.requests())
-        inspection.replay(tapped(steps, watch), keep_going=False)
-    blank = Result(scenario=scenario.name, status=Status.CLEAN, expected="clean", engine=engine)
-    return inspection.conclude(blank)
+        inspection.replay(_with_crashed_step(steps, watch), keep_going=False)
+        inspection.unchecked += feed.unchecked()
+    return inspection.conclude(_blank(scenario, engine))
 
 
 def tapped(steps: Iterable[Step], watch: Callable[[Step], None]) -> Iterator[Step]:
     for step in steps:
         watch(step)
         yield step
+
+
+def _with_crashed_step(steps: Iterator[Step], watch: Callable[[Step], None]) -> Iterator[Step]:
+    """An engine never hands over the Step in which it crashes, but its arrivals matter."""
+    try:
+        yield from tapped(steps, watch)
+    except EngineCrash as crash:
+        if isinstance(crash.step, Step):
+            watch(crash.step)
+        raise
 
 
 class _WithFreeQueue:
@@ -139,6 +170,46 @@ class _WithFreeQueue:
         if step.pool == DEVICE and self._watcher.lockstep:  # It may have lost interest for now.
             step.free_queue = self._core.free_queue()
         self._watcher.step(step)
+
+
+def trusted_vllm() -> str:
+    """Import vLLM and return its version. One newer than any tested must pass a self-test."""
+    version = import_vllm()
+    if needs_self_test(version) and (failure := _self_test(version)):
+        raise CannotCheck(
+            f"vLLM {version} is newer than {TESTED[-1]}, and kvsan fails its self-test on it: "
+            f"{failure}",
+            f"use a tested release or a newer kvsan; if your own change to vLLM may be the cause, "
+            f"set {SKIP_SELF_TEST}=1 to see the findings",
+        )
+    return version
+
+
+@cache
+def _self_test(version: str) -> str | None:
+    from sim.adapter.driver import VllmCore  # These import vLLM.
+    from sim.adapter.self_test import Plant, first_failure
+
+    def judge(scenario: Scenario, plant: Plant) -> Result:
+        scenario = _as_vllm_runs_it(scenario)
+        with ExitStack() as cleanup:
+            feed, layout = Feed(scenario, cleanup), resolve(scenario)
+            plant((core := VllmCore(scenario, layout, version)).scheduler)
+            inspection = Inspection(scenario, layout, feed, None, None)
+            engine = Engine(scenario, core, Timeline(feed.step_us))
+            inspection.replay(engine.steps(feed.requests()), keep_going=False)
+        return inspection.conclude(_blank(scenario, "vllm"))
+
+    return first_failure(judge)
+
+
+def _blank(scenario: Scenario, engine: str) -> Result:
+    return Result(scenario=scenario.name, status=Status.CLEAN, expected="clean", engine=engine)
+
+
+def _as_vllm_runs_it(scenario: Scenario) -> Scenario:
+    """vLLM's worker is told only of new blocks, so its tables keep those that were released."""
+    return replace(scenario, design=replace(scenario.design, worker_table="append-only"))
 
 
 def _engine(scenario: Scenario, layout: Layout, feed: Feed, vllm: str | None, doze: bool) -> Engine:

@@ -1,8 +1,8 @@
 """The invariants of extent: tables fit their arrays, zeroing its pages, and page lists pair up."""
 
 from sim.core.findings import Event, Finding
-from sim.core.groups import Group
-from sim.core.ops import Take, Transfer, Zero
+from sim.core.groups import NULL_BLOCK, Group
+from sim.core.ops import Copy, Take, Transfer, Zero
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import Ownership
 from sim.sanitizer.words import event, positions
@@ -37,6 +37,19 @@ def spill(op: Zero, ownership: Ownership) -> Fault | None:
         history.append(event(op, "zeroed", what))
         return _told("wild-write", take, 0, beyond, f"zeroing block {block} runs {where}", *history)
     return None
+
+
+def into_the_null_block(op: Zero | Copy) -> Fault:
+    """Every table pads with the null block, so it must never be written."""
+    if isinstance(op, Copy):
+        kind, claim = "copied", f"block {op.source} is copied onto the null block"
+    else:
+        kind, claim = "zeroed", "the null block is zeroed, as if it had been handed out"
+    history = (event(op, kind, claim),)
+    told = Finding(
+        kind="wild-write", step=op.step, block=NULL_BLOCK, message=claim, history=history
+    )
+    return Fault("wild-write", op, 0, NULL_BLOCK, told=told)
 
 
 def unpaired(op: Transfer) -> Fault:

@@ -1,9 +1,11 @@
 """The pool's books: every block is in a table or in the free queue, and never in both."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 
 from sim.core.findings import Event, Finding
+from sim.core.groups import NULL_BLOCK
 from sim.sanitizer.ownership import Ownership
 from sim.sanitizer.shadow import Shadow
 
@@ -16,10 +18,13 @@ _CAUSES = {
 
 
 def take_census(
-    ownership: Ownership, step: int, free_queue: list[int], in_flight: bool
+    ownership: Ownership, step: int, free_queue: list[int], held_back: Container[int]
 ) -> Finding | None:
-    """A block in neither may rightly be held back for a batch, so a leak shows only at rest."""
+    """Only a block that is `held_back` for work in flight may be neither free nor in a table."""
     holders, free = ownership.holders, Counter(free_queue)
+    if NULL_BLOCK in free:
+        claim = "the null block is in the free queue, so it can be handed out"
+        return _finding(ownership, step, NULL_BLOCK, claim)
     for block, times in free.items():
         if holders[block]:
             holder = holders[block][0]
@@ -27,16 +32,30 @@ def take_census(
             return _finding(ownership, step, block, claim, holder.request.id, holder.group)
         if times > 1:
             return _finding(ownership, step, block, f"block {block} is in the free queue twice")
-    if in_flight or any(ownership.holdings):
-        return None
-    lost = [block for block in range(1, len(holders)) if block not in free]
+    lost = [
+        block
+        for block in range(1, len(holders))
+        if not (block in free or holders[block] or block in held_back)
+    ]
     if not lost:
         return None
-    claim = (
-        f"block {lost[0]} has leaked: nothing runs, yet only {len(holders) - 1 - len(lost):,} of "
-        f"{len(holders) - 1:,} blocks are free"
-    )
-    return _finding(ownership, step, lost[0], claim)
+    usable = len(holders) - 1
+    how = f"nothing runs, yet only {len(free):,} of {usable:,} blocks are free"
+    if any(ownership.holdings):
+        how = "it is neither in a table nor in the free queue"
+    return _finding(ownership, step, lost[0], f"block {lost[0]} has leaked: {how}")
+
+
+def check_free_count(
+    ownership: Ownership, step: int, num_free: int, held_back: Container[int]
+) -> Finding | None:
+    """Do what `take_census` does, for an engine that only counts its free blocks."""
+    unheld = [block for block, held in enumerate(ownership.holders) if block and not held]
+    if sum(block not in held_back for block in unheld) <= num_free <= len(unheld):
+        return None
+    fault = "a block has leaked" if num_free < len(unheld) else "a block is freed twice or early"
+    claim = f"{fault}: {len(unheld):,} blocks are in no table, but {num_free:,} are free"
+    return Finding(kind="pool-accounting", step=step, message=claim)
 
 
 def freed_under_a_row(

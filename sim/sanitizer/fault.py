@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sim.core.codecs import Codec
 from sim.core.findings import Finding
-from sim.core.ops import Access, Take, Transfer
+from sim.core.ops import Access, Copy, Take, Transfer, Zero
 from sim.sanitizer.ownership import Holding
 from sim.sanitizer.shadow import Extent
 
@@ -23,7 +23,7 @@ class Miscoding(NamedTuple):
 
 class Fault(NamedTuple):
     kind: str
-    op: Access | Take | Transfer
+    op: Access | Take | Transfer | Zero | Copy
     position: int
     block: int | None
     """None if the position lies past the table."""

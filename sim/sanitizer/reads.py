@@ -28,7 +28,7 @@ def may_share(one: Request, other: Request) -> int:
 class ReadChecker:
     def __init__(self, groups: Sequence[Group], shadow: Shadow, ownership: Ownership) -> None:
         self._groups = groups
-        self._holders = ownership.holders
+        self._holders, self._holdings = ownership.holders, ownership.holdings
         self._shadow = shadow
         self.poisoners = [
             {
@@ -117,7 +117,9 @@ class ReadChecker:
             return Fault("wrong-read", op, last, None)
         if op.column >= len(op.table) or op.table[op.column] == NULL_BLOCK:
             return _unmapped(op, last, op.column)
-        block = op.table[op.column]
+        block, holding = op.table[op.column], self._holdings[op.group][op.request]
+        if holding.last_drop and holding not in self._holders[block]:
+            return Fault("wrong-read", op, max(0, last), block, rival=holding)
         if op.start:
             return self._inspect(op, block, last, last, op.start)
         page = self._shadow.page(block)  # The state after no token is zeros.
@@ -200,10 +202,11 @@ def _released(
     op: Read, holding: Holding, first: int, size: int, holders: list[tuple[Holding, ...]]
 ) -> Fault | None:
     """A table that keeps the blocks that its request has dropped can still lead to one."""
-    column = first // size
-    block = op.table[column] if column < len(op.table) else NULL_BLOCK
-    gone = block and holding.last_drop and holding not in holders[block]
-    return Fault("wrong-read", op, first, block, rival=holding) if gone else None
+    for column in range(first // size, min(len(op.table), holding.dropped_to // size)):
+        block = op.table[column]
+        if block and holding not in holders[block]:
+            return Fault("wrong-read", op, max(first, column * size), block, rival=holding)
+    return None
 
 
 def _unmapped(op: Access, position: int, column: int) -> Fault:

@@ -132,15 +132,19 @@ class Sanitizer:
             take = taken[block]
             if take is None or take.step != op.step or len(holders[block]) > 1:
                 self._distrust(block)
+        # Start-up may clear the whole pool, before anyone holds a block.
+        if NULL_BLOCK in op.blocks and (len(op.blocks) < len(holders) or any(self._holdings)):
+            return bounds.into_the_null_block(op)
         if op.reach <= 1:
             return None
         for block in op.blocks:
             self._distrust(min(block + 1, len(holders) - 1))
         return bounds.spill(op, self.ownership)
 
-    def _copy(self, op: Copy) -> None:
+    def _copy(self, op: Copy) -> Fault | None:
         self.shadow.copy(op)
         self._distrust(op.destination)
+        return bounds.into_the_null_block(op) if op.destination == NULL_BLOCK else None
 
     def _distrust(self, block: int) -> None:
         """A page changed under its holders, so they must look at everything again."""

@@ -9,6 +9,7 @@ FREED_BECAUSE = {
     "preempted": "is released as {0} is preempted,",
     "aborted": "is released as {0} is aborted,",
     "failed": "is released as {0}'s load fails,",
+    "checkpoint": "is left in the prefix cache as {0}'s checkpoint,",
 }
 
 

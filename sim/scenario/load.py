@@ -85,8 +85,9 @@ def interpret(
     elif scenario.workload.trace and "workload.trace" not in changes:
         beside_file = str(path.parent / scenario.workload.trace)
         scenario = replace(scenario, workload=replace(scenario.workload, trace=beside_file))
-    expect = Expect() if expect_clean else scenario.expect
     name, recorded = scenario.name or path.stem, "steps" in document
+    # A recording is evidence of what an engine did, so it can excuse no finding.
+    expect = Expect() if expect_clean or recorded else scenario.expect
     about: dict[str, Any] = {
         "path": str(path),
         "recorded": recorded,

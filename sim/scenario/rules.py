@@ -23,9 +23,13 @@ class BadValue(Exception):
         return ".".join(map(str, self.path))
 
 
-def key(rule: Rule, default: Any = MISSING) -> Any:
-    """Declare a dataclass field as a key of the file. A default of None also admits null."""
-    return field(default=default, metadata={"rule": nullable(rule) if default is None else rule})
+def key(rule: Rule, default: Any = MISSING, *, repr: bool = True) -> Any:
+    """Declare a dataclass field as a key of the file. A default of None also admits null.
+
+    Stored sweep journals know a scenario by its repr, so a key added since stays out of that.
+    """
+    metadata = {"rule": nullable(rule) if default is None else rule}
+    return field(default=default, repr=repr, metadata=metadata)
 
 
 def within(name: str | int, rule: Rule, value: Any) -> Any:

@@ -38,6 +38,7 @@ KEYS_OF_ONE_KIND = {
     "mode": "mamba",
     "speculative_blocks": "mamba",
     "state_bytes": "mamba",
+    "checkpoint_alignment": "mamba",
 }
 PER_LAYER_KEYS = ("k_range", "v_range", "k_scale", "v_scale")
 ATTENTION_KEYS = (
@@ -85,6 +86,7 @@ class GroupSpec:
     drafter: bool = key(boolean, False)
     shared_layers: int = key(integer(0, 4096), 0)
     state_bytes: int | None = key(integer(1, 1 << 32), None)
+    checkpoint_alignment: int | None = key(_size_or_zero, None, repr=False)
     k_range: tuple[float, ...] | None = key(_ranges, None)
     v_range: tuple[float, ...] | None = key(_ranges, None)
     k_scale: tuple[float, ...] | None = key(one_or_many(_scale), None)
@@ -202,14 +204,22 @@ class Kernel:
 class Expect:
     finding: str | None = key(choice(findings.KINDS), None)
     refused: bool = key(boolean, False)
+    also: tuple[str, ...] = key(array(choice(findings.KINDS)), (), repr=False)
+    """These are further kinds that the expected finding brings with it."""
 
     def __post_init__(self) -> None:
+        if self.also and not self.finding:
+            raise BadValue("needs the finding that these follow from", "also")
         if self.finding and self.refused:
             raise BadValue("a run has a finding or is refused, never both")
 
     @property
     def outcome(self) -> str:
         return self.finding or ("refused" if self.refused else "clean")
+
+    @property
+    def outcomes(self) -> set[str]:
+        return {self.outcome, *self.also}
 
 
 @dataclass(frozen=True, kw_only=True)

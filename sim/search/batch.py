@@ -7,6 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 from sim.core.result import Result
+from sim.core.status import Unchecked
 from sim.core.tokens import stable_hash
 from sim.scenario.load import parse
 from sim.scenario.rules import BadValue
@@ -44,13 +45,15 @@ class Harvest:
     """Cases that did not start, by their reason."""
     examples: dict[str, str] = field(default_factory=dict)
     """For each such reason, one in its own words."""
+    undriven: Unchecked | None = None
+    """It tells of the first case that the engine could not be driven through."""
 
 
 def run_batch(batch: Batch) -> Harvest:
     harvest, rng = Harvest(), Random(stable_hash(batch.seed, batch.number))
     squeezed: Tape | None = None
-    for index in range(batch.size):
-        if (index or batch.number) and time.time() > batch.until:
+    for _ in range(batch.size):
+        if time.time() > batch.until:
             break
         tape, squeezed = squeezed, None
         if tape is None and batch.parents and rng.random() < 0.5:
@@ -61,7 +64,8 @@ def run_batch(batch: Batch) -> Harvest:
         except BadValue as bad:
             _skip(harvest, f"{bad.key}: {bad.cause}")
             continue
-        symptom, message, result = attempt(document, batch.space.engine)
+        symptom, message, result, undriven = attempt(document, batch.space.engine)
+        harvest.undriven = harvest.undriven or undriven
         if not (symptom or result):
             _skip(harvest, message)
             continue

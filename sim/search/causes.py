@@ -68,6 +68,7 @@ def features_of(scenario: Scenario) -> frozenset[str]:
         "calibration": config.calculate_kv_scales,
         "tile loads": scenario.kernel.loads == "tile",
         "several groups": len(config.groups) > 1,
+        "prefill checkpoints": any(group.checkpoint_alignment for group in config.groups),
         "mixed formats": len({group.dtype for group in config.groups}) > 1,
         "aborts": any(request.abort_step is not None for request in scenario.requests),
         "transfers": scenario.transfer,

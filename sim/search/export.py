@@ -3,18 +3,33 @@
 import json
 import shlex
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, permutations
 from math import gcd
 from pathlib import Path
 from typing import NamedTuple
 
 from sim.core.atomic import atomic_text
 from sim.core.request import Request
+from sim.scenario.requests import RequestSpec
 from sim.scenario.schema import Scenario
 from sim.workload.listed import listed_request
 from sim.workload.mooncake import TOKENS_PER_ID
 
 DEFAULT_STEP_MS = 25
+BEYOND_A_TRACE = {
+    "priority": "priorities",
+    "abort_step": "aborts",
+    "stop_after": "stop tokens",
+    "accept": "which drafts are accepted",
+    "adapter": "adapters",
+    "salt": "salts",
+    "weights": "versions of the weights",
+    "media": "media",
+    "remote": "which requests are prefilled remotely",
+    "latency": "the latencies of loads",
+    "load_fails": "failed loads",
+}
+"""These are the keys of a request that a trace has no field for."""
 
 
 class Export(NamedTuple):
@@ -48,12 +63,22 @@ def export_trace(path: Path, scenario: Scenario, step_ms: float | None) -> Expor
         *("--timed-trace-chunk-hash-size", str(chunk), "--timed-trace-sec-multiplier", "0.001"),
         *("--num-prompts", str(len(requests)), "--ignore-eos"),
     ]
+    return Export(f"vllm bench serve {shlex.join(words)}", _lost(scenario, requests))
+
+
+def _lost(scenario: Scenario, requests: Sequence[Request]) -> list[str]:
+    specs = scenario.requests
     lost = {
-        "priorities": len({spec.priority for spec in scenario.requests}) > 1,
-        "aborts": any(spec.abort_step is not None for spec in scenario.requests),
-        "which drafts are accepted": scenario.config.max_drafts > 0,
+        what: any(getattr(spec, name) != getattr(RequestSpec, name) for spec in specs)
+        for name, what in BEYOND_A_TRACE.items()
     }
-    return Export(f"vllm bench serve {shlex.join(words)}", [what for what in lost if lost[what]])
+    lost["priorities"] = len({spec.priority for spec in specs}) > 1
+    lost["which drafts are accepted"] = scenario.config.max_drafts > 0
+    lost["outputs that a later prompt quotes"] = scenario.config.prefix_caching and any(
+        one.prompt_length < min(one.tokens.common_prefix(other.tokens), other.prompt_length)
+        for one, other in permutations(requests, 2)
+    )
+    return [what for what, applies in lost.items() if applies]
 
 
 def _tokens_per_id(requests: Sequence[Request]) -> int:

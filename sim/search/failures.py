@@ -2,12 +2,11 @@
 
 import shlex
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-from sim.core.errors import InputError
 from sim.design.plugins import loaded_plugins
 from sim.scenario.load import load, parse
 from sim.scenario.overrides import assign
@@ -15,7 +14,7 @@ from sim.scenario.write import write_scenario
 from sim.search.causes import Cause, cause_of
 from sim.search.room import needs_of
 from sim.search.space import Document
-from sim.search.trial import CRASH, Symptom, attempt, attempt_scenario
+from sim.search.trial import Symptom, attempt, attempt_scenario
 
 
 @dataclass
@@ -31,6 +30,9 @@ class Failure:
     first_seconds: float = 0.0
     shrinkings: int = 0
     remedy_refuses: bool = False
+    document: Document = field(default_factory=dict)
+    saved: bool = False
+    """It is false until `path` holds the scenario."""
 
     @property
     def remedy(self) -> str | None:
@@ -46,7 +48,8 @@ class Failure:
     def to_json(self) -> dict[str, Any]:
         return {
             "kind": self.cause.symptom.kind,
-            "scenario": str(self.path),
+            "scenario": str(self.path) if self.saved else None,
+            **({} if self.saved else {"document": self.document}),
             "message": self.message,
             "features": sorted(self.cause.features),
             "remedy": self.remedy,
@@ -58,25 +61,16 @@ class Failure:
         }
 
 
-def save_failure(document: Document, symptom: Symptom, engine: str, folder: Path) -> Failure:
-    """The name follows from the content, so that no other failure's file is overwritten."""
-    digest = blake2b(repr(document).encode(), digest_size=4).hexdigest()
-    path = folder / f"{symptom.kind}-{digest}.toml"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot make the folder: {error.strerror}") from None
-    return write_failure(path, document, symptom, engine)
+def describe_failure(path: Path, document: Document, symptom: Symptom, engine: str) -> Failure:
+    """Make the scenario file of a failure, with the remedy as its fix.
 
-
-def write_failure(path: Path, document: Document, symptom: Symptom, engine: str) -> Failure:
-    """As a scenario that expects its finding, with the remedy as its fix."""
+    It has no `[expect]`, so that its replay fails for as long as the fault is there.
+    """
     scenario = parse(document)
     cause = cause_of(scenario, symptom, engine)
     message = attempt_scenario(scenario, engine).message
-    whole = {**document, "name": path.stem, "description": message}
-    if symptom.kind != CRASH:
-        whole["expect"] = {"finding": symptom.kind}
+    whole, refuses = {**document, "name": path.stem, "description": message}, False
+    whole.pop("expect", None)
     if cause.remedy:
         key, _, policy = cause.remedy
         mended = assign(document, f"design.{key}", policy)
@@ -87,13 +81,21 @@ def write_failure(path: Path, document: Document, symptom: Symptom, engine: str)
             # Shrinking left only as many blocks as it takes to reach the fault.
             whole["fix"]["config"] = {"num_blocks": least}
             fixed = attempt(assign(mended, "config.num_blocks", least), "builtin")
-        if fixed.symptom and fixed.symptom.kind != CRASH:
-            whole["fix"]["expect"] = {"finding": fixed.symptom.kind}
-        elif not fixed.result:
-            whole["fix"]["expect"] = {"refused": True}
-    write_scenario(path, whole, f"Replay: kvsan {replay_arguments(Path(path.name), engine)}")
-    refuses = "refused" in whole.get("fix", {}).get("expect", {})
-    return Failure(cause, message, len(document["requests"]), path, remedy_refuses=refuses)
+        refuses = not (fixed.symptom or fixed.result)
+    requests = len(document["requests"])
+    return Failure(cause, message, requests, path, document=whole, remedy_refuses=refuses)
+
+
+def write_failure(failure: Failure, engine: str) -> None:
+    comment = f"Replay: kvsan {replay_arguments(Path(failure.path.name), engine)}"
+    write_scenario(failure.path, failure.document, comment)
+    failure.saved = True
+
+
+def path_in(folder: Path, document: Document, symptom: Symptom) -> Path:
+    """The name follows from the content, so a search that is repeated adds no files."""
+    digest = blake2b(repr([document]).encode(), digest_size=4).hexdigest()
+    return folder / f"{symptom.kind}-{digest}.toml"
 
 
 def replay_arguments(path: Path, engine: str) -> str:
@@ -109,10 +111,12 @@ def known_failures(
     for source in sources:
         for one in sorted(Path(source).glob("*.toml")) if Path(source).is_dir() else [source]:
             scenario = load(one)
-            symptom, message, _ = attempt_scenario(scenario, engine)
+            symptom, message, *_ = attempt_scenario(scenario, engine)
             if symptom:
                 cause = cause_of(scenario, symptom, engine)
-                failures.append(Failure(cause, message, len(scenario.requests), Path(one)))
+                failures.append(
+                    Failure(cause, message, len(scenario.requests), Path(one), saved=True)
+                )
             else:
                 warn(f"--known {one}: it does not fail here, so it excuses nothing")
     return failures

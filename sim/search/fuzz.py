@@ -1,21 +1,25 @@
 """The fuzzer: hand out batches, keep what reached something new, and shrink each new failure."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from dataclasses import asdict
+from math import inf
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from sim.core.errors import InputError
+from sim.core.atomic import make_folder
+from sim.core.errors import CannotCheck, WriteError
+from sim.core.status import Status, Unchecked
 from sim.core.tokens import stable_hash
 from sim.scenario.load import parse
 from sim.search.batch import Batch, Harvest, run_batch
 from sim.search.causes import Cause
 from sim.search.choices import Choices, Tape
 from sim.search.corpus import Corpus, lag
-from sim.search.failures import Failure, save_failure
+from sim.search.failures import Failure, describe_failure, path_in, write_failure
 from sim.search.generate import generate
 from sim.search.listing import with_listed_requests
 from sim.search.reduce import Reducer
@@ -24,10 +28,17 @@ from sim.search.trial import CRASH, Symptom, attempt
 from sim.search.workers import Workers, in_order
 
 BATCH_SIZE = 50
-HOPELESS_AFTER = 20
-"""If no case in this many batches could start, none will."""
+HOPELESS_AFTER = 1000
+"""The search gives up once this many cases could not start for every ten that could."""
+
+ENOUGH_CASES = 100
+"""A search that is bounded by time is not called clean on fewer cases than this."""
+LEAST_CASES = 10
+"""No search is called clean on fewer cases than this."""
 
 SHRINK_SECONDS = 30
+GRACE_SECONDS = 5
+"""What was found last may be shrunk for this long after the search's time is up."""
 FEW_REQUESTS = 2
 MAX_SHRINKINGS = 4
 
@@ -43,7 +54,11 @@ class Fuzzer:
         self.seconds = 0.0
         self.interrupted = False
         self.corpus = Corpus()
-        self._started = time.time()
+        self.write_errors: list[str] = []
+        self._started = self._deadline = time.time()
+        self._wanted = ENOUGH_CASES
+        self._batches_made = 0
+        self._created: set[Path] = set()
 
     def run(
         self,
@@ -54,21 +69,43 @@ class Fuzzer:
         progress: Callable[[], None] = lambda: None,
     ) -> None:
         self._started = time.time()
-        batches = self._batches(self._started + seconds, cases)
+        until = self._started + seconds
+        self._deadline = until + GRACE_SECONDS
+        if cases:
+            self._wanted = max(LEAST_CASES, cases if seconds == inf else min(cases, ENOUGH_CASES))
         try:
-            for number, harvest in enumerate(in_order(workers, run_batch, batches, lag)):
+            for number, harvest in enumerate(self._harvests(workers, until, cases)):
                 self._gather(number, harvest)
                 self.seconds = time.time() - self._started
                 progress()
                 if max_failures and len(self.failures) >= max_failures:
                     break
+        except TimeoutError:
+            pass  # A worker is still starting, or is deep in one case.
         except KeyboardInterrupt:
             self.interrupted = True
             for failure in self.failures:  # One was saved, and not yet counted.
                 failure.cases = max(1, failure.cases)
         self.seconds = time.time() - self._started
-        if not (self.total.cases or self.interrupted):
-            raise InputError(f"no case could start: {self.why_skipped()}")
+        if self.total.skipped and not (self.total.cases or self.interrupted):
+            raise CannotCheck("no case could start", self.why_skipped())
+
+    @property
+    def unchecked(self) -> list[Unchecked]:
+        if self.total.undriven:
+            return [self.total.undriven]
+        if self.failures or self.total.cases >= self._wanted:
+            return []
+        what = f"only {self.total.cases:,} of the {self._wanted:,} cases that a verdict needs ran"
+        if self.total.skipped.total() > self.total.cases:
+            return [Unchecked(what, f"mend what stops the others: {self.why_skipped()}")]
+        return [Unchecked(what, "give more --seconds or more --cases")]
+
+    @property
+    def status(self) -> Status:
+        if self.failures:
+            return Status.FINDINGS
+        return Status.UNCHECKED if self.unchecked else Status.CLEAN
 
     def why_skipped(self) -> str:
         ((reason, _),) = self.total.skipped.most_common(1) or [("", 0)]
@@ -78,6 +115,8 @@ class Fuzzer:
     def to_json(self) -> dict[str, Any]:
         paths = self.total.paths
         return {
+            "status": self.status,
+            "unchecked": list(map(asdict, self.unchecked)),
             "cases": self.total.cases,
             "failures": [failure.to_json() for failure in self.failures],
             "known": [failure.to_json() for failure in self.known],
@@ -89,12 +128,20 @@ class Fuzzer:
             "combinations": len(self.corpus),
         }
 
-    def _batches(self, until: float, cases: int | None) -> Iterator[Batch]:
-        for number in count():
-            size = BATCH_SIZE if cases is None else min(BATCH_SIZE, cases - number * BATCH_SIZE)
-            hopeless = number > HOPELESS_AFTER and not self.total.cases
-            if size <= 0 or hopeless or (number and time.time() > until):
-                return
+    def _harvests(self, workers: Workers, until: float, cases: int | None) -> Iterator[Harvest]:
+        """Cases that could not start are made up for, in further rounds."""
+        while self._goes_on(until) and (cases is None or self.total.cases < cases):
+            batches = self._batches(until, inf if cases is None else cases - self.total.cases)
+            yield from in_order(workers, run_batch, batches, lag, self._deadline)
+
+    def _goes_on(self, until: float) -> bool:
+        hopeless = self.total.skipped.total() >= HOPELESS_AFTER * (1 + self.total.cases // 10)
+        return not hopeless and time.time() <= until
+
+    def _batches(self, until: float, cases: float) -> Iterator[Batch]:
+        while cases > 0 and self._goes_on(until):
+            number, size = self._batches_made, int(min(BATCH_SIZE, cases))
+            self._batches_made, cases = number + 1, cases - size
             parents = self.corpus.parents(number, Random(stable_hash(number, self.seed, 0)))
             yield Batch(self.space, self.seed, number, size, parents, until)
 
@@ -104,6 +151,7 @@ class Fuzzer:
         total.paths.update(harvest.paths)
         total.skipped.update(harvest.skipped)
         total.examples = harvest.examples | total.examples
+        total.undriven = total.undriven or harvest.undriven
         for combination, tape in harvest.combinations.items():
             self.corpus.offer(combination, tape, number)
         for cause, tapes in harvest.failures.items():
@@ -125,6 +173,8 @@ class Fuzzer:
         if earlier is None:  # It is saved at once, in case that shrinking is interrupted.
             case = generate(Choices.seeded(Random(0), tape), self.space)
             self.failures.append(earlier := self._save(case, cause.symptom))
+        if time.time() > self._deadline:
+            return earlier
         document = self._shrunk(cause, tape)
         earlier.shrinkings += 1
         if earlier.shrinkings > 1 and len(document["requests"]) >= earlier.requests:
@@ -148,21 +198,36 @@ class Fuzzer:
     def _shrunk(self, cause: Cause, tape: Tape) -> Document:
         from sim.search.tapes import shrink_tape  # Hypothesis is slow to import.
 
-        document = shrink_tape(tape, cause, self.space)
+        deadline = time.monotonic() + self._deadline - time.time()
+        document = shrink_tape(tape, cause, self.space, deadline)
         if cause.symptom.kind != CRASH:
             listed = with_listed_requests(parse(document), self.space.engine)["requests"]
             spelled = {**document, "requests": listed or document["requests"]}
             if attempt(spelled, self.space.engine).symptom == cause.symptom:
                 document = spelled
-        return Reducer(document, cause, self.space, time.monotonic() + SHRINK_SECONDS).reduce()
+        deadline = min(deadline, time.monotonic() + SHRINK_SECONDS)
+        return Reducer(document, cause, self.space, deadline).reduce()
 
     def _forget(self, failure: Failure, keep: Path) -> None:
         self.failures = [other for other in self.failures if other is not failure]
-        if failure.path not in (keep, *(known.path for known in self.known)):
+        if failure.path != keep and failure.path in self._created:
             with suppress(OSError):
                 failure.path.unlink()
 
     def _save(self, document: Document, symptom: Symptom) -> Failure:
-        failure = save_failure(document, symptom, self.space.engine, self._folder)
+        path = path_in(self._folder, document, symptom)
+        failure = describe_failure(path, document, symptom, self.space.engine)
+        if os.path.lexists(path):  # An earlier search left it, and the user may have edited it.
+            failure.saved = True
+        else:
+            self._write(failure)
         failure.first_case, failure.first_seconds = self.total.cases, time.time() - self._started
         return failure
+
+    def _write(self, failure: Failure) -> None:
+        try:
+            make_folder(self._folder)
+            write_failure(failure, self.space.engine)
+            self._created.add(failure.path)
+        except WriteError as error:
+            self.write_errors = [str(error)]

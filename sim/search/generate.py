@@ -6,6 +6,7 @@ from random import Random
 
 from sim.core.errors import Refusal
 from sim.core.groups import Group
+from sim.design.presets import VLLM_PRESETS
 from sim.layout.capacity import blocks_needed
 from sim.sanitizer.geometry import addressable_blocks
 from sim.scenario.limits import MAX_BLOCKS
@@ -28,6 +29,8 @@ def generate(choose: Choices, space: Space) -> Document:
     except Refusal:
         return document | {"requests": [_STAND_IN_REQUEST]}
     options, config = scenario.config, document["config"]
+    if space.engine == "vllm" or scenario.design.preset in VLLM_PRESETS:
+        document["kernel"] = layouts.within_pages(document["kernel"], groups)
     choose.part("details")
     if options.prefix_caching and any(g.kind in ("sliding", "mamba") for g in groups):
         config |= layouts.draw_retention(choose, [group.block_size for group in groups])
@@ -58,7 +61,10 @@ def _draw_setting(choose: Choices, space: Space) -> Document:
     caching = bool(space.pinned.get("config.prefix_caching", config.get("prefix_caching")))
     if "config.groups" not in space.pinned:
         any_engine = space.engine == "builtin"
-        config["groups"] = layouts.draw_groups(choose.part("groups"), caching, any_engine)
+        config["groups"] = groups = layouts.draw_groups(choose.part("groups"), caching, any_engine)
+        if caching and not any_engine:
+            drafts = config.get("speculative", {}).get("k", 0)
+            layouts.draw_checkpoints(choose.part("checkpoints"), groups, drafts)
     config |= layouts.draw_format_options(
         choose.part("formats"), config.get("groups") or space.pinned["config.groups"]
     )

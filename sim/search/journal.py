@@ -24,8 +24,8 @@ class Journal:
         if lines and _entry(lines[0]) != _HEAD:
             raise InputError(f"{path}: line 1: this is no journal of a sweep; name another file")
         for entry in map(_entry, lines[1:]):  # A line that a crash tore is passed over.
-            if isinstance(entry.get("cell"), dict) and "digest" in entry:
-                self.cells[str(entry["digest"])] = entry["cell"]
+            if "digest" in entry and (cell := _migrated(entry.get("cell"))):
+                self.cells[str(entry["digest"])] = cell
         self._append("" if lines else json.dumps(_HEAD))
 
     def add(self, digest: str, cell: dict[str, Any]) -> None:
@@ -44,6 +44,17 @@ class Journal:
             raise InputError(
                 f"{self.path}: cannot write the journal: {error.strerror}; --journal names another"
             ) from None
+
+
+def _migrated(cell: object) -> dict[str, Any] | None:
+    """A cell without `unchecked` is from 0.1.0. Where its verdict may be wrong, it runs again."""
+    if not isinstance(cell, dict):
+        return None
+    if "unchecked" in cell:
+        return cell
+    stats = cell.get("stats") or {}
+    left_out = stats.get("requests_too_long") or (cell.get("not_checked") and not cell["findings"])
+    return None if left_out or not stats.get("steps") else cell | {"unchecked": []}
 
 
 def _entry(line: bytes) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """The generator's first half: groups, kernel, design and the scheduler's switches."""
 
-from math import lcm
+from collections.abc import Sequence
+from math import gcd, lcm
 from typing import Any
 
 from sim.core.formats import FORMATS
+from sim.core.groups import Group
 from sim.design.decisions import FOUNDING
 from sim.search.choices import Choices
 
@@ -74,6 +76,24 @@ def draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Table]
             group["mla"] = True
         groups.append(group)
     return groups
+
+
+def draw_checkpoints(choose: Choices, groups: list[Table], drafts: int) -> None:
+    """All Mamba layers of a model have one prefill kernel, so they share its alignment."""
+    states = [group for group in groups if group["kind"] == "mamba"]
+    if states and all(one["block_size"] > drafts for one in states) and choose.odds(1, 2):
+        alignment = choose.pick((1, 1, states[0]["block_size"]))
+        for group in states:
+            group["checkpoint_alignment"] = alignment
+
+
+def within_pages(kernel: Table, groups: Sequence[Group]) -> Table:
+    """vLLM's tables keep the blocks behind a window, and none of its kernels loads those."""
+    windows = [group.block_size for group in groups if group.window or group.chunk]
+    if "tile" not in kernel:
+        return kernel
+    tile = gcd(kernel["tile"], *windows)
+    return kernel | {"tile": tile} if tile > 1 else {"loads": "exact"}
 
 
 def draw_format_options(choose: Choices, groups: Any) -> Table:

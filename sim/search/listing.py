@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from sim.core.errors import EngineCrash
 from sim.core.ops import PREFILL, Transfer
 from sim.core.request import Request
 from sim.core.step import Step
@@ -34,11 +33,7 @@ def with_listed_requests(scenario: Scenario, engine: str) -> Document:
             if row.drafts and not row.admitted:
                 listed[row.request].setdefault("accept", []).append(row.accepted)
 
-    try:
-        watched_run(scenario, engine, watch)
-    except EngineCrash as crash:
-        if isinstance(crash.step, Step):  # The engine never handed this one over.
-            watch(crash.step)
+    watched_run(scenario, engine, watch)
     if scenario.transfer and scenario.transfer.source == PREFILL:
         _fix_the_draws(listed, scenario.transfer, remote, loads)
     in_order = sorted(listed, key=lambda request: request.index)  # It breaks ties of priority.

@@ -1,12 +1,14 @@
 """Run every small workload on a scenario's configuration: a proof for those bounds, or a case."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import NamedTuple
 
-from sim.core.errors import InputError
+from sim.core.errors import CannotCheck, InputError
+from sim.core.status import Status, Unchecked
 from sim.core.step import Step
+from sim.inspection.summary import NO_REQUESTS
 from sim.layout import Layout, resolve
 from sim.layout.capacity import blocks_needed
 from sim.runner import run, watched_run
@@ -43,6 +45,13 @@ class Proof:
     """Workloads with a request that the pool or the batch cannot hold even alone."""
     counterexample: Counterexample | None = None
     not_checked: tuple[str, ...] = ()
+    unchecked: list[Unchecked] = field(default_factory=list)
+
+    @property
+    def status(self) -> Status:
+        if self.counterexample:
+            return Status.FINDINGS
+        return Status.UNCHECKED if self.unchecked else Status.CLEAN
 
 
 def prove(
@@ -60,12 +69,13 @@ def prove(
         )
     base = without_workload(scenario)
     start_up = watched_run(base, engine, lambda step: None)
-    unchecked = [entry for entry in start_up.not_checked if not entry.startswith("every")]
+    unchecked = start_up.out_of_scope
     if scenario.config.prefix_caching:
         unchecked.append("requests that differ in adapter, salt, weights or media")
     if scenario.transfer:
         unchecked.append("other latencies and failures of transfers than those that the seed draws")
     proof = Proof(bounds, not_checked=("aborts, stop tokens, other pool sizes", *unchecked))
+    proof.unchecked = [entry for entry in start_up.unchecked if entry != NO_REQUESTS]
     if start_up.findings:
         proof.counterexample = Counterexample(start_up.findings[0].kind, ())
         return proof
@@ -78,7 +88,8 @@ def prove(
             proof.counterexample, proof.too_large = found, 0
             return proof
     if not proof.workloads:
-        raise InputError(f"{scenario.path}: the pool or the batch holds no request, however short")
+        what = f"{scenario.path}: the pool or the batch holds no request, however short"
+        raise CannotCheck(what, "raise num_blocks or max_num_batched_tokens")
     if scenario.requests and (own := run(scenario, engine=engine).findings):
         proof.counterexample = Counterexample(own[0].kind, scenario.requests, is_own=True)
     return proof

@@ -38,7 +38,7 @@ def shrink(
     deadline = time.monotonic() + seconds
     if scenario.workload.trace:
         require_rereadable(scenario.workload.trace)
-    symptom, message, before = attempt_scenario(scenario, engine)
+    symptom, message, before, _ = attempt_scenario(scenario, engine)
     if symptom is None:
         outcome = "the run is clean" if before else message
         raise InputError(f"{scenario.path}: there is nothing to shrink: {outcome}")

@@ -9,6 +9,7 @@ from itertools import product
 from typing import Any
 
 from sim.core.errors import InputError, excerpt
+from sim.core.status import Exit, exit_of_variation, worst
 from sim.core.textfile import require_rereadable
 from sim.design.plugins import loaded_plugins
 from sim.runner import run
@@ -19,6 +20,10 @@ from sim.search.journal import Journal
 from sim.search.workers import Workers, in_order
 
 Cell = dict[str, Any]
+
+ERROR = "error"
+"""This is the status of a point that could not run."""
+_LISTS = ("groups", "findings", "not_checked", "unchecked")
 
 
 @dataclass(frozen=True)
@@ -78,16 +83,25 @@ def sweep(
     return rows, resumed
 
 
-def trace_fault(points: list[Point], rows: list[Cell]) -> str | None:
-    """Why the trace is bad input, if no point could read it."""
-    faults = []
-    for point, row in zip(points, rows, strict=True):
-        if point.scenario:
-            trace = point.scenario.workload.trace
-            if row["status"] != "error" or not row["message"].startswith(f"{trace}: "):
-                return None
-            faults.append(row["message"])
-    return faults[0] if faults else None
+def expected_outcomes(source: str, overrides: Mapping[str, Any]) -> set[str]:
+    """Return what the scenario's author expects of it, before the grid changes anything."""
+    with suppress(InputError):  # The overrides may be valid only together with the grid's values.
+        return load(source, **overrides).expect.outcomes
+    return set()
+
+
+def exit_status(rows: list[Cell], expected: set[str]) -> Exit:
+    """A point that could not run was not looked at."""
+    return worst(
+        Exit.UNCHECKED
+        if row["status"] == ERROR
+        else exit_of_variation(_outcomes(row), expected, bool(row["unchecked"]))
+        for row in rows
+    )
+
+
+def _outcomes(row: Cell) -> list[str]:
+    return [finding["kind"] for finding in row["findings"]] or [row["status"]]
 
 
 def fingerprint(*things: object) -> str:
@@ -102,13 +116,13 @@ def _run_cell(job: tuple[Scenario, str]) -> Cell:
         return _error(str(error))
     whole = result.to_json()
     message = result.findings[0].message if result.findings else result.refusal
-    kept = {name: whole[name] for name in ("status", "groups", "findings", "stats", "not_checked")}
+    kept = {name: whole[name] for name in ("status", "stats", *_LISTS)}
     return {"outcome": result.outcome, "message": message, **kept}
 
 
 def _error(message: str) -> Cell:
-    empty: Cell = {"groups": [], "findings": [], "stats": {}, "not_checked": []}
-    return {"outcome": "error", "message": message, "status": "error", **empty}
+    empty: Cell = {"stats": {}} | {name: [] for name in _LISTS}
+    return {"outcome": ERROR, "message": message, "status": ERROR, **empty}
 
 
 def _digest(scenario: Scenario, release: str) -> str:
@@ -116,7 +130,9 @@ def _digest(scenario: Scenario, release: str) -> str:
     with suppress(OSError):
         stat = os.stat(scenario.workload.trace or "")
         trace = stat.st_size, stat.st_mtime_ns
-    return fingerprint(scenario, trace, release, loaded_plugins())
+    alignments = [group.checkpoint_alignment for group in scenario.config.groups]
+    beyond_repr = [alignments] if any(alignments) else []
+    return fingerprint(scenario, trace, release, loaded_plugins(), *beyond_repr)
 
 
 def _with_absolute_trace(scenario: Scenario) -> Scenario:

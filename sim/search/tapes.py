@@ -1,5 +1,6 @@
 """Hypothesis behind the generator: as a strategy, and to shrink a tape that the hot loop found."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from random import Random
@@ -61,8 +62,8 @@ class _TapeProvider(PrimitiveProvider):
     draw_boolean = draw_float = draw_string = draw_bytes = _never
 
 
-def shrink_tape(tape: Tape, cause: Cause, space: Space) -> Document:
-    """The smallest case with this cause that Hypothesis reaches within its runs."""
+def shrink_tape(tape: Tape, cause: Cause, space: Space, deadline: float) -> Document:
+    """Return the smallest case with this cause that Hypothesis reaches in its runs and time."""
     best = generate(Choices.seeded(Random(0), tape), space)
     size, runs = _size(best), 0
     AVAILABLE_PROVIDERS["kvsan-tape"] = _TapeProvider
@@ -83,7 +84,7 @@ def shrink_tape(tape: Tape, cause: Cause, space: Space) -> Document:
     def holds(document: Document | None) -> None:
         nonlocal best, size, runs
         runs += 1
-        if runs > MAX_RUNS:
+        if runs > MAX_RUNS or time.monotonic() > deadline:
             raise _Spent
         if document and _fails_alike(document, cause, space):
             if _size(document) < size:

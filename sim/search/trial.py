@@ -5,8 +5,10 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from sim.core.errors import EngineCrash, InputError
+from sim.core.errors import CannotDrive, InputError
 from sim.core.result import Result
+from sim.core.status import Unchecked
+from sim.inspection.summary import NO_REQUESTS
 from sim.runner import run
 from sim.scenario.load import parse
 from sim.scenario.rules import BadValue
@@ -29,6 +31,8 @@ class Trial(NamedTuple):
     message: str = ""
     """Of the failure; without a result, why the case did not start."""
     result: Result | None = None
+    undriven: Unchecked | None = None
+    """It is set if the engine might have run this case, and kvsan could not make it."""
 
 
 def attempt(document: Document, engine: str) -> Trial:
@@ -42,8 +46,8 @@ def attempt(document: Document, engine: str) -> Trial:
 def attempt_scenario(scenario: Scenario, engine: str) -> Trial:
     try:
         result = run(scenario, engine=engine)
-    except EngineCrash as crash:
-        return Trial(Symptom(CRASH, crash.place), str(crash))
+    except CannotDrive as error:
+        return Trial(message=str(error), undriven=error.unchecked)
     except InputError as error:
         return Trial(message=str(error).removeprefix(": "))
     except Exception as error:
@@ -53,7 +57,10 @@ def attempt_scenario(scenario: Scenario, engine: str) -> Trial:
     if result.status == "refused":
         return Trial(message=f"refused: {result.refusal}")
     if result.findings:
-        return Trial(Symptom(result.findings[0].kind), result.findings[0].message, result)
+        first = result.findings[0]
+        return Trial(Symptom(first.kind, first.source or ""), first.message, result)
+    if gaps := [entry for entry in result.unchecked if entry != NO_REQUESTS]:
+        return Trial(message=f"unchecked: {gaps[0]}")
     return Trial(result=result)
 
 

@@ -6,13 +6,16 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from importlib import import_module
 from itertools import count, islice
+from math import inf
 from typing import Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 
@@ -21,6 +24,8 @@ from sim.design.plugins import Plugin, loaded_plugins, run_plugin
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
+Waiter = Callable[[float | None], Any]
+"""It returns a job's answer, or raises `TimeoutError` after the seconds that it is given."""
 
 MAX_RETRIES = 5
 CONNECT_SECONDS = 5
@@ -29,8 +34,7 @@ CONNECT_SECONDS = 5
 class Workers(Protocol):
     count: int
 
-    def start(self, function: Callable[[Any], Any], job: Any) -> Callable[[], Any]:
-        """Returns a function that waits for the answer."""
+    def start(self, function: Callable[[Any], Any], job: Any) -> Waiter: ...
 
 
 def in_order(
@@ -38,15 +42,19 @@ def in_order(
     function: Callable[[Job], Answer],
     jobs: Iterable[Job],
     lead: Callable[[int], int] = lambda used: 1 << 30,
+    deadline: float = inf,
 ) -> Iterator[Answer]:
-    """With `used` answers used, at most `lead(used)` further jobs have been taken from `jobs`."""
-    jobs, pending = iter(jobs), deque[Callable[[], Answer]]()
+    """With `used` answers used, at most `lead(used)` further jobs have been taken from `jobs`.
+
+    It raises `TimeoutError` rather than wait for a worker past `deadline`, on the wall clock.
+    """
+    jobs, pending = iter(jobs), deque[Waiter]()
     for used in count():
         room = min(3 * workers.count, lead(used)) - len(pending)
         pending += (workers.start(function, job) for job in islice(jobs, room))
         if not pending:
             return
-        yield pending.popleft()()
+        yield pending.popleft()(None if deadline == inf else max(0, deadline - time.time()))
 
 
 @contextmanager
@@ -80,8 +88,8 @@ def _workers(processes: int | None, cluster: str | None) -> Iterator[Workers]:
 class _ThisProcess:
     count = 1
 
-    def start(self, function: Callable[[Any], Any], job: Any) -> Callable[[], Any]:
-        return lambda: function(job)
+    def start(self, function: Callable[[Any], Any], job: Any) -> Waiter:
+        return lambda seconds: function(job)
 
 
 class _Processes:
@@ -91,11 +99,11 @@ class _Processes:
         self._running: dict[int, tuple[Callable[[Any], Any], Any, Future[Any]]] = {}
         self._started = 0
 
-    def start(self, function: Callable[[Any], Any], job: Any) -> Callable[[], Any]:
+    def start(self, function: Callable[[Any], Any], job: Any) -> Waiter:
         self._started += 1
         number = self._started
         self._running[number] = function, job, self._submit(function, job)
-        return lambda: self._answer(number)
+        return partial(self._answer, number)
 
     def close(self) -> None:
         for process in list((self._pool._processes or {}).values()):
@@ -115,10 +123,10 @@ class _Processes:
             failed.set_exception(broken)
             return failed
 
-    def _answer(self, number: int) -> Any:
+    def _answer(self, number: int, seconds: float | None) -> Any:
         for _ in range(1 + MAX_RETRIES):
             try:
-                answer = self._running[number][2].result()
+                answer = self._running[number][2].result(seconds)
             except BrokenProcessPool:
                 self._restart()
                 continue
@@ -143,12 +151,14 @@ class _RayWorkers:
         if not self.count:
             raise InputError("--cluster: the cluster has no CPUs for tasks")
 
-    def start(self, function: Callable[[Any], Any], job: Any) -> Callable[[], Any]:
+    def start(self, function: Callable[[Any], Any], job: Any) -> Waiter:
         reference = self._task.remote(loaded_plugins(), function, job)
 
-        def answer() -> Any:
+        def answer(seconds: float | None) -> Any:
             try:
-                return self._ray.get(reference)
+                return self._ray.get(reference, timeout=seconds)
+            except self._ray.exceptions.GetTimeoutError:
+                raise TimeoutError from None
             except InputError as error:
                 raise InputError(str(getattr(error, "cause", error))) from None
             except self._ray.exceptions.RayError as error:

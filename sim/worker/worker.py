@@ -1,11 +1,12 @@
 """The worker: it turns Steps into Ops."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from sim.core.groups import NULL_BLOCK
-from sim.core.ops import Copy, Op, Release, Take, Zero
+from sim.core.ops import Copy, Op, Release, StateWrite, Take, Zero
 from sim.core.request import Request
-from sim.core.step import Grant, Row, Step, Traffic
+from sim.core.step import Checkpoint, Grant, Row, Step, Traffic
 from sim.core.tokens import ENDLESS
 from sim.layout import Layout
 from sim.worker import chores
@@ -94,6 +95,8 @@ class Worker:
             channels.issue(step.traffic.issued, now)
         if self._due:
             self._run_due(step)
+        for checkpoint in step.checkpoints:
+            self._store(checkpoint, now)
         if channels:
             channels.end_step(now)
         if step.finished:
@@ -211,6 +214,19 @@ class Worker:
         if spans:
             self._forward.common_blocks = step.common_blocks
             self._forward.run(spans, attending, now, now)
+
+    def _store(self, checkpoint: Checkpoint, now: int) -> None:
+        """A block outside the request's table is held for this one write."""
+        request, group, length, block = checkpoint
+        table = self._lanes[request].tables[group]
+        detached = block not in table
+        if detached:
+            request, table = replace(request), [block]
+            self._edit(Take(now, request, group, 0, table, False))
+        state = length - 1, length, length, now, ()
+        self._send(StateWrite(now, request, group, table, *state, table.index(block), 0))
+        if detached:
+            self._edit(Release(now, request, group, 0, table, "checkpoint"))
 
     def _grant_all(self, step: Step) -> None:
         """New blocks first: a prefix hit may be on one of them, whatever the order of the rows."""

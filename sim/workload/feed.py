@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from sim.core.errors import Refusal
 from sim.core.request import Request
+from sim.core.status import Unchecked
 from sim.core.tokens import Tokens
 from sim.scenario.limits import MAX_TOKENS
 from sim.scenario.schema import Scenario
@@ -57,12 +57,24 @@ class Feed:
         offered = workload.synthetic.count if workload.synthetic else len(self._scenario.requests)
         if trace.has_more if trace else offered > self.total:
             yield f"requests after the first {self.total:,} (workload.limit)"
-        if self.too_long:
-            yield f"{self.too_long:,} prompts too long for max_model_len"
-        if self.empty:
+        if self.empty and self.empty < self.total:
             yield f"{self.empty:,} trace rows that failed, or have no prompt or no output"
         if trace:
             yield from trace.passed_over()
+
+    def unchecked(self) -> Iterator[Unchecked]:
+        """Yield the requests that the user gave and that could not be replayed."""
+        if self.too_long:
+            yield Unchecked(
+                f"{self.too_long:,} of {self.total:,} requests, whose prompts are too long for "
+                f"max_model_len = {self._max_model_len:,}",
+                "raise max_model_len, or take those requests out of the workload",
+            )
+        if self.empty and self.empty == self.total:
+            yield Unchecked(
+                f"all {self.empty:,} rows of the trace: each failed, or has no prompt or output",
+                "see that the right columns are read as the lengths",
+            )
 
     def _from_arrivals(self, arrivals: Iterable[Arrival]) -> Iterator[Request]:
         index, scale = 0, self._scenario.workload.time_scale
@@ -86,12 +98,6 @@ class Feed:
                     abort_after=arrival.abort_after,
                 )
                 index += 1
-        if not index:
-            raise Refusal(
-                f"no request can be served: {self.too_long:,} have a prompt that leaves no room in "
-                f"max_model_len = {self._max_model_len:,}, and {self.empty:,} have no prompt or "
-                "no output"
-            )
 
     def _from_list(self, scenario: Scenario, step_us: int) -> Iterator[Request]:
         yield from listed_requests(scenario, self.total, step_us)

@@ -1,6 +1,7 @@
 """Against the installed vLLM's own scheduler. docs/vllm.md says how to run these."""
 
 import json
+import linecache
 import os
 import runpy
 from collections import Counter
@@ -10,9 +11,10 @@ from random import Random
 import pytest
 
 import sim
-from sim.adapter.install import import_vllm
+from sim.adapter.install import import_vllm, vllm_folder
+from sim.core.formats import FORMATS
 from tests.cases import scenario_for_vllm
-from tests.support import RECORDINGS, ROOT, command, full, ring, scenario, sliding
+from tests.support import RECORDINGS, ROOT, command, full, mamba, ring, scenario, sliding
 
 if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
     pytest.skip("vLLM is not installed; see docs/vllm.md", allow_module_level=True)
@@ -56,7 +58,7 @@ def test_every_feature_runs_or_is_said_to_be_missing(path, tmp_path):
     if isinstance(result, str):
         lacking = "ring groups" if RELEASE < (0, 33) else "way to turn lookahead_hashes off"
         assert VERSION != "0.33.0"
-        assert result == f"vLLM {VERSION} has no {lacking}"
+        assert result.startswith(f"vLLM {VERSION} has no {lacking};")
         return
     assert {finding.kind for finding in result.findings} <= (
         {"stale-page"} if RELEASE == (0, 26) else set()
@@ -78,9 +80,114 @@ def test_a_request_that_never_fits_is_a_stall():
     assert (found.kind, "vLLM does not admit" in found.message) == ("stall", True)
 
 
-def test_a_configuration_that_vllm_rejects_gives_its_reason():
-    with pytest.raises(sim.InputError, match=r"will not start: .*max_num_batched_tokens"):
-        sim.run(scenario([full()], [(4, 1)], chunked_prefill=False), engine="vllm")
+@pytest.mark.parametrize(
+    ("groups", "keys", "reason"),
+    [
+        ([full()], {"chunked_prefill": False}, "max_num_batched_tokens"),
+        ([full()], {"long_prefill_token_threshold": 99, "max_model_len": 9}, "long_prefill"),
+        *[([full(), mamba(4)], {"prefix_caching": True, "retention_interval": 8}, "retention")]
+        * (RELEASE >= (0, 36)),
+    ],
+)
+def test_a_configuration_that_vllm_rejects_is_refused_with_its_reason(groups, keys, reason):
+    result = sim.run(scenario(groups, [(4, 1)], **keys), engine="vllm")
+    assert (result.status, result.exit_status, reason in result.refusal) == ("refused", 1, True)
+
+
+def raising_in_vllm(monkeypatch, statement):
+    """Let `get_new_blocks` run this statement, in a file that passes for one of vLLM's."""
+    from vllm.v1.core.block_pool import BlockPool
+
+    name = f"{vllm_folder()}/planted.py"
+    lines = ["def planted(pool, count, *rest, **options):\n", f"    {statement}\n"]
+    lines.append("    return real(pool, count, *rest, **options)\n")
+    monkeypatch.setitem(linecache.cache, name, (0, None, lines, name))
+    exec(compile("".join(lines), name, "exec"), names := {"real": BlockPool.get_new_blocks})
+    monkeypatch.setattr(BlockPool, "get_new_blocks", names["planted"])
+
+
+@pytest.mark.parametrize(
+    ("statement", "outcome"),
+    [
+        ("raise NotImplementedError('not with this layout')", "refused"),
+        ("assert False, 'not with this layout'", "refused"),
+        ("assert count < 2, 'too many blocks'", "crash"),
+        ("assert False", "crash"),
+        ("int('no number')", "crash"),
+    ],
+)
+def test_a_rejection_at_the_first_request_is_told_from_a_crash(monkeypatch, statement, outcome):
+    raising_in_vllm(monkeypatch, statement)
+    assert sim.run(scenario([full()], [(9, 1)]), engine="vllm").outcome == outcome
+
+
+def test_a_search_in_which_kvsan_cannot_drive_vllm_is_unchecked(tmp_path, monkeypatch):
+    from sim.adapter.driver import VllmCore
+
+    monkeypatch.setattr(VllmCore, "_propose", lambda *_: None.renamed)
+    keys = "--set config.prefix_caching=false --set config.groups=[{kind='\"full\"'}]"
+    ran = command(f"fuzz --engine vllm {keys} --cases 15 --jobs 1 --out {tmp_path} --json")
+    assert (ran.status, json.loads(ran.out)["status"]) == (2, "unchecked")
+
+
+@pytest.mark.skipif(RELEASE < (0, 27), reason="these pages are not zeroed")
+@pytest.mark.parametrize("other", [mamba(4), sliding(4, 4)])
+def test_a_hybrid_is_zeroed_as_vllms_own_start_up_decides(other):
+    built = scenario([full(4, "fp8"), other], [(9, 9), (5, 9), (7, 9)], num_blocks=14)
+    result = sim.run(built, engine="vllm")
+    assert (result.status, result.paths["page-changed-format"] > 0) == ("clean", True)
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_no_format_makes_the_stand_in_layers_look_like_a_refusal(dtype):
+    built = scenario([full(6, dtype), sliding(4, 4)], [(3, 1)], kernel={"loads": "exact"})
+    assert sim.run(built, engine="vllm").status == "clean"
+
+
+@pytest.mark.skipif(RELEASE < (0, 33), reason="they have no prefill checkpoints")
+def test_a_hit_on_a_prefill_checkpoint_is_clean_live_and_recorded(tmp_path, monkeypatch):
+    requests = [{"prompt": [[1, 10 + step]], "max_tokens": 2, "arrival": step} for step in (0, 1)]
+    groups = [full(), mamba(4, checkpoint_alignment=1)]
+    built, path = scenario(groups, requests, prefix_caching=True), tmp_path / "run.json"
+    result = sim.run(built, engine="vllm", record=path)
+    assert (result.status, result.stats.prefix_hit_tokens) == ("clean", 8)
+    assert result.paths["prefill-checkpoint"] > 0
+    audited = sim.audit(path, cross_check=True)
+    assert (audited.status, audited.cross_check.verdict) == ("clean", "clean")
+    monkeypatch.setattr("sim.adapter.driver.checkpoints_of", lambda *_: ())
+    assert sim.run(built, engine="vllm").outcome == "wrong-read"
+
+
+@pytest.fixture
+def from_the_future(monkeypatch):
+    if RELEASE < (0, 33):
+        pytest.skip("the self-test is for later releases")
+    monkeypatch.setattr("vllm.__version__", "9.0.0")
+    yield
+    sim.runner.running._self_test.cache_clear()
+
+
+def test_a_newer_release_that_passes_the_self_test_is_judged(from_the_future):
+    assert command("run stale-page-reuse --engine vllm").status == 0
+
+
+@pytest.mark.parametrize(
+    ("target", "stand_in", "failure"),
+    [
+        ("sim.adapter.driver.checkpoints_of", lambda *_: (), "the sound case"),
+        ("sim.adapter.driver.VllmCore.free_queue", lambda _: None, "does not find a leaked block"),
+    ],
+)
+def test_a_newer_release_that_fails_the_self_test_is_unchecked(
+    from_the_future, monkeypatch, tmp_path, target, stand_in, failure
+):
+    monkeypatch.setattr(target, stand_in)
+    for job in ("run stale-page-reuse", f"fuzz --out {tmp_path}"):
+        ran = command(f"{job} --engine vllm --json")
+        assert (ran.status, json.loads(ran.out)["status"]) == (2, "unchecked")
+        assert failure in ran.err
+    monkeypatch.setenv("KVSAN_SKIP_SELF_TEST", "1")
+    assert command("run stale-page-reuse --engine vllm").status == 0
 
 
 def test_a_fault_planted_in_vllm_is_found(monkeypatch):
@@ -92,7 +199,7 @@ def test_a_fault_planted_in_vllm_is_found(monkeypatch):
     )
     result = sim.run(ROOT / "tests/data/recordings/sliding-window-a.json", engine="vllm")
     assert result.findings[0].kind == "wrong-read"
-    assert result.findings[0].history[0].event == "freed"
+    assert "freed" in [event.event for event in result.findings[0].history]
 
 
 def test_a_leak_planted_in_vllm_is_found(monkeypatch):
@@ -111,9 +218,9 @@ def test_a_crash_in_vllm_names_the_step_and_the_line(monkeypatch):
 
     monkeypatch.setattr(BlockPool, "get_new_blocks", lambda *args, **options: 1 / 0)
     ran = command("run stale-page-reuse --engine vllm")
-    assert ran.status == 2
-    assert f"step 0: vLLM {VERSION} crashed: ZeroDivisionError" in ran.err
-    assert "test_real_vllm.py:" in ran.err
+    assert ran.status == 1
+    assert f"error[crash]: step 0: vLLM {VERSION} crashed: ZeroDivisionError" in ran.out
+    assert "test_real_vllm.py:" in ran.out
 
 
 def test_diff_counts_a_skipped_request_once():
@@ -196,8 +303,8 @@ def test_a_crash_is_a_failure_that_fuzz_saves_and_shrink_takes(tmp_path):
     (crash,) = (one for one in json.loads(ran.out)["failures"] if one["kind"] == "crash")
     ran = command(f"shrink {crash['scenario']} --engine vllm --json --out {tmp_path}/small.toml")
     assert json.loads(ran.out)["requests"] <= crash["requests"] <= 3
-    with pytest.raises(sim.InputError, match="AssertionError"):
-        sim.run(tmp_path / "small.toml", engine="vllm")
+    (found,) = sim.run(tmp_path / "small.toml", engine="vllm").findings
+    assert (found.kind, found.source.startswith("scheduler.py:")) == ("crash", True)
 
 
 def test_a_deferred_free_that_does_not_wait_is_a_race(monkeypatch):

@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
+from sim.adapter.install import TESTED, needs_self_test
 from sim.recording.compare import first_difference
 from tests.support import command
 
@@ -30,7 +31,7 @@ def test_a_missing_vllm_exits_2(monkeypatch, flag):
     [
         ("__version__ = '0.11.2'", "vLLM 0.11.2 is not supported"),
         ("import absent_dependency", "No module named 'absent_dependency'"),
-        ("print('noise'); __version__ = '0.1.dev7'", "0.1.dev7's scheduler cannot be imported"),
+        ("print('noise'); __version__ = '0.1.dev7'", "0.1.dev7's engine cannot be imported"),
     ],
 )
 def test_an_unusable_vllm_exits_2_with_the_reason(tmp_path, monkeypatch, source, message):
@@ -40,6 +41,17 @@ def test_an_unusable_vllm_exits_2_with_the_reason(tmp_path, monkeypatch, source,
     assert (ran.status, ran.out) == (2, "")
     assert message in ran.err
     assert os.environ["VLLM_NO_USAGE_STATS"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("version", "needed"),
+    [
+        *((version, False) for version in (*TESTED, "0.30.0", f"{TESTED[-1]}+cu130")),
+        *((version, True) for version in ("0.36.1", "0.37.0rc1", "1.0.0", "dev", "0.1.dev7")),
+    ],
+)
+def test_a_release_newer_than_any_tested_needs_the_self_test(version, needed):
+    assert needs_self_test(version) == needed
 
 
 def frame(step, tokens=1):

@@ -6,6 +6,7 @@ import pytest
 
 import sim
 from sim.design.decisions import DECISIONS
+from sim.design.presets import VLLM_PRESETS
 from sim.scenario.bundled import bundled_scenarios
 from sim.search.batch import Batch, run_batch
 from sim.search.space import load_base, space_around
@@ -160,3 +161,11 @@ def test_a_search_needs_nothing_but_groups_and_design(tmp_path):
 def test_vllm_is_not_judged_by_keys_that_it_was_never_given(name, key):
     with pytest.raises(sim.InputError, match=f"{key}: only the built-in engine"):
         sim.run(name, engine="vllm")
+
+
+@pytest.mark.parametrize("preset", VLLM_PRESETS)
+def test_the_worker_of_every_vllm_preset_only_appends_to_its_tables(preset):
+    sim.policy("window_count", "early")(lambda scheduled: scheduled + 4)
+    design = {"preset": preset, "window_count": "early"}
+    (found,) = sim.run(scenario([sliding(4, 8)], [(6, 12)], design=design)).findings
+    assert "which the worker's table still names" in found.message

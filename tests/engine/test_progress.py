@@ -37,7 +37,7 @@ def test_keep_going_serves_those_behind_a_stalled_request():
     assert result.stats.requests_finished == 1
 
 
-@pytest.mark.parametrize(("abort_step", "status"), [(50, "clean"), (10**12, "findings")])
+@pytest.mark.parametrize(("abort_step", "status"), [(50, "unchecked"), (10**12, "findings")])
 def test_a_client_that_gives_up_soon_prevents_the_stall(abort_step, status):
     request = {"prompt": [[1, 99]], "max_tokens": 1, "abort_step": abort_step}
     assert sim.run(scenario([full(16)], [request], num_blocks=4)).status == status

@@ -11,6 +11,8 @@ from hypothesis import given
 import sim
 from kvsan_reference.checker import SlotChecker
 from sim.layout import resolve
+from sim.recording.gaps import without_guesses
+from sim.recording.reader import Recording
 from tests.cases import randoms
 from tests.support import RECORDINGS, full, scenario, spelled_tokens
 
@@ -55,7 +57,7 @@ CORRUPTIONS = [
 
 
 def first_by_the_reference(path, recording):
-    loaded = sim.load(path)
+    loaded, _ = without_guesses(Recording(path, None))
     groups = [asdict(group) for group in resolve(loaded).groups]
     overlapping = loaded.config.async_scheduling
     checker = SlotChecker(groups, spelled_tokens(loaded), async_scheduling=overlapping)
@@ -73,6 +75,8 @@ def compare(rng, corrupt, folder, among=RECORDINGS):
     """Returns the kinds found."""
     recording = json.loads(rng.choice(among).read_text())
     corrupt(rng, recording, rng.choice([step for step in recording["steps"] if step["tables"]]))
+    for step in recording["steps"]:  # The reference judges reads and writes, and not the books.
+        del step["free_queue"], step["num_free"]
     path = folder / "corrupt.json"
     path.write_text(json.dumps(recording))
     findings = sim.audit(path).findings
@@ -111,6 +115,8 @@ def test_each_corruption_does_get_caught(tmp_path, corrupt, kinds):
     [
         (1, lambda queue: [*queue, 1], "block 1 is in the free queue, but r0 still holds it"),
         (1, lambda queue: [*queue, 9], "block 9 is in the free queue twice"),
+        (1, lambda queue: [*queue, 0], "the null block is in the free queue"),
+        (1, lambda queue: queue[:-1], "block 63 has leaked: it is neither in a table nor"),
         (3, lambda queue: [block for block in queue if block != 2], "block 2 has leaked"),
     ],
 )

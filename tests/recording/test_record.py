@@ -82,7 +82,7 @@ def test_a_faulty_run_is_recorded_up_to_its_faulty_step(tmp_path):
         [0, 1, 2, 3],
         "stopped",
     )
-    assert (command(f"audit {path}").status, command(f"run {path}").status) == (1, 0)
+    assert (command(f"audit {path}").status, command(f"run {path}").status) == (1, 1)
     exact = sim.audit(path, settings={"kernel.loads": "exact"})
     assert exact.status == "clean"
     assert "stopped early" in exact.not_checked[0]

@@ -1,5 +1,6 @@
 """A batch must fit the arrays that the worker sized at start-up."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -44,6 +45,17 @@ def test_a_batch_beyond_a_limit_is_reported_once(miscounting, limit, value, clai
     assert found.message.startswith(claim)
 
 
-def test_an_audit_does_not_hold_a_recording_to_limits_that_it_need_not_state(tmp_path):
+@pytest.mark.parametrize(("limit", "value", "claim"), CASES)
+def test_an_audit_holds_a_recording_to_a_limit_that_it_states(tmp_path, limit, value, claim):
     sim.run(crowded(), record=tmp_path / "run.json")
-    assert sim.audit(tmp_path / "run.json", settings={"config.max_num_seqs": 2}).status == "clean"
+    (found,) = sim.audit(tmp_path / "run.json", settings={f"config.{limit}": value}).findings
+    assert found.message.startswith(claim)
+
+
+def test_an_audit_assumes_no_limit_that_a_recording_leaves_out(tmp_path):
+    path = tmp_path / "run.json"
+    sim.run(scenario([full(4096)], [(9000, 1)], max_num_batched_tokens=9000), record=path)
+    recording = json.loads(path.read_text())
+    del recording["config"]["max_num_batched_tokens"]
+    path.write_text(json.dumps(recording))
+    assert sim.audit(path).status == "clean"

@@ -1,6 +1,7 @@
 """The short way for decode rows gives what their Writes and Reads would."""
 
 from copy import copy
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -53,6 +54,12 @@ def compare(case, rng, damage_from=10**9):
         if step.finished or damaged or rng.random() < 0.1:
             assert short.knowledge() == long.knowledge()
     return short.reads, long.reads
+
+
+@given(randoms)
+def test_an_append_only_table_changes_none_of_that(rng):
+    case = random_scenario(rng)
+    compare(replace(case, design=replace(case.design, worker_table="append-only")), rng, 3)
 
 
 @given(randoms)

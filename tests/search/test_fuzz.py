@@ -6,11 +6,13 @@ import subprocess
 import sys
 import time
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 
 import sim
+from sim.search import trial
 from sim.search.choices import Choices, mutated
 from sim.search.generate import generate
 from sim.search.space import Space, load_base
@@ -203,3 +205,19 @@ def test_a_preset_replaces_the_design_of_a_strategys_base(scenario):
 def test_a_strategy_that_can_make_nothing_says_why():
     with pytest.raises(sim.InputError, match="did you mean 'policy'"):
         sim.strategies.documents(settings={"config.polcy": "fcfs"})
+
+
+def test_shrinking_ends_with_the_time_however_slow_a_run_is(tmp_path, monkeypatch):
+    """The clock is made up: every run of a case takes one second."""
+    now, real = [0.0], trial.run
+
+    def slow(*arguments, **options):
+        now[0] += 1
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(trial, "run", slow)
+    clock = SimpleNamespace(time=lambda: now[0], monotonic=lambda: now[0])
+    for name in ("fuzz", "batch", "reduce", "tapes", "workers"):
+        monkeypatch.setattr(f"sim.search.{name}.time", clock)
+    ran = command(f"fuzz ring-overwrite --seconds 200 --jobs 1 --out {tmp_path} --json")
+    assert (ran.status, 200 <= now[0] <= 230) == (1, True), now

@@ -100,7 +100,6 @@ def test_the_whole_engine_agrees_on_both_sides_of_the_bound(ratio, drafts):
         ("ring-overwrite --ratio 4", "--ratio needs --rings"),
         ("--rings --delay 0", "--delay needs a SCENARIO"),
         ("ring-overwrite --set config.num_blocks=2", "holds no request"),
-        ("ring-overwrite --fixed --set config.speculative.k=13", "refuses to start"),
     ],
 )
 def test_bad_input_is_named(arguments, cause):

@@ -1,12 +1,15 @@
 """Any failing run becomes a few requests with the same finding, and a trace for vLLM."""
 
 import json
+from dataclasses import fields
 
 import pytest
 
 import sim
+from sim.scenario.bundled import bundled_scenarios
 from sim.scenario.load import parse
-from sim.search.export import export_trace
+from sim.scenario.requests import RequestSpec
+from sim.search.export import BEYOND_A_TRACE, export_trace
 from sim.search.listing import with_listed_requests
 from tests.support import command, full, scenario
 
@@ -15,7 +18,8 @@ TRAFFIC = "--set requests=[] --set config.num_blocks=600 --set workload.syntheti
 
 def shrink(arguments, folder):
     ran = command(f"shrink {arguments} --json --out {folder}/small.toml")
-    assert ran.status == 0, ran.err
+    expects_it = str(arguments).split()[0] in bundled_scenarios() and "--set" not in arguments
+    assert ran.status == (0 if expects_it else 1), ran.err
     return json.loads(ran.out), sim.load(folder / "small.toml")
 
 
@@ -94,3 +98,20 @@ def test_an_exported_trace_shares_exactly_what_the_prompts_share(tmp_path):
 def test_bad_input_is_named(arguments, cause):
     ran = command(f"shrink {arguments}")
     assert (ran.status, cause in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"),
+    [
+        ("adapter-salt-collision", "adapters"),
+        ("adapter-salt-collision", "salts"),
+        ("truncated-media-hash", "media"),
+    ],
+)
+def test_an_exported_trace_names_what_it_leaves_out(tmp_path, name, lost):
+    assert lost in export_trace(tmp_path / "trace.jsonl", sim.load(name), None).lost
+
+
+def test_every_key_of_a_request_is_exported_or_said_to_be_left_out():
+    exported = {"id", "prompt", "max_tokens", "arrival", "out_base", "output"}
+    assert {field.name for field in fields(RequestSpec)} == exported | BEYOND_A_TRACE.keys()

@@ -107,14 +107,17 @@ def on_trace(folder, last_row, arguments):
 
 def test_the_table_and_the_csv_say_which_runs_skipped_rows(tmp_path):
     some = on_trace(tmp_path, "1,40,2", "--grid config.max_model_len=32,64").out
-    assert (some.count("clean [1]"), "not checked: 1 prompts too long" in some) == (1, True)
+    assert (some.count("unchecked [1]"), "not checked: 1 of 2 requests" in some) == (1, True)
     rows = csv.DictReader((tmp_path / "rows.csv").read_text().splitlines())
     assert ["too long" in row["not_checked"] for row in rows] == [True, False]
-    assert "in any run: 1 trace rows" in on_trace(tmp_path, "1,0,0", "--grid seed=1,2").out
+    assert (
+        "in every run, not checked: 1 trace rows"
+        in on_trace(tmp_path, "1,0,0", "--grid seed=1,2").out
+    )
 
 
 def test_a_trace_that_no_point_can_read_is_bad_input(tmp_path):
     ran = on_trace(tmp_path, "1,many,2", "--grid seed=1,2")
     assert (ran.status, "line 3" in ran.err) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["trace.csv"]
-    assert on_trace(tmp_path, "1,many,2", "--grid workload.skip_bad_rows=true,false").status == 0
+    assert on_trace(tmp_path, "1,many,2", "--grid workload.skip_bad_rows=true,false").status == 2

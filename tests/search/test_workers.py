@@ -5,11 +5,13 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 
 import pytest
 
+from sim.search.workers import in_order, open_workers
 from tests.support import ROOT, command
 
 # The first worker to be asked often enough dies, as if the kernel had killed it.
@@ -97,3 +99,8 @@ def test_an_address_without_a_cluster_is_named_at_once():
         unused.bind(("127.0.0.1", 0))
         ran = command(f"fuzz --cluster 127.0.0.1:{unused.getsockname()[1]}")
     assert (ran.status, "cannot reach a Ray cluster" in ran.err) == (2, True)
+
+
+def test_a_worker_is_not_waited_for_past_the_deadline():
+    with open_workers(2) as workers, pytest.raises(TimeoutError):
+        next(in_order(workers, time.sleep, [3600], deadline=time.time()))

@@ -61,10 +61,9 @@ function noticeFor(side, step, over) {
   return `This run ${stopped ? "stopped at its finding, in" : "ended with"} step ${number(side.last_step)}.`;
 }
 
-// A clean result with caveats must not look like a plain yes.
 function outcomeOf(side) {
-  if (side.caveats) return { style: "doubtful", words: `! ${counted(side.caveats, "caveat")}` };
-  return { style: side.status, words: `${side.status === "clean" ? "✓" : "✕"} ${side.outcome}` };
+  const mark = { clean: "✓", unchecked: "?" }[side.status] ?? "✕";
+  return { style: side.status, words: `${mark} ${side.outcome}` };
 }
 
 function groupLabel(group) {

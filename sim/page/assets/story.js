@@ -7,14 +7,16 @@ const note = (label, ...value) => html("p", {}, html("b", {}, `${sentence(label)
 function renderStory() {
   const [side] = page.doc.sides;
   const finding = currentFinding();
-  const firstCaveat = page.doc.advice.find(([label]) => label === "but");
+  const ifNone = {
+    refused: side.refusal,
+    unchecked: "part of what was asked for could not be looked at",
+    clean: `${page.doc.name} has no finding`,
+  };
   const title = finding
     ? [badge("findings", `error[${finding.kind}]`), finding.message]
-    : side.caveats
-      ? [badge("doubtful", "clean, but"), firstCaveat[1]]
-      : [badge(side.status, side.status), side.refusal ?? `${page.doc.name} has no finding`];
+    : [badge(side.status, side.status), ifNone[side.status]];
   const notes = [
-    page.doc.advice.filter((one) => one !== firstCaveat).map(([label, value]) => note(label, value)),
+    [...side.unchecked, ...page.doc.advice].map(([label, value]) => note(label, value)),
     side.kernels.map(([label, value]) => note(label, value)),
     !side.verdict &&
       !side.refusal &&

@@ -19,9 +19,9 @@ def tell(fault: Fault, sanitizer: Sanitizer) -> Finding:
     scene = Scene(fault, sanitizer)
     return Finding(
         kind=fault.kind,
-        step=fault.op.step,
-        request=fault.op.request.id,
-        group=fault.op.group,
+        step=scene.op.step,
+        request=scene.op.request.id,
+        group=scene.op.group,
         position=fault.position,
         block=fault.block,
         message=claim(scene),

@@ -1,13 +1,13 @@
 """A fault, with all that the sanitizer knew when it saw it."""
 
-from sim.core.ops import Read, Transfer
+from sim.core.ops import Access, Read, Take
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.sanitizer import Sanitizer
 
 
 class Scene:
     def __init__(self, fault: Fault, sanitizer: Sanitizer) -> None:
-        assert not isinstance(fault.op, Transfer)
+        assert isinstance(fault.op, Access | Take)
         self.fault = fault
         self.op = fault.op
         self.name = fault.op.request.id
