@@ -71,7 +71,8 @@ def test_an_interrupted_recording_leaves_no_file(tmp_path, number):
 
 
 def test_a_full_disk_leaves_no_recording(tmp_path):
-    arguments = [*RUN, *LONG, "--record", tmp_path / "steps.jsonl"]
+    """The run goes on to its verdict, so it has to be short."""
+    arguments = [*RUN, *LONG, "--limit=300", "--record", tmp_path / "steps.jsonl"]
     done = subprocess.run(arguments, preexec_fn=small_disk, **PIPES)
     assert (done.returncode, os.listdir(tmp_path)) == (2, [])
     assert b"cannot write the file" in done.stderr
