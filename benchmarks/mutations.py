@@ -210,7 +210,9 @@ def main(names: tuple[str, ...], cases: int, compared: int, seed: int, json_only
         print(json.dumps(report | {"slips": [as_json(one) for one in outcomes]}))
     else:
         print_summary(outcomes)
-    sys.exit(any(one.unconfirmed for one in outcomes))
+    total, found, _ = rates(outcomes)["harmful"].values()
+    missed = not names and found < TARGET * total
+    sys.exit(missed or any(one.unconfirmed for one in outcomes))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 
 import sim
 from sim.search.journal import Journal
-from sim.search.sweep import fingerprint
+from sim.search.sweep import _digest
 from tests.support import ROOT, full, mamba, scenario
 
 STORED = ROOT / "tests/data/version-1"
@@ -48,4 +48,7 @@ def test_a_journal_cell_that_was_wrongly_clean_runs_again(tmp_path):
 
 
 def test_a_journal_still_knows_a_scenario_by_the_same_digest():
-    assert fingerprint(scenario([full(), mamba()], [(3, 2)])) == "9f97a6c42dd42c3784f67567"
+    assert (
+        _digest(scenario([full(), mamba()], [(3, 2)]), "0.1.0 builtin")
+        == "ceccbc13c1d68b86c606cedb"
+    )

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from sim.core.findings import Finding
 from sim.core.groups import ceil_div
-from sim.core.status import Unchecked
 from sim.planning.plan import Flags, Plan
 
 _PAGE = "docs/vllm-faults.md"
@@ -18,10 +17,10 @@ def known_findings(plan: Plan, flags: Flags) -> Iterator[Finding]:
         yield Finding(kind="block-size-mismatch", message=fault)
     faults = [
         (
-            _withdraws_rows(plan) and _cuts_prefills(plan),
+            _withdraws_rows(plan),
             "wrong-read",
-            "the blocks of a preempted prefill row stay in the prefix cache, though nothing wrote "
-            f"them (unwritten-hit in {_PAGE})",
+            "a request that is preempted after its row was scheduled can leave blocks in the "
+            f"prefix cache that nothing wrote (unwritten-hit in {_PAGE})",
         ),
         (
             plan.release == "0.26.0" and _aligns(plan) and _drafter(plan) == "eagle",
@@ -37,7 +36,7 @@ def known_findings(plan: Plan, flags: Flags) -> Iterator[Finding]:
         ),
         (
             _cuts_a_padded_row(plan),
-            "stall",
+            "crash",
             "the scheduler fails an assertion when --long-prefill-token-threshold cuts a row that "
             f"it padded with drafts (padded-row in {_PAGE})",
         ),
@@ -52,31 +51,6 @@ def known_findings(plan: Plan, flags: Flags) -> Iterator[Finding]:
             yield Finding(kind=kind, message=f"vLLM {plan.release} has a known fault here: {how}")
 
 
-def suspected_faults(plan: Plan, takes_media: bool) -> Iterator[Unchecked]:
-    """Name the ways to a known fault that the flags leave open, and that no run has met."""
-    if not _withdraws_rows(plan):
-        return
-    config, drafts = plan.config, _drafts(plan)
-    advice = "give --no-enable-prefix-caching, or leave out --scheduling-policy priority"
-    if takes_media:
-        what = f"priorities with prefills that are cut at an image (unwritten-hit in {_PAGE})"
-        yield Unchecked(what, advice)
-    # A decode row gives a block its key only if its token is known. The urgent request takes that
-    # very block, unless the victim holds a draft's block or another group's beside it.
-    may_wait = config["max_num_seqs"] * (1 + drafts) > config["max_num_batched_tokens"]
-    if (may_wait or not config["async_scheduling"]) and (drafts or len(plan.groups) > 1):
-        what = f"priorities with a decode row that fills a block (unwritten-hit in {_PAGE})"
-        yield Unchecked(what, advice)
-
-
-def notes_on_faults(plan: Plan) -> Iterator[str]:
-    if _withdraws_rows(plan):
-        yield (
-            f"priorities with prefix caching have a known fault (unwritten-hit in {_PAGE}), which "
-            "these flags do not reach; check again before you cut prefills or add drafts"
-        )
-
-
 def forgets_null_block(plan: Plan) -> bool:
     """Only the older releases start with such a pool."""
     return plan.num_blocks == plan.blocks_per_request
@@ -86,13 +60,6 @@ def _withdraws_rows(plan: Plan) -> bool:
     config = plan.config
     shared = config["prefix_caching"] and config["max_num_seqs"] > 1
     return bool(shared and config["policy"] == "priority")
-
-
-def _cuts_prefills(plan: Plan) -> bool:
-    """A prefill that is cut short leaves room in the batch for a more urgent request."""
-    config = plan.config
-    longest = min(config["max_num_batched_tokens"], config["max_model_len"] - 1)
-    return _aligns(plan) or 0 < config["long_prefill_token_threshold"] < longest
 
 
 def _aligns(plan: Plan) -> bool:

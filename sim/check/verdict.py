@@ -95,7 +95,7 @@ def judge(deployment: Deployment, trial: Trial) -> Verdict:
 
     def is_clean(changed: Deployment) -> bool:
         plan = changed.plan()
-        if refusal_of(plan) or _doubts(changed, plan):
+        if refusal_of(plan) or _doubts(plan):
             return False
         if any(known_faults.known_findings(plan, changed.flags)):
             return False
@@ -157,19 +157,15 @@ def _with_known_faults(verdict: Verdict, deployment: Deployment, plan: Plan) -> 
     result = verdict.result
     known = tuple(known_faults.known_findings(plan, deployment.flags))
     if known and not result.findings:
-        note = "no run shows this fault: the built-in engine or the kernels here lack it"
+        note = "this follows from the release and the flags; none of the runs here met it"
         result = replace(result, status=Status.FINDINGS, findings=known, cross_check=None)
         verdict = replace(verdict, scenario=None, notes=(*verdict.notes, note))
-    result = result.with_unchecked(*_doubts(deployment, plan, suspects=not result.findings))
-    notes = known_faults.notes_on_faults(plan) if result.status == Status.CLEAN else ()
-    return replace(verdict, result=result, notes=(*verdict.notes, *notes))
+    return replace(verdict, result=result.with_unchecked(*_doubts(plan)))
 
 
-def _doubts(deployment: Deployment, plan: Plan, suspects: bool = True) -> list[Unchecked]:
+def _doubts(plan: Plan) -> list[Unchecked]:
     """List what was asked for and no run of this plan looks at."""
-    doubts = [*plan.unchecked, *doubt_about_memory(plan), *translate(plan).unchecked]
-    media = deployment.model.traits.nested and not deployment.flags.get("--language-model-only")
-    return doubts + ([*known_faults.suspected_faults(plan, media)] if suspects else [])
+    return [*plan.unchecked, *doubt_about_memory(plan), *translate(plan).unchecked]
 
 
 def _stressed(base: Document, plan: Plan, trial: Trial, shrink: bool = True) -> Verdict:

@@ -23,7 +23,6 @@ from sim.runner import ENGINES
 from sim.scenario.limits import MAX_REQUESTS
 from sim.scenario.overrides import parse_setting
 
-AS_EXPECTED, NOT_AS_EXPECTED, BAD_INPUT, DISAGREE = range(4)
 JSON_VERSION = 1
 MAX_JOBS = 1024
 _REPORT_OPTIONS = ("--format", "--html", "--perfetto")

@@ -82,7 +82,7 @@ class Workload:
     decimal_mark: str | None = key(choice((".", ",")), None)
     tokens_per_id: int | None = key(_size, None)
     bytes_per_token: float = key(number(1, 100), 4.0)
-    tokens_per_media: int | None = key(integer(0, MAX_TOKENS), None)
+    tokens_per_media: int | None = key(integer(0, MAX_TOKENS), None, repr=False)
     arrival_rate: float | None = key(number(1e-6, 10**9), None)
     output_length: int | None = key(_size, None)
     skip_bad_rows: bool = key(boolean, False)

@@ -54,7 +54,7 @@ def generate(choose: Choices, space: Space) -> Document:
 
 def _draw_setting(choose: Choices, space: Space) -> Document:
     """All that start-up needs."""
-    config = layouts.draw_switches(choose.part("switches")) | {"num_blocks": 2}
+    config: Document = layouts.draw_switches(choose.part("switches")) | {"num_blocks": 2}
     document: Document = {"config": config, "kernel": {}}
     if transfer := features.draw_transfer(choose.part("transfer"), space, config):
         document["transfer"] = transfer

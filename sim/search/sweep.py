@@ -18,6 +18,7 @@ from sim.scenario.schema import Scenario
 from sim.search.grid import Grid
 from sim.search.journal import Journal
 from sim.search.workers import Workers, in_order
+from sim.workload.reading import USUAL_ARRIVAL_RATE
 
 Cell = dict[str, Any]
 
@@ -126,13 +127,15 @@ def _error(message: str) -> Cell:
 
 
 def _digest(scenario: Scenario, release: str) -> str:
-    trace = None
+    """Without a trace or a key added since 0.1.0, it is the digest in that version's journals."""
+    workload, trace = scenario.workload, None
     with suppress(OSError):
-        stat = os.stat(scenario.workload.trace or "")
-        trace = stat.st_size, stat.st_mtime_ns
+        stat = os.stat(workload.trace or "")
+        trace = stat.st_size, stat.st_mtime_ns, workload.arrival_rate, workload.tokens_per_media
     alignments = [group.checkpoint_alignment for group in scenario.config.groups]
-    beyond_repr = [alignments] if any(alignments) else []
-    return fingerprint(scenario, trace, release, loaded_plugins(), *beyond_repr)
+    workload = replace(workload, arrival_rate=workload.arrival_rate or USUAL_ARRIVAL_RATE)
+    known_by = replace(scenario, workload=workload), trace, release, loaded_plugins()
+    return fingerprint(*known_by, *[alignments] * any(alignments))
 
 
 def _with_absolute_trace(scenario: Scenario) -> Scenario:

@@ -70,6 +70,8 @@ class Feed:
                 f"max_model_len = {self._max_model_len:,}",
                 "raise max_model_len, or take those requests out of the workload",
             )
+        if self._trace:
+            yield from self._trace.unchecked()
         if self.empty and self.empty == self.total:
             yield Unchecked(
                 f"all {self.empty:,} rows of the trace: each failed, or has no prompt or output",

@@ -316,3 +316,16 @@ def test_a_deferred_free_that_does_not_wait_is_a_race(monkeypatch):
     ignored = property(lambda _: False, lambda *_: None)
     monkeypatch.setattr(Scheduler, "defer_block_free", ignored, raising=False)
     assert sim.run(built, engine="vllm").outcome == "race"
+
+
+@pytest.mark.parametrize("engine", ["builtin", "vllm"])
+def test_a_preempted_decode_row_leaves_an_unwritten_block_too(engine):
+    """r2 fills its block in step 2. r3 preempts it, still does not fit, and so takes no block."""
+    short = [{"prompt": [[100 * (1 + at), 3]], "max_tokens": 4} for at in range(2)]
+    victim = {"prompt": [[300, 2]], "max_tokens": 4, "out_base": 350, "priority": 2}
+    long = {"prompt": [[400, 20]], "max_tokens": 1, "priority": 1, "arrival": 1}
+    again = {"prompt": [[300, 2], [350, 3]], "max_tokens": 1, "arrival": 3}
+    keys = {"policy": "priority", "prefix_caching": True, "max_num_batched_tokens": 15}
+    built = scenario([full()], [*short, victim, long, again], num_blocks=9, **keys)
+    (found,) = sim.run(built, engine=engine).findings
+    assert (found.kind, found.request, found.position) == ("wrong-read", "r4", 3)

@@ -146,6 +146,8 @@ def test_memory_refuses_only_beyond_the_estimates_doubt(check, share, expected):
     ("model", "flags", "options", "kind", "is_shown"),
     [
         ("Qwen3Next", "--scheduling-policy priority", H100, "wrong-read", True),
+        ("Llama", "--scheduling-policy priority", H100, "wrong-read", False),
+        ("Qwen3VL", "--scheduling-policy priority", H100, "wrong-read", False),
         (
             "Llama",
             "--scheduling-policy priority --no-async-scheduling "
@@ -179,7 +181,7 @@ def test_memory_refuses_only_beyond_the_estimates_doubt(check, share, expected):
             "Llama",
             "--spec-method ngram --spec-tokens 4 --long-prefill-token-threshold 4",
             H100,
-            "stall",
+            "crash",
             False,
         ),
         (
@@ -208,7 +210,6 @@ def test_a_known_fault_is_a_finding(check, tmp_path, model, flags, options, kind
 @pytest.mark.parametrize(
     ("model", "flags"),
     [
-        ("Llama", "--scheduling-policy priority"),
         ("Llama", "--long-prefill-token-threshold 512"),
         ("Qwen3Next", "--scheduling-policy priority --no-enable-prefix-caching"),
         ("Qwen3Next", "--scheduling-policy priority --max-num-seqs 1"),
@@ -218,12 +219,6 @@ def test_a_known_fault_is_a_finding(check, tmp_path, model, flags, options, kind
 )
 def test_flags_that_stop_short_of_a_known_fault_are_clean(check, model, flags):
     assert outcome(check(model, flags, H100)) == (0, "clean")
-
-
-def test_images_may_reach_the_fault_of_priorities(check):
-    flags = "--scheduling-policy priority"
-    statuses = [check("Qwen3VL", f"{flags} {more}")[0] for more in ("", "--language-model-only")]
-    assert statuses == [2, 0]
 
 
 def test_rows_left_out_of_a_trace_are_unchecked_even_beside_a_finding(check, tmp_path):

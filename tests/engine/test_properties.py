@@ -1,6 +1,7 @@
 """What must hold of the engine on any scenario."""
 
 from itertools import islice
+from random import Random
 from unittest.mock import patch
 
 from hypothesis import given
@@ -46,12 +47,14 @@ def test_a_sound_design_raises_no_alarm(rng):
     assert [finding for finding in result.findings if finding.kind != "stall"] == []
 
 
-@given(randoms)
-def test_a_stalled_request_would_not_have_finished(rng):
-    scenario = random_scenario(rng)
-    stall = next((step for step in start_engine(scenario)[1] if step.stalled), None)
-    if stall:
-        with patch.object(Watchdog, "hopeless", return_value=None):
-            unwatched = list(islice(start_engine(scenario)[1], stall.index + 500))
-        finished = [request.id for step in unwatched for request in step.finished]
-        assert stall.stalled[0].id not in finished
+def test_a_stalled_request_would_not_have_finished():
+    stalls = 0
+    for seed in range(300):
+        scenario = random_scenario(Random(seed))
+        if stall := next((step for step in start_engine(scenario)[1] if step.stalled), None):
+            with patch.object(Watchdog, "hopeless", return_value=None):
+                unwatched = list(islice(start_engine(scenario)[1], stall.index + 500))
+            finished = [request.id for step in unwatched for request in step.finished]
+            assert stall.stalled[0].id not in finished, seed
+            stalls += 1
+    assert stalls >= 10

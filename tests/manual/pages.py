@@ -1,8 +1,8 @@
 """The manual, read as the files that it shows and the commands that it gives.
 
 - A `sh` block holds commands, which must exit 0 unless their comment says `exits N`.
-- A `console` block holds `$ commands` and all that each prints. A line of `...` stands for any
-  lines, and `...` within a line for any text.
+- A `console` block holds `$ commands` and all that each prints, and the same rule holds. A line
+  of `...` stands for any lines, and `...` within a line for any text.
 - A block after a paragraph that ends in "`name.ext`:" is that file.
 """
 
@@ -28,7 +28,7 @@ class Block(NamedTuple):
 class Command(NamedTuple):
     typed: str
     line: int
-    statuses: tuple[int, ...]
+    status: int
     shown: str | None = None
 
 
@@ -82,11 +82,9 @@ def commands_in(block):
     for entry in re.finditer(entries[block.language], block.text, re.MULTILINE):
         typed, _, comment = re.sub(r"\\\n\s*", "", entry[1]).partition("  # ")
         line = block.line + block.text.count("\n", 0, entry.start())
-        if block.language == "console":
-            yield Command(typed.strip(), line, (0, 1), entry[2])
-        else:
-            exits = re.search(r"exits (\d)", comment)
-            yield Command(typed.strip(), line, (int(exits[1]) if exits else 0,))
+        exits = re.search(r"exits (\d)", comment)
+        shown = entry[2] if block.language == "console" else None
+        yield Command(typed.strip(), line, int(exits[1]) if exits else 0, shown)
 
 
 def matches(shown, printed):

@@ -74,7 +74,7 @@ def _check(page, command, folder):
     typed = smaller(command.typed) if command.shown is None else command.typed
     status, printed = _run(typed, folder)
     place = f"{page.name}:{command.line}: {typed}"
-    assert status in command.statuses, f"{place}\nexits {status}, and prints:\n{printed}"
+    assert status == command.status, f"{place}\nexits {status}, and prints:\n{printed}"
     if command.shown is not None:
         assert matches(command.shown, printed), f"{place}\nprints something else:\n{printed}"
     elif "--json" in typed.split() and typed.startswith("kvsan"):

@@ -46,12 +46,18 @@ def saved(folder, document):
     return shlex.quote(str(folder / "scenario.json"))
 
 
+def status_of(result):
+    """Return the exit status that a result's JSON calls for."""
+    return 2 if result["status"] == "unchecked" else int(not result["as_expected"])
+
+
 def write(folder, arguments, flags=""):
     """Returns the page's path, and what --json printed."""
     path = folder / "page.html"
     ran = command(f"{arguments} --json --html {shlex.quote(str(path))} {flags}")
-    assert ran.status in (0, 1), ran.err
-    return path, json.loads(ran.out)
+    result = json.loads(ran.out)
+    assert ran.status == status_of(result), ran.err
+    return path, result
 
 
 def document_of(path):

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from sim.scenario.bundled import bundled_scenarios
-from tests.page.pages import BUSY, saved
+from tests.page.pages import BUSY, saved, status_of
 from tests.support import command
 
 ROUNDING_US = 0.002
@@ -16,7 +16,7 @@ ROUNDING_US = 0.002
 def traced(folder, arguments):
     """Returns the events, each with its track's name, and what --json printed."""
     ran = command(f"{arguments} --json --perfetto {folder}/trace.json.gz")
-    assert ran.status in (0, 1), ran.err
+    assert ran.status == status_of(json.loads(ran.out)), ran.err
     events = json.loads(gzip.decompress((folder / "trace.json.gz").read_bytes()))["traceEvents"]
     nodes = {one["pid"]: one["args"]["name"] for one in events if one["name"] == "process_name"}
     names = {one["tid"]: one["args"]["name"] for one in events if one["name"] == "thread_name"}

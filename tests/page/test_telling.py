@@ -30,7 +30,9 @@ def test_a_refusal_stands_beside_its_first_remedy_and_its_empty_trace_is_noted(t
     ran = command(f"{HYBRID} --html {tmp_path}/p.html --perfetto {tmp_path}/t.json {FIVE_DRAFTS}")
     given, mended = document_of(tmp_path / "p.html")["sides"]
     assert (given["status"], mended["status"], bool(mended["frames"])) == ("refused", "clean", True)
-    assert mended["settings"] == ["--speculative-config.num_speculative_tokens 4"]
+    assert mended["settings"] == [
+        """--speculative-config '{"method": "mtp", "num_speculative_tokens": 4}'"""
+    ]
     assert "t.json is empty" in ran.err
 
 

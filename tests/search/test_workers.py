@@ -38,11 +38,15 @@ SEARCHES = {
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
+def require_ray():
+    if find_spec("ray") is None and not os.environ.get("KVSAN_REQUIRE_RAY"):
+        pytest.skip("Ray is not installed: pip install '.[ray]'")
+
+
 @pytest.fixture(scope="module")
 def cluster():
     """Its address, and its home folder, where Ray may keep a token for its clients."""
-    if find_spec("ray") is None and not os.environ.get("KVSAN_REQUIRE_RAY"):
-        pytest.skip("Ray is not installed: pip install '.[ray]'")
+    require_ray()
     with (
         TemporaryDirectory(prefix="ray") as scratch,
         subprocess.Popen(
@@ -94,7 +98,7 @@ def test_a_ray_cluster_loses_no_case(cluster, tmp_path, monkeypatch):
 
 
 def test_an_address_without_a_cluster_is_named_at_once():
-    pytest.importorskip("ray")
+    require_ray()
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         ran = command(f"fuzz --cluster 127.0.0.1:{unused.getsockname()[1]}")
