@@ -68,7 +68,7 @@ def test_json_has_both_the_finding_and_the_error_of_a_recording_that_fails_midwa
 
 
 def test_a_search_leaves_the_files_of_an_earlier_one_alone(tmp_path):
-    search = f"fuzz ring-overwrite --max-failures 1 --jobs 1 --out {tmp_path}"
+    search = f"fuzz kv-scales-ignored --max-failures 1 --jobs 1 --out {tmp_path}"
     command(search)
     (saved,) = tmp_path.iterdir()
     saved.write_text(noted := saved.read_text() + "# Reported upstream.\n")

@@ -73,7 +73,9 @@ def _stated_reason(error: Exception) -> str | None:
     on_purpose = isinstance(error, ValueError | NotImplementedError | AssertionError)
     by_statement = isinstance(error, AssertionError) or (frame.line or "").startswith("raise ")
     is_stated = on_purpose and by_statement and _is_in_vllm(frame)
-    return " ".join(str(error).split()) if is_stated else None
+    # The config package does nothing but validate, so even a bare assertion there is a refusal.
+    unspoken = f"it requires `{frame.line}`" if _is_in_vllm(frame, "config") else None
+    return (" ".join(str(error).split()) or unspoken) if is_stated else None
 
 
 def _described(error: Exception) -> str:
@@ -86,5 +88,6 @@ def _frames(error: Exception) -> traceback.StackSummary:
     return traceback.extract_tb(error.__traceback__)
 
 
-def _is_in_vllm(frame: traceback.FrameSummary) -> bool:
-    return frame.filename.startswith(os.path.dirname(sys.modules["vllm"].__file__ or "") + os.sep)
+def _is_in_vllm(frame: traceback.FrameSummary, *package: str) -> bool:
+    folder = os.path.dirname(sys.modules["vllm"].__file__ or "")
+    return frame.filename.startswith(os.path.join(folder, *package, ""))

@@ -83,7 +83,7 @@ class Pages:
 
     def announce(self) -> None:
         """The last lines of a report in the terminal."""
-        for path in self.written:
+        for path in dict.fromkeys(self.written):
             print_command(open_console(), "wrote", path)
 
     def _write(

@@ -22,9 +22,8 @@ from sim.cli.shared import (
 from sim.comparison import compare
 from sim.core.errors import WriteError
 from sim.core.result import Result
-from sim.design.plugins import loaded_plugins
 from sim.report.console import open_console, progress_bar
-from sim.runner import ENGINES
+from sim.runner import ENGINES, Options, audit_in_its_place
 
 
 @click.command()
@@ -72,11 +71,13 @@ def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
             write_errors().append(str(error))
     if options["record"] and result.status == "refused":
         note("a refused run has no steps, so nothing was recorded")
-    as_recorded = not (
-        any(overrides.values()) or options["engine"] != "builtin" or loaded_plugins()
-    )
-    if loaded.recorded and as_recorded and result.status == "clean":
-        result = _with_recorded_steps(result, scenario, options)
+    if not any(overrides.values()) and (
+        audited := audit_in_its_place(loaded, result, Options(**options))
+    ):
+        note("scheduled afresh, these requests run clean; what follows is about the recorded steps")
+        result = audited
+        if pages:
+            pages.of_audit(scenario, options | {"settings": None})
     status = report(result, as_json, markdown, loaded.path)
     if pages and not (as_json or markdown):
         pages.announce()
@@ -101,16 +102,6 @@ def audit(recording: str, as_json: bool, **options: Any) -> int:
     if pages and not (as_json or markdown):
         pages.announce()
     return status
-
-
-def _with_recorded_steps(fresh: Result, recording: str, options: dict[str, Any]) -> Result:
-    """A faulty recording must not pass because the built-in engine schedules it otherwise."""
-    kept = ("keep_going", "cross_check", "device", "kernels")
-    audited = sim.audit(recording, **{name: options[name] for name in kept})
-    if audited.status == "clean":
-        return fresh
-    note("scheduled afresh, these requests run clean; what follows is about the recorded steps")
-    return audited
 
 
 def _compare(

@@ -41,7 +41,8 @@ EXPLANATIONS = {
         "The table is too short for the row, or names a block that is shared or was given away. "
         "Or a write that belongs to no request, such as a dummy token's, has an address.",
         "Allocate for every position that is written, the drafter's too (design.lookahead), give "
-        "dummy tokens no slot (dummy_slot), and zero no more than a page (zero_length).",
+        "dummy tokens no slot (dummy_slot), zero no more than a page (zero_length), and never "
+        "zero or copy onto the null block.",
     ),
     "race": Explanation(
         "Two unordered accesses to the same bytes, one of them a write.",
@@ -88,7 +89,7 @@ EXPLANATIONS = {
     "pool-accounting": Explanation(
         "A leak, a double free, or one block with two owners.",
         "A reference count is off. Too low, and a block returns to the pool while a table still "
-        "names it; too high, and it never returns, which shows once nothing runs.",
+        "names it; too high, and it never returns.",
         "Release a block once for each reference: when it leaves the table, or when the step or "
         "transfer that held it back has ended.",
     ),

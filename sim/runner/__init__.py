@@ -2,12 +2,14 @@
 
 from sim.runner.auditing import audit, observed_audit
 from sim.runner.options import ENGINES, Options
-from sim.runner.running import observed_run, run, tapped, trusted_vllm, watched_run
+from sim.runner.running import audit_in_its_place, observed_run, run, tapped, watched_run
+from sim.runner.trust import trusted_vllm
 
 __all__ = [
     "ENGINES",
     "Options",
     "audit",
+    "audit_in_its_place",
     "observed_audit",
     "observed_run",
     "run",

@@ -9,13 +9,13 @@ from typing import Any
 
 from sim.core.errors import Refusal
 from sim.core.result import Result
-from sim.core.status import Status, Unchecked
+from sim.core.status import Unchecked
 from sim.inspection import Inspection, Progress, Watcher
 from sim.recording.gaps import without_guesses
 from sim.recording.playback import Playback
 from sim.recording.reader import Recording
 from sim.runner.options import Options
-from sim.runner.shared import layout_for, pause_collector, refused, require_recordable
+from sim.runner.shared import blank_result, layout_for, pause_collector, refused, require_recordable
 
 
 def audit(
@@ -47,9 +47,7 @@ def observed_audit(opened: Recording, watcher: Watcher | None, options: Options)
     """`audit`, with someone who watches."""
     require_recordable(opened.scenario)
     (scenario, unchecked), chosen = without_guesses(opened), options.target()
-    result = Result(
-        scenario=scenario.name, status=Status.CLEAN, expected="clean", engine="recording"
-    )
+    result = blank_result(scenario, "recording")
     try:
         layout = layout_for(scenario, watcher)
     except Refusal as refusal:

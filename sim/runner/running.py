@@ -5,25 +5,21 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
-from functools import cache
 from itertools import chain
 from pathlib import Path
 
 from sim.adapter.install import (
-    SKIP_SELF_TEST,
-    TESTED,
-    import_vllm,
-    needs_self_test,
     require_drivable,
     vllm_folder,
 )
 from sim.core.atomic import protect_inputs
-from sim.core.errors import CannotCheck, EngineCrash, Refusal
+from sim.core.errors import EngineCrash, Refusal
 from sim.core.ops import DEVICE
 from sim.core.result import Diff, Result
 from sim.core.status import Status
 from sim.core.step import Step
 from sim.design.decisions import DECISIONS, OF_THE_SCHEDULER
+from sim.design.plugins import loaded_plugins
 from sim.engine.assembly import assemble
 from sim.engine.core import Core
 from sim.engine.loop import Engine
@@ -32,10 +28,20 @@ from sim.inspection import Inspection, Progress, Watcher
 from sim.layout import Layout, resolve
 from sim.recording.compare import first_difference
 from sim.recording.frames import Frame, Speller
+from sim.recording.reader import Recording
 from sim.recording.writer import Writer
 from sim.runner.ahead import in_bursts
+from sim.runner.auditing import observed_audit
 from sim.runner.options import Options
-from sim.runner.shared import layout_for, pause_collector, refused, require_recordable
+from sim.runner.shared import (
+    as_vllm_runs_it,
+    blank_result,
+    layout_for,
+    pause_collector,
+    refused,
+    require_recordable,
+)
+from sim.runner.trust import trusted_vllm
 from sim.scenario.load import load
 from sim.scenario.schema import Expect, Scenario
 from sim.workload.feed import Feed
@@ -62,10 +68,25 @@ def run(
     `progress` is called with a stage's name, how much of it is done, and its total.
     Raises `InputError` for a bad trace, or a run that cannot be made on this machine.
     """
-    if not isinstance(scenario, Scenario):
-        scenario = load(scenario)
     options = Options(engine, record, diff, cross_check, device, kernels, keep_going, progress)
-    return observed_run(scenario, None, options)
+    if isinstance(scenario, Scenario):
+        return observed_run(scenario, None, options)
+    scenario = load(scenario)
+    result = observed_run(scenario, None, options)
+    return audit_in_its_place(scenario, result, options) or result
+
+
+def audit_in_its_place(scenario: Scenario, result: Result, options: Options) -> Result | None:
+    """Return the audit of a faulty recording that ran clean only because it was scheduled afresh.
+
+    Call it only if nothing of the file was overridden. With another engine or a plugin, the
+    question is whether that mends the fault.
+    """
+    is_plain = options.engine == "builtin" and not loaded_plugins()
+    if not (scenario.recorded and is_plain and result.status == Status.CLEAN):
+        return None
+    audited = observed_audit(Recording(Path(scenario.path or ""), None), None, options)
+    return None if audited.status == Status.CLEAN else audited
 
 
 def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) -> Result:
@@ -80,7 +101,7 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
     version = trusted_vllm() if options.needs_vllm else None
     vllm = version if options.engine == "vllm" else None
     if vllm:
-        scenario = replace(_as_vllm_runs_it(scenario), expect=Expect())
+        scenario = replace(as_vllm_runs_it(scenario), expect=Expect())
     result = Result(
         scenario=scenario.name,
         status=Status.CLEAN,
@@ -131,14 +152,14 @@ def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) 
     vllm = None
     if engine == "vllm":
         require_drivable(scenario)
-        vllm, scenario = trusted_vllm(), _as_vllm_runs_it(scenario)
+        vllm, scenario = trusted_vllm(), as_vllm_runs_it(scenario)
     with ExitStack() as cleanup:
         feed, layout = Feed(scenario, cleanup), resolve(scenario)
         inspection = Inspection(scenario, layout, feed, None, None)
         steps = _engine(scenario, layout, feed, vllm, doze=True).steps(feed.requests())
         inspection.replay(_with_crashed_step(steps, watch), keep_going=False)
         inspection.unchecked += feed.unchecked()
-    return inspection.conclude(_blank(scenario, engine))
+    return inspection.conclude(blank_result(scenario, engine))
 
 
 def tapped(steps: Iterable[Step], watch: Callable[[Step], None]) -> Iterator[Step]:
@@ -170,46 +191,6 @@ class _WithFreeQueue:
         if step.pool == DEVICE and self._watcher.lockstep:  # It may have lost interest for now.
             step.free_queue = self._core.free_queue()
         self._watcher.step(step)
-
-
-def trusted_vllm() -> str:
-    """Import vLLM and return its version. One newer than any tested must pass a self-test."""
-    version = import_vllm()
-    if needs_self_test(version) and (failure := _self_test(version)):
-        raise CannotCheck(
-            f"vLLM {version} is newer than {TESTED[-1]}, and kvsan fails its self-test on it: "
-            f"{failure}",
-            f"use a tested release or a newer kvsan; if your own change to vLLM may be the cause, "
-            f"set {SKIP_SELF_TEST}=1 to see the findings",
-        )
-    return version
-
-
-@cache
-def _self_test(version: str) -> str | None:
-    from sim.adapter.driver import VllmCore  # These import vLLM.
-    from sim.adapter.self_test import Plant, first_failure
-
-    def judge(scenario: Scenario, plant: Plant) -> Result:
-        scenario = _as_vllm_runs_it(scenario)
-        with ExitStack() as cleanup:
-            feed, layout = Feed(scenario, cleanup), resolve(scenario)
-            plant((core := VllmCore(scenario, layout, version)).scheduler)
-            inspection = Inspection(scenario, layout, feed, None, None)
-            engine = Engine(scenario, core, Timeline(feed.step_us))
-            inspection.replay(engine.steps(feed.requests()), keep_going=False)
-        return inspection.conclude(_blank(scenario, "vllm"))
-
-    return first_failure(judge)
-
-
-def _blank(scenario: Scenario, engine: str) -> Result:
-    return Result(scenario=scenario.name, status=Status.CLEAN, expected="clean", engine=engine)
-
-
-def _as_vllm_runs_it(scenario: Scenario) -> Scenario:
-    """vLLM's worker is told only of new blocks, so its tables keep those that were released."""
-    return replace(scenario, design=replace(scenario.design, worker_table="append-only"))
 
 
 def _engine(scenario: Scenario, layout: Layout, feed: Feed, vllm: str | None, doze: bool) -> Engine:

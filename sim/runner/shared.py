@@ -37,3 +37,12 @@ def pause_collector(cleanup: ExitStack) -> None:
 def refused(result: Result, refusal: Refusal, target: Target | None) -> Result:
     verdict = nothing_to_check(target, "the run was refused") if target else None
     return replace(result, status=Status.REFUSED, refusal=str(refusal), cross_check=verdict)
+
+
+def blank_result(scenario: Scenario, engine: str) -> Result:
+    return Result(scenario=scenario.name, status=Status.CLEAN, expected="clean", engine=engine)
+
+
+def as_vllm_runs_it(scenario: Scenario) -> Scenario:
+    """vLLM's worker is told only of new blocks, so its tables keep those that were released."""
+    return replace(scenario, design=replace(scenario.design, worker_table="append-only"))

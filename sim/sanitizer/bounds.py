@@ -42,13 +42,10 @@ def spill(op: Zero, ownership: Ownership) -> Fault | None:
 def into_the_null_block(op: Zero | Copy) -> Fault:
     """Every table pads with the null block, so it must never be written."""
     if isinstance(op, Copy):
-        kind, claim = "copied", f"block {op.source} is copied onto the null block"
+        claim = f"block {op.source} is copied onto the null block"
     else:
-        kind, claim = "zeroed", "the null block is zeroed, as if it had been handed out"
-    history = (event(op, kind, claim),)
-    told = Finding(
-        kind="wild-write", step=op.step, block=NULL_BLOCK, message=claim, history=history
-    )
+        claim = "the null block is zeroed, as if it had been handed out"
+    told = Finding(kind="wild-write", step=op.step, block=NULL_BLOCK, message=claim)
     return Fault("wild-write", op, 0, NULL_BLOCK, told=told)
 
 

@@ -79,7 +79,7 @@ def interpret(
         if changes:
             scenario = parse(document)
     except BadValue as bad:
-        raise InputError(f"{path}, as overridden: {bad.key}: {bad.cause}") from None
+        raise InputError(f"{path}, as overridden: {bad.key}: {bad.cause}") from bad
     if scenario.workload.trace == "-":
         scenario = replace(scenario, workload=replace(scenario.workload, trace=STDIN))
     elif scenario.workload.trace and "workload.trace" not in changes:
@@ -140,7 +140,7 @@ def _validated(
     try:
         scenario = parse(document)
     except BadValue as bad:
-        raise InputError(f"{path}: {bad.key}: {bad.cause}") from None
+        raise InputError(f"{path}: {bad.key}: {bad.cause}") from bad
     variants = document.get("variants", {})
     if not isinstance(variants, dict) or len(variants) > MAX_VARIANTS:
         raise InputError(f"{path}: variants: expected a table of at most {MAX_VARIANTS} tables")
@@ -173,4 +173,4 @@ def _patched(
         )
         return patched, parse(patched)
     except BadValue as bad:
-        raise InputError(f"{path}: {name}.{bad.key}: {bad.cause}") from None
+        raise InputError(f"{path}: {name}.{bad.key}: {bad.cause}") from bad

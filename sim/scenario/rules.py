@@ -13,8 +13,10 @@ Rule = Callable[[Any], Any]
 class BadValue(Exception):
     """A value that breaks a rule. Each enclosing rule adds its key to the front of `path`."""
 
-    def __init__(self, cause: str, *path: str | int) -> None:
+    def __init__(self, cause: str, *path: str | int, needs: str | None = None) -> None:
         super().__init__(cause)
+        self.needs = needs
+        """It names the key whose absence is the cause, if there is one."""
         self.cause = cause
         self.path = path
 
@@ -36,7 +38,7 @@ def within(name: str | int, rule: Rule, value: Any) -> Any:
     try:
         return rule(value)
     except BadValue as bad:
-        raise BadValue(bad.cause, name, *bad.path) from None
+        raise BadValue(bad.cause, name, *bad.path, needs=bad.needs) from None
 
 
 def table(cls: type, passed_over: Collection[str] = ()) -> Rule:
@@ -58,7 +60,7 @@ def table(cls: type, passed_over: Collection[str] = ()) -> Rule:
         }
         for name, spec in keys.items():
             if name not in given and spec.default is MISSING:
-                raise BadValue("this key is required", name)
+                raise BadValue("this key is required", name, needs=name)
         return cls(**given)
 
     rule.keys = keys  # type: ignore[attr-defined]

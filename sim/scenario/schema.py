@@ -165,7 +165,7 @@ class Config:
         for index, group in enumerate(self.groups):
             if group.drafter and not self.lookahead_slots:
                 needs = 'needs speculative = { k = ..., method = "eagle" }'
-                raise BadValue(needs, "groups", index, "drafter")
+                raise BadValue(needs, "groups", index, "drafter", needs="speculative")
 
     @property
     def max_drafts(self) -> int:
@@ -254,7 +254,7 @@ class Scenario:
             raise BadValue(f"cannot be combined with {given[0]}; keep one of them", given[1])
         if self.transfer and self.transfer.source == HOST and not self.config.prefix_caching:
             needs = "host memory extends the prefix cache, so it needs config.prefix_caching = true"
-            raise BadValue(needs, "transfer", "source")
+            raise BadValue(needs, "transfer", "source", needs="prefix_caching")
         seen: set[str] = set()
         for index, name in enumerate(self.request_ids):
             if name in seen:

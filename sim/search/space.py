@@ -9,6 +9,7 @@ from sim.core.errors import InputError
 from sim.scenario.document import read_document
 from sim.scenario.load import interpret, load
 from sim.scenario.overrides import assign
+from sim.scenario.rules import BadValue
 from sim.scenario.schema import Scenario
 from sim.scenario.write import as_document
 
@@ -17,12 +18,8 @@ Document = dict[str, Any]
 
 _OF_THE_MODEL = ("model_dtype", "calculate_kv_scales", "checkpoint_kv_dtype", "sparse_8bit")
 _NOT_FOR_A_SEARCH = ("requests", "workload", "expect", "fix", "variants", "version")
-_STAND_INS: dict[str, tuple[str, Any]] = {
-    ": config.num_blocks: this key is required": ("num_blocks", 2),
-    ".drafter: needs speculative": ("speculative", {"k": 2, "method": "eagle"}),
-    "needs config.prefix_caching": ("prefix_caching", True),
-}
-"""By the complaint that its absence causes: a key of `[config]`, and a value for it."""
+_STAND_INS = {"num_blocks": 2, "speculative": {"k": 2, "method": "eagle"}, "prefix_caching": True}
+"""These values stand in for keys of `[config]` that a file needs and a search varies anyway."""
 
 
 @dataclass(frozen=True)
@@ -90,11 +87,13 @@ def load_base(source: str, **overrides: Any) -> Scenario:
                 return load(source, **overrides)
             return interpret(document, Path(source), **overrides)
         except InputError as error:
-            missing = next((fill for end, fill in _STAND_INS.items() if end in str(error)), None)
-            document = document or (read_document(Path(source)) if missing else None)
-            if not (document and missing) or missing[0] in document.get("config", {}):
+            missing = error.__cause__.needs if isinstance(error.__cause__, BadValue) else None
+            if missing not in _STAND_INS:
                 raise
-            document = assign(document, f"config.{missing[0]}", missing[1])
+            document = document or read_document(Path(source))
+            if missing in document.get("config", {}):
+                raise
+            document = assign(document, f"config.{missing}", _STAND_INS[missing])
 
 
 def _is_sized_for_its_drafts(scenario: Scenario) -> bool:

@@ -87,6 +87,8 @@ def test_a_request_that_never_fits_is_a_stall():
         ([full()], {"long_prefill_token_threshold": 99, "max_model_len": 9}, "long_prefill"),
         *[([full(), mamba(4)], {"prefix_caching": True, "retention_interval": 8}, "retention")]
         * (RELEASE >= (0, 36)),
+        *[([mamba(4)], {"prefix_caching": True, "long_prefill_token_threshold": 2}, "long_prefill")]
+        * (RELEASE == (0, 26)),
     ],
 )
 def test_a_configuration_that_vllm_rejects_is_refused_with_its_reason(groups, keys, reason):
@@ -164,7 +166,7 @@ def from_the_future(monkeypatch):
         pytest.skip("the self-test is for later releases")
     monkeypatch.setattr("vllm.__version__", "9.0.0")
     yield
-    sim.runner.running._self_test.cache_clear()
+    sim.runner.trust._self_test.cache_clear()
 
 
 def test_a_newer_release_that_passes_the_self_test_is_judged(from_the_future):

@@ -245,11 +245,10 @@ def test_a_wide_name_keeps_to_its_place(name, browse, tmp_path):
     assert tab.evaluate("(name) => widthOf(clipped(name, 70))", name) <= 9
 
 
-def test_a_verdict_with_a_caveat_is_no_plain_yes(browse, tmp_path):
-    flags = "-- --gpu-memory-utilization 0.01 --max-model-len 2048"
-    tab = browse(write(tmp_path, "check docs/guides/hybrid.json", flags)[0])
-    assert "vLLM would not start" in tab.locator("#story h2").inner_text()
-    assert (tab.locator(".badge.clean").count(), tab.locator(".badge.doubtful").count()) == (0, 2)
+def test_an_unchecked_verdict_is_no_plain_yes(browse, tmp_path):
+    tab = browse(write(tmp_path, "check docs/guides/hybrid.json", "-- --enable-lora")[0])
+    assert "LoRA" in tab.locator("#story").inner_text()
+    assert (tab.locator(".badge.clean").count(), tab.locator(".badge.unchecked").count()) == (0, 2)
 
 
 def test_a_page_with_no_steps_offers_no_keys_for_them(browse, tmp_path):

@@ -41,6 +41,7 @@ def test_another_engines_recording_gets_its_verdict(name, status, outcome):
 def test_run_does_not_pass_a_faulty_recording_that_it_would_schedule_soundly(name):
     ran = command(f"run tests/data/audit/{name}.json --json")
     assert (ran.status, json.loads(ran.out)["engine"]) == (1, "recording")
+    assert sim.run(ROOT / f"tests/data/audit/{name}.json").status == "findings"
 
 
 @pytest.mark.parametrize(("change", "claim"), [(0, None), (-1, "leaked"), (1, "freed twice")])
