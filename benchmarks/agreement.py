@@ -22,18 +22,18 @@ import click
 
 import sim
 from sim.cli.shared import device_option, json_option, kernels_option, print_json
-from sim.core.status import Exit
-from sim.crosscheck.device import choose_target, describe
-from sim.design.decisions import DECISIONS, FOUNDING
+from sim.config.bundled import bundled_scenarios
+from sim.config.load import parse
+from sim.config.overrides import assign
+from sim.config.rules import BadValue
+from sim.config.write import write_scenario
+from sim.faults.decisions import DECISIONS, FOUNDING
+from sim.replay.device import choose_target, describe
 from sim.report.console import progress_bar
-from sim.scenario.bundled import bundled_scenarios
-from sim.scenario.load import parse
-from sim.scenario.overrides import assign
-from sim.scenario.rules import BadValue
-from sim.scenario.write import write_scenario
 from sim.search.choices import Choices
 from sim.search.generate import generate, random_case
 from sim.search.space import Document, Space, space_around
+from sim.status import Exit
 
 VERDICTS = ("confirmed", "latent", "clean", "not-applicable", "disagree")
 SOUND = parse(

@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 import click
 
 import sim
-from sim.scenario.bundled import bundled_scenarios
-from sim.scenario.worker import WorkerSpec
+from sim.config.bundled import bundled_scenarios
+from sim.config.worker import WorkerSpec
 from sim.search.fuzz import Fuzzer
 from sim.search.space import space_around
 from sim.search.workers import open_workers

@@ -20,8 +20,8 @@ from mutations_harm import harm_of, memory_use
 from mutations_search import HANG_SECONDS, Catch, Hang, hang_guard, search
 from mutations_slips import Slip, planted, read_slips
 
-from sim.scenario.load import parse
-from sim.scenario.schema import Scenario
+from sim.config.load import parse
+from sim.config.schema import Scenario
 from sim.search.room import has_room
 
 TARGET = 0.95

@@ -7,13 +7,13 @@ from dataclasses import asdict
 from typing import Any
 
 from kvsan_reference.checker import SlotChecker
-from sim.core.ops import Access, Op
-from sim.core.request import Request
-from sim.core.step import Row, Step
-from sim.engine.assembly import assemble
-from sim.layout import Layout, resolve
-from sim.scenario.schema import Scenario
-from sim.worker import Worker
+from sim.config.schema import Scenario
+from sim.engines.builtin.assembly import assemble
+from sim.engines.layout import Layout, resolve
+from sim.engines.step import Row, Step
+from sim.engines.worker import Worker
+from sim.trace.ops import Access, Op
+from sim.trace.request import Request
 from sim.workload.feed import Feed
 
 _WHAT_AN_OP_SAYS = (

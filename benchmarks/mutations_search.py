@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
-from sim.core.errors import InputError
+from sim.errors import InputError
 from sim.search.fuzz import Fuzzer
 from sim.search.room import has_room
 from sim.search.space import Document, Space

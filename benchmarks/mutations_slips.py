@@ -22,7 +22,7 @@ class Slip(NamedTuple):
 
     @property
     def in_worker(self) -> bool:
-        return self.file.startswith("sim/worker/")
+        return self.file.startswith("sim/engines/worker/")
 
 
 def read_slips() -> list[Slip]:

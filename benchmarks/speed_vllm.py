@@ -13,11 +13,11 @@ from contextlib import ExitStack, redirect_stdout
 from typing import Any
 
 import sim
-from sim.adapter.install import import_vllm
-from sim.adapter.vocabulary import Vocabulary
-from sim.core.groups import ceil_div
-from sim.core.request import Request
-from sim.layout import resolve
+from sim.caches.groups import ceil_div
+from sim.engines.layout import resolve
+from sim.engines.vllm.install import import_vllm
+from sim.engines.vllm.vocabulary import Vocabulary
+from sim.trace.request import Request
 from sim.workload.feed import Feed
 
 
@@ -28,8 +28,8 @@ class BareScheduler:
     """
 
     def __init__(self, scenario: sim.Scenario, version: str) -> None:
-        from sim.adapter.build import build
-        from sim.adapter.versions import Dialect
+        from sim.engines.vllm.build import build
+        from sim.engines.vllm.versions import Dialect
 
         self._dialect = Dialect(version)
         self._scheduler, self._hasher, *_ = build(scenario.config, resolve(scenario), self._dialect)

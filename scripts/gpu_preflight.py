@@ -27,7 +27,7 @@ import torch
 if sys.argv[1] == "cuda" and not torch.cuda.is_available():
     sys.exit(f"torch {torch.__version__} finds no GPU; --rehearse needs none")
 import sim.cli
-from sim.crosscheck.device import choose_target, describe
+from sim.replay.device import choose_target, describe
 setting = describe(choose_target(sys.argv[1], "kvsan"))
 print("{hardware}; Python {python}, torch {torch}, Triton {triton}".format_map(setting))
 from kvsan_kernels.calibrate import absmax

@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sim.core.errors import InputError, Refusal
-    from sim.core.findings import Finding
-    from sim.core.result import Result
-    from sim.design.plugins import policy
-    from sim.runner import audit, run
-    from sim.scenario.load import load
-    from sim.scenario.schema import Scenario
+    from sim.config.load import load
+    from sim.config.schema import Scenario
+    from sim.errors import InputError, Refusal
+    from sim.faults.plugins import policy
+    from sim.findings import Finding
+    from sim.result import Result
+    from sim.search.runner import audit, run
     from sim.testing import assert_clean
 
 __version__ = "0.1.0"
@@ -32,16 +32,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Finding": "core.findings",
-    "InputError": "core.errors",
-    "Refusal": "core.errors",
-    "Result": "core.result",
-    "Scenario": "scenario.schema",
+    "Finding": "findings",
+    "InputError": "errors",
+    "Refusal": "errors",
+    "Result": "result",
+    "Scenario": "config.schema",
     "assert_clean": "testing",
-    "audit": "runner",
-    "load": "scenario.load",
-    "policy": "design.plugins",
-    "run": "runner",
+    "audit": "search.runner",
+    "load": "config.load",
+    "policy": "faults.plugins",
+    "run": "search.runner",
 }
 
 

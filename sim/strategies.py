@@ -6,9 +6,9 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from sim.core.errors import InputError
-from sim.scenario.load import load, parse
-from sim.scenario.schema import Scenario
+from sim.config.load import load, parse
+from sim.config.schema import Scenario
+from sim.errors import InputError
 from sim.search import tapes
 from sim.search.batch import Batch, run_batch
 from sim.search.room import has_room

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from sim.core.result import Result
-from sim.core.status import Exit
+from sim.result import Result
+from sim.status import Exit
 
 
 def assert_clean(result: Result) -> None:

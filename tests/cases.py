@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from sim.core.errors import Refusal
-from sim.core.formats import FORMATS
-from sim.core.step import Drop, Grant
-from sim.layout import resolve
-from sim.scenario.load import parse
+from sim.caches.formats import FORMATS
+from sim.config.load import parse
+from sim.engines.layout import resolve
+from sim.engines.step import Drop, Grant
+from sim.errors import Refusal
 
 randoms = st.randoms(use_true_random=True)
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import sim
-from sim.crosscheck.device import choose_device
-from sim.design import plugins
-from sim.design.decisions import DECISIONS
+from sim.faults import plugins
+from sim.faults.decisions import DECISIONS
+from sim.replay.device import choose_device
 
 _quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=300, **_quiet)
@@ -25,7 +25,7 @@ def _device():
 
 
 DEVICE = _device()
-collect_ignore = [] if DEVICE else ["kernels", "crosscheck"]
+collect_ignore = [] if DEVICE else ["kernels", "replay"]
 
 
 def pytest_report_header():

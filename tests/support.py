@@ -9,9 +9,9 @@ from typing import NamedTuple
 import pytest
 
 from sim.cli import main
-from sim.engine.assembly import assemble
-from sim.layout import resolve
-from sim.scenario.load import parse
+from sim.config.load import parse
+from sim.engines.builtin.assembly import assemble
+from sim.engines.layout import resolve
 from sim.workload.feed import Feed
 
 ROOT = Path(__file__).parents[1]

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 import pytest
 
 import sim
-from sim.core.step import Step
-from sim.runner import running
-from sim.runner.ahead import in_bursts
+from sim.engines.step import Step
+from sim.search.runner import running
+from sim.search.runner.ahead import in_bursts
 from sim.workload.feed import Feed
 
 TRAFFIC = {

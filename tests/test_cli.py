@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from sim.core.findings import KINDS
+from sim.findings import KINDS
 from tests.support import ROOT, command
 
 STALE = "stale-page-reuse"

@@ -12,14 +12,14 @@ import click
 import pytest
 
 import sim
+from sim.caches.formats import FORMATS
 from sim.cli.program import cli
-from sim.core.formats import FORMATS
-from sim.core.result import Stats
-from sim.design.decisions import DECISIONS
-from sim.design.presets import PRESETS
-from sim.recording.schema import RecordedRow, RecordedStep
-from sim.scenario import schema
-from sim.scenario.load import parse
+from sim.config import schema
+from sim.config.load import parse
+from sim.engines.recording.schema import RecordedRow, RecordedStep
+from sim.faults.decisions import DECISIONS
+from sim.faults.presets import PRESETS
+from sim.result import Stats
 from tests.manual.pages import PAGES, Page, matches
 from tests.manual.reader import follow, wanted
 from tests.support import ROOT, full
@@ -154,7 +154,7 @@ def test_an_example_recording_is_clean(snippet, tmp_path):
 
 def _tables_under(root):
     """Every table of keys that a scenario file can hold."""
-    modules = [module for name, module in sys.modules.items() if name.startswith("sim.scenario.")]
+    modules = [module for name, module in sys.modules.items() if name.startswith("sim.config.")]
     tables = {value for module in modules for value in vars(module).values() if _has_keys(value)}
     return tables - {root}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from sim.recording.frames import Speller
+from sim.engines.recording.frames import Speller
 from tests.support import ROOT, command
 
 WRITERS = [

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim.inspection import inspection
+from sim.search.inspection import inspection
 
 BUSY = {
     "requests": [],

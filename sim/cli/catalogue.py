@@ -4,10 +4,10 @@ import click
 
 import sim
 from sim.cli.shared import JSON_VERSION, json_option, print_json, program_name
-from sim.core.errors import InputError, excerpt, suggest
+from sim.config.bundled import bundled_scenarios
+from sim.errors import InputError, excerpt, suggest
 from sim.report.console import open_console, print_field, styled
 from sim.report.kinds import EXPLANATIONS
-from sim.scenario.bundled import bundled_scenarios
 
 
 @click.command("list")

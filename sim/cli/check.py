@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sim.atomic import require_target
 from sim.cli import shared
 from sim.cli.outputs import writing
 from sim.cli.pages import Pages, page_options
-from sim.core.atomic import require_target
-from sim.core.errors import CannotCheck, InputError
-from sim.core.textfile import STDIN
-from sim.design.devices import DEVICES
-from sim.planning.versions import DEFAULT_VERSION, RELEASES, known_release
+from sim.config.devices import DEVICES
+from sim.config.limits import MAX_REQUESTS
+from sim.engines.vllm.planning.versions import DEFAULT_VERSION, RELEASES, known_release
+from sim.errors import CannotCheck, InputError
 from sim.report.console import open_console, progress_bar
-from sim.scenario.limits import MAX_REQUESTS
+from sim.textfile import STDIN
 
 if TYPE_CHECKING:
-    from sim.check.pasted import Pasted
-    from sim.check.verdict import Verdict
+    from sim.search.check.pasted import Pasted
+    from sim.search.check.verdict import Verdict
 
 _NO_SET = (
     "check has no --set. If the trace needs a key of [workload], check with --save FILE and no "
@@ -65,10 +65,10 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
 
     MODEL is a config.json, its folder, or a Hugging Face id.
     """
-    from sim.check.deployment import Deployment
-    from sim.check.pasted import read_pasted
-    from sim.check.verdict import ReplayError, Trial, Verdict, judge, refused
-    from sim.planning.plan import read_model
+    from sim.engines.vllm.planning.plan import read_model
+    from sim.search.check.deployment import Deployment
+    from sim.search.check.pasted import read_pasted
+    from sim.search.check.verdict import ReplayError, Trial, Verdict, judge, refused
 
     markdown = shared.wants_markdown(options, as_json)
     save, gpu, limit = options.pop("save"), options.pop("gpu"), options.pop("limit")
@@ -116,7 +116,7 @@ def _files_named(pasted: "Pasted") -> list[str]:
 
 def _save(path: str, verdict: "Verdict", pasted: "Pasted") -> str | None:
     """Return the command that replays the file, if it was written."""
-    from sim.scenario.write import write_scenario
+    from sim.config.write import write_scenario
 
     if verdict.scenario is None:
         shared.note(f"no scenario replays this verdict, so {path} is not written")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import click
 
 import sim
+from sim.atomic import atomic_text
 from sim.cli.outputs import require_outputs, writing
 from sim.cli.shared import (
     JSON_VERSION,
@@ -16,14 +17,13 @@ from sim.cli.shared import (
     plugin_option,
     print_json,
 )
-from sim.core.atomic import atomic_text
-from sim.core.status import worst
-from sim.core.textfile import require_rereadable
-from sim.crosscheck.device import choose_target, describe
+from sim.config.bundled import bundled_scenarios
+from sim.config.document import read_document
+from sim.replay.device import choose_target, describe
 from sim.report.console import progress_bar
 from sim.report.verdicts import Case, markdown
-from sim.scenario.bundled import bundled_scenarios
-from sim.scenario.document import read_document
+from sim.status import worst
+from sim.textfile import require_rereadable
 
 
 class _Run(NamedTuple):

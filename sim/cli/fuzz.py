@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 import sim
-from sim.adapter.install import vllm_folder
+from sim.atomic import require_folder
 from sim.cli import shared
 from sim.cli.outputs import write_errors
-from sim.core.atomic import require_folder
-from sim.core.status import Exit
+from sim.engines.vllm.install import vllm_folder
 from sim.report.console import open_console, print_command, progress_bar
 from sim.report.words import counted
-from sim.runner import trusted_vllm
+from sim.search.runner import trusted_vllm
+from sim.status import Exit
 
 DEFAULT_SECONDS = 30
 

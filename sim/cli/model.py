@@ -3,9 +3,9 @@
 import click
 
 from sim.cli.shared import json_option, print_json
-from sim.core.status import Exit
-from sim.model.device import DEVICES, choose_model_device
 from sim.report.console import open_console, progress_bar
+from sim.search.model.device import DEVICES, choose_model_device
+from sim.status import Exit
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_NEEDLES = 200
@@ -36,8 +36,8 @@ def needle(model: str, needles: int, seed: int, device: str, as_json: bool) -> i
     HuggingFaceTB/SmolLM2-135M-Instruct. It needs the extra `model`.
     """
     device = choose_model_device(device)
-    from sim.model.report import print_retrieval  # These import torch and transformers.
-    from sim.model.retrieval import retrieve
+    from sim.report.needles import print_retrieval  # These import torch and transformers.
+    from sim.search.model.retrieval import retrieve
 
     with progress_bar() as progress:
         retrieval = retrieve(model, needles, seed, device, progress)

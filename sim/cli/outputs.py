@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from sim.core.atomic import require_target, same_file
-from sim.core.errors import InputError, WriteError
-from sim.design.plugins import loaded_plugins
+from sim.atomic import require_target, same_file
+from sim.errors import InputError, WriteError
+from sim.faults.plugins import loaded_plugins
 
 
 def require_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[str | None]) -> None:

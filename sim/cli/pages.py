@@ -1,4 +1,4 @@
-"""`--html` and `--perfetto`. Without either, nothing of `sim.page` is imported."""
+"""`--html` and `--perfetto`. Without either, nothing of `sim.report.page` is imported."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -10,15 +10,15 @@ import click
 
 from sim.cli.outputs import require_outputs, writing
 from sim.cli.shared import Command, command_to_share, note
-from sim.core.errors import InputError
-from sim.core.result import Result
+from sim.config.schema import Scenario
+from sim.errors import InputError
 from sim.report.console import open_console, print_command
-from sim.scenario.schema import Scenario
+from sim.result import Result
 
 if TYPE_CHECKING:
-    from sim.check.deployment import Deployment
-    from sim.check.verdict import Verdict
-    from sim.page.document import Side
+    from sim.report.page.document import Side
+    from sim.search.check.deployment import Deployment
+    from sim.search.check.verdict import Verdict
 
 Options = dict[str, Any]
 
@@ -59,7 +59,7 @@ class Pages:
     def of_run(
         self, scenario: Scenario, source: str, overrides: Options, options: Options
     ) -> Result:
-        from sim.page.subjects import run_side, with_twin
+        from sim.report.page.subjects import run_side, with_twin
 
         self.prepare(scenario.input_files, options["record"])
         own = run_side(scenario, options)
@@ -68,7 +68,7 @@ class Pages:
         return own.result
 
     def of_audit(self, recording: str, options: Options) -> Result:
-        from sim.page.subjects import audit_side
+        from sim.report.page.subjects import audit_side
 
         self.prepare([recording])
         own = audit_side(recording, options)
@@ -76,7 +76,7 @@ class Pages:
         return own.result
 
     def of_verdict(self, verdict: "Verdict", deployment: "Deployment", options: Options) -> None:
-        from sim.page.subjects import describe, headlines, verdict_sides
+        from sim.report.page.subjects import describe, headlines, verdict_sides
 
         sides = verdict_sides(verdict, deployment, options)
         self._write(sides[0], sides, describe(verdict, deployment), headlines(verdict))
@@ -94,9 +94,9 @@ class Pages:
         advice: Iterable[tuple[str, str]] = (),
     ) -> None:
         """`own` is the run that was asked for, and `sides` are those that the page shows."""
-        from sim.page.document import compose
-        from sim.page.html import write_page
-        from sim.page.perfetto import write_trace
+        from sim.report.page.document import compose
+        from sim.report.page.html import write_page
+        from sim.report.page.perfetto import write_trace
 
         if self.html is not None:
             about = {"description": description, "command": command_to_share()}

@@ -13,9 +13,9 @@ import sim
 from sim.cli import catalogue, check, cross_check, fuzz, model, prove, replay, shrink, sweep
 from sim.cli.outputs import write_errors
 from sim.cli.shared import JSON_VERSION, print_json, program_name
-from sim.core.errors import CannotCheck, InputError
-from sim.core.status import Exit, Status, Unchecked
+from sim.errors import CannotCheck, InputError
 from sim.report.console import printable
+from sim.status import Exit, Status, Unchecked
 
 COMMANDS = [
     replay.run,

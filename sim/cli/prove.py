@@ -9,8 +9,8 @@ import click
 import sim
 from sim.cli import shared
 from sim.cli.outputs import require_outputs, writing
-from sim.core.status import Exit, Status
 from sim.report.console import open_console, progress_bar, styled
+from sim.status import Exit, Status
 
 _BOUNDS = ("requests", "prompt", "output", "delay")
 _OF_SCENARIOS = (*_BOUNDS, "out", "fixed", "variant", "settings")
@@ -72,8 +72,8 @@ def prove(scenario: str | None, rings: bool, as_json: bool, **options: Any) -> i
 
 
 def _prove_scenario(scenario: sim.Scenario, options: dict[str, Any], as_json: bool) -> int:
+    from sim.config.write import as_document
     from sim.report.proof import print_proof
-    from sim.scenario.write import as_document
     from sim.search import prove as proving
     from sim.search.bounds import default_bounds
     from sim.search.failures import describe_failure, replay_arguments, write_failure

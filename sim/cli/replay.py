@@ -19,11 +19,11 @@ from sim.cli.shared import (
     wants_markdown,
     workload_options,
 )
-from sim.comparison import compare
-from sim.core.errors import WriteError
-from sim.core.result import Result
+from sim.errors import WriteError
 from sim.report.console import open_console, progress_bar
-from sim.runner import ENGINES, Options, audit_in_its_place
+from sim.result import Result
+from sim.search.comparison import compare
+from sim.search.runner import ENGINES, Options, audit_in_its_place
 
 
 @click.command()

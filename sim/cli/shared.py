@@ -12,16 +12,16 @@ from typing import Any
 import click
 
 from sim.cli.outputs import write_errors
-from sim.core.errors import InputError
-from sim.core.result import Result
-from sim.crosscheck.device import DEVICES, KERNELS
-from sim.design.plugins import load_plugin
-from sim.inspection import Progress
+from sim.config.limits import MAX_REQUESTS
+from sim.config.overrides import parse_setting
+from sim.errors import InputError
+from sim.faults.plugins import load_plugin
+from sim.replay.device import DEVICES, KERNELS
 from sim.report.console import open_console, printable
 from sim.report.terminal import print_result
-from sim.runner import ENGINES
-from sim.scenario.limits import MAX_REQUESTS
-from sim.scenario.overrides import parse_setting
+from sim.result import Result
+from sim.search.inspection import Progress
+from sim.search.runner import ENGINES
 
 JSON_VERSION = 1
 MAX_JOBS = 1024

@@ -8,11 +8,11 @@ import click
 import sim
 from sim.cli import shared
 from sim.cli.outputs import require_outputs, writing
-from sim.core.result import Result
-from sim.core.status import Exit, exit_of_variation
 from sim.report.console import open_console, print_command, print_field, progress_bar, styled
 from sim.report.terminal import print_finding
 from sim.report.words import counted
+from sim.result import Result
+from sim.status import Exit, exit_of_variation
 
 
 @click.command()
@@ -35,8 +35,8 @@ from sim.report.words import counted
 @shared.json_option
 def shrink(scenario: str, engine: str, seconds: float, as_json: bool, **options: Any) -> int:
     """Reduce a failing SCENARIO or trace to a few requests with the same finding."""
+    from sim.config.load import parse
     from sim.report.fuzzing import print_replay
-    from sim.scenario.load import parse
     from sim.search import shrink as shrinking
     from sim.search.export import export_trace
     from sim.search.failures import describe_failure, write_failure

@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 import sim
-from sim.adapter.install import vllm_fingerprint
+from sim.atomic import atomic_text
 from sim.cli import shared
 from sim.cli.outputs import require_outputs, write_errors, writing
-from sim.core.atomic import atomic_text
-from sim.core.errors import CannotCheck
+from sim.engines.vllm.install import vllm_fingerprint
+from sim.errors import CannotCheck
 from sim.report.console import open_console, plain_console, progress_bar
 
 FORMATS = ("table", "csv", "json")

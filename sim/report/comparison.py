@@ -5,12 +5,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sim.comparison import Comparison
-from sim.core.result import Result
 from sim.report.console import print_field, styled
 from sim.report.costs import cost_of
 from sim.report.facts import DEVICES
 from sim.report.words import outcome_style, reason_for
+from sim.result import Result
+from sim.search.comparison import Comparison
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:

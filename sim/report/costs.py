@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from sim.core.result import Result
 from sim.report.words import counted, in_bytes
+from sim.result import Result
 
 
 def cost_of(key: str) -> tuple[str, Callable[[Result], str]]:

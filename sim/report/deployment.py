@@ -4,12 +4,12 @@ from itertools import groupby
 
 from rich.console import Console
 
-from sim.check.verdict import Verdict
-from sim.core.status import Status
 from sim.report.console import print_command, print_field, styled
 from sim.report.deployment_facts import NO_REMEDY, changes, deployment, if_clean, is_faulty
 from sim.report.terminal import print_cross_check, print_finding, print_unchecked
 from sim.report.words import reason_for
+from sim.search.check.verdict import Verdict
+from sim.status import Status
 
 
 def print_verdict(console: Console, verdict: Verdict, replay: str | None) -> None:

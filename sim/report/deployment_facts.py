@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator
 from itertools import groupby
 
-from sim.check.remedies import Remedy
-from sim.check.verdict import Verdict
-from sim.core.result import GroupLayout
-from sim.core.status import Status
-from sim.planning.plan import Plan
+from sim.engines.vllm.planning.plan import Plan
 from sim.report.facts import Fact, describe_group, workload_summary
 from sim.report.words import counted, in_bytes
+from sim.result import GroupLayout
+from sim.search.check.remedies import Remedy
+from sim.search.check.verdict import Verdict
+from sim.status import Status
 
 _POOLS = {
     "flag": "as the flags say",

@@ -6,10 +6,10 @@ from itertools import groupby
 from math import inf
 from textwrap import shorten
 
-from sim.core.findings import Event
-from sim.core.result import CrossCheck, Diff, GroupLayout, Result, ScaleError
-from sim.core.status import Unchecked
+from sim.findings import HistoryEntry
 from sim.report.words import counted, in_bytes
+from sim.result import CrossCheck, Diff, GroupLayout, Result, ScaleError
+from sim.status import Unchecked
 
 Fact = tuple[str, str]
 
@@ -39,7 +39,7 @@ def unchecked(entries: Iterable[Unchecked]) -> Iterator[Fact]:
         yield "help", advice
 
 
-def when(event: Event) -> str:
+def when(event: HistoryEntry) -> str:
     several = event.last_step > event.step
     return f"steps {event.step}-{event.last_step}" if several else f"step {event.step}"
 

@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from sim.check.verdict import Verdict
-from sim.comparison import Comparison
-from sim.core.findings import Finding
-from sim.core.result import Result
-from sim.core.textfile import text_chunks
+from sim.config.bundled import bundled_scenarios
+from sim.findings import Finding
 from sim.report import deployment_facts, facts
 from sim.report.console import printable
 from sim.report.costs import cost_of
 from sim.report.kinds import EXPLANATIONS
 from sim.report.words import counted, reason_for
-from sim.scenario.bundled import bundled_scenarios
+from sim.result import Result
+from sim.search.check.verdict import Verdict
+from sim.search.comparison import Comparison
+from sim.textfile import text_chunks
 
 LARGEST_SCENARIO_BYTES = 8000
 

@@ -2,12 +2,12 @@
 
 from rich.console import Console
 
-from sim.core.result import Result
+from sim.config.requests import RequestSpec
+from sim.config.schema import Scenario
 from sim.report.console import print_command, print_field, print_table, styled
 from sim.report.terminal import print_finding, print_unchecked
 from sim.report.words import counted
-from sim.scenario.requests import RequestSpec
-from sim.scenario.schema import Scenario
+from sim.result import Result
 from sim.search.bounds import Bounds
 from sim.search.prove import Proof
 from sim.search.rings import RingAnswer, Widened

@@ -8,11 +8,11 @@ from typing import Any
 
 from rich.console import Console
 
-from sim.core.result import Stats
-from sim.core.status import Status
 from sim.report.console import print_field, print_table, printable, styled
 from sim.report.words import outcome_style
+from sim.result import Stats
 from sim.search.sweep import Cell
+from sim.status import Status
 
 _RAN = (Status.CLEAN, Status.FINDINGS, Status.UNCHECKED)
 _SHOWN = {

@@ -10,13 +10,13 @@ from itertools import chain
 from textwrap import shorten
 from typing import TYPE_CHECKING
 
-from sim.core.findings import Finding
-from sim.core.result import Diff, Result
-from sim.core.status import Unchecked
+from sim.findings import Finding
 from sim.report import facts
 from sim.report.console import plain_console, print_command, print_field, styled
 from sim.report.kinds import EXPLANATIONS
 from sim.report.words import reason_for
+from sim.result import Diff, Result
+from sim.status import Unchecked
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sim.core.result import CrossCheck, Result
-from sim.core.status import Exit, Status, exit_of_variation
-from sim.crosscheck.gaps import is_beyond_kernels
+from sim.replay.gaps import is_beyond_kernels
 from sim.report.console import printable
+from sim.result import CrossCheck, Result
+from sim.status import Exit, Status, exit_of_variation
 
 _COLUMNS = ("scenario", "variant", "design", "outcome", "verdict", "reads", "replayed", "as due")
 

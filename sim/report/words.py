@@ -1,6 +1,6 @@
 """Numbers and outcomes in words."""
 
-from sim.core.result import Result
+from sim.result import Result
 
 
 def counted(count: int, noun: str) -> str:

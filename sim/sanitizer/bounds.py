@@ -1,11 +1,11 @@
 """The invariants of extent: tables fit their arrays, zeroing its pages, and page lists pair up."""
 
-from sim.core.findings import Event, Finding
-from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import Copy, Take, Transfer, Zero
+from sim.caches.groups import NULL_BLOCK, Group
+from sim.findings import Finding, HistoryEntry
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import Ownership
 from sim.sanitizer.words import event, positions
+from sim.trace.ops import Copy, Take, Transfer, Zero
 
 
 def table_overflow(op: Take, group: Group) -> Fault:
@@ -57,7 +57,12 @@ def unpaired(op: Transfer) -> Fault:
 
 
 def _told(
-    kind: str, op: Take | Transfer, position: int, block: int | None, claim: str, *history: Event
+    kind: str,
+    op: Take | Transfer,
+    position: int,
+    block: int | None,
+    claim: str,
+    *history: HistoryEntry,
 ) -> Fault:
     finding = Finding(
         kind=kind,

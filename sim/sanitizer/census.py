@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
 
-from sim.core.findings import Event, Finding
-from sim.core.groups import NULL_BLOCK
+from sim.caches.groups import NULL_BLOCK
+from sim.findings import Finding, HistoryEntry
 from sim.sanitizer.ownership import Ownership
 from sim.sanitizer.shadow import Shadow
 
@@ -93,7 +93,7 @@ def _finding(
         (freed, "freed", "leaves the table of"),
     ]
     history = [
-        Event(
+        HistoryEntry(
             step=op.step,
             last_step=op.step,
             event=event,

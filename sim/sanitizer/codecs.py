@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from math import isfinite
 
-from sim.core.codecs import Codec, Codecs, LayerCache
-from sim.core.formats import FORMATS
-from sim.core.groups import Group
-from sim.core.ops import Read, Write
+from sim.caches.codecs import Codec, Codecs, LayerCache
+from sim.caches.formats import FORMATS
+from sim.caches.groups import Group
 from sim.sanitizer.fault import Fault, Miscoding
 from sim.sanitizer.reads import first_needed
 from sim.sanitizer.shadow import Extent, Shadow
+from sim.trace.ops import Read, Write
 
 FLAWS = {
     "read-format": "dtype-mismatch",

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sim.core.groups import Group
-from sim.core.request import Request
-from sim.core.tokens import ENDLESS
+from sim.caches.groups import Group
 from sim.sanitizer.codecs import CodecChecker
 from sim.sanitizer.ownership import Holding, Ownership
 from sim.sanitizer.reads import ReadChecker, first_needed
 from sim.sanitizer.shadow import Fill, Page, Rows, Shadow, Trail
+from sim.trace.request import Request
+from sim.trace.tokens import ENDLESS
 
 
 @dataclass(slots=True)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from sim.core.codecs import Codec
-from sim.core.findings import Finding
-from sim.core.ops import Access, Copy, Take, Transfer, Zero
+from sim.caches.codecs import Codec
+from sim.findings import Finding
 from sim.sanitizer.ownership import Holding
 from sim.sanitizer.shadow import Extent
+from sim.trace.ops import Access, Copy, Take, Transfer, Zero
 
 
 class Miscoding(NamedTuple):

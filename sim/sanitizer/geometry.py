@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from sim.core.findings import Finding
-from sim.core.formats import FORMATS
-from sim.core.groups import Group
+from sim.caches.formats import FORMATS
+from sim.caches.groups import Group
+from sim.findings import Finding
 
 
 def check_geometry(groups: Sequence[Group], num_blocks: int) -> list[Finding]:

@@ -3,8 +3,8 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from sim.core.ops import Read, Release, Take, Write
-from sim.core.request import Request
+from sim.trace.ops import Read, Release, Take, Write
+from sim.trace.request import Request
 
 RING_WRITES_KEPT = 16
 

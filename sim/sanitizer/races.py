@@ -7,8 +7,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import (
+from sim.caches.groups import NULL_BLOCK, Group
+from sim.sanitizer.reads import first_needed
+from sim.trace.ops import (
     COMPUTE,
     PADDING,
     SCHEDULER,
@@ -23,7 +24,6 @@ from sim.core.ops import (
     Write,
     Zero,
 )
-from sim.sanitizer.reads import first_needed
 
 Clock = dict[str, int]
 """For each channel, the number of its last Op that is known to have ended."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from sim.core.formats import FORMATS, can_poison
-from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import NO_STATE, Access, Read, StateRead
-from sim.core.request import Request
+from sim.caches.formats import FORMATS, can_poison
+from sim.caches.groups import NULL_BLOCK, Group
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.ownership import Holding, Ownership
 from sim.sanitizer.shadow import Extent, Fill, Shadow
+from sim.trace.ops import NO_STATE, Access, Read, StateRead
+from sim.trace.request import Request
 
 
 def first_needed(group: Group, start: int) -> int:

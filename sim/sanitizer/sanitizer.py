@@ -4,9 +4,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from sim.core.bulk import gather
-from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import (
+from sim.caches.bulk import gather
+from sim.caches.groups import NULL_BLOCK, Group
+from sim.sanitizer import bounds
+from sim.sanitizer.codecs import CodecChecker
+from sim.sanitizer.decoding import DecodeChecker
+from sim.sanitizer.fault import Fault
+from sim.sanitizer.ownership import RING_WRITES_KEPT, Holding, Ownership
+from sim.sanitizer.reads import ReadChecker, first_needed
+from sim.sanitizer.shadow import Shadow
+from sim.trace.ops import (
     Access,
     Copy,
     Litter,
@@ -21,13 +28,6 @@ from sim.core.ops import (
     Write,
     Zero,
 )
-from sim.sanitizer import bounds
-from sim.sanitizer.codecs import CodecChecker
-from sim.sanitizer.decoding import DecodeChecker
-from sim.sanitizer.fault import Fault
-from sim.sanitizer.ownership import RING_WRITES_KEPT, Holding, Ownership
-from sim.sanitizer.reads import ReadChecker, first_needed
-from sim.sanitizer.shadow import Shadow
 
 
 class Sanitizer:

@@ -6,11 +6,11 @@ from itertools import count
 from math import ceil, lcm
 from typing import NamedTuple
 
-from sim.core.bulk import gather
-from sim.core.codecs import Codecs
-from sim.core.groups import NULL_BLOCK, Group
-from sim.core.ops import PADDING, Access, Copy, StateWrite, Transfer, Write, Zero
-from sim.core.request import Request
+from sim.caches.bulk import gather
+from sim.caches.codecs import Codecs
+from sim.caches.groups import NULL_BLOCK, Group
+from sim.trace.ops import PADDING, Access, Copy, StateWrite, Transfer, Write, Zero
+from sim.trace.request import Request
 
 
 class Extent(NamedTuple):

@@ -1,7 +1,7 @@
 """Phrases that every story uses."""
 
-from sim.core.findings import Event
-from sim.core.ops import Access, Op
+from sim.findings import HistoryEntry
+from sim.trace.ops import Access, Op
 
 FREED_BECAUSE = {
     "window": "leaves {0}'s window",
@@ -17,6 +17,7 @@ def positions(start: int, stop: int) -> str:
     return f"position {start}" if stop - start == 1 else f"positions {start}-{stop - 1}"
 
 
-def event(op: Op, kind: str, message: str) -> Event:
+def event(op: Op, kind: str, message: str) -> HistoryEntry:
     last_step = op.last_step if isinstance(op, Access) else op.step
-    return Event(step=op.step, last_step=last_step, event=kind, message=message)
+    who = op.request.id if hasattr(op, "request") else None
+    return HistoryEntry(step=op.step, last_step=last_step, event=kind, message=message, request=who)

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
-from sim.core.result import Result
-from sim.core.status import Unchecked
-from sim.core.tokens import stable_hash
-from sim.scenario.load import parse
-from sim.scenario.rules import BadValue
+from sim.config.load import parse
+from sim.config.rules import BadValue
+from sim.result import Result
 from sim.search.causes import Cause, cause_of
 from sim.search.choices import Choices, Tape, mutated
 from sim.search.corpus import Combination
@@ -19,6 +17,8 @@ from sim.search.room import has_room, needs_of
 from sim.search.space import Document, Space
 from sim.search.traffic import choices_for_pool
 from sim.search.trial import attempt, without_numbers
+from sim.status import Unchecked
+from sim.trace.tokens import stable_hash
 
 
 class Batch(NamedTuple):

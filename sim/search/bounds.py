@@ -7,9 +7,9 @@ from functools import partial
 from itertools import combinations_with_replacement, permutations, product
 from math import comb, factorial, lcm
 
-from sim.layout import resolve
-from sim.scenario.requests import RequestSpec
-from sim.scenario.schema import Scenario
+from sim.config.requests import RequestSpec
+from sim.config.schema import Scenario
+from sim.engines.layout import resolve
 from sim.search.traffic import APART
 
 USUAL_RUNS = 6000

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from sim.design.decisions import DECISIONS
-from sim.design.presets import PRESETS
-from sim.scenario.design import Design
-from sim.scenario.schema import Scenario
+from sim.config.design import Design
+from sim.config.schema import Scenario
+from sim.faults.decisions import DECISIONS
+from sim.faults.presets import PRESETS
 from sim.search.trial import Symptom, attempt_scenario
 
 _SOUND = replace(Design(), **PRESETS["sound"])

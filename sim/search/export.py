@@ -8,10 +8,10 @@ from math import gcd
 from pathlib import Path
 from typing import NamedTuple
 
-from sim.core.atomic import atomic_text
-from sim.core.request import Request
-from sim.scenario.requests import RequestSpec
-from sim.scenario.schema import Scenario
+from sim.atomic import atomic_text
+from sim.config.requests import RequestSpec
+from sim.config.schema import Scenario
+from sim.trace.request import Request
 from sim.workload.listed import listed_request
 from sim.workload.mooncake import TOKENS_PER_ID
 

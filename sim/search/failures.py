@@ -7,10 +7,10 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-from sim.design.plugins import loaded_plugins
-from sim.scenario.load import load, parse
-from sim.scenario.overrides import assign
-from sim.scenario.write import write_scenario
+from sim.config.load import load, parse
+from sim.config.overrides import assign
+from sim.config.write import write_scenario
+from sim.faults.plugins import loaded_plugins
 from sim.search.causes import Cause, cause_of
 from sim.search.room import needs_of
 from sim.search.space import Document

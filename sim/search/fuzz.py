@@ -10,11 +10,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from sim.core.atomic import make_folder
-from sim.core.errors import CannotCheck, WriteError
-from sim.core.status import Status, Unchecked
-from sim.core.tokens import stable_hash
-from sim.scenario.load import parse
+from sim.atomic import make_folder
+from sim.config.load import parse
+from sim.errors import CannotCheck, WriteError
 from sim.search.batch import Batch, Harvest, run_batch
 from sim.search.causes import Cause
 from sim.search.choices import Choices, Tape
@@ -26,6 +24,8 @@ from sim.search.reduce import Reducer
 from sim.search.space import Document, Space
 from sim.search.trial import CRASH, Symptom, attempt
 from sim.search.workers import Workers, in_order
+from sim.status import Status, Unchecked
+from sim.trace.tokens import stable_hash
 
 BATCH_SIZE = 50
 HOPELESS_AFTER = 1000

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from sim.core.errors import Refusal
-from sim.core.groups import Group
-from sim.design.presets import VLLM_PRESETS
-from sim.layout.capacity import blocks_needed
+from sim.caches.groups import Group
+from sim.config.limits import MAX_BLOCKS
+from sim.config.load import parse
+from sim.config.overrides import assign
+from sim.config.schema import Config, Scenario
+from sim.engines.layout.capacity import blocks_needed
+from sim.errors import Refusal
+from sim.faults.presets import VLLM_PRESETS
 from sim.sanitizer.geometry import addressable_blocks
-from sim.scenario.limits import MAX_BLOCKS
-from sim.scenario.load import parse
-from sim.scenario.overrides import assign
-from sim.scenario.schema import Config, Scenario
 from sim.search import features, layouts, traffic
 from sim.search.choices import Choices
 from sim.search.room import checks_capacity, end_of, groups_of

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any
 
-from sim.core.errors import InputError, excerpt
-from sim.scenario.overrides import parse_setting
+from sim.config.overrides import parse_setting
+from sim.errors import InputError, excerpt
 
 MAX_CELLS = 20_000
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sim.core.errors import InputError
+from sim.errors import InputError
 
 FORMAT_VERSION = 1
 _HEAD = {"kvsan_sweep_journal": FORMAT_VERSION}

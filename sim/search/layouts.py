@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from math import gcd, lcm
 from typing import Any
 
-from sim.core.formats import FORMATS
-from sim.core.groups import Group
-from sim.design.decisions import FOUNDING
+from sim.caches.formats import FORMATS
+from sim.caches.groups import Group
+from sim.faults.decisions import FOUNDING
 from sim.search.choices import Choices
 
 Table = dict[str, Any]

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from sim.core.ops import PREFILL, Transfer
-from sim.core.request import Request
-from sim.core.step import Step
-from sim.runner import watched_run
-from sim.scenario.schema import Expect, Scenario
-from sim.scenario.transfer import TransferSpec
-from sim.scenario.workload import Workload
-from sim.scenario.write import as_document
+from sim.config.schema import Expect, Scenario
+from sim.config.transfer import TransferSpec
+from sim.config.workload import Workload
+from sim.config.write import as_document
+from sim.engines.step import Step
+from sim.search.runner import watched_run
 from sim.search.space import Document
+from sim.trace.ops import PREFILL, Transfer
+from sim.trace.request import Request
 from sim.workload.arrival import own_tokens
 
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import NamedTuple
 
-from sim.core.errors import CannotCheck, InputError
-from sim.core.status import Status, Unchecked
-from sim.core.step import Step
-from sim.inspection.summary import NO_REQUESTS
-from sim.layout import Layout, resolve
-from sim.layout.capacity import blocks_needed
-from sim.runner import run, watched_run
-from sim.scenario.schema import Scenario
+from sim.config.schema import Scenario
+from sim.engines.layout import Layout, resolve
+from sim.engines.layout.capacity import blocks_needed
+from sim.engines.step import Step
+from sim.errors import CannotCheck, InputError
 from sim.search.bounds import Bounds, Requests, estimated_runs, workloads_of
+from sim.search.inspection.summary import NO_REQUESTS
 from sim.search.listing import without_workload
+from sim.search.runner import run, watched_run
 from sim.search.workers import Workers, in_order
+from sim.status import Status, Unchecked
 
 MAX_RUNS = 10**8
 WORKLOADS_PER_JOB = 40

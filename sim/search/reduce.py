@@ -8,8 +8,8 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from sim.scenario.load import parse
-from sim.scenario.overrides import assign
+from sim.config.load import parse
+from sim.config.overrides import assign
 from sim.search.causes import Cause, cause_of
 from sim.search.room import end_of, has_room, needs_of, prompt_length
 from sim.search.space import Document, Space

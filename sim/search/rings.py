@@ -11,17 +11,17 @@ from itertools import count
 from math import lcm
 from typing import NamedTuple
 
-from sim.core.errors import Refusal
-from sim.core.groups import round_up
-from sim.core.ops import Op
-from sim.core.request import Request
-from sim.core.step import Grant, Row, Step
-from sim.core.tokens import ENDLESS, Tokens
-from sim.design import ring_sizing
-from sim.layout import resolve
+from sim.caches.groups import round_up
+from sim.config.schema import Config, GroupSpec, Scenario
+from sim.engines.layout import resolve
+from sim.engines.step import Grant, Row, Step
+from sim.engines.worker import Worker
+from sim.errors import Refusal
+from sim.faults import ring_sizing
 from sim.sanitizer.sanitizer import Sanitizer
-from sim.scenario.schema import Config, GroupSpec, Scenario
-from sim.worker import Worker
+from sim.trace.ops import Op
+from sim.trace.request import Request
+from sim.trace.tokens import ENDLESS, Tokens
 
 
 class Overwrite(NamedTuple):

@@ -3,15 +3,15 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from sim.core.errors import Refusal
-from sim.core.groups import Group
-from sim.design.reserve import CAPACITY
-from sim.layout import resolve
-from sim.layout.capacity import blocks_needed
-from sim.scenario.design import Design
-from sim.scenario.load import parse
-from sim.scenario.rules import BadValue
-from sim.scenario.schema import Config, Scenario
+from sim.caches.groups import Group
+from sim.config.design import Design
+from sim.config.load import parse
+from sim.config.rules import BadValue
+from sim.config.schema import Config, Scenario
+from sim.engines.layout import resolve
+from sim.engines.layout.capacity import blocks_needed
+from sim.errors import Refusal
+from sim.faults.reserve import CAPACITY
 from sim.search.space import Document
 
 

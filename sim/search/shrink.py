@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from sim.core.errors import InputError
-from sim.core.findings import Finding
-from sim.core.result import Result
-from sim.core.textfile import require_rereadable
-from sim.scenario.load import parse
-from sim.scenario.schema import Scenario
+from sim.config.load import parse
+from sim.config.schema import Scenario
+from sim.errors import InputError
+from sim.findings import Finding
+from sim.result import Result
 from sim.search.causes import cause_of
 from sim.search.listing import with_listed_requests
 from sim.search.reduce import Reducer
 from sim.search.space import Document, space_around
 from sim.search.trial import Symptom, attempt, attempt_scenario
+from sim.textfile import require_rereadable
 
 
 @dataclass(frozen=True)

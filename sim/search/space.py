@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sim.core.errors import InputError
-from sim.scenario.document import read_document
-from sim.scenario.load import interpret, load
-from sim.scenario.overrides import assign
-from sim.scenario.rules import BadValue
-from sim.scenario.schema import Scenario
-from sim.scenario.write import as_document
+from sim.config.document import read_document
+from sim.config.load import interpret, load
+from sim.config.overrides import assign
+from sim.config.rules import BadValue
+from sim.config.schema import Scenario
+from sim.config.write import as_document
+from sim.errors import InputError
 
 Document = dict[str, Any]
 """A scenario's keys, as a file has them."""

@@ -8,16 +8,16 @@ from hashlib import blake2b
 from itertools import product
 from typing import Any
 
-from sim.core.errors import InputError, excerpt
-from sim.core.status import Exit, exit_of_variation, worst
-from sim.core.textfile import require_rereadable
-from sim.design.plugins import loaded_plugins
-from sim.runner import run
-from sim.scenario.load import load
-from sim.scenario.schema import Scenario
+from sim.config.load import load
+from sim.config.schema import Scenario
+from sim.errors import InputError, excerpt
+from sim.faults.plugins import loaded_plugins
 from sim.search.grid import Grid
 from sim.search.journal import Journal
+from sim.search.runner import run
 from sim.search.workers import Workers, in_order
+from sim.status import Exit, exit_of_variation, worst
+from sim.textfile import require_rereadable
 from sim.workload.reading import USUAL_ARRIVAL_RATE
 
 Cell = dict[str, Any]

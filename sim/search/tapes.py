@@ -13,8 +13,8 @@ from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
 from hypothesis.errors import HypothesisException
 from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
 
-from sim.scenario.load import parse
-from sim.scenario.rules import BadValue
+from sim.config.load import parse
+from sim.config.rules import BadValue
 from sim.search.causes import Cause, cause_of
 from sim.search.choices import Choices, Tape
 from sim.search.generate import generate

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sim.core.groups import Group, ceil_div
-from sim.scenario.limits import MAX_BLOCKS
-from sim.scenario.schema import Config
+from sim.caches.groups import Group, ceil_div
+from sim.config.limits import MAX_BLOCKS
+from sim.config.schema import Config
 from sim.search.choices import Choices
 from sim.search.room import end_of, prompt_length
 

@@ -5,15 +5,15 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from sim.core.errors import CannotDrive, InputError
-from sim.core.result import Result
-from sim.core.status import Unchecked
-from sim.inspection.summary import NO_REQUESTS
-from sim.runner import run
-from sim.scenario.load import parse
-from sim.scenario.rules import BadValue
-from sim.scenario.schema import Scenario
+from sim.config.load import parse
+from sim.config.rules import BadValue
+from sim.config.schema import Scenario
+from sim.errors import CannotDrive, InputError
+from sim.result import Result
+from sim.search.inspection.summary import NO_REQUESTS
+from sim.search.runner import run
 from sim.search.space import Document
+from sim.status import Unchecked
 
 CRASH = "crash"
 

@@ -19,8 +19,8 @@ from math import inf
 from typing import Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 
-from sim.core.errors import InputError
-from sim.design.plugins import Plugin, loaded_plugins, run_plugin
+from sim.errors import InputError
+from sim.faults.plugins import Plugin, loaded_plugins, run_plugin
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")

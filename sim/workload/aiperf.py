@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
-from sim.core.errors import excerpt
-from sim.core.textfile import BadLine
-from sim.scenario.limits import MAX_TOKENS
+from sim.config.limits import MAX_TOKENS
+from sim.errors import excerpt
+from sim.textfile import BadLine
 from sim.workload.cells import is_null
 from sim.workload.history import MODES, History, stated_history
 from sim.workload.mooncake import TOKENS_PER_ID

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sim.scenario.limits import MAX_TOKENS
+from sim.config.limits import MAX_TOKENS
 
 _OWN_TOKENS = (
     1 << 48

@@ -3,8 +3,8 @@
 import re
 from unicodedata import normalize
 
-from sim.core.errors import excerpt
-from sim.core.textfile import BadLine
+from sim.errors import excerpt
+from sim.textfile import BadLine
 from sim.workload.reading import Unsettled
 
 MAX_COUNT = 10**15

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from sim.scenario.limits import MAX_TOKENS
+from sim.config.limits import MAX_TOKENS
 from sim.workload.reading import Detail, Reading, Row
 from sim.workload.sessions import stream_of
 from sim.workload.texts import Message, length_of, read_messages

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from sim.core.errors import excerpt
+from sim.errors import excerpt
 from sim.workload.cells import plain
 from sim.workload.reading import Reading, Unsettled
 

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from sim.core.request import Request
-from sim.core.status import Unchecked
-from sim.core.tokens import Tokens
-from sim.scenario.limits import MAX_TOKENS
-from sim.scenario.schema import Scenario
+from sim.config.limits import MAX_TOKENS
+from sim.config.schema import Scenario
+from sim.status import Unchecked
+from sim.trace.request import Request
+from sim.trace.tokens import Tokens
 from sim.workload.arrival import Arrival, own_tokens
 from sim.workload.listed import listed_requests
 

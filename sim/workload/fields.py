@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sim.core.errors import excerpt
+from sim.errors import excerpt
 from sim.workload.cells import is_null, mark_shown_by, plain, token_count
 from sim.workload.mooncake import TOKENS_PER_ID, hash_ids
 from sim.workload.reading import Detail, Reading, Row, Unsettled

@@ -2,8 +2,8 @@
 
 from enum import Enum
 
-from sim.core.errors import excerpt
-from sim.core.textfile import BadLine
+from sim.errors import excerpt
+from sim.textfile import BadLine
 from sim.workload.reading import Unsettled
 from sim.workload.shapes import Entry
 

@@ -1,10 +1,10 @@
 """The requests that a scenario lists one by one."""
 
-from sim.core.errors import Refusal
-from sim.core.request import PLAIN, Identity, Request
-from sim.core.tokens import Tokens
-from sim.scenario.requests import RequestSpec
-from sim.scenario.schema import Scenario
+from sim.config.requests import RequestSpec
+from sim.config.schema import Scenario
+from sim.errors import Refusal
+from sim.trace.request import PLAIN, Identity, Request
+from sim.trace.tokens import Tokens
 from sim.workload.arrival import own_tokens
 
 

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from sim.core.errors import excerpt
-from sim.core.groups import ceil_div
-from sim.core.textfile import BadLine
-from sim.core.tokens import stable_hash
+from sim.caches.groups import ceil_div
+from sim.errors import excerpt
+from sim.textfile import BadLine
+from sim.trace.tokens import stable_hash
 from sim.workload.reading import Reading, Runs
 
 TOKENS_PER_ID = 512

@@ -5,8 +5,8 @@ from collections import Counter
 from random import Random
 from typing import TypedDict
 
-from sim.core.textfile import BadLine
-from sim.scenario.workload import Workload
+from sim.config.workload import Workload
+from sim.textfile import BadLine
 
 USUAL_STEP_MS = 25
 USUAL_ARRIVAL_RATE = 10.0

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from sim.core.errors import excerpt
-from sim.core.jsontext import Objects
-from sim.core.textfile import BadLine
+from sim.config.jsontext import Objects
+from sim.errors import excerpt
+from sim.textfile import BadLine
 from sim.workload import aiperf
 from sim.workload.chats import ShareGpt
 from sim.workload.days import date_and_time, joined

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from sim.core.errors import excerpt
-from sim.core.groups import ceil_div
-from sim.core.textfile import BadLine
-from sim.scenario.limits import MAX_TOKENS
+from sim.caches.groups import ceil_div
+from sim.config.limits import MAX_TOKENS
+from sim.errors import excerpt
+from sim.textfile import BadLine
 from sim.workload.cells import is_null, token_count
 from sim.workload.reading import Detail, Reading, Row, Unsettled
 from sim.workload.sessions import stream_of

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from random import Random
 from statistics import NormalDist
 
-from sim.core.tokens import stable_hash
-from sim.scenario.limits import MAX_TOKENS
-from sim.scenario.workload import Lengths, Synthetic
+from sim.config.limits import MAX_TOKENS
+from sim.config.workload import Lengths, Synthetic
+from sim.trace.tokens import stable_hash
 from sim.workload.arrival import Arrival
 
 

@@ -7,8 +7,8 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
-from sim.core.errors import excerpt
-from sim.core.textfile import MAX_LINE_CHARS, BadLine, is_remark
+from sim.errors import excerpt
+from sim.textfile import MAX_LINE_CHARS, BadLine, is_remark
 from sim.workload.cells import plain
 from sim.workload.days import date_and_time, joined
 from sim.workload.fields import OTHER, ROLES, Fields, recognise, unit_named

@@ -4,8 +4,8 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from sim.core.errors import excerpt
-from sim.core.textfile import BadLine
+from sim.errors import excerpt
+from sim.textfile import BadLine
 from sim.workload.reading import Reading, Runs
 from sim.workload.sessions import stream_of
 

@@ -4,9 +4,9 @@ import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from unicodedata import normalize
 
-from sim.core.errors import excerpt
-from sim.core.textfile import BadLine
-from sim.scenario.workload import MICROSECONDS
+from sim.config.workload import MICROSECONDS
+from sim.errors import excerpt
+from sim.textfile import BadLine
 from sim.workload.cells import Decimals
 from sim.workload.reading import Reading, Unsettled
 from sim.workload.zones import Zones

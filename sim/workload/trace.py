@@ -9,11 +9,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Protocol
 
-from sim.core.errors import InputError
-from sim.core.status import Unchecked
-from sim.core.textfile import BadLine, split_lines, text_chunks
-from sim.scenario.limits import MAX_TRACE_ROWS
-from sim.scenario.workload import Workload
+from sim.config.limits import MAX_TRACE_ROWS
+from sim.config.workload import Workload
+from sim.errors import InputError
+from sim.status import Unchecked
+from sim.textfile import BadLine, split_lines, text_chunks
 from sim.workload.arrival import Arrival
 from sim.workload.mooncake import runs_of
 from sim.workload.reading import Reading, Row

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from sim.core.errors import excerpt
-from sim.core.textfile import BadLine
+from sim.errors import excerpt
+from sim.textfile import BadLine
 from sim.workload.cells import token_count
 from sim.workload.mooncake import hash_ids, runs_of
 from sim.workload.reading import Reading, Runs

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, timedelta, timezone
 
-from sim.core.errors import excerpt
+from sim.errors import excerpt
 from sim.workload.reading import Unsettled
 
 _NAMES = {

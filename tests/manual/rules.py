@@ -9,7 +9,7 @@ LEFT_OUT = {
         r"^scripts/install-vllm ",  # .ci/vllm runs it, and then the commands that follow it.
         r"^scripts/(setup|demo)$|^source ",  # .ci/run runs them.
         r"^kvsan check '?(vllm serve )?[\w-]+/[\w.-]+ ",  # A Hugging Face id.
-        r" needle\b",  # It downloads a model; tests/model runs it on one of its own.
+        r" needle\b",  # It downloads a model; tests/search/model runs it on one of its own.
     ],
     "a GPU": [r"^scripts/gpu(?! --rehearse)", r"benchmarks/kernels\.py(?! --tiny)"],
     "a quiet machine": [r"benchmarks/speed\.py"],  # Its exit status depends on timings.

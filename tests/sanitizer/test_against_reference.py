@@ -8,10 +8,10 @@ from random import Random
 from hypothesis import given
 
 from kvsan_reference.checker import SlotChecker, Violation
-from sim.layout import resolve
+from sim.engines.layout import resolve
+from sim.engines.worker import Worker
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.sanitizer.story import tell
-from sim.worker import Worker
 from tests.cases import damage, random_scenario, randoms
 from tests.support import Unroller, spelled_tokens, start_engine
 
@@ -37,7 +37,7 @@ def first_faulty_step(rng, damaged):
     worker = Worker(layout, overlapping, observe, sanitizer)
     unroller = Unroller(len(layout.groups))
     checker = SlotChecker(
-        [asdict(group) for group in layout.groups],
+        [asdict(group) | {"kind": group.kind} for group in layout.groups],
         spelled_tokens(scenario),
         loads=scenario.kernel.loads,
         tile=scenario.kernel.tile,

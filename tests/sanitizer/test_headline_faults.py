@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 import sim
-from sim.scenario.bundled import bundled_scenarios
+from sim.config.bundled import bundled_scenarios
 from tests.support import full, ring, scenario, sliding
 
 MIXED = [full(32, "fp8"), sliding(16, 16)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import sim
-from sim.engine.scheduler import Scheduler
+from sim.engines.builtin.scheduler import Scheduler
 from tests.support import full, scenario
 
 

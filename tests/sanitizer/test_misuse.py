@@ -2,11 +2,11 @@
 
 import pytest
 
-from sim.core.step import Drop
-from sim.layout import resolve
+from sim.engines.layout import resolve
+from sim.engines.step import Drop
+from sim.engines.worker import Worker
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.sanitizer.story import tell
-from sim.worker import Worker
 from tests.support import full, scenario, sliding, start_engine
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import sim
-from sim.scenario.load import parse
+from sim.config.load import parse
 from tests.support import full
 
 WITH_AND_WITHOUT_TRANSFERS = pytest.mark.parametrize("source", [None, "prefill", "host"])

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 
 import sim
-from sim.core.groups import Group
-from sim.core.ops import COPY, DEVICE, HOST, SCHEDULER, Mark, Transfer, Zero
-from sim.core.request import Request
-from sim.core.tokens import Tokens
+from sim.caches.groups import FullAttention
 from sim.sanitizer.races import RaceChecker
+from sim.trace.ops import COPY, DEVICE, HOST, SCHEDULER, Mark, Transfer, Zero
+from sim.trace.request import Request
+from sim.trace.tokens import Tokens
 from tests.cases import randoms
 from tests.support import full, scenario
 
-GROUPS = [Group("full", 4, 4, "bf16")]
+GROUPS = [FullAttention(block_size=4, kernel_block_size=4, dtype="bf16")]
 REQUEST = Request("r0", 0, 0, Tokens([], 0), 8, 1)
 
 

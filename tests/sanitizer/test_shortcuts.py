@@ -7,11 +7,11 @@ from random import Random
 import pytest
 from hypothesis import given
 
-from sim.core.ops import Copy, Read, Release, Take, Zero
-from sim.layout import resolve
+from sim.engines.layout import resolve
+from sim.engines.worker import Worker
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.sanitizer.story import tell
-from sim.worker import Worker
+from sim.trace.ops import Copy, Read, Release, Take, Zero
 from tests.cases import damage, random_scenario, randoms
 from tests.support import Unroller, full, scenario, sliding, start_engine
 

@@ -6,9 +6,9 @@ from dataclasses import fields
 import pytest
 
 import sim
-from sim.scenario.bundled import bundled_scenarios
-from sim.scenario.load import parse
-from sim.scenario.requests import RequestSpec
+from sim.config.bundled import bundled_scenarios
+from sim.config.load import parse
+from sim.config.requests import RequestSpec
 from sim.search.export import BEYOND_A_TRACE, export_trace
 from sim.search.listing import with_listed_requests
 from tests.support import command, full, scenario

@@ -4,8 +4,8 @@ import json
 from contextlib import ExitStack
 
 import sim
-from sim.scenario.rules import table
-from sim.scenario.workload import Workload
+from sim.config.rules import table
+from sim.config.workload import Workload
 from sim.workload.trace import Trace
 
 ROWS = [(0, 1200, 7), (25_000, 30, 12), (1_500_000, 45, 3)]

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 import sim
-from sim.scenario.workload import Workload
+from sim.config.workload import Workload
 from sim.workload.trace import Trace
 from tests.workload.samples import hits, json_lines, read, rows
 

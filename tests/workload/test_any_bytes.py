@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sim
-from sim.planning.model import read_model
+from sim.engines.vllm.planning.model import read_model
 from tests.support import ROOT
 from tests.workload.samples import TIMED, UNTIMED, on_trace, read
 

@@ -51,5 +51,5 @@ def test_a_result_is_read_wherever_a_chunk_of_the_file_ends(save, monkeypatch):
     result = {"request_rate": "inf", "burstiness": math.inf, "label": '\U0001f600 "a"' * 9, **BENCH}
     path = save(json.dumps(result))
     for size in range(4, 120):
-        monkeypatch.setattr("sim.core.textfile._CHUNK_BYTES", size)
+        monkeypatch.setattr("sim.textfile._CHUNK_BYTES", size)
         assert rows(path) == ROWS

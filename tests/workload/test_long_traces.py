@@ -7,8 +7,9 @@ from random import Random
 import pytest
 
 import sim
-from sim.core import jsontext, textfile
-from sim.scenario.workload import Workload
+from sim import textfile
+from sim.config import jsontext
+from sim.config.workload import Workload
 from sim.workload import spool
 from sim.workload.trace import Trace
 from tests.workload.samples import ROWS, TIMED, UNTIMED, mooncake, read, rows

@@ -45,7 +45,7 @@ def test_a_closed_stream_leaves_the_exit_status(closed):
 def test_ctrl_c_during_the_imports_prints_no_traceback():
     program = (
         "import os, sys\n"
-        "sys.addaudithook(lambda event, about: event == 'import' and about[0] == 'sim.core.errors'"
+        "sys.addaudithook(lambda event, about: event == 'import' and about[0] == 'sim.errors'"
         " and os.kill(os.getpid(), 2))\n"
         "import runpy; runpy.run_module('sim', run_name='__main__')"
     )

@@ -3,7 +3,7 @@ from statistics import mean, median
 import pytest
 
 import sim
-from sim.scenario.load import parse
+from sim.config.load import parse
 from sim.workload.synthetic import synthetic_arrivals
 from tests.support import full
 

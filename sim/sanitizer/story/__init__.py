@@ -1,6 +1,6 @@
 """From a Fault to a Finding: the claim, the history of the page, and a map of its slots."""
 
-from sim.core.findings import Finding
+from sim.findings import Finding
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.sanitizer.story.claim import claim

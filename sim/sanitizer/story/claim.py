@@ -1,13 +1,13 @@
 """A finding's first line: who needed what, and what was there."""
 
-from sim.core.groups import NULL_BLOCK
-from sim.core.ops import (
+from sim.caches.groups import NULL_BLOCK
+from sim.sanitizer.story import codecs
+from sim.sanitizer.story.scene import Scene
+from sim.trace.ops import (
     NO_STATE,
     StateRead,
 )
-from sim.core.request import Request
-from sim.sanitizer.story import codecs
-from sim.sanitizer.story.scene import Scene
+from sim.trace.request import Request
 
 _PARTS_OF_IDENTITY = ("another adapter", "another salt", "other weights", "other media")
 

@@ -1,7 +1,7 @@
 """The words for a slot that holds the right content, in the wrong format or under a bad scale."""
 
-from sim.core.codecs import Codec, LayerCache
-from sim.core.formats import FORMATS
+from sim.caches.codecs import Codec, LayerCache
+from sim.caches.formats import FORMATS
 from sim.sanitizer.codecs import overshoot
 from sim.sanitizer.fault import Miscoding
 

@@ -1,8 +1,13 @@
 """What happened to the faulty block, as far as the shadow remembers."""
 
-from sim.core.findings import Event
-from sim.core.groups import NULL_BLOCK, ceil_div
-from sim.core.ops import (
+from sim.caches.groups import NULL_BLOCK, ceil_div
+from sim.findings import HistoryEntry
+from sim.sanitizer.reads import first_needed
+from sim.sanitizer.shadow import Extent
+from sim.sanitizer.story import codecs
+from sim.sanitizer.story.scene import Scene
+from sim.sanitizer.words import FREED_BECAUSE, event, positions
+from sim.trace.ops import (
     HOST,
     NO_STATE,
     PADDING,
@@ -15,16 +20,11 @@ from sim.core.ops import (
     Take,
     Transfer,
 )
-from sim.sanitizer.reads import first_needed
-from sim.sanitizer.shadow import Extent
-from sim.sanitizer.story import codecs
-from sim.sanitizer.story.scene import Scene
-from sim.sanitizer.words import FREED_BECAUSE, event, positions
 
 
-def history(scene: Scene) -> tuple[Event, ...]:
+def history(scene: Scene) -> tuple[HistoryEntry, ...]:
     block, found = scene.fault.block, scene.fault.found
-    events: list[Event] = []
+    events: list[HistoryEntry] = []
     if scene.fault.kind == "ring-overwrite":
         events += _ring_writes(scene)
     elif first := scene.hit_before_ring():
@@ -41,12 +41,12 @@ def history(scene: Scene) -> tuple[Event, ...]:
     return (*events, _last_event(scene))
 
 
-def _page_events(scene: Scene, block: int, found: Extent | None) -> list[Event]:
+def _page_events(scene: Scene, block: int, found: Extent | None) -> list[HistoryEntry]:
     """What is remembered of the page. The numbers are the order of events within a step."""
     owners, zero = scene.ownership, scene.shadow.zeroed[block]
     take, freed, hit = owners.taken[block], owners.freed[block], owners.hit[block]
     since, load = take.step if take else 0, scene.shadow.received.get(block)
-    ranked: list[tuple[int, Event]] = []
+    ranked: list[tuple[int, HistoryEntry]] = []
     if freed:
         ranked.append((5 if freed.cause == "finished" else 0, _freed(scene, freed, block)))
     if take:
@@ -81,7 +81,7 @@ def _was_wrong_when(scene: Scene, hit: Take, block: int, found: Extent | None) -
     return scene.fault.kind == "wrong-read" and max(ends, default=-1) < hit.step
 
 
-def _preemption_before(scene: Scene, hit: Take, told: Release | None) -> list[Event]:
+def _preemption_before(scene: Scene, hit: Take, told: Release | None) -> list[HistoryEntry]:
     """Of a request with the same prefix, which may have cached more than it computed."""
     last = scene.ownership.last_preemption
     if last is None or last.step > hit.step or (told and told.request is last.request):
@@ -91,7 +91,7 @@ def _preemption_before(scene: Scene, hit: Take, told: Release | None) -> list[Ev
     return [event(last, "freed", f"{last.request.id} is preempted, and gives up its blocks")]
 
 
-def _written(scene: Scene, extent: Extent, block: int) -> Event:
+def _written(scene: Scene, extent: Extent, block: int) -> HistoryEntry:
     write = extent.write
     if isinstance(write, Litter):
         return event(write, "written", f"{write.request.id} leaves junk in every block")
@@ -106,15 +106,16 @@ def _written(scene: Scene, extent: Extent, block: int) -> Event:
     where = "" if moved or (copy and copy.step > write.last_step) else f" to block {block}"
     if scene.cache and (miscoding := scene.fault.miscoding):
         where += f", {codecs.describe(scene.cache, miscoding.written)}"
-    return Event(
+    return HistoryEntry(
         step=extent.first_step,
         last_step=write.last_step,
         event="written",
+        request=write.request.id,
         message=f"{scene.label(write.group)} writes {write.request.id}'s {what}{where}",
     )
 
 
-def _freed(scene: Scene, release: Release, block: int) -> Event:
+def _freed(scene: Scene, release: Release, block: int) -> HistoryEntry:
     because = FREED_BECAUSE[release.cause].format(release.request.id)
     group = scene.groups[release.group]
     if release.cause == "window" and not (group.window or group.chunk):
@@ -122,12 +123,12 @@ def _freed(scene: Scene, release: Release, block: int) -> Event:
     return event(release, "freed", f"block {block} {because} and returns to the pool")
 
 
-def _taken(scene: Scene, take: Take, block: int, remark: str = "") -> Event:
+def _taken(scene: Scene, take: Take, block: int, remark: str = "") -> HistoryEntry:
     what = f"{scene.label(take.group)} takes block {block} for {take.request.id}{remark}"
     return event(take, "taken", what)
 
 
-def _ring_writes(scene: Scene) -> list[Event]:
+def _ring_writes(scene: Scene) -> list[HistoryEntry]:
     """The ring being taken, the write of the needed position, and the write over it."""
     position, block, found = scene.fault.position, scene.fault.block, scene.fault.found
     assert block
@@ -151,7 +152,7 @@ def _row(scene: Scene, write: Access) -> str:
     return f"{what} (the last {rejected} drafts are rejected)" if rejected else what
 
 
-def _last_event(scene: Scene) -> Event:
+def _last_event(scene: Scene) -> HistoryEntry:
     op, group, position = scene.op, scene.group, scene.fault.position
     if isinstance(op, Take):
         return _taken(scene, op, scene.fault.block or NULL_BLOCK, " as well")
@@ -181,7 +182,7 @@ def _last_event(scene: Scene) -> Event:
     return event(op, "read", f"{scene.name} {what}")
 
 
-def _loaded(scene: Scene, load: Transfer, block: int) -> Event:
+def _loaded(scene: Scene, load: Transfer, block: int) -> HistoryEntry:
     source = "host memory" if load.source_pool == HOST else f"the {load.source_pool} node"
     per_block = scene.groups[load.group].page_slots // load.unit
     pairs = zip(load.sources, load.destinations, strict=False)
@@ -190,4 +191,4 @@ def _loaded(scene: Scene, load: Transfer, block: int) -> Event:
     end = f"fills block {block} with {whose}{' and more' * (len(pages) > 8)}"
     end = f"fails, and leaves block {block} as it was" if load.failed else end
     what = f"{load.request.id}'s load from {source} {end}"
-    return Event(step=load.step, last_step=load.last_step, event="transferred", message=what)
+    return HistoryEntry(step=load.step, last_step=load.last_step, event="transferred", message=what)

@@ -1,7 +1,10 @@
 """From a Race to a Finding: the two accesses, and how the block changed hands between them."""
 
-from sim.core.findings import Event, Finding
-from sim.core.ops import (
+from sim.findings import Finding, HistoryEntry
+from sim.sanitizer.ownership import Ownership
+from sim.sanitizer.races import Race, Touch
+from sim.sanitizer.words import FREED_BECAUSE, event, positions
+from sim.trace.ops import (
     COMPUTE,
     DEVICE,
     HOST,
@@ -12,9 +15,6 @@ from sim.core.ops import (
     Zero,
     name_of,
 )
-from sim.sanitizer.ownership import Ownership
-from sim.sanitizer.races import Race, Touch
-from sim.sanitizer.words import FREED_BECAUSE, event, positions
 
 _PLACES = {DEVICE: "the device", HOST: "host memory"}
 
@@ -46,7 +46,7 @@ def tell_race(race: Race, ownership: Ownership, block_sizes: list[int]) -> Findi
     )
 
 
-def _happening(touch: Touch, block: int, remark: str) -> Event:
+def _happening(touch: Touch, block: int, remark: str) -> HistoryEntry:
     op = touch.op
     if isinstance(op, Transfer):
         source, destination = (
@@ -69,7 +69,9 @@ def _row(op: Access) -> str:
     return positions(op.start, op.stop)
 
 
-def _with_handover(first: Event, last: Event, race: Race, owners: Ownership) -> tuple[Event, ...]:
+def _with_handover(
+    first: HistoryEntry, last: HistoryEntry, race: Race, owners: Ownership
+) -> tuple[HistoryEntry, ...]:
     block, between = race.block, []
     take, freed = owners.taken[block], owners.freed[block]
     if take is None:

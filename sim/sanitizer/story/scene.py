@@ -1,8 +1,8 @@
 """A fault, with all that the sanitizer knew when it saw it."""
 
-from sim.core.ops import Access, Read, Take
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.sanitizer import Sanitizer
+from sim.trace.ops import Access, Read, Take
 
 
 class Scene:

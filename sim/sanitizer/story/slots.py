@@ -1,13 +1,13 @@
 """A map of the faulty block, one character for each slot."""
 
-from sim.core.groups import ceil_div, round_down
-from sim.core.ops import (
-    Litter,
-    Read,
-)
+from sim.caches.groups import ceil_div, round_down
 from sim.sanitizer.reads import may_share
 from sim.sanitizer.shadow import Extent
 from sim.sanitizer.story.scene import Scene
+from sim.trace.ops import (
+    Litter,
+    Read,
+)
 
 
 def slot_map(scene: Scene) -> str | None:

@@ -1,0 +1,173 @@
+"""Attention backends: where each runs, which block sizes it serves, and what it loads."""
+
+from dataclasses import dataclass, replace
+
+from sim.config.devices import DEVICES
+from sim.errors import Refusal
+
+HOPPER = ("h100", "h200")
+BLACKWELL = ("b200",)
+CUDA = ("a100", *HOPPER, *BLACKWELL)
+ROCM = ("mi300",)
+ASCEND = ("ascend",)
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    block_sizes: tuple[int, ...]
+    any_multiple: bool = False
+    """The kernel also takes any multiple of its sizes as one block."""
+    vllm_name: str = ""
+    devices: tuple[str, ...] = tuple(DEVICES)
+    mla: bool = False
+    sparse: bool = False
+    """It attends only to the tokens that an indexer picks."""
+    loads: str = "page"
+    """Either "exact" (the kernel masks at the load) or "page" (it loads unwritten slots too)."""
+    loads_source: str | None = None
+    """How `loads` is known. With None it is an assumption, on the safe side."""
+    withdrawn: tuple[str, ...] = ()
+    """Why `backend_on` took sizes away."""
+
+    @property
+    def smallest(self) -> int:
+        return min(self.block_sizes)
+
+    @property
+    def loads_known(self) -> bool:
+        return self.loads_source is not None
+
+    def kernel_block_size(self, block_size: int) -> int | None:
+        """The largest kernel block into which a manager block splits evenly, if there is one."""
+        fits = [size for size in self.block_sizes if block_size % size == 0]
+        return block_size if fits and self.any_multiple else max(fits, default=None)
+
+
+@dataclass(frozen=True)
+class KnownBad:
+    """Kernel block sizes at which a backend computes wrong results."""
+
+    backend: str
+    devices: tuple[str, ...]
+    block_sizes: tuple[int, ...]
+    head_size: int | None
+    """None stands for every head size."""
+    reason: str
+    vllm_versions: tuple[str, ...]
+    """The modelled releases that ship the faulty kernel."""
+    mended: str
+
+
+def _masked(backend: Backend) -> Backend:
+    return replace(backend, loads="exact", loads_source="vLLM's Triton source masks the load")
+
+
+def _mla(backend: Backend) -> Backend:
+    return replace(backend, mla=True)
+
+
+def _sparse(backend: Backend) -> Backend:
+    return replace(backend, mla=True, sparse=True)
+
+
+# The sizes are those of vLLM 0.33.0 and of vllm-ascend.
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        Backend("flash-attn", (16,), True, "FLASH_ATTN", CUDA),
+        Backend("flashinfer", (16, 32, 64), False, "FLASHINFER", CUDA),
+        _masked(Backend("triton", (16,), True, "TRITON_ATTN", CUDA + ROCM)),
+        Backend("flex-attention", (16,), True, "FLEX_ATTENTION", CUDA + ROCM),
+        Backend("triton-flash-attn", (16,), True, "TRITON_FLASH_ATTN", HOPPER),
+        Backend("triton-flashinfer", (64,), False, "TRITON_FLASHINFER", BLACKWELL),
+        _masked(Backend("qsa-triton", (16,), True, "QWEN4_EXP_QSA_TRITON", CUDA + ROCM)),
+        Backend("rocm-attn", (16,), True, "ROCM_ATTN", ROCM),
+        Backend("rocm-aiter-fa", (16, 32), False, "ROCM_AITER_FA", ROCM),
+        Backend("rocm-aiter-unified-attn", (16,), True, "ROCM_AITER_UNIFIED_ATTN", ROCM),
+        Backend("ascend", (128,), False, "ASCEND", ASCEND),
+        _mla(Backend("flash-attn-mla", (16,), True, "FLASH_ATTN_MLA", HOPPER)),
+        _mla(Backend("flashmla", (64,), False, "FLASHMLA", HOPPER)),
+        _mla(Backend("flashinfer-mla", (32, 64), False, "FLASHINFER_MLA", BLACKWELL)),
+        _mla(Backend("tokenspeed-mla", (32, 64), False, "TOKENSPEED_MLA", BLACKWELL)),
+        _mla(Backend("cutlass-mla", (128,), False, "CUTLASS_MLA", BLACKWELL)),
+        _mla(_masked(Backend("triton-mla", (16,), True, "TRITON_MLA", CUDA + ROCM))),
+        _mla(Backend("rocm-aiter-mla", (1,), True, "ROCM_AITER_MLA", ROCM)),
+        _mla(Backend("rocm-aiter-triton-mla", (1,), True, "ROCM_AITER_TRITON_MLA", ROCM)),
+        _mla(Backend("ascend-mla", (128,), False, "ASCEND_MLA", ASCEND)),
+        _sparse(Backend("flash-attn-mla-sparse", (64,), True, "FLASH_ATTN_MLA_SPARSE", HOPPER)),
+        _sparse(
+            Backend(
+                "flash-attn-mla-sparse-fa4", (64,), True, "FLASH_ATTN_MLA_SPARSE_FA4", BLACKWELL
+            )
+        ),
+        _sparse(Backend("flashmla-sparse", (64,), True, "FLASHMLA_SPARSE", HOPPER + BLACKWELL)),
+        _sparse(Backend("flashinfer-mla-sparse", (32,), True, "FLASHINFER_MLA_SPARSE", BLACKWELL)),
+        _sparse(
+            Backend("flashinfer-mla-sparse-sm90", (64,), True, "FLASHINFER_MLA_SPARSE_SM90", HOPPER)
+        ),
+        _sparse(Backend("rocm-aiter-mla-sparse", (16,), True, "ROCM_AITER_MLA_SPARSE", ROCM)),
+        _sparse(Backend("ascend-sfa", (128,), False, "ASCEND_SFA", ASCEND)),
+    )
+}
+
+_TRTLLM = ("page", "its TRT-LLM kernels load whole pages (vLLM #43990, #47574)")
+
+# Where one name stands for different kernels on different devices. FlashAttention 3 and 4 are
+# reported to load past the last token (flash-attention #1974, #2374), but not at every page size,
+# so "page" stays an assumption for them.
+LOADS_ON = {
+    ("flash-attn", "a100"): ("exact", "FlashAttention 2 clears what it masks (its issue #2374)"),
+    ("flashinfer", "b200"): _TRTLLM,
+    ("triton-flashinfer", "b200"): _TRTLLM,
+}
+
+KNOWN_BAD = (
+    KnownBad(
+        "flashinfer",
+        BLACKWELL,
+        (16,),
+        256,
+        "FlashInfer 0.4.1 computes wrong results on Blackwell at page 16 with head size 256 "
+        "(flashinfer #1993)",
+        vllm_versions=(),
+        mended="FlashInfer 0.6 mends it, and vLLM 0.26.0 and later pin 0.6.14 or newer "
+        "(vLLM #36987)",
+    ),
+    KnownBad(
+        "flashinfer",
+        BLACKWELL,
+        (256, 512, 1024),
+        None,
+        "FlashInfer 0.6.16 is reported to compute wrong results on Blackwell at pages above 128 "
+        "(flashinfer #4347)",
+        vllm_versions=("0.26.0", "0.27.0"),
+        mended="flashinfer #3849 mends it, after 0.6.16; vLLM 0.33.0 pins 0.7.2",
+    ),
+)
+
+
+def known_bad(name: str, device: str | None, head_size: int | None) -> list[KnownBad]:
+    return [
+        bad
+        for bad in KNOWN_BAD
+        if bad.backend == name and device in bad.devices and bad.head_size in (None, head_size)
+    ]
+
+
+def backend_on(name: str, device: str | None, head_size: int | None) -> Backend:
+    """The backend as it is on `device`, without the sizes that any release gets wrong there."""
+    backend = BACKENDS[name]
+    if device is None:
+        return backend
+    if device not in backend.devices:
+        raise Refusal(f"{name} does not run on {device}, only on {', '.join(backend.devices)}")
+    loads, source = LOADS_ON.get((name, device), (backend.loads, backend.loads_source))
+    backend = replace(backend, devices=(device,), loads=loads, loads_source=source)
+    for bad in known_bad(name, device, head_size):
+        sizes = tuple(size for size in backend.block_sizes if size not in bad.block_sizes)
+        if sizes != backend.block_sizes:
+            backend = replace(
+                backend, block_sizes=sizes, withdrawn=(*backend.withdrawn, bad.reason)
+            )
+    return backend

@@ -1,1 +1,0 @@
-"""The vocabulary that every other part shares. It imports none of them."""

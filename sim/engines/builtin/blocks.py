@@ -1,0 +1,260 @@
+"""The block manager: it keeps every group's table long enough for the rows scheduled."""
+
+from collections import deque
+from collections.abc import Container
+from itertools import chain
+from math import gcd
+from typing import NamedTuple
+
+from sim.caches.groups import NULL_BLOCK, Group, ceil_div, round_down, round_up
+from sim.config.schema import Config
+from sim.engines.builtin import mamba
+from sim.engines.builtin.pool import BlockPool
+from sim.engines.builtin.prefix_cache import Hit, PrefixCache, window_of
+from sim.engines.builtin.sequence import Sequence
+from sim.engines.layout import Layout
+from sim.engines.step import Drop, Grant, Step
+from sim.trace.tokens import ENDLESS
+
+_KEEPING = ("full", "ring")
+
+
+def dead_blocks(group: Group, position: int) -> int:
+    """How many leading columns no row from `position` on can need."""
+    if window := group.window or window_of(group):
+        first = position - window + 1
+        return first // group.block_size if first > 0 else 0
+    if group.chunk:
+        return round_down(position, group.chunk) // group.block_size
+    return 0
+
+
+class Shortage(NamedTuple):
+    """Until `key` is cached, this sequence cannot be admitted with fewer than `blocks` free."""
+
+    sequence: Sequence
+    key: range
+    blocks: int
+
+
+class BlockManager:
+    def __init__(self, config: Config, layout: Layout) -> None:
+        self.pool = BlockPool(layout.num_blocks)
+        self.cache = PrefixCache(config, layout, self.pool)
+        self._config = config
+        self._layout = layout
+        self._groups = list(enumerate(layout.groups))
+        self._dropping = [
+            (index, group, window_of(group))
+            for index, group in self._groups
+            if group.kind not in _KEEPING
+        ]
+        self._window_count = layout.policies.window_count
+        self._load_ahead, self._first_ahead, self._later_ahead = (
+            layout.policies.lookahead(phase, config.lookahead_slots)
+            for phase in ("load", "first", "later")
+        )
+        sizes = [group.block_size for group in layout.groups if group.kind != "ring"]
+        self._grain = 1 if self._later_ahead or not sizes else gcd(*sizes)
+        """Only a row with a position that is a multiple of this can need a block."""
+        self._plenty = len(layout.groups) * (1 + self._later_ahead)
+        """No row needs more blocks than this for each of its tokens."""
+        self._to_zero: list[list[int]] = [[] for _ in layout.groups]
+        self._shortage: Shortage | None = None
+        self._parked: deque[tuple[int, list[int]]] = deque()
+
+    def grow(self, sequence: Sequence, tokens: int, step: Step) -> bool:
+        """Make room for a running sequence's next row. Dead blocks go even if there is none."""
+        if self._dropping:
+            settled = self._window_count(sequence.computed, sequence.in_flight)
+            if settled >= sequence.next_drop:
+                self._drop_dead_blocks(sequence, settled, step)
+        end = sequence.computed + tokens
+        if -sequence.computed % self._grain < tokens:
+            free = self.pool.num_free
+            if free < tokens * self._plenty and self._missing(sequence, end) > free:
+                return False
+            self._take(sequence, end, self._later_ahead, self._layout.zeroed, step)
+        if end >= sequence.next_keys:
+            self.cache.store(sequence, end if end < sequence.known else sequence.known)
+        return True
+
+    def admission_demand(self, sequence: Sequence, tokens: int, hit: Hit) -> int:
+        """How many blocks must be free to admit a sequence with a first row of `tokens`."""
+        for_row = for_prompt = 0
+        for (_, group), blocks in zip(self._groups, hit.blocks, strict=True):
+            dead = dead_blocks(group, hit.length)
+            settled = max(dead, len(blocks))
+            row = max(
+                0, self._table_length(group, hit.length + tokens, self._first_ahead) - settled
+            )
+            prompt = max(0, self._most_held(group, sequence.known) - settled)
+            if group.aligned:
+                row = prompt = 1 + group.speculative_blocks
+            revived = self.pool.count_free(blocks[dead:])
+            for_row += row + revived
+            for_prompt += prompt + revived
+        return max(for_row, for_prompt) if self._config.reserve_full_isl else for_row
+
+    def note_shortage(self, sequence: Sequence, hit: Hit) -> None:
+        """After a failed admission, so that it is not tried again with every block that moves."""
+        longest = max(hit.length, sequence.junction)
+        key = self.cache.next_miss(sequence, longest)
+        if key is not None and self._config.reserve_full_isl and not self._layout.transfers:
+            blocks = sum(
+                max(0, self._most_held(group, sequence.known) - longest // group.block_size)
+                for _, group in self._groups
+                if group.is_attention
+            )
+            self._shortage = Shortage(sequence, key, blocks)
+
+    def is_still_short(self, sequence: Sequence) -> bool:
+        short, pool = self._shortage, self.pool
+        if short is None or short.sequence is not sequence:
+            return False
+        return short.blocks > pool.num_free and not pool.find([short.key])
+
+    def admit(self, sequence: Sequence, tokens: int, hit: Hit, step: Step) -> None:
+        self._open_tables(sequence, hit, hit.length, step)
+        self._take(sequence, hit.length + tokens, self._first_ahead, self._layout.zeroed, step)
+        self.cache.store(sequence, min(hit.length + tokens, sequence.known))
+
+    def load_demand(self, sequence: Sequence, hit: Hit, upto: int) -> int:
+        """How many blocks must be free to load a sequence's first `upto` tokens."""
+        demand = 0
+        for (_, group), blocks in zip(self._groups, hit.blocks, strict=True):
+            dead = dead_blocks(group, upto)
+            new = self._table_length(group, upto, self._load_ahead) - max(dead, len(blocks))
+            demand += max(0, new) + self.pool.count_free(blocks[dead:])
+        return max(demand, self.admission_demand(sequence, 1, hit))
+
+    def reserve(self, sequence: Sequence, hit: Hit, upto: int, zeroed: bool, step: Step) -> None:
+        """Give a sequence the tables that it would have after computing `upto` tokens."""
+        self._open_tables(sequence, hit, upto, step)
+        self._take(sequence, upto, self._load_ahead, self._layout.zeroed if zeroed else (), step)
+
+    def free(self, sequence: Sequence, last_batch: int) -> None:
+        """Release its tables; with deferred frees, perhaps only once `last_batch` is delivered."""
+        if self._layout.defers_frees and sequence.in_flight:
+            self._parked.append((last_batch, [*chain.from_iterable(sequence.tables)]))
+        else:
+            for table in sequence.tables:
+                self.pool.release(table)
+        sequence.tables = []
+
+    def has_parked(self) -> bool:
+        return bool(self._parked)
+
+    def release_parked(self, delivered: int) -> None:
+        while self._parked and self._parked[0][0] <= delivered:
+            self.pool.release(self._parked.popleft()[1])
+
+    def pages_to_zero(self) -> list[int]:
+        """The blocks taken since the last call that must be zeroed, group by group."""
+        pages: list[int] = []
+        for taken in self._to_zero:
+            pages += taken
+            taken.clear()
+        if self._layout.transfers:
+            # A victim's new blocks are free again, and nothing would keep a load from them.
+            return list(filter(self.pool.references, pages))
+        return pages
+
+    def next_event(self, sequence: Sequence) -> int:
+        """The first position at which a one-token row would take, drop or cache a block."""
+        position = sequence.computed
+        # Every block boundary is a multiple of the stride.
+        event = position + -position % self._layout.stride
+        if self._config.prefix_caching:
+            completes = position + (-position - 1) % self._layout.scheduler_block_size
+            event = completes if completes < event else event
+        return event if event < sequence.next_drop else sequence.next_drop
+
+    def _missing(self, sequence: Sequence, end: int) -> int:
+        missing = 0
+        for index, group in self._groups:
+            short = self._table_length(group, end, self._later_ahead) - len(sequence.tables[index])
+            if short > 0:
+                missing += 1 if group.aligned else short
+        return missing
+
+    def _table_length(self, group: Group, end: int, lookahead: int) -> int:
+        """For a row that ends at `end`."""
+        if group.kind == "ring":
+            return 1
+        if group.aligned:
+            return mamba.aligned_length(group, end)
+        slots = end + lookahead
+        if slots > self._config.max_model_len:
+            slots = self._config.max_model_len
+        return -(-slots // group.block_size) + group.speculative_blocks
+
+    def _most_held(self, group: Group, tokens: int) -> int:
+        """The most blocks that a group holds at once while it computes `tokens`."""
+        config = self._config
+        in_flight = config.max_num_batched_tokens * (2 if config.async_scheduling else 1)
+        if group.kind == "ring":
+            return 1
+        whole = ceil_div(tokens, group.block_size) + group.speculative_blocks
+        if group.window:
+            reach = min(group.window - 1 + in_flight, config.max_model_len)
+            return min(whole, ceil_div(reach, group.block_size) + 1)
+        if group.chunk:
+            reach = min(group.chunk + in_flight, config.max_model_len)
+            return min(whole, ceil_div(reach, group.block_size))
+        return whole
+
+    def _open_tables(self, sequence: Sequence, hit: Hit, position: int, step: Step) -> None:
+        """With those blocks of the hit that a row at `position` can need."""
+        sequence.dropped = [dead_blocks(group, position) for _, group in self._groups]
+        sequence.tables, sequence.next_keys = [], 0
+        sequence.next_drop = self._next_drop(sequence)
+        for index, (dead, blocks) in enumerate(zip(sequence.dropped, hit.blocks, strict=True)):
+            self.pool.touch(blocks[dead:])
+            sequence.tables.append([NULL_BLOCK] * dead + blocks[dead:])
+            if blocks:
+                step.grants.append(Grant(sequence.request, index, 0, sequence.tables[index][:]))
+        sequence.marks = [len(table) for table in sequence.tables]
+
+    def _take(
+        self, sequence: Sequence, end: int, lookahead: int, zeroed: Container[int], step: Step
+    ) -> None:
+        for index, group in self._groups:
+            table, length = sequence.tables[index], self._table_length(group, end, lookahead)
+            if length <= len(table):
+                continue
+            if group.aligned:
+                blocks: list[int] = []
+                if sequence.computed:  # A table just admitted has no scratch blocks yet.
+                    passed, blocks = mamba.advance_scratch(group, table, length)
+                    if passed:
+                        step.drops.append(Drop(sequence.request, index, passed.start, passed.stop))
+                table += [NULL_BLOCK] * (length - group.speculative_blocks - 1 - len(table))
+                blocks += self.pool.take(length - len(table) - len(blocks))
+            else:
+                blocks = self.pool.take(length - len(table))
+            step.grants.append(Grant(sequence.request, index, len(table), blocks))
+            table += blocks
+            if index in zeroed:
+                self._to_zero[index] += blocks
+
+    def _drop_dead_blocks(self, sequence: Sequence, settled: int, step: Step) -> None:
+        for index, group, _ in self._dropping:
+            start, stop = sequence.dropped[index], dead_blocks(group, settled)
+            if stop > start:
+                table = sequence.tables[index]
+                if stop > len(table):
+                    stop = len(table)
+                self.pool.release(table[start:stop])
+                table[start:stop] = [NULL_BLOCK] * (stop - start)
+                sequence.dropped[index] = stop
+                step.drops.append(Drop(sequence.request, index, start, stop))
+        sequence.next_drop = self._next_drop(sequence)
+
+    def _next_drop(self, sequence: Sequence) -> int:
+        first = ENDLESS
+        for index, group, window in self._dropping:
+            next_end = (sequence.dropped[index] + 1) * group.block_size
+            dies = next_end + window - 1 if window else round_up(next_end, group.chunk)
+            first = dies if dies < first else first
+        return first

@@ -1,0 +1,138 @@
+"""The Layout: all that is settled before the first request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd, lcm
+
+from sim.caches.groups import Group
+from sim.config.schema import Config, Kernel, Scenario
+from sim.config.worker import WorkerSpec
+from sim.engines.layout.capacity import check_capacity
+from sim.engines.layout.formats import Storage, resolve_storage
+from sim.engines.layout.policies import Policies
+from sim.engines.layout.sizes import size_groups
+from sim.errors import Refusal
+from sim.faults import scale_calibration
+
+
+@dataclass(frozen=True)
+class Layout:
+    groups: tuple[Group, ...]
+    storage: tuple[Storage, ...]
+    calibrate: scale_calibration.Policy | None
+    """None unless the user asked for calibration."""
+    policies: Policies
+    num_blocks: int
+    needs_zeroing: bool
+    zeroed: frozenset[int]
+    """The groups whose new pages are zeroed."""
+    scheduler_block_size: int
+    """Prefix hits are multiples of this."""
+    hash_block_size: int
+    granules: tuple[int, ...]
+    """For each group, how many slots its kernel loads at a time."""
+    stride: int
+    """Only at multiples of this can a plain decode row load anything that the last did not."""
+    unsettled: frozenset[int]
+    """Align-mode Mamba groups whose drafts can span blocks. Where their states go is unknown."""
+    worker: WorkerSpec
+    draft_slots: int
+    """How many positions after a row the drafter writes."""
+    max_model_len: int
+    transfers: bool
+    defers_frees: bool
+    zero_reach: float
+    """See `Zero.reach`."""
+    quiet: bool
+    """Nothing can happen in a plain decode row, so engine and worker may skip over such rows."""
+
+
+def resolve(scenario: Scenario) -> Layout:
+    """Raises `Refusal` where the engine would not start."""
+    config, policies = scenario.config, Policies(scenario.design)
+    storage = tuple(resolve_storage(scenario, spec) for spec in config.groups)
+    groups = size_groups(scenario, storage, policies)
+    check_capacity(groups, config, policies)
+    paged = [group for group in groups if group.kind != "ring"]
+    scheduler_block_size = lcm(
+        *(g.block_size for g in groups if g.kind != "ring" or policies.hit_voters(g))
+    )
+    hash_block_size = scheduler_block_size
+    if config.prefix_caching and paged:
+        _check_prefix_caching(config, paged, scheduler_block_size)
+        hash_block_size = gcd(*(group.block_size for group in paged))
+    zeroes = [policies.zeroing(group, groups) for group in groups]
+    granules = tuple(_granule(scenario.kernel, group) for group in groups)
+    boundaries = [group.kernel_block_size for group in paged] + [g for g in granules if g > 1]
+    compresses = any(group.compress_ratio > 1 for group in groups)
+    transfers = scenario.transfer is not None
+    eventful = transfers or scenario.worker.cascade or scenario.worker.dummy_steps
+    # A block that the worker's table keeps behind a window is loaded only by a tile across pages.
+    within_pages = all(g.block_size % unit == 0 for g, unit in zip(groups, granules, strict=True))
+    harmless = {"worker_table"} if within_pages else set()
+    return Layout(
+        groups=groups,
+        storage=storage,
+        calibrate=_calibration(scenario),
+        policies=policies,
+        num_blocks=config.num_blocks,
+        needs_zeroing=any(zeroes),
+        zeroed=frozenset(
+            index for index, group in enumerate(groups) if zeroes[index] and group.is_attention
+        ),
+        scheduler_block_size=scheduler_block_size,
+        hash_block_size=hash_block_size,
+        granules=granules,
+        stride=1 if compresses or not paged else gcd(*boundaries),
+        unsettled=frozenset(
+            index
+            for index, group in enumerate(groups)
+            if group.aligned and config.max_drafts >= group.block_size
+        ),
+        worker=scenario.worker,
+        draft_slots=config.lookahead_slots,
+        max_model_len=config.max_model_len,
+        transfers=transfers,
+        defers_frees=policies.release_in_flight(config.defer_block_free, transfers),
+        zero_reach=_zero_reach(groups, policies),
+        quiet=policies.unusual <= harmless
+        and not (eventful or any(group.drafter for group in groups)),
+    )
+
+
+def _zero_reach(groups: Sequence[Group], policies: Policies) -> float:
+    """What the last layer's view clears past its page is the start of the next block."""
+    page_bytes = max(1, *(group.page_bytes for group in groups))
+    layers = max(group.layers for group in groups)
+    return float(min(2.0, policies.zero_length(page_bytes, page_bytes * layers) / page_bytes))
+
+
+def _granule(kernel: Kernel, group: Group) -> int:
+    if not group.is_attention or kernel.loads == "exact":
+        return 1
+    return kernel.tile if kernel.loads == "tile" else group.kernel_block_size
+
+
+def _calibration(scenario: Scenario) -> scale_calibration.Policy | None:
+    if not scenario.config.calculate_kv_scales:
+        return None
+    policy = scale_calibration.POLICIES[scenario.design.scale_calibration]
+    policy(scale_calibration.Layer(0, mla=False, calibrated=False), 0)  # It may refuse the option.
+    return policy
+
+
+def _check_prefix_caching(config: Config, paged: list[Group], scheduler_block_size: int) -> None:
+    unit = f"the scheduler's block size {scheduler_block_size}, the lcm over all groups"
+    if (config.retention_interval or 0) % scheduler_block_size:
+        raise Refusal(f"retention_interval {config.retention_interval} is no multiple of {unit}")
+    for group in paged:
+        if group.chunk % group.block_size:
+            raise Refusal(
+                f"prefix caching needs the chunk of {group.chunk} to be a multiple of its "
+                f"group's block size {group.block_size}"
+            )
+        if group.chunk and group.block_size != scheduler_block_size:
+            raise Refusal(
+                f"prefix caching needs the chunked_local block size {group.block_size} "
+                f"to equal {unit}"
+            )

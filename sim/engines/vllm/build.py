@@ -1,0 +1,186 @@
+"""From a scenario to vLLM's configuration objects, and its scheduler."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from math import lcm
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+from vllm import config as vllm_configs
+from vllm.v1 import kv_cache_interface
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.engine import core as engine_core
+
+from sim.caches.groups import Group
+from sim.config.limits import MAX_TOKENS
+from sim.config.schema import Config
+from sim.engines.core import Derived
+from sim.engines.layout import Layout
+from sim.engines.vllm.executor import StandInExecutor
+from sim.engines.vllm.versions import Dialect
+
+_TINY_LLAMA = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+    "vocab_size": 128,
+    "max_position_embeddings": MAX_TOKENS,
+}
+
+# The scheduler only asks whether two formats differ.
+_STORAGE = {
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+    "fp8": torch.uint8,
+    "fp8_e5m2": torch.float8_e5m2,
+    "fp8_e4m3fnuz": torch.float8_e4m3fnuz,
+    "int8": torch.int8,
+    "nvfp4": torch.float4_e2m1fn_x2,
+}
+
+
+class Built(NamedTuple):
+    scheduler: Any
+    block_hasher: Any
+    derived: Derived
+    specs: list[Any]
+    """It has each group's `KVCacheSpec`."""
+
+
+def build(config: Config, layout: Layout, dialect: Dialect) -> Built:
+    """Run vLLM's own start-up, so that all that it derives for its scheduler is its own."""
+    layers = {
+        f"layers.{index}": dialect.layer(group, _shape(group, layout))
+        for index, group in enumerate(layout.groups)
+    }
+    # vLLM refuses an interval that no group has a use for.
+    retains = config.prefix_caching and any(g.kind in ("sliding", "mamba") for g in layout.groups)
+    with dialect.retention(config.retention_interval if retains else None) as cache_options:
+        vllm_config = _vllm_config(config, layout, dialect, cache_options)
+        with _with_the_scenarios_pool(dialect):
+            core = engine_core.EngineCore(vllm_config, partial(StandInExecutor, layers), False)
+    scheduler = core.scheduler
+    # vLLM itself sets this only for a KV connector, and none is simulated.
+    scheduler.defer_block_free = config.defer_block_free
+    lookahead = dialect.hash_lookahead(vllm_config, config.hash_lookahead)
+    sizes = kv_cache_utils.resolve_kv_cache_block_sizes(scheduler.kv_cache_config, vllm_config)
+    derived = Derived(
+        scheduler_block_size=sizes[0],
+        hash_block_size=sizes[1],
+        lookahead_slots=scheduler.num_lookahead_tokens,
+        hash_lookahead=lookahead,
+        eagle_block_drop=config.lookahead_slots > 0 and not lookahead,
+        needs_zeroing=bool(scheduler.kv_cache_config.needs_kv_cache_zeroing),
+    )
+    specs = [getattr(layer, "spec", layer) for layer in layers.values()]
+    return Built(scheduler, core.request_block_hasher, derived, specs)
+
+
+@contextmanager
+def _with_the_scenarios_pool(dialect: Dialect) -> Iterator[None]:
+    """A scenario names its own groups, and its pool need not hold a request of max_model_len."""
+
+    def one_group_each(vllm_config: Any, layers: dict[str, Any]) -> list[Any]:
+        return [dialect.cache_group(name, layer) for name, layer in layers.items()]
+
+    def skipped(*arguments: Any, **options: Any) -> None:
+        pass
+
+    with (
+        patch.object(dialect.planner, "get_kv_cache_groups", one_group_each),
+        patch.object(dialect.planner, "_check_enough_kv_cache_memory", skipped),
+        # These two suit only a process that starts one engine in its life.
+        patch.object(engine_core, "freeze_gc_heap", skipped),
+        patch.object(engine_core, "enable_envs_cache", skipped),
+    ):
+        yield
+
+
+def _shape(group: Group, layout: Layout) -> dict[str, Any]:
+    """Head counts that give every group the same page size."""
+    sizes = [other.page_slots * _STORAGE[other.dtype].itemsize for other in layout.groups]
+    dtype = _STORAGE[group.dtype]
+    width = lcm(*sizes) // (group.page_slots * dtype.itemsize)
+    if group.kind == "mamba":
+        return {"block_size": group.block_size, "shapes": ((width, 2, 8),), "dtypes": (dtype,)}
+    mode = kv_cache_interface.get_kv_quant_mode("fp8" if group.dtype == "fp8" else "auto")
+    heads = {"num_kv_heads": width, "head_size": 8}
+    return {"block_size": group.block_size, **heads, "dtype": dtype, "kv_quant_mode": mode}
+
+
+def _vllm_config(
+    config: Config, layout: Layout, dialect: Dialect, cache_options: dict[str, Any]
+) -> Any:
+    model = _model_config(config.max_model_len)
+    sizes = [group.block_size for group in layout.groups if group.kind != "ring"]
+    aligned = any(group.aligned for group in layout.groups)
+    vllm_config = vllm_configs.VllmConfig(
+        model_config=model,
+        scheduler_config=vllm_configs.SchedulerConfig(
+            max_model_len=config.max_model_len,
+            is_encoder_decoder=False,
+            max_num_batched_tokens=config.max_num_batched_tokens,
+            max_num_seqs=min(config.max_num_seqs, config.max_num_batched_tokens),
+            enable_chunked_prefill=config.chunked_prefill,
+            long_prefill_token_threshold=config.long_prefill_token_threshold,
+            scheduler_reserve_full_isl=config.reserve_full_isl,
+            watermark=config.watermark,
+            policy=config.policy,
+            async_scheduling=config.async_scheduling,
+        ),
+        cache_config=vllm_configs.CacheConfig(
+            block_size=min(sizes, default=layout.groups[0].block_size),
+            enable_prefix_caching=config.prefix_caching,
+            num_gpu_blocks_override=config.num_blocks,
+            **dialect.cache_options(aligned),
+            **cache_options,
+        ),
+        speculative_config=_speculative_config(config, model, dialect),
+        device_config=vllm_configs.DeviceConfig("cpu"),
+    )
+    # vLLM wants no more sequences than batched tokens, which a small scenario's default breaks.
+    vllm_config.scheduler_config.max_num_seqs = config.max_num_seqs
+    return vllm_config
+
+
+def _speculative_config(config: Config, model: Any, dialect: Dialect) -> Any:
+    speculative, cls = config.speculative, vllm_configs.SpeculativeConfig
+    if not (speculative and speculative.k):
+        return None
+    options = {"prompt_lookup_min": 1, "prompt_lookup_max": 2}
+    if speculative.method == "eagle":
+        options = {"model": model.model, **dialect.eagle_options(cls, speculative.lookahead_hashes)}
+    return cls(
+        method=speculative.method,
+        num_speculative_tokens=speculative.k,
+        target_model_config=model,
+        target_parallel_config=vllm_configs.ParallelConfig(),
+        **options,
+    )
+
+
+@cache
+def _model_config(max_model_len: int) -> Any:
+    return vllm_configs.ModelConfig(
+        model=_model_folder().name,
+        skip_tokenizer_init=True,
+        max_model_len=max_model_len,
+        dtype="bfloat16",
+    )
+
+
+@cache
+def _model_folder() -> TemporaryDirectory[str]:
+    """A model that is only a config.json. The folder goes when the process ends."""
+    folder = TemporaryDirectory(prefix="kvsan-model-")
+    Path(folder.name, "config.json").write_text(json.dumps(_TINY_LLAMA))
+    return folder

@@ -1,0 +1,203 @@
+"""vLLM's own scheduler and the stand-in model, as one Core."""
+
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+from vllm.sampling_params import SamplingParams
+from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
+from vllm.v1.request import Request as VllmRequest
+from vllm.v1.request import RequestStatus
+
+from sim.config.schema import Scenario
+from sim.engines.core import Oldest
+from sim.engines.layout import Layout
+from sim.engines.model import Drafter
+from sim.engines.step import Row, Step
+from sim.engines.tables import Tables
+from sim.engines.vllm.blame import serving, source_of, starting
+from sim.engines.vllm.build import build
+from sim.engines.vllm.checkpoints import checkpoints_of
+from sim.engines.vllm.versions import Dialect
+from sim.engines.vllm.vocabulary import Vocabulary
+from sim.trace.request import Request
+
+AMPLE_BLOCKS = 4096
+
+
+class VllmCore:
+    """vLLM knows each request by its index, so that no user's id can mean anything to it."""
+
+    def __init__(self, scenario: Scenario, layout: Layout, version: str) -> None:
+        self._config, self._layout, self._version = scenario.config, layout, version
+        self.vllm_version: str | None = version
+        with starting(version):
+            self._dialect = Dialect(version)
+            self._built = build(self._config, layout, self._dialect)
+            self.scheduler, self._hasher, self.derived, _ = self._built
+            self._manager = self.scheduler.kv_cache_manager
+        self._drafter = Drafter(scenario)
+        self._vocabulary = Vocabulary()
+        self._tables = Tables(len(layout.groups))
+        self._live: dict[str, tuple[Request, Any]] = {}
+        self._furthest: dict[Request, int] = {}
+        self._in_flight: tuple[Any, list[Row]] | None = None
+
+    def live_requests(self) -> int:
+        return len(self._live)
+
+    def has_work_in_flight(self) -> bool:
+        return bool(self._in_flight and self._in_flight[1])
+
+    def waits_for_others(self) -> bool:
+        return False
+
+    def add(self, request: Request) -> None:
+        with self._serving(f"as {request.id} arrives"):
+            theirs = VllmRequest(
+                request_id=str(request.index),
+                prompt_token_ids=self._vocabulary.spell(request, 0, request.prompt_length),
+                sampling_params=SamplingParams(
+                    max_tokens=request.max_tokens, stop_token_ids=self._vocabulary.stop_ids(request)
+                ),
+                pooling_params=None,
+                arrival_time=float(request.index),
+                priority=request.priority,
+                block_hasher=self._hasher,
+            )
+            self.scheduler.add_request(theirs)
+        self._live[theirs.request_id] = request, theirs
+
+    def abort(self, request: Request, now: int) -> bool:
+        if str(request.index) not in self._live:
+            return False
+        with self._serving(f"step {now}"):
+            self.scheduler.finish_requests(str(request.index), RequestStatus.FINISHED_ABORTED)
+        self._forget(request)
+        return True
+
+    def advance(self, step: Step) -> None:
+        with self._serving(f"step {step.index}"):
+            done: tuple[Any, list[Row]] | None = self._schedule(step), step.rows
+            if self._config.async_scheduling:
+                done, self._in_flight = self._in_flight, done
+            if done:
+                self._deliver(*done, step)
+            if self._config.max_drafts and not self._config.async_scheduling:
+                self._propose(step)
+            in_no_table = self._config.num_blocks - 1 - self._tables.blocks_in_use
+            may_defer = self._config.defer_block_free and step.finished
+            if may_defer or self._manager.block_pool.get_num_free_blocks() != in_no_table:
+                step.free_queue = self.free_queue()
+
+    def oldest(self) -> Oldest:
+        scheduler = self.scheduler
+        queues = scheduler.running, getattr(scheduler, "skipped_waiting", ()), scheduler.waiting
+        name = next((one.request_id for queue in queues for one in queue), next(iter(self._live)))
+        request, theirs = self._live[name]
+        progress = theirs.num_tokens, self._furthest.get(request, 0)
+        return Oldest(request, bool(scheduler.running), progress)
+
+    def why_not_admitted(self, request: Request) -> str:
+        tokens, pool = self._live[str(request.index)][1].num_tokens, self._manager.block_pool
+        return (
+            f"vLLM does not admit its {tokens:,} tokens, with nothing running and "
+            f"{pool.get_num_free_blocks():,} of {self._config.num_blocks - 1:,} usable blocks free"
+        )
+
+    def free_queue(self) -> list[int]:
+        """vLLM's own listing would never end on a list that a double free has bent into a loop."""
+        queue = self._manager.block_pool.free_block_queue
+        blocks: list[int] = []
+        block = queue.fake_free_list_head.next_free_block
+        while block and block.next_free_block and len(blocks) <= self._config.num_blocks:
+            blocks.append(block.block_id)
+            block = block.next_free_block
+        return blocks
+
+    def _serving(self, when: str) -> AbstractContextManager[None]:
+        return serving(self._version, when, self._fails_any_request)
+
+    def _fails_any_request(self, source: str) -> bool:
+        """Tell whether a fresh scheduler fails at `source` on a single token in an ample pool."""
+        roomy = replace(self._config, num_blocks=self._config.num_blocks + AMPLE_BLOCKS)
+        scheduler, hasher, *_ = build(roomy, self._layout, self._dialect)
+        try:
+            scheduler.add_request(
+                VllmRequest("0", [0], SamplingParams(max_tokens=1), None, block_hasher=hasher)
+            )
+            scheduler.schedule()
+        except Exception as error:
+            return source_of(error) == source
+        return False
+
+    def _schedule(self, step: Step) -> Any:
+        computed = {one.request_id: one.num_computed_tokens for one in self.scheduler.running}
+        output = self.scheduler.schedule()
+        for name in sorted(output.preempted_req_ids or (), key=int):
+            request = self._live[name][0]
+            self._furthest[request] = max(self._furthest.get(request, 0), computed.get(name, 0))
+            step.preempted.append(request)
+        self._tables.close(step.preempted)
+        for name, tokens in output.num_scheduled_tokens.items():
+            request, theirs = self._live[name]
+            drafts = min(tokens - 1, len(output.scheduled_spec_decode_tokens.get(name, ())))
+            admitted = request not in self._tables.of
+            start, samples = theirs.num_computed_tokens - tokens, not theirs.is_prefill_chunk
+            row = Row(request, start, tokens, drafts, admitted, samples)
+            row.accepted = self._drafter.accepted(row, step.index)
+            step.rows.append(row)
+            if admitted:
+                self._tables.open(request)
+        # The output tells only of new blocks; releases show in the manager's own tables.
+        for request in self._tables.of:
+            for group, table in enumerate(self._manager.get_block_ids(str(request.index))):
+                self._tables.replace(step, request, group, table)
+            if str(request.index) not in output.num_scheduled_tokens:
+                step.paused.append(request)
+        step.zero = list(output.new_block_ids_to_zero or ())
+        step.copies = tuple((source, to) for source, to in output.kv_cache_block_copies or ())
+        step.checkpoints = tuple(
+            checkpoints_of(output, step.rows, self._tables, self._built, self._dialect)
+        )
+        step.tokens = output.total_num_scheduled_tokens
+        free = self._manager.block_pool.get_num_free_blocks()
+        step.blocks_in_use = self._config.num_blocks - 1 - free
+        return output
+
+    def _deliver(self, output: Any, rows: list[Row], step: Step) -> None:
+        names = [str(row.request.index) for row in rows]
+        live = {name: self._live[name] for name in names if name in self._live}
+        before = {name: theirs.num_tokens for name, (_, theirs) in live.items()}
+        sampled = [
+            self._sample(row, live[name][1]) if row.samples and name in live else []
+            for name, row in zip(names, rows, strict=True)
+        ]
+        result = self._dialect.model_output(ModelRunnerOutput, names, sampled)
+        self.scheduler.update_from_output(output, result)
+        for name, (request, theirs) in live.items():
+            if theirs.num_tokens > before[name]:
+                step.emitted[request] = theirs.num_tokens - before[name]
+            if theirs.is_finished():
+                step.finished.append(request)
+                self._forget(request)
+
+    def _sample(self, row: Row, theirs: Any) -> list[int]:
+        request, known = row.request, theirs.num_tokens
+        tokens = self._vocabulary.spell(request, known, known + 1 + row.accepted)
+        if stop_ids := theirs.sampling_params.stop_token_ids:
+            place = request.prompt_length + (request.stop_after or 0) - 1 - known
+            if place < len(tokens):
+                tokens[place] = stop_ids[0]
+        return tokens
+
+    def _propose(self, step: Step) -> None:
+        rows = [row for row in step.rows if row.samples and str(row.request.index) in self._live]
+        drafts = [[0] * self._drafter.proposed(row, step.index) for row in rows]
+        names = [str(row.request.index) for row in rows]
+        self.scheduler.update_draft_token_ids(DraftTokenIds(names, drafts))
+
+    def _forget(self, request: Request) -> None:
+        del self._live[str(request.index)]
+        self._furthest.pop(request, None)
+        self._tables.close([request])

@@ -1,0 +1,76 @@
+"""Import the installed vLLM quietly, or say why that cannot be done."""
+
+import os
+import re
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from sim.config.schema import Scenario
+from sim.engines.vllm.blame import setting_up
+from sim.errors import CannotCheck
+
+OLDEST = (0, 26)
+TESTED = ("0.26.0", "0.27.0", "0.33.0", "0.35.0", "0.36.0")
+SKIP_SELF_TEST = "KVSAN_SKIP_SELF_TEST"
+_GUIDE = "docs/vllm.md has a CPU-only install"
+
+
+def import_vllm() -> str:
+    """Returns its version."""
+    import logging  # A run on the built-in engine starts sooner without it.
+
+    if find_spec("vllm") is None:
+        raise CannotCheck(f"vLLM is not installed for {sys.executable}", _GUIDE)
+    # No usage report, no download, and no probe for this machine's address.
+    os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", HF_HUB_OFFLINE="1")
+    os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+    logging.getLogger("vllm").setLevel(os.environ["VLLM_LOGGING_LEVEL"].upper())
+    os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
+    with setting_up("vLLM cannot be imported", _GUIDE):
+        version = str(import_module("vllm").__version__)
+    if (release := _release(version)) and release < OLDEST:
+        raise CannotCheck(f"vLLM {version} is not supported", "kvsan drives 0.26.0 and later")
+    with setting_up(f"vLLM {version}'s engine cannot be imported", _GUIDE):
+        import_module("vllm.v1.engine.core")
+    return version
+
+
+def needs_self_test(version: str) -> bool:
+    """A checkout that does not know its version is taken to be newer than any tested."""
+    release = _release(version)
+    is_newer = release is None or release > (_release(TESTED[-1]) or ())
+    return is_newer and os.environ.get(SKIP_SELF_TEST) != "1"
+
+
+def _release(version: str) -> tuple[int, ...] | None:
+    """A checkout without tags calls itself dev or 0.1.dev..., and has no release."""
+    numbers = re.match(r"(\d+)\.(\d+)\.(\d+)", version)
+    return tuple(map(int, numbers.groups())) if numbers else None
+
+
+def vllm_folder() -> str:
+    """Of the vLLM imported. It shows a mistyped path to a checkout."""
+    return os.path.dirname(sys.modules["vllm"].__file__ or "")
+
+
+def vllm_fingerprint() -> str:
+    """Name the code that is judged. An edited checkout keeps its version, so files count too."""
+    version, folder = import_vllm(), Path(vllm_folder())
+    changed = max(path.stat().st_mtime_ns for path in folder.rglob("*.py"))
+    return f"{version} {folder} {changed}"
+
+
+def require_drivable(scenario: Scenario) -> None:
+    """The adapter gives vLLM's scheduler plain requests, and no connector."""
+    beyond = ["transfer"] * bool(scenario.transfer) + ["worker.cascade"] * scenario.worker.cascade
+    if scenario.config.lookahead_slots not in (0, scenario.config.max_drafts):
+        beyond.append("config.speculative.span")
+    for index, spec in enumerate(scenario.requests):
+        names = "adapter", "salt", "weights", "media"
+        beyond += [f"requests.{index}.{name}" for name in names if getattr(spec, name)]
+    if beyond:
+        what = f"{scenario.name}: {beyond[0]}: only the built-in engine follows this key"
+        raise CannotCheck(what, "leave the key out, or run without vLLM")

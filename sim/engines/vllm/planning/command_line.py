@@ -1,0 +1,89 @@
+"""Find the words that reach `vllm serve` in a pasted command."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from sim.errors import InputError
+
+IMAGE = re.compile(
+    r"(?:[\w.:-]+/)+vllm-(?:openai|ascend)[\w-]*(?:[:@].*)?|(?:[\w.:-]+/)*vllm[\w-]*[:@][^/]*"
+)
+
+_VARIABLE = re.compile(r"(?:--env=|-e=?)?([A-Z][A-Z0-9_]*)=(.*)", re.DOTALL)
+_MODULE = "vllm.entrypoints."
+_SGLANG = re.compile(r"sglang(\.launch_server)?|(.*/)?lmsysorg/sglang([:@].*)?")
+_SEVERAL_WORDS = re.compile(r"(--?[\w.-]+(=[^\s{\[]\S*)?|vllm|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s")
+_WHOLE_COMMAND = re.compile(r"(?!-).*\s(--?[A-Za-z]|serve\s)", re.DOTALL)
+_END_OF_COMMAND = ("|", "|&", "||", "&", "&&", ";")
+_REDIRECTION = re.compile(r"[\d&]?>>?(\S*)")
+
+
+class Command(NamedTuple):
+    launcher: list[str]
+    """These words start vLLM. There are none if only flags were given."""
+    variables: dict[str, str]
+    words: list[str]
+    """These follow the program, less any redirection."""
+
+    @property
+    def starts_sglang(self) -> bool:
+        """SGLang's launcher is not cut off, so its words are looked for among all."""
+        bare = self.launcher or not self.words or self.words[0].startswith("-")
+        return not bare and any(map(_SGLANG.fullmatch, self.words))
+
+    @property
+    def runs_the_module(self) -> bool:
+        return bool(self.launcher) and self.launcher[-1].startswith(_MODULE)
+
+
+def split_command(argv: Sequence[str]) -> Command:
+    words = [word for at, entry in enumerate(argv) for word in _words(entry, first=at == 0)]
+    start = 0
+    if words and not words[0].startswith("-"):
+        start = max((at + 1 for at in range(len(words)) if _ends_launcher(words, at)), default=0)
+    own = list(takewhile(lambda word: word not in _END_OF_COMMAND, words[start:]))
+    leading = list(takewhile(_VARIABLE.fullmatch, own))
+    settings = filter(None, map(_VARIABLE.fullmatch, [*words[:start], *leading]))
+    variables = {match[1]: match[2].rstrip(";") for match in settings}
+    return Command(words[:start], variables, [*_without_redirections(iter(own[len(leading) :]))])
+
+
+def _without_redirections(words: Iterator[str]) -> Iterator[str]:
+    for word in words:
+        redirection = _REDIRECTION.fullmatch(word)
+        if not redirection:
+            yield word
+        elif not redirection[1]:
+            next(words, None)
+
+
+def _ends_launcher(words: list[str], at: int) -> bool:
+    if words[at] == "serve":
+        return at == 0 or "vllm" in words[at - 1]
+    return words[at].startswith(_MODULE) or bool(
+        IMAGE.fullmatch(words[at]) and _may_be_image(words, at)
+    )
+
+
+def _may_be_image(words: list[str], at: int) -> bool:
+    """A container's own options, such as a volume, can look like one."""
+    return at == 0 or words[at - 1] not in ("-v", "--volume", "--add-host", "--served-model-name")
+
+
+def _words(entry: str, first: bool) -> list[str]:
+    if not entry:
+        return [entry]  # An empty value, as of an unset "$KEY", is still a value.
+    if "\n" in entry:
+        entry = re.sub(r"(?m)(^|[ \t])#.*", "", entry)
+    entry = re.sub(r"\\[ \r]*\n", " ", entry).strip("\\ \t\r\n\xa0")
+    entry = re.sub(r"(^|\s)[\u2013\u2014]-?(?=[a-z])", r"\1--", entry)  # an editor's dash
+    parts = [entry] if entry else []
+    if _SEVERAL_WORDS.match(entry) or (first and _WHOLE_COMMAND.match(entry)):
+        try:
+            parts = shlex.split(entry.replace("\xa0", " "))
+        except ValueError as error:
+            raise InputError(f"the flags cannot be split into words: {error}") from None
+    return [word.strip() for word in parts if not word or word.strip() not in ("", "--")]

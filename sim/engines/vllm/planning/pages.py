@@ -1,0 +1,105 @@
+"""One layer's page: the unit that vLLM aligns, groups and counts."""
+
+from dataclasses import dataclass, field
+
+from sim.caches.formats import FORMATS
+from sim.caches.groups import round_up
+from sim.engines.vllm.planning.layers import Attention, State
+from sim.engines.vllm.planning.startup import Startup
+
+# 512 fp8 values, four fp32 scales, and 64 positional values left in bf16.
+_DS_MLA_BYTES = 656
+
+
+@dataclass(frozen=True)
+class Page:
+    """Equal pages may share a group."""
+
+    kind: str
+    dtype: str
+    block_size: int
+    slot_bytes: int = 0
+    state_bytes: int = 0
+    padded_bytes: int | None = None
+    tokens_per_slot: int = 1
+    span: int = 0
+    kv_heads: int = 0
+    head_size: int = 0
+    role: str = "kv"
+    """kv, mla, index (an indexer's side cache), raw keys (a ring), or a state's mixer."""
+    layer: int = field(default=0, compare=False)
+    backend: str = field(default="", compare=False)
+    option: str = field(default="auto", compare=False)
+
+    @property
+    def bytes(self) -> int:
+        content = self.state_bytes + self.block_size // self.tokens_per_slot * self.slot_bytes
+        return self.padded_bytes or content
+
+
+def token_bytes(dtype: str, kv_heads: int, head_size: int, mla: bool = False) -> int:
+    """MLA keeps one latent vector where other layers keep a key and a value."""
+    return kv_heads * FORMATS[dtype].bytes_of(head_size) * (1 if mla else 2)
+
+
+def attention_page(startup: Startup, layer: Attention, option: str, backend: str) -> Page:
+    """Its block size is yet to be decided."""
+    dtype = startup.format_of(option)
+    kv_heads = startup.share(layer.kv_heads, "KV heads", startup.model.traits.copies_kv_heads)
+    slot_bytes = token_bytes(dtype, kv_heads, layer.head_size, layer.mla)
+    if backend == "flashmla-sparse" and FORMATS[dtype].quantised:
+        slot_bytes = _DS_MLA_BYTES
+    return Page(
+        layer.kind,
+        dtype,
+        block_size=1,
+        slot_bytes=slot_bytes,
+        span=layer.span,
+        kv_heads=kv_heads,
+        head_size=layer.head_size,
+        role="mla" if layer.mla else "kv",
+        layer=layer.index,
+        backend=backend,
+        option=option,
+    )
+
+
+def indexer_pages(startup: Startup, layer: Attention, dtype: str, drafts: int) -> list[Page]:
+    size, ratio = layer.indexer_head_size, layer.compress_ratio
+    slot_bytes = FORMATS[dtype].bytes_of(size)
+    if not ratio and FORMATS[dtype].quantised:
+        slot_bytes += size // 128 * 4  # an fp32 scale for every 128 values
+    index = Page(
+        "full", dtype, 1, slot_bytes, tokens_per_slot=ratio or 1, role="index", layer=layer.index
+    )
+    if not ratio:
+        return [index]
+    # With multimodal positions, three int64 coordinates follow each raw key.
+    with_positions = startup.model.traits.nested and not startup.flags.get("--language-model-only")
+    width = round_up(size, 4) + 12 if with_positions else size
+    slots = round_up(ratio + drafts, ratio)
+    ring = Page(
+        "ring", "bf16", slots, 2 * width, span=ratio, kv_heads=1, head_size=width, role="raw keys",
+        layer=layer.index,
+    )  # fmt: skip
+    return [ring, index]
+
+
+def conv_dtype(startup: Startup) -> str:
+    return startup.dtype_from("--mamba-cache-dtype") or startup.dtype
+
+
+def state_page(startup: Startup, layer: State, drafts: int) -> Page:
+    conv = dtype = conv_dtype(startup)
+    channels, elements = layer.channels, 0
+    if layer.mixer != "ple":
+        dtype = startup.dtype_from("--mamba-ssm-cache-dtype") or startup.model.ssm_dtype or conv
+        heads = startup.share(layer.heads, "state heads")
+        copied = layer.mixer == "mamba2" and layer.key_groups == 1
+        groups = startup.share(layer.key_groups, "key groups of a state layer", replicated=copied)
+        channels = layer.channels // startup.tensor_ranks + groups * layer.group_channels
+        elements = heads * layer.head_elements
+    # Each draft may be rolled back, so the convolution keeps one more input for it.
+    state_bytes = FORMATS[conv].bytes_of(channels * (layer.conv_length + drafts))
+    state_bytes += FORMATS[dtype].bytes_of(elements)
+    return Page("mamba", dtype, 1, state_bytes=state_bytes, role=layer.mixer, layer=layer.index)

@@ -1,0 +1,62 @@
+"""`design.block_sizing`: which manager block size follows from the user's wish and the backend?
+
+In a hybrid model a page must also hold a Mamba state, which is as large as `state_tokens` tokens
+of attention. Without Mamba groups that is 0.
+"""
+
+from collections.abc import Callable
+from math import lcm
+
+from sim.caches.groups import round_up
+from sim.config.backends import Backend
+from sim.errors import Refusal
+
+DEFAULT_BLOCK_SIZE = 16
+
+Policy = Callable[[int | None, Backend, int], int]
+
+
+def fixed_16(asked: int | None, backend: Backend, state_tokens: int) -> int:
+    """The user's size or 16, and a state is aligned to 16. The backend is not consulted."""
+    return max(asked or DEFAULT_BLOCK_SIZE, round_up(state_tokens, DEFAULT_BLOCK_SIZE))
+
+
+def power_of_two(asked: int | None, backend: Backend, state_tokens: int) -> int:
+    """Round a hybrid's block up. The backend comes later, and replaces a size not on its list."""
+    size = asked or DEFAULT_BLOCK_SIZE
+    if state_tokens > size:
+        size = 1 << (state_tokens - 1).bit_length()
+    if backend.kernel_block_size(size) == size:
+        return size
+    return min(backend.block_sizes, key=lambda listed: abs(listed - size))
+
+
+def common_multiple(asked: int | None, backend: Backend, state_tokens: int) -> int:
+    """Always servable, but it changes the user's size without a word."""
+    return round_up(state_tokens or 1, lcm(asked or DEFAULT_BLOCK_SIZE, backend.smallest))
+
+
+def negotiate(asked: int | None, backend: Backend, state_tokens: int) -> int:
+    """The backend's smallest size, or the user's if it can be served; for a state, a multiple."""
+    if asked is not None and backend.kernel_block_size(asked) is None:
+        sizes = " or ".join(map(str, backend.block_sizes))
+        reasons = "".join(f" ({reason})" for reason in backend.withdrawn)
+        raise Refusal(
+            f"{backend.name} cannot serve block size {asked}{reasons}: give a multiple of "
+            f"{sizes}, or leave block_size out"
+        )
+    return round_up(state_tokens or 1, asked or backend.smallest)
+
+
+def fit_state(asked: int | None, backend: Backend, state_tokens: int) -> int:
+    """Exactly as large as a state, even if the user asked for more."""
+    return negotiate(None if state_tokens else asked, backend, state_tokens)
+
+
+POLICIES: dict[str, Policy] = {
+    "fixed-16": fixed_16,
+    "power-of-two": power_of_two,
+    "lcm": common_multiple,
+    "fit-state": fit_state,
+    "negotiate": negotiate,
+}

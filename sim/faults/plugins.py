@@ -1,0 +1,125 @@
+"""Policies of a reviewer's own. Only --plugin or the user's program ever imports one."""
+
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sim.errors import InputError, Refusal, excerpt, suggest
+from sim.faults.decision import Decision, Function
+from sim.faults.decisions import DECISIONS
+
+_YOUNGER_THAN_THEIR_KEY = {"fit-state", "platform-writer", "first-pass"}
+"""A plugin may have had such a name first, so it keeps it."""
+_BUILT_IN = {key: set(one.policies) - _YOUNGER_THAN_THEIR_KEY for key, one in DECISIONS.items()}
+
+Plugin = tuple[str, bytes]
+"""A path, and what the file held. Workers on other machines get both."""
+
+_loaded: list[Plugin] = []
+
+
+def policy(key: str, name: str | None = None) -> Callable[[Function], Function]:
+    """Decorate a function to make it a policy that `design.KEY = NAME` selects.
+
+    `name` defaults to the function's, with hyphens for underscores. The function is given those of
+    the key's arguments that it names, and may raise `sim.Refusal`. docs/designs.md lists them.
+    """
+    if not isinstance(key, str):
+        raise InputError('sim.policy needs a key, as in @sim.policy("zeroing")')
+    key = key.removeprefix("design.")
+    if key not in DECISIONS:
+        raise InputError(f"no policy decides {excerpt(key)}; {suggest(key, DECISIONS)}")
+
+    def register(function: Function) -> Function:
+        chosen = name or function.__name__.replace("_", "-")
+        if not isinstance(chosen, str) or not re.fullmatch(r"\w[\w.+-]{0,63}", chosen):
+            raise InputError(f"{excerpt(chosen)} is no name for a policy: use letters and hyphens")
+        if chosen in _BUILT_IN[key]:
+            raise InputError(f"design.{key} already has a policy {chosen!r}; choose another name")
+        DECISIONS[key].policies[chosen] = _guarded(function, chosen, DECISIONS[key])
+        return function
+
+    return register
+
+
+def load_plugin(path: str) -> None:
+    """Run a Python file, which adds its policies with `sim.policy`."""
+    try:
+        source = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the plugin: {error.strerror}") from None
+    run_plugin((path, source))
+
+
+def loaded_plugins() -> tuple[Plugin, ...]:
+    return tuple(_loaded)
+
+
+def run_plugin(plugin: Plugin) -> None:
+    path, source = plugin
+    before = _registered()
+    module = ModuleType(f"kvsan_plugin_{len(sys.modules)}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # Dataclasses look their module up.
+    try:
+        with redirect_stdout(sys.stderr):  # What it prints must not spoil --json.
+            exec(compile(source, path, "exec"), vars(module))
+    except SyntaxError as error:
+        raise InputError(f"{path}: line {error.lineno or 1}: not Python: {error.msg}") from None
+    except (Exception, SystemExit) as error:
+        raise InputError(_blame(error, path)) from None
+    if _registered() == before:
+        raise InputError(f'{path}: it adds no policy; mark a function with @sim.policy("zeroing")')
+    _loaded.append(plugin)
+
+
+def _registered() -> list[Any]:
+    return [function for entry in DECISIONS.values() for function in entry.policies.values()]
+
+
+def _guarded(function: Callable[..., Any], name: str, decision: Decision) -> Callable[..., Any]:
+    """Pass arguments by name, so that a later release can offer more, and check the answer."""
+    wanted = []
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.name in decision.arguments:
+            wanted.append(parameter.name)
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            wanted = list(decision.arguments)
+        elif parameter.default is parameter.empty:
+            raise InputError(
+                f"the policy {name!r} takes {parameter.name!r}, but it can be given only "
+                f"{', '.join(decision.arguments) or 'nothing'}"
+            )
+    path = getattr(getattr(function, "__code__", None), "co_filename", name)
+
+    def decide(*arguments: Any) -> Any:
+        offered = dict(zip(decision.arguments, arguments, strict=True))
+        try:
+            with redirect_stdout(sys.stderr):
+                answer = function(**{argument: offered[argument] for argument in wanted})
+        except Refusal:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{_blame(error, path)}, in the policy {name!r}") from error
+        if not decision.answer.fits(answer):
+            raise InputError(
+                f"{path}: the policy {name!r} returned {excerpt(answer)}; "
+                f"it must return {decision.answer.description}"
+            )
+        return answer
+
+    return decide
+
+
+def _blame(error: BaseException, path: str) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == path]
+    place = f"line {lines[-1]}: " if lines else ""
+    kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+    return f"{path}: {place}{kind}{error}"

@@ -1,0 +1,53 @@
+"""`design.zeroing`: is a page zeroed when the attention group `group` takes it?"""
+
+from collections.abc import Callable, Sequence
+
+from sim.caches.formats import FORMATS
+from sim.caches.groups import Group
+
+Policy = Callable[[Group, Sequence[Group]], bool]
+
+
+def never(group: Group, groups: Sequence[Group]) -> bool:
+    return False
+
+
+def mamba(group: Group, groups: Sequence[Group]) -> bool:
+    return any(other.kind == "mamba" for other in groups)
+
+
+def mamba_full_only(group: Group, groups: Sequence[Group]) -> bool:
+    """vLLM 0.26.0."""
+    return group.kind == "full" and mamba(group, groups)
+
+
+def dropping_quantized(group: Group, groups: Sequence[Group]) -> bool:
+    """The first fix proposed: when a group that drops pages meets a quantised one."""
+    drops = any(other.kind in ("sliding", "chunked_local") for other in groups)
+    quantised = any(FORMATS[other.dtype].quantised for other in groups)
+    return mamba(group, groups) or (drops and quantised)
+
+
+def mixed_precision(group: Group, groups: Sequence[Group]) -> bool:
+    """vLLM 0.33.0."""
+    return mamba(group, groups) or len({other.dtype for other in groups}) > 1
+
+
+def mixed_precision_full_only(group: Group, groups: Sequence[Group]) -> bool:
+    """vLLM 0.27.0."""
+    return group.kind == "full" and mixed_precision(group, groups)
+
+
+def always(group: Group, groups: Sequence[Group]) -> bool:
+    return True
+
+
+POLICIES: dict[str, Policy] = {
+    "never": never,
+    "mamba-full-only": mamba_full_only,
+    "mamba": mamba,
+    "dropping-quantized": dropping_quantized,
+    "mixed-precision-full-only": mixed_precision_full_only,
+    "mixed-precision": mixed_precision,
+    "always": always,
+}

@@ -1,0 +1,59 @@
+"""Findings: what kvsan tells its user about a fault."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class FindingKind(StrEnum):
+    STALE_PAGE = "stale-page"
+    WRONG_READ = "wrong-read"
+    RING_OVERWRITE = "ring-overwrite"
+    WILD_WRITE = "wild-write"
+    RACE = "race"
+    BLOCK_SIZE_MISMATCH = "block-size-mismatch"
+    INDEX_OVERFLOW = "index-overflow"
+    DTYPE_MISMATCH = "dtype-mismatch"
+    BAD_SCALE = "bad-scale"
+    POOL_ACCOUNTING = "pool-accounting"
+    STALL = "stall"
+    CRASH = "crash"
+
+
+KINDS = tuple(map(str, FindingKind))
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryEntry:
+    """One line of a finding's history."""
+
+    step: int
+    last_step: int
+    """Above `step` when the event went on for several steps."""
+    event: str
+    """written, freed, taken, hit, zeroed, copied, transferred or read"""
+    message: str
+    request: str | None = None
+    """It names the request that did this, or for which it was done."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A broken invariant. One found at start-up has no step, request, position or block."""
+
+    kind: str
+    step: int | None = None
+    request: str | None = None
+    group: int | None = None
+    position: int | None = None
+    """The lowest faulty one."""
+    block: int | None = None
+    message: str
+    history: tuple[HistoryEntry, ...] = ()
+    slots: str | None = None
+    """A map of `block`, one character for each slot."""
+    layer: int | None = None
+    """Counted within the group. Only a format or a scale can be wrong in one layer alone."""
+    pool: str | None = None
+    """prefill or host, if `block` is not in the server's own pool."""
+    source: str | None = None
+    """It is the engine's file and line, for a crash."""

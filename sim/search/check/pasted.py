@@ -1,0 +1,59 @@
+"""What the user typed: a model and flags, or a whole command as it starts a server."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sim.engines.vllm.planning.command_line import IMAGE, Command, split_command
+from sim.engines.vllm.planning.flags import Flags, parse_flags
+from sim.engines.vllm.planning.versions import DEFAULT_VERSION, known_release
+from sim.errors import CannotCheck, InputError
+
+_TAG = re.compile(r".*:v?(\d+\.\d+\.\d+)(-(cu\d+|x86_64|aarch64|ubuntu\d+))*(@.*)?")
+_CONTAINERS = ("docker", "podman", "nerdctl", "apptainer", "singularity", "kubectl")
+_OUR_OPTIONS = (
+    *("--gpu", "--vllm-version", "--trace", "--save", "--cross-check"),
+    *("--json", "--html", "--perfetto"),
+)
+
+
+class Pasted(NamedTuple):
+    model: str
+    flags: Flags
+    version: str
+    """If an image does not say which release it holds, this is the image."""
+    notes: list[str]
+    """They say where the command has one thing, and kvsan was told another."""
+
+
+def read_pasted(first: str, rest: Sequence[str], version: str | None) -> Pasted:
+    line = " ".join((first, *rest))
+    names_a_model = os.path.exists(first) or re.fullmatch(r"[^\s=]*(/[^\s=]*|\.json)", first)
+    is_command = not names_a_model and re.search(r"\b(vllm|sglang)\b", line)
+    argv = (first, *rest) if is_command else rest
+    command = split_command(argv)
+    if command.starts_sglang:
+        raise CannotCheck("this command, which starts SGLang", "give one that starts vLLM")
+    if misplaced := [word for word in command.words if word.partition("=")[0] in _OUR_OPTIONS]:
+        name = misplaced[0].partition("=")[0]
+        raise InputError(f"{name} is kvsan's own option, so it goes before the two dashes")
+    image = _release_in_image(command)
+    judged = version or image or DEFAULT_VERSION
+    flags = parse_flags(argv, known_release(judged) or DEFAULT_VERSION)
+    if is_command and not flags.model:
+        raise InputError("the pasted command names no model; write check MODEL -- FLAGS")
+    model, notes = flags.model if is_command and flags.model else first, []
+    if flags.model not in (None, model):
+        notes.append(f"the flags name the model {flags.model}, but {model} is judged")
+    if image and image != version and (version or known_release(image)):
+        which = f"but {version} is judged" if version else "so that is judged"
+        notes.append(f"the image is vLLM {image}, {which}")
+    return Pasted(model, flags, judged, notes)
+
+
+def _release_in_image(command: Command) -> str | None:
+    if images := [word for word in command.launcher if IMAGE.fullmatch(word)]:
+        return match[1] if (match := _TAG.fullmatch(images[-1])) else images[-1]
+    in_container = any(os.path.basename(word) in _CONTAINERS for word in command.launcher)
+    return "in that container" if in_container else None

@@ -1,0 +1,234 @@
+"""The verdict on a deployment."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from sim.config.load import parse
+from sim.config.write import as_document
+from sim.engines.vllm.planning.plan import Plan, PlannedGroup
+from sim.errors import CannotCheck, InputError, Refusal
+from sim.result import GroupLayout, Result
+from sim.search.causes import cause_of
+from sim.search.check import known_faults
+from sim.search.check.deployment import Deployment
+from sim.search.check.remedies import Remedy, find_remedies
+from sim.search.check.starting import doubt_about_gpu, doubt_about_memory, refusal_of
+from sim.search.check.stress import churn, stress
+from sim.search.check.translate import translate
+from sim.search.inspection import Progress
+from sim.search.reduce import Reducer
+from sim.search.runner import run
+from sim.search.space import Document, Space
+from sim.search.trial import Symptom
+from sim.status import Status, Unchecked
+from sim.textfile import STDIN
+
+STRESS_WORK = 1_500_000
+"""About a second."""
+SHRINK_RUNS = 150
+
+_PLAN_KEYS = (
+    *("architecture", "version", "device", "dtype", "scale_source", "state_block_size"),
+    *("num_blocks", "pool_source", "block_bytes", "blocks_per_request", "token_capacity"),
+    *("concurrency", "weight_bytes", "config"),
+)
+_GROUP_KEYS = ("backend", "kv_heads", "head_size", "state_bytes", "compress_ratio", "draft_layers")
+_ALWAYS_UNCHECKED = "the GPU kernels themselves, and races between streams"
+
+
+class ReplayError(InputError):
+    """The user's trace could not be replayed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    result: Result
+    plan: Plan | None = None
+    """None if no layout exists."""
+    scenario: Document | None = None
+    """It replays `result`. There is none for what the planner alone knows."""
+    runs: int = 0
+    remedies: tuple[Remedy, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        whole, plan = self.result.to_json(), self.plan
+        for entry, group in zip(whole["groups"], plan.groups if plan else (), strict=True):
+            entry |= {name: getattr(group, name) for name in _GROUP_KEYS}
+        about = plan and {
+            **{name: getattr(plan, name) for name in _PLAN_KEYS},
+            "backends": [backend.name for backend in plan.backends],
+            "footprint": asdict(plan.footprint),
+        }
+        remedies = [asdict(remedy) for remedy in self.remedies]
+        words = {"notes": self.notes, "caveats": [*map(str, self.result.unchecked)]}
+        return whole | {"plan": about, "runs": self.runs, "remedies": remedies, **words}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """This is what a deployment is tried on, beside the fixed and the random workloads."""
+
+    name: str
+    trace: str | None = None
+    limit: int | None = None
+    progress: Progress | None = None
+    kernels: Mapping[str, Any] = field(default_factory=dict)
+    """These are `run`'s options for a cross-check."""
+    requests: list[Document] = field(default_factory=list)
+
+
+def judge(deployment: Deployment, trial: Trial) -> Verdict:
+    """Raises `InputError`."""
+    verdict = _examine(deployment, trial)
+    if verdict.result.status not in (Status.FINDINGS, Status.REFUSED):
+        return verdict
+    scenario = verdict.scenario or {}
+    again = replace(trial, kernels={}, requests=scenario.get("requests", []))
+    if trial.trace == STDIN:  # A pipe can be read only once.
+        if "workload" in scenario:
+            return verdict
+        again = replace(again, trace=None, limit=None)
+    outcomes: dict[str, bool] = {}
+
+    def is_clean(changed: Deployment) -> bool:
+        plan = changed.plan()
+        if refusal_of(plan) or _doubts(plan):
+            return False
+        if any(known_faults.known_findings(plan, changed.flags)):
+            return False
+        base = translate(plan).document
+        if repr(base) not in outcomes:
+            tried = _stressed(base, plan, again, shrink=False)
+            outcomes[repr(base)] = tried.result.status == Status.CLEAN
+        return outcomes[repr(base)]
+
+    return replace(verdict, remedies=tuple(find_remedies(deployment, verdict.plan, is_clean)))
+
+
+def refused(name: str, refusal: str) -> Result:
+    result = Result(scenario=name, status=Status.REFUSED, expected="clean", engine="builtin")
+    return replace(result, refusal=refusal, not_checked=("everything after start-up",))
+
+
+def _unchecked(name: str, *entries: Unchecked) -> Result:
+    result = Result(scenario=name, status=Status.CLEAN, expected="clean", engine="builtin")
+    return result.with_unchecked(*entries)
+
+
+def _examine(deployment: Deployment, trial: Trial) -> Verdict:
+    try:
+        plan = deployment.plan()
+    except CannotCheck as error:
+        if deployment.refusal:
+            return Verdict(result=refused(trial.name, deployment.refusal))
+        gaps = (gap.entry for gap in deployment.flags.gaps)
+        return Verdict(result=_unchecked(trial.name, error.unchecked, *gaps))
+    except Refusal as refusal:
+        return Verdict(result=_not_started(deployment, trial, deployment.refusal or str(refusal)))
+    translation = translate(plan)
+    base = {**translation.document, "name": trial.name}
+    if reason := refusal_of(plan):
+        verdict = Verdict(result=_not_started(deployment, trial, reason))
+        if verdict.result.status == Status.REFUSED and not (plan.refusal or plan.shortage):
+            # The design refuses it. It has requests, so that another design can be tried on it.
+            saved = _tidy({**base, "requests": churn(parse(base).config)})
+            verdict = replace(verdict, scenario=saved)
+    else:
+        verdict = _with_known_faults(_stressed(base, plan, trial), deployment, plan)
+    result = verdict.result
+    sized = result.groups or (None,) * len(plan.groups)
+    result = replace(
+        result,
+        groups=tuple(_layout(*pair, plan) for pair in zip(plan.groups, sized, strict=True)),
+        not_checked=(*plan.not_checked, *translation.not_checked, *result.not_checked),
+    )
+    return replace(verdict, result=result, plan=plan, notes=(*plan.notes, *verdict.notes))
+
+
+def _not_started(deployment: Deployment, trial: Trial, refusal: str) -> Result:
+    doubt = doubt_about_gpu(deployment, refusal)
+    return _unchecked(trial.name, doubt) if doubt else refused(trial.name, refusal)
+
+
+def _with_known_faults(verdict: Verdict, deployment: Deployment, plan: Plan) -> Verdict:
+    result = verdict.result
+    known = tuple(known_faults.known_findings(plan, deployment.flags))
+    if known and not result.findings:
+        note = "this follows from the release and the flags; none of the runs here met it"
+        result = replace(result, status=Status.FINDINGS, findings=known, cross_check=None)
+        verdict = replace(verdict, scenario=None, notes=(*verdict.notes, note))
+    return replace(verdict, result=result.with_unchecked(*_doubts(plan)))
+
+
+def _doubts(plan: Plan) -> list[Unchecked]:
+    """List what was asked for and no run of this plan looks at."""
+    return [*plan.unchecked, *doubt_about_memory(plan), *translate(plan).unchecked]
+
+
+def _stressed(base: Document, plan: Plan, trial: Trial, shrink: bool = True) -> Verdict:
+    own_pool = known_faults.forgets_null_block(plan)
+    done = stress(base, STRESS_WORK, [trial.requests] if trial.requests else [], own_pool)
+    if done.result.findings and not shrink:
+        return Verdict(result=done.result)
+    path = trial.trace and os.path.abspath(trial.trace)
+    replayed = {**base, "workload": {"trace": path, "limit": trial.limit}}
+    traced = _replay(replayed, trial) if path else None
+    document, notes = done.document, []
+    if traced and (traced.findings or not done.result.findings):
+        document, result = replayed, traced
+    else:
+        if done.result.findings:
+            notes += ["the trace alone does not meet this fault on the whole pool"] * bool(traced)
+            document = _shrunk(document, done.result.findings[0].kind)
+        result = run(parse(document), progress=trial.progress, **trial.kernels)
+    done.paths.update(traced.paths if traced else {})
+    left = ["other faults: it stopped at the first"] * bool(result.findings)
+    left = [*result.not_checked, *left, _ALWAYS_UNCHECKED]
+    result = replace(result, paths=dict(done.paths), not_checked=tuple(left))
+    result = result.with_unchecked(*(traced.unchecked if traced else ()))
+    runs = done.runs + bool(traced)
+    return Verdict(result=result, scenario=_tidy(document), runs=runs, notes=tuple(notes))
+
+
+def _replay(document: Document, trial: Trial) -> Result:
+    try:
+        return run(parse(document), progress=trial.progress, **trial.kernels)
+    except CannotCheck:
+        raise
+    except InputError as error:
+        raise ReplayError(str(error)) from None
+
+
+def _shrunk(document: Document, kind: str) -> Document:
+    """Only the requests and the pool may change: the rest is the user's deployment."""
+    if not document.get("requests"):
+        return document
+    config = {f"config.{key}": None for key in document["config"] if key != "num_blocks"}
+    space = Space({**config, "design": None, "kernel": None})
+    cause = cause_of(parse(document), Symptom(kind), "builtin")
+    return Reducer(document, cause, space, max_runs=SHRINK_RUNS).reduce()
+
+
+def _tidy(document: Document) -> Document:
+    """It states no expectation, so that its replay fails for as long as the fault is there."""
+    return {key: value for key, value in as_document(parse(document)).items() if key != "expect"}
+
+
+def _layout(planned: PlannedGroup, sized: GroupLayout | None, plan: Plan) -> GroupLayout:
+    """A ring has the size that the design gave it, and 0 if the design refused."""
+    size = planned.block_size or (sized.block_size if sized else 0)
+    return GroupLayout(
+        kind=planned.kind,
+        block_size=size,
+        dtype=planned.dtype,
+        layers=planned.layers,
+        kernel_block_size=planned.kernel_block_size or size,
+        window=planned.window,
+        chunk=planned.chunk,
+        mla=planned.mla,
+        indexer_dtype=plan.indexer_dtype if planned.indexer else None,
+        page_bytes=planned.page_bytes and planned.page_bytes // planned.layers,
+    )

@@ -1,0 +1,116 @@
+"""The experiment: the same needles under each of the four caches."""
+
+from dataclasses import asdict, dataclass
+from itertools import takewhile
+from typing import Any
+
+from sim.result import FORMAT_VERSION, Result
+from sim.search.inspection import Progress
+from sim.search.model.caches import CACHES, WINDOW, Setup
+from sim.search.model.checkpoint import Model, load_model
+from sim.search.model.contagion import FirstNaN
+from sim.search.model.needles import ANSWER_TOKENS, LONGEST, Needle, make_needles
+from sim.search.model.serving import Completion, serve
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    request: str
+    prompt_tokens: int
+    code: str
+    text: str
+    """What the model said, up to its first stop token. It may hold any character."""
+    found: bool
+    nan: FirstNaN | None
+    flagged: bool
+    """Whether the sanitizer has a finding for this request."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One cache."""
+
+    setup: Setup
+    answers: tuple[Answer, ...]
+    sanitizer: Result
+
+    @property
+    def found(self) -> int:
+        return sum(answer.found for answer in self.answers)
+
+    @property
+    def disagrees(self) -> bool:
+        """A request met a NaN that the sanitizer did not foresee, and that no other left."""
+        met = [answer.nan for answer in self.answers if answer.nan]
+        unexplained = any(not (nan.foreseen or nan.left_by) for nan in met)
+        return unexplained and not self.sanitizer.stats.findings_omitted
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.setup.name,
+            "zeroing": self.setup.zeroing,
+            "score": self.found / len(self.answers),
+            "disagrees": self.disagrees,
+            "answers": list(map(asdict, self.answers)),
+            "sanitizer": self.sanitizer.to_json(),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retrieval:
+    model: str
+    device: str
+    seed: int
+    layers: int
+    windowed_layers: int
+    window: int
+    caches: tuple[Trial, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        caches = [trial.to_json() for trial in self.caches]
+        return {"version": FORMAT_VERSION, **vars(self), "caches": caches}
+
+
+def retrieve(
+    name: str, count: int, seed: int, device: str, progress: Progress | None = None
+) -> Retrieval:
+    model = load_model(name, device, LONGEST + ANSWER_TOKENS)
+    needles = make_needles(model, count, seed)
+    return Retrieval(
+        model=name,
+        device=device,
+        seed=seed,
+        layers=model.shape.layers,
+        windowed_layers=model.shape.windowed_layers,
+        window=WINDOW,
+        caches=tuple(run_trial(model, setup, needles, progress) for setup in CACHES),
+    )
+
+
+def run_trial(
+    model: Model, setup: Setup, needles: list[Needle], progress: Progress | None = None
+) -> Trial:
+    def report(stage: str, done: int, total: int) -> None:
+        if progress:
+            progress(setup.name, done, total)
+
+    report("requests", 0, len(needles))
+    prompts = [needle.prompt for needle in needles]
+    completions, result = serve(model, setup, prompts, ANSWER_TOKENS, progress=report)
+    pairs = zip(needles, completions, strict=True)
+    return Trial(setup, tuple(_answer(model, *pair, result) for pair in pairs), result)
+
+
+def _answer(model: Model, needle: Needle, completion: Completion, result: Result) -> Answer:
+    stops = model.stop_tokens
+    said = takewhile(lambda token: token not in stops, completion.tokens[len(needle.prompt) :])
+    text = model.tokenizer.decode(list(said))
+    return Answer(
+        request=completion.request,
+        prompt_tokens=len(needle.prompt),
+        code=needle.code,
+        text=text,
+        found=needle.found_in(text),
+        nan=completion.nan,
+        flagged=any(finding.request == completion.request for finding in result.findings),
+    )

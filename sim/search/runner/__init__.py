@@ -1,0 +1,19 @@
+"""The two ways to a Result: run a scenario on an engine, or audit a recording."""
+
+from sim.search.runner.auditing import audit, observed_audit
+from sim.search.runner.options import ENGINES, Options
+from sim.search.runner.running import audit_in_its_place, observed_run, run, tapped, watched_run
+from sim.search.runner.trust import trusted_vllm
+
+__all__ = [
+    "ENGINES",
+    "Options",
+    "audit",
+    "audit_in_its_place",
+    "observed_audit",
+    "observed_run",
+    "run",
+    "tapped",
+    "trusted_vllm",
+    "watched_run",
+]

@@ -1,0 +1,1 @@
+"""The event stream: what an engine does to memory, as plain values."""

@@ -1,5 +1,0 @@
-"""The worker's side: from Steps to Ops."""
-
-from sim.worker.worker import Worker
-
-__all__ = ["Worker"]

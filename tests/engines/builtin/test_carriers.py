@@ -1,0 +1,52 @@
+"""Keys filed by the range behave as keys filed one by one."""
+
+from itertools import takewhile
+
+from hypothesis import given
+
+from sim.engines.builtin.carriers import Carriers
+from tests.cases import randoms
+
+BLOCKS = 24
+
+
+@given(randoms)
+def test_the_earliest_carrier_of_each_key_is_found(rng):
+    carriers, key_of = Carriers(BLOCKS), {}  # In the order in which the keys were given.
+    stride, span = rng.choice([1, 16, 100, 700]), rng.choice([4, 12, 40])
+    column = 0
+    for _ in range(120):
+        if rng.random() < 0.3:
+            for block in rng.sample(range(BLOCKS), rng.randint(1, 4)):
+                carriers.run_of[block] = None
+                key_of.pop(block, None)
+        else:
+            column = column if rng.random() < 0.6 and column < span else rng.randrange(span)
+            blocks = rng.sample(range(BLOCKS), rng.choice([1, 1, 1, 3, 9]))
+            carriers.add(500 + column * stride, stride, list(blocks))
+            for block in blocks:
+                key_of.pop(block, None)
+                key_of[block] = 500 + column * stride
+                column += 1
+            key_of.pop(0, None)
+        earliest = {key: block for block, key in reversed(key_of.items())}
+        keys = range(500 + rng.randrange(span) * stride, 500 + (span + 9) * stride, stride)
+        assert carriers.find([keys[:2], keys[2:]]) == list(takewhile(bool, map(earliest.get, keys)))
+        assert list(map(carriers.key_of, range(BLOCKS))) == list(map(key_of.get, range(BLOCKS)))
+
+
+def test_evicted_keys_are_let_go():
+    carriers = Carriers(BLOCKS)
+    carriers.add(0, 16, [1])
+    for request in range(5000):
+        carriers.add(request % 2 * request << 20, 16, [2, 3, 4])
+    assert carriers.find([range(1)]) == [1]
+    assert sum(map(len, carriers._shelves.values())) <= 4 * BLOCKS
+
+
+def test_small_chunks_make_one_run_to_look_through():
+    carriers = Carriers(201)
+    for chunk in range(100):
+        carriers.add(4 * chunk, 2, [2 * chunk + 1, 2 * chunk + 2])
+    assert carriers.find([range(0, 500, 2)]) == list(range(1, 201))
+    assert sum(map(len, carriers._shelves.values())) == 1

@@ -1,0 +1,51 @@
+"""What is said about the files that are written, and about whose run they show."""
+
+from dataclasses import replace
+
+import pytest
+
+from sim.search import runner
+from sim.search.check import verdict
+from tests.report.page.pages import document_of, write
+from tests.support import command
+
+HYBRID = "check docs/guides/hybrid.json --gpu h100"
+FIVE_DRAFTS = """-- --kv-cache-dtype fp8 -sc '{"method": "mtp", "num_speculative_tokens": 5}'"""
+
+
+@pytest.mark.parametrize(
+    "arguments", ["run ring-overwrite", "audit tests/data/version-1/ring-overwrite.json", HYBRID]
+)
+def test_only_the_terminals_report_names_the_files(arguments, tmp_path, monkeypatch):
+    monkeypatch.setattr(verdict, "STRESS_WORK", 0)
+    page, trace = str(tmp_path / "p.html"), str(tmp_path / "t.json")
+    ran = command(f"{arguments} --html {page} --perfetto {trace}")
+    last = [line.split() for line in ran.out.splitlines()[-2:]]
+    assert (last, ran.err) == ([["wrote", page], ["wrote", trace]], "")
+    ran = command(f"{arguments} --perfetto {trace} --format markdown")
+    assert trace not in ran.out + ran.err
+
+
+def test_a_refusal_stands_beside_its_first_remedy_and_its_empty_trace_is_noted(tmp_path):
+    ran = command(f"{HYBRID} --html {tmp_path}/p.html --perfetto {tmp_path}/t.json {FIVE_DRAFTS}")
+    given, mended = document_of(tmp_path / "p.html")["sides"]
+    assert (given["status"], mended["status"], bool(mended["frames"])) == ("refused", "clean", True)
+    assert mended["settings"] == [
+        """--speculative-config '{"method": "mtp", "num_speculative_tokens": 4}'"""
+    ]
+    assert "t.json is empty" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("folder", "label"),
+    [("/src/vllm-pr/vllm", "vLLM in vllm-pr"), ("/lib/site-packages/vllm", "vLLM 0.33.0")],
+)
+def test_only_an_installed_vllm_goes_by_its_version(folder, label, tmp_path, monkeypatch):
+    observed = runner.observed_run
+
+    def as_vllm(*given):
+        return replace(observed(*given), engine="vllm 0.33.0", vllm_path=folder)
+
+    monkeypatch.setattr(runner, "observed_run", as_vllm)
+    side = document_of(write(tmp_path, "run ring-overwrite")[0])["sides"][0]
+    assert (side["label"], side["settings"]) == (label, [folder])
