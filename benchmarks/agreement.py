@@ -27,7 +27,7 @@ from sim.config.load import parse
 from sim.config.overrides import assign
 from sim.config.rules import BadValue
 from sim.config.write import write_scenario
-from sim.faults.decisions import DECISIONS, FOUNDING
+from sim.faults.decisions import DECISIONS, MAIN_CHOICES
 from sim.replay.device import choose_target, describe
 from sim.report.console import progress_bar
 from sim.search.choices import Choices
@@ -46,7 +46,7 @@ SUSPECTS = [
     (decision, policy)
     for decision, entry in DECISIONS.items()
     for policy in entry.policies
-    if policy != getattr(SOUND, decision)
+    if policy != entry.policy_in(SOUND)
 ]
 SOURCES = ("prefill", "host")
 DRAWS = 400
@@ -115,7 +115,8 @@ def occasion(decision: str, rng: Random) -> Document:
 def catalogued(decision: str, policy: str) -> list[Space]:
     """The layouts of the bundled scenarios that have this policy."""
     scenarios = map(sim.load, bundled_scenarios())
-    return [space_around(one, {}) for one in scenarios if getattr(one.design, decision) == policy]
+    policy_in = DECISIONS[decision].policy_in
+    return [space_around(one, {}) for one in scenarios if policy_in(one.design) == policy]
 
 
 def draw_any(number: int, rng: Random) -> Document:
@@ -138,7 +139,7 @@ def draw(number: int, rng: Random) -> tuple[Document, str | None]:
     if number % 3 == 0:
         return draw_any(number // 3, rng), None
     decision, policy = SUSPECTS[(number - number // 3 - 1) % len(SUSPECTS)]
-    founding = DECISIONS[decision] in FOUNDING
+    founding = DECISIONS[decision] in MAIN_CHOICES
     for attempt in range(DRAWS):
         pinned = {**occasion(decision, rng), f"design.{decision}": policy}
         space = Space(pinned, any_design=founding and "config.groups" not in pinned)
@@ -157,7 +158,9 @@ def is_at_fault(decision: str, document: Document) -> bool:
     findings = sim.run(parse(document)).findings
     if not findings:
         return False
-    mended = sim.run(parse(assign(document, f"design.{decision}", getattr(SOUND, decision))))
+    mended = sim.run(
+        parse(assign(document, f"design.{decision}", DECISIONS[decision].policy_in(SOUND)))
+    )
     return mended.status == "clean" or (mended.status == "refused" and findings[0].step is None)
 
 

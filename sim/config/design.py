@@ -1,60 +1,53 @@
-"""The keys of `[design]`: one for each decision. docs/designs.md explains them."""
+"""The policy that a scenario selects for each hook. docs/designs.md explains the keys."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
 
-from sim.config.rules import choice, key
-from sim.faults.decisions import DECISIONS
-from sim.faults.presets import PRESETS
-
-
-def _policy(name: str) -> Any:
-    return key(choice(DECISIONS[name].policies), DECISIONS[name].default)
+from sim.config.rules import array, key, text
 
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    preset: str | None = key(choice(PRESETS), None)
-    zeroing: str = _policy("zeroing")
-    ring_sizing: str = _policy("ring_sizing")
-    block_sizing: str = _policy("block_sizing")
-    dtype_resolution: str = _policy("dtype_resolution")
-    scale_calibration: str = _policy("scale_calibration")
-    preempted_keys: str = _policy("preempted_keys")
-    load_zeroing: str = _policy("load_zeroing")
-    load_order: str = _policy("load_order")
-    warm_up_scrub: str = _policy("warm_up_scrub")
-    release_in_flight: str = _policy("release_in_flight")
-    release_in_transfer: str = _policy("release_in_transfer")
-    completions: str = _policy("completions")
-    load_status: str = _policy("load_status")
-    load_keys: str = _policy("load_keys")
-    window_count: str = _policy("window_count")
-    cache_key: str = _policy("cache_key")
-    media_key: str = _policy("media_key")
-    eagle_drop: str = _policy("eagle_drop")
-    hit_voters: str = _policy("hit_voters")
-    common_prefix: str = _policy("common_prefix")
-    worker_table: str = _policy("worker_table")
-    connector_table: str = _policy("connector_table")
-    dummy_slot: str = _policy("dummy_slot")
-    lookahead: str = _policy("lookahead")
-    table_width: str = _policy("table_width")
-    capacity: str = _policy("capacity")
-    preemption: str = _policy("preemption")
-    page_sizing: str = _policy("page_sizing")
-    offset_bits: str = _policy("offset_bits")
-    zero_length: str = _policy("zero_length")
-    remote_pages: str = _policy("remote_pages")
-    state_start: str = _policy("state_start")
-    state_chunks: str = _policy("state_chunks")
-    read_scales: str = _policy("read_scales")
+    """The faults that a file lists are stored under their keys, so both spellings are equal."""
 
+    preset: str | None = key(text, None)
+    zeroing: str = key(text, "mixed-precision")
+    ring_sizing: str = key(text, "widen-capped")
+    block_sizing: str = key(text, "negotiate")
+    dtype_resolution: str = key(text, "option")
+    scale_calibration: str = key(text, "per-layer")
+    preempted_keys: str = key(text, "keep")
+    load_zeroing: str = key(text, "skip")
+    load_order: str = key(text, "copies-wait")
+    warm_up_scrub: str = key(text, "clear")
+    release_in_flight: str = key(text, "wait-with-transfers")
+    release_in_transfer: str = key(text, "hold-both")
+    completions: str = key(text, "all")
+    load_status: str = key(text, "recompute-failed")
+    load_keys: str = key(text, "when-landed")
+    window_count: str = key(text, "settled")
+    cache_key: str = key(text, "tagged")
+    media_key: str = key(text, "whole")
+    eagle_drop: str = key(text, "match-one-more")
+    hit_voters: str = key(text, "every-group")
+    common_prefix: str = key(text, "none-while-held-back")
+    worker_table: str = key(text, "mirror")
+    connector_table: str = key(text, "mirror")
+    dummy_slot: str = key(text, "skip-marker")
+    lookahead: str = key(text, "not-for-loads")
+    table_width: str = key(text, "sum")
+    capacity: str = key(text, "unchecked")
+    preemption: str = key(text, "only-for-gain")
+    page_sizing: str = key(text, "pad")
+    offset_bits: str = key(text, "int64")
+    zero_length: str = key(text, "page")
+    remote_pages: str = key(text, "remote-count")
+    state_start: str = key(text, "by-history")
+    state_chunks: str = key(text, "aligned")
+    read_scales: str = key(text, "of-the-cache")
+    faults: tuple[str, ...] = key(array(text), ())
+    """These are the faults on hooks that have no field above."""
 
-def over_preset(design: Any) -> Any:
-    """Keys that are given stand over the preset's."""
-    name = design.get("preset") if isinstance(design, dict) else None
-    if not isinstance(name, str):
-        return design
-    name = f"vllm-{name}" if f"vllm-{name}" in PRESETS else name
-    return {**PRESETS.get(name, {}), **design, "preset": name}
+    def __repr__(self) -> str:
+        """Stored sweep journals know a scenario by its repr, so no faults leave no trace in it."""
+        names = [field.name for field in fields(self) if field.name != "faults" or self.faults]
+        return f"Design({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sim.config.bundled import bundled_scenarios
+from sim.config.design_table import without_overridden
 from sim.config.document import read_document, stream_head, stream_lines
 from sim.config.overrides import assign, merge
 from sim.config.rules import BadValue, table
@@ -164,13 +165,15 @@ def _patched(
 ) -> tuple[dict[str, Any], Scenario]:
     if not isinstance(patch, dict):
         raise InputError(f"{path}: {name}: expected a table, not {excerpt(patch)}")
-    design = patch.get("design")
+    override = {key.removeprefix("design."): patch[key] for key in patch if "design." in key}
+    if isinstance(patch.get("design"), dict):
+        override |= patch["design"]
     # A preset is a whole design, so it replaces the policies that the file names.
-    replaces_design = "design.preset" in patch or (isinstance(design, dict) and "preset" in design)
+    design = (
+        {} if "preset" in override else without_overridden(document.get("design", {}), override)
+    )
     try:
-        patched = merge(
-            {**document, "expect": {}, **({"design": {}} if replaces_design else {})}, patch
-        )
+        patched = merge({**document, "expect": {}, "design": design}, patch)
         return patched, parse(patched)
     except BadValue as bad:
         raise InputError(f"{path}: {name}.{bad.key}: {bad.cause}") from bad

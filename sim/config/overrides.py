@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from sim.config.design_table import without_overridden
 from sim.config.document import MAX_DEPTH
 from sim.config.rules import BadValue, within
 from sim.errors import InputError, excerpt
@@ -27,6 +28,8 @@ def assign(node: Any, dotted: str, value: Any) -> Any:
         raise BadValue(f"a key has {MAX_DEPTH} parts at most", dotted[:40])
     name, _, rest = dotted.partition(".")
     copy, slot, child = _open(node, name)
+    if name == "design":
+        child = without_overridden(child, {rest: value})
     copy[slot] = within(name, lambda inner: assign(inner, rest, value), child) if rest else value
     return copy
 

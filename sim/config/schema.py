@@ -8,7 +8,8 @@ from sim import findings
 from sim.caches import groups
 from sim.caches.formats import FORMATS, canonical
 from sim.config.backends import BACKENDS
-from sim.config.design import Design, over_preset
+from sim.config.design import Design
+from sim.config.design_table import read_design
 from sim.config.devices import DEVICES
 from sim.config.limits import MAX_BLOCKS, MAX_DRAFTS, MAX_GROUPS, MAX_TOKENS
 from sim.config.requests import RequestSpec
@@ -232,7 +233,7 @@ class Scenario:
     description: str = key(text, "")
     source: str = key(text, "")
     seed: int = key(integer(0, (1 << 64) - 1), 0)
-    design: Design = key(prepared(over_preset, table(Design)), Design())
+    design: Design = key(read_design, Design())
     kernel: Kernel = key(table(Kernel), Kernel())
     worker: WorkerSpec = key(table(WorkerSpec), WorkerSpec())
     transfer: TransferSpec | None = key(table(TransferSpec), None)

@@ -1,4 +1,6 @@
-"""The decisions under test, each a table of small policies: the faulty ones beside the right ones.
+"""The hooks of the built-in engine, and the mechanisms that a scenario can put on them.
 
-A policy only decides. None of them knows whether it is sound.
+hooks.py shows the sound engine. The `in_*.py` files hold the named faults. The design choices, each
+with policies that are worth comparing, are in choices.py or in a file named after their key.
+decisions.py gathers all of them in one table. No mechanism knows whether it is sound.
 """

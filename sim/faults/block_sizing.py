@@ -13,7 +13,7 @@ from sim.errors import Refusal
 
 DEFAULT_BLOCK_SIZE = 16
 
-Policy = Callable[[int | None, Backend, int], int]
+BlockSizing = Callable[[int | None, Backend, int], int]
 
 
 def fixed_16(asked: int | None, backend: Backend, state_tokens: int) -> int:
@@ -53,7 +53,7 @@ def fit_state(asked: int | None, backend: Backend, state_tokens: int) -> int:
     return negotiate(None if state_tokens else asked, backend, state_tokens)
 
 
-POLICIES: dict[str, Policy] = {
+POLICIES: dict[str, BlockSizing] = {
     "fixed-16": fixed_16,
     "power-of-two": power_of_two,
     "lcm": common_multiple,

@@ -1,80 +1,84 @@
-"""Every key of `[design]` that selects a policy."""
+"""The one table of every hook, with the mechanisms that a design can put on it."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sim.caches.formats import FORMATS
-from sim.faults import (
-    address_map,
+from sim.config.design import Design
+from sim.faults import (  # noqa: F401 - Importing the in_* files registers their faults.
     block_sizing,
+    choices,
     dtype_resolution,
-    hit_rule,
-    keys,
-    lifetime,
-    ordering,
-    preempted_keys,
-    read_scales,
-    reserve,
+    in_scheduler,
+    in_transfers,
+    in_worker,
     ring_sizing,
     scale_calibration,
-    state_protocol,
-    table_view,
     zeroing,
 )
-from sim.faults.decision import COUNT, SIZE, YES_OR_NO, Answer, Decision
+from sim.faults.hooks import SOUND
+from sim.faults.named import FAULTS as FAULTS
+
+_CHOICES: dict[str, dict[str, Any]] = {
+    "zeroing": zeroing.POLICIES,
+    "ring_sizing": ring_sizing.POLICIES,
+    "block_sizing": block_sizing.POLICIES,
+    "dtype_resolution": dtype_resolution.POLICIES,
+    "scale_calibration": scale_calibration.POLICIES,
+    "preempted_keys": choices.PREEMPTED_KEYS,
+    "load_zeroing": choices.LOAD_ZEROING,
+    "load_order": choices.LOAD_ORDER,
+    "release_in_flight": choices.RELEASE_IN_FLIGHT,
+    "worker_table": choices.WORKER_TABLE,
+    "capacity": choices.CAPACITY,
+    "page_sizing": choices.PAGE_SIZING,
+}
 
 
-def _is_formats(answer: Any) -> bool:
-    names = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer,)
-    return all(isinstance(name, str) and name in FORMATS for name in names)
+@dataclass(frozen=True)
+class Decision:
+    """A hook, with its policies by name. Plugins add to those."""
+
+    key: str
+    default: str
+    policies: dict[str, Callable[..., Any]]
+
+    @property
+    def is_field(self) -> bool:
+        """Has `Design` a field for this hook? If not, its fault is listed in `Design.faults`."""
+        return hasattr(Design, self.key)
+
+    def policy_in(self, design: Design) -> str:
+        if self.is_field:
+            return str(getattr(design, self.key))
+        return next((name for name in design.faults if name in self.policies), self.default)
+
+    def with_policy(self, design: Design, policy: str) -> Design:
+        """Return a copy of the design that has `policy` on this hook."""
+        if self.is_field:
+            changes: dict[str, Any] = {self.key: policy}
+            return replace(design, **changes)
+        faults = (set(design.faults) - set(self.policies)) | {policy}
+        return replace(design, faults=tuple(sorted(faults - {self.default})))
 
 
-_FORMATS = Answer(f"one of {', '.join(FORMATS)}, or a pair (written, read)", _is_formats)
+def _decision(hook: str) -> Decision:
+    default = getattr(Design, hook, "sound")
+    if hook in _CHOICES:
+        return Decision(hook, default, dict(_CHOICES[hook]))
+    faults = {fault.policy: fault.mechanism for fault in FAULTS.values() if fault.hook == hook}
+    return Decision(hook, default, faults | {default: getattr(SOUND, hook)})
 
-FOUNDING = (
-    Decision("zeroing", ("group", "groups"), YES_OR_NO, "mixed-precision", zeroing.POLICIES),
-    Decision(
-        "ring_sizing", ("ratio", "drafts", "block_size"), SIZE, "widen-capped", ring_sizing.POLICIES
-    ),
-    Decision(
-        "block_sizing",
-        ("asked", "backend", "state_tokens"),
-        SIZE,
-        "negotiate",
-        block_sizing.POLICIES,
-    ),
-    Decision("dtype_resolution", ("cache",), _FORMATS, "option", dtype_resolution.POLICIES),
-    Decision(
-        "scale_calibration",
-        ("layer", "forward_pass"),
-        YES_OR_NO,
-        "per-layer",
-        scale_calibration.POLICIES,
-    ),
-    Decision("preempted_keys", ("computed", "scheduled"), COUNT, "keep", preempted_keys.POLICIES),
-)
-"""Any policy of these leaves the engine free to skip over plain decode rows."""
 
-_FURTHER = (
-    decision
-    for module in (
-        ordering,
-        lifetime,
-        keys,
-        hit_rule,
-        table_view,
-        reserve,
-        address_map,
-        state_protocol,
-        read_scales,
-    )
-    for decision in vars(module).values()
-    if isinstance(decision, Decision)
-)
+# The keys come in the order of Design's fields, which decides the fix that a search names first.
+_HOOKS = [*(key for key in Design.__annotations__ if hasattr(SOUND, key)), *vars(SOUND)]
+DECISIONS = {hook: _decision(hook) for hook in _HOOKS}
 
-DECISIONS = {decision.key: decision for decision in (*FOUNDING, *_FURTHER)}
+MAIN_CHOICES = tuple(DECISIONS.values())[:6]
+"""These act on an ordinary layout and workload, so a search for any design draws from them."""
 
 OF_THE_SCHEDULER = (
     *("preempted_keys", "release_in_flight", "window_count", "eagle_drop", "hit_voters"),
     *("lookahead", "preemption", "state_chunks"),
 )
-"""Besides `zeroing`, those that vLLM's own scheduler makes when it is the engine."""
+"""vLLM's own scheduler makes these decisions, and `zeroing`, when it is the engine."""

@@ -39,7 +39,7 @@ class Cache:
         return self.device is not None and self.device.family == "ascend" and not self.sparse
 
 
-Policy = Callable[[Cache], str | tuple[str, str]]
+DtypeResolution = Callable[[Cache], str | tuple[str, str]]
 
 
 def hardware(cache: Cache) -> str:
@@ -90,7 +90,7 @@ def _complaint(cache: Cache) -> str:
     )
 
 
-POLICIES: dict[str, Policy] = {
+POLICIES: dict[str, DtypeResolution] = {
     "hardware": hardware,
     "option-refusing-unquantised": option_refusing_unquantised,
     "option-ungated-indexer": option_ungated_indexer,

@@ -1,4 +1,4 @@
-"""Policies of a reviewer's own. Only --plugin or the user's program ever imports one."""
+"""Users add policies of their own here. Only --plugin or the user's program ever imports one."""
 
 import inspect
 import re
@@ -8,18 +8,19 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from sim.errors import InputError, Refusal, excerpt, suggest
-from sim.faults.decision import Decision, Function
+from sim.faults.answers import answer_of
 from sim.faults.decisions import DECISIONS
+from sim.faults.hooks import SOUND
 
-_YOUNGER_THAN_THEIR_KEY = {"fit-state", "platform-writer", "first-pass"}
-"""A plugin may have had such a name first, so it keeps it."""
-_BUILT_IN = {key: set(one.policies) - _YOUNGER_THAN_THEIR_KEY for key, one in DECISIONS.items()}
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_BUILT_IN = {key: set(one.policies) for key, one in DECISIONS.items() if one.is_field}
 
 Plugin = tuple[str, bytes]
-"""A path, and what the file held. Workers on other machines get both."""
+"""A plugin is a path and what the file held. Workers on other machines get both."""
 
 _loaded: list[Plugin] = []
 
@@ -33,8 +34,8 @@ def policy(key: str, name: str | None = None) -> Callable[[Function], Function]:
     if not isinstance(key, str):
         raise InputError('sim.policy needs a key, as in @sim.policy("zeroing")')
     key = key.removeprefix("design.")
-    if key not in DECISIONS:
-        raise InputError(f"no policy decides {excerpt(key)}; {suggest(key, DECISIONS)}")
+    if key not in _BUILT_IN:
+        raise InputError(f"no policy decides {excerpt(key)}; {suggest(key, _BUILT_IN)}")
 
     def register(function: Function) -> Function:
         chosen = name or function.__name__.replace("_", "-")
@@ -42,7 +43,7 @@ def policy(key: str, name: str | None = None) -> Callable[[Function], Function]:
             raise InputError(f"{excerpt(chosen)} is no name for a policy: use letters and hyphens")
         if chosen in _BUILT_IN[key]:
             raise InputError(f"design.{key} already has a policy {chosen!r}; choose another name")
-        DECISIONS[key].policies[chosen] = _guarded(function, chosen, DECISIONS[key])
+        DECISIONS[key].policies[chosen] = _guarded(function, chosen, key)
         return function
 
     return register
@@ -83,23 +84,24 @@ def _registered() -> list[Any]:
     return [function for entry in DECISIONS.values() for function in entry.policies.values()]
 
 
-def _guarded(function: Callable[..., Any], name: str, decision: Decision) -> Callable[..., Any]:
+def _guarded(function: Callable[..., Any], name: str, key: str) -> Callable[..., Any]:
     """Pass arguments by name, so that a later release can offer more, and check the answer."""
+    known, expected = list(inspect.signature(getattr(SOUND, key)).parameters), answer_of(key)
     wanted = []
     for parameter in inspect.signature(function).parameters.values():
-        if parameter.name in decision.arguments:
+        if parameter.name in known:
             wanted.append(parameter.name)
         elif parameter.kind is parameter.VAR_KEYWORD:
-            wanted = list(decision.arguments)
+            wanted = list(known)
         elif parameter.default is parameter.empty:
             raise InputError(
                 f"the policy {name!r} takes {parameter.name!r}, but it can be given only "
-                f"{', '.join(decision.arguments) or 'nothing'}"
+                f"{', '.join(known) or 'nothing'}"
             )
     path = getattr(getattr(function, "__code__", None), "co_filename", name)
 
     def decide(*arguments: Any) -> Any:
-        offered = dict(zip(decision.arguments, arguments, strict=True))
+        offered = dict(zip(known, arguments, strict=True))
         try:
             with redirect_stdout(sys.stderr):
                 answer = function(**{argument: offered[argument] for argument in wanted})
@@ -107,10 +109,10 @@ def _guarded(function: Callable[..., Any], name: str, decision: Decision) -> Cal
             raise
         except (Exception, SystemExit) as error:
             raise InputError(f"{_blame(error, path)}, in the policy {name!r}") from error
-        if not decision.answer.fits(answer):
+        if not expected.fits(answer):
             raise InputError(
                 f"{path}: the policy {name!r} returned {excerpt(answer)}; "
-                f"it must return {decision.answer.description}"
+                f"it must return {expected.description}"
             )
         return answer
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from sim.caches.groups import round_up
 from sim.errors import Refusal
 
-Policy = Callable[[int, int, int | None], int]
+RingSizing = Callable[[int, int, int | None], int]
 
 
 def one_group(ratio: int, drafts: int, block_size: int | None) -> int:
@@ -62,7 +62,7 @@ def _need(ratio: int, drafts: int) -> str:
     return f"a ring with compress ratio {ratio} and {drafts} drafts needs {span} slots"
 
 
-POLICIES: dict[str, Policy] = {
+POLICIES: dict[str, RingSizing] = {
     "one-group": one_group,
     "assert-divides": assert_divides,
     "widen": widen,

@@ -16,7 +16,7 @@ class Layer(NamedTuple):
     """This pass is the worker's warm-up, on made-up input."""
 
 
-Policy = Callable[[Layer, int], bool]
+ScaleCalibration = Callable[[Layer, int], bool]
 """The second argument counts the forward passes from 0. Warm-up does not count."""
 
 _PER_LAYER_FIELDS = ("forward_pass",)
@@ -66,7 +66,7 @@ def _reaches_layer(common: dict[str, int]) -> bool:
     return bool(metadata.get("calibrate"))
 
 
-POLICIES: dict[str, Policy] = {
+POLICIES: dict[str, ScaleCalibration] = {
     "ignored": ignored,
     "common-metadata": common_metadata,
     "per-layer-without-mla": per_layer_without_mla,

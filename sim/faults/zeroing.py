@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from sim.caches.formats import FORMATS
 from sim.caches.groups import Group
 
-Policy = Callable[[Group, Sequence[Group]], bool]
+Zeroing = Callable[[Group, Sequence[Group]], bool]
 
 
 def never(group: Group, groups: Sequence[Group]) -> bool:
@@ -42,7 +42,7 @@ def always(group: Group, groups: Sequence[Group]) -> bool:
     return True
 
 
-POLICIES: dict[str, Policy] = {
+POLICIES: dict[str, Zeroing] = {
     "never": never,
     "mamba-full-only": mamba_full_only,
     "mamba": mamba,

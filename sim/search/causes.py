@@ -40,12 +40,12 @@ def _remedy(scenario: Scenario, symptom: Symptom, engine: str) -> Remedy | None:
     """Only the built-in engine follows policies, so it must fail in the same way."""
     if engine != "builtin" and attempt_scenario(scenario, "builtin").symptom != symptom:
         return None
-    for key in DECISIONS:
-        policy = getattr(_SOUND, key)
-        if policy != getattr(scenario.design, key):
-            changed = replace(scenario, design=replace(scenario.design, **{key: policy}))
+    for key, decision in DECISIONS.items():
+        policy = decision.policy_in(_SOUND)
+        if policy != decision.policy_in(scenario.design):
+            changed = replace(scenario, design=decision.with_policy(scenario.design, policy))
             if attempt_scenario(changed, "builtin").symptom != symptom:
-                return Remedy(key, getattr(scenario.design, key), policy)
+                return Remedy(key, decision.policy_in(scenario.design), policy)
     return None
 
 

@@ -107,7 +107,7 @@ def compare(
         )
         for policy in policies[name]
     )
-    default = getattr(type(base.design)(), name)
+    default = DECISIONS[name].default if name in DECISIONS else None
     return Comparison(
         scenario=base.name,
         key=key,

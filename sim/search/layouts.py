@@ -6,7 +6,7 @@ from typing import Any
 
 from sim.caches.formats import FORMATS
 from sim.caches.groups import Group
-from sim.faults.decisions import FOUNDING
+from sim.faults.decisions import MAIN_CHOICES
 from sim.search.choices import Choices
 
 Table = dict[str, Any]
@@ -124,7 +124,7 @@ def draw_design(choose: Choices, document: Table) -> None:
     """Any founding policy, faulty or not, and the scales and formats on which those act."""
     document["design"] = {
         decision.key: choose.pick(list(decision.policies))
-        for decision in FOUNDING
+        for decision in MAIN_CHOICES
         if choose.odds(1, 8 if decision.key == "dtype_resolution" else 3)
     }
     for group in document["config"].get("groups", ()):

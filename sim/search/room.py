@@ -11,19 +11,18 @@ from sim.config.schema import Config, Scenario
 from sim.engines.layout import resolve
 from sim.engines.layout.capacity import blocks_needed
 from sim.errors import Refusal
-from sim.faults.reserve import CAPACITY
 from sim.search.space import Document
 
 
 def groups_of(scenario: Scenario) -> tuple[Group, ...]:
     """Whatever the pool's size. Raises `Refusal`."""
     if checks_capacity(scenario.design):
-        scenario = replace(scenario, design=replace(scenario.design, capacity=CAPACITY.default))
+        scenario = replace(scenario, design=replace(scenario.design, capacity=Design.capacity))
     return resolve(scenario).groups
 
 
 def checks_capacity(design: Design) -> bool:
-    return design.capacity != CAPACITY.default
+    return design.capacity != Design.capacity
 
 
 def needs_of(document: Document) -> list[int]:
@@ -44,7 +43,7 @@ def has_room(document: Document) -> bool:
     budget = config.get("max_num_batched_tokens", Config.max_num_batched_tokens)
     fits = config["num_blocks"] > max(needs_of(document), default=0)
     # A design that checks the pool at start-up has vouched for it.
-    fits |= document.get("design", {}).get("capacity", CAPACITY.default) != CAPACITY.default
+    fits |= document.get("design", {}).get("capacity", Design.capacity) != Design.capacity
     return bool(fits and budget >= min(row, config.get("max_model_len", row)))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sim.config.design_table import hooks_of
 from sim.config.document import read_document
 from sim.config.load import interpret, load
 from sim.config.overrides import assign
@@ -34,8 +35,10 @@ class Space:
 
     def tests(self, *keys: str) -> bool:
         """Does the pinned design name a policy for one of these keys?"""
-        design = self.pinned.get("design") or ()
-        return any(key in design or f"design.{key}" in self.pinned for key in keys)
+        design = self.pinned.get("design")
+        design = design if isinstance(design, dict) else {}
+        hooks = {*design, *hooks_of(self.pinned.get("design.faults", design.get("faults")))}
+        return any(key in hooks or f"design.{key}" in self.pinned for key in keys)
 
     def holds(self, key: str) -> bool:
         """Is this key pinned, or a table above it, or a key below it?"""

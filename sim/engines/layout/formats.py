@@ -7,7 +7,8 @@ from sim.caches.codecs import DEFAULT_RANGE, UNSCALED, Codec, Codecs, LayerCache
 from sim.caches.formats import FORMATS
 from sim.config.devices import DEVICES
 from sim.config.schema import Config, GroupSpec, Scenario
-from sim.faults import dtype_resolution
+from sim.faults.dtype_resolution import Cache
+from sim.faults.hooks import Policies
 
 
 class Storage(NamedTuple):
@@ -19,11 +20,11 @@ class Storage(NamedTuple):
     read: Codecs = ()
 
 
-def resolve_storage(scenario: Scenario, spec: GroupSpec) -> Storage:
+def resolve_storage(scenario: Scenario, spec: GroupSpec, policies: Policies) -> Storage:
     if not spec.is_attention:
         return Storage(spec.dtype)
     config = scenario.config
-    formats = _resolve(scenario, spec, spec.dtype, indexer=False)
+    formats = _resolve(scenario, spec, policies, indexer=False)
     caches, written, read = [], [], []
     for layer in range(spec.layers):
         ranges = _per_layer(spec, spec.k_range, spec.v_range, layer, DEFAULT_RANGE)
@@ -35,7 +36,7 @@ def resolve_storage(scenario: Scenario, spec: GroupSpec) -> Storage:
         written.append(for_writing)
         read.append(for_reading)
     if spec.indexer_dtype:
-        for_writing, for_reading = map(Codec, _resolve(scenario, spec, spec.indexer_dtype, True))
+        for_writing, for_reading = map(Codec, _resolve(scenario, spec, policies, indexer=True))
         asked = Codec(spec.indexer_dtype)
         caches += [LayerCache(layer, asked, indexer=True) for layer in range(spec.layers)]
         written += [for_writing] * spec.layers
@@ -43,11 +44,13 @@ def resolve_storage(scenario: Scenario, spec: GroupSpec) -> Storage:
     return Storage(formats[0], tuple(caches), tuple(written), tuple(read))
 
 
-def _resolve(scenario: Scenario, spec: GroupSpec, asked: str, indexer: bool) -> tuple[str, str]:
+def _resolve(
+    scenario: Scenario, spec: GroupSpec, policies: Policies, indexer: bool
+) -> tuple[str, str]:
     """The format written, and the format read."""
     config, device = scenario.config, scenario.kernel.device
-    cache = dtype_resolution.Cache(
-        asked=asked,
+    cache = Cache(
+        asked=spec.indexer_dtype if indexer and spec.indexer_dtype else spec.dtype,
         model_dtype=config.model_dtype,
         device=DEVICES[device] if device else None,
         checkpoint=config.checkpoint_kv_dtype,
@@ -55,7 +58,7 @@ def _resolve(scenario: Scenario, spec: GroupSpec, asked: str, indexer: bool) -> 
         sparse=spec.indexer_dtype is not None,
         sparse_8bit=config.sparse_8bit,
     )
-    answer = dtype_resolution.POLICIES[scenario.design.dtype_resolution](cache)
+    answer = policies.dtype_resolution(cache)
     return (answer, answer) if isinstance(answer, str) else answer
 
 

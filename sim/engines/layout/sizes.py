@@ -34,7 +34,7 @@ def size_groups(
         # Pages are equal in bytes, so where the size is open, narrower tokens get longer blocks.
         stretch = 1 if spec.block_size else widest // own
         state_tokens = ceil_div(state_bytes, own * stretch)
-        sizes[index] = _attention_sizes(scenario, spec, state_tokens, stretch)
+        sizes[index] = _attention_sizes(scenario, spec, policies, state_tokens, stretch)
     attention_size = min((size for size, _ in sizes.values()), default=None)
     pages = {index: sizes[index][0] * own for index, own in token_bytes.items()}
     largest = max(pages.values(), default=state_bytes)
@@ -73,7 +73,7 @@ def _token_bytes(spec: GroupSpec, dtype: str) -> int:
 
 
 def _attention_sizes(
-    scenario: Scenario, spec: GroupSpec, state_tokens: int, stretch: int
+    scenario: Scenario, spec: GroupSpec, policies: Policies, state_tokens: int, stretch: int
 ) -> tuple[int, int]:
     """The manager's block size, and the kernel's."""
     backend = _backend(scenario.kernel, spec)
@@ -81,8 +81,7 @@ def _attention_sizes(
         unit = block_sizing.DEFAULT_BLOCK_SIZE
         size = (spec.block_size or round_up(state_tokens or 1, unit)) * stretch
         return size, spec.kernel_block_size or size
-    choose = block_sizing.POLICIES[scenario.design.block_sizing]
-    size = choose(spec.block_size, backend, state_tokens) * stretch
+    size = policies.block_sizing(spec.block_size, backend, state_tokens) * stretch
     # A kernel has only the sizes that it was built for, whatever the manager chose.
     return size, spec.kernel_block_size or backend.kernel_block_size(size) or backend.smallest
 

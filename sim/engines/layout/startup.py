@@ -9,17 +9,17 @@ from sim.config.schema import Config, Kernel, Scenario
 from sim.config.worker import WorkerSpec
 from sim.engines.layout.capacity import check_capacity
 from sim.engines.layout.formats import Storage, resolve_storage
-from sim.engines.layout.policies import Policies
+from sim.engines.layout.policies import Policies, policies_of
 from sim.engines.layout.sizes import size_groups
 from sim.errors import Refusal
-from sim.faults import scale_calibration
+from sim.faults.scale_calibration import Layer, ScaleCalibration
 
 
 @dataclass(frozen=True)
 class Layout:
     groups: tuple[Group, ...]
     storage: tuple[Storage, ...]
-    calibrate: scale_calibration.Policy | None
+    calibrate: ScaleCalibration | None
     """None unless the user asked for calibration."""
     policies: Policies
     num_blocks: int
@@ -49,8 +49,8 @@ class Layout:
 
 def resolve(scenario: Scenario) -> Layout:
     """Raises `Refusal` where the engine would not start."""
-    config, policies = scenario.config, Policies(scenario.design)
-    storage = tuple(resolve_storage(scenario, spec) for spec in config.groups)
+    config, policies = scenario.config, policies_of(scenario.design)
+    storage = tuple(resolve_storage(scenario, spec, policies) for spec in config.groups)
     groups = size_groups(scenario, storage, policies)
     check_capacity(groups, config, policies)
     paged = [group for group in groups if group.kind != "ring"]
@@ -67,13 +67,10 @@ def resolve(scenario: Scenario) -> Layout:
     compresses = any(group.compress_ratio > 1 for group in groups)
     transfers = scenario.transfer is not None
     eventful = transfers or scenario.worker.cascade or scenario.worker.dummy_steps
-    # A block that the worker's table keeps behind a window is loaded only by a tile across pages.
-    within_pages = all(g.block_size % unit == 0 for g, unit in zip(groups, granules, strict=True))
-    harmless = {"worker_table"} if within_pages else set()
     return Layout(
         groups=groups,
         storage=storage,
-        calibrate=_calibration(scenario),
+        calibrate=_calibration(config, policies),
         policies=policies,
         num_blocks=config.num_blocks,
         needs_zeroing=any(zeroes),
@@ -95,8 +92,7 @@ def resolve(scenario: Scenario) -> Layout:
         transfers=transfers,
         defers_frees=policies.release_in_flight(config.defer_block_free, transfers),
         zero_reach=_zero_reach(groups, policies),
-        quiet=policies.unusual <= harmless
-        and not (eventful or any(group.drafter for group in groups)),
+        quiet=not (eventful or any(group.drafter for group in groups)),
     )
 
 
@@ -113,12 +109,11 @@ def _granule(kernel: Kernel, group: Group) -> int:
     return kernel.tile if kernel.loads == "tile" else group.kernel_block_size
 
 
-def _calibration(scenario: Scenario) -> scale_calibration.Policy | None:
-    if not scenario.config.calculate_kv_scales:
+def _calibration(config: Config, policies: Policies) -> ScaleCalibration | None:
+    if not config.calculate_kv_scales:
         return None
-    policy = scale_calibration.POLICIES[scenario.design.scale_calibration]
-    policy(scale_calibration.Layer(0, mla=False, calibrated=False), 0)  # It may refuse the option.
-    return policy
+    policies.scale_calibration(Layer(0, mla=False, calibrated=False), 0)  # It may refuse to start.
+    return policies.scale_calibration
 
 
 def _check_prefix_caching(config: Config, paged: list[Group], scheduler_block_size: int) -> None:

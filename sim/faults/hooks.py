@@ -1,0 +1,106 @@
+"""The points at which the built-in engine asks what to do, each with its sound answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sim.caches.groups import Group
+from sim.faults import choices
+from sim.faults.block_sizing import BlockSizing, negotiate
+from sim.faults.dtype_resolution import DtypeResolution, option
+from sim.faults.ring_sizing import RingSizing, widen_capped
+from sim.faults.scale_calibration import ScaleCalibration, per_layer
+from sim.faults.state_protocol import Chunk, aligned
+from sim.faults.zeroing import Zeroing, mixed_precision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policies:
+    """Each field is a hook that the engine calls, and its default is the sound mechanism.
+
+    Plugins are given their arguments under the names that the default uses. Every hook needs a
+    default of its own, because `@fault` recognises a hook by that function.
+    """
+
+    # These are design choices. The file that defines each default describes the alternatives.
+    zeroing: Zeroing = mixed_precision
+    ring_sizing: RingSizing = widen_capped
+    block_sizing: BlockSizing = negotiate
+    dtype_resolution: DtypeResolution = option
+    scale_calibration: ScaleCalibration = per_layer
+    preempted_keys: choices.PreemptedKeys = choices.PREEMPTED_KEYS["drop-unwritten"]
+    load_zeroing: choices.LoadZeroing = choices.LOAD_ZEROING["skip"]
+    load_order: choices.LoadOrder = choices.LOAD_ORDER["copies-wait"]
+    release_in_flight: choices.ReleaseInFlight = choices.RELEASE_IN_FLIGHT["wait-with-transfers"]
+    worker_table: choices.WorkerTable = choices.WORKER_TABLE["mirror"]
+    capacity: choices.Capacity = choices.CAPACITY["unchecked"]
+    page_sizing: choices.PageSizing = choices.PAGE_SIZING["pad"]
+
+    # The scheduler calls these.
+    window_count: Callable[[int, int], int] = lambda scheduled, in_flight: max(
+        0, scheduled - in_flight
+    )
+    """From which token count does a window decide what it no longer needs?
+
+    A row in flight still reads its window, and its drafts may be rejected.
+    """
+    cache_key: Callable[[str | None, str | None, int], object] = lambda adapter, salt, weights: (
+        ("adapter", adapter),
+        ("salt", salt),
+        ("weights", weights),
+    )
+    """What enters the key of a request's first block, besides its tokens?"""
+    media_key: Callable[[int], int] = lambda identifier: identifier
+    """What stands in a cache key for the image or sound that has this hash?"""
+    eagle_drop: Callable[[], bool] = lambda: True
+    """EAGLE recomputes a hit's last block. Does a window match one more, to make up for it?"""
+    hit_voters: Callable[[Group], bool] = lambda group: True
+    """Must a hit be a multiple of the size of this group, which is not in the prefix cache?"""
+    common_prefix: Callable[[int, int, bool], bool] = lambda references, requests, held_back: (
+        references == requests and not held_back
+    )
+    """Do all the requests share a block that has this many references, as cascade attention needs?
+
+    `held_back` says that a deferred free or a transfer holds references too.
+    """
+    lookahead: Callable[[str, int], int] = lambda phase, slots: 0 if phase == "load" else slots
+    """How many of the drafter's slots are allocated for a "load", "first" or "later" row?"""
+    preemption: Callable[[bool], bool] = lambda frees_now: frees_now
+    """Is the next victim preempted? `frees_now` is false if its blocks wait for a running step."""
+    state_chunks: Callable[[Chunk], int] = aligned
+    """Where does a prefill row end in Mamba's align mode? An empty row waits for a later step."""
+
+    # Transfers call these.
+    release_in_transfer: Callable[[str], bool] = lambda side: True
+    """Does a transfer keep its "source" or "destination" blocks from the pool until it ends?"""
+    completions: Callable[[bool], bool] = lambda ended: True
+    """Does the end of a load reach the scheduler? `ended` says that its request is gone."""
+    load_status: Callable[[bool], bool] = lambda failed: not failed
+    """Does a load that has ended count as computed? If not, the request computes its prompt."""
+    load_keys: Callable[[], bool] = lambda: False
+    """Do a load's blocks enter the prefix cache as soon as they are allocated?"""
+    connector_table: Callable[[str], bool] = lambda kind: True
+    """Does the connector's copy of a block table learn that a column was vacated?"""
+    remote_pages: Callable[[int, int], int] = lambda local, remote: remote
+    """Into how many kernel pages is a sender's block split, given the count on either side?"""
+
+    # The worker calls these, or start-up does so for it.
+    warm_up_scrub: Callable[[], bool] = lambda: True
+    """Is the pool zeroed between warm-up and serving?"""
+    dummy_slot: Callable[[], int] = lambda: -1
+    """To which slot of the pool is a dummy token mapped? The store kernel skips -1."""
+    table_width: Callable[[int, int], int] = lambda content, scratch: content + scratch
+    """How many columns has a block table, given the blocks of the longest request and of drafts?"""
+    offset_bits: Callable[[str], int] = lambda kind: 64
+    """How wide is the signed integer in which a kernel multiplies a page's number by its stride?"""
+    zero_length: Callable[[int, int], int] = lambda page_bytes, block_stride: page_bytes
+    """A block packs one page for each layer. How many bytes are cleared from each page's start?"""
+    state_start: Callable[[int, int], bool] = lambda computed, tokens: computed > 0
+    """Does a Mamba row load its state from the cache? If not, it starts from zeros."""
+    read_scales: Callable[[bool, bool], bool] = lambda shared, prefill: True
+    """Does a reader apply the cache's scales? If not, it decodes with 1.0.
+
+    A `shared` layer reads another's cache. A `prefill` row has several tokens besides its drafts.
+    """
+
+
+SOUND = Policies()
