@@ -17,7 +17,7 @@ from sim.cli.program import cli
 from sim.config import schema
 from sim.config.load import parse
 from sim.engines.recording.schema import RecordedRow, RecordedStep
-from sim.faults.decisions import DECISIONS
+from sim.faults.decisions import DECISIONS, FAULTS
 from sim.faults.presets import PRESETS
 from sim.result import Stats
 from tests.manual.pages import PAGES, Page, matches
@@ -152,6 +152,12 @@ def test_an_example_recording_is_clean(snippet, tmp_path):
     assert (result.status, result.stats.requests_finished) == ("clean", 1)
 
 
+_SCHEMA_MODULES = {
+    f"sim.config.{name}"
+    for name in ("schema", "design", "requests", "transfer", "worker", "workload")
+}
+
+
 def _tables_under(root):
     """Every table of keys that a scenario file can hold."""
     modules = [module for name, module in sys.modules.items() if name.startswith("sim.config.")]
@@ -161,14 +167,14 @@ def _tables_under(root):
 
 def _has_keys(value):
     is_table = isinstance(value, type) and is_dataclass(value)
-    return is_table and any("rule" in field.metadata for field in fields(value))
+    return is_table and value.__module__ in _SCHEMA_MODULES
 
 
 def test_every_key_policy_and_count_is_documented():
     tables = [*_tables_under(schema.Scenario), Stats, RecordedRow, RecordedStep]
     names = {field.name for table in tables for field in fields(table)}
     names |= {name for decision in DECISIONS.values() for name in decision.policies}
-    names |= {*PRESETS, *FORMATS}
+    names |= {*PRESETS, *FORMATS, *FAULTS}
     assert [name for name in names if not re.search(f"[`.]{name}`", MANUAL)] == []
 
 

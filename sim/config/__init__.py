@@ -1,1 +1,1 @@
-"""Scenario files: reading, overriding and validating them."""
+"""This package reads, overrides and validates scenario files."""

@@ -1,4 +1,4 @@
-"""Attention backends: where each runs, which block sizes it serves, and what it loads."""
+"""This table says where each attention backend runs, which sizes it serves, and what it loads."""
 
 from dataclasses import dataclass, replace
 
@@ -24,11 +24,11 @@ class Backend:
     sparse: bool = False
     """It attends only to the tokens that an indexer picks."""
     loads: str = "page"
-    """Either "exact" (the kernel masks at the load) or "page" (it loads unwritten slots too)."""
+    """This is "exact" (the kernel masks at the load) or "page" (it loads unwritten slots too)."""
     loads_source: str | None = None
-    """How `loads` is known. With None it is an assumption, on the safe side."""
+    """This says how `loads` is known. With None it is an assumption, on the safe side."""
     withdrawn: tuple[str, ...] = ()
-    """Why `backend_on` took sizes away."""
+    """These say why `backend_on` took sizes away."""
 
     @property
     def smallest(self) -> int:
@@ -39,14 +39,14 @@ class Backend:
         return self.loads_source is not None
 
     def kernel_block_size(self, block_size: int) -> int | None:
-        """The largest kernel block into which a manager block splits evenly, if there is one."""
+        """Return the largest kernel block that divides a manager block, if there is one."""
         fits = [size for size in self.block_sizes if block_size % size == 0]
         return block_size if fits and self.any_multiple else max(fits, default=None)
 
 
 @dataclass(frozen=True)
 class KnownBad:
-    """Kernel block sizes at which a backend computes wrong results."""
+    """A backend computes wrong results at these kernel block sizes."""
 
     backend: str
     devices: tuple[str, ...]
@@ -55,7 +55,7 @@ class KnownBad:
     """None stands for every head size."""
     reason: str
     vllm_versions: tuple[str, ...]
-    """The modelled releases that ship the faulty kernel."""
+    """These modelled releases ship the faulty kernel."""
     mended: str
 
 
@@ -156,7 +156,7 @@ def known_bad(name: str, device: str | None, head_size: int | None) -> list[Know
 
 
 def backend_on(name: str, device: str | None, head_size: int | None) -> Backend:
-    """The backend as it is on `device`, without the sizes that any release gets wrong there."""
+    """Return the backend without the sizes that any release gets wrong on `device`."""
     backend = BACKENDS[name]
     if device is None:
         return backend

@@ -1,4 +1,4 @@
-"""The scenarios that ship with kvsan."""
+"""Find the scenarios that ship with kvsan."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def bundled_scenarios() -> dict[str, Path]:
-    """Their files by name. A wheel carries them inside the package, a checkout beside it."""
+    """Return their files by name. A wheel has them inside the package, a checkout beside it."""
     folder = _PACKAGE / "bundled"
     if not folder.is_dir():
         folder = _PACKAGE.parent / "scenarios"

@@ -3,26 +3,24 @@
 from typing import Any
 
 from sim.config.design import Design
-from sim.config.rules import BadValue, array, choice, table, within
+from sim.config.rules import BadValue, check_choice, table, within
 from sim.faults.decisions import DECISIONS, FAULTS
 from sim.faults.presets import PRESETS
+
+_read_other_keys = table(Design, passed_over=DECISIONS)
 
 
 def read_design(given: Any) -> Design:
     """Keys and faults stand over the preset. Raises `BadValue`."""
-    if not isinstance(given, dict):
-        return table(Design)(given)  # type: ignore[no-any-return]
-    design: Design = table(Design)({key: given[key] for key in given if key not in DECISIONS})
-    preset = design.preset
+    others = _read_other_keys(given)
+    preset = f"vllm-{others.preset}" if f"vllm-{others.preset}" in PRESETS else others.preset
     if preset is not None:
-        preset = f"vllm-{preset}" if f"vllm-{preset}" in PRESETS else preset
-        within("preset", choice(PRESETS), preset)
-    named = {key: given[key] for key in given if key in DECISIONS}
-    within("faults", array(choice(FAULTS)), list(design.faults))
-    chosen = PRESETS.get(preset or "", {}) | named | _injected(design.faults, named)
+        within("preset", check_choice, preset, PRESETS)
+    keys = {key: given[key] for key in given if key in DECISIONS}
+    chosen = PRESETS.get(preset or "", {}) | keys | within("faults", _injected, others.faults, keys)
     design = Design(preset=preset)
     for key, policy in chosen.items():
-        within(key, choice(DECISIONS[key].policies), policy)
+        within(key, check_choice, policy, DECISIONS[key].policies)
         design = DECISIONS[key].with_policy(design, policy)
     return design
 
@@ -31,11 +29,12 @@ def _injected(faults: tuple[str, ...], keys: dict[str, Any]) -> dict[str, str]:
     """Return the policy that the faults put on each of their hooks."""
     names: dict[str, str] = {}
     for index, name in enumerate(faults):
+        within(index, check_choice, name, FAULTS)
         hook = FAULTS[name].hook
         if hook in keys or hook in names:
             rival = f"design.{hook}" if hook in keys else repr(names[hook])
             cause = f"{name!r} and {rival} both replace the hook {hook}; keep one of them"
-            raise BadValue(cause, "faults", index)
+            raise BadValue(cause, index)
         names[hook] = name
     return {hook: FAULTS[name].policy for hook, name in names.items()}
 

@@ -1,4 +1,4 @@
-"""The accelerators that kvsan knows."""
+"""These are the accelerators that kvsan knows."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,13 @@ MIB = 1 << 20
 class Device:
     name: str
     family: str
-    """ampere, hopper, blackwell, rocm or ascend: the devices of a family run the same kernels."""
+    """The devices of a family run the same kernels."""
     memory_bytes: int
-    """What the driver reports for the common model, which is less than the name promises."""
+    """The driver reports this for the common model, which is less than the name promises."""
     fp8: str = "fp8"
-    """The format that the option "fp8" means here."""
+    """The option "fp8" means this format here."""
     eight_bit: str = "fp8"
-    """The 8-bit format that the hardware itself favours."""
+    """The hardware itself favours this 8-bit format."""
 
 
 DEVICES = {

@@ -79,7 +79,7 @@ def names_a_stream(path: Path) -> bool:
 
 
 def stream_head(path: Path) -> dict[str, Any] | None:
-    """The first line of a streamed recording; None for any other file."""
+    """Return the first line of a streamed recording, or None for any other file."""
     try:
         with closing(numbered_lines(path, str(path))) as lines:
             head = json.loads(next(lines)[1]) if path.is_file() else None
@@ -93,7 +93,7 @@ def stream_head(path: Path) -> dict[str, Any] | None:
 
 
 def stream_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The lines of a streamed recording after its head, with their numbers."""
+    """Yield the lines of a streamed recording after its head, with their numbers."""
     place = "the first step"
     try:
         for number, line in islice(numbered_lines(path, str(path)), 1, None):

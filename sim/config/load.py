@@ -1,4 +1,4 @@
-"""From a name or a path to a validated Scenario."""
+"""Load a validated Scenario from a name or a path."""
 
 import os
 from collections.abc import Mapping
@@ -20,6 +20,7 @@ MAX_VARIANTS = 16
 # A recording is a scenario too. These keys say what an engine did with it, and a run ignores them.
 _RECORDED = ("vllm", "derived", "steps", "end")
 _LOADER_KEYS = ("version", "fix", "variants", *_RECORDED)
+_read_scenario = table(Scenario, _LOADER_KEYS)
 
 
 def load(
@@ -60,7 +61,7 @@ def interpret(
     limit: int | None = None,
     seed: int | None = None,
 ) -> Scenario:
-    """As `load`, for a file that is already read."""
+    """Do as `load` does, for a file that is already read."""
     document, scenario = _validated(document, path, fixed, variant)
     changes = dict(settings or {})
     if "design.preset" in changes:
@@ -87,7 +88,7 @@ def interpret(
         beside_file = str(path.parent / scenario.workload.trace)
         scenario = replace(scenario, workload=replace(scenario.workload, trace=beside_file))
     name, recorded = scenario.name or path.stem, "steps" in document
-    # A recording is evidence of what an engine did, so it can excuse no finding.
+    # A recording is evidence of what an engine did, so no finding in it is expected.
     expect = Expect() if expect_clean or recorded else scenario.expect
     about: dict[str, Any] = {
         "path": str(path),
@@ -99,8 +100,7 @@ def interpret(
 
 def parse(document: Mapping[str, Any]) -> Scenario:
     """Validate a scenario's keys. Raises `BadValue`."""
-    scenario: Scenario = table(Scenario, _LOADER_KEYS)(dict(document))
-    return scenario
+    return _read_scenario(dict(document))
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:
@@ -131,7 +131,7 @@ def _streamed_requests(path: Path) -> list[Any]:
 def _validated(
     document: dict[str, Any], path: Path, fixed: bool, variant: str | None
 ) -> tuple[dict[str, Any], Scenario]:
-    """The file's keys, with the patches asked for. Every patch must be valid, whichever is run."""
+    """Apply the patches that are asked for. Every patch must be valid, whichever is run."""
     version = document.get("version", FORMAT_VERSION)
     if isinstance(version, bool) or version != FORMAT_VERSION:
         raise InputError(

@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from sim.config.design_table import without_overridden
@@ -23,31 +22,31 @@ def parse_setting(setting: str) -> tuple[str, Any]:
 
 
 def assign(node: Any, dotted: str, value: Any) -> Any:
-    """A copy of `node` with `value` in place of whatever stood at the dotted key."""
+    """Return a copy of `node` with `value` in place of whatever stood at the dotted key."""
     if dotted.count(".") >= MAX_DEPTH:
         raise BadValue(f"a key has {MAX_DEPTH} parts at most", dotted[:40])
     name, _, rest = dotted.partition(".")
     copy, slot, child = _open(node, name)
     if name == "design":
         child = without_overridden(child, {rest: value})
-    copy[slot] = within(name, lambda inner: assign(inner, rest, value), child) if rest else value
+    copy[slot] = within(name, assign, child, rest, value) if rest else value
     return copy
 
 
 def merge(node: Any, patch: Any) -> Any:
-    """A copy of `node` with the leaves of `patch` assigned. A list is a leaf."""
+    """Return a copy of `node` with the leaves of `patch` assigned. A list is a leaf."""
     if not isinstance(patch, Mapping):
         return patch
     node = {} if node is None else node
     for dotted, value in patch.items():
         name, _, rest = dotted.partition(".")
         node, slot, child = _open(node, name)
-        node[slot] = within(name, partial(merge, patch={rest: value} if rest else value), child)
+        node[slot] = within(name, merge, child, {rest: value} if rest else value)
     return node
 
 
 def _open(node: Any, name: str) -> tuple[Any, str | int, Any]:
-    """A shallow copy of a table or list, the slot in it that `name` means, and its value."""
+    """Return a shallow copy of a table or list, the slot in it that `name` means, and its value."""
     if node is None and not name.isdecimal():
         return {}, name, None
     if isinstance(node, dict):

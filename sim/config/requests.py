@@ -1,65 +1,65 @@
-"""The keys of a listed request."""
+"""These dataclasses declare the keys of a listed request. docs/workloads.md explains them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from sim.config.limits import MAX_DRAFTS, MAX_STEP, MAX_TOKEN_ID, MAX_TOKENS
-from sim.config.rules import BadValue, array, boolean, integer, key, table, text
-from sim.config.transfer import steps_of_latency
+from msgspec import Meta
 
-_size = integer(1, MAX_TOKENS)
-_size_or_zero = integer(0, MAX_TOKENS)
-_step = integer(0, MAX_STEP)
-_token_id = integer(0, MAX_TOKEN_ID)
+from sim.config.limits import MAX_STEP, MAX_TOKEN_ID, Count, DraftCounts, Size
+from sim.config.rules import BadValue, ReadBy, between, convert, within
+from sim.config.transfer import Latency
 
-
-def _run(value: Any) -> Any:
-    if not isinstance(value, list) or len(value) != 2:
-        raise BadValue("expected a run [first token, count], as in prompt = [[100, 30]]")
-    return _token_id(value[0]), _size_or_zero(value[1])
+StepNumber = Annotated[int, Meta(ge=0, le=MAX_STEP)]
+TokenId = Annotated[int, Meta(ge=0, le=MAX_TOKEN_ID)]
+Run = Annotated[
+    tuple[TokenId, Count],
+    Meta(description="a run [first token, count], as in prompt = [[100, 30]]"),
+]
 
 
-def _token_or_run(value: Any) -> Any:
-    return _run(value) if isinstance(value, list) else (_token_id(value), 1)
+def _as_runs(value: Any) -> list[Any]:
+    """A lone token is a run of one."""
+    return [entry if isinstance(entry, list) else [entry, 1] for entry in convert(value, list)]
 
 
-def _media_id(value: Any) -> Any:
-    """A hash, as a number or in hex digits."""
+def _media_id(value: Any) -> str:
+    """A hash is given as a number or in hex digits, and is kept in hex digits."""
     try:
-        number = int(value, 16) if isinstance(value, str) else value
+        number = int(value, 16) if isinstance(value, str) else convert(value, int)
     except ValueError:
         raise BadValue('expected a hash, as a whole number or in hex digits: "9f86d081"') from None
-    return f"{integer(0, (1 << 512) - 1)(number):x}"
+    return f"{between(number, 0, (1 << 512) - 1):x}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Media:
-    start: int = key(_size_or_zero)
-    count: int = key(_size)
-    id: str = key(_media_id)
+    start: Count
+    count: Size
+    id: Annotated[str, ReadBy(_media_id)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RequestSpec:
-    prompt: tuple[tuple[int, int], ...] = key(array(_run))
-    max_tokens: int = key(_size)
-    id: str | None = key(text, None)
-    arrival: int = key(_step, 0)
-    out_base: int | None = key(_token_id, None)
-    output: tuple[tuple[int, int], ...] = key(array(_token_or_run), ())
-    stop_after: int | None = key(_size, None)
-    priority: int = key(integer(-(1 << 63), 1 << 63), 0)
-    abort_step: int | None = key(_step, None)
-    accept: tuple[int, ...] | None = key(array(integer(0, MAX_DRAFTS), least=1), None)
-    adapter: str | None = key(text, None)
-    salt: str | None = key(text, None)
-    weights: int = key(_step, 0)
-    media: tuple[Media, ...] = key(array(table(Media)), ())
-    remote: bool | None = key(boolean, None)
-    latency: int | None = key(steps_of_latency, None)
-    load_fails: bool | None = key(boolean, None)
+    prompt: tuple[Run, ...]
+    max_tokens: Size
+    id: str | None = None
+    arrival: StepNumber = 0
+    out_base: TokenId | None = None
+    output: Annotated[tuple[Run, ...], ReadBy(_as_runs)] = ()
+    stop_after: Size | None = None
+    priority: int = 0
+    abort_step: StepNumber | None = None
+    accept: DraftCounts | None = None
+    adapter: str | None = None
+    salt: str | None = None
+    weights: StepNumber = 0
+    media: tuple[Media, ...] = ()
+    remote: bool | None = None
+    latency: Latency | None = None
+    load_fails: bool | None = None
 
     def __post_init__(self) -> None:
+        within("priority", between, self.priority, -(1 << 63), 1 << 63)
         if not self.prompt_length:
             raise BadValue("a prompt needs at least one token", "prompt")
         if self.output and self.out_base is not None:

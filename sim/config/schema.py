@@ -1,8 +1,13 @@
-"""Every key of a scenario file, with its rule and default. docs/scenarios.md explains them."""
+"""These dataclasses declare the keys of a scenario file. docs/scenarios.md explains them.
+
+Stored sweep journals know a scenario by its repr, so a key that is added stays out of the repr.
+"""
 
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import Any
+from math import inf, isnan
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from sim import findings
 from sim.caches import groups
@@ -11,20 +16,27 @@ from sim.config.backends import BACKENDS
 from sim.config.design import Design
 from sim.config.design_table import read_design
 from sim.config.devices import DEVICES
-from sim.config.limits import MAX_BLOCKS, MAX_DRAFTS, MAX_GROUPS, MAX_TOKENS
+from sim.config.limits import (
+    MAX_BLOCKS,
+    MAX_DRAFTS,
+    MAX_GROUPS,
+    MAX_TOKENS,
+    Count,
+    DraftCounts,
+    Drafts,
+    Share,
+    Size,
+)
 from sim.config.requests import RequestSpec
 from sim.config.rules import (
+    NOT_A_KEY,
     BadValue,
-    array,
-    boolean,
-    choice,
-    integer,
-    key,
-    number,
+    ReadBy,
+    between,
+    convert,
+    one_of,
     one_or_many,
-    prepared,
-    table,
-    text,
+    within,
 )
 from sim.config.transfer import TransferSpec
 from sim.config.worker import WorkerSpec
@@ -48,17 +60,7 @@ ATTENTION_KEYS = (
     *("drafter", "shared_layers"),
 )
 
-_size = integer(1, MAX_TOKENS)
-_size_or_zero = integer(0, MAX_TOKENS)
-_share = number(0, 1)
-_format = prepared(lambda value: canonical(text(value)), choice(FORMATS))
-_ranges = one_or_many(number(1e-6, 1e9))
-
-
-def _scale(value: Any) -> float:
-    """A checkpoint can hold 0, inf or nan. That is a finding, and not bad input."""
-    unusable = isinstance(value, Real) and (value != value or value in (0, float("inf")))
-    return float(value if unusable and value is not False else number(1e-30, 1e30)(value))
+_KINDS = [str(kind) for kind in groups.DECODER_GROUPS]
 
 
 def _kind(value: Any) -> Any:
@@ -66,33 +68,44 @@ def _kind(value: Any) -> Any:
         raise BadValue('an MLA group is written kind = "full", mla = true')
     if value == "indexer":
         raise BadValue("an indexer shares its attention group's table: give that an indexer_dtype")
-    return choice([str(kind) for kind in groups.DECODER_GROUPS])(value)
+    return value
+
+
+def _format(value: Any) -> str:
+    return canonical(convert(value, str))
+
+
+Format = Annotated[str, one_of(FORMATS), ReadBy(_format)]
+Range = Annotated[float, Meta(ge=1e-6, le=1e9)]
+Ranges = Annotated[tuple[Range, ...], Meta(min_length=1), one_or_many(Range)]
+Scales = Annotated[tuple[float, ...], Meta(min_length=1), one_or_many(float)]
+FindingKind = Annotated[str, one_of(findings.KINDS)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupSpec:
-    kind: str = key(_kind)
-    block_size: int | None = key(_size, None)
-    dtype: str = key(_format, "bf16")
-    window: int | None = key(_size, None)
-    chunk: int | None = key(_size, None)
-    compress_ratio: int | None = key(integer(1, 1024), None)
-    mode: str | None = key(choice(("none", "align")), None)
-    speculative_blocks: int | None = key(integer(0, MAX_DRAFTS), None)
-    layers: int = key(integer(1, 4096), 1)
-    mla: bool = key(boolean, False)
-    indexer_dtype: str | None = key(_format, None)
-    kv_heads: int | None = key(integer(1, 4096), None)
-    head_size: int | None = key(integer(1, 1 << 16), None)
-    kernel_block_size: int | None = key(_size, None)
-    drafter: bool = key(boolean, False)
-    shared_layers: int = key(integer(0, 4096), 0)
-    state_bytes: int | None = key(integer(1, 1 << 32), None)
-    checkpoint_alignment: int | None = key(_size_or_zero, None, repr=False)
-    k_range: tuple[float, ...] | None = key(_ranges, None)
-    v_range: tuple[float, ...] | None = key(_ranges, None)
-    k_scale: tuple[float, ...] | None = key(one_or_many(_scale), None)
-    v_scale: tuple[float, ...] | None = key(one_or_many(_scale), None)
+    kind: Annotated[str, one_of(_KINDS), ReadBy(_kind)]
+    block_size: Size | None = None
+    dtype: Format = "bf16"
+    window: Size | None = None
+    chunk: Size | None = None
+    compress_ratio: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    mode: Annotated[str, one_of(("none", "align"))] | None = None
+    speculative_blocks: Drafts | None = None
+    layers: Annotated[int, Meta(ge=1, le=4096)] = 1
+    mla: bool = False
+    indexer_dtype: Format | None = None
+    kv_heads: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    head_size: Annotated[int, Meta(ge=1, le=1 << 16)] | None = None
+    kernel_block_size: Size | None = None
+    drafter: bool = False
+    shared_layers: Annotated[int, Meta(ge=0, le=4096)] = 0
+    state_bytes: Annotated[int, Meta(ge=1, le=1 << 32)] | None = None
+    checkpoint_alignment: Count | None = field(default=None, repr=False)
+    k_range: Ranges | None = None
+    v_range: Ranges | None = None
+    k_scale: Scales | None = None
+    v_scale: Scales | None = None
 
     def __post_init__(self) -> None:
         for name, kind in KEYS_OF_ONE_KIND.items():
@@ -114,6 +127,11 @@ class GroupSpec:
                 )
             if self.mla and name.startswith("v") and getattr(self, name):
                 raise BadValue(f"MLA keeps one latent, so k{name[1:]} covers its values too", name)
+        for name in ("k_scale", "v_scale"):
+            for scale in getattr(self, name) or ():
+                # A checkpoint can hold 0, inf or nan. That is a finding, and not bad input.
+                if scale not in (0, inf) and not isnan(scale):
+                    within(name, between, scale, 1e-30, 1e30)
         if self.dtype == "nvfp4" and not self.is_attention:
             raise BadValue(f"only attention groups can be nvfp4, and this is {self.kind}", "dtype")
 
@@ -124,40 +142,40 @@ class GroupSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class Speculative:
-    k: int = key(integer(0, MAX_DRAFTS))
-    method: str = key(choice(("ngram", "eagle")), "ngram")
-    lookahead_hashes: bool = key(boolean, True)
-    span: int | None = key(integer(1, MAX_DRAFTS + 1), None)
-    propose: tuple[int, ...] | None = key(array(integer(0, MAX_DRAFTS), least=1), None)
-    accept: tuple[int, ...] | None = key(array(integer(0, MAX_DRAFTS), least=1), None)
+    k: Drafts
+    method: Annotated[str, one_of(("ngram", "eagle"))] = "ngram"
+    lookahead_hashes: bool = True
+    span: Annotated[int, Meta(ge=1, le=MAX_DRAFTS + 1)] | None = None
+    propose: DraftCounts | None = None
+    accept: DraftCounts | None = None
 
 
 def _retention(value: Any) -> Any:
     # TOML has no null, so it spells dense retention out.
-    return None if value in (None, "dense") else _size_or_zero(value)
+    return None if value == "dense" else value
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    groups: tuple[GroupSpec, ...] = key(array(table(GroupSpec), least=1, most=MAX_GROUPS))
-    num_blocks: int = key(integer(1, MAX_BLOCKS))
-    max_num_batched_tokens: int = key(_size, 8192)
-    max_num_seqs: int = key(_size, 256)
-    max_model_len: int = key(integer(2, MAX_TOKENS), 131072)
-    prefix_caching: bool = key(boolean, False)
-    retention_interval: int | None = key(_retention, 0)
-    chunked_prefill: bool = key(boolean, True)
-    long_prefill_token_threshold: int = key(_size_or_zero, 0)
-    reserve_full_isl: bool = key(boolean, True)
-    watermark: float = key(_share, 0.0)
-    policy: str = key(choice(("fcfs", "priority")), "fcfs")
-    async_scheduling: bool = key(boolean, False)
-    defer_block_free: bool = key(boolean, False)
-    speculative: Speculative | None = key(table(Speculative), None)
-    model_dtype: str = key(_format, "bf16")
-    calculate_kv_scales: bool = key(boolean, False)
-    checkpoint_kv_dtype: str | None = key(_format, None)
-    sparse_8bit: bool = key(boolean, False)
+    groups: Annotated[tuple[GroupSpec, ...], Meta(min_length=1, max_length=MAX_GROUPS)]
+    num_blocks: Annotated[int, Meta(ge=1, le=MAX_BLOCKS)]
+    max_num_batched_tokens: Size = 8192
+    max_num_seqs: Size = 256
+    max_model_len: Annotated[int, Meta(ge=2, le=MAX_TOKENS)] = 131072
+    prefix_caching: bool = False
+    retention_interval: Annotated[Count | None, ReadBy(_retention)] = 0
+    chunked_prefill: bool = True
+    long_prefill_token_threshold: Count = 0
+    reserve_full_isl: bool = True
+    watermark: Share = 0.0
+    policy: Annotated[str, one_of(("fcfs", "priority"))] = "fcfs"
+    async_scheduling: bool = False
+    defer_block_free: bool = False
+    speculative: Speculative | None = None
+    model_dtype: Format = "bf16"
+    calculate_kv_scales: bool = False
+    checkpoint_kv_dtype: Format | None = None
+    sparse_8bit: bool = False
 
     def __post_init__(self) -> None:
         if FORMATS[self.model_dtype].quantised:
@@ -175,7 +193,7 @@ class Config:
 
     @property
     def lookahead_slots(self) -> int:
-        """How many positions after a row the drafter writes."""
+        """The drafter writes this many positions after a row."""
         drafting = self.speculative
         if drafting is None or drafting.method != "eagle" or not drafting.k:
             return 0
@@ -183,7 +201,7 @@ class Config:
 
     @property
     def hash_lookahead(self) -> int:
-        """Tokens after a block that its cache key covers."""
+        """A block's cache key covers this many tokens after the block."""
         wanted = self.speculative is not None and self.speculative.lookahead_hashes
         return int(wanted and self.prefix_caching and self.lookahead_slots > 0)
 
@@ -193,20 +211,24 @@ class Config:
         return self.lookahead_slots > 0 and not self.hash_lookahead
 
 
+def _device(value: Any) -> Any:
+    return convert(value, str).lower()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
-    loads: str = key(choice(("page", "tile", "exact")), "page")
-    tile: int = key(integer(2, 1024), 32)
-    backend: str | None = key(choice(BACKENDS), None)
-    device: str | None = key(prepared(lambda name: text(name).lower(), choice(DEVICES)), None)
-    block_sizes: tuple[int, ...] | None = key(array(_size, least=1), None)
+    loads: Annotated[str, one_of(("page", "tile", "exact"))] = "page"
+    tile: Annotated[int, Meta(ge=2, le=1024)] = 32
+    backend: Annotated[str, one_of(BACKENDS)] | None = None
+    device: Annotated[str, one_of(DEVICES), ReadBy(_device)] | None = None
+    block_sizes: Annotated[tuple[Size, ...], Meta(min_length=1)] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Expect:
-    finding: str | None = key(choice(findings.KINDS), None)
-    refused: bool = key(boolean, False)
-    also: tuple[str, ...] = key(array(choice(findings.KINDS)), (), repr=False)
+    finding: FindingKind | None = None
+    refused: bool = False
+    also: tuple[FindingKind, ...] = field(default=(), repr=False)
     """These are further kinds that the expected finding brings with it."""
 
     def __post_init__(self) -> None:
@@ -226,26 +248,27 @@ class Expect:
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """A validated scenario. Make one with `sim.load`; only `name` and `description` are public."""
+    """`sim.load` makes a validated scenario. Only `name` and `description` are public."""
 
-    config: Config = key(table(Config))
-    name: str = key(text, "")
-    description: str = key(text, "")
-    source: str = key(text, "")
-    seed: int = key(integer(0, (1 << 64) - 1), 0)
-    design: Design = key(read_design, Design())
-    kernel: Kernel = key(table(Kernel), Kernel())
-    worker: WorkerSpec = key(table(WorkerSpec), WorkerSpec())
-    transfer: TransferSpec | None = key(table(TransferSpec), None)
-    requests: tuple[RequestSpec, ...] = key(array(table(RequestSpec)), ())
-    workload: Workload = key(table(Workload), Workload())
-    expect: Expect = key(table(Expect), Expect())
-    path: str | None = field(default=None, compare=False)
-    recorded: bool = False
+    config: Config
+    name: str = ""
+    description: str = ""
+    source: str = ""
+    seed: int = 0
+    design: Annotated[Design, ReadBy(read_design)] = Design()
+    kernel: Kernel = Kernel()
+    worker: WorkerSpec = WorkerSpec()
+    transfer: TransferSpec | None = None
+    requests: tuple[RequestSpec, ...] = ()
+    workload: Workload = Workload()
+    expect: Expect = Expect()
+    path: str | None = field(default=None, compare=False, metadata=NOT_A_KEY)
+    recorded: bool = field(default=False, metadata=NOT_A_KEY)
     """Its file is a recording."""
-    variants: tuple[str, ...] = field(default=(), compare=False)
+    variants: tuple[str, ...] = field(default=(), compare=False, metadata=NOT_A_KEY)
 
     def __post_init__(self) -> None:
+        within("seed", between, self.seed, 0, (1 << 64) - 1)
         sources = {
             "requests": self.requests,
             "workload.trace": self.workload.trace,

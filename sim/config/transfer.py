@@ -1,31 +1,28 @@
-"""The keys of `[transfer]`. docs/transfers.md explains them."""
+"""This dataclass declares the keys of `[transfer]`. docs/transfers.md explains them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
-from sim.config.limits import MAX_BLOCKS, MAX_TOKENS
-from sim.config.rules import BadValue, choice, integer, key, number, one_or_many
+from msgspec import Meta
+
+from sim.config.limits import MAX_BLOCKS, Share, Size
+from sim.config.rules import BadValue, one_of, one_or_many
 from sim.trace.ops import HOST, PREFILL
 
-steps_of_latency = integer(1, 1000)
-
-
-def _latency(value: Any) -> Any:
-    bounds = one_or_many(steps_of_latency)(value)
-    if len(bounds) > 2 or bounds[0] > bounds[-1]:
-        raise BadValue("expected a number of steps, or a range [least, most]")
-    return bounds
+Latency = Annotated[int, Meta(ge=1, le=1000)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TransferSpec:
-    source: str = key(choice((PREFILL, HOST)))
-    num_blocks: int | None = key(integer(2, MAX_BLOCKS), None)
-    block_size: int | None = key(integer(1, MAX_TOKENS), None)
-    latency: tuple[int, ...] = key(_latency, (1, 3))
-    failure_share: float = key(number(0, 1), 0.0)
-    remote_share: float = key(number(0, 1), 1.0)
+    source: Annotated[str, one_of((PREFILL, HOST))]
+    num_blocks: Annotated[int, Meta(ge=2, le=MAX_BLOCKS)] | None = None
+    block_size: Size | None = None
+    latency: Annotated[tuple[Latency, ...], one_or_many(Latency)] = (1, 3)
+    failure_share: Share = 0.0
+    remote_share: Share = 1.0
 
     def __post_init__(self) -> None:
+        if len(self.latency) not in (1, 2) or self.latency[0] > self.latency[-1]:
+            raise BadValue("expected a number of steps, or a range [least, most]", "latency")
         if self.source == HOST and self.block_size:
             raise BadValue("host memory keeps the device's blocks as they are", "block_size")

@@ -1,19 +1,19 @@
-"""The keys of `[worker]`: what a worker does besides the scheduler's rows."""
+"""The keys of `[worker]` say what a worker does besides the scheduler's rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from sim.config.rules import boolean, choice, key, number
+from sim.config.rules import ReadBy, between, convert, one_of
 
 
 def _magnitude(value: Any) -> Any:
     """JSON has no NaN, so it is kept as a word."""
-    return "nan" if str(value).lower() == "nan" else number(0, 1e9)(value)
+    return "nan" if str(value).lower() == "nan" else between(convert(value, float), 0, 1e9)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerSpec:
-    memory: str = key(choice(("zeros", "uninitialised")), "zeros")
-    warm_up: float | str | None = key(_magnitude, None)
-    dummy_steps: bool = key(boolean, False)
-    cascade: bool = key(boolean, False)
+    memory: Annotated[str, one_of(("zeros", "uninitialised"))] = "zeros"
+    warm_up: Annotated[float | str, ReadBy(_magnitude)] | None = None
+    dummy_steps: bool = False
+    cascade: bool = False

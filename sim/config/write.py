@@ -7,6 +7,7 @@ from typing import Any
 
 from sim.atomic import atomic_text
 from sim.config.design import Design
+from sim.config.rules import NOT_A_KEY
 from sim.config.schema import FORMAT_VERSION
 from sim.faults.presets import PRESETS
 
@@ -24,12 +25,12 @@ _ORDER = (
 
 
 def as_document(node: Any) -> Any:
-    """From a Scenario, or any part of one, back to the keys of a file."""
+    """Turn a Scenario, or any part of one, back into the keys of a file."""
     if isinstance(node, tuple):
         return [as_document(item) for item in node]
     if not is_dataclass(node):
         return node
-    defaults = {spec.name: spec.default for spec in fields(node) if "rule" in spec.metadata}
+    defaults = {spec.name: spec.default for spec in fields(node) if spec.metadata != NOT_A_KEY}
     if isinstance(node, Design):
         defaults |= PRESETS.get(node.preset or "", {})
     changed = {
@@ -42,7 +43,7 @@ def as_document(node: Any) -> Any:
 
 
 def write_scenario(path: Path, document: dict[str, Any], comment: str = "") -> None:
-    """JSON if the name says so, else TOML. Only TOML has room for the `comment`."""
+    """Write JSON if the name says so, and otherwise TOML. Only TOML has room for the `comment`."""
     kept = {name: value for name, value in document.items() if value not in ({}, [], "")}
     kept = {"version": FORMAT_VERSION} | {n: kept[n] for n in _ORDER if n in kept} | kept
     is_json = ".json" in path.suffixes[-2:]

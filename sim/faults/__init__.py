@@ -1,4 +1,4 @@
-"""The hooks of the built-in engine, and the mechanisms that a scenario can put on them.
+"""This package holds the built-in engine's hooks, and the mechanisms that can be put on them.
 
 hooks.py shows the sound engine. The `in_*.py` files hold the named faults. The design choices, each
 with policies that are worth comparing, are in choices.py or in a file named after their key.

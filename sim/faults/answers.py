@@ -1,4 +1,4 @@
-"""What a plugin's policy may return. No type checker has seen a plugin, so kvsan checks it."""
+"""No type checker has seen a plugin, so kvsan checks what its policies return."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args

@@ -17,7 +17,7 @@ BlockSizing = Callable[[int | None, Backend, int], int]
 
 
 def fixed_16(asked: int | None, backend: Backend, state_tokens: int) -> int:
-    """The user's size or 16, and a state is aligned to 16. The backend is not consulted."""
+    """Take the user's size or 16, and align a state to 16, without asking the backend."""
     return max(asked or DEFAULT_BLOCK_SIZE, round_up(state_tokens, DEFAULT_BLOCK_SIZE))
 
 
@@ -32,12 +32,12 @@ def power_of_two(asked: int | None, backend: Backend, state_tokens: int) -> int:
 
 
 def common_multiple(asked: int | None, backend: Backend, state_tokens: int) -> int:
-    """Always servable, but it changes the user's size without a word."""
+    """The backend can always serve this, but it changes the user's size without a word."""
     return round_up(state_tokens or 1, lcm(asked or DEFAULT_BLOCK_SIZE, backend.smallest))
 
 
 def negotiate(asked: int | None, backend: Backend, state_tokens: int) -> int:
-    """The backend's smallest size, or the user's if it can be served; for a state, a multiple."""
+    """Take the user's size or else the backend's smallest, and multiply it until a state fits."""
     if asked is not None and backend.kernel_block_size(asked) is None:
         sizes = " or ".join(map(str, backend.block_sizes))
         reasons = "".join(f" ({reason})" for reason in backend.withdrawn)
@@ -49,7 +49,7 @@ def negotiate(asked: int | None, backend: Backend, state_tokens: int) -> int:
 
 
 def fit_state(asked: int | None, backend: Backend, state_tokens: int) -> int:
-    """Exactly as large as a state, even if the user asked for more."""
+    """Make a block just large enough for a state, even if the user asked for more."""
     return negotiate(None if state_tokens else asked, backend, state_tokens)
 
 

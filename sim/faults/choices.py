@@ -1,6 +1,6 @@
-"""The design choices whose policies take one line each.
+"""These design choices have policies of one line each.
 
-These are not named faults, because an engine can run soundly under more than one of their policies,
+They are not named faults, because an engine can run soundly under more than one of their policies,
 or because vLLM runs under one that is not sound.
 """
 

@@ -1,4 +1,4 @@
-"""The one table of every hook, with the mechanisms that a design can put on it."""
+"""`DECISIONS` lists every hook, with the mechanisms that a design can put on it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ _CHOICES: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Decision:
-    """A hook, with its policies by name. Plugins add to those."""
+    """A decision is a hook with its policies by name. Plugins add to those."""
 
     key: str
     default: str

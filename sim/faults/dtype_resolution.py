@@ -14,14 +14,14 @@ from sim.errors import Refusal
 
 @dataclass(frozen=True, kw_only=True)
 class Cache:
-    """All that start-up knows of one cache."""
+    """This is all that start-up knows of one cache."""
 
     asked: str
-    """What --kv-cache-dtype or indexer_kv_dtype says."""
+    """--kv-cache-dtype or indexer_kv_dtype names this format."""
     model_dtype: str
     device: Device | None
     checkpoint: str | None
-    """The format in the checkpoint's static quantisation config, if it has one."""
+    """The checkpoint's static quantisation config names this format, if there is one."""
     indexer: bool
     """This is an indexer's cache."""
     sparse: bool
@@ -56,14 +56,14 @@ def option(cache: Cache) -> str:
 
 
 def option_refusing_unquantised(cache: Cache) -> str:
-    """As first reviewed: it demands a static config of every model, even with nothing to say."""
+    """Ascend demands a static config even of an unquantised model, with an empty message."""
     if cache.needs_static_config and cache.checkpoint != cache.asked:
         raise Refusal(_complaint(cache))
     return cache.asked
 
 
 def option_ungated_indexer(cache: Cache) -> str | tuple[str, str]:
-    """As first reviewed: the switch alone turns an indexer's 8-bit layout on.
+    """The sparse_8bit switch alone turns an indexer's 8-bit layout on.
 
     Only an 8-bit option sets that layout's format. Left unset, the cache is written as the model's
     dtype, and the layout's kernel reads it as the hardware's.

@@ -1,4 +1,4 @@
-"""The points at which the built-in engine asks what to do, each with its sound answer."""
+"""The built-in engine asks these hooks what to do. Each defaults to its sound answer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The named faults of the scheduler and the prefix cache."""
+"""These are the named faults of the scheduler and the prefix cache."""
 
 from sim.caches.groups import Group, round_down
 from sim.faults.hooks import SOUND

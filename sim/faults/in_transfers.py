@@ -1,4 +1,4 @@
-"""The named faults of transfers between pools."""
+"""These are the named faults of transfers between pools."""
 
 from sim.faults.hooks import SOUND
 from sim.faults.named import fault

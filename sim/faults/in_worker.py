@@ -1,4 +1,4 @@
-"""The named faults of the worker and its kernels."""
+"""These are the named faults of the worker and its kernels."""
 
 from sim.caches.groups import NULL_BLOCK
 from sim.faults.hooks import SOUND

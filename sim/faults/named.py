@@ -1,4 +1,4 @@
-"""The decorator that makes a function a named fault, and the table that it fills."""
+"""The `fault` decorator makes a function a named fault, which `design.faults` can list."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar

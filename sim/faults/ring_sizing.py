@@ -14,12 +14,12 @@ RingSizing = Callable[[int, int, int | None], int]
 
 
 def one_group(ratio: int, drafts: int, block_size: int | None) -> int:
-    """Room for one group of keys, whatever the drafts."""
+    """The ring holds one group of keys, however many drafts there are."""
     return ratio
 
 
 def assert_divides(ratio: int, drafts: int, block_size: int | None) -> int:
-    """vLLM 0.33.0."""
+    """The ring holds the span, which must divide the block size. vLLM 0.33.0 does this."""
     span = _span(ratio, drafts)
     if block_size is not None and block_size % span:
         raise Refusal(
@@ -29,7 +29,7 @@ def assert_divides(ratio: int, drafts: int, block_size: int | None) -> int:
 
 
 def widen(ratio: int, drafts: int, block_size: int | None) -> int:
-    """The smallest capacity that holds the span and divides the block size."""
+    """Take the smallest capacity that holds the span and divides the block size."""
     span = _span(ratio, drafts)
     if block_size is None:
         return span
@@ -43,7 +43,7 @@ def widen(ratio: int, drafts: int, block_size: int | None) -> int:
 
 
 def widen_capped(ratio: int, drafts: int, block_size: int | None) -> int:
-    """As `widen`, but never to more than twice the span."""
+    """Do as `widen` does, but refuse more than twice the span."""
     capacity = widen(ratio, drafts, block_size)
     if capacity > 2 * _span(ratio, drafts):
         raise Refusal(
@@ -54,6 +54,7 @@ def widen_capped(ratio: int, drafts: int, block_size: int | None) -> int:
 
 
 def _span(ratio: int, drafts: int) -> int:
+    """The span is one group of keys and the drafts, rounded up to whole groups."""
     return round_up(ratio + drafts, ratio)
 
 

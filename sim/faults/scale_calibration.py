@@ -7,7 +7,7 @@ from sim.errors import Refusal
 
 
 class Layer(NamedTuple):
-    """A quantised layer's own state."""
+    """This is what a quantised layer knows of itself."""
 
     number: int
     mla: bool
@@ -20,7 +20,7 @@ ScaleCalibration = Callable[[Layer, int], bool]
 """The second argument counts the forward passes from 0. Warm-up does not count."""
 
 _PER_LAYER_FIELDS = ("forward_pass",)
-"""What a backend copies from the batch's common metadata into a layer's."""
+"""A backend copies these from the batch's common metadata into a layer's."""
 
 
 def ignored(layer: Layer, forward_pass: int) -> bool:
@@ -29,12 +29,12 @@ def ignored(layer: Layer, forward_pass: int) -> bool:
 
 
 def common_metadata(layer: Layer, forward_pass: int) -> bool:
-    """The first attempt: the runner sets that flag, but on the batch's common metadata."""
+    """The runner sets that flag, but on the batch's common metadata."""
     return _reaches_layer({"forward_pass": forward_pass, "calibrate": forward_pass == 0})
 
 
 def per_layer_without_mla(layer: Layer, forward_pass: int) -> bool:
-    """What a reviewer feared: MLA layers are a class of their own, and still wait for the flag."""
+    """MLA layers are a class of their own, and still wait for the flag."""
     return (common_metadata if layer.mla else per_layer)(layer, forward_pass)
 
 
@@ -44,17 +44,17 @@ def every_pass(layer: Layer, forward_pass: int) -> bool:
 
 
 def first_pass(layer: Layer, forward_pass: int) -> bool:
-    """Once, on whichever pass comes first."""
+    """A layer calibrates once, on whichever pass comes first."""
     return not layer.calibrated
 
 
 def per_layer(layer: Layer, forward_pass: int) -> bool:
-    """Each layer keeps its own state: once, on its first real pass."""
+    """Each layer keeps its own state, and calibrates once, on its first real pass."""
     return not (layer.calibrated or layer.warming_up)
 
 
 def removed(layer: Layer, forward_pass: int) -> bool:
-    """vLLM 0.33.0."""
+    """The option no longer exists, as in vLLM 0.33.0."""
     raise Refusal(
         "this design has no --calculate-kv-scales: use a checkpoint with scales, or leave "
         "calculate_kv_scales off"

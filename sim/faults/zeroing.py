@@ -17,24 +17,24 @@ def mamba(group: Group, groups: Sequence[Group]) -> bool:
 
 
 def mamba_full_only(group: Group, groups: Sequence[Group]) -> bool:
-    """vLLM 0.26.0."""
+    """vLLM 0.26.0 does this."""
     return group.kind == "full" and mamba(group, groups)
 
 
 def dropping_quantized(group: Group, groups: Sequence[Group]) -> bool:
-    """The first fix proposed: when a group that drops pages meets a quantised one."""
+    """The first fix proposed zeroes when a group that drops pages meets a quantised one."""
     drops = any(other.kind in ("sliding", "chunked_local") for other in groups)
     quantised = any(FORMATS[other.dtype].quantised for other in groups)
     return mamba(group, groups) or (drops and quantised)
 
 
 def mixed_precision(group: Group, groups: Sequence[Group]) -> bool:
-    """vLLM 0.33.0."""
+    """vLLM 0.33.0 does this."""
     return mamba(group, groups) or len({other.dtype for other in groups}) > 1
 
 
 def mixed_precision_full_only(group: Group, groups: Sequence[Group]) -> bool:
-    """vLLM 0.27.0."""
+    """vLLM 0.27.0 does this."""
     return group.kind == "full" and mixed_precision(group, groups)
 
 

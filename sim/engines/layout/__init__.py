@@ -1,4 +1,4 @@
-"""Start-up: the design decides every format and size, or refuses."""
+"""At start-up the design decides every format and size, or refuses."""
 
 from sim.engines.layout.startup import Layout, resolve
 

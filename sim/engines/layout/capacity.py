@@ -1,4 +1,4 @@
-"""How much room one request needs alone, and the check at start-up that the pool has it."""
+"""Work out how many blocks one request needs, and check at start-up that the pool has them."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def blocks_needed(groups: Sequence[Group], config: Config, length: int) -> int:
         if group.kind == "ring":
             whole = 1
         elif group.aligned:
-            whole = max(2, min(whole, 3))  # The state that is read, and the one that is written.
+            whole = max(2, min(whole, 3))  # One state is read while another is written.
         total += whole + group.speculative_blocks + bool(group.checkpoint_alignment)
     return total
 

@@ -1,4 +1,4 @@
-"""What each layer's cache is asked to be, and the codecs with which the engine starts."""
+"""Work out the format and scales that each layer's cache is asked for, and those that it gets."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from sim.faults.hooks import Policies
 
 
 class Storage(NamedTuple):
-    """A group's caches. Rings and Mamba states have none: they are kept as asked, unscaled."""
+    """These are a group's caches. Rings and Mamba states have none, and are kept as asked."""
 
     dtype: str
     caches: tuple[LayerCache, ...] = ()
@@ -47,7 +47,7 @@ def resolve_storage(scenario: Scenario, spec: GroupSpec, policies: Policies) -> 
 def _resolve(
     scenario: Scenario, spec: GroupSpec, policies: Policies, indexer: bool
 ) -> tuple[str, str]:
-    """The format written, and the format read."""
+    """Return the format that is written, and the format that is read."""
     config, device = scenario.config, scenario.kernel.device
     cache = Cache(
         asked=spec.indexer_dtype if indexer and spec.indexer_dtype else spec.dtype,
@@ -63,7 +63,7 @@ def _resolve(
 
 
 def _checkpoint_scales(config: Config, spec: GroupSpec, layer: int, ranges: Pair) -> Pair | None:
-    """None if the checkpoint has none, or if calibration is to replace them."""
+    """Return None if the checkpoint has no scales, or if calibration is to replace them."""
     if config.calculate_kv_scales:
         return None
     if spec.k_scale or spec.v_scale:

@@ -1,4 +1,4 @@
-"""The pool at the other end of a transfer: host memory, or a prefill node."""
+"""Lay out the pool at the other end of a transfer, which is host memory or a prefill node."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ def host_blocks(scenario: Scenario) -> int:
 
 
 def prefill_node(scenario: Scenario, layout: Layout) -> tuple[Scenario, Layout]:
-    """A scenario of its own, with the same model and design.
+    """The prefill node is a scenario of its own, with the same model and design.
 
     It drafts nothing, and has one step in flight.
     """

@@ -1,4 +1,4 @@
-"""From the names in a design to the functions that the engine calls."""
+"""Turn the names in a design into the functions that the engine calls."""
 
 from sim.config.design import Design
 from sim.faults.decisions import DECISIONS

@@ -1,4 +1,4 @@
-"""Block sizes: negotiation with the backend, equal pages, Mamba alignment and rings."""
+"""Choose each group's block size so that the backend serves it and all pages are equal."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -66,7 +66,7 @@ def size_groups(
 
 
 def _token_bytes(spec: GroupSpec, dtype: str) -> int:
-    """Of one layer. MLA keeps one latent in place of a key and a value."""
+    """Count a token's bytes in one layer. MLA keeps one latent in place of a key and a value."""
     heads, size = DEFAULT_LATENT if spec.mla else DEFAULT_HEADS
     vectors = (spec.kv_heads or heads) * (1 if spec.mla else 2)
     return vectors * FORMATS[dtype].bytes_of(spec.head_size or size)
@@ -75,7 +75,7 @@ def _token_bytes(spec: GroupSpec, dtype: str) -> int:
 def _attention_sizes(
     scenario: Scenario, spec: GroupSpec, policies: Policies, state_tokens: int, stretch: int
 ) -> tuple[int, int]:
-    """The manager's block size, and the kernel's."""
+    """Return the manager's block size and the kernel's."""
     backend = _backend(scenario.kernel, spec)
     if backend is None:
         unit = block_sizing.DEFAULT_BLOCK_SIZE

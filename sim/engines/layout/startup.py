@@ -1,4 +1,4 @@
-"""The Layout: all that is settled before the first request."""
+"""A Layout holds all that is settled before the first request."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +20,12 @@ class Layout:
     groups: tuple[Group, ...]
     storage: tuple[Storage, ...]
     calibrate: ScaleCalibration | None
-    """None unless the user asked for calibration."""
+    """This is None unless the user asked for calibration."""
     policies: Policies
     num_blocks: int
     needs_zeroing: bool
     zeroed: frozenset[int]
-    """The groups whose new pages are zeroed."""
+    """The new pages of these groups are zeroed."""
     scheduler_block_size: int
     """Prefix hits are multiples of this."""
     hash_block_size: int
@@ -34,10 +34,10 @@ class Layout:
     stride: int
     """Only at multiples of this can a plain decode row load anything that the last did not."""
     unsettled: frozenset[int]
-    """Align-mode Mamba groups whose drafts can span blocks. Where their states go is unknown."""
+    """In these align-mode Mamba groups drafts can span blocks, so where states go is unknown."""
     worker: WorkerSpec
     draft_slots: int
-    """How many positions after a row the drafter writes."""
+    """The drafter writes this many positions after a row."""
     max_model_len: int
     transfers: bool
     defers_frees: bool

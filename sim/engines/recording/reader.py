@@ -11,7 +11,7 @@ from sim.config.rules import BadValue, table
 from sim.engines.recording.schema import RecordedStep
 from sim.errors import InputError, excerpt
 
-_step_rule = table(RecordedStep)
+_read_step = table(RecordedStep)
 
 
 class Recording:
@@ -37,7 +37,7 @@ class Recording:
         last = None
         for place, frame in self._documents():
             try:
-                step: RecordedStep = _step_rule(frame)
+                step = _read_step(frame)
             except BadValue as bad:
                 index = frame.get("step") if isinstance(frame, dict) else None
                 name = f"step {index}" if type(index) is int else _after(last)
@@ -60,7 +60,7 @@ class Recording:
 
     @property
     def stopped_early(self) -> bool:
-        """Known once the frames have run out."""
+        """This is known only once the frames have run out."""
         return bool(self._end == "stopped")
 
     def _documents(self) -> Iterator[tuple[str, Any]]:
