@@ -1,6 +1,9 @@
 """A Design names the policy that a scenario selects for each hook. See docs/designs.md."""
 
 from dataclasses import dataclass, fields
+from typing import Annotated
+
+from sim.config.rules import one_or_many
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +45,7 @@ class Design:
     state_start: str = "by-history"
     state_chunks: str = "aligned"
     read_scales: str = "of-the-cache"
-    faults: tuple[str, ...] = ()
+    faults: Annotated[tuple[str, ...], one_or_many(str)] = ()
     """These are the faults on hooks that have no field above."""
 
     def __repr__(self) -> str:

@@ -41,8 +41,11 @@ def _injected(faults: tuple[str, ...], keys: dict[str, Any]) -> dict[str, str]:
 
 def hooks_of(faults: Any) -> set[str]:
     """Return the hooks that a list of faults replaces. The list need not be valid."""
-    listed = faults if isinstance(faults, list) else []
-    return {fault.hook for name, fault in FAULTS.items() if name in listed}
+    return {fault.hook for name, fault in FAULTS.items() if name in _listed(faults)}
+
+
+def _listed(faults: Any) -> list[Any]:
+    return faults if isinstance(faults, list) else [faults]
 
 
 def without_overridden(design: Any, override: dict[str, Any]) -> Any:
@@ -57,7 +60,8 @@ def without_overridden(design: Any, override: dict[str, Any]) -> Any:
         faulty = {one.hook for one in FAULTS.values() if design.get(one.hook) == one.policy}
         replaced = faulty | hooks_of(override["faults"])
         return {key: value for key, value in design.items() if key not in replaced}
-    if isinstance(design.get("faults"), list):
+    if "faults" in design:
         dropped = [name for name, fault in FAULTS.items() if fault.hook in override]
-        return design | {"faults": [name for name in design["faults"] if name not in dropped]}
+        kept = [name for name in _listed(design["faults"]) if name not in dropped]
+        return design | {"faults": kept}
     return design

@@ -24,8 +24,9 @@ Reader = Callable[[Any], Any]
 NOT_A_KEY = {"key": False}
 """A field with this metadata is set by kvsan, and no file can give it."""
 
-# msgspec raises the second for a string that is out of place and is not valid Unicode.
-_REFUSED = (msgspec.ValidationError, UnicodeEncodeError)
+# msgspec raises the second for a misplaced string that is not valid Unicode, and older releases
+# raise the third for a whole number that no float can hold.
+_REFUSED = (msgspec.ValidationError, UnicodeEncodeError, SystemError)
 _TYPE_NAMES = {
     int: "a whole number",
     float: "a number",

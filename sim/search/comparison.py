@@ -80,6 +80,8 @@ def compare(
     """`overrides` are `load`'s. Each run goes on past its findings, so that costs compare."""
     name = key.removeprefix("design.")
     policies = {"preset": PRESETS} | {key: entry.policies for key, entry in DECISIONS.items()}
+    if name == "faults":
+        raise InputError(f"--compare {key}: give the hook of one fault, as in design.window_count")
     if name not in policies:
         raise InputError(f"--compare {excerpt(key)}: no key of [design]; {suggest(name, policies)}")
     key, base = f"design.{name}", load(source, **overrides)

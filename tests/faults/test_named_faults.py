@@ -37,6 +37,7 @@ def test_a_fault_replaces_its_hook_alone_under_either_spelling(name):
     hook, policy, mechanism = FAULTS[name]
     listed = design(preset="sound", faults=[name])
     assert listed == design(preset="sound", **{hook: policy})
+    assert listed == design(preset="sound", faults=name)
     assert policies_of(listed) == Policies(**{hook: mechanism})
     assert mechanism.__doc__
 
@@ -45,7 +46,7 @@ def test_a_fault_replaces_its_hook_alone_under_either_spelling(name):
     ("table", "key", "cause"),
     [
         ({"faults": ["window-count-drafts"]}, "faults.0", "did you mean 'window-counts-drafts'?"),
-        ({"faults": "zeroing-spills"}, "faults", "expected a list"),
+        ({"faults": 3}, "faults", "expected a string"),
         ({"faults": [{}]}, "faults.0", "expected a string"),
         ({"faults": ["key-omits-salt", "key-omits-weights"]}, "faults.1", "the hook cache_key"),
         ({"faults": ["key-omits-salt"], "cache_key": "tagged"}, "faults.0", "design.cache_key"),
