@@ -2,15 +2,19 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from sim.engines.vllm.planning.serve_table import ROWS
 from sim.engines.vllm.planning.versions import RELEASES
 from sim.errors import Refusal, excerpt, suggest
+
+SERVE_TABLE = Path(__file__).with_name("serve_table.toml")
+_RELEASES_BY_ROW = tomllib.loads(SERVE_TABLE.read_text("utf-8"))
 
 _SIZE = r"\d+(?:\.\d+)?[kmgt]|\d+[KMGT]"
 _STRING_OR_SIZE = re.compile(rf'"(?:[^"\\]|\\.)*"|(?<![\w.])({_SIZE})\b')
@@ -65,8 +69,7 @@ def spellings(release: str) -> Mapping[str, Spelling]:
 
 
 def rows_of(release: str) -> list[str]:
-    text = "".join(rows for releases, rows in ROWS.items() if release in releases)
-    return sorted(filter(None, text.replace("\n  ", " ").replace("| ", "|").splitlines()))
+    return [row for row, releases in _RELEASES_BY_ROW.items() if release in releases]
 
 
 def look_up(name: str, release: str) -> Spelling:

@@ -4,7 +4,9 @@ Any other flag that a release has and `options` does not read leaves the cache a
 """
 
 import re
+import tomllib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sim.status import Unchecked
@@ -19,59 +21,8 @@ class Gap:
     """It may change the layout or the pool, so a plan made without it would say nothing."""
 
 
-_OFF = (None, False)
-_OF_SCHEDULING = "a way of scheduling"
-
-# Each flag has what it asks for, and the values at which it does nothing.
-_ON_TOP: dict[str, tuple[str, tuple[Any, ...]]] = {
-    "--kv-transfer-config": ("KV transfer", _OFF),
-    "--kv-offloading-size": ("KV offloading", _OFF),
-    "--ec-transfer-config": ("transfer of the encoder's cache", _OFF),
-    "--enable-lora": ("LoRA, whose adapters enter the cache's keys", _OFF),
-    "--enable-prompt-embeds": ("prompt embeddings, which enter the cache's keys", _OFF),
-    "--enable-sleep-mode": ("sleep mode, which discards the cache", _OFF),
-    "--weight-transfer-config": ("new weights under a live cache", _OFF),
-    "--enable-elastic-ep": ("ranks that come and go", _OFF),
-    "--prefix-match-unit": ("prefix hits inside a block", _OFF),
-    "--enable-mamba-shared-prefix-checkpoint": ("further Mamba checkpoints", _OFF),
-    "--kv-sharing-fast-prefill": ("a prefill that skips the layers which share a cache", _OFF),
-    "--disable-chunked-mm-input": (_OF_SCHEDULING, _OFF),
-    "--long-prefill-token-threshold-adaptive": (_OF_SCHEDULING, _OFF),
-    "--max-num-partial-prefills": (_OF_SCHEDULING, (1,)),
-    "--max-long-partial-prefills": (_OF_SCHEDULING, (1,)),
-    "--max-num-scheduled-tokens": (_OF_SCHEDULING, _OFF),
-    "--max-num-active-seqs": (_OF_SCHEDULING, _OFF),
-    "--prefill-schedule-interval": (_OF_SCHEDULING, (1,)),
-    "--async-scheduling-depth": (_OF_SCHEDULING, ()),
-    "--cache-aware-admission-window": (_OF_SCHEDULING, _OFF),
-    "--pp-microbatch-min-tokens": (_OF_SCHEDULING, _OFF),
-    "--enable-dbo": ("micro-batches", _OFF),
-    "--ubatch-size": ("micro-batches", (0, 1)),
-    "--scheduler-cls": ("another scheduler", _OFF),
-}
-_RESHAPING: dict[str, tuple[str, tuple[Any, ...]]] = {
-    "--decode-context-parallel-size": ("context parallelism", (1,)),
-    "--prefill-context-parallel-size": ("context parallelism", (1,)),
-    "--disable-sliding-window": ("a model without its windows", _OFF),
-    "--swa-bounded-replay": ("replay of a window", _OFF),
-    "--use-replayssm": ("replay of Mamba's inputs", _OFF),
-    "--mamba-prefill-backend": ("another Mamba prefill", ("auto",)),
-    "--cpu-offload-gb": ("weights in host memory", _OFF),
-    "--offload-group-size": ("weights in host memory", _OFF),
-    "--engram-config": ("the place of the n-gram table", _OFF),
-    "--quantization-config": ("quantisation as the weights load", _OFF),
-    "--override-attention-dtype": ("another format for attention", _OFF),
-    "--hf-config-path": ("another config than the model's", _OFF),
-    "--config-format": ("another config than config.json", ("auto", "hf")),
-    "--model-impl": ("other code for the model", ("auto", "vllm")),
-    "--model-class-overrides": ("other code for the model", ({},)),
-    "--worker-cls": ("another worker", ("auto",)),
-    "--runner": ("a server that does not generate", ("auto", "generate")),
-    "--convert": ("a server that does not generate", ("auto", "none")),
-    "--mm-encoder-only": ("a server that does not generate", _OFF),
-    "--diffusion-config": ("diffusion decoding", _OFF),
-    "--additional-config": ("a plug-in's settings", ("{}",)),
-}
+_FLAGS = tomllib.loads(Path(__file__).with_name("unmodelled.toml").read_text("utf-8"))
+_ON_TOP, _RESHAPING = _FLAGS["on_top"], _FLAGS["reshaping"]
 _HARMLESS_KEYS = re.compile(
     r"--speculative-config\.(prompt_lookup_m..|suffix_decoding_.*|draft_tensor_parallel_size"
     r"|enforce_eager|(code_)?revision|quantization|moe_backend|draft_load_config|fly_.*|synthetic_.*"
@@ -98,10 +49,10 @@ def gap_of_flag(flag: str, value: Any) -> Gap | None:
     if "." in flag:
         harmless = value is None or _HARMLESS_KEYS.fullmatch(flag)
         return None if harmless else gap(f"{flag}, which is not modelled")
-    feature, neutral = _ON_TOP.get(flag) or _RESHAPING.get(flag) or ("", ())
-    if not feature or value in neutral:
+    row = _ON_TOP.get(flag) or _RESHAPING.get(flag)
+    if not row or value in row.get("neutral", (None, False)):
         return None
-    return gap(f"{flag}, which is not modelled: it asks for {feature}", flag in _RESHAPING)
+    return gap(f"{flag}, which is not modelled: it asks for {row['feature']}", flag in _RESHAPING)
 
 
 def gap_of_variable(name: str, value: str) -> Gap | None:

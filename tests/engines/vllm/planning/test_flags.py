@@ -5,12 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sim.engines.vllm.planning.flags import parse_flags
-from sim.engines.vllm.planning.grammar import spellings
+from sim.engines.vllm.planning.grammar import SERVE_TABLE, rows_of, spellings
 from sim.engines.vllm.planning.options import OPTIONS, SHORTHANDS, TABLES
 from sim.engines.vllm.planning.unmodelled import _ON_TOP, _RESHAPING
 from sim.engines.vllm.planning.versions import RELEASES
 from sim.errors import InputError
 from tests.engines.vllm.planning.lines import REJECTED, TAKEN
+from tests.engines.vllm.planning.write_table import table_text
 
 MEANT = {
     "--kv-cache-dtype": "fp8",
@@ -206,3 +207,7 @@ def test_any_words_are_read_or_are_bad_input(argv):
     except InputError:
         return
     assert all(reason.isprintable() for reason in flags.rejected.values())
+
+
+def test_the_table_of_flags_is_as_its_generator_writes_it():
+    assert SERVE_TABLE.read_text() == table_text({each: rows_of(each) for each in RELEASES})

@@ -291,7 +291,8 @@ def test_any_flags_give_a_sound_plan_or_a_refusal(tmp_path):
 
 def test_planning_imports_nothing_heavy(tmp_path):
     script = (
-        "import sys; from sim.engines.vllm.planning.plan import plan, read_model; plan(read_model(sys.argv[1]));"
+        "import sys; from sim.engines.vllm.planning.plan import plan, read_model;"
+        "plan(read_model(sys.argv[1]));"
         "print({'torch', 'transformers', 'vllm', 'huggingface_hub'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, saved(tmp_path, named("Llama"))]

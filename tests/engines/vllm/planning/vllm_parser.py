@@ -77,7 +77,7 @@ def kind_of(flag, action):
 
 
 def flags_of(parser):
-    """Give one row for each flag, in the form of `sim.engines.vllm.planning.serve_table`."""
+    """Give one row for each flag, in the form of the planner's serve_table.toml."""
     serve = parser._subparsers._group_actions[0].choices["serve"]
     spellings = {}
     for spelling, action in serve._option_string_actions.items():
