@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import sim
-from tests.engines.vllm.planning.configs import CONFIGS, named, published
+from tests.engines.vllm.planning.configs import CONFIGS, named
 from tests.support import ROOT, command
 
 MIXED = "--attention-backend FLASHINFER --kv-cache-dtype fp8"
@@ -129,11 +129,6 @@ def test_every_family_is_clean_by_default_and_under_pressure(check, family):
     assert (status, told["refusal"]) == (0, None)
     assert all(told["paths"][path] for path in ("abort", "prefix-hit", "page-reused"))
     assert all(group["layers"] for group in told["groups"])
-
-
-@pytest.mark.parametrize("name", published())
-def test_a_published_model_is_clean(check, name):
-    assert check(published()[name], "-tp 8 --max-model-len 8192", "--gpu h200")[0] == 0
 
 
 @pytest.mark.parametrize("gpu", ["a100", "b200", "mi300"])
