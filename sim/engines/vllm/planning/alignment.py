@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from math import lcm
 
-from sim.caches.groups import ceil_div, round_down, round_up
+from sim.caches.groups import Kind, ceil_div, round_down, round_up
 from sim.config.backends import Backend
 from sim.engines.vllm.planning.caches import SKIP
 from sim.engines.vllm.planning.pages import Page, token_bytes
@@ -65,11 +65,11 @@ def align(startup: Startup, scheduling: Scheduling, pages: list[Page]) -> Aligne
     mamba_size = scheduling.max_model_len if mode == "none" else block_size
     sized = []
     for page in pages:
-        if page.kind == "mamba":
+        if page.kind == Kind.MAMBA:
             page = replace(page, block_size=mamba_size, padded_bytes=mamba_bytes)
-        elif page.kind == "sliding":
+        elif page.kind == Kind.SLIDING:
             page = _sliding(startup, page, block_size, shared_bytes)
-        elif page.kind != "ring":
+        elif page.kind != Kind.RING:
             page = replace(page, block_size=block_size)
         sized.append(page)
     is_mamba2 = any(page.role == "mamba2" for page in pages)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sim.caches.formats import FORMATS
+from sim.caches.groups import Kind
 from sim.engines.vllm.planning.drafting import Drafting
 from sim.engines.vllm.planning.layers import Attention, State
 from sim.engines.vllm.planning.pages import Page, attention_page, indexer_pages, state_page
@@ -35,7 +36,7 @@ def layer_pages(startup: Startup, drafting: Drafting) -> list[Page]:
 
 
 def _names(layer: Attention) -> list[str]:
-    return [str(layer.index), *["sliding_window"] * (layer.kind == "sliding")]
+    return [str(layer.index), *["sliding_window"] * (layer.kind == Kind.SLIDING)]
 
 
 def _check_skipped(startup: Startup, layers: list[Attention]) -> None:

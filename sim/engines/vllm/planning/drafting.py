@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from sim.caches.groups import Kind
 from sim.engines.vllm.planning.layers import Attention
 from sim.engines.vllm.planning.startup import Startup
 from sim.errors import CannotCheck, Refusal
@@ -57,7 +58,7 @@ def _method_from(drafter: str | None) -> str:
 
 def _layers(startup: Startup, method: str, drafts: int) -> tuple[Attention, ...]:
     model = startup.model
-    like_target = replace(model.attention[-1], kind="full", span=0, borrows_index=False)
+    like_target = replace(model.attention[-1], kind=Kind.FULL, span=0, borrows_index=False)
     count = 0
     if method == "mtp" and model.mtp_layers:
         count = model.mtp_layers

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
-from sim.caches.groups import ceil_div
+from sim.caches.groups import Kind, ceil_div
 from sim.engines.vllm.planning.drafting import Drafting
 from sim.engines.vllm.planning.pages import Page
 from sim.engines.vllm.planning.startup import Startup
@@ -18,7 +18,7 @@ def group_pages(startup: Startup, drafting: Drafting, pages: list[Page]) -> list
         pages = _as_full(startup, pages)
     if len(_buckets(pages, _table_shape)) == 1:
         return [pages]
-    if any(page.kind == "ring" for page in pages):
+    if any(page.kind == Kind.RING for page in pages):
         return _packed(pages)
     buckets = _buckets(_equal_pages(startup, pages), lambda page: page)
     fewest, most = min(map(len, buckets)), max(map(len, buckets))
@@ -43,7 +43,7 @@ def _deal(pages: list[Page], groups: int) -> list[list[Page]]:
 
 
 def _is_unified(startup: Startup, drafting: Drafting, pages: list[Page]) -> bool:
-    forced = drafting.eagle and any(page.kind == "chunked_local" for page in pages)
+    forced = drafting.eagle and any(page.kind == Kind.CHUNKED_LOCAL for page in pages)
     asked = startup.flags.get(UNIFIED)
     if forced and asked is False:
         startup.refusals.append("chunked-local layers with EAGLE need the hybrid manager off")
@@ -52,14 +52,14 @@ def _is_unified(startup: Startup, drafting: Drafting, pages: list[Page]) -> bool
 
 def _as_full(startup: Startup, pages: list[Page]) -> list[Page]:
     """Without the hybrid manager a local layer keeps every token, in the full layers' table."""
-    sizes = [page.block_size for page in pages if page.kind == "full"]
+    sizes = [page.block_size for page in pages if page.kind == Kind.FULL]
 
     def promoted(page: Page) -> Page:
         size = page.block_size if startup.version == "0.26.0" else sizes[0]
         padded = page.padded_bytes and max(page.padded_bytes, size * page.slot_bytes)
-        return replace(page, kind="full", span=0, block_size=size, padded_bytes=padded)
+        return replace(page, kind=Kind.FULL, span=0, block_size=size, padded_bytes=padded)
 
-    local = ("sliding", "chunked_local") if sizes else ()
+    local = (Kind.SLIDING, Kind.CHUNKED_LOCAL) if sizes else ()
     unified = [promoted(page) if page.kind in local else page for page in pages]
     tables = _buckets(unified, _table_shape)
     if len(tables) == 1:
@@ -74,7 +74,7 @@ def _equal_pages(startup: Startup, pages: list[Page]) -> list[Page]:
     largest = max(page.bytes for page in pages)
     equal = []
     for page in pages:
-        if page.kind == "mamba" or largest % page.bytes:
+        if page.kind == Kind.MAMBA or largest % page.bytes:
             page = replace(page, padded_bytes=largest)
         elif page.bytes < largest:
             if page.padded_bytes:
@@ -91,7 +91,7 @@ def _equal_pages(startup: Startup, pages: list[Page]) -> list[Page]:
 def _packed(pages: list[Page]) -> list[list[Page]]:
     """With QSA a block holds one group's pages side by side, so they need not be equal."""
     buckets = _buckets(pages, _table_shape)
-    attention = [bucket for bucket in buckets if bucket[0].kind == "full"]
+    attention = [bucket for bucket in buckets if bucket[0].kind == Kind.FULL]
     if len(attention) != 1:
         raise Refusal("QSA's attention layers and their indexers must share one block size")
     counts = [set(Counter(page.bytes for page in bucket).values()) for bucket in buckets]

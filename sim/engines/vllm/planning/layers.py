@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
+from sim.caches.groups import Kind
 from sim.engines.vllm.planning.fields import Fields
 from sim.errors import excerpt
 
@@ -14,7 +15,7 @@ MAX_HEAD_SIZE = 8192
 @dataclass(frozen=True)
 class Attention:
     index: int
-    kind: str
+    kind: Kind
     """full, sliding or chunked_local."""
     kv_heads: int
     head_size: int
@@ -45,8 +46,8 @@ class State:
 
 Layer = Attention | State
 
-_ATTENTION = {"full_attention": "full", "sliding_attention": "sliding"}
-_LINEAR = {"full_attention": "full", "linear_attention": "linear"}
+_ATTENTION = {"full_attention": Kind.FULL, "sliding_attention": Kind.SLIDING}
+_LINEAR = {"full_attention": Kind.FULL, "linear_attention": Kind.MAMBA}
 _NEMOTRON_MARKS = {
     **dict.fromkeys(("mamba", "linear_attention"), "M"),
     **dict.fromkeys(("attention", "full_attention"), "*"),
@@ -62,7 +63,7 @@ def depth(text: Fields) -> int:
     return text.size("num_hidden_layers", usual or None, most=MAX_LAYERS)
 
 
-def _kinds(text: Fields, names: Mapping[str, str], usual: Callable[[int], str]) -> list[str]:
+def _kinds(text: Fields, names: Mapping[str, Kind], usual: Callable[[int], Kind]) -> list[Kind]:
     listed = text.items("layer_types", str)
     if not listed:
         return [usual(index) for index in range(depth(text))]
@@ -80,28 +81,28 @@ def _check_length(text: Fields, key: str, length: int) -> None:
         raise text.error(key, f"lists {length} layers, but num_hidden_layers is {depth(text)}")
 
 
-def _attention(text: Fields, index: int, kind: str = "full") -> Attention:
+def _attention(text: Fields, index: int, kind: Kind = Kind.FULL) -> Attention:
     heads = text.size("num_attention_heads", most=MAX_HEADS)
     kv_heads = text.size("num_key_value_heads", heads, most=MAX_HEADS)
     if heads % kv_heads:
         raise text.error("num_key_value_heads", f"{kv_heads} does not divide the {heads} heads")
     usual = text.size("hidden_size") // heads
     head_size = text.size("head_dim", usual if usual else None, most=MAX_HEAD_SIZE)
-    key = {"sliding": "sliding_window", "chunked_local": "attention_chunk_size"}.get(kind)
+    key = {Kind.SLIDING: "sliding_window", Kind.CHUNKED_LOCAL: "attention_chunk_size"}.get(kind)
     return Attention(index, kind, kv_heads, head_size, text.size(key) if key else 0)
 
 
-def _stack(text: Fields, kinds: list[str]) -> list[Layer]:
+def _stack(text: Fields, kinds: list[Kind]) -> list[Layer]:
     return [_attention(text, index, kind) for index, kind in enumerate(kinds)]
 
 
 def _dense(text: Fields) -> list[Layer]:
-    kind = "sliding" if text.count("sliding_window") else "full"
+    kind = Kind.SLIDING if text.count("sliding_window") else Kind.FULL
     return _stack(text, _kinds(text, {f"{kind}_attention": kind}, lambda _: kind))
 
 
 def _windowed(text: Fields) -> list[Layer]:
-    kind = "sliding" if text.count("sliding_window") else "full"
+    kind = Kind.SLIDING if text.count("sliding_window") else Kind.FULL
     return _stack(text, _kinds(text, _ATTENTION, lambda _: kind))
 
 
@@ -115,24 +116,24 @@ def _without_window(text: Fields) -> None:
 
 def _qwen(text: Fields) -> list[Layer]:
     _without_window(text)
-    return _stack(text, _kinds(text, {"full_attention": "full"}, lambda _: "full"))
+    return _stack(text, _kinds(text, {"full_attention": Kind.FULL}, lambda _: Kind.FULL))
 
 
-def _every(period: int, otherwise: str) -> Callable[[int], str]:
-    return lambda index: otherwise if (index + 1) % period else "full"
+def _every(period: int, otherwise: Kind) -> Callable[[int], Kind]:
+    return lambda index: otherwise if (index + 1) % period else Kind.FULL
 
 
 def _alternating(text: Fields) -> list[Layer]:
-    return _stack(text, _kinds(text, _ATTENTION, _every(2, "sliding")))
+    return _stack(text, _kinds(text, _ATTENTION, _every(2, Kind.SLIDING)))
 
 
 def _gemma3(text: Fields) -> list[Layer]:
     period = text.count("sliding_window_pattern", "_sliding_window_pattern") or 6
-    return _stack(text, _kinds(text, _ATTENTION, _every(period, "sliding")))
+    return _stack(text, _kinds(text, _ATTENTION, _every(period, Kind.SLIDING)))
 
 
 def _gemma4(text: Fields) -> list[Layer]:
-    kinds = [*_kinds(text, _ATTENTION, _every(6, "sliding"))[:-1], "full"]
+    kinds = [*_kinds(text, _ATTENTION, _every(6, Kind.SLIDING))[:-1], Kind.FULL]
     # The last layers read the cache of earlier ones.
     owners = len(kinds) - text.size("num_kv_shared_layers", 0, least=0, most=len(kinds) - 1)
     global_heads = text.count("num_global_key_value_heads") * text.switch("attention_k_eq_v")
@@ -145,7 +146,7 @@ def _gemma4(text: Fields) -> list[Layer]:
         layer = _attention(text, index, kind)
         if own := own_fields.get(str(index)):
             layer = _with_own_heads(layer, own)
-        elif kind == "full" and not own_fields:
+        elif kind == Kind.FULL and not own_fields:
             layer = replace(layer, kv_heads=global_heads or layer.kv_heads, head_size=global_size)
         layers.append(layer)
     return layers
@@ -161,26 +162,26 @@ def _with_own_heads(layer: Attention, own: Fields) -> Attention:
 
 def _llama4(text: Fields) -> list[Layer]:
     text.get("layer_types")  # vLLM goes by the layers' positional encoding alone
-    usual = _every(text.size("no_rope_layer_interval", 4), "chunked_local")
+    usual = _every(text.size("no_rope_layer_interval", 4), Kind.CHUNKED_LOCAL)
     kinds = [usual(index) for index in range(depth(text))]
     if with_rope := text.items("no_rope_layers", int):
         _check_length(text, "no_rope_layers", len(with_rope))
-        kinds = ["chunked_local" if rope else "full" for rope in with_rope]
-    return _stack(text, kinds if text.count("attention_chunk_size") else ["full"] * len(kinds))
+        kinds = [Kind.CHUNKED_LOCAL if rope else Kind.FULL for rope in with_rope]
+    return _stack(text, kinds if text.count("attention_chunk_size") else [Kind.FULL] * len(kinds))
 
 
 def _mla(text: Fields, indexer_head_size: int = 0, borrowers: Collection[int] = ()) -> list[Layer]:
     text.get("v_head_dim")
     latent = text.size("kv_lora_rank", most=MAX_HEAD_SIZE)
     latent += text.size("qk_rope_head_dim", most=MAX_HEAD_SIZE)
-    layer = Attention(0, "full", 1, latent, mla=True, indexer_head_size=indexer_head_size)
+    layer = Attention(0, Kind.FULL, 1, latent, mla=True, indexer_head_size=indexer_head_size)
     return [replace(layer, index=at, borrows_index=at in borrowers) for at in range(depth(text))]
 
 
 def _dsa(text: Fields) -> list[Layer]:
     text.size("index_topk")
     names = ("full_attention", "indexed_attention", "deepseek_sparse_attention")
-    _kinds(text, dict.fromkeys(names, "full"), lambda _: "full")
+    _kinds(text, dict.fromkeys(names, Kind.FULL), lambda _: Kind.FULL)
     return _mla(text, text.size("index_head_dim", most=MAX_HEAD_SIZE), _borrowers(text))
 
 
@@ -234,10 +235,10 @@ def _nemotron_h(text: Fields) -> list[Layer]:
     return [replace(cached[mark], index=at) for at, mark in enumerate(pattern) if mark in cached]
 
 
-def _gated_delta(text: Fields, names: Mapping[str, str] = _LINEAR) -> list[Layer]:
+def _gated_delta(text: Fields, names: Mapping[str, Kind] = _LINEAR) -> list[Layer]:
     _without_window(text)
-    kinds = _kinds(text, names, _every(text.size("full_attention_interval", 4), "linear"))
-    if set(kinds) != {"full", "linear"}:
+    kinds = _kinds(text, names, _every(text.size("full_attention_interval", 4), Kind.MAMBA))
+    if set(kinds) != {Kind.FULL, Kind.MAMBA}:
         raise text.unmodelled("layer_types", "a hybrid needs both full and linear layers")
     heads, width = text.size("linear_num_value_heads"), text.size("linear_value_head_dim")
     key_heads, key_width = text.size("linear_num_key_heads"), text.size("linear_key_head_dim")
@@ -246,14 +247,14 @@ def _gated_delta(text: Fields, names: Mapping[str, str] = _LINEAR) -> list[Layer
         width * key_width, key_heads, 2 * key_width,
     )  # fmt: skip
     return [
-        _attention(text, index) if kind == "full" else replace(linear, index=index)
+        _attention(text, index) if kind == Kind.FULL else replace(linear, index=index)
         for index, kind in enumerate(kinds)
     ]
 
 
 def _qsa(text: Fields) -> list[Layer]:
     # The sparse layers go by three names, so the indexer's fields decide.
-    names = {**_LINEAR, "indexed_attention": "full", "qwen_sparse_attention": "full"}
+    names = {**_LINEAR, "indexed_attention": Kind.FULL, "qwen_sparse_attention": Kind.FULL}
     text.size("indexer_n_heads")
     text.size("indexer_kv_heads", 1, most=1)
     indexer = text.size("indexer_head_dim", most=MAX_HEAD_SIZE)

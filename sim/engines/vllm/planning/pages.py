@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sim.caches.formats import FORMATS
-from sim.caches.groups import round_up
+from sim.caches.groups import Kind, round_up
 from sim.engines.vllm.planning.layers import Attention, State
 from sim.engines.vllm.planning.startup import Startup
 
@@ -15,7 +15,7 @@ _DS_MLA_BYTES = 656
 class Page:
     """Equal pages may share a group."""
 
-    kind: str
+    kind: Kind
     dtype: str
     block_size: int
     slot_bytes: int = 0
@@ -70,7 +70,7 @@ def indexer_pages(startup: Startup, layer: Attention, dtype: str, drafts: int) -
     if not ratio and FORMATS[dtype].quantised:
         slot_bytes += size // 128 * 4  # an fp32 scale for every 128 values
     index = Page(
-        "full", dtype, 1, slot_bytes, tokens_per_slot=ratio or 1, role="index", layer=layer.index
+        Kind.FULL, dtype, 1, slot_bytes, tokens_per_slot=ratio or 1, role="index", layer=layer.index
     )
     if not ratio:
         return [index]
@@ -79,8 +79,8 @@ def indexer_pages(startup: Startup, layer: Attention, dtype: str, drafts: int) -
     width = round_up(size, 4) + 12 if with_positions else size
     slots = round_up(ratio + drafts, ratio)
     ring = Page(
-        "ring", "bf16", slots, 2 * width, span=ratio, kv_heads=1, head_size=width, role="raw keys",
-        layer=layer.index,
+        Kind.RING, "bf16", slots, 2 * width, span=ratio, kv_heads=1, head_size=width,
+        role="raw keys", layer=layer.index,
     )  # fmt: skip
     return [ring, index]
 
@@ -102,4 +102,4 @@ def state_page(startup: Startup, layer: State, drafts: int) -> Page:
     # Each draft may be rolled back, so the convolution keeps one more input for it.
     state_bytes = FORMATS[conv].bytes_of(channels * (layer.conv_length + drafts))
     state_bytes += FORMATS[dtype].bytes_of(elements)
-    return Page("mamba", dtype, 1, state_bytes=state_bytes, role=layer.mixer, layer=layer.index)
+    return Page(Kind.MAMBA, dtype, 1, state_bytes=state_bytes, role=layer.mixer, layer=layer.index)

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import asdict, replace
 
+from sim.caches.groups import Kind
 from sim.config.backends import Backend, known_bad
 from sim.engines.vllm.planning.alignment import Aligned, align, kernels_of
 from sim.engines.vllm.planning.caches import indexer_dtype, layer_pages, scale_source
@@ -91,10 +92,10 @@ def _describe(startup: Startup, aligned: Aligned, pages: list[Page]) -> PlannedG
         kv_heads=page.kv_heads or None,
         head_size=page.head_size or None,
     )
-    if page.kind == "ring":
+    if page.kind == Kind.RING:
         unsized = replace(group, block_size=None, kernel_block_size=None, page_bytes=None)
         return replace(unsized, compress_ratio=page.span)
-    if page.kind == "mamba":
+    if page.kind == Kind.MAMBA:
         mode = "none" if aligned.mamba_mode == "none" else "align"
         return replace(
             group, mode=mode, state_bytes=page.state_bytes, conv_dtype=conv_dtype(startup)
@@ -107,8 +108,8 @@ def _describe(startup: Startup, aligned: Aligned, pages: list[Page]) -> PlannedG
         backend=page.backend,
         mla=page.role == "mla",
         indexer=len(own) < len(pages),
-        window=page.span if page.kind == "sliding" else None,
-        chunk=page.span if page.kind == "chunked_local" else None,
+        window=page.span if page.kind == Kind.SLIDING else None,
+        chunk=page.span if page.kind == Kind.CHUNKED_LOCAL else None,
     )
 
 
@@ -161,8 +162,8 @@ def _backends(startup: Startup, pages: list[Page]) -> tuple[Backend, ...]:
 def _footprint(pages: list[Page]) -> Footprint:
     own = [page for page in pages if page.role in ("kv", "mla")]
     return Footprint(
-        unbounded_per_token=sum(page.slot_bytes for page in own if page.kind == "full"),
-        windowed_per_token=sum(page.slot_bytes for page in own if page.kind != "full"),
+        unbounded_per_token=sum(page.slot_bytes for page in own if page.kind == Kind.FULL),
+        windowed_per_token=sum(page.slot_bytes for page in own if page.kind != Kind.FULL),
         indexer_per_token=sum(
             page.slot_bytes // page.tokens_per_slot for page in pages if page.role == "index"
         ),

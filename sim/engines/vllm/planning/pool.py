@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from sim.caches.formats import FORMATS
-from sim.caches.groups import ceil_div
+from sim.caches.groups import Kind, ceil_div
 from sim.engines.vllm.planning.alignment import Aligned
 from sim.engines.vllm.planning.drafting import Drafting
 from sim.engines.vllm.planning.pages import Page
 from sim.engines.vllm.planning.quantisation import Quantisation
-from sim.engines.vllm.planning.result import Shortage
+from sim.engines.vllm.planning.result import PoolSource, Shortage
 from sim.engines.vllm.planning.scheduling import GIB, Scheduling
 from sim.engines.vllm.planning.startup import Startup
 from sim.errors import CannotCheck
@@ -19,14 +19,14 @@ WORKING_BYTES = 4 * GIB
 """Assumed for activations, CUDA graphs and the runtime. vLLM measures this on the GPU."""
 LEAST_SHARE = 0.95
 """The weights are taken to need at least this share of their estimate."""
-_MARGINS = {"flag": 1, "estimate": 0.8}
+_MARGINS = {PoolSource.FLAG: 1, PoolSource.ESTIMATE: 0.8}
 """A context is said to fit only if it takes no more than this share of the pool."""
 
 
 @dataclass(frozen=True)
-class Pool:
+class PoolSize:
     num_blocks: int
-    source: str
+    source: PoolSource
     block_bytes: int
     blocks_per_request: int
     max_model_len: int
@@ -47,13 +47,13 @@ class Demand:
         return sum(self._blocks(group[0], length) for group in groups)
 
     def _blocks(self, page: Page, length: int) -> int:
-        if page.kind == "ring":
+        if page.kind == Kind.RING:
             return 1
-        if page.kind == "mamba":
+        if page.kind == Kind.MAMBA:
             states = {"none": 1, "align": 2 + self.aligned.checkpoints}
             every_block = ceil_div(length, page.block_size)
             return states.get(self.aligned.mamba_mode, every_block) + self.drafts
-        if page.kind == "sliding":
+        if page.kind == Kind.SLIDING:
             held = page.span - 1 + self.extra_window + self.in_flight_tokens
             return ceil_div(min(held, length), page.block_size) + 1
         held = page.span + self.in_flight_tokens if page.span else length
@@ -66,7 +66,7 @@ def size_pool(
     scheduling: Scheduling,
     aligned: Aligned,
     groups: list[list[Page]],
-) -> Pool:
+) -> PoolSize:
     batches = startup.stages + scheduling.async_scheduling
     many_modules = startup.latest and drafting.method == "mtp" and len(drafting.layers) > 1
     extra_window = (drafting.drafts - 1) * many_modules
@@ -88,7 +88,8 @@ def size_pool(
     if fitted and longest > 1:
         length = longest
     shortage, memory = None, startup.device.memory_bytes
-    if source == "minimum":
+    given = source == PoolSource.FLAG
+    if source == PoolSource.MINIMUM:
         num_blocks = needed(length) + 1
         least_pool = needed(1 if fitted else length) * block_bytes
         reason = f"the weights leave no room for a cache: {_terms(startup, weight_bytes)}"
@@ -96,20 +97,20 @@ def size_pool(
     elif longest < length:
         reason = (
             f"one request of {length:,} tokens needs {needed(length):,} blocks, and the pool has "
-            f"{'about ' * (source != 'flag')}{max(usable, 0):,} to give"
+            f"{'about ' * (not given)}{max(usable, 0):,} to give"
         )
         certain = least_weights + needed(length) * block_bytes > _budget(startup)
-        shortage = Shortage(reason, certain or source == "flag", int(longest * _MARGINS[source]))
-        if source == "flag":
+        shortage = Shortage(reason, certain or given, int(longest * _MARGINS[source]))
+        if given:
             startup.refusals.append(reason)
-    elif source == "flag" and weight_bytes + num_blocks * block_bytes + WORKING_BYTES > memory:
+    elif given and weight_bytes + num_blocks * block_bytes + WORKING_BYTES > memory:
         reason = (
             f"about {weight_bytes / GIB:,.1f} GiB of weights, a pool of "
             f"{num_blocks * block_bytes / GIB:,.1f} GiB and working memory do not fit the "
             f"{memory / GIB:,.1f} GiB of the {startup.device.name}"
         )
         shortage = Shortage(reason, least_weights + num_blocks * block_bytes > memory)
-    return Pool(num_blocks, source, block_bytes, needed(length), length, weight_bytes, shortage)
+    return PoolSize(num_blocks, source, block_bytes, needed(length), length, weight_bytes, shortage)
 
 
 def _block_bytes(startup: Startup, groups: list[list[Page]]) -> int:
@@ -149,17 +150,17 @@ def _weight_bytes(startup: Startup, drafting: Drafting, quantisation: Quantisati
     return total // (startup.tensor_ranks * startup.stages)
 
 
-def _blocks(startup: Startup, block_bytes: int, weight_bytes: int) -> tuple[int, str]:
+def _blocks(startup: Startup, block_bytes: int, weight_bytes: int) -> tuple[int, PoolSource]:
     flags = startup.flags
     if blocks := flags.get("--num-gpu-blocks-override"):
-        return blocks, "flag"
+        return blocks, PoolSource.FLAG
     if memory := flags.get("--kv-cache-memory-bytes"):
-        return memory // block_bytes, "flag"
+        return memory // block_bytes, PoolSource.FLAG
     blocks = (_budget(startup) - weight_bytes - WORKING_BYTES) // block_bytes
     if blocks > 1:
         startup.notes.append(f"the pool's size is an estimate: {_terms(startup, weight_bytes)}")
-        return blocks, "estimate"
-    return 0, "minimum"
+        return blocks, PoolSource.ESTIMATE
+    return 0, PoolSource.MINIMUM
 
 
 def _budget(startup: Startup) -> int:

@@ -2,17 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
+from sim.caches.groups import Kind
 from sim.config.backends import Backend
 from sim.status import Unchecked
+
+
+class PoolSource(StrEnum):
+    """This says where a plan's number of blocks comes from."""
+
+    FLAG = "flag"
+    ESTIMATE = "estimate"
+    MINIMUM = "minimum"
+    """The weights leave no room, so the pool is assumed to serve one request."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedGroup:
     """Layers that share a block table. Bytes and heads are those of one GPU."""
 
-    kind: str
+    kind: Kind
     layers: int
     """Real layers: no padding, and no side cache of an indexer."""
     dtype: str
@@ -91,8 +102,7 @@ class Plan:
     checkpoint_kv: str | None
     """The format of the checkpoint's static KV quantisation."""
     num_blocks: int
-    pool_source: str
-    """flag, estimate, or minimum: the weights leave no room, so the pool serves one request."""
+    pool_source: PoolSource
     block_bytes: int
     blocks_per_request: int
     """The most that one request of max_model_len holds."""
