@@ -1,9 +1,8 @@
-"""The ways in which a run ends before it has a result of its own."""
+"""These are the ways in which a run ends before it has a result of its own."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
-from sim.findings import Finding
+from sim.findings import Finding, FindingKind
 from sim.status import Unchecked
 
 
@@ -45,7 +44,7 @@ class EngineCrash(Exception):
     @property
     def finding(self) -> Finding:
         index = getattr(self.step, "index", None)
-        return Finding(kind="crash", step=index, message=self.message, source=self.source)
+        return Finding(kind=FindingKind.CRASH, step=index, message=self.message, source=self.source)
 
 
 class Refusal(Exception):
@@ -54,6 +53,8 @@ class Refusal(Exception):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """Name the nearest of `known`, or all of them when none is near."""
+    from difflib import get_close_matches  # Only bad input pays for this import.
+
     names = list(known)
     near = [name for name in names if word and name.startswith(word.lower())]
     near = near or get_close_matches(word.lower(), names, n=1, cutoff=0.7)

@@ -1,7 +1,9 @@
-"""The result of a run. `Result.to_json` is the format that `--json` prints."""
+"""These records hold the result of a run. `Result.to_json` gives what `--json` prints."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
 from typing import Any
 
 from sim.findings import Finding
@@ -10,9 +12,20 @@ from sim.status import Exit, Status, Unchecked
 FORMAT_VERSION = 1
 
 
+class Verdict(StrEnum):
+    """A verdict says whether the kernels of a cross-check bore the sanitizer out."""
+
+    CONFIRMED = "confirmed"
+    LATENT = "latent"
+    """The fault is there, but it changed no output in this run."""
+    CLEAN = "clean"
+    NOT_APPLICABLE = "not-applicable"
+    DISAGREE = "disagree"
+
+
 @dataclass(frozen=True, kw_only=True)
 class GroupLayout:
-    """A group as the run resolved it."""
+    """This is a KV cache group, with the sizes and the format that the run gave it."""
 
     kind: str
     block_size: int
@@ -24,12 +37,12 @@ class GroupLayout:
     mla: bool = False
     indexer_dtype: str | None = None
     page_bytes: int | None = None
-    """Of one layer."""
+    """This is the size of one layer's page."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """Counts up to the end of the run, or its first faulty step. docs/results.md defines each."""
+    """These counts end with the run or its first faulty step. docs/results.md defines each."""
 
     steps: int = 0
     requests_finished: int = 0
@@ -60,78 +73,82 @@ class Stats:
 
 @dataclass(frozen=True, kw_only=True)
 class ScaleError:
-    """A layer's attention output against that of unrounded keys and values, as a share of its RMS.
+    """This says how far quantised keys and values move a layer's attention output.
 
-    None stands for an output that is not finite.
+    Each error is a share of the exact output's RMS, or None if the output is not finite.
     """
 
     group: int
     layer: int
     as_run: float | None
     uncalibrated: float | None
-    """With scales of 1.0."""
+    """This is the error with scales of 1.0."""
     calibrated: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class CrossCheck:
-    """What real kernels made of the same Ops."""
+    """This is the outcome of replaying a run on real kernels."""
 
     device: str
-    """cuda or interpreter"""
+    """It is cuda or interpreter."""
     verdict: str
-    """confirmed, latent, clean, not-applicable or disagree"""
+    """It is one of the values of `Verdict`."""
     launches: int
     reads: int
-    """How many reads were compared with dense attention."""
+    """So many reads were compared with dense attention."""
     whole_run: bool
-    """False if only slices of the run were replayed."""
+    """It is false if only slices of the run were replayed."""
     message: str
     scale_errors: tuple[ScaleError, ...] = ()
     kernels: str = "kvsan"
-    """Whose write and attention ran: kvsan, or vllm and its version."""
+    """It says whose write and attention kernels ran: kvsan, or vllm and its version."""
     unsupported: tuple[str, ...] = ()
-    """What vLLM's kernels could not run. kvsan's stood in there."""
+    """vLLM's kernels could not run these cases, so kvsan's ran in their place."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Difference:
+    """This is one key of a step for which the two engines have different values."""
+
     key: str
-    """Dotted, as in a recorded step: zero, tables.r0, scheduled.r1.tokens"""
+    """It is a dotted path into a recorded step, such as tables.r0 or scheduled.r1.tokens."""
     builtin: Any
     vllm: Any
 
 
 @dataclass(frozen=True, kw_only=True)
 class Diff:
-    """The built-in engine beside the installed vLLM."""
+    """This compares the built-in engine's steps with those of the installed vLLM."""
 
     vllm: str
-    """Its version."""
+    """This is vLLM's version."""
     same_steps: int
     step: int | None = None
-    """The first at which they differ, if there is one."""
+    """This is the first step at which the engines differ, if there is one."""
     differences: tuple[Difference, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """This is what a run or an audit found, and what it did not look at."""
+
     scenario: str
     status: Status
     expected: str
-    """clean, refused, or a kind of finding"""
+    """It is clean, refused, or a kind of finding."""
     also_expected: tuple[str, ...] = ()
     """These are the kinds of finding that may come with the expected one."""
     engine: str
-    """builtin, vllm and its version, or recording"""
+    """It is builtin, recording, or vllm and its version."""
     vllm_path: str | None = None
-    """Where the vLLM that was driven or compared with lies."""
+    """This is the folder of the vLLM that was driven or compared with."""
     refusal: str | None = None
     groups: tuple[GroupLayout, ...] = ()
     findings: tuple[Finding, ...] = ()
     stats: Stats = Stats()
     paths: Mapping[str, int] = field(default_factory=dict)
-    """How often the run reached each dangerous path that its configuration has."""
+    """It counts how often the run reached each dangerous path that its configuration has."""
     not_checked: tuple[str, ...] = ()
     """It names all that the run cannot vouch for, whether or not that was asked for."""
     unchecked: tuple[Unchecked, ...] = ()
@@ -159,9 +176,19 @@ class Result:
         return [entry for entry in self.not_checked if entry not in asked]
 
     @property
+    def engine_version(self) -> str:
+        """This is the version of the real engine that made the run, and empty if none did."""
+        return self.engine.partition(" ")[2]
+
+    @property
+    def kinds(self) -> list[str]:
+        """These are the kinds of the findings, each named once."""
+        return list(dict.fromkeys(str(finding.kind) for finding in self.findings))
+
+    @property
     def outcomes(self) -> list[str]:
         """These are the kinds of finding, or the status if there is no finding."""
-        return list(dict.fromkeys(finding.kind for finding in self.findings)) or [str(self.status)]
+        return self.kinds or [str(self.status)]
 
     @property
     def outcome(self) -> str:
@@ -178,16 +205,13 @@ class Result:
 
     @property
     def exit_status(self) -> Exit:
-        if self.cross_check and self.cross_check.verdict == "disagree":
+        if self.cross_check and self.cross_check.verdict == Verdict.DISAGREE:
             return Exit.DISAGREE
         if self.engines_differ or not (self.as_expected or self.status == Status.UNCHECKED):
             return Exit.FAULT
         return Exit.UNCHECKED if self.unchecked else Exit.OK
 
     def to_json(self) -> dict[str, Any]:
-        plain = asdict(self, dict_factory=_with_lists) | {"status": str(self.status)}
+        """Return the result as JSON holds it, with lists for tuples and strings for enums."""
+        plain = json.loads(json.dumps(asdict(self)))
         return {"version": FORMAT_VERSION, **plain, "as_expected": self.as_expected}
-
-
-def _with_lists(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in pairs}

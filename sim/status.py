@@ -1,4 +1,4 @@
-"""The statuses of a result, and the one rule that turns them into exit statuses."""
+"""This module has the statuses of a result, and the rule that turns them into exit statuses."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
