@@ -1,10 +1,10 @@
-"""`check`."""
+"""The `check` command judges a model under the flags of `vllm serve`."""
 
 import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -14,14 +14,17 @@ from sim.cli.outputs import writing
 from sim.cli.pages import Pages, page_options
 from sim.config.devices import DEVICES
 from sim.config.limits import MAX_REQUESTS
+from sim.config.write import write_scenario
+from sim.engines.vllm.planning.plan import read_model
 from sim.engines.vllm.planning.versions import DEFAULT_VERSION, RELEASES, known_release
 from sim.errors import CannotCheck, InputError
 from sim.report.console import open_console, progress_bar
+from sim.report.deployment import print_verdict
+from sim.report.markdown import verdict_markdown
+from sim.search.check.deployment import Deployment
+from sim.search.check.pasted import Pasted, read_pasted
+from sim.search.check.verdict import CheckOptions, CheckResult, ReplayError, judge, refused
 from sim.textfile import STDIN
-
-if TYPE_CHECKING:
-    from sim.search.check.pasted import Pasted
-    from sim.search.check.verdict import Verdict
 
 _NO_SET = (
     "check has no --set. If the trace needs a key of [workload], check with --save FILE and no "
@@ -31,6 +34,8 @@ _NO_SET = (
 
 
 class _Check(click.Command):
+    """This command answers an unknown option by saying where vLLM's flags go."""
+
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         try:
             return super().parse_args(context, arguments)
@@ -55,7 +60,7 @@ class _Check(click.Command):
 @click.option("--trace", metavar="FILE", help="Also replay this trace on the whole pool.")
 @click.option("--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N of it.")
 @click.option("--save", metavar="FILE", help="Write the scenario that gives this verdict.")
-@click.option("--cross-check", is_flag=True, help="Confirm the result on Triton kernels.")
+@shared.cross_check_option
 @shared.device_option
 @shared.json_option
 @shared.format_option
@@ -65,11 +70,6 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
 
     MODEL is a config.json, its folder, or a Hugging Face id.
     """
-    from sim.engines.vllm.planning.plan import read_model
-    from sim.search.check.deployment import Deployment
-    from sim.search.check.pasted import read_pasted
-    from sim.search.check.verdict import ReplayError, Trial, Verdict, judge, refused
-
     markdown = shared.wants_markdown(options, as_json)
     save, gpu, limit = options.pop("save"), options.pop("gpu"), options.pop("limit")
     pasted = read_pasted(model, flags, options.pop("vllm_version"))
@@ -81,8 +81,7 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     except CannotCheck:
         if not (pasted.flags.refusal and known_release(pasted.version)):
             raise
-        verdict = Verdict(result=refused(pasted.model, pasted.flags.refusal))
-        return _report(verdict, None, as_json, markdown)
+        return _report(refused(pasted.model, pasted.flags.refusal), None, as_json, markdown)
     inputs = [*map(str, read.files.paths), *_files_named(pasted), trace]
     if save is not None:
         require_target(Path(save), inputs)
@@ -91,7 +90,7 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     deployment = Deployment(read, pasted.flags, gpu, pasted.version)
     with progress_bar() as progress:
         try:
-            verdict = judge(deployment, Trial(pasted.model, trace, limit, progress, options))
+            verdict = judge(deployment, CheckOptions(pasted.model, trace, limit, progress, options))
         except ReplayError:
             if os.path.exists(trace):
                 shared.note(_NO_SET)
@@ -107,17 +106,15 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     return status
 
 
-def _files_named(pasted: "Pasted") -> list[str]:
+def _files_named(pasted: Pasted) -> list[str]:
     """List the `--config` file, and any other that the command or that file names."""
     command = pasted.flags.command
     words = [*command.launcher, *command.words, *map(str, pasted.flags.given.values())]
     return [*filter(os.path.isfile, [*words, *(word.partition("=")[2] for word in words)])]
 
 
-def _save(path: str, verdict: "Verdict", pasted: "Pasted") -> str | None:
-    """Return the command that replays the file, if it was written."""
-    from sim.config.write import write_scenario
-
+def _save(path: str, verdict: CheckResult, pasted: Pasted) -> str | None:
+    """Save the verdict's scenario. Return the command that replays it, if it was written."""
     if verdict.scenario is None:
         shared.note(f"no scenario replays this verdict, so {path} is not written")
         return None
@@ -131,10 +128,7 @@ def _save(path: str, verdict: "Verdict", pasted: "Pasted") -> str | None:
     return None
 
 
-def _report(verdict: "Verdict", replay: str | None, as_json: bool, markdown: bool) -> int:
-    from sim.report.deployment import print_verdict
-    from sim.report.markdown import verdict_markdown
-
+def _report(verdict: CheckResult, replay: str | None, as_json: bool, markdown: bool) -> int:
     if as_json:
         shared.print_json(verdict.to_json())
     elif markdown:

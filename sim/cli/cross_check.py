@@ -1,4 +1,4 @@
-"""`cross-check`: every bundled scenario on the kernels, faulty and fixed, in one table."""
+"""The `cross-check` command runs scenarios on the kernels, faulty and fixed, for one table."""
 
 from functools import partial
 from pathlib import Path
@@ -19,9 +19,11 @@ from sim.cli.shared import (
 )
 from sim.config.bundled import bundled_scenarios
 from sim.config.document import read_document
+from sim.findings import FindingKind
 from sim.replay.device import choose_target, describe
 from sim.report.console import progress_bar
 from sim.report.verdicts import Case, markdown
+from sim.result import Verdict
 from sim.status import worst
 from sim.textfile import require_rereadable
 
@@ -65,11 +67,11 @@ def cross_check(
 
 
 def _checked(scenario: sim.Scenario, device: str, kernels: str) -> sim.Result:
-    """A stray write shows in numbers only once something reads it, so such a run goes on."""
+    """Cross-check a scenario. After a stray write the run goes on, so that a read can show it."""
     run = partial(sim.run, scenario, cross_check=True, device=device, kernels=kernels)
     result = run()
-    unread = result.cross_check and result.cross_check.verdict == "latent"
-    is_write = {finding.kind for finding in result.findings} <= {"wild-write", "pool-accounting"}
+    unread = result.cross_check and result.cross_check.verdict == Verdict.LATENT
+    is_write = set(result.kinds) <= {FindingKind.WILD_WRITE, FindingKind.POOL_ACCOUNTING}
     return run(keep_going=True) if unread and is_write else result
 
 

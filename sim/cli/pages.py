@@ -18,7 +18,7 @@ from sim.result import Result
 if TYPE_CHECKING:
     from sim.report.page.document import Side
     from sim.search.check.deployment import Deployment
-    from sim.search.check.verdict import Verdict
+    from sim.search.check.verdict import CheckResult
 
 Options = dict[str, Any]
 
@@ -75,7 +75,9 @@ class Pages:
         self._write(own, [own], "A recording's steps, as they stand.")
         return own.result
 
-    def of_verdict(self, verdict: "Verdict", deployment: "Deployment", options: Options) -> None:
+    def of_verdict(
+        self, verdict: "CheckResult", deployment: "Deployment", options: Options
+    ) -> None:
         from sim.report.page.subjects import describe, headlines, verdict_sides
 
         sides = verdict_sides(verdict, deployment, options)

@@ -1,11 +1,11 @@
-"""What the commands have in common: options, exit statuses and output."""
+"""The commands share these options, and these ways of printing a result."""
 
 import json
 import os
 import shlex
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from sim.errors import InputError
 from sim.faults.plugins import load_plugin
 from sim.replay.device import DEVICES, KERNELS
 from sim.report.console import open_console, printable
-from sim.report.terminal import print_result
 from sim.result import Result
 from sim.search.inspection import Progress
 from sim.search.runner import ENGINES
@@ -28,6 +27,11 @@ MAX_JOBS = 1024
 _REPORT_OPTIONS = ("--format", "--html", "--perfetto")
 
 Command = Callable[..., int]
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Combine several options into one decorator. Help lists them in this order."""
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
 
 
 def _load_plugins(context: click.Context, option: click.Parameter, paths: list[str]) -> None:
@@ -86,70 +90,47 @@ kernels_option = click.option(
     default="kvsan",
     help="vllm cross-checks on the installed vLLM's own write and attention kernels.",
 )
-
-
-def checking_options(command: Command) -> Command:
-    """What every command takes that gives one Result."""
-    options = [
-        set_option,
-        plugin_option,
-        click.option("--keep-going", is_flag=True, help="Go on after the first faulty step."),
-        click.option("--cross-check", is_flag=True, help="Confirm the result on Triton kernels."),
-        device_option,
-        kernels_option,
-        json_option,
-    ]
-    return _with(options, command)
-
-
-def patch_options(command: Command) -> Command:
-    options = [
-        click.option("--fixed", is_flag=True, help="Apply the scenario's [fix]."),
-        click.option("--variant", metavar="NAME", help="Apply one of the scenario's [variants]."),
-    ]
-    return _with(options, command)
-
-
-def workload_options(command: Command) -> Command:
-    options = [
-        click.option("--trace", metavar="FILE", help="Take the requests from a trace; - is stdin."),
-        click.option(
-            "--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N requests."
-        ),
-        click.option(
-            "--seed", type=int, metavar="N", help="Seed traffic, drafts and the cross-check."
-        ),
-    ]
-    return _with(options, command)
-
-
-def worker_options(command: Command) -> Command:
-    options = [
-        click.option(
-            "--jobs",
-            type=click.IntRange(1, MAX_JOBS),
-            metavar="N",
-            help="Local processes. The default is one for each core.",
-        ),
-        click.option(
-            "--cluster", metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, or auto."
-        ),
-    ]
-    return _with(options, command)
-
-
-def _with(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
-    for option in reversed(options):
-        command = option(command)
-    return command
+cross_check_option = click.option(
+    "--cross-check", is_flag=True, help="Confirm the result on Triton kernels."
+)
+checking_options = _together(
+    set_option,
+    plugin_option,
+    click.option("--keep-going", is_flag=True, help="Go on after the first faulty step."),
+    cross_check_option,
+    device_option,
+    kernels_option,
+    json_option,
+)
+patch_options = _together(
+    click.option("--fixed", is_flag=True, help="Apply the scenario's [fix]."),
+    click.option("--variant", metavar="NAME", help="Apply one of the scenario's [variants]."),
+)
+workload_options = _together(
+    click.option("--trace", metavar="FILE", help="Take the requests from a trace; - is stdin."),
+    click.option(
+        "--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N requests."
+    ),
+    click.option("--seed", type=int, metavar="N", help="Seed traffic, drafts and the cross-check."),
+)
+worker_options = _together(
+    click.option(
+        "--jobs",
+        type=click.IntRange(1, MAX_JOBS),
+        metavar="N",
+        help="Local processes. The default is one for each core.",
+    ),
+    click.option("--cluster", metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, or auto."),
+)
 
 
 def stage(bar: Progress | None, name: str) -> Callable[[int, int], None]:
+    """Return a function that reports the progress of one stage, on the bar if there is one."""
     return partial(bar, name) if bar else lambda done, total: None
 
 
 def wants_markdown(options: dict[str, Any], as_json: bool) -> bool:
-    """Takes --format out of a command's options."""
+    """Take --format out of a command's options, and tell whether it asks for Markdown."""
     markdown: bool = options.pop("format") == "markdown"
     if markdown and as_json:
         raise InputError("give --json or --format markdown, not both")
@@ -159,15 +140,18 @@ def wants_markdown(options: dict[str, Any], as_json: bool) -> bool:
 def report(
     result: Result, as_json: bool, markdown: bool = False, scenario_path: str | None = None
 ) -> int:
+    """Print a result and return its exit status. Only the form that is asked for is imported."""
     if click.get_current_context().params["device"] != "auto" and not result.cross_check:
         note("no kernel ran: --device says only where --cross-check would")
     if as_json:
         print_json(result.to_json())
     elif markdown:
-        from sim.report.markdown import result_markdown  # It imports the planner.
+        from sim.report.markdown import result_markdown
 
         print(result_markdown(result, command_to_share(), scenario_path))
     else:
+        from sim.report.terminal import print_result
+
         print_result(open_console(), result, command_to_share())
     return result.exit_status
 
@@ -177,7 +161,7 @@ def note(text: str) -> None:
 
 
 def typed_command() -> str:
-    """Without the options that only say in which form to report."""
+    """Return the command that was typed, less the options that only choose a form of report."""
     typed, kept = iter(click.get_current_context().obj), []
     for word in typed:
         if word == "--":
@@ -198,7 +182,7 @@ def program_to_share() -> str:
 
 
 def _environment() -> str:
-    """A reader in another shell needs PYTHONPATH, which decides which vLLM is judged."""
+    """Return the setting of PYTHONPATH that another shell needs to judge the same vLLM."""
     given, path = click.get_current_context().params, os.environ.get("PYTHONPATH")
     judges_vllm = "vllm" in (given.get("engine"), given.get("diff"))
     return f"PYTHONPATH={shlex.quote(path)} " if path and judges_vllm else ""

@@ -1,1 +1,1 @@
-"""Reports for people. The JSON form is `Result.to_json`."""
+"""These modules write reports for people. `Result.to_json` gives the form for programs."""

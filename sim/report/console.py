@@ -1,4 +1,4 @@
-"""The terminal: consoles that never interpret users' text, and the progress bar.
+"""These functions print to the terminal, and never take a user's text for markup.
 
 rich is imported when it is first used, so a run that prints JSON starts sooner.
 """
@@ -26,7 +26,7 @@ def printable(text: str) -> str:
 
 
 def styled(*parts: str) -> Text:
-    """Takes text, style, text, style and so on. The last style may be left out."""
+    """Join parts that alternate between a text and its style. The last style may be left out."""
     from rich.text import Text
 
     pairs = zip_longest(parts[::2], parts[1::2], fillvalue="")
@@ -34,7 +34,7 @@ def styled(*parts: str) -> Text:
 
 
 def print_field(console: Console, label: str, value: Text, width: int = 12) -> None:
-    """A label, and a value that wraps beside it."""
+    """Print a label, and a value that wraps beside it."""
     lines = value.wrap(console, max(20, console.width - width - 2))
     for number, line in enumerate(lines):
         line.rstrip()
@@ -44,12 +44,12 @@ def print_field(console: Console, label: str, value: Text, width: int = 12) -> N
 
 
 def print_command(console: Console, label: str, command: str) -> None:
-    """On one line, so that it can be pasted."""
+    """Print a command on one line, so that it can be pasted."""
     console.print(styled(f"  {label:<12}", "bold", command), soft_wrap=True)
 
 
 def print_table(console: Console, heads: Sequence[str], rows: Iterable[Sequence[Text]]) -> None:
-    """Nothing is cut or folded: a wide table runs on, so that each row stays one line."""
+    """Print a table whose rows stay one line each, however wide they are."""
     lines = [[styled(head, "bold") for head in heads], *rows]
     widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -75,7 +75,7 @@ def open_console(stderr: bool = False) -> Console:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
-    """A bar on standard error if that is a terminal. It is gone when the work is done."""
+    """Show a bar on standard error while the block runs, if that is a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

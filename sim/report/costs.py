@@ -1,13 +1,14 @@
-"""What a policy costs, which a comparison shows below each outcome."""
+"""These functions say what a policy costs, which a comparison shows below each outcome."""
 
 from collections.abc import Callable
 
+from sim.caches.groups import GROUPS
 from sim.report.words import counted, in_bytes
 from sim.result import Result
 
 
 def cost_of(key: str) -> tuple[str, Callable[[Result], str]]:
-    """The cost that matters for this key: in words, and how to read it off a result."""
+    """Return the name of the cost that matters for this key, and a function that reads it."""
     return _COSTS.get(key, ("the steps taken, and the preemptions", _work))
 
 
@@ -21,7 +22,7 @@ def _work(result: Result) -> str:
 
 
 def _blocks(result: Result) -> str:
-    paged = [group for group in result.groups if group.kind not in ("mamba", "ring")]
+    paged = [group for group in result.groups if GROUPS[group.kind].is_attention]
     return "block " + ", ".join(dict.fromkeys(str(group.block_size) for group in paged))
 
 

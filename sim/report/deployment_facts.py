@@ -1,45 +1,41 @@
-"""The verdict on a deployment in words, as plain labels and values."""
+"""These functions describe the verdict on a deployment as plain labels and values."""
 
 import shlex
 from collections.abc import Iterator
 from itertools import groupby
 
 from sim.engines.vllm.planning.plan import Plan
-from sim.report.facts import Fact, describe_group, workload_summary
+from sim.engines.vllm.planning.result import PoolSource
+from sim.report.facts import Fact, describe_group, paths, workload
 from sim.report.words import counted, in_bytes
 from sim.result import GroupLayout
 from sim.search.check.remedies import Remedy
-from sim.search.check.verdict import Verdict
-from sim.status import Status
+from sim.search.check.verdict import CheckResult
 
 _POOLS = {
-    "flag": "as the flags say",
-    "estimate": "estimated from the weights' size",
-    "minimum": "assumed: the weights leave no room for any",
+    PoolSource.FLAG: "as the flags say",
+    PoolSource.ESTIMATE: "estimated from the weights' size",
+    PoolSource.MINIMUM: "assumed: the weights leave no room for any",
 }
 NO_REMEDY = "no single flag or modelled version that gives a clean verdict"
 
 
-def changes(verdict: Verdict) -> list[str]:
-    """One for each remedy."""
+def changes(verdict: CheckResult) -> list[str]:
+    """Describe each remedy as the change that the user would make."""
     return [*map(_change, verdict.remedies)]
 
 
-def if_clean(verdict: Verdict) -> str:
+def if_clean(verdict: CheckResult) -> str:
     return f"no finding in {counted(verdict.runs, 'run')}"
 
 
-def is_faulty(verdict: Verdict) -> bool:
-    return verdict.result.status in (Status.FINDINGS, Status.REFUSED)
+def advice(verdict: CheckResult) -> Iterator[Fact]:
+    if verdict.is_faulty:
+        yield "fixed by", "; or ".join(changes(verdict)) or NO_REMEDY
 
 
-def advice(verdict: Verdict) -> Iterator[Fact]:
-    if is_faulty(verdict):
-        yield "mended by", "; or ".join(changes(verdict)) or NO_REMEDY
-
-
-def deployment(verdict: Verdict) -> Iterator[Fact]:
-    """A label may come several times in a row."""
+def deployment(verdict: CheckResult) -> Iterator[Fact]:
+    """Describe the plan and the runs. A label may come several times in a row."""
     result = verdict.result
     if plan := verdict.plan:
         backends = ", ".join(dict.fromkeys(backend.name for backend in plan.backends))
@@ -50,15 +46,14 @@ def deployment(verdict: Verdict) -> Iterator[Fact]:
         yield "blocks", f"{pool} on each GPU, {_POOLS[plan.pool_source]}"
         yield "capacity", _capacity(plan)
     if verdict.runs:
-        lines = workload_summary(result)
-        traced = "workload" in (verdict.scenario or {})
-        yield from (line for line in (lines if traced else lines[-2:]) if line[1])
+        of_trace = workload(result) if "workload" in (verdict.scenario or {}) else []
+        yield from ((label, value) for label, value in (*of_trace, *paths(result)) if value)
     yield from (("note", note) for note in verdict.notes)
     yield from (("not checked", entry) for entry in result.out_of_scope)
 
 
 def _capacity(plan: Plan) -> str:
-    if plan.pool_source == "minimum":
+    if plan.pool_source == PoolSource.MINIMUM:
         return "none, by the estimate: the model does not fit"
     requests = f"{plan.concurrency:,.1f} requests of {plan.config['max_model_len']:,}"
     return f"{counted(plan.token_capacity, 'token')}: {requests}"

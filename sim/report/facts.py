@@ -1,4 +1,4 @@
-"""A result in words, as plain labels and values. The terminal, Markdown and the page share them."""
+"""These functions describe a result as labels and values, for the terminal, Markdown and HTML."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,10 +6,11 @@ from itertools import groupby
 from math import inf
 from textwrap import shorten
 
+from sim.caches.groups import Kind
 from sim.findings import HistoryEntry
-from sim.report.words import counted, in_bytes
-from sim.result import CrossCheck, Diff, GroupLayout, Result, ScaleError
-from sim.status import Unchecked
+from sim.report.words import counted, in_bytes, reason_for
+from sim.result import CrossCheck, Diff, GroupLayout, Result, ScaleError, Verdict
+from sim.status import Status, Unchecked
 
 Fact = tuple[str, str]
 
@@ -28,8 +29,14 @@ _LEGEND = {
 }
 
 
-def kinds_found(result: Result) -> list[str]:
-    return list(dict.fromkeys(finding.kind for finding in result.findings))
+def headline(result: Result, if_clean: str) -> str | None:
+    """Return the words that follow the status in a report's title. Findings have their own."""
+    words = {
+        Status.CLEAN: if_clean,
+        Status.REFUSED: reason_for(result),
+        Status.UNCHECKED: IF_UNCHECKED,
+    }
+    return words.get(result.status)
 
 
 def unchecked(entries: Iterable[Unchecked]) -> Iterator[Fact]:
@@ -45,7 +52,7 @@ def when(event: HistoryEntry) -> str:
 
 
 def slot_runs(slots: str) -> Iterator[tuple[str, str]]:
-    """Each run of equal marks: the mark, and how the run is shown."""
+    """Yield the mark of each run of equal marks, and the text that shows that run."""
     for mark, run in groupby(slots):
         count = len(list(run))
         yield mark, mark * count if len(slots) <= MAP_WIDTH else f" {count}x{mark} "
@@ -56,11 +63,9 @@ def legend(slots: str) -> str:
 
 
 def kernels(result: Result) -> Iterator[Fact]:
-    """The first value begins with the verdict."""
     if check := result.cross_check:
-        yield "kernels", check.verdict + _after_verdict(check, result.stats.steps > 0)
-        if check.scale_errors:
-            yield "scales", _scale_error(check.scale_errors)
+        yield "kernels", check.verdict + after_verdict(check, result.stats.steps > 0)
+        yield from scales(check)
 
 
 def summary(result: Result) -> Iterator[Fact]:
@@ -77,29 +82,30 @@ def agreement(diff: Diff) -> str:
 
 
 def after_outcome(result: Result) -> str:
-    if result.diff and result.diff.step is not None:
+    if result.engines_differ:
         return ", and the engines differ"
-    if result.status == "unchecked":
+    if result.status == Status.UNCHECKED:
         return ""
     return ", as expected" if result.as_expected else f", but {result.expected} was expected"
 
 
+def vllm_version(result: Result) -> str:
+    return result.diff.vllm if result.diff else result.engine_version
+
+
 def setting(result: Result) -> list[Fact]:
-    role = "engine" if result.engine.startswith("vllm") else "compared"
-    version = result.diff.vllm if result.diff else result.engine.removeprefix("vllm ")
-    vllm = f"vLLM {version} in {result.vllm_path}" if result.vllm_path else ""
+    role = "engine" if result.engine_version else "compared"
+    vllm = f"vLLM {vllm_version(result)} in {result.vllm_path}" if result.vllm_path else ""
     lines = [(role, vllm), ("groups", "; ".join(map(describe_group, result.groups)))]
-    lines += workload_summary(result) if result.stats.steps else []
+    lines += [*workload(result), *paths(result)] if result.stats.steps else []
     rest = f"steps after {result.stopped_at}: --keep-going runs them"
     left = [rest] * (result.stopped_at is not None) + result.out_of_scope
     lines.append(("not checked", "; ".join(left)))
     return [(label, value) for label, value in lines if value]
 
 
-def workload_summary(result: Result) -> list[Fact]:
-    """It ends with the paths reached, and those not reached."""
+def workload(result: Result) -> list[Fact]:
     stats = result.stats
-    reached = [f"{name} {count:,}" for name, count in result.paths.items() if count]
     ends = [
         (stats.requests_aborted, "aborted"),
         (stats.requests_cut_short, "cut short at max_model_len"),
@@ -124,13 +130,18 @@ def workload_summary(result: Result) -> list[Fact]:
         ("pool", pool),
         ("hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"),
         ("loaded", counted(stats.tokens_loaded, "token") if "load" in result.paths else ""),
-        ("reached", ", ".join(reached) or "no dangerous path"),
-        ("not reached", ", ".join(name for name, count in result.paths.items() if not count)),
     ]
 
 
+def paths(result: Result) -> Iterator[Fact]:
+    """Say which dangerous paths the run reached, and which it did not."""
+    reached = [f"{name} {count:,}" for name, count in result.paths.items() if count]
+    yield "reached", ", ".join(reached) or "no dangerous path"
+    yield "not reached", ", ".join(name for name, count in result.paths.items() if not count)
+
+
 def describe_group(group: GroupLayout) -> str:
-    if group.kind == "ring":
+    if group.kind == Kind.RING:
         return f"ring {group.dtype}, {counted(group.block_size, 'slot')}"
     split = group.kernel_block_size != group.block_size
     kernel = f" (kernel {group.kernel_block_size})" if split else ""
@@ -144,8 +155,9 @@ def in_brief(value: object) -> str:
     return shorten(json.dumps(value), 200, placeholder=" ...")
 
 
-def _after_verdict(check: CrossCheck, started: bool) -> str:
-    if check.verdict == "not-applicable":
+def after_verdict(check: CrossCheck, started: bool) -> str:
+    """Return the words that follow a cross-check's verdict. `started` says that a step ran."""
+    if check.verdict == Verdict.NOT_APPLICABLE:
         return f": {check.message}"
     scope = "the whole run" if check.whole_run else "slices of the run"
     scope = scope if started else "a trial request"
@@ -154,22 +166,26 @@ def _after_verdict(check: CrossCheck, started: bool) -> str:
     detail = f" on {DEVICES[check.device]}{whose}: {check.message} ({scope}, {launches})"
     if check.unsupported:
         detail += f". kvsan's kernels stood in where {'; '.join(check.unsupported)}"
-    blame = ". This is a defect in kvsan; please report it" if check.verdict == "disagree" else ""
-    return detail + blame
+    if check.verdict == Verdict.DISAGREE:
+        detail += ". This is a defect in kvsan; please report it"
+    return detail
 
 
-def _scale_error(errors: tuple[ScaleError, ...]) -> str:
-    """Of the layer to which scales matter most."""
+def scales(check: CrossCheck) -> list[Fact]:
+    """Describe the error of the layer to which scales matter most."""
+    if not check.scale_errors:
+        return []
 
     def weight(error: ScaleError) -> float:
         return max(inf if share is None else share for share in (error.as_run, error.uncalibrated))
 
-    worst = max(errors, key=weight)
+    worst = max(check.scale_errors, key=weight)
     as_run, uncalibrated, calibrated = (
         "NaN" if share is None else f"{share:.1%}"
         for share in (worst.as_run, worst.uncalibrated, worst.calibrated)
     )
-    return (
+    words = (
         f"against unrounded keys and values, layer {worst.layer} of group {worst.group} is off by "
         f"{as_run} as run; by {uncalibrated} without calibration, and {calibrated} with it"
     )
+    return [("scales", words)]

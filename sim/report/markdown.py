@@ -1,4 +1,4 @@
-"""A result, a comparison or a verdict in GitHub's Markdown, to be pasted into a pull request."""
+"""This module writes reports in GitHub's Markdown, to be pasted into a pull request."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,30 +12,31 @@ from sim.report.costs import cost_of
 from sim.report.kinds import EXPLANATIONS
 from sim.report.words import counted, reason_for
 from sim.result import Result
-from sim.search.check.verdict import Verdict
+from sim.search.check.verdict import CheckResult
 from sim.search.comparison import Comparison
+from sim.status import Status
 from sim.textfile import text_chunks
 
 LARGEST_SCENARIO_BYTES = 8000
 
 _HARMLESS = re.compile(r"""[(\"']*(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[.,;'"()%=+/-])*[:?]?""")
-"""A word that can be no markup, emoji or mention, wherever in a line it stands."""
+"""This matches a word that can be no markup, emoji or mention, wherever in a line it stands."""
 
 
 def result_markdown(result: Result, command: str | None, scenario_path: str | None = None) -> str:
-    """`command` replays the run, and reads the file at `scenario_path`."""
-    remedies = [EXPLANATIONS[kind].remedy for kind in facts.kinds_found(result)]
+    """Report on a run. `command` replays it, and reads the file at `scenario_path`."""
+    remedies = [EXPLANATIONS[kind].remedy for kind in result.kinds]
     return _document(
         *_outcome(result, facts.FINDINGS_SHOWN, f"{result.scenario} has no finding"),
         _bullets([*_judged(result), *facts.kernels(result), *(("help", one) for one in remedies)]),
         *_diff(result),
         _fenced(command, "sh") if command else "",
-        _scenario_file(scenario_path) if scenario_path and result.status != "clean" else "",
+        _scenario_file(scenario_path) if scenario_path and result.status != Status.CLEAN else "",
         _folded("The run", _bullets(facts.summary(result))),
     )
 
 
-def verdict_markdown(verdict: Verdict, command: str) -> str:
+def verdict_markdown(verdict: CheckResult, command: str) -> str:
     result = verdict.result
     return _document(
         *_outcome(result, 1, deployment_facts.if_clean(verdict)),
@@ -47,11 +48,11 @@ def verdict_markdown(verdict: Verdict, command: str) -> str:
 
 def comparison_markdown(comparison: Comparison, command: str) -> str:
     meaning, cost = cost_of(comparison.key)
-    refusals = [reason_for(one) for one in comparison.results if one.status == "refused"]
+    refusals = [reason_for(one) for one in comparison.results if one.status == Status.REFUSED]
     refusals = list(dict.fromkeys(refusals))
 
     def cell(result: Result) -> str:
-        if result.status == "refused":
+        if result.status == Status.REFUSED:
             return f"refused ({refusals.index(reason_for(result)) + 1})"
         lines = [
             f"**{result.outcome}**" if result.findings else result.outcome,
@@ -82,12 +83,8 @@ def comparison_markdown(comparison: Comparison, command: str) -> str:
 
 
 def _outcome(result: Result, most: int, if_clean: str) -> Iterator[str]:
-    if result.status == "refused":
-        yield f"### refused: {_text(reason_for(result))}"
-    elif result.status == "unchecked":
-        yield f"### unchecked: {facts.IF_UNCHECKED}"
-    elif not result.findings:
-        yield f"### clean: {_text(if_clean)}"
+    if words := facts.headline(result, if_clean):
+        yield f"### {result.status}: {_text(words)}"
     for finding in result.findings[:most]:
         yield from _finding(finding)
     if more := len(result.findings[most:]) + result.stats.findings_omitted:
@@ -107,14 +104,14 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 
 def _judged(result: Result) -> Iterator[facts.Fact]:
-    """A changed copy of vLLM has the release's version, so only its folder tells them apart."""
+    """Name the folder of the vLLM that was judged, since a changed copy keeps its version."""
     if result.vllm_path:
-        version = result.diff.vllm if result.diff else result.engine.removeprefix("vllm ")
+        version = facts.vllm_version(result)
         yield "judged", f"the vLLM in {result.vllm_path}, which calls itself {version}"
 
 
 def _scenario_file(name: str) -> str:
-    """Nothing for a file that the reader has, or that is long, or that pasting would change."""
+    """Quote the scenario's file, unless it is bundled or long, or pasting would change it."""
     path = Path(name)
     if path in bundled_scenarios().values() or not path.is_file():
         return ""
@@ -156,7 +153,7 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _text(words: str) -> str:
-    """A backslash does not stop GitHub from linking @name or #12, but a code span does."""
+    """Put risky words in code spans. A backslash would not stop GitHub linking @name or #12."""
     runs: list[tuple[bool, str]] = []
     for word in printable(words).split(" "):
         harmless = bool(_HARMLESS.fullmatch(word)) and "www." not in word.lower()

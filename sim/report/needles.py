@@ -1,4 +1,4 @@
-"""The four caches as a person reads them. What a model says is never trusted with the terminal."""
+"""This module prints what a real model answered under each of the four caches of `needle`."""
 
 from rich.console import Console
 from rich.text import Text

@@ -1,21 +1,21 @@
-"""A result as a person reads it. Colour never carries meaning alone."""
+"""This module prints a result on the terminal. Colour never carries meaning alone."""
 
 from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from io import StringIO
 from itertools import chain
 from textwrap import shorten
 from typing import TYPE_CHECKING
 
-from sim.findings import Finding
+from sim.findings import Finding, FindingKind
 from sim.report import facts
 from sim.report.console import plain_console, print_command, print_field, styled
 from sim.report.kinds import EXPLANATIONS
-from sim.report.words import reason_for
-from sim.result import Diff, Result
+from sim.report.words import outcome_style
+from sim.result import Diff, Result, Verdict
 from sim.status import Unchecked
 
 if TYPE_CHECKING:
@@ -23,11 +23,15 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 _MARK_STYLES = {"w": "green", "!": "bold red", "X": "bold red", "r": "yellow", "o": "yellow"}
-_VERDICT_STYLES = {"confirmed": "bold", "clean": "green", "disagree": "bold red"}
+_VERDICT_STYLES: dict[str, str] = {
+    Verdict.CONFIRMED: "bold",
+    Verdict.CLEAN: "green",
+    Verdict.DISAGREE: "bold red",
+}
 
 
 def print_result(console: Console, result: Result, command: str | None) -> None:
-    """`command` replays the run."""
+    """Print the whole report of a run. `command` is the one that replays it."""
     for finding in result.findings[: facts.FINDINGS_SHOWN]:
         print_finding(console, finding)
     if len(result.findings) > facts.FINDINGS_SHOWN:
@@ -36,19 +40,11 @@ def print_result(console: Console, result: Result, command: str | None) -> None:
         omitted = result.stats.findings_omitted
         beyond = f"; another {omitted:,} were only counted" if omitted else ""
         console.print(styled(f"more findings, which --json lists: {more}{beyond}"), end="\n\n")
-    if result.status == "refused":
-        refusal = styled("refused", "bold yellow", f": {reason_for(result)}")
-        console.print(refusal, end="\n\n", soft_wrap=True)
-    elif result.status == "clean":
-        console.print(styled("clean", "bold green", f": {result.scenario} has no finding"))
-        console.print()
-    print_unchecked(console, result.unchecked, headline=result.status == "unchecked")
-    print_cross_check(console, result)
-    kinds_found = facts.kinds_found(result)
-    for kind in kinds_found:
-        about = f"{kind}: " if len(kinds_found) > 1 else ""
+    print_status(console, result, f"{result.scenario} has no finding")
+    for kind in result.kinds:
+        about = f"{kind}: " if len(result.kinds) > 1 else ""
         remedy = EXPLANATIONS[kind].remedy
-        if kind == "stale-page" and result.engine != "builtin":
+        if kind == FindingKind.STALE_PAGE and result.engine != "builtin":
             remedy += " Here the engine itself must do the zeroing, as vLLM 0.33.0 does."
         print_field(console, "help", styled(about, "bold", remedy))
     if result.findings and command:
@@ -57,27 +53,36 @@ def print_result(console: Console, result: Result, command: str | None) -> None:
         console.print()
     if result.diff:
         _print_diff(console, result.diff)
-    for label, value in facts.setting(result):
-        print_field(console, label, styled(value))
-    print_field(console, "outcome", _outcome(result))
+    print_facts(console, facts.setting(result))
+    style = "bold" if result.as_expected else "bold red"
+    print_field(console, "outcome", styled(result.outcome, style, facts.after_outcome(result)))
 
 
 def print_unchecked(console: Console, entries: Sequence[Unchecked], headline: bool) -> None:
     """Print what was not looked at, with a `headline` if that is the verdict."""
     if headline:
         console.print(styled("unchecked", "bold yellow", f": {facts.IF_UNCHECKED}"), end="\n\n")
-    for label, value in facts.unchecked(entries):
-        print_field(console, label, styled(value))
+    print_facts(console, facts.unchecked(entries))
     if entries:
         console.print()
 
 
-def print_cross_check(console: Console, result: Result) -> None:
-    verdict = result.cross_check.verdict if result.cross_check else ""
-    for label, value in facts.kernels(result):
-        lead = verdict if label == "kernels" else ""
-        style = _VERDICT_STYLES.get(verdict, "yellow")
-        print_field(console, label, styled(lead, style, value.removeprefix(lead)))
+def print_status(console: Console, result: Result, if_clean: str) -> None:
+    """Print a result's title if it has no finding, what went unchecked, and the cross-check."""
+    if words := facts.headline(result, if_clean):
+        title = styled(result.status, f"bold {outcome_style(result.status)}", f": {words}")
+        console.print(title, end="\n\n", soft_wrap=True)
+    print_unchecked(console, result.unchecked, headline=False)
+    if check := result.cross_check:
+        style = _VERDICT_STYLES.get(check.verdict, "yellow")
+        detail = facts.after_verdict(check, result.stats.steps > 0)
+        print_field(console, "kernels", styled(check.verdict, style, detail))
+        print_facts(console, facts.scales(check))
+
+
+def print_facts(console: Console, entries: Iterable[facts.Fact]) -> None:
+    for label, value in entries:
+        print_field(console, label, styled(value))
 
 
 def plain_text(result: Result) -> str:
@@ -115,8 +120,3 @@ def _print_diff(console: Console, diff: Diff) -> None:
 def _slot_map(slots: str) -> Text:
     runs = ((shown, _MARK_STYLES.get(mark, "dim")) for mark, shown in facts.slot_runs(slots))
     return styled("[", "", *chain.from_iterable(runs), "]")
-
-
-def _outcome(result: Result) -> Text:
-    style = "bold" if result.as_expected else "bold red"
-    return styled(result.outcome, style, facts.after_outcome(result))

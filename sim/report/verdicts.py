@@ -1,12 +1,13 @@
-"""The table of many cross-checks, and which verdict each of them is due."""
+"""This module tabulates many cross-checks, each beside the verdict that it should have got."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from sim.findings import FindingKind
 from sim.replay.gaps import is_beyond_kernels
 from sim.report.console import printable
-from sim.result import CrossCheck, Result
+from sim.result import CrossCheck, Result, Verdict
 from sim.status import Exit, Status, exit_of_variation
 
 _COLUMNS = ("scenario", "variant", "design", "outcome", "verdict", "reads", "replayed", "as due")
@@ -14,6 +15,8 @@ _COLUMNS = ("scenario", "variant", "design", "outcome", "verdict", "reads", "rep
 
 @dataclass(frozen=True)
 class Case:
+    """This is one row of the table: a variant of a scenario, as written or with its fix."""
+
     result: Result
     variant: str | None
     fixed: bool
@@ -26,23 +29,23 @@ class Case:
         return self.result.cross_check
 
     @property
-    def due(self) -> str:
-        """The verdict that bears out what the sanitizer said."""
+    def due(self) -> Verdict:
+        """This is the verdict that would bear out what the sanitizer said."""
         if not self.result.findings:
-            return "clean" if self.check.reads else "not-applicable"
+            return Verdict.CLEAN if self.check.reads else Verdict.NOT_APPLICABLE
         kinds = {one.kind for one in self.result.findings if not is_beyond_kernels(one)}
         if not kinds:
-            return "not-applicable"
+            return Verdict.NOT_APPLICABLE
+        if self.check.verdict == Verdict.LATENT:
+            kinds -= {FindingKind.WILD_WRITE}  # What it left may lie in masked slots alone.
         # vLLM's attention masks at the load. Only a stand-in for it can meet stale bytes.
-        if self.check.verdict == "latent":
-            kinds -= {"wild-write"}  # What it left may lie in masked slots alone.
-        masked = self.check.kernels != "kvsan" and kinds == {"stale-page"}
-        return "latent" if masked and not self.stood_in else "confirmed"
+        masked = self.check.kernels != "kvsan" and kinds == {FindingKind.STALE_PAGE}
+        return Verdict.LATENT if masked and not self.stood_in else Verdict.CONFIRMED
 
     @property
     def stood_in(self) -> bool:
-        """It is confirmed, and kvsan's kernels did some of the work of vLLM's."""
-        return bool(self.check.unsupported) and self.check.verdict == "confirmed"
+        """The fault is confirmed, with kvsan's kernels in place of some of vLLM's."""
+        return bool(self.check.unsupported) and self.check.verdict == Verdict.CONFIRMED
 
     @property
     def miss(self) -> str | None:
@@ -53,7 +56,7 @@ class Case:
 
     @property
     def exit_status(self) -> Exit:
-        if self.check.verdict == "disagree":
+        if self.check.verdict == Verdict.DISAGREE:
             return Exit.DISAGREE
         if self.miss:
             return Exit.FAULT
@@ -82,7 +85,7 @@ class Case:
 
 
 def markdown(setting: Mapping[str, str], cases: Sequence[Case]) -> str:
-    """Padded, so that it reads as well in a terminal."""
+    """Return the table in Markdown, padded so that it reads as well in a terminal."""
     lines = [[printable(cell).replace("|", r"\|") for cell in _cells(case)] for case in cases]
     widths = [max(map(len, column)) for column in zip(_COLUMNS, *lines, strict=True)]
     table = [
@@ -96,7 +99,7 @@ def markdown(setting: Mapping[str, str], cases: Sequence[Case]) -> str:
     notes = [
         f"- {_name(case)}: {case.check.message}"
         for case in cases
-        if case.miss or case.check.verdict == "latent" or case.stood_in
+        if case.miss or case.check.verdict == Verdict.LATENT or case.stood_in
     ]
     notes += [
         f"- {_name(case)}: unchecked: {entry}" for case in cases for entry in case.result.unchecked

@@ -1,6 +1,13 @@
-"""Numbers and outcomes in words."""
+"""These functions put numbers and outcomes into words."""
 
 from sim.result import Result
+from sim.status import Status
+
+_STYLES: dict[str, str] = {
+    Status.CLEAN: "green",
+    Status.REFUSED: "yellow",
+    Status.UNCHECKED: "yellow",
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -21,4 +28,4 @@ def reason_for(refused: Result) -> str:
 
 
 def outcome_style(status: str) -> str:
-    return {"clean": "green", "refused": "yellow", "unchecked": "yellow"}.get(status, "bold red")
+    return _STYLES.get(status, "bold red")

@@ -23,7 +23,7 @@ from sim.result import Result
 from sim.search import runner
 from sim.search.check.deployment import Deployment
 from sim.search.check.translate import translate
-from sim.search.check.verdict import Verdict
+from sim.search.check.verdict import CheckResult
 from sim.search.inspection import Watcher
 
 Options = Mapping[str, Any]
@@ -104,7 +104,7 @@ def with_twin(
     return [side]
 
 
-def verdict_sides(verdict: Verdict, deployment: Deployment, options: Options) -> list[Side]:
+def verdict_sides(verdict: CheckResult, deployment: Deployment, options: Options) -> list[Side]:
     """The run behind the verdict, and its requests under the first remedy."""
     about = list(deployment_facts.deployment(verdict))
     if verdict.scenario is None or verdict.result.status == "refused":
@@ -130,16 +130,16 @@ def verdict_sides(verdict: Verdict, deployment: Deployment, options: Options) ->
     return [side]
 
 
-def describe(verdict: Verdict, deployment: Deployment) -> str:
+def describe(verdict: CheckResult, deployment: Deployment) -> str:
     flags = shlex.join(deployment.flags.argv) or "no flags"
     is_drawn = verdict.runs > 1 and verdict.scenario is not None
     drawn = f" One of the verdict's {verdict.runs:,} runs is drawn." if is_drawn else ""
     return f"Under vLLM {deployment.version}, with {flags}.{drawn}"
 
 
-def headlines(verdict: Verdict) -> list[facts.Fact]:
+def headlines(verdict: CheckResult) -> list[facts.Fact]:
     """With no finding to tell, an operator asks first how much the deployment holds."""
-    kept = ("model", "capacity") if not deployment_facts.is_faulty(verdict) else ()
+    kept = ("model", "capacity") if not verdict.is_faulty else ()
     return [
         *facts.unchecked(verdict.result.unchecked),
         *deployment_facts.advice(verdict),

@@ -1,1 +1,1 @@
-"""`check`: plan a deployment as vLLM would, stress that layout, and look for a remedy."""
+"""The `check` command plans a deployment as vLLM would, stresses it, and looks for a remedy."""

@@ -1,7 +1,8 @@
-"""A deployment: a model under flags, on a GPU and a version of vLLM."""
+"""A deployment is a model under the flags of `vllm serve`, on a GPU and a version of vLLM."""
 
 from dataclasses import dataclass, replace
 
+from sim.caches.groups import Kind
 from sim.engines.vllm.planning.plan import DEFAULT_GPU, Flags, Model, Plan, plan
 from sim.engines.vllm.planning.versions import known_release
 
@@ -22,7 +23,7 @@ class Deployment:
         return self.flags.under(release).refusal if release else None
 
     def plan(self) -> Plan:
-        """With no GPU named: an H100's memory and backends, without its rounding of sizes."""
+        """Plan the cache. If no GPU is named, assume an H100 but not its rounding of blocks."""
         made = plan(self.model, self.flags, self.gpu or DEFAULT_GPU, self.version)
         if self.gpu or self.flags.get(_PREFILL_KERNEL) or not made.state_block_size:
             return made
@@ -39,4 +40,5 @@ class Deployment:
 
 
 def block_size_of(made: Plan) -> int:
-    return max(group.block_size or 0 for group in made.groups if group.kind != "mamba")
+    """Return the largest block size of a group that stores tokens and not a state."""
+    return max(group.block_size or 0 for group in made.groups if group.kind != Kind.MAMBA)

@@ -1,4 +1,4 @@
-"""What the user typed: a model and flags, or a whole command as it starts a server."""
+"""This module reads what the user typed: a model and flags, or a whole command for a server."""
 
 import os
 import re
@@ -24,7 +24,7 @@ class Pasted(NamedTuple):
     version: str
     """If an image does not say which release it holds, this is the image."""
     notes: list[str]
-    """They say where the command has one thing, and kvsan was told another."""
+    """They say where the command names another model or release than the one that is judged."""
 
 
 def read_pasted(first: str, rest: Sequence[str], version: str | None) -> Pasted:
@@ -53,6 +53,7 @@ def read_pasted(first: str, rest: Sequence[str], version: str | None) -> Pasted:
 
 
 def _release_in_image(command: Command) -> str | None:
+    """Return the release in an image's tag, or else words that name the image or container."""
     if images := [word for word in command.launcher if IMAGE.fullmatch(word)]:
         return match[1] if (match := _TAG.fullmatch(images[-1])) else images[-1]
     in_container = any(os.path.basename(word) in _CONTAINERS for word in command.launcher)

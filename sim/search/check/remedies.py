@@ -24,11 +24,13 @@ _WORTH_ADDING = (
 
 @dataclass(frozen=True, kw_only=True)
 class Remedy:
+    """A remedy is one change: another version, a flag to drop, or words to add."""
+
     vllm_version: str | None = None
     drop: str | None = None
     add: tuple[str, ...] = ()
     block_size: int | None = None
-    """What becomes of a --block-size that vLLM enlarges."""
+    """If vLLM enlarges the --block-size that is added, this is the size that it then uses."""
 
     def applied(self, deployment: Deployment) -> Deployment:
         flags = deployment.flags.without(self.drop) if self.drop else deployment.flags
@@ -40,19 +42,19 @@ class Remedy:
 def find_remedies(
     deployment: Deployment, plan: Plan | None, is_clean: Callable[[Deployment], bool]
 ) -> list[Remedy]:
-    """A change is named only if the deployment then gets a clean verdict of its own."""
+    """Return the changes under which the deployment gets a clean verdict of its own."""
 
-    def mends(remedy: Remedy) -> bool:
+    def fixes(remedy: Remedy) -> bool:
         try:
             return is_clean(remedy.applied(deployment))
         except (InputError, Refusal):
             return False
 
-    firsts = (next(filter(mends, options), None) for options in _candidates(deployment, plan))
-    return [_explained(remedy, deployment) for remedy in firsts if remedy]
+    firsts = (next(filter(fixes, options), None) for options in _candidates(deployment, plan))
+    return [_with_block_size(remedy, deployment) for remedy in firsts if remedy]
 
 
-def _explained(remedy: Remedy, deployment: Deployment) -> Remedy:
+def _with_block_size(remedy: Remedy, deployment: Deployment) -> Remedy:
     if remedy.add[:1] != ("--block-size",):
         return remedy
     size = block_size_of(remedy.applied(deployment).plan())
@@ -60,7 +62,7 @@ def _explained(remedy: Remedy, deployment: Deployment) -> Remedy:
 
 
 def _candidates(deployment: Deployment, plan: Plan | None) -> Iterator[list[Remedy]]:
-    """Of each list, only the first that works is worth telling."""
+    """Yield lists of similar changes. Only the first of a list that works is worth reporting."""
     flags = deployment.flags
     later = RELEASES[RELEASES.index(require_release(deployment.version)) + 1 :]
     yield [Remedy(vllm_version=version) for version in later]

@@ -1,4 +1,4 @@
-"""Whether a deployment starts, and how sure the planner can be that it does not."""
+"""These functions say whether vLLM would start a deployment, and how certain a refusal is."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +15,7 @@ from sim.status import Unchecked
 
 def refusal_of(plan: Plan) -> str | None:
     """Say why vLLM would stop at start-up on the plan's GPU, if that is certain."""
-    if plan.refusal:
+    if plan.refusal is not None:
         return plan.refusal
     if plan.shortage and plan.shortage.certain:
         return plan.shortage.reason
@@ -27,6 +27,7 @@ def refusal_of(plan: Plan) -> str | None:
 
 
 def doubt_about_memory(plan: Plan) -> list[Unchecked]:
+    """Report a shortage of memory that rests on the estimate alone."""
     if not plan.shortage or plan.shortage.certain:
         return []
     advice = "give it more memory, or give the --kv-cache-memory-bytes that vLLM measures"
@@ -36,10 +37,10 @@ def doubt_about_memory(plan: Plan) -> list[Unchecked]:
 
 
 def doubt_about_gpu(deployment: Deployment, refusal: str) -> Unchecked | None:
-    """With no GPU named, a refusal is certain only if every GPU has one."""
+    """Report a refusal as uncertain if no GPU is named and vLLM would start on some GPU."""
     for gpu in () if deployment.gpu else DEVICES:
         with suppress(InputError, Refusal):
-            if not refusal_of(replace(deployment, gpu=gpu).plan()):
+            if refusal_of(replace(deployment, gpu=gpu).plan()) is None:
                 what = f"whether vLLM starts: on an {DEFAULT_GPU} it would not, since {refusal}"
                 return Unchecked(what, "name your GPU with --gpu")
     return None

@@ -1,4 +1,4 @@
-"""Stress one configuration: awkward workloads, each on pools that are one block short."""
+"""This module runs awkward workloads on one configuration, with pools that are a block short."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from random import Random
 
+from sim.caches.groups import Kind
 from sim.config.limits import MAX_BLOCKS
 from sim.config.load import parse
 from sim.config.overrides import assign
 from sim.config.schema import Config
 from sim.engines.layout import Layout, resolve
+from sim.findings import FindingKind
 from sim.result import Result
 from sim.search.choices import Choices
 from sim.search.room import needs_of, prompt_length
@@ -19,19 +21,19 @@ from sim.search.space import Document
 from sim.search.traffic import APART, Edges, cut, draw_requests
 
 POOLS = 5
-"""For each workload, beside an ample one."""
+"""A workload runs on about this many tight pools, after an ample one."""
 MOST_ROWS = 256
 MOST_BLOCKS = 40_000
-"""Both for one prompt."""
+"""One prompt takes at most MOST_ROWS prefill chunks, and at most this many blocks."""
 
 
 @dataclass
 class Stress:
-    """It ends at the first finding."""
+    """This sums up the runs so far. They end at the first finding."""
 
     document: Document
     result: Result
-    """Of `document`: the run with the finding, or else the first on a tight pool."""
+    """`document` gave this. It is the run with the finding, or else the first on a tight pool."""
     runs: int = 0
     work: int = 0
     paths: Counter[str] = field(default_factory=Counter)
@@ -40,7 +42,7 @@ class Stress:
 def stress(
     base: Document, work: int, first: Iterable[list[Document]] = (), own_pool: bool = False
 ) -> Stress:
-    """Random workloads follow the fixed ones until `work` is spent. Raises `Refusal`.
+    """Run the fixed workloads, and then random ones until `work` is spent. It raises `Refusal`.
 
     Work is counted and not timed, so that every machine gives the same verdict. With `own_pool`,
     the longest request also runs on the pool that `base` has.
@@ -61,6 +63,7 @@ def stress(
 
 
 def _squeeze(document: Document, done: Stress) -> None:
+    """Run a workload on an ample pool, and then on pools too small for one of its steps."""
     needs = needs_of(document)
     in_use = _run(document, 1 + 2 * sum(needs), done, may_stall=False)
     # The null block is not counted in a step's use, so each of these is one block short of it.
@@ -74,12 +77,15 @@ def _squeeze(document: Document, done: Stress) -> None:
 
 
 def _run(document: Document, pool: int, done: Stress, may_stall: bool) -> list[int]:
-    """Returns the blocks in use at each step. A pool that `may_stall` is a busy server's rest."""
+    """Run a workload on `pool` blocks, and return how many were in use at each step.
+
+    A pool that `may_stall` stands for what a busy server has left, so a stall there is no fault.
+    """
     document = assign(document, "config.num_blocks", min(pool, MAX_BLOCKS))
     scenario, in_use = parse(document), list[int]()
     result = watched_run(scenario, "builtin", lambda step: in_use.append(step.blocks_in_use))
-    excused = may_stall and result.outcome == "stall"
-    if (result.findings or done.runs < 2) and not excused:
+    only_stalls = result.kinds == [FindingKind.STALL]
+    if (result.findings or done.runs < 2) and not (may_stall and only_stalls):
         done.document, done.result = document, result
     done.runs += 1
     per_step = (40 + 2 * scenario.config.max_drafts) * (1 + len(result.groups))
@@ -89,16 +95,16 @@ def _run(document: Document, pool: int, done: Stress, may_stall: bool) -> list[i
 
 
 def churn(config: Config) -> list[Document]:
-    """Prompts that outgrow every window and share a stem, with rejections and aborts."""
+    """Return prompts that share a prefix and outgrow every window, with rejections and aborts."""
     block = _block(config)
     reach = max(block, *(group.window or group.chunk or 0 for group in config.groups))
     drafts = config.max_drafts
     scripts = ([0], [drafts], [1, 0, drafts], [drafts // 2, drafts, 0, 0])
     requests = []
     for index, tail in enumerate((reach + 1, 3, block - 1, reach + block, 1, 2 * block + 5) * 2):
-        stem = [[1, reach + block + index % 3]] if index % 4 != 1 else []
+        prefix = [[1, reach + block + index % 3]] if index % 4 != 1 else []
         request = {
-            "prompt": [*stem, [(index + 1) * APART, max(1, tail)]],
+            "prompt": [*prefix, [(index + 1) * APART, max(1, tail)]],
             "max_tokens": 8 + min(3 * drafts, 16) + 7 * (index % 3),
             "arrival": index // 3 * 2,
             "priority": -(index % 3),
@@ -135,9 +141,9 @@ def _overtaking(config: Config) -> Iterator[list[Document]]:
 
 
 def _ending_mid_block(config: Config) -> Iterator[list[Document]]:
-    """Another prompt leaves part of a Mamba block of the budget, and the next one is hit later."""
+    """The token budget ends a prefill inside a Mamba block, which a later request then hits."""
     block, budget = _block(config), config.max_num_batched_tokens
-    if config.prefix_caching and any(group.kind == "mamba" for group in config.groups):
+    if config.prefix_caching and any(group.kind == Kind.MAMBA for group in config.groups):
         yield [
             {"prompt": [[APART, max(1, budget - block // 2)]], "max_tokens": 1},
             {"prompt": [[2 * APART, block + 2]], "max_tokens": 1},
@@ -155,7 +161,7 @@ def _ending_mid_block(config: Config) -> Iterator[list[Document]]:
 
 
 def _longest(config: Config) -> Iterator[list[Document]]:
-    """Prompts of several batches beside a decode; and one that meets the model length."""
+    """One prompt takes several batches beside a decode, and another meets the model length."""
     several = 2 * config.max_num_batched_tokens + 1
     decode = {"prompt": [[1, _block(config) - 1 or 1]], "max_tokens": 8}
     sizes = [group.block_size for group in config.groups if group.block_size]
@@ -171,6 +177,7 @@ def _drawn(config: Config, layout: Layout) -> Iterator[list[Document]]:
 
 
 def _within(requests: list[Document], config: Config) -> list[Document]:
+    """Cut each prompt to fit the model length, and to take at most MOST_ROWS chunks."""
     row = min(config.long_prefill_token_threshold or 1 << 30, config.max_num_batched_tokens)
     longest = min(config.max_model_len - 1, MOST_ROWS * row)
     return [
@@ -180,5 +187,5 @@ def _within(requests: list[Document], config: Config) -> list[Document]:
 
 
 def _block(config: Config) -> int:
-    """A Mamba group without checkpoints has one block for a whole request."""
+    """Return the largest attention block. A Mamba block may stand for a whole request."""
     return max((group.block_size or 1 for group in config.groups if group.is_attention), default=16)

@@ -1,8 +1,9 @@
-"""From a plan to a scenario without requests."""
+"""This module turns a plan into a scenario that has no requests yet."""
 
 from typing import Any, NamedTuple
 
 from sim.caches.formats import FORMATS
+from sim.caches.groups import Kind
 from sim.config.limits import MAX_BLOCKS
 from sim.engines.vllm.planning.plan import Plan, PlannedGroup
 from sim.search.space import Document
@@ -28,7 +29,7 @@ def translate(plan: Plan) -> Translation:
         "calculate_kv_scales": plan.scale_source == "calibrated",
         "checkpoint_kv_dtype": _checkpoint_format(plan, unchecked),
     }
-    _keep_to_the_engine(config, plan, unchecked)
+    _drop_unsupported(config, plan, unchecked)
     kernel = {"loads": _loads(plan, not_checked), "device": plan.device}
     design = {"preset": f"vllm-{plan.version}"}
     if plan.version == "0.26.0" and plan.mamba_mode == "align":
@@ -38,13 +39,11 @@ def translate(plan: Plan) -> Translation:
 
 
 def _group(group: PlannedGroup, plan: Plan) -> Document:
-    keys: Document = {
-        name: getattr(group, name)
-        for name in ("kind", "layers", "dtype", "block_size", "window", "chunk", "compress_ratio")
-    }
-    if group.kind == "mamba":
+    copied = ("layers", "dtype", "block_size", "window", "chunk", "compress_ratio")
+    keys: Document = {"kind": group.kind.value, **{name: getattr(group, name) for name in copied}}
+    if group.kind == Kind.MAMBA:
         keys["mode"] = group.mode
-    elif group.kind != "ring":
+    elif group.kind != Kind.RING:
         shape = ("mla", "kv_heads", "head_size", "kernel_block_size")
         keys |= {name: getattr(group, name) for name in shape}
         keys["indexer_dtype"] = plan.indexer_dtype if group.indexer else None
@@ -52,7 +51,7 @@ def _group(group: PlannedGroup, plan: Plan) -> Document:
 
 
 def _loads(plan: Plan, not_checked: list[str]) -> str:
-    """A scenario has one kernel, so it is the one that loads most."""
+    """Say what the scenario's one kernel loads, which is as much as any of the backends does."""
     if all(backend.loads == "exact" for backend in plan.backends):
         return "exact"
     assumed = [backend.name for backend in plan.backends if not backend.loads_known]
@@ -62,6 +61,7 @@ def _loads(plan: Plan, not_checked: list[str]) -> str:
 
 
 def _checkpoint_format(plan: Plan, unchecked: list[Unchecked]) -> str | None:
+    """Return the format for which the checkpoint has scales, unless the cache has another."""
     stored = {group.dtype for group in plan.groups if FORMATS[group.dtype].quantised}
     fitted = plan.checkpoint_kv
     if not fitted or plan.device == "ascend" or stored <= {fitted}:
@@ -74,20 +74,21 @@ def _checkpoint_format(plan: Plan, unchecked: list[Unchecked]) -> str | None:
     return None
 
 
-def _keep_to_the_engine(config: dict[str, Any], plan: Plan, unchecked: list[Unchecked]) -> None:
-    """Two things that vLLM does with several groups are beyond the built-in scheduler."""
+def _drop_unsupported(config: dict[str, Any], plan: Plan, unchecked: list[Unchecked]) -> None:
+    """Take out of `config` the two features that the built-in scheduler lacks, and report them."""
     advice = "give --no-enable-prefix-caching to check the rest"
-    sizes = {group.block_size for group in plan.groups if group.kind != "ring"}
+    sizes = {group.block_size for group in plan.groups if group.kind != Kind.RING}
     if len(sizes) > 1 and any(group.mode == "align" for group in plan.groups):
         what = "prefix caching: Mamba's align mode among several block sizes"
         unchecked.append(Unchecked(what, advice))
         config["prefix_caching"] = False
         for group in config["groups"]:
-            if group["kind"] == "mamba":
+            if group["kind"] == Kind.MAMBA:
                 group |= {"mode": "none", "block_size": config["max_model_len"]}
     drafts = config.get("speculative") or {}
     drops_a_block = drafts.get("method") == "eagle" and not drafts["lookahead_hashes"]
-    if drops_a_block and config["prefix_caching"] and [g.kind for g in plan.groups] != ["full"]:
+    one_full_group = [group.kind for group in plan.groups] == [Kind.FULL]
+    if drops_a_block and config["prefix_caching"] and not one_full_group:
         what = "the block that EAGLE drops from a prefix hit: its key looks ahead here"
         unchecked.append(Unchecked(what, advice))
         config["speculative"] = {**drafts, "lookahead_hashes": True}

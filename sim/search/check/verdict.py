@@ -1,4 +1,4 @@
-"""The verdict on a deployment."""
+"""This module judges a deployment: it plans it, stresses the plan and collects the remedies."""
 
 import os
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ from sim.status import Status, Unchecked
 from sim.textfile import STDIN
 
 STRESS_WORK = 1_500_000
-"""About a second."""
+"""This much work takes about a second."""
 SHRINK_RUNS = 150
 
 _PLAN_KEYS = (
@@ -42,16 +42,22 @@ class ReplayError(InputError):
     """The user's trace could not be replayed."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Verdict:
+@dataclass(frozen=True)
+class CheckResult:
+    """This is the verdict on a deployment, with its plan and its remedies."""
+
     result: Result
     plan: Plan | None = None
-    """None if no layout exists."""
+    """It is None if no layout exists."""
     scenario: Document | None = None
     """It replays `result`. There is none for what the planner alone knows."""
     runs: int = 0
     remedies: tuple[Remedy, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def is_faulty(self) -> bool:
+        return self.result.status in (Status.FINDINGS, Status.REFUSED)
 
     def to_json(self) -> dict[str, Any]:
         whole, plan = self.result.to_json(), self.plan
@@ -68,8 +74,8 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """This is what a deployment is tried on, beside the fixed and the random workloads."""
+class CheckOptions:
+    """These say what a deployment is tried on, beside the fixed and the random workloads."""
 
     name: str
     trace: str | None = None
@@ -80,14 +86,14 @@ class Trial:
     requests: list[Document] = field(default_factory=list)
 
 
-def judge(deployment: Deployment, trial: Trial) -> Verdict:
-    """Raises `InputError`."""
-    verdict = _examine(deployment, trial)
-    if verdict.result.status not in (Status.FINDINGS, Status.REFUSED):
+def judge(deployment: Deployment, options: CheckOptions) -> CheckResult:
+    """Judge a deployment, and look for remedies if it is faulty. Bad input raises `InputError`."""
+    verdict = _examine(deployment, options)
+    if not verdict.is_faulty:
         return verdict
     scenario = verdict.scenario or {}
-    again = replace(trial, kernels={}, requests=scenario.get("requests", []))
-    if trial.trace == STDIN:  # A pipe can be read only once.
+    again = replace(options, kernels={}, requests=scenario.get("requests", []))
+    if options.trace == STDIN:  # A pipe can be read only once.
         if "workload" in scenario:
             return verdict
         again = replace(again, trace=None, limit=None)
@@ -95,7 +101,7 @@ def judge(deployment: Deployment, trial: Trial) -> Verdict:
 
     def is_clean(changed: Deployment) -> bool:
         plan = changed.plan()
-        if refusal_of(plan) or _doubts(plan):
+        if refusal_of(plan) is not None or _doubts(plan):
             return False
         if any(known_faults.known_findings(plan, changed.flags)):
             return False
@@ -108,36 +114,37 @@ def judge(deployment: Deployment, trial: Trial) -> Verdict:
     return replace(verdict, remedies=tuple(find_remedies(deployment, verdict.plan, is_clean)))
 
 
-def refused(name: str, refusal: str) -> Result:
-    result = Result(scenario=name, status=Status.REFUSED, expected="clean", engine="builtin")
-    return replace(result, refusal=refusal, not_checked=("everything after start-up",))
+def refused(name: str, refusal: str) -> CheckResult:
+    result = Result(scenario=name, status=Status.REFUSED, expected=Status.CLEAN, engine="builtin")
+    return CheckResult(replace(result, refusal=refusal, not_checked=("everything after start-up",)))
 
 
-def _unchecked(name: str, *entries: Unchecked) -> Result:
-    result = Result(scenario=name, status=Status.CLEAN, expected="clean", engine="builtin")
-    return result.with_unchecked(*entries)
+def _unchecked(name: str, *entries: Unchecked) -> CheckResult:
+    result = Result(scenario=name, status=Status.CLEAN, expected=Status.CLEAN, engine="builtin")
+    return CheckResult(result.with_unchecked(*entries))
 
 
-def _examine(deployment: Deployment, trial: Trial) -> Verdict:
+def _examine(deployment: Deployment, options: CheckOptions) -> CheckResult:
     try:
         plan = deployment.plan()
     except CannotCheck as error:
         if deployment.refusal:
-            return Verdict(result=refused(trial.name, deployment.refusal))
+            return refused(options.name, deployment.refusal)
         gaps = (gap.entry for gap in deployment.flags.gaps)
-        return Verdict(result=_unchecked(trial.name, error.unchecked, *gaps))
+        return _unchecked(options.name, error.unchecked, *gaps)
     except Refusal as refusal:
-        return Verdict(result=_not_started(deployment, trial, deployment.refusal or str(refusal)))
+        return _not_started(deployment, options, deployment.refusal or str(refusal))
     translation = translate(plan)
-    base = {**translation.document, "name": trial.name}
-    if reason := refusal_of(plan):
-        verdict = Verdict(result=_not_started(deployment, trial, reason))
-        if verdict.result.status == Status.REFUSED and not (plan.refusal or plan.shortage):
-            # The design refuses it. It has requests, so that another design can be tried on it.
+    base = {**translation.document, "name": options.name}
+    if (reason := refusal_of(plan)) is not None:
+        verdict = _not_started(deployment, options, reason)
+        by_design = plan.refusal is None and not plan.shortage
+        if verdict.result.status == Status.REFUSED and by_design:
+            # The scenario gets requests, so that another design can be tried on it.
             saved = _tidy({**base, "requests": churn(parse(base).config)})
             verdict = replace(verdict, scenario=saved)
     else:
-        verdict = _with_known_faults(_stressed(base, plan, trial), deployment, plan)
+        verdict = _with_known_faults(_stressed(base, plan, options), deployment, plan)
     result = verdict.result
     sized = result.groups or (None,) * len(plan.groups)
     result = replace(
@@ -148,12 +155,13 @@ def _examine(deployment: Deployment, trial: Trial) -> Verdict:
     return replace(verdict, result=result, plan=plan, notes=(*plan.notes, *verdict.notes))
 
 
-def _not_started(deployment: Deployment, trial: Trial, refusal: str) -> Result:
-    doubt = doubt_about_gpu(deployment, refusal)
-    return _unchecked(trial.name, doubt) if doubt else refused(trial.name, refusal)
+def _not_started(deployment: Deployment, options: CheckOptions, refusal: str) -> CheckResult:
+    if doubt := doubt_about_gpu(deployment, refusal):
+        return _unchecked(options.name, doubt)
+    return refused(options.name, refusal)
 
 
-def _with_known_faults(verdict: Verdict, deployment: Deployment, plan: Plan) -> Verdict:
+def _with_known_faults(verdict: CheckResult, deployment: Deployment, plan: Plan) -> CheckResult:
     result = verdict.result
     known = tuple(known_faults.known_findings(plan, deployment.flags))
     if known and not result.findings:
@@ -168,14 +176,17 @@ def _doubts(plan: Plan) -> list[Unchecked]:
     return [*plan.unchecked, *doubt_about_memory(plan), *translate(plan).unchecked]
 
 
-def _stressed(base: Document, plan: Plan, trial: Trial, shrink: bool = True) -> Verdict:
+def _stressed(
+    base: Document, plan: Plan, options: CheckOptions, shrink: bool = True
+) -> CheckResult:
+    """Stress `base` and replay the user's trace on it. A finding from the trace comes first."""
     own_pool = known_faults.forgets_null_block(plan)
-    done = stress(base, STRESS_WORK, [trial.requests] if trial.requests else [], own_pool)
+    done = stress(base, STRESS_WORK, [options.requests] if options.requests else [], own_pool)
     if done.result.findings and not shrink:
-        return Verdict(result=done.result)
-    path = trial.trace and os.path.abspath(trial.trace)
-    replayed = {**base, "workload": {"trace": path, "limit": trial.limit}}
-    traced = _replay(replayed, trial) if path else None
+        return CheckResult(done.result)
+    path = options.trace and os.path.abspath(options.trace)
+    replayed = {**base, "workload": {"trace": path, "limit": options.limit}}
+    traced = _replay(replayed, options) if path else None
     document, notes = done.document, []
     if traced and (traced.findings or not done.result.findings):
         document, result = replayed, traced
@@ -183,19 +194,19 @@ def _stressed(base: Document, plan: Plan, trial: Trial, shrink: bool = True) -> 
         if done.result.findings:
             notes += ["the trace alone does not meet this fault on the whole pool"] * bool(traced)
             document = _shrunk(document, done.result.findings[0].kind)
-        result = run(parse(document), progress=trial.progress, **trial.kernels)
+        result = run(parse(document), progress=options.progress, **options.kernels)
     done.paths.update(traced.paths if traced else {})
     left = ["other faults: it stopped at the first"] * bool(result.findings)
     left = [*result.not_checked, *left, _ALWAYS_UNCHECKED]
     result = replace(result, paths=dict(done.paths), not_checked=tuple(left))
     result = result.with_unchecked(*(traced.unchecked if traced else ()))
     runs = done.runs + bool(traced)
-    return Verdict(result=result, scenario=_tidy(document), runs=runs, notes=tuple(notes))
+    return CheckResult(result, scenario=_tidy(document), runs=runs, notes=tuple(notes))
 
 
-def _replay(document: Document, trial: Trial) -> Result:
+def _replay(document: Document, options: CheckOptions) -> Result:
     try:
-        return run(parse(document), progress=trial.progress, **trial.kernels)
+        return run(parse(document), progress=options.progress, **options.kernels)
     except CannotCheck:
         raise
     except InputError as error:
@@ -203,7 +214,7 @@ def _replay(document: Document, trial: Trial) -> Result:
 
 
 def _shrunk(document: Document, kind: str) -> Document:
-    """Only the requests and the pool may change: the rest is the user's deployment."""
+    """Shrink the requests and the pool. The rest is the user's deployment, and stays."""
     if not document.get("requests"):
         return document
     config = {f"config.{key}": None for key in document["config"] if key != "num_blocks"}
@@ -213,12 +224,12 @@ def _shrunk(document: Document, kind: str) -> Document:
 
 
 def _tidy(document: Document) -> Document:
-    """It states no expectation, so that its replay fails for as long as the fault is there."""
+    """Prepare a scenario for saving. It expects nothing, so it fails while the fault is there."""
     return {key: value for key, value in as_document(parse(document)).items() if key != "expect"}
 
 
 def _layout(planned: PlannedGroup, sized: GroupLayout | None, plan: Plan) -> GroupLayout:
-    """A ring has the size that the design gave it, and 0 if the design refused."""
+    """Describe a group. A ring has the size that the design gave it, or 0 if it refused."""
     size = planned.block_size or (sized.block_size if sized else 0)
     return GroupLayout(
         kind=planned.kind,

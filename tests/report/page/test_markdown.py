@@ -102,7 +102,7 @@ def test_a_verdict_on_a_deployment_says_what_mends_it(tmp_path, monkeypatch):
     ran = command(f"check {tmp_path} --format markdown --gpu b200 --vllm-version 0.26.0 -- {flags}")
     told = words(PARSER.render(ran.out))
     assert (ran.status, told.split()[0]) == (1, "error[stale-page]")
-    assert "Mended by: vLLM 0.27.0; or leaving out --kv-cache-dtype" in told
+    assert "Fixed by: vLLM 0.27.0; or leaving out --kv-cache-dtype" in told
     assert "Model: GptOssForCausalLM" in told
 
 

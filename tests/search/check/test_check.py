@@ -1,4 +1,4 @@
-"""`check` gives a verdict that a saved scenario replays, and remedies that really mend."""
+"""`check` gives a verdict that a saved scenario replays, and remedies that really work."""
 
 import json
 import shlex
@@ -90,7 +90,7 @@ def test_a_model_that_does_not_fit_has_no_plain_title_and_no_capacity(check, tmp
     ("flags", "added"),
     [("-tp 6", "--tensor-parallel-size"), ("--num-gpu-blocks-override 100", "--max-model-len")],
 )
-def test_a_size_that_does_not_fit_is_mended_by_one_that_does(check, flags, added):
+def test_a_size_that_does_not_fit_is_fixed_by_one_that_does(check, flags, added):
     words = check("Llama", flags)[1]["remedies"][0]["add"]
     assert (words[0], check("Llama", f"{flags} {' '.join(words)}")[0]) == (added, 0)
 

@@ -31,6 +31,6 @@ def test_the_verdict_is_printed_when_the_scenario_cannot_be_written(check, tmp_p
     def fail(path, document):
         raise WriteError(f"{path}: the disk is full")
 
-    monkeypatch.setattr("sim.config.write.write_scenario", fail)
+    monkeypatch.setattr("sim.cli.check.write_scenario", fail)
     ran = command(f"check {saved(tmp_path, named('Llama'))} --json --save {tmp_path}/s.toml")
     assert (ran.status, json.loads(ran.out)["status"], "full" in ran.err) == (2, "clean", True)

@@ -117,10 +117,10 @@ def test_the_device_decides_backend_and_format(tmp_path, gpu, flags, backend, dt
     assert (group.backend, group.dtype, group.block_size) == (backend, dtype, block_size)
 
 
-def test_a_mended_kernel_fault_is_a_note_and_an_open_one_is_a_fault(tmp_path):
-    mended = planned(tmp_path, "GemmaFor", "", "b200")
-    assert (mended.groups[0].kernel_block_size, mended.refusal) == (16, None)
-    assert any("#1993" in note and "not in this release" in note for note in mended.notes)
+def test_a_fixed_kernel_fault_is_a_note_and_an_open_one_is_a_fault(tmp_path):
+    fixed = planned(tmp_path, "GemmaFor", "", "b200")
+    assert (fixed.groups[0].kernel_block_size, fixed.refusal) == (16, None)
+    assert any("#1993" in note and "not in this release" in note for note in fixed.notes)
     for version, reported in (("0.27.0", True), ("0.33.0", False)):
         made = planned(tmp_path, "Llama", "--block-size 256", "b200", version)
         assert any("#4347" in entry for entry in made.kernel_faults) == reported
