@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from sim.cli.program import COMMANDS, cli
 from sim.findings import KINDS
 from tests.support import ROOT, command
 
@@ -54,7 +55,8 @@ def test_the_json_of_a_run_has_every_promised_key():
     assert result["groups"][0].items() >= group.items()
     finding = {"kind": "stale-page", "step": 3, "request": "r0", "group": 0, "position": 33}
     assert result["findings"][0].items() >= {**finding, "block": 2}.items()
-    assert result["findings"][0]["history"][0].keys() == {"step", "last_step", "event", "message"}
+    entry = result["findings"][0]["history"][0]
+    assert entry.keys() == {"step", "last_step", "event", "message", "request"}
     stats = {"steps": 4, "requests_finished": 0, "tokens_scheduled": 33, "preemptions": 0}
     assert result["stats"].items() >= {**stats, "pages_zeroed": 0}.items()
     assert all(isinstance(entry, str) for entry in result["not_checked"])
@@ -133,3 +135,20 @@ def test_a_cross_check_without_torch_says_what_to_install(monkeypatch):
     ran = command(f"run {STALE} --cross-check")
     assert ran.status == 2
     assert "pip install '.[kernels]'" in ran.err
+
+
+def test_a_run_that_prints_json_imports_no_other_command_and_no_report_for_people():
+    script = (
+        "import atexit, sys; from sim.cli import main;"
+        "atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"
+    )
+    command = [sys.executable, "-c", script, "run", "stale-page-reuse", "--json"]
+    ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    imported = set(ran.stderr.split())
+    commands = {f"sim.cli.{home.partition('.')[0]}" for home in COMMANDS.values()}
+    assert imported & commands == {"sim.cli.replay"}
+    assert not imported & {"rich", "sim.report.terminal", "sim.engines.vllm.planning"}
+
+
+def test_every_command_is_listed_under_its_own_name():
+    assert [cli.commands[name].name for name in COMMANDS] == list(COMMANDS)

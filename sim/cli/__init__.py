@@ -1,4 +1,4 @@
-"""The command line. `kvsan` and `python -m sim` are the same program."""
+"""This package is the command line. `kvsan` and `python -m sim` are the same program."""
 
 import gc
 import os
@@ -10,7 +10,7 @@ __all__ = ["main"]
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
-    """With no `arguments`, this process is the program, and its signals are the program's."""
+    """Run a command and exit. With no `arguments`, read `sys.argv` and handle the signals too."""
     guarded = arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if guarded:
         # An import may wrap a KeyboardInterrupt, or swallow it. Nothing is written yet, so leave.
@@ -19,6 +19,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         gc.disable()  # Imports make many objects, and hardly any garbage.
     from sim.cli import program
 
+    if arguments is None and sys.argv[1:]:
+        program.cli.commands.get(sys.argv[1])  # This imports the command, under the same guards.
     try:
         if arguments is None:
             gc.freeze()

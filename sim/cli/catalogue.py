@@ -1,4 +1,4 @@
-"""`list` and `explain`."""
+"""The `list` and `explain` commands describe the bundled scenarios and the kinds of finding."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`needle`."""
+"""The `needle` command shows the stale-page fault on a real model."""
 
 import click
 

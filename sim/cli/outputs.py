@@ -1,4 +1,4 @@
-"""The files that a command writes. None replaces an input, and none can cost the verdict."""
+"""These functions keep an output file from replacing an input, or from costing the report."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,38 +1,50 @@
-"""The program: it gathers the commands, and turns every error into a message and a status."""
+"""This module gathers the commands, and turns every error into a message and an exit status."""
 
 import io
 import os
 import signal
 import sys
+from collections import UserDict
 from dataclasses import asdict
-from typing import NoReturn
+from importlib import import_module
+from typing import Any, NoReturn
 
 import click
 
 import sim
-from sim.cli import catalogue, check, cross_check, fuzz, model, prove, replay, shrink, sweep
 from sim.cli.outputs import write_errors
 from sim.cli.shared import JSON_VERSION, print_json, program_name
 from sim.errors import CannotCheck, InputError
 from sim.report.console import printable
-from sim.status import Exit, Status, Unchecked
+from sim.status import Exit, Status
 
-COMMANDS = [
-    replay.run,
-    replay.audit,
-    check.check,
-    cross_check.cross_check,
-    fuzz.fuzz,
-    shrink.shrink,
-    prove.prove,
-    sweep.sweep,
-    model.needle,
-    catalogue.list_scenarios,
-    catalogue.explain,
-]
+COMMANDS = {
+    "run": "replay.run",
+    "audit": "replay.audit",
+    "check": "check.check",
+    "cross-check": "cross_check.cross_check",
+    "fuzz": "fuzz.fuzz",
+    "shrink": "shrink.shrink",
+    "prove": "prove.prove",
+    "sweep": "sweep.sweep",
+    "needle": "model.needle",
+    "list": "catalogue.list_scenarios",
+    "explain": "catalogue.explain",
+}
+"""For each command, this names its module in this package and its function."""
 
 
-@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+class _LazyCommands(UserDict[str, Any]):
+    """A command is imported when it is looked up, so that none pays for another's imports."""
+
+    def __getitem__(self, name: str) -> Any:
+        module, function = self.data[name].split(".")
+        return getattr(import_module(f"sim.cli.{module}"), function)
+
+
+@click.group(
+    commands=_LazyCommands(COMMANDS), context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(sim.__version__, message="kvsan %(version)s")
 def cli() -> None:
     """kvsan: a sanitizer and simulator for the KV cache of LLM servers.
@@ -64,7 +76,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
             sys.exit(Exit.UNCHECKED)
         status = _fail(error.format_message(), arguments)
     except CannotCheck as error:
-        status = _leave_unchecked(error.unchecked, arguments)
+        verdict = {"status": Status.UNCHECKED, "unchecked": [asdict(error.unchecked)]}
+        status = _fail(str(error), arguments, Status.UNCHECKED, verdict)
     except InputError as error:
         status = _fail(str(error), arguments)
     except MemoryError:
@@ -92,16 +105,11 @@ def _behave_like_a_unix_tool() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def _fail(message: str, arguments: list[str]) -> int:
-    click.echo(f"error: {printable(message)}", err=True)
+def _fail(
+    message: str, arguments: list[str], label: str = "error", keys: dict[str, Any] | None = None
+) -> int:
+    """Say why the command ends. Under --json, also print an object with these further `keys`."""
+    click.echo(f"{label}: {printable(message)}", err=True)
     if "--json" in arguments:
-        print_json({"version": JSON_VERSION, "error": message})
-    return Exit.UNCHECKED
-
-
-def _leave_unchecked(entry: Unchecked, arguments: list[str]) -> int:
-    click.echo(f"unchecked: {printable(str(entry))}", err=True)
-    if "--json" in arguments:
-        verdict = {"status": Status.UNCHECKED, "unchecked": [asdict(entry)]}
-        print_json({"version": JSON_VERSION, "error": str(entry), **verdict})
+        print_json({"version": JSON_VERSION, "error": message, **(keys or {})})
     return Exit.UNCHECKED

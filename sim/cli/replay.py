@@ -22,7 +22,6 @@ from sim.cli.shared import (
 from sim.errors import WriteError
 from sim.report.console import open_console, progress_bar
 from sim.result import Result
-from sim.search.comparison import compare
 from sim.search.runner import ENGINES, Options, audit_in_its_place
 
 
@@ -112,6 +111,8 @@ def _compare(
     as_json: bool,
     markdown: bool,
 ) -> int:
+    from sim.search.comparison import compare
+
     if options["record"] or options["diff"] or options["engine"] != "builtin":
         raise sim.InputError(
             "--compare makes many runs on the built-in engine; leave out --record, --diff and "
