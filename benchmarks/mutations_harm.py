@@ -12,7 +12,7 @@ from sim.engines.builtin.assembly import assemble
 from sim.engines.layout import Layout, resolve
 from sim.engines.step import Row, Step
 from sim.engines.worker import Worker
-from sim.trace.ops import Access, Op
+from sim.trace.events import Access, Op
 from sim.trace.request import Request
 from sim.workload.feed import Feed
 
@@ -137,10 +137,10 @@ class _Ledger:
         for drop in step.drops:
             table = self._tables[drop.request][drop.group]
             table[drop.start : drop.stop] = [0] * len(table[drop.start : drop.stop])
-        for grant in step.grants:
-            table = self._tables[grant.request][grant.group]
-            table += [0] * (grant.column - len(table))
-            table[grant.column : grant.column + len(grant.blocks)] = grant.blocks
+        for new in step.new_blocks:
+            table = self._tables[new.request][new.group]
+            table += [0] * (new.column - len(table))
+            table[new.column : new.column + len(new.blocks)] = new.blocks
 
     def _judge(self, step: Step, rows: list[Row]) -> None:
         config = self._config

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sim.caches.formats import FORMATS
 from sim.config.load import parse
 from sim.engines.layout import resolve
-from sim.engines.step import Drop, Grant
+from sim.engines.step import Drop, NewBlocks
 from sim.errors import Refusal
 
 randoms = st.randoms(use_true_random=True)
@@ -159,15 +159,15 @@ def damage(rng, step, tables, num_blocks):
         if length := len(tables[request][group]):
             column = rng.randrange(length)
             step.drops.append(Drop(request, group, column, column + 1))
-    elif how == "other" and step.grants:
-        grant = rng.choice(step.grants)
-        blocks = list(grant.blocks)
+    elif how == "other" and step.new_blocks:
+        new = rng.choice(step.new_blocks)
+        blocks = list(new.blocks)
         blocks[rng.randrange(len(blocks))] = rng.randrange(num_blocks)
-        step.grants[step.grants.index(grant)] = Grant(
-            grant.request, grant.group, grant.column, blocks
+        step.new_blocks[step.new_blocks.index(new)] = NewBlocks(
+            new.request, new.group, new.column, blocks
         )
-    elif how == "short" and step.grants:
-        step.grants.remove(rng.choice(step.grants))
+    elif how == "short" and step.new_blocks:
+        step.new_blocks.remove(rng.choice(step.new_blocks))
     elif how in ("hit", "rewind") and step.rows:
         row = rng.choice(step.rows)
         if how == "hit" and row.admitted and row.tokens - row.drafts > 1:

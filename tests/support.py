@@ -12,17 +12,24 @@ from sim.cli import main
 from sim.config.load import parse
 from sim.engines.builtin.assembly import assemble
 from sim.engines.layout import resolve
+from sim.engines.worker import Server
 from sim.workload.feed import Feed
 
 ROOT = Path(__file__).parents[1]
 RECORDINGS = sorted((ROOT / "tests/data/recordings").glob("*.json"))
 
 
-def start_engine(scenario, doze=True):
+def start_engine(scenario, row_by_row=True):
     """An engine, and the iterator over its Steps."""
     feed = Feed(scenario, ExitStack())
-    engine = assemble(scenario, resolve(scenario), feed.step_us, doze)
+    engine = assemble(scenario, resolve(scenario), feed.step_us, row_by_row)
     return engine, engine.steps(feed.requests())
+
+
+def events_of(scenario, row_by_row=True):
+    """The Start of a run on the built-in engine, and the iterator over each step's events."""
+    server = Server(scenario, resolve(scenario), tells_of_cache=True)
+    return server.start, server.events(start_engine(scenario, row_by_row)[1])
 
 
 def scenario(groups, requests=(), *, num_blocks=64, design=None, kernel=None, **config):
@@ -67,31 +74,29 @@ def spelled_tokens(scenario):
 
 
 class Unroller:
-    """Spells Steps out as a recording does: whole tables, and a row for every request that ran."""
+    """Spells Steps out as a recording does, with whole tables."""
 
     def __init__(self, num_groups):
         self.num_groups = num_groups
         self.tables = {}
-        self.position = {}
 
     def unroll(self, step):
         for request in step.aborted + step.preempted:
             self.tables.pop(request, None)
-        explicit = {row.request: row for row in step.rows}
         for row in step.rows:
             if row.admitted:
                 self.tables[row.request] = [[] for _ in range(self.num_groups)]
         for drop in step.drops:
             table = self.tables[drop.request][drop.group]
             table[drop.start : drop.stop] = [0] * len(table[drop.start : drop.stop])
-        for grant in step.grants:
-            table = self.tables[grant.request][grant.group]
-            table += [0] * (grant.column - len(table))
-            table[grant.column : grant.column + len(grant.blocks)] = grant.blocks
+        for new in step.new_blocks:
+            table = self.tables[new.request][new.group]
+            table += [0] * (new.column - len(table))
+            table[new.column : new.column + len(new.blocks)] = new.blocks
+        names = ("computed", "tokens", "drafts", "admitted", "samples", "accepted")
         rows = [
-            self._row(request, explicit.get(request))
-            for request in self.tables
-            if request not in step.paused
+            {"id": row.request.id, **{name: getattr(row, name) for name in names}}
+            for row in step.rows
         ]
         record = {
             "step": step.index,
@@ -109,18 +114,6 @@ class Unroller:
         for request in step.finished:
             self.tables.pop(request, None)
         return record
-
-    def _row(self, request, row):
-        names = ("computed", "tokens", "drafts", "admitted", "samples", "accepted")
-        if row is None:
-            values = (self.position[request], 1, 0, False, True, 0)
-        else:
-            values = tuple(getattr(row, name) for name in names)
-        spelled = {"id": request.id, **dict(zip(names, values, strict=True))}
-        self.position[request] = (
-            spelled["computed"] + spelled["tokens"] - spelled["drafts"] + spelled["accepted"]
-        )
-        return spelled
 
 
 class Ran(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim.search.inspection import inspection
+from sim.search.runner import inspection
 
 BUSY = {
     "requests": [],

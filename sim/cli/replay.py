@@ -36,6 +36,7 @@ from sim.search.runner import ENGINES, Options, audit_in_its_place
     help="Also show the first step at which the two engines differ.",
 )
 @click.option("--record", metavar="FILE", help="Write the steps to FILE.json, or FILE.jsonl.")
+@click.option("--events", metavar="FILE", help="Write the event stream to FILE.jsonl, for audit.")
 @click.option(
     "--compare",
     "key",
@@ -56,7 +57,7 @@ def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
     if key is not None:
         return _compare(scenario, key, overrides, options, as_json, markdown)
     loaded = sim.load(scenario, **overrides)
-    require_outputs([options["record"]], loaded.input_files)
+    require_outputs([options["record"], options["events"]], loaded.input_files)
     with progress_bar() as progress:
         try:
             if pages:
@@ -68,9 +69,9 @@ def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
                 raise
             result = error.result
             write_errors().append(str(error))
-    if options["record"] and result.status == "refused":
+    if (options["record"] or options["events"]) and result.status == "refused":
         note("a refused run has no steps, so nothing was recorded")
-    if not any(overrides.values()) and (
+    if not _may_fix_it(overrides) and (
         audited := audit_in_its_place(loaded, result, Options(**options))
     ):
         note("scheduled afresh, these requests run clean; what follows is about the recorded steps")
@@ -89,7 +90,7 @@ def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
 @format_option
 @page_options
 def audit(recording: str, as_json: bool, **options: Any) -> int:
-    """Check the steps of RECORDING, from any engine, without scheduling anything."""
+    """Check RECORDING, which holds any engine's steps or events, without scheduling anything."""
     markdown = wants_markdown(options, as_json)
     pages = Pages.asked_in(options)
     with progress_bar() as progress:
@@ -103,6 +104,13 @@ def audit(recording: str, as_json: bool, **options: Any) -> int:
     return status
 
 
+def _may_fix_it(overrides: dict[str, Any]) -> bool:
+    """Say whether the options change the engine, and not merely which requests it is given."""
+    parts = {key.partition(".")[0] for key in overrides["settings"]}
+    changed = overrides["fixed"] or overrides["variant"] or overrides["trace"]
+    return bool(changed or parts & {"design", "config", "kernel", "worker"})
+
+
 def _compare(
     scenario: str,
     key: str,
@@ -113,10 +121,10 @@ def _compare(
 ) -> int:
     from sim.search.comparison import compare
 
-    if options["record"] or options["diff"] or options["engine"] != "builtin":
+    if options["record"] or options["events"] or options["diff"] or options["engine"] != "builtin":
         raise sim.InputError(
-            "--compare makes many runs on the built-in engine; leave out --record, --diff and "
-            "--engine"
+            "--compare makes many runs on the built-in engine; leave out --record, --events, "
+            "--diff and --engine"
         )
     kernels = {name: options[name] for name in ("cross_check", "device", "kernels")}
     with progress_bar() as progress:

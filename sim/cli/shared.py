@@ -19,8 +19,7 @@ from sim.faults.plugins import load_plugin
 from sim.replay.device import DEVICES, KERNELS
 from sim.report.console import open_console, printable
 from sim.result import Result
-from sim.search.inspection import Progress
-from sim.search.runner import ENGINES
+from sim.search.runner import ENGINES, Progress
 
 JSON_VERSION = 1
 MAX_JOBS = 1024

@@ -41,7 +41,7 @@ from sim.config.rules import (
 from sim.config.transfer import TransferSpec
 from sim.config.worker import WorkerSpec
 from sim.config.workload import Workload
-from sim.trace.ops import HOST
+from sim.trace.events import HOST
 
 FORMAT_VERSION = 1
 

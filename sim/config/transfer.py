@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from sim.config.limits import MAX_BLOCKS, Share, Size
 from sim.config.rules import BadValue, one_of, one_or_many
-from sim.trace.ops import HOST, PREFILL
+from sim.trace.events import HOST, PREFILL
 
 Latency = Annotated[int, Meta(ge=1, le=1000)]
 

@@ -7,7 +7,7 @@ from sim.trace.request import Request
 
 
 class Derived(NamedTuple):
-    """What a scheduler made of its configuration. A recording states it."""
+    """A scheduler makes this of its configuration, and a recording states it."""
 
     scheduler_block_size: int
     hash_block_size: int
@@ -18,31 +18,36 @@ class Derived(NamedTuple):
 
 
 class Oldest(NamedTuple):
-    """The request that has most right to the pool: the first running, else the first waiting."""
+    """The first running request, or else the first waiting, has most right to the pool."""
 
     request: Request
     running: bool
     progress: tuple[int, int]
-    """Its known tokens, and the most that it had computed when it was preempted."""
+    """These are its known tokens, and the most that it had computed when it was preempted."""
 
 
 class Core(Protocol):
     derived: Derived
     vllm_version: str | None
+    row_by_row: bool
+    """While it is set, every Step lists all of its rows."""
 
     def live_requests(self) -> int:
-        """Running and waiting."""
+        """Count the running and the waiting."""
 
     def has_work_in_flight(self) -> bool:
-        """A batch or a transfer, whose end it has yet to hear."""
+        """Say whether it has yet to hear the end of a batch or a transfer."""
 
     def waits_for_others(self) -> bool:
-        """A transfer or another node may yet free blocks, or bring a request."""
+        """Say whether a transfer or another node may yet free blocks, or bring a request."""
+
+    def begin(self, step: Step) -> None:
+        """A step begins. The clients' calls follow, and then `advance`."""
 
     def add(self, request: Request) -> None: ...
 
     def abort(self, request: Request, now: int) -> bool:
-        """False if it had already ended."""
+        """Return False if it had already ended."""
 
     def advance(self, step: Step) -> None:
         """Schedule, run the stand-in model, deliver, and write what happened into `step`."""
@@ -50,6 +55,9 @@ class Core(Protocol):
     def oldest(self) -> Oldest: ...
 
     def why_not_admitted(self, request: Request) -> str:
-        """For a request that waits although the pool is idle."""
+        """Say why a request waits although the pool is idle."""
 
     def free_queue(self) -> list[int]: ...
+
+    def free_queue_ends(self, head: int, tail: int) -> tuple[list[int], list[int], int]:
+        """Return the first and the last blocks of the free queue, and its length."""

@@ -12,7 +12,7 @@ from sim.engines.step import Step
 from sim.engines.timeline import Process, Timeline
 from sim.engines.watchdog import Watchdog
 from sim.errors import EngineCrash
-from sim.trace.ops import DEVICE
+from sim.trace.events import DEVICE
 from sim.trace.request import Request
 
 PATIENCE_STEPS = 10_000
@@ -79,9 +79,9 @@ class Engine:
             index += 1
 
     def _take_step(self, index: int) -> Step:
-        step = Step(index)
-        step.pool, step.time_us = self._pool, int(self._env.now)
+        step = Step(index, self._pool, int(self._env.now))
         try:
+            self.core.begin(step)
             if self._arrived or self._aborts:
                 self._hear_clients(step)
             self.core.advance(step)

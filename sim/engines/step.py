@@ -1,26 +1,38 @@
-"""A Step: what a scheduler decided. It lists changes, so quiet requests cost nothing."""
+"""A Step is what a scheduler decided, as vLLM's SchedulerOutput is. A worker makes events of it."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sim.trace.ops import DEVICE, Transfer
+from msgspec import Struct
+
+from sim.trace.events import DEVICE
 from sim.trace.request import Request
 
 
-@dataclass(slots=True)
-class Row:
-    """One request's share of a batch."""
+class Row(Struct):
+    """This is one request's share of a batch."""
 
     request: Request
     computed: int
-    """Tokens before this row, as the scheduler counts them; a prefix hit is included."""
+    """The scheduler counts so many tokens before this row, a prefix hit included."""
     tokens: int
     drafts: int
-    """How many of `tokens` are drafts."""
+    """So many of `tokens` are drafts."""
     admitted: bool
     samples: bool
     accepted: int = 0
-    """How many of `drafts` the model will accept."""
+    """The model will accept so many of the drafts."""
+
+
+class DecodeRows(Struct):
+    """A request had a plain decode row in each of `rows` steps from `step` on. No Step lists them."""
+
+    request: Request
+    step: int
+    rows: int
+    drafts: int
+    accepted: tuple[int, ...]
+    """With drafts, it says how many of them each row kept."""
 
 
 class Checkpoint(NamedTuple):
@@ -33,9 +45,8 @@ class Checkpoint(NamedTuple):
     """It need not be in the request's table."""
 
 
-@dataclass(slots=True)
-class Grant:
-    """`blocks` enter a request's table from `column` on."""
+class NewBlocks(Struct):
+    """These blocks enter a request's table from `column` on."""
 
     request: Request
     group: int
@@ -43,8 +54,7 @@ class Grant:
     blocks: list[int]
 
 
-@dataclass(slots=True)
-class Drop:
+class Drop(Struct):
     """Columns `start` to `stop` of a request's table become null."""
 
     request: Request
@@ -53,8 +63,7 @@ class Drop:
     stop: int
 
 
-@dataclass(slots=True)
-class Reservation:
+class Reservation(NamedTuple):
     """A request gets its tables, and waits for positions `hit` to `upto` to be loaded."""
 
     request: Request
@@ -62,57 +71,75 @@ class Reservation:
     upto: int
 
 
+@dataclass(slots=True, eq=False)
+class Transfer:
+    """Positions `start` to `stop` of one group change pools, in pages as a Copy event counts them."""
+
+    request: Request
+    group: int
+    start: int
+    stop: int
+    source_pool: str
+    destination_pool: str
+    sources: list[int]
+    destinations: list[int]
+    unit: int
+    failed: bool = False
+    stream: str = ""
+    step: int = 0
+    last_step: int = 0
+    """The scheduler hears in this step that it has ended. Until then, this is an estimate."""
+
+
 @dataclass(slots=True)
 class Traffic:
-    """What a scheduler with a connector decided besides. The first three take effect first."""
+    """A scheduler with a connector decides this too. The first two lists take effect first."""
 
     landed: list[Transfer] = field(default_factory=list)
-    loaded: list[Request] = field(default_factory=list)
-    """They run from this step on."""
     failed: list[Request] = field(default_factory=list)
     """Their loads failed, and they give up their tables."""
     reserved: list[Reservation] = field(default_factory=list)
     issued: list[Transfer] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Step:
-    """One turn of the engine. Its lists take effect in the order in which they stand.
-
-    A running request that is in neither `rows` nor `paused` has an *implicit row*: it decodes one
-    token. An engine may leave a row implicit only at a position that is no multiple of
-    `Layout.stride`.
-    """
+class Step(Struct):
+    """This is one turn of the engine. Its lists take effect in the order in which they stand."""
 
     index: int
-    arrived: list[Request] = field(default_factory=list)
-    aborted: list[Request] = field(default_factory=list)
-    preempted: list[Request] = field(default_factory=list)
-    paused: list[Request] = field(default_factory=list)
-    drops: list[Drop] = field(default_factory=list)
-    grants: list[Grant] = field(default_factory=list)
-    zero: list[int] = field(default_factory=list)
-    copies: tuple[tuple[int, int], ...] = ()
-    """Source and destination."""
-    rows: list[Row] = field(default_factory=list)
-    checkpoints: tuple[Checkpoint, ...] = ()
-    emitted: dict[Request, int] = field(default_factory=dict)
-    """Output tokens kept from the explicit rows that were delivered."""
-    finished: list[Request] = field(default_factory=list)
-    stalled: tuple[Request, str] | None = None
-    """A request that can never finish, and why. The engine has given it up."""
-    free_queue: list[int] | None = None
-    """After `finished`. An engine may leave it out while its counts add up."""
-    num_free: int | None = None
-    """It stands in for `free_queue`, where an engine gives only the count."""
-    tokens: int = 0
-    """The size of the batch, implicit rows included."""
-    blocks_in_use: int = 0
-    """While the batch runs."""
-    evictions: int | None = None
-    """None if the engine does not tell."""
-    traffic: Traffic | None = None
-    common_blocks: tuple[list[int], ...] = ()
-    """For cascade attention: each group's leading blocks that all requests are said to share."""
     pool: str = DEVICE
     time_us: int = 0
+    decoded: list[DecodeRows] = []
+    """These rows of earlier steps are only told now."""
+    arrived: list[Request] = []
+    aborted: list[Request] = []
+    preempted: list[Request] = []
+    drops: list[Drop] = []
+    evicted: list[int] = []
+    """These blocks have left the prefix cache, if the engine tells."""
+    new_blocks: list[NewBlocks] = []
+    zero: list[int] = []
+    copies: tuple[tuple[int, int], ...] = ()
+    """Each pair is a source and a destination."""
+    rows: list[Row] = []
+    checkpoints: tuple[Checkpoint, ...] = ()
+    cached: list[int] = []
+    """These blocks have entered the prefix cache, if the engine tells."""
+    emitted: dict[Request, int] = {}
+    """It counts the output tokens kept from each of the `rows` that was delivered."""
+    finished: list[Request] = []
+    stalled: tuple[Request, str] | None = None
+    """The engine has given up this request, which can never finish for this reason."""
+    free_queue: list[int] | None = None
+    """It is as it stands after `finished`. An engine may leave it out while its counts add up."""
+    num_free: int | None = None
+    """It stands in for `free_queue`, where an engine gives only the count."""
+    free_queue_ends: tuple[list[int], list[int], int] | None = None
+    """These are the head, the tail and the length of the free queue, for a reader."""
+    tokens: int = 0
+    """This is the size of the whole batch."""
+    in_decode_runs: int | None = None
+    """So many more requests are in the batch than in `rows`. It is None if runs are off."""
+    blocks_in_use: int = 0
+    traffic: Traffic | None = None
+    common_blocks: tuple[list[int], ...] = ()
+    """For cascade attention, all requests are said to share these leading blocks of each group."""

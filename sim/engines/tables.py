@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import groupby, zip_longest
 
 from sim.caches.groups import NULL_BLOCK
-from sim.engines.step import Drop, Grant, Step
+from sim.engines.step import Drop, NewBlocks, Step
 from sim.trace.request import Request
 
 
@@ -12,7 +12,7 @@ class Tables:
     def __init__(self, num_groups: int) -> None:
         self._num_groups = num_groups
         self.of: dict[Request, list[list[int]]] = {}
-        """In admission order."""
+        """They are in the order of admission."""
         self._references: Counter[int] = Counter()
 
     @property
@@ -39,8 +39,8 @@ class Tables:
         for drop in step.drops:
             length = len(self.of[drop.request][drop.group][drop.start : drop.stop])
             self._put(drop.request, drop.group, drop.start, [NULL_BLOCK] * length)
-        for grant in step.grants:
-            self._put(grant.request, grant.group, grant.column, grant.blocks)
+        for new in step.new_blocks:
+            self._put(new.request, new.group, new.column, new.blocks)
 
     def replace(self, step: Step, request: Request, group: int, table: list[int]) -> None:
         """Make a table equal to `table`, and note in `step` what changed."""
@@ -64,7 +64,7 @@ class Tables:
         if any(table[column:stop]):
             step.drops.append(Drop(request, group, column, min(stop, len(table))))
         if any(blocks) or stop > len(table):
-            step.grants.append(Grant(request, group, column, blocks))
+            step.new_blocks.append(NewBlocks(request, group, column, blocks))
         self._put(request, group, column, blocks)
 
     def _put(self, request: Request, group: int, column: int, blocks: list[int]) -> None:

@@ -21,7 +21,7 @@ class Timeline:
         self.decided: deque[Step] = deque()
 
     def run(self) -> Iterator[Step]:
-        """Every node's Steps, in order of time."""
+        """Yield every node's Steps, in order of time."""
         env, decided = self.env, self.decided
         while True:
             try:

@@ -8,11 +8,11 @@ from sim.trace.request import Request
 FUTILE_ATTEMPTS = 8
 """A retry can start from a longer prefix hit, so one failure proves nothing."""
 FUTILE_ROUNDS = 64
-"""Steps with preemptions, while no request gets further than it has been."""
+"""So many steps may preempt while no request gets further than it has been."""
 
 
 class Watchdog:
-    """Blames the oldest request if it gets nowhere with the whole pool to itself."""
+    """It blames the oldest request if it gets nowhere with the whole pool to itself."""
 
     def __init__(self, config: Config, core: Core) -> None:
         self._config = config
@@ -25,7 +25,7 @@ class Watchdog:
         self._reached: dict[Request, int] = {}
 
     def hopeless(self, step: Step) -> tuple[Request, str] | None:
-        """Call after every step. Returns the request and the reason."""
+        """Call it after every step. It returns the request and the reason."""
         was_busy, self._was_busy = self._was_busy, bool(step.tokens)
         if (step.preempted or self._reached) and (livelock := self._livelock(step)):
             return livelock

@@ -6,7 +6,7 @@ or because vLLM runs under one that is not sound.
 
 from collections.abc import Callable
 
-from sim.trace.ops import COPY
+from sim.trace.events import COPY
 
 PreemptedKeys = Callable[[int, int], int]
 """How many tokens of a preempted request stay in the prefix cache?

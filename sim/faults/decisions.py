@@ -9,6 +9,7 @@ from sim.faults import (  # noqa: F401 - Importing the in_* files registers thei
     block_sizing,
     choices,
     dtype_resolution,
+    in_addresses,
     in_scheduler,
     in_transfers,
     in_worker,

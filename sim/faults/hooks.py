@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sim.caches.groups import Group
+from sim.caches.groups import Address, Blocks, Group
 from sim.faults import choices
 from sim.faults.block_sizing import BlockSizing, negotiate
 from sim.faults.dtype_resolution import DtypeResolution, option
@@ -102,5 +102,27 @@ class Policies:
     A `shared` layer reads another's cache. A `prefill` row has several tokens besides its drafts.
     """
 
+    # The worker calls these for the addresses that it gives to its kernels.
+    slot_mapping: Callable[[Group, Blocks, int, int], Address] = lambda group, table, start, stop: (
+        group.write_address(table, start, stop)
+    )
+    """To which slots does attention store the positions from `start` to `stop`?"""
+    sequence_length: Callable[[int, bool], int] = lambda stop, prefill: stop
+    """Which length is attention told of, for a row that ends at `stop`?"""
+    device_table: Callable[[Blocks, Blocks | None], Blocks] = lambda table, last: table
+    """Which row of the block table does attention get? It got `last` in the request's last step."""
+    state_index: Callable[[int, int], int] = lambda column, accepted: column + accepted
+    """A row stored its Mamba states from `column` on. From which does the next row go on?"""
+    padded_slot: Callable[[], int] = lambda: -1
+    """To which slot is a row mapped that only pads the batch? The store kernel skips -1."""
+
+    def leaves_decode_rows_plain(self) -> bool:
+        """Say whether each hook that a plain decode row passes through is the sound one."""
+        return all(getattr(self, hook) is getattr(SOUND, hook) for hook in _IN_DECODE_ROWS)
+
 
 SOUND = Policies()
+_IN_DECODE_ROWS = (
+    *("window_count", "state_start", "read_scales", "slot_mapping", "sequence_length"),
+    *("device_table", "state_index", "padded_slot"),
+)

@@ -4,110 +4,132 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
 
-from sim.caches.groups import NULL_BLOCK
-from sim.findings import Finding, HistoryEntry
-from sim.sanitizer.ownership import Ownership
-from sim.sanitizer.shadow import Shadow
+from sim.caches.groups import NULL_BLOCK, Blocks
+from sim.findings import Finding, FindingKind
+from sim.sanitizer.memory import Memory
+from sim.sanitizer.story.words import entry
+from sim.trace.events import Cause, Copy, EndStep, FreeQueue
+from sim.trace.slots import copied
 
 _CAUSES = {
-    "finished": ", which has finished",
-    "preempted": ", which is preempted",
-    "aborted": ", which is aborted",
-    "failed": ", whose load has failed",
+    Cause.FINISHED: ", which has finished",
+    Cause.PREEMPTED: ", which is preempted",
+    Cause.ABORTED: ", which is aborted",
+    Cause.FAILED: ", whose load has failed",
 }
 
 
-def take_census(
-    ownership: Ownership, step: int, free_queue: list[int], held_back: Container[int]
-) -> Finding | None:
-    """Only a block that is `held_back` for work in flight may be neither free nor in a table."""
-    holders, free = ownership.holders, Counter(free_queue)
-    if NULL_BLOCK in free:
-        claim = "the null block is in the free queue, so it can be handed out"
-        return _finding(ownership, step, NULL_BLOCK, claim)
-    for block, times in free.items():
-        if holders[block]:
-            holder = holders[block][0]
-            claim = f"block {block} is in the free queue, but {holder.request.id} still holds it"
-            return _finding(ownership, step, block, claim, holder.request.id, holder.group)
-        if times > 1:
-            return _finding(ownership, step, block, f"block {block} is in the free queue twice")
-    lost = [
-        block
-        for block in range(1, len(holders))
-        if not (block in free or holders[block] or block in held_back)
-    ]
-    if not lost:
+class Census:
+    """An engine may hold a block back until the last work that can touch it has ended."""
+
+    def __init__(self, memory: Memory, has_transfers: bool) -> None:
+        self._memory, self._ownership = memory, memory.ownership
+        self._has_transfers = has_transfers
+        self._copied: set[int] = set()
+        """These blocks take part in a copy whose batch has not ended."""
+        self._is_wrong = False
+
+    def note_copy(self, copy: Copy) -> None:
+        runs = copied(copy, self._memory.groups[copy.group], copy.sources + copy.destinations)
+        self._copied.update(run.block for run in runs)
+
+    def end_step(self, event: EndStep) -> None:
+        if event.tokens and self._copied:  # The copies of a step without a batch run with the next.
+            self._copied = set()
+
+    def check(self, event: FreeQueue) -> Finding | None:
+        """Books that are wrong stay wrong, so this reports once."""
+        if self._is_wrong:
+            return None
+        if event.blocks is None:
+            finding = self._count(event)
+        else:
+            finding = self._listing(event, event.blocks) or self._under_a_row(event, event.blocks)
+        self._is_wrong = finding is not None
+        return finding
+
+    def _unowned(self) -> list[int]:
+        cached = () if self._memory.pool.cached_are_free else self._ownership.cached
+        held = enumerate(self._ownership.holder)
+        return [block for block, holder in held if block and not holder and block not in cached]
+
+    def _held_back(self, event: FreeQueue) -> Container[int]:
+        freed = self._ownership.freed
+        if self._has_transfers:  # A transfer may hold any block, for as long as it takes.
+            busy = event.in_flight or any(self._ownership.holdings)
+            return range(len(freed) if busy else 0)
+        if not event.in_flight:
+            return self._copied
+        recent = {block for block, free in enumerate(freed) if free and free.step == event.step}
+        return recent | self._copied
+
+    def _listing(self, event: FreeQueue, queue: Blocks) -> Finding | None:
+        step, free = event.step, Counter(queue)
+        if NULL_BLOCK in free:
+            claim = "the null block is in the free queue, so it can be handed out"
+            return self._finding(step, NULL_BLOCK, claim)
+        for block, times in free.items():
+            claim = f"block {block} is in the free queue"
+            if holder := self._ownership.first_holder(block):
+                name = holder.request.id
+                finding = self._finding(step, block, f"{claim}, but {name} still holds it")
+                return replace(finding, request=name, group=holder.group)
+            if block in self._ownership.cached and not self._memory.pool.cached_are_free:
+                return self._finding(step, block, f"{claim}, but the prefix cache still holds it")
+            if times > 1:
+                return self._finding(step, block, f"{claim} twice")
+        held_back = self._held_back(event)
+        lost = [block for block in self._unowned() if not (block in free or block in held_back)]
+        if not lost:
+            return None
+        usable = self._memory.pool.num_blocks - 1
+        how = f"nothing runs, yet only {len(free):,} of {usable:,} blocks are free"
+        if any(self._ownership.holdings):
+            how = "it is neither in a table nor in the free queue"
+        return self._finding(step, lost[0], f"block {lost[0]} has leaked: {how}")
+
+    def _count(self, event: FreeQueue) -> Finding | None:
+        unowned, held_back, count = self._unowned(), self._held_back(event), event.count or 0
+        if sum(block not in held_back for block in unowned) <= count <= len(unowned):
+            return None
+        fault = "a block has leaked" if count < len(unowned) else "a block is freed twice or early"
+        claim = f"{fault}: {len(unowned):,} blocks are in no table, but {count:,} are free"
+        return Finding(kind=FindingKind.POOL_ACCOUNTING, step=event.step, message=claim)
+
+    def _under_a_row(self, event: FreeQueue, queue: Blocks) -> Finding | None:
+        """An engine that promises deferred frees may not free what its batch in flight writes."""
+        memory, step = self._memory, event.step
+        for block in queue if event.in_flight and memory.pool.defers_frees else ():
+            freed = self._ownership.freed[block]
+            for extent in memory.shadow.page(block) if freed and freed.step == step else ():
+                if extent.last_step == step:
+                    name, group = extent.writer.request.id, extent.writer.group
+                    claim = (
+                        f"block {block} is free in spite of defer_block_free, while a step in "
+                        f"flight writes it for {name}: any load that is given it races that write"
+                    )
+                    position = extent.base + extent.high // memory.shadow.slot_cells[group] - 1
+                    race = replace(self._finding(step, block, claim), kind=FindingKind.RACE)
+                    return replace(race, request=name, group=group, position=position)
         return None
-    usable = len(holders) - 1
-    how = f"nothing runs, yet only {len(free):,} of {usable:,} blocks are free"
-    if any(ownership.holdings):
-        how = "it is neither in a table nor in the free queue"
-    return _finding(ownership, step, lost[0], f"block {lost[0]} has leaked: {how}")
 
-
-def check_free_count(
-    ownership: Ownership, step: int, num_free: int, held_back: Container[int]
-) -> Finding | None:
-    """Do what `take_census` does, for an engine that only counts its free blocks."""
-    unheld = [block for block, held in enumerate(ownership.holders) if block and not held]
-    if sum(block not in held_back for block in unheld) <= num_free <= len(unheld):
-        return None
-    fault = "a block has leaked" if num_free < len(unheld) else "a block is freed twice or early"
-    claim = f"{fault}: {len(unheld):,} blocks are in no table, but {num_free:,} are free"
-    return Finding(kind="pool-accounting", step=step, message=claim)
-
-
-def freed_under_a_row(
-    ownership: Ownership, shadow: Shadow, step: int, free_queue: list[int]
-) -> Finding | None:
-    """For an engine that promises deferred frees, while the batch of `step` is still in flight."""
-    for block in free_queue:
-        freed = ownership.freed[block]
-        if freed is None or freed.step != step:
-            continue
-        for write in (extent.write for extent in shadow.page(block)):
-            if write.last_step == step:
-                claim = (
-                    f"block {block} is free in spite of defer_block_free, while a step in flight "
-                    f"writes it for {write.request.id}: any load that is given it races that write"
-                )
-                found = _finding(ownership, step, block, claim, write.request.id, write.group)
-                return replace(found, kind="race", position=write.stop - 1)
-    return None
-
-
-def _finding(
-    ownership: Ownership,
-    step: int,
-    block: int,
-    message: str,
-    request: str | None = None,
-    group: int | None = None,
-) -> Finding:
-    take, freed = ownership.taken[block], ownership.freed[block]
-    remark = _CAUSES.get(freed.cause, "") if freed else ""
-    happenings = [
-        (take, "taken", "is taken for"),
-        (ownership.hit[block], "hit", "is found in the prefix cache by"),
-        (freed, "freed", "leaves the table of"),
-    ]
-    history = [
-        HistoryEntry(
-            step=op.step,
-            last_step=op.step,
-            event=event,
-            message=f"block {block} {words} {op.request.id}" + (remark if op is freed else ""),
+    def _finding(self, step: int, block: int, message: str) -> Finding:
+        take, freed = self._ownership.taken[block], self._ownership.freed[block]
+        remark = _CAUSES.get(freed.cause, "") if freed else ""
+        happenings = [
+            (take, "taken", "is taken for {}"),
+            (self._ownership.hit.get(block), "hit", "is found in the prefix cache by {}"),
+            (freed, "freed", "leaves the table of {}" + remark),
+        ]
+        history = [
+            entry(event, verb, f"block {block} {words.format(event.request.id)}")
+            for event, verb, words in happenings
+            if event and take and event.step >= take.step
+        ]
+        return Finding(
+            kind=FindingKind.POOL_ACCOUNTING,
+            step=step,
+            block=block,
+            message=message,
+            history=tuple(sorted(history, key=lambda one: one.step)),
         )
-        for op, event, words in happenings
-        if op and take and op.step >= take.step
-    ]
-    return Finding(
-        kind="pool-accounting",
-        step=step,
-        request=request,
-        group=group,
-        block=block,
-        message=message,
-        history=tuple(sorted(history, key=lambda event: event.step)),
-    )

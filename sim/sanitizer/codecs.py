@@ -1,32 +1,21 @@
 """The invariants of a codec: a slot is read as it was written, and was written as asked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import isfinite
 
 from sim.caches.codecs import Codec, Codecs, LayerCache
 from sim.caches.formats import FORMATS
 from sim.caches.groups import Group
-from sim.sanitizer.fault import Fault, Miscoding
-from sim.sanitizer.reads import first_needed
-from sim.sanitizer.shadow import Extent, Shadow
-from sim.trace.ops import Read, Write
-
-FLAWS = {
-    "read-format": "dtype-mismatch",
-    "stored-format": "dtype-mismatch",
-    "unusable-scale": "bad-scale",
-    "read-scale": "bad-scale",
-    "saturates": "bad-scale",
-    "flushes": "bad-scale",
-    "scale-source": "bad-scale",
-}
-"""With the kind of finding that each is. The gravest comes first."""
+from sim.sanitizer.fault import Fault, Flaw, Miscoding
+from sim.sanitizer.shadow import Shadow
+from sim.trace.events import Read, Write
+from sim.trace.slots import touched
 
 _SLACK = 1 + 1e-6  # A scale fitted exactly to a range must not fail on its last digit.
 
 
 def overshoot(cache: LayerCache, codec: Codec) -> tuple[float, float]:
-    """The layer's largest key and value, as multiples of the largest that the codec can store."""
+    """Return a layer's largest key and value, as multiples of the most that the codec can store."""
     largest = FORMATS[codec.dtype].largest
     return cache.ranges[0] / codec.scales[0] / largest, cache.ranges[1] / codec.scales[1] / largest
 
@@ -37,43 +26,38 @@ class CodecChecker:
     def __init__(self, groups: Sequence[Group], shadow: Shadow) -> None:
         self._groups = groups
         self._shadow = shadow
-        self.last_written: list[Codecs | None] = [None] * len(groups)
         self.trusted: list[Codecs | None] = [None] * len(groups)
         """A read with these codecs is sound, whatever it reads."""
+        self._last_written: list[Codecs | None] = [None] * len(groups)
         self._varied = [False] * len(groups)
         self._judged: list[tuple[Codecs, Codecs, Miscoding | None] | None] = [None] * len(groups)
 
-    def note_change(self, op: Write) -> None:
-        earlier = self.last_written[op.group]
-        self._varied[op.group] |= earlier is not None and earlier != op.codecs
-        self.last_written[op.group], self.trusted[op.group] = op.codecs, None
+    def note(self, write: Write) -> None:
+        earlier = self._last_written[write.group]
+        if write.codecs is not earlier:
+            self._varied[write.group] |= earlier is not None and earlier != write.codecs
+            self._last_written[write.group], self.trusted[write.group] = write.codecs, None
 
-    def check(self, op: Read) -> Fault | None:
+    def check(self, read: Read) -> Fault | None:
         """Call it only once the needed slots are known to hold the right content."""
-        written = self.last_written[op.group]
-        if written and not self._varied[op.group] and not self._judge(op, written):
-            self.trusted[op.group] = op.codecs
+        written, width = self._last_written[read.group], self._shadow.slot_cells[read.group]
+        if written and not self._varied[read.group] and not self._judge(read, written):
+            self.trusted[read.group] = read.codecs
             return None
-        for position, block, extent in self._needed(op):
-            if miscoding := self._judge(op, extent.write.codecs):
-                return Fault(FLAWS[miscoding.flaw], op, position, block, extent, None, miscoding)
+        for run in touched(read, self._groups[read.group]):
+            for cell, _, extent in self._shadow.extents_in(run, read.group):
+                if found := self._judge(read, extent.writer.codecs):
+                    position = run.base + cell // width
+                    return Fault(
+                        found.flaw.kind, read, position, run.block, extent, miscoding=found
+                    )
         return None
 
-    def _needed(self, op: Read) -> Iterator[tuple[int, int, Extent]]:
-        """Each extent that holds needed positions, with the first of them and its block."""
-        group, width = self._groups[op.group], self._shadow.slot_cells[op.group]
-        first, size = first_needed(group, op.start), group.block_size
-        for column in range(first // size, (op.stop - 1) // size + 1):
-            for extent in self._shadow.page(op.table[column]):
-                low, high = (column * size + cell // width for cell in (extent.low, extent.high))
-                if high > first and low < op.stop:
-                    yield max(low, first), op.table[column], extent
-
-    def _judge(self, op: Read, written: Codecs) -> Miscoding | None:
-        known = self._judged[op.group]
-        if not (known and known[0] is written and known[1] is op.codecs):
-            worst = _worst(self._groups[op.group].caches, written, op.codecs)
-            known = self._judged[op.group] = written, op.codecs, worst
+    def _judge(self, read: Read, written: Codecs) -> Miscoding | None:
+        known = self._judged[read.group]
+        if not (known and known[0] is written and known[1] is read.codecs):
+            worst = _worst(self._groups[read.group].caches, written, read.codecs)
+            known = self._judged[read.group] = written, read.codecs, worst
         return known[2]
 
 
@@ -85,25 +69,27 @@ def _worst(caches: Sequence[LayerCache], written: Codecs, read: Codecs) -> Misco
     ]
 
     def gravity(found: Miscoding) -> tuple[int, float]:
-        excess = overshoot(caches[found.cache], found.written) if found.flaw == "saturates" else [0]
-        return list(FLAWS).index(found.flaw), -max(excess)
+        excess = (
+            overshoot(caches[found.cache], found.written) if found.flaw is Flaw.SATURATES else [0]
+        )
+        return found.flaw.value, -max(excess)
 
     return min(flawed, key=gravity)._replace(others=len(flawed) - 1) if flawed else None
 
 
-def _flaw(cache: LayerCache, written: Codec, read: Codec) -> str | None:
+def _flaw(cache: LayerCache, written: Codec, read: Codec) -> Flaw | None:
     asked, stored = cache.asked, FORMATS[written.dtype]
     if read.dtype != written.dtype:
-        return "read-format"
+        return Flaw.READ_FORMAT
     if written.dtype != asked.dtype:
-        return "stored-format"
+        return Flaw.STORED_FORMAT
     if not all(isfinite(scale) and scale > 0 for scale in written.scales):
-        return "unusable-scale"
+        return Flaw.UNUSABLE_SCALE
     if read.scales != written.scales:
-        return "read-scale"
+        return Flaw.READ_SCALE
     if max(overshoot(cache, written)) > _SLACK:
-        return "saturates"
+        return Flaw.SATURATES
     if min(overshoot(cache, written)) * stored.largest < stored.smallest / 2:
-        return "flushes"
+        return Flaw.FLUSHES
     as_asked = asked.source == "calibrated" or written.scales == asked.scales
-    return None if as_asked and written.source == asked.source else "scale-source"
+    return None if as_asked and written.source == asked.source else Flaw.SCALE_SOURCE

@@ -1,24 +1,41 @@
-"""The invariants that hold or fail at start-up, before any Op."""
+"""The invariants of size: pages fit their content, offsets their integers, batches their arrays."""
 
 from collections.abc import Sequence
 
 from sim.caches.formats import FORMATS
 from sim.caches.groups import Group
-from sim.findings import Finding
+from sim.findings import Finding, FindingKind
+from sim.trace.events import EndStep, Pool
 
 
 def check_geometry(groups: Sequence[Group], num_blocks: int) -> list[Finding]:
     findings = []
     for index, group in enumerate(groups):
         if message := _misfit(group, groups):
-            findings.append(Finding(kind="block-size-mismatch", group=index, message=message))
+            findings.append(
+                Finding(kind=FindingKind.BLOCK_SIZE_MISMATCH, group=index, message=message)
+            )
         elif message := _overflow(group, num_blocks):
-            findings.append(Finding(kind="index-overflow", group=index, message=message))
+            findings.append(Finding(kind=FindingKind.INDEX_OVERFLOW, group=index, message=message))
     return findings
 
 
+def check_batch(batch: EndStep, pool: Pool) -> Finding | None:
+    if batch.rows > pool.max_num_seqs > 0:
+        what, room = (
+            f"{batch.rows:,} requests",
+            f"max_num_seqs = {pool.max_num_seqs:,} block tables",
+        )
+    elif batch.tokens > (budget := pool.max_num_batched_tokens) > 0:
+        what, room = f"{batch.tokens:,} tokens", f"max_num_batched_tokens = {budget:,} slots"
+    else:
+        return None
+    message = f"the batch has {what}, but the worker has room for {room}"
+    return Finding(kind=FindingKind.INDEX_OVERFLOW, step=batch.step, message=message)
+
+
 def addressable_blocks(group: Group) -> int:
-    """How many blocks of the pool lie wholly within the range of a kernel's offsets."""
+    """Return how many blocks of a pool lie wholly within the range of a kernel's offsets."""
     return (1 << group.offset_bits - 1) // _page_elements(group)
 
 

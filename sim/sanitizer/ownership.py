@@ -1,115 +1,151 @@
 """Who holds each block, and how it last changed hands."""
 
-from collections import deque
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from sim.trace.ops import Read, Release, Take, Write
+from sim.caches.codecs import Codecs
+from sim.caches.groups import NULL_BLOCK, Blocks
+from sim.sanitizer.shadow import Writer
+from sim.trace.events import NO_COLUMN, Allocate, Cause, Free, Read, Write
 from sim.trace.request import Request
-
-RING_WRITES_KEPT = 16
 
 
 @dataclass(slots=True, eq=False)
 class Holding:
-    """One request's share of one group."""
+    """This is what one request holds in one group, from its admission until it frees its table."""
 
     request: Request
     group: int
+    writer: Writer
+    table: Blocks = ()
+    """Allocate and Free events make this table. A kernel may be given another."""
     checked_from: int = 0
     checked_to: int = 0
-    """These positions were found right, and nothing has touched them since."""
-    table: list[int] | None = None
-    granule: int = 1
-    """Through which table they were read, and how many slots at a time."""
+    """These positions were found right where `table` has them, and are untouched since."""
     dropped_to: int = 0
-    """No position from here on has lost its block."""
-    last_drop: Release | None = None
+    """No column from this one on has lost its block."""
+    last_free: Free | None = None
+    leftovers_in: int = NULL_BLOCK
+    """This is the last block in which a read met another's leftovers."""
     first_ring_read: Read | None = None
     ring_writes: deque[Write] | None = None
-    alone: tuple["Holding", ...] = field(default=(), repr=False)
-    """The holders of a block that nobody else holds. It is compared by identity."""
+
+    def writing_with(self, codecs: Codecs) -> Writer:
+        if self.writer.codecs is not codecs and self.writer.codecs != codecs:
+            self.writer = Writer(self.request, self.group, codecs, self.writer.holding)
+        return self.writer
+
+    def wrote(self, writer: Writer) -> bool:
+        return writer.holding is self.writer.holding
 
 
 class Holdings(dict[Request, Holding]):
-    """Of one group. A request gets its Holding when that is first looked up."""
+    """It has the holdings of one group, and makes each when it is first looked up."""
 
     def __init__(self, group: int) -> None:
         self._group = group
 
     def __missing__(self, request: Request) -> Holding:
-        holding = self[request] = Holding(request, self._group)
-        holding.alone = (holding,)
+        writer = Writer(request, self._group, (), object())
+        holding = self[request] = Holding(request, self._group, writer)
         return holding
 
 
 class Ownership:
     def __init__(self, num_groups: int, num_blocks: int) -> None:
         self.holdings = [Holdings(group) for group in range(num_groups)]
-        self.holders: list[tuple[Holding, ...]] = [()] * num_blocks
-        """In the order in which they came."""
-        self.taken: list[Take | None] = [None] * num_blocks
-        """The last time that the block was handed out to be written."""
-        self.hit: list[Take | None] = [None] * num_blocks
-        self.freed: list[Release | None] = [None] * num_blocks
-        self.last_preemption: Release | None = None
+        self.holder: list[Holding | Counter[Holding] | None] = [None] * num_blocks
+        """A block that is in several tables has a count for each, in the order of their coming."""
+        self.cached: set[int] = set()
+        """The prefix cache holds these."""
+        self.taken: list[Allocate | None] = [None] * num_blocks
+        """This is the last time that each block was handed out to be written."""
+        self.hit: dict[int, Allocate] = {}
+        self.freed: list[Free | None] = [None] * num_blocks
+        self.last_preemption: Free | None = None
         self.handovers = [[0] * num_groups for _ in range(num_groups)]
-        """For each group, how many blocks it took over from each group."""
+        """For each group, it counts the blocks that it took over from each group."""
 
-    def holding(self, request: Request, group: int) -> Holding:
-        return self.holdings[group][request]
+    def holders(self, block: int) -> Iterable[Holding]:
+        holder = self.holder[block]
+        return (holder,) if isinstance(holder, Holding) else holder or ()
 
-    def take(self, op: Take, holding: Holding) -> tuple[int, Holding] | None:
-        """Returns the first block that someone still held: its place, and that holder."""
-        holders, taken, alone = self.holders, self.taken, holding.alone
-        clash, taken_from = None, self.handovers[op.group]
-        for block in filter(None, op.blocks):
-            if not holders[block]:
-                earlier = taken[block]
-                if earlier is not None:
+    def first_holder(self, block: int) -> Holding | None:
+        return next(iter(self.holders(block)), None)
+
+    def allocate(self, event: Allocate, holding: Holding) -> int | None:
+        """Return the place in the event of the first new block that still had an owner."""
+        blocks, table = event.blocks, holding.table
+        if event.column == len(table):
+            holding.table = table + blocks
+        elif event.column != NO_COLUMN:
+            holding.table = _with(table, event.column, blocks)
+        if event.hit:
+            for block in filter(None, blocks):
+                self._join(block, holding)
+                self.hit[block] = event
+            return None
+        holder, taken, taken_from = self.holder, self.taken, self.handovers[event.group]
+        clashes = []
+        for block in filter(None, blocks):
+            if holder[block] is None:
+                if (earlier := taken[block]) is not None:
                     taken_from[earlier.group] += 1
-                holders[block] = alone
-                taken[block] = op
-                continue
-            if not clash:
-                place = op.blocks.index(block)
-                place = op.blocks.index(block, place + 1) if taken[block] is op else place
-                clash = place, holders[block][0]
-            holders[block] += alone
-        return clash
+                holder[block] = holding
+                taken[block] = event
+            else:
+                place = blocks.index(block)
+                clashes.append(blocks.index(block, place + 1) if taken[block] is event else place)
+                self._join(block, holding)
+        if not self.cached.isdisjoint(blocks):
+            clashes += [place for place, block in enumerate(blocks) if block in self.cached]
+        return min(clashes) if clashes else None
 
-    def share(self, op: Take, holding: Holding) -> list[Holding]:
-        """Returns those that had one of the blocks to themselves."""
-        holders = self.holders
-        joined: list[Holding] = []
-        before: tuple[Holding, ...] = ()
-        after = holding.alone
-        for block in filter(None, op.blocks):
-            # Neighbouring blocks of a prefix have the same holders, so they share one tuple.
-            if holders[block] is not before:
-                before = holders[block]
-                after = before + holding.alone if before else holding.alone
-                if len(before) == 1:
-                    joined += before
-            holders[block] = after
-            self.hit[block] = op
-        return joined
+    def free(self, event: Free, holding: Holding) -> int | None:
+        """Return the first block that the request did not hold."""
+        holder, freed, stray = self.holder, self.freed, None
+        for block in filter(None, event.blocks):
+            if holder[block] is holding:
+                holder[block] = None
+                freed[block] = event
+            elif not self._leave(block, holding):
+                stray = stray or block
+        if event.cause is Cause.PREEMPTED:
+            self.last_preemption = event
+        if event.column == NO_COLUMN:
+            return stray
+        if not event.cause.is_final:
+            holding.table = _with(holding.table, event.column, (NULL_BLOCK,) * len(event.blocks))
+        elif event.blocks == holding.table or not any(set(holding.table) - set(event.blocks)):
+            del self.holdings[event.group][event.request]
+        else:
+            gone = set(event.blocks)
+            holding.table = tuple(NULL_BLOCK if one in gone else one for one in holding.table)
+        return stray
 
-    def release(self, op: Release, holding: Holding) -> None:
-        holders, freed, alone = self.holders, self.freed, holding.alone
-        before = after = alone
-        for block in filter(None, op.blocks):
-            if holders[block] is alone:
-                holders[block] = ()
-                freed[block] = op
-                continue
-            if holders[block] is not before:
-                before = holders[block]
-                place = before.index(holding)
-                after = before[:place] + before[place + 1 :]
-                after = after[0].alone if len(after) == 1 else after
-            holders[block] = after
-        if op.cause == "preempted":
-            self.last_preemption = op
-        if op.cause != "window":
-            del self.holdings[op.group][op.request]
-            holding.alone = ()  # Break the cycle, so that the request is freed at once.
+    def _join(self, block: int, holding: Holding) -> None:
+        holder = self.holder[block]
+        if holder is None:
+            self.holder[block] = holding
+        elif isinstance(holder, Holding):
+            self.holder[block] = Counter((holder, holding))
+        else:
+            holder[holding] = holder.get(holding, 0) + 1
+
+    def _leave(self, block: int, holding: Holding) -> bool:
+        holders = self.holder[block]
+        if not isinstance(holders, Counter) or holding not in holders:
+            return False
+        if holders[holding] > 1:
+            holders[holding] -= 1
+        else:
+            holders.pop(holding)
+        if len(holders) == 1 == holders.total():
+            (self.holder[block],) = holders
+        return True
+
+
+def _with(table: Blocks, column: int, blocks: Blocks) -> Blocks:
+    gap = (NULL_BLOCK,) * (column - len(table))
+    return table[:column] + gap + blocks + table[column + len(blocks) :]

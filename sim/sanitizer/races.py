@@ -1,152 +1,134 @@
-"""The invariant of order: of two accesses to a page, one a write, one must wait for the other.
+"""The invariant of order: of two accesses to a slot, one a write, one must wait for the other.
 
 It never looks at timing. An access is pending from its issue until the scheduler has waited for it.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import NamedTuple
 
-from sim.caches.groups import NULL_BLOCK, Group
-from sim.sanitizer.reads import first_needed
-from sim.trace.ops import (
-    COMPUTE,
-    PADDING,
-    SCHEDULER,
-    Copy,
-    Mark,
-    Op,
-    Read,
-    StateRead,
-    StateWrite,
-    TableEdit,
-    Transfer,
-    Write,
-    Zero,
-)
+from sim.caches.groups import NULL_BLOCK
+from sim.findings import FindingKind
+from sim.sanitizer.fault import Fault, Race
+from sim.trace.events import SCHEDULER, Access, Copy, Pool, Read, Record, Wait, Zero
+from sim.trace.slots import copied, touched, touched_blocks
 
 Clock = dict[str, int]
-"""For each channel, the number of its last Op that is known to have ended."""
+"""For each stream, it has the number of the last event that is known to have ended."""
 
 
 class Touch(NamedTuple):
-    op: Op
-    channel: str
+    event: Access | Zero | Copy
     number: int
     pool: str
-    blocks: list[int]
+    blocks: frozenset[int]
     writes: bool
 
 
-class Race(NamedTuple):
-    earlier: Touch
-    later: Touch
-    block: int
-
-
 class RaceChecker:
-    """Transfers are few, so theirs are the touches that are indexed by block."""
+    """It keeps a vector clock for each stream. Masked slots do not count as read."""
 
-    def __init__(self, pools: Mapping[str, Sequence[Group]]) -> None:
+    def __init__(self, pools: Mapping[str, Pool]) -> None:
         self._pools = pools
         self._count = 0
         self._clocks: dict[str, Clock] = defaultdict(dict)
-        self._stamps: dict[Op, Clock] = {}
-        """What an Op that may be waited for follows, itself included."""
-        self._awaitable: dict[str, deque[tuple[int, Op]]] = defaultdict(deque)
+        self._stamps: dict[int | str, Clock] = {}
+        """Each marker has what its Record follows."""
         self._pending: dict[str, deque[Touch]] = defaultdict(deque)
-        self._moving: dict[str, dict[int, list[Touch]]] = {pool: {} for pool in pools}
+        self._elsewhere: dict[str, Counter[int]] = {name: Counter() for name in pools}
+        """It counts each block's pending touches from other streams than its pool's own."""
 
-    def apply(self, pool: str, op: Op) -> Race | None:
-        if isinstance(op, TableEdit):
-            return None
-        if op.channel == SCHEDULER:
-            self._retire(self._followed(op, {}))
-            return None
+    def record(self, event: Record) -> None:
+        self._stamps[event.marker] = dict(self._clocks[event.stream])
+
+    def wait(self, event: Wait) -> list[Touch]:
+        """Return the touches that the scheduler now knows to have ended."""
+        stamp = self._stamps.get(event.marker, {})
+        if event.stream == SCHEDULER:
+            self._stamps.pop(event.marker, None)  # All later work follows it anyway.
+            return [touch for stream in stamp for touch in self._retire(stream, stamp[stream])]
+        clock = self._clocks[event.stream]
+        for stream, number in stamp.items():
+            clock[stream] = max(clock.get(stream, 0), number)
+        return []
+
+    def check(self, event: Access | Zero | Copy) -> Fault | None:
         self._count += 1
-        channel = _compute(pool) if op.channel == COMPUTE else op.channel
-        clock = self._followed(op, self._clocks[channel])
-        clock[channel] = self._count
-        if isinstance(op, Mark | Transfer):
-            self._stamps[op] = dict(clock)
-            self._awaitable[channel].append((self._count, op))
-        race = None
-        for where, blocks, writes in self._footprint(pool, op):
-            touch = Touch(op, channel, self._count, where, blocks, writes)
-            race = race or self._first_conflict(touch, clock)
-            self._pending[channel].append(touch)
-            for block in blocks if op.channel != COMPUTE else ():
-                self._moving[where].setdefault(block, []).append(touch)
-        return race
+        clock, fault = self._clocks[event.stream], None
+        clock[event.stream] = self._count
+        for touch in self._touches(event):
+            fault = fault or self._first_race(touch, clock)
+            self._pending[event.stream].append(touch)
+            if event.stream != self._pools[touch.pool].stream:
+                self._elsewhere[touch.pool].update(touch.blocks)
+        return fault
 
-    def _followed(self, op: Op, clock: Clock) -> Clock:
-        for awaited in op.waits_for:
-            for channel, number in self._stamps.get(awaited, {}).items():
-                clock[channel] = max(clock.get(channel, 0), number)
-        return clock
-
-    def _first_conflict(self, touch: Touch, clock: Clock) -> Race | None:
-        moving = self._moving[touch.pool]
-        shared = (
-            [(block, moving[block]) for block in moving.keys() & touch.blocks] if moving else []
-        )
-        if touch.op.channel != COMPUTE:
-            ours = set(touch.blocks)
-            for other in self._pending[_compute(touch.pool)]:
-                shared += [(block, [other]) for block in ours.intersection(other.blocks)]
-        races = [
-            Race(other, touch, block)
-            for block, others in shared
-            for other in others
-            if (touch.writes or other.writes) and other.number > clock.get(other.channel, 0)
+    def _first_race(self, touch: Touch, clock: Clock) -> Fault | None:
+        is_usual = touch.event.stream == self._pools[touch.pool].stream
+        if is_usual and self._elsewhere[touch.pool].keys().isdisjoint(touch.blocks):
+            return None
+        meetings = [
+            (other.number, block, other)
+            for stream, pending in self._pending.items()
+            for other in _later_than(pending, clock.get(stream, 0))
+            if other.pool == touch.pool and (touch.writes or other.writes)
+            for block in other.blocks & touch.blocks
+            if self._overlap(touch, other, block)
         ]
-        return min(races, key=lambda race: (race.earlier.number, race.block), default=None)
+        if not meetings:
+            return None
+        _, block, other = min(meetings, key=lambda meeting: meeting[:2])
+        race = Race(other.event, other.writes, touch.writes)
+        return Fault(FindingKind.RACE, touch.event, block=block, race=race, pool=touch.pool)
 
-    def _retire(self, heard: Clock) -> None:
-        for channel, number in heard.items():
-            pending, awaitable = self._pending[channel], self._awaitable[channel]
-            while pending and pending[0].number <= number:
-                touch = pending.popleft()
-                for block in touch.blocks if touch.op.channel != COMPUTE else ():
-                    moving = self._moving[touch.pool]
-                    moving[block] = [other for other in moving[block] if other is not touch]
-                    if not moving[block]:
-                        del moving[block]
-            while awaitable and awaitable[0][0] <= number:
-                del self._stamps[awaitable.popleft()[1]]
-            if not (pending or awaitable):  # A lane of the network is used once.
-                del self._pending[channel], self._awaitable[channel]
-                self._clocks.pop(channel, None)
+    def _overlap(self, one: Touch, other: Touch, block: int) -> bool:
+        theirs = self._shares(other, block)
+        return any(a < d and c < b for a, b in self._shares(one, block) for c, d in theirs)
 
-    def _footprint(self, pool: str, op: Op) -> Iterator[tuple[str, list[int], bool]]:
-        """Pool, blocks, and whether they are written. Masked slots do not count as read."""
-        if isinstance(op, Write | Read):
-            group = self._pools[pool][op.group]
-            first = first_needed(group, op.start) if isinstance(op, Read) else op.start
-            columns = slice(first // group.block_size, (op.stop - 1) // group.block_size + 1)
-            yield (
-                pool,
-                op.table[:1] if group.kind == "ring" else op.table[columns],
-                type(op) is Write,
-            )
-        elif isinstance(op, StateWrite):
-            yield pool, op.table[op.column : op.column + op.drafts + 1], True
-        elif isinstance(op, StateRead):
-            yield pool, op.table[op.column : op.column + 1], False
-        elif isinstance(op, Zero):
-            yield pool, op.blocks, True
-        elif isinstance(op, Copy):
-            yield from ((pool, [op.source], False), (pool, [op.destination], True))
-        elif isinstance(op, Transfer):
-            yield op.source_pool, self._blocks(op, op.source_pool, op.sources), False
-            yield op.destination_pool, self._blocks(op, op.destination_pool, op.destinations), True
+    def _shares(self, touch: Touch, block: int) -> list[tuple[Fraction, Fraction]]:
+        """Return the stretches of a page that are touched, as shares of it."""
+        event = touch.event
+        if isinstance(event, Zero):
+            return [(Fraction(0), Fraction(min(event.reach, 1)))]
+        group = self._pools[touch.pool].groups[event.group]
+        if isinstance(event, Copy):
+            runs = copied(event, group, event.destinations if touch.writes else event.sources)
+        else:
+            runs = touched(event, group)
+        slots, size = (run.slots for run in runs if run.block == block), group.page_slots
+        return [(Fraction(one.start, size), Fraction(one.stop, size)) for one in slots]
 
-    def _blocks(self, op: Transfer, pool: str, pages: list[int]) -> list[int]:
-        per_block = self._pools[pool][op.group].page_slots // op.unit
-        blocks = {page // per_block for page in pages if page != PADDING}
-        return sorted(blocks - {NULL_BLOCK})
+    def _retire(self, stream: str, number: int) -> Iterator[Touch]:
+        pending = self._pending[stream]
+        while pending and pending[0].number <= number:
+            yield (touch := pending.popleft())
+            if stream != self._pools[touch.pool].stream:
+                counts = self._elsewhere[touch.pool]
+                counts.subtract(touch.blocks)
+                for block in [block for block in touch.blocks if not counts[block]]:
+                    del counts[block]
+        if not pending:  # A stream of the network is used once.
+            del self._pending[stream]
+
+    def _touches(self, event: Access | Zero | Copy) -> Iterator[Touch]:
+        def touch(pool: str, blocks: frozenset[int], writes: bool) -> Touch:
+            return Touch(event, self._count, pool, blocks - {NULL_BLOCK}, writes)
+
+        if isinstance(event, Zero):
+            yield touch(event.pool, frozenset(event.blocks), True)
+        elif isinstance(event, Access):
+            blocks = touched_blocks(event, self._pools[event.pool].groups[event.group])
+            yield touch(event.pool, frozenset(blocks), not isinstance(event, Read))
+        else:
+            ends = (event.source_pool, event.sources, False), (event.pool, event.destinations, True)
+            for pool, pages, writes in ends:
+                runs = copied(event, self._pools[pool].groups[event.group], pages)
+                yield touch(pool, frozenset(run.block for run in runs), writes)
 
 
-def _compute(pool: str) -> str:
-    """Each node has a compute channel of its own."""
-    return f"{pool} {COMPUTE}"
+def _later_than(pending: deque[Touch], number: int) -> Iterator[Touch]:
+    for touch in reversed(pending):
+        if touch.number <= number:
+            return
+        yield touch

@@ -1,224 +1,168 @@
-"""The sanitizer proper: it applies each Op to the shadow and says if an invariant broke."""
+"""The sanitizer proper: it applies each event, and makes findings of the invariants that break."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from sim.caches.bulk import gather
-from sim.caches.groups import NULL_BLOCK, Group
-from sim.sanitizer import bounds
-from sim.sanitizer.codecs import CodecChecker
-from sim.sanitizer.decoding import DecodeChecker
+from sim.findings import Finding, FindingKind
+from sim.sanitizer.census import Census
+from sim.sanitizer.decode_runs import apply_at_once, starts_of
 from sim.sanitizer.fault import Fault
-from sim.sanitizer.ownership import RING_WRITES_KEPT, Holding, Ownership
-from sim.sanitizer.reads import ReadChecker, first_needed
-from sim.sanitizer.shadow import Shadow
-from sim.trace.ops import (
-    Access,
-    Copy,
-    Litter,
-    Mark,
-    Op,
-    Read,
-    Release,
-    StateRead,
-    StateWrite,
-    Take,
-    Transfer,
-    Write,
-    Zero,
-)
+from sim.sanitizer.geometry import check_batch, check_geometry
+from sim.sanitizer.memory import Memory
+from sim.sanitizer.races import RaceChecker
+from sim.sanitizer.shadow import Received
+from sim.sanitizer.story import tell
+from sim.trace import events
+from sim.trace.decode_run import expand
+from sim.trace.events import Access, Copy, Event, Start, TableEdit
+from sim.trace.request import Request
+
+MAX_FINDINGS = 1000
+
+_OF_MEMORY: dict[type[Event], Callable[[Memory, Any], Fault | None]] = {
+    events.Allocate: Memory.allocate,
+    events.Free: Memory.free,
+    events.Cache: Memory.cache,
+    events.Evict: Memory.evict,
+    events.Write: Memory.write,
+    events.Read: Memory.read,
+    events.Zero: Memory.zero,
+    events.Garbage: Memory.garbage,
+}
+_TOUCHES = (Access, events.Zero, Copy)
 
 
 class Sanitizer:
-    """Its work follows what is written. A position is looked at when it is first read, and again
-    only if its page or its column of the table has changed.
-    """
-
-    def __init__(self, groups: Sequence[Group], num_blocks: int) -> None:
-        self.groups = groups
-        self.shadow = Shadow(groups, num_blocks)
-        self.ownership = Ownership(len(groups), num_blocks)
-        self._holdings = self.ownership.holdings
-        self.reads = ReadChecker(groups, self.shadow, self.ownership)
-        self.codecs = CodecChecker(groups, self.shadow)
-        self._decodes = DecodeChecker(groups, self.shadow, self.ownership, self.reads, self.codecs)
-        self.settle = self._decodes.settle
-        self.clashed = False
-        """A block has been taken while someone held it."""
-        self._slots_written = 0
-        self.ring_wraps = 0
-        self.shared_while_written = 0
-        self._handlers: dict[type[Op], Callable[[Any], Fault | None]] = {
-            Take: self._take,
-            Release: self._release,
-            Zero: self._zero,
-            Write: self._write,
-            Read: self._read,
-            Copy: self._copy,
-            StateWrite: self._write_states,
-            StateRead: self.reads.state,
-            Litter: self._litter,
-            Mark: lambda op: None,
+    def __init__(self, start: Start) -> None:
+        self._own_pool = start.pool
+        pools = {pool.name: pool for pool in start.pools}
+        self.memories = {name: Memory(pool) for name, pool in pools.items()}
+        self._races = RaceChecker(pools) if start.concurrent else None
+        self._census = {name: Census(one, len(pools) > 1) for name, one in self.memories.items()}
+        self._unheard: dict[int, Received] = {}
+        """These are the copies whose end the scheduler has not heard of, by their `id`."""
+        self._reported: dict[str | None, set[tuple[object, ...]]] = {}
+        self._batch_overflowed = False
+        self.findings: list[Finding] = []
+        self.omitted = 0
+        """It counts the findings beyond `MAX_FINDINGS`."""
+        self.faults = 0
+        """It counts every faulty event, whether or not it made a finding."""
+        self._handlers: dict[type[Event], Callable[[Any], Sequence[Fault] | None]] = {
+            events.DecodeRun: self._decode_run,
+            events.Copy: self._copy,
+            events.EndStep: self._end_step,
+            events.FreeQueue: self._free_queue,
+            events.Finish: self._finish,
+            events.Stall: self._stall,
+            events.Crash: self._crash,
         }
+        if self._races:
+            self._handlers |= {events.Record: self._races.record, events.Wait: self._wait}
+        for pool in start.pools:
+            for finding in check_geometry(pool.groups, pool.num_blocks) if pool.tiles else ():
+                self._add(pool.name, finding)
 
-    @property
-    def slots_written(self) -> int:
-        return self._slots_written + self._decodes.slots()[0]
+    def apply(self, event: Event) -> Sequence[Fault]:
+        """Return the faults in this event. Those of a DecodeRun name the access that it expands to."""
+        if method := _OF_MEMORY.get(type(event)):
+            race = self._race(event) if self._races else ()
+            fault = method(self.memories[event.pool], event)
+            return (*race, self._report(fault)) if fault else race
+        handler = self._handlers.get(type(event))
+        return (handler and handler(event)) or ()
 
-    @property
-    def slots_read(self) -> int:
-        return self.reads.slots_read + self._decodes.slots()[1]
+    def _decode_run(self, run: events.DecodeRun) -> Sequence[Fault]:
+        memory, starts, doubtful = self.memories[run.pool], starts_of(run), []
+        for index in range(len(run.tables)):
+            if self._races or not apply_at_once(memory, run, index, starts):
+                doubtful.append(index)
+        if not doubtful:
+            return ()
+        accesses = expand(run, memory.pool, doubtful)
+        return [fault for event in accesses for fault in self.apply(event)]
 
-    def apply(self, op: Op) -> Fault | None:
-        return self._handlers[type(op)](op)
+    def _copy(self, copy: Copy) -> Sequence[Fault]:
+        race, received = self._race(copy), Received(copy, copy.step)
+        if not copy.is_transfer:
+            self._census[copy.pool].note_copy(copy)
+        elif self._races:
+            self._unheard[id(copy)] = received
+        fault = self.memories[copy.pool].receive(received, self.memories[copy.source_pool])
+        return (*race, self._report(fault)) if fault else race
 
-    def in_use(self, blocks: Iterable[int]) -> set[int]:
-        return set(filter(self.ownership.holders.__getitem__, blocks))
+    def _race(self, event: Event) -> tuple[Fault, ...]:
+        race = self._races.check(event) if self._races and isinstance(event, _TOUCHES) else None
+        return (self._report(race),) if race else ()
 
-    def receive(self, op: Transfer, source: "Sanitizer") -> Fault | None:
-        """A transfer into this pool. Whether it may overlap with other work is not judged here."""
-        for block in self.shadow.receive(op, source.shadow):
-            self._distrust(block)
-        return bounds.unpaired(op) if len(op.sources) != len(op.destinations) else None
+    def _wait(self, event: events.Wait) -> None:
+        assert self._races
+        for touch in self._races.wait(event):
+            if received := self._unheard.pop(id(touch.event), None):
+                received.last_step = event.step
 
-    def _litter(self, op: Litter) -> None:
-        self.shadow.fill(op.table, op, 0, distinct=False)
+    def _end_step(self, event: events.EndStep) -> None:
+        self._census[event.pool].end_step(event)
+        if not self._batch_overflowed and (
+            finding := check_batch(event, self.memories[event.pool].pool)
+        ):
+            self._batch_overflowed = True
+            self._add(event.pool, finding)
 
-    def _read(self, op: Read) -> Fault | None:
-        holding = self._holdings[op.group][op.request]
-        if self.groups[op.group].kind != "ring":
-            fault = self.reads.attention(op, holding)
-            if fault or op.codecs is self.codecs.trusted[op.group]:
-                return fault
-            return self.codecs.check(op)
-        holding.first_ring_read = holding.first_ring_read or op
-        return self.reads.ring(op, holding.first_ring_read.start)
+    def _free_queue(self, event: events.FreeQueue) -> None:
+        if finding := self._census[event.pool].check(event):
+            self._add(event.pool, finding)
 
-    def _take(self, op: Take) -> Fault | None:
-        holding, group = self._holdings[op.group][op.request], self.groups[op.group]
-        size = group.block_size
-        if op.column * size < holding.checked_to:
-            holding.checked_to = op.column * size
-            self._decodes.forget(op.request)
-        if op.hit:
-            for joined in self.ownership.share(op, holding):
-                self._decodes.forget(joined.request)
-        elif clash := self.ownership.take(op, holding):
-            (place, rival), self.clashed = clash, True
-            self._decodes.forget_all()
-            position = (op.column + place) * size
-            return Fault("pool-accounting", op, position, op.blocks[place], rival=rival)
-        too_wide = 0 < group.table_width < op.column + len(op.blocks)
-        return bounds.table_overflow(op, group) if too_wide else None
+    def _finish(self, event: events.Finish) -> None:
+        if not self._races:  # A transfer can outlive its request.
+            self._reported.pop(event.request.id, None)
 
-    def _release(self, op: Release) -> None:
-        holding, group = self._holdings[op.group][op.request], self.groups[op.group]
-        gone = (op.column + len(op.blocks)) * group.block_size
-        if gone > holding.checked_from:
-            holding.checked_from = gone
-        if gone > holding.dropped_to:
-            holding.dropped_to = gone
-        holding.last_drop = op
-        needed = group.is_attention and gone > first_needed(group, holding.checked_to)
-        if needed or op.cause != "window":
-            self._decodes.forget(op.request)
-        self.ownership.release(op, holding)
+    def _stall(self, event: events.Stall) -> None:
+        name = event.request.id
+        message = f"{name} can never finish: {event.reason}"
+        stall = Finding(kind=FindingKind.STALL, step=event.step, request=name, message=message)
+        self._add(event.pool, stall)
 
-    def _zero(self, op: Zero) -> Fault | None:
-        self.shadow.zero(op)
-        holders, taken = self.ownership.holders, self.ownership.taken
-        for block in op.blocks:
-            take = taken[block]
-            if take is None or take.step != op.step or len(holders[block]) > 1:
-                self._distrust(block)
-        # Start-up may clear the whole pool, before anyone holds a block.
-        if NULL_BLOCK in op.blocks and (len(op.blocks) < len(holders) or any(self._holdings)):
-            return bounds.into_the_null_block(op)
-        if op.reach <= 1:
-            return None
-        for block in op.blocks:
-            self._distrust(min(block + 1, len(holders) - 1))
-        return bounds.spill(op, self.ownership)
+    def _crash(self, event: events.Crash) -> None:
+        step = event.step if event.step >= 0 else None
+        kind = FindingKind.CRASH
+        self._add(
+            event.pool, Finding(kind=kind, step=step, message=event.message, source=event.source)
+        )
 
-    def _copy(self, op: Copy) -> Fault | None:
-        self.shadow.copy(op)
-        self._distrust(op.destination)
-        return bounds.into_the_null_block(op) if op.destination == NULL_BLOCK else None
+    def _report(self, fault: Fault) -> Fault:
+        """A damaged request reads wrongly in step after step, and once is enough to say so."""
+        self.faults += 1
+        request, subject = _subject(fault)
+        reported = self._reported.setdefault(request.id if request else None, set())
+        if subject in reported:
+            return fault
+        reported.add(subject)
+        pool = fault.pool or fault.event.pool
+        if len(self.findings) < MAX_FINDINGS:
+            self._add(pool, tell(fault, self.memories[pool], self.memories))
+        else:
+            self.omitted += 1
+        return fault._replace(is_new=True)
 
-    def _distrust(self, block: int) -> None:
-        """A page changed under its holders, so they must look at everything again."""
-        for holder in self.ownership.holders[block]:
-            holder.checked_to = 0
-            self._decodes.forget(holder.request)
+    def _add(self, pool: str, finding: Finding) -> None:
+        if pool != self._own_pool:
+            finding = replace(finding, pool=pool, message=f"in the {pool} pool, {finding.message}")
+        if len(self.findings) < MAX_FINDINGS:
+            self.findings.append(finding)
+        else:
+            self.omitted += 1
 
-    def _write(self, op: Write) -> Fault | None:
-        holding = self._holdings[op.group][op.request]
-        group = self.groups[op.group]
-        size, table, position = group.block_size, op.table, op.start
-        is_ring = group.kind == "ring"
-        if is_ring:
-            position = max(position, op.stop - size)
-            self._note_ring_write(op, holding, size)
-        elif position < holding.checked_to:
-            holding.checked_to = position
-        if op.codecs is not self.codecs.last_written[op.group]:
-            self.codecs.note_change(op)
-        self._slots_written += op.stop - position
-        holders, alone, fault = self.ownership.holders, holding.alone, None
-        while position < op.stop:
-            lap = position // size
-            base, column = lap * size, 0 if is_ring else lap
-            if column >= len(table):
-                return fault or Fault("wild-write", op, position, None)
-            end = base + size
-            if position == base and end <= op.rejected_from and not is_ring:
-                blocks = table[column : op.rejected_from // size]
-                all_own = gather(holders, blocks).count(alone) == len(blocks)
-                # A table may keep a dropped block's id, and later get that block again.
-                distinct = all_own and position >= holding.dropped_to
-                self.shadow.fill(blocks, op, column, distinct)
-                end = base + len(blocks) * size
-            else:
-                blocks, all_own = [table[column]], holders[table[column]] is alone
-                self.shadow.paint(blocks[0], op, base, position, end if end < op.stop else op.stop)
-            for block in () if all_own else blocks:
-                if holders[block] is not alone:
-                    trespassed = position + blocks.index(block) * size
-                    trespass = self._write_to_shared(op, holding, trespassed, block)
-                    fault = fault or trespass
-            position = end
-        return fault
 
-    def _write_states(self, op: StateWrite) -> Fault | None:
-        holding = self._holdings[op.group][op.request]
-        fault = None
-        for column, length in enumerate(range(op.stop - op.drafts, op.stop + 1), op.column):
-            if column >= len(op.table):
-                return fault or Fault("wild-write", op, length - 1, None)
-            block = op.table[column]
-            self.shadow.put_state(block, op, length)
-            self._slots_written += op.last_step - op.step + 1
-            if self.ownership.holders[block] is not holding.alone:
-                trespass = self._write_to_shared(op, holding, length - 1, block)
-                fault = fault or trespass
-        return fault
-
-    def _write_to_shared(
-        self, op: Access, holding: Holding, position: int, block: int
-    ) -> Fault | None:
-        """A block's first holder may fill it while others wait to read it. Nobody else may."""
-        if block == NULL_BLOCK:
-            return Fault("wild-write", op, position, block)
-        self._distrust(block)
-        first = next(iter(self.ownership.holders[block]), None)
-        if first is not holding:
-            return Fault("wild-write", op, position, block, rival=first)
-        self.shared_while_written += 1
-        return None
-
-    def _note_ring_write(self, op: Write, holding: Holding, capacity: int) -> None:
-        if holding.ring_writes is None:
-            holding.ring_writes = deque(maxlen=RING_WRITES_KEPT)
-        holding.ring_writes.append(op)
-        self.ring_wraps += (op.stop - 1) // capacity - max(0, op.start - 1) // capacity
+def _subject(fault: Fault) -> tuple[Request | None, tuple[object, ...]]:
+    """Return whose fault it is, and what sets it apart from that request's others."""
+    event = fault.event
+    if fault.race:
+        sides = sorted((event, fault.race.earlier), key=lambda side: not isinstance(side, Copy))
+        return getattr(sides[0], "request", None), (fault.kind,)
+    if fault.miscoding:  # A codec is everyone's.
+        return None, (fault.kind, getattr(event, "group", None))
+    if isinstance(event, Access | TableEdit | Copy) and event.request:
+        return event.request, (fault.kind, event.group)
+    return None, (fault.kind, type(event))

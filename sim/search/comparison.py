@@ -10,8 +10,7 @@ from sim.errors import InputError, excerpt, suggest
 from sim.faults.decisions import DECISIONS
 from sim.faults.presets import PRESETS
 from sim.result import FORMAT_VERSION, Result
-from sim.search.inspection import Progress
-from sim.search.runner import run
+from sim.search.runner import Progress, run
 from sim.status import Exit, Status, Unchecked, exit_of_variation, worst
 from sim.textfile import require_rereadable
 

@@ -10,7 +10,7 @@ from typing import Any
 from sim.search.choices import Choices
 from sim.search.room import prompt_length
 from sim.search.space import Space
-from sim.trace.ops import HOST, PREFILL
+from sim.trace.events import HOST, PREFILL
 
 Table = dict[str, Any]
 

@@ -6,10 +6,10 @@ from sim.config.schema import Expect, Scenario
 from sim.config.transfer import TransferSpec
 from sim.config.workload import Workload
 from sim.config.write import as_document
-from sim.engines.step import Step
+from sim.engines.step import Step, Transfer
 from sim.search.runner import watched_run
 from sim.search.space import Document
-from sim.trace.ops import PREFILL, Transfer
+from sim.trace.events import PREFILL
 from sim.trace.request import Request
 from sim.workload.arrival import own_tokens
 

@@ -11,9 +11,9 @@ from sim.engines.layout.capacity import blocks_needed
 from sim.engines.step import Step
 from sim.errors import CannotCheck, InputError
 from sim.search.bounds import Bounds, Requests, estimated_runs, workloads_of
-from sim.search.inspection.summary import NO_REQUESTS
 from sim.search.listing import without_workload
 from sim.search.runner import run, watched_run
+from sim.search.runner.summary import NO_REQUESTS
 from sim.search.workers import Workers, in_order
 from sim.status import Status, Unchecked
 

@@ -14,12 +14,12 @@ from typing import NamedTuple
 from sim.caches.groups import round_up
 from sim.config.schema import Config, GroupSpec, Scenario
 from sim.engines.layout import resolve
-from sim.engines.step import Grant, Row, Step
-from sim.engines.worker import Worker
+from sim.engines.step import NewBlocks, Row, Step
+from sim.engines.worker import Server
 from sim.errors import Refusal
 from sim.faults import ring_sizing
 from sim.sanitizer.sanitizer import Sanitizer
-from sim.trace.ops import Op
+from sim.trace.events import DEVICE
 from sim.trace.request import Request
 from sim.trace.tokens import ENDLESS, Tokens
 
@@ -109,9 +109,9 @@ class _Walk:
 
     def __init__(self, ratio: int, capacity: int) -> None:
         ring = GroupSpec(kind="ring", compress_ratio=ratio, block_size=capacity)
-        layout = resolve(Scenario(config=Config(groups=(ring,), num_blocks=2)))
-        self._sanitizer = Sanitizer(layout.groups, layout.num_blocks)
-        self._worker = Worker(layout, overlapping=False, send=self._judge)
+        scenario = Scenario(config=Config(groups=(ring,), num_blocks=2))
+        server = Server(scenario, resolve(scenario))
+        self._sanitizer, self._worker = Sanitizer(server.start), server.workers[DEVICE]
         self._request = Request("r0", 0, 0, Tokens((), 0), prompt_length=1, max_tokens=ENDLESS)
         self._ratio, self._position, self._steps = ratio, 0, 0
         self.faulty = False
@@ -124,10 +124,9 @@ class _Walk:
     def row(self, tokens: int, drafts: int, accepted: int) -> None:
         first = not self._steps
         row = Row(self._request, self._position, tokens, drafts, first, True, accepted)
-        grants = [Grant(self._request, 0, 0, [1])] if first else []
-        self._worker.execute(Step(self._steps, grants=grants, rows=[row], tokens=tokens))
+        new_blocks = [NewBlocks(self._request, 0, 0, [1])] if first else []
+        step = Step(self._steps, new_blocks=new_blocks, rows=[row], tokens=tokens)
+        for event in self._worker.execute(step):
+            self.faulty |= bool(self._sanitizer.apply(event))
         self._position += tokens - drafts + accepted
         self._steps += 1
-
-    def _judge(self, op: Op) -> None:
-        self.faulty |= self._sanitizer.apply(op) is not None

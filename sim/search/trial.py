@@ -10,8 +10,8 @@ from sim.config.rules import BadValue
 from sim.config.schema import Scenario
 from sim.errors import CannotDrive, InputError
 from sim.result import Result
-from sim.search.inspection.summary import NO_REQUESTS
 from sim.search.runner import run
+from sim.search.runner.summary import NO_REQUESTS
 from sim.search.space import Document
 from sim.status import Unchecked
 

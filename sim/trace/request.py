@@ -7,15 +7,15 @@ from sim.trace.tokens import Span, Tokens, stable_hash
 
 
 class Identity(NamedTuple):
-    """All that tells a request's cache from another's, besides its tokens."""
+    """Besides its tokens, this tells a request's cache from another's."""
 
     adapter: str | None = None
     salt: str | None = None
     """It changes no byte, but no prefix hit may cross it."""
     weights: int = 0
-    """The version of the model's weights."""
+    """This is the version of the model's weights."""
     media: tuple[Span, ...] = ()
-    """Placeholder tokens, each span with the hash of the image or sound that it stands for."""
+    """Each span of placeholder tokens has the hash of the image or sound that it stands for."""
 
 
 PLAIN = Identity()
@@ -25,7 +25,7 @@ PLAIN = Identity()
 class Request:
     id: str
     index: int
-    """Its place in the workload, which breaks ties of priority."""
+    """Its place in the workload breaks ties of priority. A dummy request has a negative one."""
     arrival_us: int
     tokens: Tokens
     prompt_length: int
@@ -37,9 +37,9 @@ class Request:
     """The client gives up this many steps after the request joins."""
     identity: Identity = PLAIN
     finite: bool = True
-    """False for the junk that a worker makes up, which may be NaN."""
+    """It is false for junk that a worker makes up, which may be NaN."""
     content: Tokens = field(init=False, repr=False)
-    """What its keys and values depend on. Two requests' are equal as far as this is."""
+    """Two requests have equal keys and values as far as they have equal content."""
 
     def __post_init__(self) -> None:
         content = self.tokens
@@ -50,6 +50,11 @@ class Request:
         object.__setattr__(self, "content", content)
 
     @property
+    def is_dummy(self) -> bool:
+        """Say whether a worker made it up, as for warm-up or for padding."""
+        return self.index < 0
+
+    @property
     def full_length(self) -> int:
-        """Prompt and output, if no model length cuts it short."""
+        """Return the length of prompt and output, if no model length cuts it short."""
         return self.prompt_length + min(self.max_tokens, self.stop_after or self.max_tokens)

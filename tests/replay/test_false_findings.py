@@ -9,7 +9,7 @@ from sim.findings import Finding
 from sim.replay import recorder
 from sim.sanitizer.fault import Miscoding
 from sim.sanitizer.races import Race, RaceChecker, Touch
-from sim.search.inspection.inspection import Inspection
+from sim.search.runner.inspection import Inspection
 from sim.trace.ops import Copy, Read, StateRead, StateWrite, Take, Transfer, Write, Zero
 from tests.replay.planting import plant
 from tests.support import ROOT, command, full, mamba, ring, scenario, sliding
@@ -166,7 +166,7 @@ def test_a_race_between_accesses_that_are_ordered(later, monkeypatch):
 )
 def test_at_start_up(kind, group, index, monkeypatch):
     planted = [Finding(kind=kind, group=index, message="planted")]
-    monkeypatch.setattr("sim.search.inspection.inspection.check_geometry", lambda *_: planted)
+    monkeypatch.setattr("sim.search.runner.inspection.check_geometry", lambda *_: planted)
     assert judged(sound(group)) == (kind, "disagree", 3)
 
 

@@ -119,7 +119,7 @@ def test_a_blinded_sanitizer_disagrees(name, monkeypatch):
     monkeypatch.setattr(Sanitizer, "apply", lambda self, op: None)
     monkeypatch.setattr(Sanitizer, "receive", lambda self, op, source: None)
     monkeypatch.setattr(
-        "sim.search.inspection.inspection.check_geometry", lambda groups, blocks: []
+        "sim.search.runner.inspection.check_geometry", lambda groups, blocks: []
     )
     ran = command(f"run {name} --cross-check --json")
     result = json.loads(ran.out)

@@ -38,15 +38,15 @@ def zero_a_live_page(step, requests):
 
 
 def grant_a_live_block(step, requests):
-    step.grants[0].blocks = [2]
+    step.new_blocks[0].blocks = [2]
 
 
 def grant_nothing(step, requests):
-    step.grants.clear()
+    step.new_blocks.clear()
 
 
 def grant_the_null_block(step, requests):
-    step.grants[0].blocks = [0]
+    step.new_blocks[0].blocks = [0]
 
 
 @pytest.mark.parametrize(

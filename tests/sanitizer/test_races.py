@@ -8,7 +8,7 @@ from hypothesis import given
 import sim
 from sim.caches.groups import FullAttention
 from sim.sanitizer.races import RaceChecker
-from sim.trace.ops import COPY, DEVICE, HOST, SCHEDULER, Mark, Transfer, Zero
+from sim.trace.events import COPY, DEVICE, HOST, SCHEDULER, Mark, Transfer, Zero
 from sim.trace.request import Request
 from sim.trace.tokens import Tokens
 from tests.cases import randoms

@@ -11,7 +11,7 @@ from sim.engines.layout import resolve
 from sim.engines.worker import Worker
 from sim.sanitizer.sanitizer import Sanitizer
 from sim.sanitizer.story import tell
-from sim.trace.ops import Copy, Read, Release, Take, Zero
+from sim.trace.events import Copy, Read, Release, Take, Zero
 from tests.cases import damage, random_scenario, randoms
 from tests.support import Unroller, full, scenario, sliding, start_engine
 

@@ -3,34 +3,21 @@
 from collections import deque
 from collections.abc import Container
 from itertools import chain
-from math import gcd
 from typing import NamedTuple
 
-from sim.caches.groups import NULL_BLOCK, Group, ceil_div, round_down, round_up
+from sim.caches.groups import NULL_BLOCK, Group, Ring
 from sim.config.schema import Config
 from sim.engines.builtin import mamba
 from sim.engines.builtin.pool import BlockPool
-from sim.engines.builtin.prefix_cache import Hit, PrefixCache, window_of
+from sim.engines.builtin.prefix_cache import Hit, PrefixCache
 from sim.engines.builtin.sequence import Sequence
 from sim.engines.layout import Layout
-from sim.engines.step import Drop, Grant, Step
+from sim.engines.step import Drop, NewBlocks, Step
 from sim.trace.tokens import ENDLESS
-
-_KEEPING = ("full", "ring")
-
-
-def dead_blocks(group: Group, position: int) -> int:
-    """How many leading columns no row from `position` on can need."""
-    if window := group.window or window_of(group):
-        first = position - window + 1
-        return first // group.block_size if first > 0 else 0
-    if group.chunk:
-        return round_down(position, group.chunk) // group.block_size
-    return 0
 
 
 class Shortage(NamedTuple):
-    """Until `key` is cached, this sequence cannot be admitted with fewer than `blocks` free."""
+    """Until `key` is cached, this request cannot be admitted with fewer than `blocks` free."""
 
     sequence: Sequence
     key: range
@@ -44,46 +31,39 @@ class BlockManager:
         self._config = config
         self._layout = layout
         self._groups = list(enumerate(layout.groups))
-        self._dropping = [
-            (index, group, window_of(group))
-            for index, group in self._groups
-            if group.kind not in _KEEPING
-        ]
+        self._dropping = [(index, group) for index, group in self._groups if group.frees_early]
         self._window_count = layout.policies.window_count
         self._load_ahead, self._first_ahead, self._later_ahead = (
             layout.policies.lookahead(phase, config.lookahead_slots)
             for phase in ("load", "first", "later")
         )
-        sizes = [group.block_size for group in layout.groups if group.kind != "ring"]
-        self._grain = 1 if self._later_ahead or not sizes else gcd(*sizes)
-        """Only a row with a position that is a multiple of this can need a block."""
-        self._plenty = len(layout.groups) * (1 + self._later_ahead)
-        """No row needs more blocks than this for each of its tokens."""
         self._to_zero: list[list[int]] = [[] for _ in layout.groups]
         self._shortage: Shortage | None = None
-        self._parked: deque[tuple[int, list[int]]] = deque()
+        self._deferred: deque[tuple[int, list[int]]] = deque()
 
-    def grow(self, sequence: Sequence, tokens: int, step: Step) -> bool:
-        """Make room for a running sequence's next row. Dead blocks go even if there is none."""
+    def allocate_slots(self, sequence: Sequence, tokens: int, step: Step) -> bool:
+        """Make room for a running request's next row. Dead blocks go even if there is no room."""
         if self._dropping:
             settled = self._window_count(sequence.computed, sequence.in_flight)
             if settled >= sequence.next_drop:
                 self._drop_dead_blocks(sequence, settled, step)
         end = sequence.computed + tokens
-        if -sequence.computed % self._grain < tokens:
-            free = self.pool.num_free
-            if free < tokens * self._plenty and self._missing(sequence, end) > free:
+        if end > sequence.capacity:
+            if self._missing(sequence, end) > self.pool.num_free:
                 return False
             self._take(sequence, end, self._later_ahead, self._layout.zeroed, step)
-        if end >= sequence.next_keys:
-            self.cache.store(sequence, end if end < sequence.known else sequence.known)
+        self.cache_blocks(sequence, end if end < sequence.known else sequence.known)
         return True
 
+    def cache_blocks(self, sequence: Sequence, upto: int) -> None:
+        if upto >= sequence.next_keys:
+            self.cache.store(sequence, upto)
+
     def admission_demand(self, sequence: Sequence, tokens: int, hit: Hit) -> int:
-        """How many blocks must be free to admit a sequence with a first row of `tokens`."""
+        """Return how many blocks must be free to admit a request with a first row of `tokens`."""
         for_row = for_prompt = 0
         for (_, group), blocks in zip(self._groups, hit.blocks, strict=True):
-            dead = dead_blocks(group, hit.length)
+            dead = _dead_blocks(group, hit.length)
             settled = max(dead, len(blocks))
             row = max(
                 0, self._table_length(group, hit.length + tokens, self._first_ahead) - settled
@@ -97,7 +77,7 @@ class BlockManager:
         return max(for_row, for_prompt) if self._config.reserve_full_isl else for_row
 
     def note_shortage(self, sequence: Sequence, hit: Hit) -> None:
-        """After a failed admission, so that it is not tried again with every block that moves."""
+        """Remember a failed admission, so that it is not tried again in every step."""
         longest = max(hit.length, sequence.junction)
         key = self.cache.next_miss(sequence, longest)
         if key is not None and self._config.reserve_full_isl and not self._layout.transfers:
@@ -120,37 +100,37 @@ class BlockManager:
         self.cache.store(sequence, min(hit.length + tokens, sequence.known))
 
     def load_demand(self, sequence: Sequence, hit: Hit, upto: int) -> int:
-        """How many blocks must be free to load a sequence's first `upto` tokens."""
+        """Return how many blocks must be free to load a request's first `upto` tokens."""
         demand = 0
         for (_, group), blocks in zip(self._groups, hit.blocks, strict=True):
-            dead = dead_blocks(group, upto)
+            dead = _dead_blocks(group, upto)
             new = self._table_length(group, upto, self._load_ahead) - max(dead, len(blocks))
             demand += max(0, new) + self.pool.count_free(blocks[dead:])
         return max(demand, self.admission_demand(sequence, 1, hit))
 
     def reserve(self, sequence: Sequence, hit: Hit, upto: int, zeroed: bool, step: Step) -> None:
-        """Give a sequence the tables that it would have after computing `upto` tokens."""
+        """Give a request the tables that it would have after computing `upto` tokens."""
         self._open_tables(sequence, hit, upto, step)
         self._take(sequence, upto, self._load_ahead, self._layout.zeroed if zeroed else (), step)
 
     def free(self, sequence: Sequence, last_batch: int) -> None:
-        """Release its tables; with deferred frees, perhaps only once `last_batch` is delivered."""
+        """Release a request's tables. With deferred frees, that may wait until `last_batch` ends."""
         if self._layout.defers_frees and sequence.in_flight:
-            self._parked.append((last_batch, [*chain.from_iterable(sequence.tables)]))
+            self._deferred.append((last_batch, [*chain.from_iterable(sequence.tables)]))
         else:
             for table in sequence.tables:
                 self.pool.release(table)
         sequence.tables = []
 
-    def has_parked(self) -> bool:
-        return bool(self._parked)
+    def has_deferred(self) -> bool:
+        return bool(self._deferred)
 
-    def release_parked(self, delivered: int) -> None:
-        while self._parked and self._parked[0][0] <= delivered:
-            self.pool.release(self._parked.popleft()[1])
+    def release_deferred(self, delivered: int) -> None:
+        while self._deferred and self._deferred[0][0] <= delivered:
+            self.pool.release(self._deferred.popleft()[1])
 
     def pages_to_zero(self) -> list[int]:
-        """The blocks taken since the last call that must be zeroed, group by group."""
+        """Return the blocks taken since the last call that must be zeroed, group by group."""
         pages: list[int] = []
         for taken in self._to_zero:
             pages += taken
@@ -159,16 +139,6 @@ class BlockManager:
             # A victim's new blocks are free again, and nothing would keep a load from them.
             return list(filter(self.pool.references, pages))
         return pages
-
-    def next_event(self, sequence: Sequence) -> int:
-        """The first position at which a one-token row would take, drop or cache a block."""
-        position = sequence.computed
-        # Every block boundary is a multiple of the stride.
-        event = position + -position % self._layout.stride
-        if self._config.prefix_caching:
-            completes = position + (-position - 1) % self._layout.scheduler_block_size
-            event = completes if completes < event else event
-        return event if event < sequence.next_drop else sequence.next_drop
 
     def _missing(self, sequence: Sequence, end: int) -> int:
         missing = 0
@@ -179,42 +149,41 @@ class BlockManager:
         return missing
 
     def _table_length(self, group: Group, end: int, lookahead: int) -> int:
-        """For a row that ends at `end`."""
-        if group.kind == "ring":
-            return 1
-        if group.aligned:
-            return mamba.aligned_length(group, end)
-        slots = end + lookahead
-        if slots > self._config.max_model_len:
-            slots = self._config.max_model_len
-        return -(-slots // group.block_size) + group.speculative_blocks
+        """Return the columns that a row ending at `end` needs."""
+        if not group.aligned:
+            end = min(end + lookahead, self._config.max_model_len)
+        return group.blocks_for(end)
+
+    def _capacity(self, sequence: Sequence) -> int:
+        """Return the last `end` for which `_table_length` asks for no more columns."""
+        capacity = ENDLESS
+        for (_, group), table in zip(self._groups, sequence.tables, strict=True):
+            slots = (len(table) - group.speculative_blocks) * group.block_size
+            if group.aligned:
+                capacity = min(capacity, slots)
+            elif slots < self._config.max_model_len and not isinstance(group, Ring):
+                capacity = min(capacity, slots - self._later_ahead)
+        return capacity
 
     def _most_held(self, group: Group, tokens: int) -> int:
-        """The most blocks that a group holds at once while it computes `tokens`."""
+        """Return the most blocks that a group holds at once while it computes `tokens`."""
         config = self._config
         in_flight = config.max_num_batched_tokens * (2 if config.async_scheduling else 1)
-        if group.kind == "ring":
-            return 1
-        whole = ceil_div(tokens, group.block_size) + group.speculative_blocks
-        if group.window:
-            reach = min(group.window - 1 + in_flight, config.max_model_len)
-            return min(whole, ceil_div(reach, group.block_size) + 1)
-        if group.chunk:
-            reach = min(group.chunk + in_flight, config.max_model_len)
-            return min(whole, ceil_div(reach, group.block_size))
-        return whole
+        return min(group.blocks_for(tokens), group.most_blocks(in_flight, config.max_model_len))
 
     def _open_tables(self, sequence: Sequence, hit: Hit, position: int, step: Step) -> None:
-        """With those blocks of the hit that a row at `position` can need."""
-        sequence.dropped = [dead_blocks(group, position) for _, group in self._groups]
+        """Start the tables with those blocks of the hit that a row at `position` can need."""
+        sequence.dropped = [_dead_blocks(group, position) for _, group in self._groups]
         sequence.tables, sequence.next_keys = [], 0
         sequence.next_drop = self._next_drop(sequence)
         for index, (dead, blocks) in enumerate(zip(sequence.dropped, hit.blocks, strict=True)):
             self.pool.touch(blocks[dead:])
             sequence.tables.append([NULL_BLOCK] * dead + blocks[dead:])
             if blocks:
-                step.grants.append(Grant(sequence.request, index, 0, sequence.tables[index][:]))
-        sequence.marks = [len(table) for table in sequence.tables]
+                step.new_blocks.append(
+                    NewBlocks(sequence.request, index, 0, sequence.tables[index][:])
+                )
+        sequence.cached = [len(table) for table in sequence.tables]
 
     def _take(
         self, sequence: Sequence, end: int, lookahead: int, zeroed: Container[int], step: Step
@@ -233,14 +202,15 @@ class BlockManager:
                 blocks += self.pool.take(length - len(table) - len(blocks))
             else:
                 blocks = self.pool.take(length - len(table))
-            step.grants.append(Grant(sequence.request, index, len(table), blocks))
+            step.new_blocks.append(NewBlocks(sequence.request, index, len(table), blocks))
             table += blocks
             if index in zeroed:
                 self._to_zero[index] += blocks
+        sequence.capacity = self._capacity(sequence)
 
     def _drop_dead_blocks(self, sequence: Sequence, settled: int, step: Step) -> None:
-        for index, group, _ in self._dropping:
-            start, stop = sequence.dropped[index], dead_blocks(group, settled)
+        for index, group in self._dropping:
+            start, stop = sequence.dropped[index], _dead_blocks(group, settled)
             if stop > start:
                 table = sequence.tables[index]
                 if stop > len(table):
@@ -252,9 +222,10 @@ class BlockManager:
         sequence.next_drop = self._next_drop(sequence)
 
     def _next_drop(self, sequence: Sequence) -> int:
-        first = ENDLESS
-        for index, group, window in self._dropping:
-            next_end = (sequence.dropped[index] + 1) * group.block_size
-            dies = next_end + window - 1 if window else round_up(next_end, group.chunk)
-            first = dies if dies < first else first
-        return first
+        ends = (group.outgrown_at(sequence.dropped[index] + 1) for index, group in self._dropping)
+        return min(filter(None, ends), default=ENDLESS)
+
+
+def _dead_blocks(group: Group, position: int) -> int:
+    """Return how many leading columns no row from `position` on can need."""
+    return group.first_needed(position) // group.block_size if group.frees_early else 0

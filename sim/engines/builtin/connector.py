@@ -9,33 +9,33 @@ from sim.engines.step import Step
 
 class Connector:
     def loading(self) -> list[Sequence]:
-        """Those that have tables, and wait for them to be filled."""
+        """Return the requests that have tables, and wait for them to be filled."""
         return []
 
     def holds_blocks(self) -> bool:
-        """Blocks that are neither free nor a running sequence's, and that it will hand on."""
+        """Say whether it will hand on blocks that are neither free nor a running request's."""
         return False
 
     def has_traffic(self) -> bool:
-        """Transfers are due or under way."""
+        """Say whether transfers are due or under way."""
         return False
 
     def intercept(self, sequence: Sequence) -> bool:
-        """True if a new sequence goes elsewhere first, and not into the waiting queue."""
+        """Say whether a new request goes elsewhere first, and not into the waiting queue."""
         return False
 
     def offer(self, sequence: Sequence, hit: Hit) -> int:
-        """How many of its tokens can be had by loading; 0 if no more than the local hit."""
+        """Return how many tokens can be had by loading, or 0 if no more than the local hit."""
         return 0
 
     def load(self, sequence: Sequence, hit: Hit, upto: int, step: Step) -> None:
         raise NotImplementedError("only a connector that offers tokens is asked to load them")
 
     def leave(self, sequence: Sequence) -> None:
-        """A running sequence has ended, and is about to give up its tables."""
+        """A running request has ended, and is about to give up its tables."""
 
     def withdraw(self, sequence: Sequence) -> bool:
-        """A sequence that is not running has ended. False if it is in the waiting queue."""
+        """Let go of a request that ended before it ran. Return False if it is only waiting."""
         return False
 
     def before_step(self, step: Step) -> None: ...

@@ -1,15 +1,10 @@
 """Mamba's align mode: a state can be cached only where a row ends on a block boundary."""
 
-from sim.caches.groups import NULL_BLOCK, Group, ceil_div
+from sim.caches.groups import NULL_BLOCK, Group
 from sim.config.schema import Config
 from sim.engines.builtin.sequence import Sequence
 from sim.engines.layout import Layout
 from sim.faults.state_protocol import Chunk
-
-
-def aligned_length(group: Group, end: int) -> int:
-    """The table of a row ending at `end`: the live state's column, then one for each draft."""
-    return ceil_div(end, group.block_size) + group.speculative_blocks
 
 
 def advance_scratch(group: Group, table: list[int], length: int) -> tuple[range, list[int]]:

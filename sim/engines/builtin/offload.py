@@ -7,39 +7,44 @@ from itertools import chain
 
 from sim.config.schema import Config
 from sim.engines.builtin.loads import Loader, Supply
+from sim.engines.builtin.network import Network, Shipment
 from sim.engines.builtin.pool import BlockPool
 from sim.engines.builtin.prefix_cache import Hit, PrefixCache
 from sim.engines.builtin.scheduler import Scheduler
 from sim.engines.builtin.sequence import Sequence
-from sim.engines.builtin.wire import Shipment, Wire
 from sim.engines.layout import Layout
-from sim.engines.step import Step
-from sim.trace.ops import COPY, DEVICE, HOST, Transfer
+from sim.engines.step import Step, Transfer
+from sim.trace.events import COPY, DEVICE, HOST
 from sim.trace.request import Request
 
 
 @dataclass(slots=True)
 class _View:
-    """The connector's copy of one group's table."""
+    """This is the connector's copy of one group's table."""
 
     blocks: list[int]
     saved: int = 0
-    """How many leading columns were already considered."""
+    """So many leading columns were already considered."""
 
 
 class Offloader(Loader):
     """Host memory is a second prefix cache, with the same keys and the same eviction."""
 
     def __init__(
-        self, scheduler: Scheduler, config: Config, layout: Layout, wire: Wire, host_blocks: int
+        self,
+        scheduler: Scheduler,
+        config: Config,
+        layout: Layout,
+        network: Network,
+        host_blocks: int,
     ) -> None:
-        super().__init__(scheduler, layout, wire)
+        super().__init__(scheduler, layout, network)
         self._host = BlockPool(host_blocks)
         self._cache = PrefixCache(config, layout, self._host)
         self._hash_lookahead = config.hash_lookahead
         self._views: dict[Request, list[_View]] = {}
         self._on_their_way: set[int] = set()
-        """The keys of blocks that are being stored."""
+        """These are the keys of blocks that are being stored."""
         self._due: list[Shipment] = []
 
     def has_traffic(self) -> bool:
@@ -47,8 +52,9 @@ class Offloader(Loader):
 
     def before_step(self, step: Step) -> None:
         super().before_step(step)
+        self._host.cache_changes()  # Host memory has no tables, so nobody asks who owns a block.
         for shipment in self._due:
-            self._wire.send(shipment, shipment.transfers[0].request, COPY, step)
+            self._network.send(shipment, shipment.transfers[0].request, COPY, step)
         self._due = []
 
     def after_step(
@@ -69,7 +75,7 @@ class Offloader(Loader):
         self._views.pop(sequence.request, None)
 
     def offer(self, sequence: Sequence, hit: Hit) -> int:
-        wants = sequence.may_load and self._wire.is_remote(sequence.request)
+        wants = sequence.may_load and self._network.is_remote(sequence.request)
         length = self._look_up(sequence).length if wants else 0
         return length if length > hit.length else 0
 
@@ -91,7 +97,7 @@ class Offloader(Loader):
         for index, view in enumerate(self._follow(sequence)):
             group = self._layout.groups[index]
             start, stop = view.saved, hashable // group.block_size
-            if stop > start and group.kind != "ring":
+            if stop > start and group.is_cacheable:
                 view.saved = stop
                 keys = chain.from_iterable(self._cache.keys(sequence, index, start, stop))
                 self._store(
@@ -126,7 +132,7 @@ class Offloader(Loader):
         group = self._layout.groups[index]
         low, high = columns[0] * group.block_size, (columns[-1] + 1) * group.block_size
         pages = sources, destinations, group.page_slots
-        transfer = Transfer(0, sequence.request, index, low, high, DEVICE, HOST, *pages)
+        transfer = Transfer(sequence.request, index, low, high, DEVICE, HOST, *pages)
         self._due.append(
             Shipment([transfer], partial(self._publish, destinations, keys, release_source))
         )

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from math import gcd
 from typing import NamedTuple
 
-from sim.caches.groups import Group, ceil_div
-from sim.trace.ops import PADDING
+from sim.caches.groups import Group, Mamba, Ring, ceil_div
+from sim.trace.events import PADDING
 
 
 class Side(NamedTuple):
@@ -24,9 +24,9 @@ def pair_pages(
 ) -> Pairs:
     """Fill the receiver's table from `column` on with the first `upto` tokens."""
     theirs, ours = sender.group, receiver.group
-    if ours.kind == "ring":
+    if isinstance(ours, Ring):
         return Pairs(sender.table[:1], receiver.table[:1], ours.block_size)
-    if ours.kind == "mamba":
+    if isinstance(ours, Mamba):
         source, destination = (
             s.table[(upto - 1) // s.group.block_size] for s in (sender, receiver)
         )

@@ -1,45 +1,56 @@
 """The block pool: reference counts, the free queue and the prefix cache's keys."""
 
 from collections.abc import Iterable
+from itertools import chain, islice
 
-from sim.caches.bulk import gather
 from sim.caches.groups import NULL_BLOCK
-from sim.engines.builtin.carriers import Carriers
-from sim.engines.builtin.lru import EvictionQueue
+from sim.engines.builtin.cached_blocks import CachedBlocks
+from sim.engines.builtin.eviction_queue import EvictionQueue
 
 
 class BlockPool:
-    """Blocks 1 to `num_blocks - 1`, shared by all groups.
+    """All groups share blocks 1 to `num_blocks - 1`.
 
-    The free queue has three stretches. From its head: released blocks without a key, latest
-    first; blocks never used; released blocks with a key, oldest first. Only the last stretch can
-    lose a block from its middle, so the first two are a stack and a range.
+    The free queue has three stretches. At its head are the released blocks without a key, latest
+    first. Then come the blocks never used, and last the released blocks with a key, oldest first.
+    Only the last stretch can lose a block from its middle, so the first two are a stack and a range.
     """
 
     def __init__(self, num_blocks: int) -> None:
         self.num_free = num_blocks - 1
-        self.evictions = 0
-        self.version = 0
-        """Rises with every change, so that a failed admission need not be tried again."""
+        self.newly_cached: list[int] = []
+        self.newly_evicted: list[int] = []
         self._references = [0] * num_blocks
         self._keyless: list[int] = []
         self._unused = range(1, num_blocks)
         self._keyed = EvictionQueue()
-        self._carriers = Carriers(num_blocks)
-        self._run_of = self._carriers.run_of
-        self.find, self.key_of = self._carriers.find, self._carriers.key_of
+        self._cached_blocks = CachedBlocks(num_blocks)
+        self._run_of = self._cached_blocks.run_of
+        self.find, self.key_of = self._cached_blocks.find, self._cached_blocks.key_of
 
     def free_queue(self) -> list[int]:
         return [*reversed(self._keyless), *self._unused, *self._keyed]
 
+    def free_queue_ends(self, head: int, tail: int) -> tuple[list[int], list[int], int]:
+        """Return the first and the last blocks of the free queue, and its length."""
+        first = islice(chain(reversed(self._keyless), self._unused, self._keyed), head)
+        backwards = chain(reversed(self._keyed), reversed(self._unused), self._keyless)
+        last = islice(backwards, max(0, min(tail, self.num_free - head)))
+        return list(first), list(last)[::-1], self.num_free
+
+    def cache_changes(self) -> tuple[list[int], list[int]]:
+        """Return the blocks that have got keys since the last call, and those that lost theirs."""
+        cached, evicted = self.newly_cached, self.newly_evicted
+        self.newly_cached, self.newly_evicted = [], []
+        return list(filter(self._run_of.__getitem__, cached)) if evicted else cached, evicted
+
     def count_free(self, blocks: list[int]) -> int:
-        """How many of these cached blocks are in the free queue."""
-        return gather(self._references, blocks).count(0) - blocks.count(NULL_BLOCK)
+        """Return how many of these cached blocks are in the free queue."""
+        return list(map(self._references.__getitem__, blocks)).count(0) - blocks.count(NULL_BLOCK)
 
     def take(self, count: int) -> list[int]:
         """Hand out the head of the free queue."""
         self.num_free -= count
-        self.version += 1
         references, run_of = self._references, self._run_of
         if count == 1 and self._keyless:
             block = self._keyless.pop()
@@ -48,7 +59,7 @@ class BlockPool:
         blocks = self._take_keyless(count) if self._keyless or self._unused else []
         if len(blocks) < count:
             evicted = self._keyed.pop(count - len(blocks))
-            self.evictions += len(evicted)
+            self.newly_evicted += evicted
             blocks += evicted
         for block in blocks:
             references[block] = 1
@@ -64,7 +75,6 @@ class BlockPool:
                     self._keyed.remove(block)
                     self.num_free -= 1
                 references[block] += 1
-        self.version += 1
 
     def release(self, blocks: list[int]) -> None:
         """Drop a reference to each. Of those that become free, the last listed goes out first."""
@@ -82,21 +92,20 @@ class BlockPool:
         if keyed:
             self._keyed.extend(keyed[::-1])
         self.num_free = len(keyless) + len(self._unused) + self._keyed.size
-        self.version += 1
 
     def references(self, block: int) -> int:
         return self._references[block]
 
     def register(self, first_key: int, stride: int, blocks: list[int]) -> None:
         """Make the blocks findable by keys `stride` apart, in place of any that they had."""
-        self._carriers.add(first_key, stride, blocks)
-        self.version += 1
+        self.newly_cached += blocks
+        self._cached_blocks.add(first_key, stride, blocks)
 
     def unregister(self, blocks: Iterable[int]) -> None:
-        """For blocks that are in use."""
-        for block in blocks:
+        """Take the keys from blocks that are in use."""
+        for block in filter(self._run_of.__getitem__, blocks):
+            self.newly_evicted.append(block)
             self._run_of[block] = None
-        self.version += 1
 
     def _take_keyless(self, most: int) -> list[int]:
         blocks = self._keyless[: -most - 1 : -1]

@@ -7,25 +7,25 @@ from itertools import chain
 
 from sim.engines.builtin.connector import Connector
 from sim.engines.builtin.loads import Loader, Supply
+from sim.engines.builtin.network import Network
 from sim.engines.builtin.pool import BlockPool
 from sim.engines.builtin.prefix_cache import Hit
 from sim.engines.builtin.scheduler import Scheduler
 from sim.engines.builtin.sequence import Sequence
-from sim.engines.builtin.wire import Wire
 from sim.engines.layout import Layout
 from sim.engines.step import Step
-from sim.trace.ops import PREFILL
+from sim.trace.events import PREFILL
 from sim.trace.request import Request
 
 
 class Sender(Connector):
-    """On the prefill node. A finished prompt keeps its blocks until it has been pulled."""
+    """On the prefill node, a finished prompt keeps its blocks until it has been pulled."""
 
     def __init__(self, scheduler: Scheduler, layout: Layout) -> None:
         self.pool: BlockPool = scheduler.blocks.pool
         self.groups = layout.groups
         self.done: deque[tuple[int, list[list[int]]]] = deque()
-        """A request's index and its tables; none if the node gave it up."""
+        """Each entry is a request's index and its tables, which are none if the node gave it up."""
         self.promised: Callable[[], bool] = bool
         """Does the decode node hold any of its blocks?"""
 
@@ -43,21 +43,21 @@ class Sender(Connector):
 
 
 class Receiver(Loader):
-    """On the decode node. It loads all but a prompt's last token, from which it then samples."""
+    """The decode node loads all but a prompt's last token, from which it then samples."""
 
     def __init__(
         self,
         scheduler: Scheduler,
         layout: Layout,
-        wire: Wire,
+        network: Network,
         sender: Sender,
         submit: Callable[[Request], None],
     ) -> None:
-        super().__init__(scheduler, layout, wire)
+        super().__init__(scheduler, layout, network)
         self._sender, self._submit = sender, submit
         self._away: dict[int, Sequence] = {}
         self._ready: dict[Sequence, list[list[int]]] = {}
-        sender.promised = lambda: bool(self._ready) or wire.unheard > 0
+        sender.promised = lambda: bool(self._ready) or network.unheard > 0
 
     def has_traffic(self) -> bool:
         return super().has_traffic() or bool(self._away)
@@ -67,7 +67,7 @@ class Receiver(Loader):
 
     def intercept(self, sequence: Sequence) -> bool:
         request = sequence.request
-        if request.prompt_length == 1 or not self._wire.is_remote(request):
+        if request.prompt_length == 1 or not self._network.is_remote(request):
             return False
         self._away[request.index] = sequence
         shorter = request.prompt_length - 1
@@ -99,7 +99,7 @@ class Receiver(Loader):
 
     def _supply(self, sequence: Sequence) -> Supply:
         sender, tables = self._sender, self._ready.pop(sequence)
-        return Supply(PREFILL, sender.pool, sender.groups, tables, self._wire.new_lane())
+        return Supply(PREFILL, sender.pool, sender.groups, tables, self._network.new_stream())
 
     def _let_go(self, sequence: Sequence) -> None:
         for table in self._ready.pop(sequence, ()):

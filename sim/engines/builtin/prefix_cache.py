@@ -4,25 +4,18 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
-from sim.caches.groups import NULL_BLOCK, Group, ceil_div, round_down
+from sim.caches.groups import NULL_BLOCK, FullAttention, Group, Mamba, ceil_div, round_down
 from sim.config.schema import Config
 from sim.engines.builtin.pool import BlockPool
 from sim.engines.builtin.sequence import Sequence
 from sim.engines.layout import Layout
 from sim.trace.tokens import ENDLESS, stable_hash
 
-_CHECKPOINTED = ("sliding", "mamba")
-
 
 class Hit(NamedTuple):
     length: int
     blocks: list[list[int]]
-    """One list for each group, with nulls where the group needs no history."""
-
-
-def window_of(group: Group) -> int:
-    """A Mamba row needs the state one position back, so its blocks live as a window of 2 would."""
-    return 2 if group.kind == "mamba" else group.window
+    """Each group has a list, with nulls where the group needs no history."""
 
 
 class PrefixCache:
@@ -35,26 +28,30 @@ class PrefixCache:
         self._hash_lookahead = config.hash_lookahead
         self._dropped = int(config.eagle_block_drop)
         self._extra = self._dropped if layout.policies.eagle_drop() else 0
-        """Blocks that a window matches beyond its needs, since EAGLE drops a hit's last one."""
+        """A window matches so many blocks beyond its needs, since EAGLE drops a hit's last one."""
         self._keying = [
             (group.block_size, group.block_size - 1 + config.hash_lookahead, stable_hash(index))
             for index, group in enumerate(layout.groups)
         ]
-        """For each group: its block size, the last position that column 0's key covers, a salt."""
+        """Each group has its block size, the last position in column 0's key, and a salt."""
         self._cached = [
             (index, group)
             for index, group in enumerate(layout.groups)
-            if config.prefix_caching and group.kind != "ring"
+            if config.prefix_caching and group.is_cacheable
         ]
         self.unwritten_states: set[int | None] = set()
-        """Keys that Mamba blocks got in this step. Mamba reads first, so a hit on one must wait."""
+        """Mamba blocks got these keys in this step. Mamba reads first, so a hit must wait."""
         # Groups of one specification are looked up together, full attention first.
         alike: dict[Group, list[int]] = {}
-        for index, group in sorted(self._cached, key=lambda entry: entry[1].kind != "full"):
+        for index, group in sorted(
+            self._cached, key=lambda entry: not isinstance(entry[1], FullAttention)
+        ):
             spec = replace(group, layers=1, caches=(), mla=False, state_bytes=0, token_bytes=0)
             alike.setdefault(spec, []).append(index)
         self._alike = list(alike.items())
-        self._one_pass = len(alike) == 1 or (len(alike) == 2 and self._alike[0][0].kind == "full")
+        self._one_pass = len(alike) == 1 or (
+            len(alike) == 2 and isinstance(self._alike[0][0], FullAttention)
+        )
 
     def store(self, sequence: Sequence, upto: int) -> None:
         """Give keys to the blocks that lie wholly within the first `upto` tokens."""
@@ -62,17 +59,18 @@ class PrefixCache:
             upto -= upto % self._unit
         hashable = sequence.known - self._hash_lookahead
         hashable = upto if upto < hashable else hashable
-        next_keys = hashable - hashable % self._hash_block_size + self._hash_block_size
+        unit = self._unit if len(self._groups) > 1 else self._hash_block_size
+        next_keys = hashable - hashable % unit + unit
         sequence.next_keys = next_keys if self._cached else ENDLESS
         for index, group in self._cached:
-            mark, stop = sequence.marks[index], hashable // group.block_size
+            mark, stop = sequence.cached[index], hashable // group.block_size
             if stop > mark:
-                sequence.marks[index] = stop
-                if group.kind in _CHECKPOINTED:
+                sequence.cached[index] = stop
+                if _window_of(group):
                     self._store_checkpoints(sequence, index, mark, stop)
                 else:
                     self._register(sequence, index, mark, stop)
-            if group.block_size > self._hash_block_size and group.kind == "full":
+            if group.block_size > self._hash_block_size and isinstance(group, FullAttention):
                 self._store_prompt_tail(sequence, index, upto)
 
     def forget(self, sequence: Sequence, start: int) -> None:
@@ -81,14 +79,14 @@ class PrefixCache:
             self._pool.unregister(sequence.tables[index][start // group.block_size :])
 
     def lookup(self, sequence: Sequence) -> Hit:
-        """The longest prefix that every group can serve. It also sets the sequence's junction."""
+        """Return the longest prefix that every group can serve, and set the request's junction."""
         blocks: list[list[int]] = [[] for _ in self._groups]
         length = sequence.known - 1 if self._alike else 0
         longest = 0
         while True:
             limit = length
             for group, members in self._alike:
-                find = self._find_window if window_of(group) else self._find_run
+                find = self._find_window if _window_of(group) else self._find_run
                 nulls, found = find(sequence, members, length)
                 length = (nulls + len(found)) * group.block_size
                 longest = max(longest, length)
@@ -102,9 +100,9 @@ class PrefixCache:
         return Hit(length, blocks)
 
     def next_miss(self, sequence: Sequence, length: int) -> range | None:
-        """A key without which no hit of this sequence can exceed `length`, if there is one."""
+        """Return a key without which no hit of this request can exceed `length`, if there is one."""
         for index, group in self._cached:
-            if group.kind == "full":
+            if isinstance(group, FullAttention):
                 column = length // group.block_size
                 return self.keys(sequence, index, column, column + 1)[0]
         return None
@@ -117,7 +115,7 @@ class PrefixCache:
         )
 
     def keys(self, sequence: Sequence, index: int, start: int, stop: int) -> list[range]:
-        """The keys of columns `start` to `stop` in one group."""
+        """Return the keys of columns `start` to `stop` in one group."""
         size, last, salt = self._keying[index]
         return sequence.keyed.prefix_ids(start * size + last, stop * size + last, size, salt)
 
@@ -156,7 +154,7 @@ class PrefixCache:
             checkpoints = {max(1, (prompt - 1) // size), max(1, prompt // size)}
         if interval != 0:
             every = (interval or self._unit) // size
-            if every <= reach or (interval is None and group.kind == "mamba"):
+            if every <= reach or (interval is None and isinstance(group, Mamba)):
                 return [(start, stop)]
             first = round_down(max(0, start - self._extra), every) + every + self._extra
             checkpoints.update(range(first, stop + reach, every))
@@ -179,7 +177,7 @@ class PrefixCache:
     def _cached_run(
         self, sequence: Sequence, members: list[int], start: int, stop: int
     ) -> list[tuple[int, ...]]:
-        """From column `start` on, each member's block for as long as all members have one."""
+        """Return each member's blocks from column `start` on, while all members have one."""
         runs = [self._pool.find(self.keys(sequence, index, start, stop)) for index in members]
         return list(zip(*runs, strict=False))
 
@@ -211,5 +209,10 @@ class PrefixCache:
             stop = round_down(start + len(found), per_unit)
 
 
+def _window_of(group: Group) -> int:
+    """A Mamba row needs the state one position back, so it is cached as a window of 2 would be."""
+    return 2 if isinstance(group, Mamba) else group.window
+
+
 def _window_blocks(group: Group) -> int:
-    return ceil_div(window_of(group) - 1, group.block_size)
+    return ceil_div(_window_of(group) - 1, group.block_size)

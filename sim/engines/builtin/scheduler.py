@@ -1,61 +1,58 @@
-"""The scheduler: continuous batching with chunked prefill, preemption and drafts."""
+"""The scheduler: continuous batching with chunked prefill, preemption and drafts.
+
+In each step the running requests get their rows first, oldest first, and then waiting requests are
+admitted while the token budget and the block pool last.
+"""
 
 from collections import deque
-from dataclasses import dataclass, field
+from itertools import count, dropwhile, filterfalse
 
 from sim.config.schema import Config
 from sim.engines.builtin import mamba
 from sim.engines.builtin.blocks import BlockManager
 from sim.engines.builtin.connector import Connector
-from sim.engines.builtin.running import RunningList
-from sim.engines.builtin.sequence import Sequence
+from sim.engines.builtin.decode_runs import DecodeRuns
+from sim.engines.builtin.sequence import Batch, Sequence
 from sim.engines.builtin.waiting import WaitingQueue, urgency
 from sim.engines.layout import Layout
 from sim.engines.step import Row, Step
 from sim.trace.request import Request
 
 
-@dataclass(slots=True)
-class Batch:
-    """The rows of one step, on their way through the model."""
-
-    step: int
-    rows: dict[Sequence, Row] = field(default_factory=dict)
-    stale: set[Sequence] = field(default_factory=set)
-    """Those preempted while their row was in flight."""
-    starved: bool = False
-    """A running sequence waits for blocks that a transfer holds, so nobody else may take them."""
-
-
 class Scheduler:
-    def __init__(self, config: Config, layout: Layout, doze: bool = True) -> None:
-        self.blocks = BlockManager(config, layout)
-        self.running = RunningList()
+    def __init__(
+        self, config: Config, layout: Layout, blocks: BlockManager, runs: DecodeRuns
+    ) -> None:
+        self.blocks = blocks
+        self.running: dict[Sequence, None] = {}
+        """These are in the order of their admission."""
         self.waiting = WaitingQueue(by_priority=config.policy == "priority")
         self.connector = Connector()
+        self._runs = runs
+        """A running request that is in a decode run needs no decision, and is passed over."""
         self._config, self._layout, self._policies = config, layout, layout.policies
         self._max_drafts = config.max_drafts
-        self._doze = doze and layout.quiet and not (config.max_drafts or config.async_scheduling)
-        self._in_order = config.policy == "fcfs"
         self._aligned = any(group.aligned for group in layout.groups)
         self._last_batch = Batch(-1)
-        """The newest one that had rows."""
-        self._blocked: tuple[object, ...] = ()
-        """Everything that the last failed admission depended on."""
-        self._budget = 0
-        self._row_limit = 0
+        """This is the newest batch that was not empty."""
+        self._admissions = count()
+        self._budget = self._row_limit = 0
 
-    def add(self, request: Request) -> Sequence:
+    def add_request(self, request: Request) -> Sequence:
         sequence = Sequence.of(request, self._config.max_model_len, self._policies)
         if not self.connector.intercept(sequence):
             self.waiting.push(sequence)
         return sequence
 
-    def end(self, sequence: Sequence, now: int) -> None:
-        """Remove a sequence that finished or was aborted, wherever it is."""
+    def start_running(self, sequence: Sequence, computed: int) -> None:
+        sequence.computed, sequence.admission = computed, next(self._admissions)
+        self.running[sequence] = None
+
+    def finish(self, sequence: Sequence) -> None:
+        """Remove a request that has finished or was aborted, wherever it is."""
         sequence.ended = True
-        if sequence in self.running.all:
-            self.running.remove(sequence, now)
+        if sequence in self.running:
+            del self.running[sequence]
             self.connector.leave(sequence)
             self.blocks.free(sequence, self._last_batch.step)
         elif not self.connector.withdraw(sequence):
@@ -63,97 +60,71 @@ class Scheduler:
 
     def schedule(self, step: Step) -> Batch:
         """Decide one step, and write the decisions into `step`."""
-        config = self._config
-        batch = Batch(step.index)
+        config, batch = self._config, Batch(step.index)
         if self._aligned:
             self.blocks.cache.unwritten_states.clear()
-        due = deque(self.running.due(step.index))
-        self._budget = config.max_num_batched_tokens - len(self.running.dozing)
+        self._budget = config.max_num_batched_tokens - self._runs.tokens()
         self._row_limit = config.max_model_len
-        if config.long_prefill_token_threshold and len(self.running.all) + self.waiting.size > 1:
+        if config.long_prefill_token_threshold and len(self.running) + self.waiting.size > 1:
             self._row_limit = config.long_prefill_token_threshold
-        if due:
-            self._schedule_running(due, step, batch)
+        if len(self.running) > len(self._runs.active):
+            self._schedule_running(step, batch)
         if self.waiting.size and not (step.preempted or batch.starved):
             self._schedule_waiting(step, batch)
-        if batch.rows:
-            self._launch(batch)
-        if self._layout.zeroed and (step.grants or step.preempted):
+        for sequence, row in batch.rows.items():
+            sequence.computed += row.tokens
+            sequence.in_flight += row.tokens
+            sequence.sampled = row.samples
+            if row.samples and config.async_scheduling:
+                sequence.placeholders += 1 + row.drafts
+                sequence.drafts = self._max_drafts
+        if self._layout.zeroed and (step.new_blocks or step.preempted):
             step.zero = self.blocks.pages_to_zero()
-        step.tokens = config.max_num_batched_tokens - self._budget
+        step.tokens = batch.tokens = config.max_num_batched_tokens - self._budget
+        if batch.tokens:
+            self._last_batch = batch
         return batch
 
-    def deliver(self, batch: Batch, step: Step) -> None:
+    def update_from_output(self, batch: Batch, step: Step) -> None:
         """Take in the model's output for `batch`, which under async scheduling is a step old."""
         if self._layout.defers_frees:
-            self.blocks.release_parked(batch.step)
+            self.blocks.release_deferred(batch.step)
         for sequence, row in batch.rows.items():
             sequence.in_flight -= row.tokens
             if sequence.ended or not row.samples:
                 continue
-            room = sequence.final_length - sequence.known
-            kept = 1 + row.accepted if row.accepted < room else room
+            kept = min(1 + row.accepted, sequence.final_length - sequence.known)
             sequence.known += kept
             step.emitted[sequence.request] = kept
             if (self._max_drafts or sequence.placeholders) and sequence not in batch.stale:
                 sequence.computed -= 1 + row.drafts - kept
                 sequence.placeholders = max(0, sequence.placeholders - 1 - row.drafts)
-                self.blocks.cache.store(sequence, sequence.computed - sequence.in_flight)
+                self.blocks.cache_blocks(sequence, sequence.computed - sequence.in_flight)
             if sequence.known == sequence.final_length:
-                self.end(sequence, step.index)
+                self.finish(sequence)
                 step.finished.append(sequence.request)
-            elif self._doze:
-                self._put_to_doze(sequence, step.index + 1)
 
-    def _put_to_doze(self, sequence: Sequence, since: int) -> None:
-        event, last_row = self.blocks.next_event(sequence), sequence.final_length - 2
-        event = event if event < last_row else last_row
-        if event > sequence.computed:
-            self.running.doze(sequence, since, since + event - sequence.computed)
-
-    def _schedule_running(self, due: deque[Sequence], step: Step, batch: Batch) -> None:
+    def _schedule_running(self, step: Step, batch: Batch) -> None:
+        due = deque(filterfalse(self._runs.active.__contains__, self.running))
         while due:
             sequence = due.popleft()
-            if sequence.alarm == step.index and self._tend(sequence, step):
-                continue
-            tokens = sequence.known - sequence.computed
-            if tokens != 1 or sequence.drafts or sequence.placeholders:
-                tokens = self._tokens_wanted(sequence)
+            tokens = self._tokens_wanted(sequence)
             if tokens > self._budget:
-                self._wake_behind(sequence, due, step)
+                self._end_runs_behind(sequence, due)
                 tokens = min(tokens, self._budget)
             if self._aligned:
-                start = sequence.computed
-                tokens = mamba.split_row(self._config, self._layout, sequence, start, tokens)
-            if tokens <= 0:
-                step.paused.append(sequence.request)
-            elif self.blocks.grow(sequence, tokens, step) or self._make_room(
-                sequence, tokens, due, step, batch
+                tokens = mamba.split_row(
+                    self._config, self._layout, sequence, sequence.computed, tokens
+                )
+            if tokens > 0 and (
+                self.blocks.allocate_slots(sequence, tokens, step)
+                or self._make_room(sequence, tokens, due, step, batch)
             ):
                 drafts = 0
                 if sequence.drafts:
                     ahead = sequence.computed + tokens - sequence.known - sequence.placeholders
                     drafts, sequence.drafts = max(0, ahead), 0
-                self._add_row(step, batch, sequence, tokens, drafts, False)
-
-    def _tend(self, dozer: Sequence, step: Step) -> bool:
-        """If a dozer goes on, and nobody can take this step's row from it, that row is delivered
-        here and now. Inside a block it stays implicit.
-        """
-        goes_on = dozer.known + 1 < dozer.final_length and self._budget > 0 and self._in_order
-        if not (goes_on and self.blocks.grow(dozer, 1, step)):
-            return False
-        if not dozer.computed % self._layout.stride:
-            step.rows.append(Row(dozer.request, dozer.computed, 1, 0, False, True))
-            step.emitted[dozer.request] = 1
-        self._budget -= 1
-        dozer.computed += 1
-        dozer.known += 1
-        if dozer.computed % self._layout.stride:
-            self._put_to_doze(dozer, step.index + 1)
-        else:
-            dozer.alarm += 1
-        return True
+                self._add_row(step, batch, sequence, tokens, drafts, admitted=False)
 
     def _tokens_wanted(self, sequence: Sequence) -> int:
         request, computed = sequence.request, sequence.computed
@@ -163,26 +134,24 @@ class Scheduler:
         wanted = sequence.known + sequence.drafts + sequence.placeholders - computed
         return min(wanted, self._row_limit, self._config.max_model_len - 1 - computed)
 
-    def _wake_behind(self, sequence: Sequence, due: deque[Sequence], step: Step) -> None:
-        """Take back what was set aside for later dozers: `sequence` comes before them."""
-        dozing = len(self.running.dozing)
-        if dozing:
-            due.clear()
-            due += self.running.wake_behind(sequence, step.index)
-            self._budget += dozing - len(self.running.dozing)
+    def _end_runs_behind(self, sequence: Sequence, due: deque[Sequence]) -> None:
+        """Take back the budget of the requests that were admitted later than `sequence`."""
+        due.clear()
+        due += dropwhile(lambda other: other is not sequence, self.running)
+        due.popleft()
+        self._budget += sum(map(self._runs.end, due))
 
     def _make_room(
         self, sequence: Sequence, tokens: int, due: deque[Sequence], step: Step, batch: Batch
     ) -> bool:
         """Preempt until the row fits, or until `sequence` itself has to give way."""
-        self._wake_behind(sequence, due, step)
+        self._end_runs_behind(sequence, due)
         while True:
-            running = self.running.all
-            victim = next(reversed(running)) if self._in_order else max(running, key=urgency)
+            in_order = self._config.policy == "fcfs"
+            victim = next(reversed(self.running)) if in_order else max(self.running, key=urgency)
             batch.starved = victim is sequence and self.connector.holds_blocks()
             frees_now = not (self._layout.defers_frees and victim.in_flight)
             if batch.starved or not self._policies.preemption(frees_now):
-                step.paused += [waiter.request for waiter in (sequence, *due)]
                 due.clear()
                 return False
             if victim in due:
@@ -190,50 +159,42 @@ class Scheduler:
             self._preempt(victim, step, batch)
             if victim is sequence:
                 return False
-            if self.blocks.grow(sequence, tokens, step):
+            if self.blocks.allocate_slots(sequence, tokens, step):
                 return True
 
     def _preempt(self, victim: Sequence, step: Step, batch: Batch) -> None:
         request = victim.request
+        self._budget += self._runs.end(victim)
         if victim in batch.rows:
             tokens = batch.rows.pop(victim).tokens
             self._budget += tokens
             cached = self._policies.preempted_keys(victim.computed, tokens)
             if cached < victim.computed + tokens:
                 self.blocks.cache.forget(victim, cached)
-        elif victim in self.running.dozing:
-            self._budget += 1
         if victim.in_flight:
             self._last_batch.stale.add(victim)
-        self.running.remove(victim, step.index)
+        del self.running[victim]
         self.blocks.free(victim, self._last_batch.step)
         victim.furthest = max(victim.furthest, victim.computed)
         victim.computed = victim.drafts = victim.placeholders = 0
         self.waiting.push(victim, front=True)
         step.preempted.append(request)
-        step.paused = [other for other in step.paused if other is not request]
         step.rows = [row for row in step.rows if row.request is not request]
         step.drops = [drop for drop in step.drops if drop.request is not request]
-        step.grants = [grant for grant in step.grants if grant.request is not request]
+        step.new_blocks = [new for new in step.new_blocks if new.request is not request]
 
     def _schedule_waiting(self, step: Step, batch: Batch) -> None:
         if self.blocks.is_still_short(self.waiting.head()):
             return
         config, pool = self._config, self.blocks.pool
         all_decoding = all(sequence.sampled for sequence in batch.rows)
-        any_running = bool(batch.rows)
+        any_running = bool(batch.rows or self._runs.active)
         while self.waiting.size and self._budget and self._seated() < config.max_num_seqs:
             sequence = self.waiting.head()
-            room = pool.version, self._budget, self._row_limit, len(self.running.all)
-            attempt = sequence, sequence.known, room, all_decoding, any_running
-            if attempt == self._blocked:
-                return
-            self._blocked = attempt
             hit = self.blocks.cache.lookup(sequence)
             if self.blocks.cache.must_wait(hit):
-                self._blocked = ()
                 return
-            watermark = int(config.watermark * config.num_blocks) if self.running.all else 0
+            watermark = int(config.watermark * config.num_blocks) if self.running else 0
             if upto := self.connector.offer(sequence, hit):
                 if self.blocks.load_demand(sequence, hit, upto) + watermark > pool.num_free:
                     return
@@ -249,16 +210,15 @@ class Scheduler:
                 return
             self.blocks.admit(sequence, tokens, hit, step)
             self.waiting.pop()
-            self.running.append(sequence)
-            sequence.computed = hit.length
+            self.start_running(sequence, hit.length)
             drafts = max(0, hit.length + tokens - sequence.known)
             self._add_row(step, batch, sequence, tokens, drafts, admitted=True)
 
     def _seated(self) -> int:
-        return len(self.running.all) + len(self.connector.loading())
+        return len(self.running) + len(self.connector.loading())
 
     def _first_row(self, sequence: Sequence, start: int, may_pad: bool) -> int:
-        """The tokens with which to admit a sequence, or 0 if it must wait."""
+        """Return the tokens with which to admit a request, or 0 if it must wait."""
         config = self._config
         tokens, padded = sequence.known - start, self._max_drafts + 1
         pads = may_pad and tokens == 1 and start + padded < config.max_model_len
@@ -283,13 +243,3 @@ class Scheduler:
         batch.rows[sequence] = Row(sequence.request, computed, tokens, drafts, admitted, samples)
         step.rows.append(batch.rows[sequence])
         self._budget -= tokens
-
-    def _launch(self, batch: Batch) -> None:
-        for sequence, row in batch.rows.items():
-            sequence.computed += row.tokens
-            sequence.in_flight += row.tokens
-            sequence.sampled = row.samples
-            if row.samples and self._config.async_scheduling:
-                sequence.placeholders += 1 + row.drafts
-                sequence.drafts = self._max_drafts
-        self._last_batch = batch

@@ -1,8 +1,11 @@
-"""What the scheduler knows of one request."""
+"""What the scheduler knows of one request, and of one batch."""
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from sim.engines.layout.policies import Policies
+from sim.engines.step import Row
 from sim.trace.request import PLAIN, Request
 from sim.trace.tokens import Tokens, stable_hash
 
@@ -11,45 +14,59 @@ from sim.trace.tokens import Tokens, stable_hash
 class Sequence:
     request: Request
     keyed: Tokens
-    """What its cache keys are made from."""
+    """Its cache keys are made from these."""
     final_length: int
-    """Where it stops. A real scheduler cannot foresee this, so no decision may depend on it."""
+    """It stops here. A real scheduler cannot foresee this, so no decision may depend on it."""
     known: int
-    """Prompt plus output so far."""
+    """It counts the prompt and the output so far."""
     computed: int = 0
-    """Advanced when a row is scheduled, not when it is delivered."""
+    """It advances when a row is scheduled, and not when the row's output arrives."""
     in_flight: int = 0
-    """Tokens scheduled whose output is not delivered yet."""
+    """So many tokens are scheduled whose output has not arrived."""
     placeholders: int = 0
-    """Output tokens that async scheduling counts on."""
+    """Async scheduling counts on so many more output tokens."""
     drafts: int = 0
     sampled: bool = False
     """Its last row sampled, so it is not in the middle of a prefill."""
     tables: list[list[int]] = field(default_factory=list)
+    capacity: int = 0
+    """A row may end at this position without a new block."""
     dropped: list[int] = field(default_factory=list)
-    """For each group, how many leading columns are null because they left the window."""
-    marks: list[int] = field(default_factory=list)
-    """For each group, how many leading columns were already considered for caching."""
-    next_keys: int = 0
-    """No block can get a key until this many tokens are computed."""
+    """For each group, so many leading columns are null because they left the window."""
     next_drop: int = 0
-    """No block can leave its window until this many tokens are computed."""
+    """No block leaves its window until this many tokens are computed."""
+    cached: list[int] = field(default_factory=list)
+    """For each group, so many leading columns were already considered for caching."""
+    next_keys: int = 0
+    """No block gets a key until this many tokens are computed."""
     junction: int = 0
-    """The longest prefix that some group could have hit, if others could not."""
-    rank: int = 0
-    """Its place in admission order."""
-    alarm: int = -1
-    """The step at which it wakes from dozing, or last woke by itself."""
+    """Some group could have hit a prefix this long, and others could not."""
+    admission: int = 0
+    """This is its place in the order of admissions."""
     furthest: int = 0
-    """The most tokens that it had computed when it was preempted."""
+    """It had computed at most so many tokens when it was preempted."""
+    shares_output: bool = False
+    """Another request has some of its output tokens."""
     may_load: bool = True
-    """False once a load has failed."""
+    """It is false once a load has failed."""
     ended: bool = False
 
     @classmethod
     def of(cls, request: Request, max_model_len: int, policies: Policies) -> "Sequence":
         keyed = request.tokens if request.identity is PLAIN else _keyed(request, policies)
         return cls(request, keyed, min(request.full_length, max_model_len), request.prompt_length)
+
+
+class Batch(Struct):
+    """These are the rows of one step, on their way through the model."""
+
+    step: int
+    tokens: int = 0
+    rows: dict[Sequence, Row] = {}
+    stale: set[Sequence] = set()
+    """These requests were preempted while their row was in flight."""
+    starved: bool = False
+    """A running request waits for blocks that a transfer holds, so nobody else may take them."""
 
 
 def _keyed(request: Request, policies: Policies) -> Tokens:

@@ -12,7 +12,7 @@ def urgency(sequence: Sequence) -> tuple[int, int]:
 
 
 class WaitingQueue:
-    """A heap. A sequence that ends while it waits is skipped when it reaches the top."""
+    """This is a heap. A request that ends while it waits is skipped when it reaches the top."""
 
     def __init__(self, by_priority: bool) -> None:
         self._by_priority = by_priority

@@ -29,10 +29,8 @@ class Layout:
     scheduler_block_size: int
     """Prefix hits are multiples of this."""
     hash_block_size: int
-    granules: tuple[int, ...]
-    """For each group, how many slots its kernel loads at a time."""
-    stride: int
-    """Only at multiples of this can a plain decode row load anything that the last did not."""
+    tiles: tuple[int, ...]
+    """Each group's kernel loads so many slots at a time."""
     unsettled: frozenset[int]
     """In these align-mode Mamba groups drafts can span blocks, so where states go is unknown."""
     worker: WorkerSpec
@@ -42,31 +40,26 @@ class Layout:
     transfers: bool
     defers_frees: bool
     zero_reach: float
-    """See `Zero.reach`."""
-    quiet: bool
-    """Nothing can happen in a plain decode row, so engine and worker may skip over such rows."""
+    """This is the `reach` of each Zero event."""
 
 
 def resolve(scenario: Scenario) -> Layout:
-    """Raises `Refusal` where the engine would not start."""
+    """It raises `Refusal` where the engine would not start."""
     config, policies = scenario.config, policies_of(scenario.design)
     storage = tuple(resolve_storage(scenario, spec, policies) for spec in config.groups)
     groups = size_groups(scenario, storage, policies)
     check_capacity(groups, config, policies)
-    paged = [group for group in groups if group.kind != "ring"]
+    paged = [group for group in groups if group.is_cacheable]
     scheduler_block_size = lcm(
-        *(g.block_size for g in groups if g.kind != "ring" or policies.hit_voters(g))
+        *(g.block_size for g in groups if g.is_cacheable or policies.hit_voters(g))
     )
     hash_block_size = scheduler_block_size
     if config.prefix_caching and paged:
         _check_prefix_caching(config, paged, scheduler_block_size)
         hash_block_size = gcd(*(group.block_size for group in paged))
     zeroes = [policies.zeroing(group, groups) for group in groups]
-    granules = tuple(_granule(scenario.kernel, group) for group in groups)
-    boundaries = [group.kernel_block_size for group in paged] + [g for g in granules if g > 1]
-    compresses = any(group.compress_ratio > 1 for group in groups)
+    tiles = tuple(_tile(scenario.kernel, group) for group in groups)
     transfers = scenario.transfer is not None
-    eventful = transfers or scenario.worker.cascade or scenario.worker.dummy_steps
     return Layout(
         groups=groups,
         storage=storage,
@@ -79,8 +72,7 @@ def resolve(scenario: Scenario) -> Layout:
         ),
         scheduler_block_size=scheduler_block_size,
         hash_block_size=hash_block_size,
-        granules=granules,
-        stride=1 if compresses or not paged else gcd(*boundaries),
+        tiles=tiles,
         unsettled=frozenset(
             index
             for index, group in enumerate(groups)
@@ -92,7 +84,6 @@ def resolve(scenario: Scenario) -> Layout:
         transfers=transfers,
         defers_frees=policies.release_in_flight(config.defer_block_free, transfers),
         zero_reach=_zero_reach(groups, policies),
-        quiet=not (eventful or any(group.drafter for group in groups)),
     )
 
 
@@ -103,7 +94,7 @@ def _zero_reach(groups: Sequence[Group], policies: Policies) -> float:
     return float(min(2.0, policies.zero_length(page_bytes, page_bytes * layers) / page_bytes))
 
 
-def _granule(kernel: Kernel, group: Group) -> int:
+def _tile(kernel: Kernel, group: Group) -> int:
     if not group.is_attention or kernel.loads == "exact":
         return 1
     return kernel.tile if kernel.loads == "tile" else group.kernel_block_size

@@ -17,7 +17,7 @@ MAX_LISTED_POOL = 1024
 
 
 class Speller:
-    """Needs every row explicit, so the built-in engine must not doze."""
+    """It needs Steps that list all of their rows."""
 
     def __init__(
         self, scenario: Scenario, free_queue: Callable[[], list[int]], streamed: bool
@@ -95,7 +95,9 @@ class Speller:
 
 def _changes(step: Step) -> Frame:
     nulled = [[d.request.id, d.group, d.start, [0] * (d.stop - d.start)] for d in step.drops]
-    return {"changes": nulled + [[g.request.id, g.group, g.column, g.blocks] for g in step.grants]}
+    return {
+        "changes": nulled + [[g.request.id, g.group, g.column, g.blocks] for g in step.new_blocks]
+    }
 
 
 def _without_defaults(frame: Frame) -> Frame:

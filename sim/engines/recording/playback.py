@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from sim.caches.groups import Mamba
 from sim.config.requests import RequestSpec
 from sim.engines.layout import Layout
 from sim.engines.model import Drafter
@@ -118,8 +119,6 @@ class Playback:
         self.has_rows |= bool(step.rows)
         self._edit_tables(frame, step)
         step.checkpoints = tuple(self._checkpoints(frame, step.rows))
-        scheduled = {row.request for row in step.rows}
-        step.paused = [request for request in tables.of if request not in scheduled]
         step.zero = self._in_pool("zero", frame.zero or [])
         step.copies = frame.copies
         for pair in frame.copies:
@@ -186,7 +185,9 @@ class Playback:
             row = next((row for row in rows if row.request.id == name), None)
             if not (row and row.computed < length <= row.computed + row.tokens - row.drafts):
                 raise _Inconsistent(f"checkpoints: no row of {name!r} computes token {length}")
-            if group >= len(self._layout.groups) or self._layout.groups[group].kind != "mamba":
+            if group >= len(self._layout.groups) or not isinstance(
+                self._layout.groups[group], Mamba
+            ):
                 raise _Inconsistent(f"checkpoints: group {group} is no Mamba group")
             yield Checkpoint(row.request, group, length, *self._in_pool("checkpoints", [block]))
         for row in () if frame.checkpoints else rows:

@@ -1,13 +1,10 @@
 """Write a recording: one JSON object, or JSON Lines if the name ends in .jsonl."""
 
 import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TextIO
 
-from sim.atomic import atomic_text
 from sim.caches.groups import Group
 from sim.config.document import MAX_BYTES, names_a_stream
 from sim.config.schema import (
@@ -30,51 +27,20 @@ _dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Writer:
-    """This context manager writes a run's steps. A write that fails does not end the run."""
-
-    def __init__(self, path: Path, scenario: Scenario, layout: Layout, core: Core) -> None:
-        self._path = path
+    def __init__(
+        self, path: Path, scenario: Scenario, layout: Layout, core: Core, file: TextIO
+    ) -> None:
+        self._path, self._file = path, file
         self._streamed = names_a_stream(path)
         self._speller = Speller(scenario, core.free_queue, self._streamed)
         self._head = _head(scenario, layout, core)
         self._listed = bool(scenario.requests)
         self._lines: list[str] = []
         self._size = 0
-        self._open = ExitStack()
-        self.failure: WriteError | None = None
-
-    def __enter__(self) -> Self:
-        with self._giving_up_on_failure():
-            self._file = self._open.enter_context(atomic_text(self._path))
-            if self._streamed:
-                print(_dump({"streamed": True, **self._head}), file=self._file)
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._open.__exit__(*error)
+        if self._streamed:
+            print(_dump({"streamed": True, **self._head}), file=file)
 
     def write(self, step: Step) -> None:
-        if not self.failure:
-            with self._giving_up_on_failure():
-                self._write(step)
-
-    def finish(self, complete: bool) -> None:
-        if not self.failure:
-            with self._giving_up_on_failure():
-                self._finish("complete" if complete else "stopped")
-                self._open.close()
-
-    @contextmanager
-    def _giving_up_on_failure(self) -> Iterator[None]:
-        try:
-            with self._open as files:  # An error passes through them, which removes the draft.
-                yield
-                kept = files.pop_all()
-            self._open = kept
-        except WriteError as failure:
-            self.failure = failure
-
-    def _write(self, step: Step) -> None:
         arrived = [] if self._listed else [_request(one, step.index) for one in step.arrived]
         for frame in self._speller.frames(step):
             if self._streamed:
@@ -91,7 +57,8 @@ class Writer:
                     f"{MAX_BYTES >> 20} MiB; name it .jsonl to get the streamed form"
                 )
 
-    def _finish(self, end: str) -> None:
+    def finish(self, complete: bool) -> None:
+        end = "complete" if complete else "stopped"
         if self._streamed:
             print(_dump({"end": end}), file=self._file)
             return

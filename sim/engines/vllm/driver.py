@@ -31,6 +31,7 @@ class VllmCore:
     def __init__(self, scenario: Scenario, layout: Layout, version: str) -> None:
         self._config, self._layout, self._version = scenario.config, layout, version
         self.vllm_version: str | None = version
+        self.row_by_row = True
         with starting(version):
             self._dialect = Dialect(version)
             self._built = build(self._config, layout, self._dialect)
@@ -51,6 +52,9 @@ class VllmCore:
 
     def waits_for_others(self) -> bool:
         return False
+
+    def begin(self, step: Step) -> None:
+        pass
 
     def add(self, request: Request) -> None:
         with self._serving(f"as {request.id} arrives"):
@@ -115,6 +119,10 @@ class VllmCore:
             block = block.next_free_block
         return blocks
 
+    def free_queue_ends(self, head: int, tail: int) -> tuple[list[int], list[int], int]:
+        queue = self.free_queue()
+        return queue[:head], queue[max(head, len(queue) - tail) :], len(queue)
+
     def _serving(self, when: str) -> AbstractContextManager[None]:
         return serving(self._version, when, self._fails_any_request)
 
@@ -153,8 +161,6 @@ class VllmCore:
         for request in self._tables.of:
             for group, table in enumerate(self._manager.get_block_ids(str(request.index))):
                 self._tables.replace(step, request, group, table)
-            if str(request.index) not in output.num_scheduled_tokens:
-                step.paused.append(request)
         step.zero = list(output.new_block_ids_to_zero or ())
         step.copies = tuple((source, to) for source, to in output.kv_cache_block_copies or ())
         step.checkpoints = tuple(

@@ -17,17 +17,17 @@ class Calibration:
         self._policy = layout.calibrate
         self.written = [storage.written for storage in layout.storage]
         self.read = [storage.read for storage in layout.storage]
-        """For each group. A change replaces the tuple, so Ops can share it."""
+        """Each group has a tuple in both lists. A change replaces it, so events can share it."""
         self.count = 0
         self._passes = 0
 
     def changes(self) -> Changes:
-        """Begin a forward pass. Returns the new codecs by group and cache, and applies none."""
+        """Begin a forward pass, and return the new codecs by group and cache without applying them."""
         forward_pass, self._passes = self._passes, self._passes + 1
         return self._decide(forward_pass, None)
 
     def warm_up(self, peak: float) -> Changes:
-        """As `changes`, for a pass whose largest key and value is `peak` in every layer."""
+        """Return the changes for a pass whose largest key and value is `peak` in every layer."""
         return self._decide(0, peak)
 
     def _decide(self, forward_pass: int, warm_up_peak: float | None) -> Changes:

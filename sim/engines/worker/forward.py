@@ -1,105 +1,115 @@
-"""A forward pass, as Ops: what each group's layers store and load for a batch of rows."""
+"""A forward pass: the addresses at which each group's layers store and load for a batch of rows."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import lru_cache
 
 from sim.caches.codecs import Codec, Codecs
-from sim.caches.groups import Group
+from sim.caches.groups import Blocks, Group, Mamba
 from sim.engines.layout import Layout
 from sim.engines.worker.calibration import Calibration
-from sim.engines.worker.lane import Span
-from sim.trace.ops import NO_STATE, Op, Read, StateRead, StateWrite, Write
+from sim.engines.worker.dummy_runs import Origin
+from sim.engines.worker.state import RequestState
+from sim.trace.events import Event, Read, Row, Write
+from sim.trace.request import Request
+
+Batch = list[tuple[RequestState, Row]]
 
 
 class Forward:
-    def __init__(
-        self, layout: Layout, calibration: Calibration, send: Callable[[Op], None]
-    ) -> None:
-        self._layout, self._calibration, self._send = layout, calibration, send
-        self._groups = list(enumerate(zip(layout.groups, layout.granules, strict=True)))
-        self.common_blocks: tuple[list[int], ...] = ()
-        """As in the Step whose rows come next."""
+    def __init__(self, layout: Layout, calibration: Calibration) -> None:
+        self._layout, self._policies, self._calibration = layout, layout.policies, calibration
 
-    def run(self, spans: list[Span], attending: list[Span], first: int, last: int) -> None:
-        """`first` to `last` are the steps of these rows. Only `attending` go to attention."""
-        for index, (group, granule) in self._groups:
-            if group.kind == "mamba":
-                if index not in self._layout.unsettled:
-                    self._recur(index, group, spans, first, last)
-            elif group.kind == "ring":
-                self._read(index, granule, spans, first, last)
-                self._write(index, spans, first, last)
-            elif self._layout.quiet:
-                self._write(index, attending, first, last)
-                self._read(index, granule, attending, first, last)
-            else:
-                self._write(index, attending, first, last)
-                self._attend(index, group, granule, attending, first)
-
-    def _write(self, index: int, spans: list[Span], first: int, last: int) -> None:
-        send, codecs = self._send, self._calibration.written[index]
-        for lane, start, stop, kept, _ in spans:
-            send(
-                Write(
-                    first, lane.request, index, lane.views[index], start, stop, kept, last, codecs
+    def run(self, origin: Origin, batch: Batch, common: tuple[list[int], ...]) -> Iterator[Event]:
+        """`common` has each group's blocks for cascade attention, or is empty."""
+        for index, group in enumerate(self._layout.groups):
+            if group.is_attention:
+                yield from self._attend(
+                    origin, index, batch, tuple(common[index] if common else ())
                 )
-            )
+            elif not isinstance(group, Mamba):
+                yield from self._compress(origin, index, batch)
+            elif index not in self._layout.unsettled:
+                yield from self._recur(origin, index, batch)
 
-    def _read(self, index: int, granule: int, spans: list[Span], first: int, last: int) -> None:
-        send, codecs = self._send, self._calibration.read[index]
-        for lane, start, stop, kept, _ in spans:
-            who, table = lane.request, lane.views[index]
-            send(Read(first, who, index, table, start, stop, kept, last, codecs, granule))
-
-    def _attend(self, index: int, group: Group, granule: int, spans: list[Span], now: int) -> None:
-        """`_read`, with all that a layout that is not quiet can add to it."""
-        scaled, common = self._calibration.read[index], self._common(index, group, spans)
+    def _attend(self, origin: Origin, index: int, batch: Batch, common: Blocks) -> Iterator[Event]:
+        """All rows write before any reads, so a hit on a block of the same step is sound."""
+        group, policies, calibration = self._layout.groups[index], self._policies, self._calibration
+        for state, row in batch:
+            address = policies.slot_mapping(group, state.tables[index], row.start, row.stop)
+            yield Write(*_about(origin, row, index), *address, calibration.written[index])
+        if common:  # The shared part ends before the earliest row.
+            earliest = min(row.start for _, row in batch) if len(batch) > 1 else 0
+            common = common[: earliest // group.block_size]
         for shared in (False, True) if group.shared_layers else (False,):
-            for lane, start, stop, kept, drafts in spans:
-                table = lane.views[index]
-                if table[: len(common)] != common:
-                    table = common + table[len(common) :]
-                prefill = stop - start > 1 + drafts
-                has_scales = self._layout.policies.read_scales(shared, prefill)
-                codecs = scaled if has_scales else _unscaled(scaled)
-                self._send(
-                    Read(now, lane.request, index, table, start, stop, kept, now, codecs, granule)
+            for state, row in batch:
+                prefill, codecs = row.stop - row.start > 1 + row.drafts, calibration.read[index]
+                table = policies.device_table(state.tables[index], state.on_device.get(index))
+                state.on_device[index] = table
+                address = group.read_address(common + table[len(common) :], row.start)
+                codecs = codecs if policies.read_scales(shared, prefill) else _unscaled(codecs)
+                length, tile = (
+                    policies.sequence_length(row.stop, prefill),
+                    self._layout.tiles[index],
                 )
+                yield Read(*_about(origin, row, index), *address, codecs, length, tile)
         if group.drafter:
-            self._draft(index, spans, now)
+            yield from self._draft(origin, index, group, batch)
 
-    def _common(self, index: int, group: Group, spans: list[Span]) -> list[int]:
-        """The shared part ends before the earliest row."""
-        if not self.common_blocks or len(spans) < 2:
-            return []
-        return self.common_blocks[index][: min(span[1] for span in spans) // group.block_size]
-
-    def _draft(self, index: int, spans: list[Span], now: int) -> None:
+    def _draft(self, origin: Origin, index: int, group: Group, batch: Batch) -> Iterator[Event]:
         """The drafter stores its guesses right after the last accepted token."""
-        codecs, layout = self._calibration.written[index], self._layout
-        for lane, _, _, kept, _ in spans:
-            stop = min(kept + layout.draft_slots, layout.max_model_len)
-            if stop > kept:
-                table = lane.views[index]
-                self._send(Write(now, lane.request, index, table, kept, stop, kept, now, codecs))
+        layout, codecs = self._layout, self._calibration.written[index]
+        for state, _ in batch:
+            start, stop = (
+                state.position,
+                min(state.position + layout.draft_slots, layout.max_model_len),
+            )
+            if stop > start:
+                address = group.write_address(state.tables[index], start, stop)
+                yield Write(*origin, state.request, index, start, stop, start, *address, codecs)
 
-    def _recur(self, index: int, group: Group, spans: list[Span], first: int, last: int) -> None:
-        size, loads_state = group.block_size, self._layout.policies.state_start
-        for lane, start, stop, kept, _ in spans:
-            column = NO_STATE
-            if loads_state(start, stop - start):
-                column = lane.state_columns.get(index, ((start or stop) - 1) // size)
-            if start or column != NO_STATE:
-                row = first, lane.request, index, lane.views[index], start
-                self._send(StateRead(*row, stop, kept, last, (), column))
-        for lane, start, stop, kept, drafts in spans:
-            column, boundary = (stop - 1) // size, kept - kept % size
-            row = first, lane.request, index, lane.views[index], start
-            self._send(StateWrite(*row, stop, kept, last, (), column, drafts))
-            lane.state_columns[index] = column + kept - (stop - drafts)
-            if group.aligned and drafts and boundary >= stop - drafts:
+    def _compress(self, origin: Origin, index: int, batch: Batch) -> Iterator[Event]:
+        ring = self._layout.groups[index]
+        for state, row in batch:
+            address = ring.read_address(state.tables[index], row.start)
+            yield Read(*_about(origin, row, index), *address, (), row.start)
+        for state, row in batch:
+            address = ring.write_address(state.tables[index], row.start, row.stop)
+            yield Write(*_about(origin, row, index), *address, ())
+
+    def _recur(self, origin: Origin, index: int, batch: Batch) -> Iterator[Event]:
+        """A row with drafts stores the state after each of them, in consecutive columns."""
+        group, policies = self._layout.groups[index], self._policies
+        size = group.block_size
+        for state, row in batch:
+            if policies.state_start(row.start, row.stop - row.start):
+                column = state.state_columns.get(index, ((row.start or row.stop) - 1) // size)
+                address = group.first_needed(row.start), state.tables[index][column : column + 1]
+                yield Read(*_about(origin, row, index), *address, (), row.start)
+            elif row.start:
+                yield Read(*_about(origin, row, index), row.start - 1, (), (), 0)
+        for state, row in batch:
+            table, column, first = (
+                state.tables[index],
+                (row.stop - 1) // size,
+                row.stop - row.drafts,
+            )
+            blocks = table[column : column + 1 + row.drafts]
+            yield Write(*_about(origin, row, index), first - 1, blocks, ())
+            state.state_columns[index] = policies.state_index(column, row.accepted)
+            boundary = state.position - state.position % size
+            if group.aligned and row.drafts and boundary >= first:
                 # An accepted state on a boundary also goes to the block that ends there.
-                self._send(StateWrite(*row, boundary, boundary, last, (), boundary // size - 1, 0))
+                address = group.write_address(table, row.start, boundary)
+                yield Write(
+                    *origin, row.request, index, row.start, boundary, boundary, *address, ()
+                )
+
+
+def _about(
+    origin: Origin, row: Row, index: int
+) -> tuple[int, str, str, Request, int, int, int, int]:
+    """Return the fields of an access that come before its address."""
+    return *origin, row.request, index, row.start, row.stop, row.stop - row.drafts + row.accepted
 
 
 @lru_cache(maxsize=64)

@@ -1,291 +1,237 @@
-"""The worker: it turns Steps into Ops."""
+"""The worker keeps its own block tables, and turns each Step into events."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
-from sim.caches.groups import NULL_BLOCK
+from sim.caches.groups import NULL_BLOCK, Ring
 from sim.engines.layout import Layout
-from sim.engines.step import Checkpoint, Grant, Row, Step, Traffic
-from sim.engines.worker import chores
+from sim.engines.step import Checkpoint, DecodeRows, NewBlocks, Step, Traffic
+from sim.engines.worker import dummy_runs
 from sim.engines.worker.calibration import Calibration
-from sim.engines.worker.channels import Channels
-from sim.engines.worker.forward import Forward
-from sim.engines.worker.lane import Lane, Span
-from sim.engines.worker.usage import Shortcuts, Usage
-from sim.trace.ops import Copy, Op, Release, StateWrite, Take, Zero
+from sim.engines.worker.forward import Batch, Forward
+from sim.engines.worker.state import RequestState
+from sim.engines.worker.streams import Streams
+from sim.trace import events
+from sim.trace.events import COMPUTE, DEVICE, NO_COLUMN, Allocate, Cause, Event, Free
 from sim.trace.request import Request
-from sim.trace.tokens import ENDLESS
 
 
 class Worker:
-    """Plain decode rows are held back, and sent as one Op when something happens to the request.
-
-    That changes no result while each request keeps to its own pages. From the first step in which
-    one does not, every row is sent in its own step.
-    """
-
     def __init__(
-        self,
-        layout: Layout,
-        overlapping: bool,
-        send: Callable[[Op], None],
-        shortcuts: Shortcuts | None = None,
+        self, layout: Layout, overlapping: bool, pool: str = DEVICE, stream: str = COMPUTE
     ) -> None:
-        self._layout = layout
-        self._overlapping = overlapping
-        self._send = send
-        self._lanes: dict[Request, Lane] = {}
-        self._usage = shortcuts or Usage(layout.num_blocks, send)
-        self._edit = self._usage.send if isinstance(self._usage, Usage) else send
-        self._lockstep = not layout.quiet
+        """`overlapping` says that a step is scheduled before the last one's output is known."""
+        self.layout, self._overlapping = layout, overlapping
+        self._pool, self._stream = pool, stream
         self.calibration = Calibration(layout)
-        self._forward = Forward(layout, self.calibration, send)
-        repeats = layout.quiet and not layout.calibrate
-        self._settle = shortcuts.settle if shortcuts and repeats else None
-        """It takes rows out of their order, and expects each to be run as the last was."""
-        self._only_attends = all(group.is_attention for group in layout.groups)
-        self._widths = [
-            ENDLESS if group.kind == "ring" else group.block_size for group in layout.groups
-        ]
-        """For each group, how many positions a column stands for."""
-        self._channels = Channels(layout, overlapping, send) if layout.transfers else None
+        self._forward = Forward(layout, self.calibration)
+        self._streams = Streams(layout, overlapping, pool, stream) if layout.transfers else None
         self._mirrored = [layout.policies.worker_table(group.kind) for group in layout.groups]
+        self._padded_slot = layout.policies.padded_slot()
+        self._states: dict[Request, RequestState] = {}
+        self._untold: dict[Request, DecodeRows] = {}
+        self._events: list[Event] = []
         self._last_busy: int | None = None
+        self.checkpoints = 0
         self.rewinds = 0
-        self._due: dict[Lane, Row | None] = {}
-        """Lanes that may not hold back this step's row, with the row if it is explicit.
+        """It counts the rows that compute tokens over again."""
 
-        Those with an explicit row come last, in the order of the batch.
-        """
-
-    def execute(self, step: Step) -> None:
-        now, lanes, channels = step.index, self._lanes, self._channels
+    def execute(self, step: Step) -> list[Event]:
+        now, pool = step.index, self._pool
+        told = self._events = []
         if self._last_busy != now - 1:
             self._after_idling(now)
         if step.tokens:
             self._last_busy = now
-        if step.traffic:
-            self._hear(step.traffic, now)
-        if step.aborted or step.preempted or step.paused:
-            self._retire(step.aborted, "aborted", now, rows_before=now)
-            self._retire(step.preempted, "preempted", now, rows_before=now)
-            for request in step.paused:
-                self._pause(lanes[request], now)
-        for row in step.rows:
-            if row.admitted:
-                self._open(row.request, row.computed, now)
-        for drop in step.drops:
-            self._drop(lanes[drop.request], drop.group, drop.start, drop.stop, now)
-        if step.grants or step.zero:
-            self._grant_all(step)
-        if step.traffic:
-            for reservation in step.traffic.reserved:
-                lanes[reservation.request].position = reservation.upto
-        if step.rows:
-            self._note_rows(step.rows, now)
-        if self._layout.calibrate and step.tokens:
-            self._calibrate(now)
-        if self._lockstep or step.copies:
-            self._rouse_all(now)
+        for rows in step.decoded:
+            self._untold[rows.request] = rows
+        if step.arrived or step.aborted or step.preempted or step.traffic:
+            self._update_requests(step)
+        if step.rows or step.drops or step.new_blocks or step.evicted:
+            self._update_tables(step)
         if step.zero:
-            self._send(Zero(now, step.zero, self._layout.zero_reach))
+            told.append(
+                events.Zero(now, pool, self._stream, tuple(step.zero), self.layout.zero_reach)
+            )
         for source, destination in step.copies:
-            self._send(Copy(now, source, destination))
-        if channels and step.traffic and step.traffic.issued:
-            channels.issue(step.traffic.issued, now)
-        if self._due:
-            self._run_due(step)
-        for checkpoint in step.checkpoints:
-            self._store(checkpoint, now)
-        if channels:
-            channels.end_step(now)
-        if step.finished:
-            self._retire(step.finished, "finished", now, rows_before=now + 1)
-        if step.stalled:
-            self._retire([step.stalled[0]], "aborted", now, rows_before=now + 1)
-
-    def has_tables(self, request: Request) -> bool:
-        return request in self._lanes
+            told.append(events.Copy(now, pool, self._stream, pool, (source,), (destination,)))
+        if self._streams and step.traffic and step.traffic.issued:
+            told += self._streams.issue(step.traffic.issued, now)
+        if step.rows or self._untold:
+            self._run_batch(step)
+        if self._streams:
+            told += self._streams.end_step(now)
+        if step.cached:
+            told.append(events.Cache(now, pool, tuple(step.cached)))
+        for request in step.finished:
+            self._finish(request, Cause.FINISHED, now)
+        self._end_step(step)
+        return told
 
     def _after_idling(self, now: int) -> None:
+        layout, origin = self.layout, (now, self._pool, self._stream)
         if self._last_busy is None:
             self._last_busy = -2
-            for op in chores.start_up(self._layout, self.calibration, now):
-                self._send(op)
-            if self._channels:
-                self._channels.drain(now)
-        if self._layout.worker.dummy_steps:
-            for op in chores.dummy_step(self._layout, self.calibration, now):
-                self._send(op)
+            self._events += dummy_runs.start_up(layout, self.calibration, origin)
+            self._events += self._streams.drain(now) if self._streams else ()
+        if layout.worker.dummy_steps:  # An idle rank runs one token, to keep step with its peers.
+            dummy = dummy_runs.DUMMY_TOKEN, layout.policies.dummy_slot()
+            self._events += dummy_runs.dummy_write(layout, self.calibration, origin, *dummy)
 
-    def _hear(self, traffic: Traffic, now: int) -> None:
-        assert self._channels
-        self._channels.hear(traffic.landed, now)
-        self._retire(traffic.failed, "failed", now, rows_before=now)
-        for request in traffic.loaded:
-            self._lanes[request].step = now
-        for reservation in traffic.reserved:
-            self._open(reservation.request, reservation.hit, ENDLESS)
+    def _update_requests(self, step: Step) -> None:
+        now, told, traffic = step.index, self._events, step.traffic or Traffic()
+        told += [events.Arrive(now, self._pool, request) for request in step.arrived]
+        told += self._streams.hear(traffic.landed, now) if self._streams else ()
+        for request in traffic.failed:
+            self._free_tables(request, Cause.FAILED, now)
+            told.append(events.Preempt(now, self._pool, request, load_failed=True))
+        for request in step.aborted:
+            self._finish(request, Cause.ABORTED, now)
+        for request in step.preempted:
+            self._free_tables(request, Cause.PREEMPTED, now)
+            told.append(events.Preempt(now, self._pool, request))
+        for request, hit, upto in traffic.reserved:
+            self._admit(request, hit, upto - hit, now)
 
-    def _open(self, request: Request, position: int, first_step: int) -> None:
-        tables: list[list[int]] = [[] for _ in self._mirrored]
-        views = [table if same else [] for table, same in zip(tables, self._mirrored, strict=True)]
-        self._lanes[request] = Lane(request, tables, views, position, first_step)
+    def _update_tables(self, step: Step) -> None:
+        now = step.index
+        for row in step.rows:
+            if row.admitted:
+                self._admit(row.request, row.computed, 0, now)
+        for drop in step.drops:
+            self._drop(self._states[drop.request], drop.group, drop.start, drop.stop, now)
+        if step.evicted:
+            self._events.append(events.Evict(now, self._pool, tuple(step.evicted)))
+        hits: list[Event] = []
+        for new in step.new_blocks:
+            self._extend(self._states[new.request], new, hits, now)
+        self._events += hits  # A prefix hit may be on a block that is new in this very step.
+        for request, _, upto in step.traffic.reserved if step.traffic else ():
+            self._states[request].position = upto
 
-    def _calibrate(self, now: int) -> None:
-        if changes := self.calibration.changes():
-            self._rouse_all(now)  # The rows held back had the old scales.
+    def _admit(self, request: Request, hit: int, loading: int, now: int) -> None:
+        count = len(self._mirrored)
+        self._states[request] = RequestState(request, [()] * count, [()] * count, hit)
+        self._events.append(events.Admit(now, self._pool, request, hit, loading))
+
+    def _extend(self, state: RequestState, new: NewBlocks, hits: list[Event], now: int) -> None:
+        index, column, blocks = new.group, new.column, tuple(new.blocks)
+        held, group = state.held[index], self.layout.groups[index]
+        if column == len(held):
+            held += blocks
+        else:
+            stop = column + len(blocks)
+            if any(held[column:stop]):
+                self._drop(state, index, column, stop, now)
+            held = (held + (NULL_BLOCK,) * (column - len(held)))[:column] + blocks + held[stop:]
+        state.held[index], table = held, state.tables[index]
+        state.tables[index] = held if self._mirrored[index] else table + held[len(table) :]
+        # A hit lies wholly below the next row.
+        found = 0 if isinstance(group, Ring) else state.position // group.block_size - column
+        if found > 0 and blocks:
+            hits.append(Allocate(now, self._pool, new.request, index, column, blocks[:found], True))
+            column, blocks = column + found, blocks[found:]
+        if blocks:
+            self._events.append(Allocate(now, self._pool, new.request, index, column, blocks))
+
+    def _drop(self, state: RequestState, index: int, start: int, stop: int, now: int) -> None:
+        if rows := self._untold.pop(state.request, None):
+            self._tell(state, rows)
+        held = state.held[index]
+        blocks = held[start:stop]
+        state.held[index] = held[:start] + (NULL_BLOCK,) * len(blocks) + held[stop:]
+        if self._mirrored[index]:
+            state.tables[index] = state.held[index]
+        self._events.append(
+            Free(now, self._pool, state.request, index, start, blocks, Cause.WINDOW)
+        )
+
+    def _run_batch(self, step: Step) -> None:
+        now, origin = step.index, (step.index, self._pool, self._stream)
+        if self.layout.calibrate and (changes := self.calibration.changes()):
             self.calibration.apply(changes)
-
-    def _pause(self, lane: Lane, now: int) -> None:
-        self._catch_up(lane, now)
-        lane.step, lane.rejected, lane.steady = now + 1, 0, False
-
-    def _fall_in_step(self) -> None:
-        self._lockstep, self._settle = True, None
-
-    def _rouse(self, lane: Lane, now: int) -> None:
-        if lane not in self._due:
-            self._catch_up(lane, now)
-            self._due[lane] = None
-
-    def _rouse_all(self, now: int) -> None:
-        for lane in self._lanes.values():
-            self._rouse(lane, now)
-        if not self._lockstep:
-            self._due = dict(sorted(self._due.items(), key=lambda entry: entry[1] is not None))
-
-    def _catch_up(self, lane: Lane, before: int) -> None:
-        """Send the rows held back from steps before `before`."""
-        if before > lane.step:
-            start, first_step = lane.position, lane.step
-            stop = lane.position = start + before - first_step
-            lane.step, lane.rejected = before, 0
-            settled = self._settle and self._settle(lane.request, start, stop, first_step)
-            if not (settled and self._only_attends):
-                spans = [(lane, start, stop, stop, 0)]
-                self._forward.run(spans, [] if settled else spans, first_step, before - 1)
-
-    def _note_rows(self, rows: list[Row], now: int) -> None:
-        due = self._due
-        for row in rows:
-            lane = self._lanes[row.request]
-            start = self._start(row, lane, now) if lane.rejected else row.computed
-            if start != lane.position + now - lane.step:
-                self._fall_in_step()  # It jumps, perhaps back into pages that it shares.
-                self.rewinds += start < lane.position + now - lane.step
-            if lane in due:
-                del due[lane]
-            elif (
-                row.tokens == 1
-                and lane.steady
-                and start % self._layout.stride
-                and not self._lockstep
-            ):
+        batch: Batch = []
+        for row in step.rows:
+            state, untold = self._states[row.request], self._untold.pop(row.request, None)
+            kept = (row.accepted,) if row.drafts else ()
+            is_plain = row.tokens == 1 + row.drafts and row.samples and not row.admitted
+            if is_plain and untold and untold.drafts == row.drafts:
+                joined = untold.step, untold.rows + 1, row.drafts, untold.accepted + kept
+                self._tell(state, DecodeRows(row.request, *joined))
                 continue
-            else:
-                self._catch_up(lane, now)
-            due[lane] = row
-
-    def _start(self, row: Row, lane: Lane, now: int) -> int:
-        # With steps in flight, the scheduler has not yet heard of the last step's rejections.
-        unheard = lane.rejected if self._overlapping and lane.step == now else 0
-        return max(0, row.computed - unheard)
-
-    def _run_due(self, step: Step) -> None:
-        now, due, settle = step.index, self._due, self._settle
-        spans: list[Span] = []
-        attending: list[Span] = []
-        for lane in self._lanes.values() if self._lockstep else due:
-            if lane.step > now:
+            if untold:
+                self._tell(state, untold)
+            # With steps in flight, the scheduler has not yet heard of the last step's rejections.
+            unheard = state.rejected if self._overlapping and state.last_step == now - 1 else 0
+            start = max(0, row.computed - unheard)
+            if is_plain and step.in_decode_runs is not None and start == state.position:
+                self._tell(state, DecodeRows(row.request, now, 1, row.drafts, kept))
                 continue
-            start, tokens, drafts, accepted = lane.position, 1, 0, 0
-            if row := due[lane]:
-                start = self._start(row, lane, now) if lane.rejected else row.computed
-                tokens, drafts, accepted = row.tokens, row.drafts, row.accepted
-            lane.rejected, lane.steady = drafts - accepted, not drafts
-            lane.position, lane.step = start + tokens - lane.rejected, now + 1
-            plain = tokens == 1 and not drafts
-            settled = plain and settle and settle(lane.request, start, start + 1, now)
-            if not (settled and self._only_attends):
-                spans.append((lane, start, start + tokens, lane.position, drafts))
-                attending += () if settled else spans[-1:]
-        due.clear()
-        if spans:
-            self._forward.common_blocks = step.common_blocks
-            self._forward.run(spans, attending, now, now)
+            self.rewinds += start < state.position
+            state.rejected, state.last_step = row.drafts - row.accepted, now
+            state.position = start + row.tokens - state.rejected
+            about = start, start + row.tokens, row.drafts, row.accepted, row.samples
+            batch.append((state, events.Row(now, self._pool, row.request, *about)))
+        while self._untold:
+            request, rows = self._untold.popitem()
+            self._tell(self._states[request], rows)
+        if batch:
+            self._events += [row for _, row in batch]
+            # A CUDA graph is captured for a power of two of rows, so other batches are padded.
+            if self._padded_slot >= 0 and len(batch).bit_count() > 1:
+                padding = dummy_runs.PADDED_ROW, self._padded_slot
+                self._events += dummy_runs.dummy_write(
+                    self.layout, self.calibration, origin, *padding
+                )
+            self._events += self._forward.run(origin, batch, step.common_blocks)
+        for checkpoint in step.checkpoints:
+            self._store(checkpoint, now)
+
+    def _tell(self, state: RequestState, rows: DecodeRows) -> None:
+        tables, codecs = tuple(state.tables), tuple(self.calibration.written)
+        accepted, origin = rows.accepted, (rows.step, self._pool, self._stream, state.request)
+        self._events.append(
+            events.DecodeRun(
+                *origin, state.position, rows.rows, tables, codecs, rows.drafts, accepted
+            )
+        )
+        state.position += rows.rows + sum(accepted)
+        state.rejected = rows.drafts - accepted[-1] if accepted else 0
+        state.last_step = rows.step + rows.rows - 1
+        if state.state_columns:
+            state.state_columns = {}
 
     def _store(self, checkpoint: Checkpoint, now: int) -> None:
         """A block outside the request's table is held for this one write."""
-        request, group, length, block = checkpoint
-        table = self._lanes[request].tables[group]
-        detached = block not in table
-        if detached:
-            request, table = replace(request), [block]
-            self._edit(Take(now, request, group, 0, table, False))
-        state = length - 1, length, length, now, ()
-        self._send(StateWrite(now, request, group, table, *state, table.index(block), 0))
-        if detached:
-            self._edit(Release(now, request, group, 0, table, "checkpoint"))
+        request, index, length, block = checkpoint
+        self.checkpoints += 1
+        state = request, index, length - 1, length, length, length - 1, (block,), ()
+        told: list[Event] = [events.Write(now, self._pool, self._stream, *state)]
+        if block not in self._states[request].held[index]:
+            place = now, self._pool, request, index, NO_COLUMN, (block,)
+            told = [Allocate(*place), *told, Free(*place, Cause.CHECKPOINT)]
+        self._events += told
 
-    def _grant_all(self, step: Step) -> None:
-        """New blocks first: a prefix hit may be on one of them, whatever the order of the rows."""
-        now, usage = step.index, self._usage
-        hits: list[Take] = []
-        unexplained = set(step.zero)
-        for grant in step.grants:
-            request, group, column, new = grant.request, grant.group, grant.column, grant.blocks
-            lane = self._lanes[request]
-            if lane not in self._due:
-                self._rouse(lane, now)
-            table = lane.tables[group]
-            if column == len(table) and table is lane.views[group]:
-                table += new
-            else:
-                self._enter(lane, grant, now)
-            # A hit lies wholly below the next row.
-            if (found := lane.position // self._widths[group] - column) > 0 and new:
-                hits.append(Take(now, request, group, column, new[:found], True))
-                column, new = column + found, new[found:]
-            if new:
-                if unexplained:
-                    unexplained.difference_update(new)
-                self._edit(Take(now, request, group, column, new, False))
-        for hit in hits:
-            self._rouse_writers(usage.in_use(hit.blocks), now)
-            self._edit(hit)
-        if usage.clashed or (unexplained and usage.in_use(unexplained)):
-            self._fall_in_step()  # A page in use is taken or zeroed.
+    def _finish(self, request: Request, cause: Cause, now: int) -> None:
+        self._free_tables(request, cause, now)
+        self._events.append(events.Finish(now, self._pool, request, cause))
 
-    def _enter(self, lane: Lane, grant: Grant, now: int) -> None:
-        table, view = lane.tables[grant.group], lane.views[grant.group]
-        stop = grant.column + len(grant.blocks)
-        if grant.column > len(table):
-            table += [NULL_BLOCK] * (grant.column - len(table))
-        elif any(table[grant.column : stop]):
-            self._drop(lane, grant.group, grant.column, stop, now)
-        table[grant.column : stop] = grant.blocks
-        if view is not table:
-            view += table[len(view) :]
+    def _free_tables(self, request: Request, cause: Cause, now: int) -> None:
+        if state := self._states.pop(request, None):
+            if rows := self._untold.pop(request, None):
+                self._tell(state, rows)
+            for index, blocks in enumerate(state.held):
+                self._events.append(Free(now, self._pool, request, index, 0, blocks, cause))
 
-    def _rouse_writers(self, shared: set[int], now: int) -> None:
-        """Whoever is still filling one of these blocks must write before the newcomer reads."""
-        for lane in self._lanes.values() if shared else ():
-            for index, table in enumerate(lane.tables):
-                column = lane.position // self._widths[index]
-                if column < len(table) and table[column] in shared:
-                    self._rouse(lane, now)
-
-    def _drop(self, lane: Lane, group: int, start: int, stop: int, now: int) -> None:
-        self._rouse(lane, now)
-        table = lane.tables[group]
-        blocks = table[start:stop]
-        table[start:stop] = [NULL_BLOCK] * len(blocks)
-        self._edit(Release(now, lane.request, group, start, blocks, "window"))
-
-    def _retire(self, requests: list[Request], cause: str, now: int, rows_before: int) -> None:
-        for request in requests:
-            if lane := self._lanes.pop(request, None):
-                self._catch_up(lane, rows_before)
-                for group, table in enumerate(lane.tables):
-                    self._edit(Release(now, request, group, 0, table, cause))
+    def _end_step(self, step: Step) -> None:
+        now, pool, told = step.index, self._pool, self._events
+        if step.free_queue is not None or step.num_free is not None:
+            queue = None if step.free_queue is None else tuple(step.free_queue)
+            in_flight = self._overlapping and step.tokens > 0
+            # The free queue may date from before a stalled request gave up its blocks.
+            if not (step.stalled and step.stalled[0] in self._states):
+                told.append(events.FreeQueue(now, pool, queue, step.num_free, in_flight))
+        if step.stalled:
+            self._free_tables(step.stalled[0], Cause.ABORTED, now)
+            told.append(events.Stall(now, pool, *step.stalled))
+        if ends := step.free_queue_ends:
+            told.append(events.FreeQueueEnds(now, pool, tuple(ends[0]), tuple(ends[1]), ends[2]))
+        rows = len(step.rows) + (step.in_decode_runs or 0)
+        told.append(events.EndStep(now, pool, step.time_us, rows, step.tokens, step.blocks_in_use))

@@ -12,7 +12,7 @@ from sim.report.page.memory import Memory
 from sim.report.page.narration import decisions, narrate
 from sim.report.page.survey import Survey
 from sim.report.page.takes import Cut, Json, name_of
-from sim.search.inspection import PoolView
+from sim.search.runner import PoolView
 from sim.trace.ops import DEVICE, Access, Op, TableEdit, Transfer
 from sim.trace.request import Request
 

@@ -15,7 +15,7 @@ from sim.report.page.takes import Json, Replay, retake, short_name
 from sim.report.words import reason_for
 from sim.result import Result
 from sim.sanitizer.geometry import addressable_blocks
-from sim.search.inspection import PoolView
+from sim.search.runner import PoolView
 
 LONGEST_TEXT = 2000
 

@@ -7,7 +7,7 @@ from sim.report.page.framing import Focus
 from sim.report.page.lanes import transfer_verb
 from sim.report.page.takes import Json, name_of
 from sim.report.page.touches import Touch, masked, moved, touches
-from sim.search.inspection import PoolView
+from sim.search.runner import PoolView
 from sim.trace.ops import Access, Copy, Litter, Op, Read, Release, StateRead, Take, Transfer, Zero
 
 ENTRIES_KEPT = 1500

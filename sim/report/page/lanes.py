@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from sim.report.page.takes import Json, name_of
 from sim.report.page.touches import moved, touches
-from sim.search.inspection import PoolView
+from sim.search.runner import PoolView
 from sim.trace.ops import COMPUTE, HOST, SCHEDULER, Access, Copy, Mark, Op, Transfer, Zero
 
 BLOCKS_NOTED = 64

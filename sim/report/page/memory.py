@@ -7,7 +7,7 @@ from sim.caches.groups import ceil_div
 from sim.report.page.takes import Json, name_of
 from sim.report.page.touches import closing, masked, moved, touches
 from sim.sanitizer.shadow import Extent
-from sim.search.inspection import PoolView
+from sim.search.runner import PoolView
 from sim.trace.ops import Access, Litter, Op, Read, Release, StateRead, Take, Transfer, Write, Zero
 from sim.trace.request import Request
 

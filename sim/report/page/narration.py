@@ -10,7 +10,7 @@ from sim.report.page.lanes import transfer_verb
 from sim.report.page.takes import name_of
 from sim.report.page.touches import closing, masked, moved, touches
 from sim.sanitizer.reads import first_needed
-from sim.search.inspection import PoolView
+from sim.search.runner import PoolView
 from sim.trace.ops import (
     DEVICE,
     HOST,

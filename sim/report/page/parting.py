@@ -8,7 +8,7 @@ from sim.engines.step import Step
 from sim.report.page.takes import Cut, Replay, retake
 from sim.report.page.touches import touches
 from sim.sanitizer.reads import first_needed
-from sim.search.inspection import PoolView
+from sim.search.runner import PoolView
 from sim.trace.ops import Access, Mark, Op, Read
 from sim.trace.request import Request
 

@@ -18,7 +18,7 @@ from sim.report.page.framing import pool_of
 from sim.report.page.lanes import lane_of
 from sim.report.page.narration import Sentence, narrate
 from sim.report.page.takes import Cut, Json, retake
-from sim.search.inspection import PoolView
+from sim.search.runner import PoolView
 from sim.trace.ops import COMPUTE, DEVICE, SCHEDULER, Access, Mark, Op, TableEdit, Transfer
 
 UNTIMED_STEP_US = 1000

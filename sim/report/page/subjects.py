@@ -24,7 +24,7 @@ from sim.search import runner
 from sim.search.check.deployment import Deployment
 from sim.search.check.translate import translate
 from sim.search.check.verdict import CheckResult
-from sim.search.inspection import Watcher
+from sim.search.runner import Watcher
 
 Options = Mapping[str, Any]
 """Those of `sim.run` or `sim.audit`."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sim.engines.step import Step
 from sim.report.page.timeline import Timeline
 from sim.report.page.touches import moved
-from sim.search.inspection import PoolView
+from sim.search.runner import PoolView
 from sim.trace.ops import DEVICE, Op, Release, Take, Transfer
 
 _BLOCKS_NOTED = 256

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from sim.search.inspection import Watcher
+from sim.search.runner import Watcher
 from sim.trace.request import Request
 
 Json = dict[str, Any]

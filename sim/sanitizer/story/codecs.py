@@ -3,7 +3,7 @@
 from sim.caches.codecs import Codec, LayerCache
 from sim.caches.formats import FORMATS
 from sim.sanitizer.codecs import overshoot
-from sim.sanitizer.fault import Miscoding
+from sim.sanitizer.fault import Flaw, Miscoding
 
 _SOURCES = {
     "default": "the default",
@@ -15,15 +15,15 @@ _SOURCES = {
 def claim(request: str, cache: LayerCache, found: Miscoding) -> str:
     written, read, asked = found.written, found.read, cache.asked
     unmet = "" if written.source == asked.source else f", though {_wish(asked)}"
-    if found.flaw == "read-format":
+    if found.flaw is Flaw.READ_FORMAT:
         what = f"as {read.dtype}, but it was written as {written.dtype}"
-    elif found.flaw == "stored-format":
+    elif found.flaw is Flaw.STORED_FORMAT:
         what = f"as {written.dtype}, though {asked.dtype} was asked for"
-    elif found.flaw == "unusable-scale":
+    elif found.flaw is Flaw.UNUSABLE_SCALE:
         what = f"under {_scales(written)}; a scale must be finite and above 0"
-    elif found.flaw == "read-scale":
+    elif found.flaw is Flaw.READ_SCALE:
         what = f"under {_scales(read)}, but it was written under {_scales(written)}"
-    elif found.flaw == "saturates":
+    elif found.flaw is Flaw.SATURATES:
         excess = overshoot(cache, written)
         half = int(excess[1] > excess[0])
         limit = FORMATS[written.dtype].largest * written.scales[half]
@@ -32,7 +32,7 @@ def claim(request: str, cache: LayerCache, found: Miscoding) -> str:
             f"clipped: its {('keys', 'values')[half]} reach {cache.ranges[half]:g}, and "
             f"{written.dtype} ends at {limit:g}{under}{unmet}"
         )
-    elif found.flaw == "flushes":
+    elif found.flaw is Flaw.FLUSHES:
         excess = overshoot(cache, written)
         half = int(excess[1] < excess[0])
         what = (

@@ -1,89 +1,77 @@
-"""From a Race to a Finding: the two accesses, and how the block changed hands between them."""
+"""The story of a race: the two accesses, and how the block changed hands between them."""
 
+from collections.abc import Mapping
+
+from sim.caches.groups import Mamba
 from sim.findings import Finding, HistoryEntry
+from sim.sanitizer.fault import Fault, Race
+from sim.sanitizer.memory import Memory
 from sim.sanitizer.ownership import Ownership
-from sim.sanitizer.races import Race, Touch
-from sim.sanitizer.words import FREED_BECAUSE, event, positions
-from sim.trace.ops import (
-    COMPUTE,
-    DEVICE,
-    HOST,
-    Access,
-    StateRead,
-    StateWrite,
-    Transfer,
-    Zero,
-    name_of,
-)
-
-_PLACES = {DEVICE: "the device", HOST: "host memory"}
+from sim.sanitizer.story.words import entry, freed, positions
+from sim.trace.events import Access, Copy, Event, Pool, Work, Zero
+from sim.trace.names import name_of, place_of, stream_kind
+from sim.trace.slots import touched
 
 
-def tell_race(race: Race, ownership: Ownership, block_sizes: list[int]) -> Finding:
-    """`ownership` and `block_sizes` are those of the pool in which they meet."""
-    earlier, later, block = race
-    transfer = later.op if isinstance(later.op, Transfer) else earlier.op
-    assert isinstance(transfer, Transfer)
-    subject = later.op if isinstance(later.op, Access) else transfer
-    position = subject.start
-    if isinstance(subject, Access) and block in subject.table:
-        position = subject.table.index(block) * block_sizes[subject.group]
-        position = max(position, subject.start) if later.writes else position
-    first = _happening(earlier, block, ", and the scheduler has not yet heard it end")
-    last = _happening(later, block, ", without waiting for that")
+def tell_race(fault: Fault, race: Race, memory: Memory, pools: Mapping[str, Pool]) -> Finding:
+    """`memory` is that of the pool in which the two meet."""
+    earlier, later, block = race.earlier, fault.event, fault.block or 0
+    sides = [one for one in (later, earlier) if isinstance(one, Access | Copy) and one.request]
+    subject = sides[0] if sides else None
+    position = subject.start if subject else None
+    if isinstance(subject, Access):
+        runs = touched(subject, memory.groups[subject.group])
+        position = next((run.start for run in runs if run.block == block), position)
+    unheard = ", and the scheduler has not yet heard it end"
+    first = _happening(earlier, race.earlier_writes, block, pools, unheard)
+    last = _happening(later, race.later_writes, block, pools, ", without waiting for that")
     return Finding(
-        kind="race",
-        step=later.op.step,
-        request=subject.request.id,
-        group=subject.group,
+        kind=fault.kind,
+        step=later.step,
+        request=subject.request.id if subject and subject.request else None,
+        group=subject.group if subject else None,
         position=position,
         block=block,
         message=(
-            f"{name_of(later.op)} and {name_of(earlier.op)} meet in block {block}, "
+            f"{name_of(later, pools)} and {name_of(earlier, pools)} meet in block {block}, "
             "and neither waits for the other"
         ),
-        history=_with_handover(first, last, race, ownership),
+        history=_with_handover(first, last, block, memory.ownership),
     )
 
 
-def _happening(touch: Touch, block: int, remark: str) -> HistoryEntry:
-    op = touch.op
-    if isinstance(op, Transfer):
-        source, destination = (
-            _PLACES.get(pool, f"the {pool} node") for pool in (op.source_pool, op.destination_pool)
-        )
-        route = f"from {source} into block {block}" if touch.writes else ""
-        route = route or f"from block {block} to {destination}"
-        what = f"starts to move {op.request.id}'s {positions(op.start, op.stop)} {route}"
-        return event(op, "transferred", f"the {op.channel.split()[0]} channel {what}{remark}")
-    kind, what = "zeroed" if isinstance(op, Zero) else "copied", f"block {block}"
-    if isinstance(op, Access):
-        kind = "written" if touch.writes else "read"
-        part = "state" if isinstance(op, StateRead | StateWrite) else "row at " + _row(op)
-        what += f" for {op.request.id}'s {part}"
-    verb = {"zeroed": "zero", "copied": "copy", "written": "write", "read": "read"}[kind]
-    return event(op, kind, f"the {COMPUTE} channel is told to {verb} {what}{remark}")
-
-
-def _row(op: Access) -> str:
-    return positions(op.start, op.stop)
+def _happening(
+    event: Event, writes: bool, block: int, pools: Mapping[str, Pool], remark: str
+) -> HistoryEntry:
+    assert isinstance(event, Work)
+    stream = f"the {stream_kind(event.stream)} stream"
+    if isinstance(event, Copy) and event.is_transfer:
+        route = f"from block {block} to {place_of(pools[event.pool])}"
+        if writes:
+            route = f"from {place_of(pools[event.source_pool])} into block {block}"
+        load = event.request and f"{event.request.id}'s {positions(event.start, event.stop)}"
+        what = f"{stream} starts to move {load or 'pages'} {route}{remark}"
+        return entry(event, "transferred", what)
+    verb, done = ("zero", "zeroed") if isinstance(event, Zero) else ("copy", "copied")
+    what = f"block {block}"
+    if isinstance(event, Access):
+        verb, done = ("write", "written") if writes else ("read", "read")
+        is_state = isinstance(pools[event.pool].groups[event.group], Mamba)
+        part = "state" if is_state else f"row at {positions(event.start, event.stop)}"
+        what += f" for {event.request.id}'s {part}"
+    return entry(event, done, f"{stream} is told to {verb} {what}{remark}")
 
 
 def _with_handover(
-    first: HistoryEntry, last: HistoryEntry, race: Race, owners: Ownership
+    first: HistoryEntry, last: HistoryEntry, block: int, owners: Ownership
 ) -> tuple[HistoryEntry, ...]:
-    block, between = race.block, []
-    take, freed = owners.taken[block], owners.freed[block]
+    take, free = owners.taken[block], owners.freed[block]
     if take is None:
         return first, last
-    taken = event(take, "taken", f"block {block} is taken for {take.request.id}")
-    earlier = race.earlier.op
-    owner = earlier.request if isinstance(earlier, Access | Transfer) else take.request
-    if take.step <= first.step and owner is take.request:
+    taken = entry(take, "taken", f"block {block} is taken for {take.request.id}")
+    if take.step <= first.step and first.request in (None, take.request.id):
         return taken, first, last
-    if freed:
-        because = FREED_BECAUSE[freed.cause].format(freed.request.id)
-        between.append(event(freed, "freed", f"block {block} {because} and returns to the pool"))
-    if freed and freed.step < first.step:  # A store starts in the step after its request ends.
+    between = [freed(free, block)] if free else []
+    if free and free.step < first.step:  # A store starts in the step after its request ends.
         return *between, first, taken, last
     return first, *between, taken, last

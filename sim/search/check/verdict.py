@@ -17,9 +17,8 @@ from sim.search.check.remedies import Remedy, find_remedies
 from sim.search.check.starting import doubt_about_gpu, doubt_about_memory, refusal_of
 from sim.search.check.stress import churn, stress
 from sim.search.check.translate import translate
-from sim.search.inspection import Progress
 from sim.search.reduce import Reducer
-from sim.search.runner import run
+from sim.search.runner import Progress, run
 from sim.search.space import Document, Space
 from sim.search.trial import Symptom
 from sim.status import Status, Unchecked

@@ -12,7 +12,7 @@ import torch
 from sim.caches.groups import Group, ceil_div
 from sim.errors import InputError
 from sim.findings import Finding
-from sim.trace.ops import Write
+from sim.trace.events import Write
 
 
 @dataclass(frozen=True, kw_only=True)

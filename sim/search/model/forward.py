@@ -8,7 +8,7 @@ import torch
 from transformers import AttentionInterface
 
 from sim.search.model.pool import Attend, Pool
-from sim.trace.ops import Op, Read, TableEdit, Write, Zero
+from sim.trace.events import Op, Read, TableEdit, Write, Zero
 
 ATTENTION = "kvsan_paged"
 """The name under which transformers knows `_attention`."""

@@ -8,7 +8,7 @@ import torch
 from kvsan_reference import paged
 from sim.engines.layout import Layout
 from sim.search.model.caches import Shape
-from sim.trace.ops import Read, Write
+from sim.trace.events import Read, Write
 
 Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 """Takes a layer's place in its group, and its queries, keys and values. Writes, then attends.

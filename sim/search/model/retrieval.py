@@ -5,12 +5,12 @@ from itertools import takewhile
 from typing import Any
 
 from sim.result import FORMAT_VERSION, Result
-from sim.search.inspection import Progress
 from sim.search.model.caches import CACHES, WINDOW, Setup
 from sim.search.model.checkpoint import Model, load_model
 from sim.search.model.contagion import FirstNaN
 from sim.search.model.needles import ANSWER_TOKENS, LONGEST, Needle, make_needles
 from sim.search.model.serving import Completion, serve
+from sim.search.runner import Progress
 
 
 @dataclass(frozen=True, kw_only=True)

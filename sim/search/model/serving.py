@@ -11,13 +11,12 @@ from sim.engines.layout import Layout, resolve
 from sim.engines.step import Step
 from sim.engines.worker import Worker
 from sim.result import Result
-from sim.search.inspection import Inspection, Progress
 from sim.search.model.caches import Setup, build_scenario, group_layers
 from sim.search.model.checkpoint import Model
 from sim.search.model.contagion import Contagion, FirstNaN
 from sim.search.model.forward import ForwardPass
 from sim.search.model.pool import ReferencePool, TritonPool
-from sim.search.runner import tapped
+from sim.search.runner import Inspection, Progress, tapped
 from sim.status import Status
 from sim.workload.feed import Feed
 

@@ -1,13 +1,17 @@
-"""The two ways to a Result: run a scenario on an engine, or audit a recording."""
+"""The two ways to a Result: run a scenario on an engine, or audit a recording or a file of events."""
 
 from sim.search.runner.auditing import audit, observed_audit
+from sim.search.runner.inspection import Inspection, Progress, Watcher
 from sim.search.runner.options import ENGINES, Options
 from sim.search.runner.running import audit_in_its_place, observed_run, run, tapped, watched_run
 from sim.search.runner.trust import trusted_vllm
 
 __all__ = [
     "ENGINES",
+    "Inspection",
     "Options",
+    "Progress",
+    "Watcher",
     "audit",
     "audit_in_its_place",
     "observed_audit",

@@ -1,43 +1,42 @@
-"""Judge a recording's steps as they stand."""
+"""Judge a recording's steps, or a file of events, as they stand."""
 
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sim.engines.recording.gaps import without_guesses
-from sim.engines.recording.playback import Playback
-from sim.engines.recording.reader import Recording
-from sim.errors import Refusal
+from sim.engines.layout import resolve
+from sim.engines.worker import Server
+from sim.errors import InputError, Refusal
 from sim.result import Result
-from sim.search.inspection import Inspection, Progress, Watcher
+from sim.search.runner.inspection import Inspection, Progress, Watcher
 from sim.search.runner.options import Options
-from sim.search.runner.shared import (
-    blank_result,
-    layout_for,
-    pause_collector,
-    refused,
-    require_recordable,
-)
+from sim.search.runner.shared import blank_result, collector_paused, refused, require_recordable
+from sim.search.runner.summary import summarize
 from sim.status import Unchecked
+
+if TYPE_CHECKING:
+    from sim.engines.recording.playback import Playback
+
+Settings = Mapping[str, Any] | None
+_STOPPED_EARLY = "the rest of the run: the recording was stopped early"
 
 
 def audit(
     recording: str | os.PathLike[str],
     *,
-    settings: Mapping[str, Any] | None = None,
+    settings: Settings = None,
     cross_check: bool = False,
     device: str = "auto",
     kernels: str = "kvsan",
     keep_going: bool = False,
     progress: Progress | None = None,
 ) -> Result:
-    """Check a recording's steps as they stand, scheduling nothing. It is expected to be clean.
+    """Check a recording, or a file of events, without scheduling. It is expected to be clean.
 
-    `settings` overrides its scenario's keys, such as `kernel.loads`; the rest is as in `run`.
-    Raises `InputError`, naming the step, if the file is cut off or at odds with itself.
+    `settings` overrides a recording's keys, such as `kernel.loads`. The rest is as in `run`.
+    It raises `InputError`, naming the place, if the file is cut off or at odds with itself.
     """
     options = Options(
         cross_check=cross_check,
@@ -46,47 +45,94 @@ def audit(
         keep_going=keep_going,
         progress=progress,
     )
-    return observed_audit(Recording(Path(recording), settings), None, options)
+    return observed_audit(Path(recording), settings, None, options)
 
 
-def observed_audit(opened: Recording, watcher: Watcher | None, options: Options) -> Result:
-    """`audit`, with someone who watches."""
+def observed_audit(
+    path: Path, settings: Settings, watcher: Watcher | None, options: Options
+) -> Result:
+    """Do what `audit` does, with someone who watches."""
+    from sim.trace.reader import is_event_file  # A plain run starts sooner without the readers.
+
+    if not is_event_file(path):
+        return _audit_recording(path, settings, watcher, options)
+    if settings:
+        raise InputError(f"{path}: a file of events has no scenario, so --set cannot change it")
+    return _audit_events(path, watcher, options)
+
+
+def _audit_events(path: Path, watcher: Watcher | None, options: Options) -> Result:
+    from sim.trace.reader import EventFile
+
+    file, chosen = EventFile(path), options.target()
+    inspection = Inspection(
+        file.start, file, target=chosen, progress=options.progress, watcher=watcher
+    )
+    with collector_paused():
+        complete = inspection.replay(file.steps(), options.keep_going)
+    unseen = [_STOPPED_EARLY] * (complete and file.stopped_early)
+    unseen += ["leaks: the file has no free_queue line"] * ("free_queue" not in file.names)
+    result = replace(blank_result(path.name.partition(".")[0], "events"), not_checked=tuple(unseen))
+    result = inspection.conclude(result)
+    if result.findings or file.has_reads:
+        return result
+    advice = "write a read line for each row that attends or loads a state"
+    return result.with_unchecked(Unchecked("what the cache holds: nothing reads it", advice))
+
+
+def _audit_recording(
+    path: Path, settings: Settings, watcher: Watcher | None, options: Options
+) -> Result:
+    from sim.engines.recording.gaps import without_guesses
+    from sim.engines.recording.playback import Playback
+    from sim.engines.recording.reader import Recording
+
+    opened = Recording(path, settings)
     require_recordable(opened.scenario)
     (scenario, unchecked), chosen = without_guesses(opened), options.target()
-    result = blank_result(scenario, "recording")
+    result = blank_result(scenario.name, "recording")
     try:
-        layout = layout_for(scenario, watcher)
+        layout = resolve(scenario)
     except Refusal as refusal:
         return refused(result, refusal, chosen)
     playback = Playback(opened, layout)
-    if "max_model_len" not in opened.stated:
-        # A table's width follows from it.
+    if "max_model_len" not in opened.stated:  # A table's width follows from it.
         layout = replace(layout, groups=tuple(replace(g, table_width=0) for g in layout.groups))
-    inspection = Inspection(scenario, layout, playback, chosen, options.progress, watcher)
-    with ExitStack() as cleanup:
-        pause_collector(cleanup)
-        complete = inspection.replay(playback.steps(lambda: inspection.faults), options.keep_going)
-    if complete and opened.stopped_early:
-        inspection.not_checked.append("the rest of the run: the recording was stopped early")
+    server, progress = Server(scenario, layout), options.progress
+    inspection = Inspection(
+        server.start,
+        playback,
+        target=chosen,
+        seed=scenario.seed,
+        progress=progress,
+        watcher=watcher,
+    )
+    with collector_paused():
+        steps = playback.steps(lambda: inspection.sanitizer.faults)
+        complete = inspection.replay(server.events(steps), options.keep_going)
+    unseen = [*[_STOPPED_EARLY] * (complete and opened.stopped_early), *_taken_on_trust(playback)]
+    if not (playback.has_rows or inspection.sanitizer.faults):
+        advice = "record a run that serves a request"
+        unchecked.insert(0, Unchecked("everything: no step schedules a row", advice))
+    result = replace(result, not_checked=tuple(unseen))
+    return summarize(result, scenario, server, inspection, *unchecked)
+
+
+def _taken_on_trust(playback: "Playback") -> Iterator[str]:
     if playback.copies_outside_tables:
-        inspection.not_checked.append(
+        yield (
             f"who owns the pages of {playback.copies_outside_tables:,} copies: they go to blocks "
             "that are in no table (what is read from them later is checked)"
         )
     if playback.lacks_free_queue:
-        inspection.not_checked.append("leaks and double frees: the steps have no free_queue")
+        yield "leaks and double frees in the steps that have no free_queue"
     if playback.derived_acceptances:
-        inspection.not_checked.append(
+        yield (
             f"whether {playback.derived_acceptances:,} rows roll back their rejected drafts: they "
             "have no `accepted`, so it is taken from the steps that follow"
         )
     if playback.implied_checkpoints:
-        inspection.not_checked.append(
+        yield (
             f"whether the kernel stores {playback.implied_checkpoints:,} Mamba checkpoints: "
             "the steps list none, so they are taken from the tables"
         )
-    if not (playback.has_rows or inspection.faults):
-        inspection.unchecked.append(
-            Unchecked("everything: no step schedules a row", "record a run that serves a request")
-        )
-    return inspection.conclude(result).with_unchecked(*unchecked)

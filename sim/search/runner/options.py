@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sim.errors import InputError, suggest
 from sim.replay.device import DEVICES, KERNELS, Target, choose_target
-from sim.search.inspection import Progress
+from sim.search.runner.inspection import Progress
 
 ENGINES = ("builtin", "vllm")
 
@@ -14,6 +14,7 @@ ENGINES = ("builtin", "vllm")
 class Options:
     engine: str = "builtin"
     record: str | os.PathLike[str] | None = None
+    events: str | os.PathLike[str] | None = None
     diff: str | None = None
     cross_check: bool = False
     device: str = "auto"
@@ -33,7 +34,7 @@ class Options:
         return self.engine == "vllm" or self.diff is not None
 
     def target(self) -> Target | None:
-        """Where the cross-check runs, if there is one. This imports torch."""
+        """Return where the cross-check runs, if there is one. This imports torch."""
         wanted = self.cross_check or self.kernels != "kvsan"
         return choose_target(self.device, self.kernels) if wanted else None
 

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from sim.atomic import protect_inputs
 from sim.config.load import load
@@ -15,36 +17,33 @@ from sim.engines.builtin.assembly import assemble
 from sim.engines.core import Core
 from sim.engines.layout import Layout, resolve
 from sim.engines.loop import Engine
-from sim.engines.recording.compare import first_difference
-from sim.engines.recording.frames import Frame, Speller
-from sim.engines.recording.reader import Recording
-from sim.engines.recording.writer import Writer
 from sim.engines.step import Step
 from sim.engines.timeline import Timeline
-from sim.engines.vllm.install import (
-    require_drivable,
-    vllm_folder,
-)
+from sim.engines.vllm.install import require_drivable, vllm_folder
+from sim.engines.worker import Server
 from sim.errors import EngineCrash, Refusal
 from sim.faults.decisions import DECISIONS, OF_THE_SCHEDULER
 from sim.faults.plugins import loaded_plugins
 from sim.result import Diff, Result
-from sim.search.inspection import Inspection, Progress, Watcher
-from sim.search.runner.ahead import in_bursts
 from sim.search.runner.auditing import observed_audit
+from sim.search.runner.inspection import Inspection, Progress, Watcher
 from sim.search.runner.options import Options
+from sim.search.runner.outputs import Output
 from sim.search.runner.shared import (
     as_vllm_runs_it,
     blank_result,
-    layout_for,
-    pause_collector,
+    collector_paused,
     refused,
     require_recordable,
 )
+from sim.search.runner.summary import summarize
 from sim.search.runner.trust import trusted_vllm
 from sim.status import Status
-from sim.trace.ops import DEVICE
+from sim.trace.events import DEVICE, Event
 from sim.workload.feed import Feed
+
+QUEUE_HEAD, QUEUE_TAIL = 40, 8
+"""A watcher is shown so many blocks from each end of the free queue."""
 
 
 def run(
@@ -52,6 +51,7 @@ def run(
     *,
     engine: str = "builtin",
     record: str | os.PathLike[str] | None = None,
+    events: str | os.PathLike[str] | None = None,
     diff: str | None = None,
     cross_check: bool = False,
     device: str = "auto",
@@ -62,13 +62,16 @@ def run(
     """Run a scenario under the sanitizer, up to its first faulty step unless `keep_going`.
 
     A name or a path is loaded first. `engine` is builtin, or vllm for the scheduler of the
-    installed vLLM. `record` names a file for the steps. `diff="vllm"` also compares the two
-    engines, step by step. `cross_check` replays the run on Triton kernels, on `device`: auto, cuda
-    or interpreter. `kernels="vllm"` does so on the installed vLLM's own.
+    installed vLLM. `record` names a file for the steps, and `events` one for the event stream.
+    `diff="vllm"` also compares the two engines, step by step. `cross_check` replays the run on
+    Triton kernels, on `device`: auto, cuda or interpreter. `kernels="vllm"` does so on the installed
+    vLLM's own.
     `progress` is called with a stage's name, how much of it is done, and its total.
-    Raises `InputError` for a bad trace, or a run that cannot be made on this machine.
+    It raises `InputError` for a bad trace, or a run that cannot be made on this machine.
     """
-    options = Options(engine, record, diff, cross_check, device, kernels, keep_going, progress)
+    options = Options(
+        engine, record, events, diff, cross_check, device, kernels, keep_going, progress
+    )
     if isinstance(scenario, Scenario):
         return observed_run(scenario, None, options)
     scenario = load(scenario)
@@ -79,21 +82,21 @@ def run(
 def audit_in_its_place(scenario: Scenario, result: Result, options: Options) -> Result | None:
     """Return the audit of a faulty recording that ran clean only because it was scheduled afresh.
 
-    Call it only if nothing of the file was overridden. With another engine or a plugin, the
+    Call it only if no override changes the engine. With another engine or a plugin, the
     question is whether that mends the fault.
     """
     is_plain = options.engine == "builtin" and not loaded_plugins()
     if not (scenario.recorded and is_plain and result.status == Status.CLEAN):
         return None
-    audited = observed_audit(Recording(Path(scenario.path or ""), None), None, options)
+    audited = observed_audit(Path(scenario.path or ""), None, None, options)
     return None if audited.status == Status.CLEAN else audited
 
 
 def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) -> Result:
-    """`run`, with someone who watches."""
-    record, keep_going = options.record, options.keep_going
-    if record is not None:
-        protect_inputs(record, scenario.input_files)
+    """Do what `run` does, with someone who watches."""
+    for path in filter(None, (options.record, options.events)):
+        protect_inputs(path, scenario.input_files)
+    if options.record is not None:
         require_recordable(scenario)
     chosen = options.target()
     if options.needs_vllm:
@@ -102,64 +105,66 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
     vllm = version if options.engine == "vllm" else None
     if vllm:
         scenario = replace(as_vllm_runs_it(scenario), expect=Expect())
-    result = Result(
-        scenario=scenario.name,
-        status=Status.CLEAN,
+    result = replace(
+        blank_result(scenario.name, f"vllm {vllm}" if vllm else "builtin"),
         expected=scenario.expect.outcome,
         also_expected=scenario.expect.also,
-        engine=f"vllm {vllm}" if vllm else "builtin",
         vllm_path=vllm_folder() if version else None,
     )
-    failure = None
     try:
         with ExitStack() as cleanup:
             if not version:
-                pause_collector(cleanup)
-            feed = Feed(scenario, cleanup)
-            layout = layout_for(scenario, watcher)
-            node = _engine(scenario, layout, feed, vllm, doze=record is None)
-            core, steps = node.core, node.steps(feed.requests())
-            if watcher and watcher.lockstep:
-                watcher = _WithFreeQueue(watcher, core)
+                cleanup.enter_context(collector_paused())
+            feed, layout = Feed(scenario, cleanup), resolve(scenario)
+            engine = _engine(scenario, layout, feed, vllm, row_by_row=options.record is not None)
+            server = Server(scenario, layout, tells_of_cache=not vllm)
             inspection = Inspection(
-                scenario, layout, feed, chosen, options.progress, watcher=watcher
+                server.start,
+                feed,
+                target=chosen,
+                seed=scenario.seed,
+                progress=options.progress,
+                watcher=watcher,
             )
-            if record is None:
-                alone = not (watcher or vllm or scenario.transfer)
-                inspection.replay(in_bursts(steps, feed) if alone else steps, keep_going)
-            else:
-                with Writer(Path(record), scenario, layout, core) as writer:
-                    writer.finish(inspection.replay(tapped(steps, writer.write), keep_going))
-                failure = writer.failure
-            inspection.unchecked += feed.unchecked()
-            inspection.not_checked += [*feed.passed_over(), *_not_followed(scenario, core)]
+            steps = engine.steps(feed.requests())
+            steps = _shown(steps, engine.core, watcher) if watcher else steps
+            events, outputs = _written(scenario, engine.core, server, steps, options, cleanup)
+            complete = inspection.replay(events, options.keep_going)
+            for output in outputs:
+                output.finish(complete)
+            unchecked = list(feed.unchecked())
+            unseen = *feed.passed_over(), *_not_followed(scenario, engine.core)
+            result = replace(result, not_checked=unseen)
             if options.diff and version:
                 try:
                     result = replace(result, diff=_compare(scenario, layout, feed, version))
                 except EngineCrash as crash:
-                    inspection.add(crash.finding)
+                    if crash.finding not in inspection.sanitizer.findings:
+                        inspection.sanitizer.findings.append(crash.finding)
     except Refusal as refusal:
         return refused(result, refusal, chosen)
-    result = inspection.conclude(result)
-    if failure:
+    result = summarize(result, scenario, server, inspection, *unchecked)
+    for failure in filter(None, (output.failure for output in outputs)):
         failure.result = result
         raise failure
     return result
 
 
 def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) -> Result:
-    """A plain run that shows each Step to `watch`. Raises `Refusal`."""
+    """Make a plain run that shows each Step, with every row that has drafts. It raises `Refusal`."""
     vllm = None
     if engine == "vllm":
         require_drivable(scenario)
         vllm, scenario = trusted_vllm(), as_vllm_runs_it(scenario)
     with ExitStack() as cleanup:
         feed, layout = Feed(scenario, cleanup), resolve(scenario)
-        inspection = Inspection(scenario, layout, feed, None, None)
-        steps = _engine(scenario, layout, feed, vllm, doze=True).steps(feed.requests())
-        inspection.replay(_with_crashed_step(steps, watch), keep_going=False)
-        inspection.unchecked += feed.unchecked()
-    return inspection.conclude(blank_result(scenario, engine))
+        server = Server(scenario, layout, tells_of_cache=not vllm)
+        inspection = Inspection(server.start, feed)
+        node = _engine(scenario, layout, feed, vllm, row_by_row=scenario.config.max_drafts > 0)
+        steps = _with_crashed_step(node.steps(feed.requests()), watch)
+        inspection.replay(server.events(steps), keep_going=False)
+        blank = blank_result(scenario.name, engine)
+        return summarize(blank, scenario, server, inspection, *feed.unchecked())
 
 
 def tapped(steps: Iterable[Step], watch: Callable[[Step], None]) -> Iterator[Step]:
@@ -178,31 +183,54 @@ def _with_crashed_step(steps: Iterator[Step], watch: Callable[[Step], None]) -> 
         raise
 
 
-class _WithFreeQueue:
-    """Adds the free queue only once a Step is judged, since it means little while blocks move."""
-
-    lockstep = True
-
-    def __init__(self, watcher: Watcher, core: Core) -> None:
-        self.start, self.op = watcher.start, watcher.op
-        self._watcher, self._core = watcher, core
-
-    def step(self, step: Step) -> None:
-        if step.pool == DEVICE and self._watcher.lockstep:  # It may have lost interest for now.
-            step.free_queue = self._core.free_queue()
-        self._watcher.step(step)
+def _shown(steps: Iterator[Step], core: Core, watcher: Watcher) -> Iterator[Step]:
+    """Give a watcher what it asks for, which may change from step to step."""
+    always = core.row_by_row
+    core.row_by_row = always or watcher.row_by_row
+    for step in steps:
+        if watcher.row_by_row and step.pool == DEVICE:
+            step.free_queue_ends = core.free_queue_ends(QUEUE_HEAD, QUEUE_TAIL)
+        yield step
+        core.row_by_row = always or watcher.row_by_row
 
 
-def _engine(scenario: Scenario, layout: Layout, feed: Feed, vllm: str | None, doze: bool) -> Engine:
+def _written(
+    scenario: Scenario,
+    core: Core,
+    server: Server,
+    steps: Iterator[Step],
+    options: Options,
+    cleanup: ExitStack,
+) -> tuple[Iterator[list[Event]], list[Output[Any]]]:
+    """Return the run's events, and the files to which they and the steps go as they pass."""
+    outputs: list[Output[Any]] = []
+    if options.record is not None:
+        from sim.engines.recording.writer import Writer
+
+        path, layout = Path(options.record), server.workers[DEVICE].layout
+        outputs.append(Output(path, partial(Writer, path, scenario, layout, core), cleanup))
+        steps = outputs[-1].tap(steps)
+    events = server.events(steps)
+    if options.events is not None:
+        from sim.trace.writer import EventWriter
+
+        outputs.append(Output(Path(options.events), partial(EventWriter, server.start), cleanup))
+        events = outputs[-1].tap(events)
+    return events, outputs
+
+
+def _engine(
+    scenario: Scenario, layout: Layout, feed: Feed, vllm: str | None, row_by_row: bool
+) -> Engine:
     if vllm is None:
-        return assemble(scenario, layout, feed.step_us, doze)
+        return assemble(scenario, layout, feed.step_us, row_by_row)
     from sim.engines.vllm.driver import VllmCore  # It imports vLLM.
 
     return Engine(scenario, VllmCore(scenario, layout, vllm), Timeline(feed.step_us))
 
 
 def _not_followed(scenario: Scenario, core: Core) -> Iterator[str]:
-    """What the scenario says, and the run did not go by."""
+    """Yield what the scenario says, and the run did not go by."""
     if scenario.recorded:
         yield "the file's recorded steps: run schedules afresh, and audit checks them"
     if core.vllm_version:
@@ -215,8 +243,11 @@ def _not_followed(scenario: Scenario, core: Core) -> Iterator[str]:
 
 
 def _compare(scenario: Scenario, layout: Layout, feed: Feed, version: str) -> Diff:
+    from sim.engines.recording.compare import first_difference
+    from sim.engines.recording.frames import Frame, Speller
+
     def frames(vllm: str | None) -> Iterator[Frame]:
-        node = _engine(scenario, layout, feed, vllm, doze=False)
+        node = _engine(scenario, layout, feed, vllm, row_by_row=True)
         speller = Speller(scenario, node.core.free_queue, streamed=False)
         # A feed counts the rows that it skips, and those of the run are already counted.
         steps = node.steps(copy(feed).requests())

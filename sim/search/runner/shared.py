@@ -1,21 +1,15 @@
 """What a run and an audit have in common."""
 
 import gc
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from sim.config.schema import Scenario
-from sim.engines.layout import Layout, resolve
 from sim.errors import InputError, Refusal
 from sim.replay.device import Target, nothing_to_check
 from sim.result import Result
-from sim.search.inspection import Watcher
 from sim.status import Status
-
-
-def layout_for(scenario: Scenario, watcher: Watcher | None) -> Layout:
-    layout = resolve(scenario)
-    return replace(layout, quiet=False) if watcher and watcher.lockstep else layout
 
 
 def require_recordable(scenario: Scenario) -> None:
@@ -27,11 +21,16 @@ def require_recordable(scenario: Scenario) -> None:
         )
 
 
-def pause_collector(cleanup: ExitStack) -> None:
+@contextmanager
+def collector_paused() -> Iterator[None]:
     """A replay makes no cyclic garbage, and looking for some would double its time."""
-    if gc.isenabled():
-        gc.disable()
-        cleanup.callback(gc.enable)
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def refused(result: Result, refusal: Refusal, target: Target | None) -> Result:
@@ -39,8 +38,8 @@ def refused(result: Result, refusal: Refusal, target: Target | None) -> Result:
     return replace(result, status=Status.REFUSED, refusal=str(refusal), cross_check=verdict)
 
 
-def blank_result(scenario: Scenario, engine: str) -> Result:
-    return Result(scenario=scenario.name, status=Status.CLEAN, expected="clean", engine=engine)
+def blank_result(name: str, engine: str) -> Result:
+    return Result(scenario=name, status=Status.CLEAN, expected="clean", engine=engine)
 
 
 def as_vllm_runs_it(scenario: Scenario) -> Scenario:

@@ -8,10 +8,12 @@ from sim.engines.layout import resolve
 from sim.engines.loop import Engine
 from sim.engines.timeline import Timeline
 from sim.engines.vllm.install import SKIP_SELF_TEST, TESTED, import_vllm, needs_self_test
+from sim.engines.worker import Server
 from sim.errors import CannotCheck
 from sim.result import Result
-from sim.search.inspection import Inspection
+from sim.search.runner.inspection import Inspection
 from sim.search.runner.shared import as_vllm_runs_it, blank_result
+from sim.search.runner.summary import summarize
 from sim.workload.feed import Feed
 
 
@@ -38,9 +40,12 @@ def _self_test(version: str) -> str | None:
         with ExitStack() as cleanup:
             feed, layout = Feed(scenario, cleanup), resolve(scenario)
             plant((core := VllmCore(scenario, layout, version)).scheduler)
-            inspection = Inspection(scenario, layout, feed, None, None)
-            engine = Engine(scenario, core, Timeline(feed.step_us))
-            inspection.replay(engine.steps(feed.requests()), keep_going=False)
-        return inspection.conclude(blank_result(scenario, "vllm"))
+            server, engine = (
+                Server(scenario, layout),
+                Engine(scenario, core, Timeline(feed.step_us)),
+            )
+            inspection = Inspection(server.start, feed)
+            inspection.replay(server.events(engine.steps(feed.requests())), keep_going=False)
+        return summarize(blank_result(scenario.name, "vllm"), scenario, server, inspection)
 
     return first_failure(judge)

@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from hypothesis import given
 
-from sim.engines.builtin.carriers import Carriers
+from sim.engines.builtin.cached_blocks import CachedBlocks
 from tests.cases import randoms
 
 BLOCKS = 24
@@ -12,7 +12,7 @@ BLOCKS = 24
 
 @given(randoms)
 def test_the_earliest_carrier_of_each_key_is_found(rng):
-    carriers, key_of = Carriers(BLOCKS), {}  # In the order in which the keys were given.
+    carriers, key_of = CachedBlocks(BLOCKS), {}  # In the order in which the keys were given.
     stride, span = rng.choice([1, 16, 100, 700]), rng.choice([4, 12, 40])
     column = 0
     for _ in range(120):
@@ -36,17 +36,17 @@ def test_the_earliest_carrier_of_each_key_is_found(rng):
 
 
 def test_evicted_keys_are_let_go():
-    carriers = Carriers(BLOCKS)
+    carriers = CachedBlocks(BLOCKS)
     carriers.add(0, 16, [1])
     for request in range(5000):
         carriers.add(request % 2 * request << 20, 16, [2, 3, 4])
     assert carriers.find([range(1)]) == [1]
-    assert sum(map(len, carriers._shelves.values())) <= 4 * BLOCKS
+    assert sum(map(len, carriers._buckets.values())) <= 4 * BLOCKS
 
 
 def test_small_chunks_make_one_run_to_look_through():
-    carriers = Carriers(201)
+    carriers = CachedBlocks(201)
     for chunk in range(100):
         carriers.add(4 * chunk, 2, [2 * chunk + 1, 2 * chunk + 2])
     assert carriers.find([range(0, 500, 2)]) == list(range(1, 201))
-    assert sum(map(len, carriers._shelves.values())) == 1
+    assert sum(map(len, carriers._buckets.values())) == 1

@@ -1,6 +1,7 @@
 """The cached blocks that are free, in the order in which they will be evicted."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 _SLACK = 256
 
@@ -16,11 +17,16 @@ class EvictionQueue:
         self._entries: list[int] = []
         self._head = 0
         self._void: dict[int, int] = {}
-        """How many of a block's entries no longer count. They are its earliest."""
+        """So many of each block's entries no longer count. They are its earliest."""
 
     def __iter__(self) -> Iterator[int]:
-        entries = self._entries[self._head :]
-        return iter(_without(entries, self._void.copy()) if self._void else entries)
+        void = self._void.copy()
+        for place in range(self._head, len(self._entries), _SLACK):
+            yield from _without(self._entries[place : place + _SLACK], void)
+
+    def __reversed__(self) -> Iterator[int]:
+        """Yield the newest first. It looks through the whole queue only after a prefix hit."""
+        return reversed(list(self)) if self._void else islice(reversed(self._entries), self.size)
 
     def extend(self, blocks: list[int]) -> None:
         if len(self._entries) > 2 * self.size + _SLACK:
@@ -33,7 +39,7 @@ class EvictionQueue:
         self.size -= 1
 
     def pop(self, count: int) -> list[int]:
-        """The oldest `count`, or all if there are fewer."""
+        """Remove and return the oldest `count`, or all if there are fewer."""
         blocks = self._entries[self._head : self._head + count]
         self._head += len(blocks)
         if self._void and not self._void.keys().isdisjoint(blocks):

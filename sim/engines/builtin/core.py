@@ -1,9 +1,12 @@
 """The built-in scheduler and the stand-in model, as one Core."""
 
+from sim.caches.groups import FullAttention, SlidingWindow
 from sim.config.schema import Scenario
+from sim.engines.builtin.blocks import BlockManager
 from sim.engines.builtin.cascade import common_blocks
-from sim.engines.builtin.scheduler import Batch, Scheduler
-from sim.engines.builtin.sequence import Sequence
+from sim.engines.builtin.decode_runs import DecodeRuns
+from sim.engines.builtin.scheduler import Scheduler
+from sim.engines.builtin.sequence import Batch, Sequence
 from sim.engines.core import Derived, Oldest
 from sim.engines.layout import Layout
 from sim.engines.model import Drafter
@@ -15,13 +18,14 @@ from sim.trace.request import Request
 class BuiltinCore:
     vllm_version: str | None = None
 
-    def __init__(self, scenario: Scenario, layout: Layout, doze: bool = True) -> None:
+    def __init__(self, scenario: Scenario, layout: Layout, row_by_row: bool = False) -> None:
         _require_simulated(scenario, layout)
         config = self._config = scenario.config
-        self.scheduler = Scheduler(config, layout, doze)
-        self._layout = layout
-        self._pool = self.scheduler.blocks.pool
-        self._drafter = Drafter(scenario) if config.max_drafts else None
+        self.row_by_row = row_by_row
+        self._layout, self._drafter = layout, Drafter(scenario)
+        blocks = BlockManager(config, layout)
+        self._pool, self._runs = blocks.pool, DecodeRuns(config, layout, blocks, self._drafter)
+        self.scheduler = Scheduler(config, layout, blocks, self._runs)
         self._sequences: dict[Request, Sequence] = {}
         self._in_flight = Batch(-1)
         self.derived = Derived(
@@ -37,53 +41,73 @@ class BuiltinCore:
         return len(self._sequences)
 
     def has_work_in_flight(self) -> bool:
-        return bool(self._in_flight.rows) or self.scheduler.connector.has_traffic()
+        return bool(self._in_flight.tokens) or self.scheduler.connector.has_traffic()
 
     def waits_for_others(self) -> bool:
-        scheduler = self.scheduler
-        has_work = scheduler.running.all or scheduler.waiting.size
-        return scheduler.connector.holds_blocks() or (
-            scheduler.connector.has_traffic() and not has_work
-        )
+        connector = self.scheduler.connector
+        has_work = self.scheduler.running or self.scheduler.waiting.size
+        return connector.holds_blocks() or (connector.has_traffic() and not has_work)
+
+    def begin(self, step: Step) -> None:
+        self._runs.begin_step(step, self._in_flight, self.row_by_row)
 
     def add(self, request: Request) -> None:
-        self._sequences[request] = self.scheduler.add(request)
+        self._sequences[request] = self.scheduler.add_request(request)
+        self._runs.note_arrival(self._sequences[request])
 
     def abort(self, request: Request, now: int) -> bool:
         if sequence := self._sequences.pop(request, None):
-            self.scheduler.end(sequence, now)
+            self._runs.end(sequence)
+            self._runs.note_departure(sequence)
+            self.scheduler.finish(sequence)
         return sequence is not None
 
     def advance(self, step: Step) -> None:
-        pool, overlapping = self._pool, self._config.async_scheduling
-        evictions, connector = pool.evictions, self.scheduler.connector
-        connector.before_step(step)
-        batch = done = self.scheduler.schedule(step)
-        step.evictions = pool.evictions - evictions
+        scheduler, pool, runs = self.scheduler, self._pool, self._runs
+        if self._layout.transfers:
+            scheduler.connector.before_step(step)
+        batch = scheduler.schedule(step)
         step.blocks_in_use = self._config.num_blocks - 1 - pool.num_free
+        step.in_decode_runs = len(runs.active) if runs.enabled else None
         if self._layout.worker.cascade and step.rows:
-            step.common_blocks = common_blocks(self.scheduler, self._layout)
-        if self._drafter:
-            for row in step.rows:
-                row.accepted = self._drafter.accepted(row, step.index)
-        if overlapping:
-            done, self._in_flight = self._in_flight, batch
-        if done.rows:
-            self.scheduler.deliver(done, step)
-            for request in step.finished:
-                del self._sequences[request]
+            step.common_blocks = common_blocks(scheduler, self._layout)
+        done = self._run_model(batch, step)
         if step.traffic:
-            connector.after_step(step, batch.rows, done.rows)
-        at_rest = not (self.scheduler.running.all or connector.holds_blocks())
+            scheduler.connector.after_step(step, batch.rows, done.rows)
+        if pool.newly_cached or pool.newly_evicted:
+            step.cached, step.evicted = pool.cache_changes()
+        at_rest = not (scheduler.running or scheduler.connector.holds_blocks())
         if at_rest and pool.num_free != self._config.num_blocks - 1:
             step.free_queue = pool.free_queue()
-        if self._drafter and not overlapping:
+        if runs.enabled and batch.rows:
+            for sequence, row in list(batch.rows.items()):
+                if not sequence.ended:
+                    runs.start(sequence, row)
+                    if sequence in runs.active:
+                        del batch.rows[sequence]
+
+    def _run_model(self, batch: Batch, step: Step) -> Batch:
+        """Return the batch whose output arrives in this step."""
+        drafter, overlapping, done = self._drafter, self._config.async_scheduling, batch
+        for row in step.rows:
+            if row.drafts:
+                row.accepted = drafter.accepted(row, step.index)
+        if overlapping:
+            done, self._in_flight = self._in_flight, batch
+            if len(done.rows) > 1:  # The rows of runs that have just ended came in last.
+                done.rows = dict(sorted(done.rows.items(), key=lambda entry: entry[0].admission))
+        if done.tokens:
+            self.scheduler.update_from_output(done, step)
+            for request in step.finished:
+                self._runs.note_departure(self._sequences.pop(request))
+        if self._config.speculative and not overlapping:
             for sequence, row in batch.rows.items():
                 if row.samples:
-                    sequence.drafts = self._drafter.proposed(row, step.index)
+                    sequence.drafts = drafter.proposed(row, step.index)
+        return done
 
     def oldest(self) -> Oldest:
-        running = next(iter(self.scheduler.running.all), None)
+        running = next(iter(self.scheduler.running), None)
         sequence = running or next(iter(self.scheduler.connector.loading()), None)
         sequence = sequence or self.scheduler.waiting.head()
         return Oldest(sequence.request, running is not None, (sequence.known, sequence.furthest))
@@ -117,12 +141,15 @@ class BuiltinCore:
     def free_queue(self) -> list[int]:
         return self._pool.free_queue()
 
+    def free_queue_ends(self, head: int, tail: int) -> tuple[list[int], list[int], int]:
+        return self._pool.free_queue_ends(head, tail)
+
 
 def _require_simulated(scenario: Scenario, layout: Layout) -> None:
     """Refuse to guess at what vLLM does where the built-in scheduler does not follow it."""
     config, groups = scenario.config, layout.groups
-    sizes = {group.block_size for group in groups if group.kind != "ring"}
-    plain_and_alone = [group.kind for group in groups] in (["full"], ["sliding"])
+    sizes = {group.block_size for group in groups if group.is_cacheable}
+    plain_and_alone = len(groups) == 1 and isinstance(groups[0], FullAttention | SlidingWindow)
     if any(group.aligned for group in groups) and len(sizes) > 1:
         what = "config.groups: an align-mode Mamba group among other block sizes"
     elif any(group.checkpoint_alignment for group in groups):

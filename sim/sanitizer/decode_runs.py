@@ -1,0 +1,135 @@
+"""Judge a DecodeRun at once, where that gives what its rows would give one by one."""
+
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from sim.caches.groups import Group, Mamba
+from sim.sanitizer.ownership import Holding
+from sim.sanitizer.shadow import Fill
+from sim.trace.decode_run import accesses_of
+from sim.trace.events import DecodeRun, Read, Row, Write
+from sim.trace.slots import SlotRun
+
+if TYPE_CHECKING:
+    from sim.sanitizer.memory import Memory
+
+
+def starts_of(run: DecodeRun) -> range | list[int]:
+    """Return where each row starts, and then where the next would."""
+    if not run.drafts:
+        return range(run.start, run.start + run.rows + 1)
+    return list(accumulate([1 + kept for kept in run.accepted], initial=run.start))
+
+
+def apply_at_once(memory: "Memory", run: DecodeRun, index: int, starts: range | list[int]) -> bool:
+    """Apply the rows to one group if they are sure to be sound. If not, change nothing."""
+    group, holding = memory.groups[index], memory.ownership.holdings[index][run.request]
+    if group.is_attention:
+        return _attend(memory, run, group, holding, starts)
+    return isinstance(group, Mamba) and _recur(memory, run, group, holding)
+
+
+def _attend(
+    memory: "Memory", run: DecodeRun, group: Group, holding: Holding, starts: range | list[int]
+) -> bool:
+    """Rows are sound if all before them is, and if they go on into harmless pages of their own."""
+    index, start, size = holding.group, run.start, group.block_size
+    table, codecs, tile = run.tables[index], run.codecs[index], memory.pool.tiles[index]
+    first, stop = group.first_needed(start), starts[-2] + 1 + run.drafts
+    low, high = first // size, (stop - 1) // size + 1
+    if (
+        holding.checked_to != start
+        or holding.checked_from > first
+        or codecs is not memory.codecs.trusted[index]
+        or size % tile
+        or high > len(table)
+        or table[low:high] != holding.table[low:high]
+    ):
+        return False
+    shadow, reads, writer = memory.shadow, memory.reads, holding.writing_with(codecs)
+    written, leftovers = table[start // size : high], []
+    for block in written:
+        if memory.ownership.holder[block] is not holding:
+            return False
+        page = shadow.pages[block]
+        for old in (page,) if isinstance(page, Fill) else page:
+            if tile > 1 and old.writer.holding is not writer.holding:
+                if reads.is_poison(old.writer, index):
+                    return False
+                leftovers.append(block)
+    if first % tile and not isinstance(page := shadow.pages[table[low]], Fill):
+        for old in page:  # These may lie just before the window, where the kernel loads them.
+            if old.writer is not writer and reads.is_poison(old.writer, index):
+                return False
+
+    for block in leftovers:
+        reads.note_leftovers(holding, block)
+    _paint(memory, run, holding, written, starts)
+    holding.checked_to = starts[-1]
+    memory.slots_written += run.rows * (1 + run.drafts)
+    reads.slots_read += _slots_read(group, starts[:-1], 1 + run.drafts)
+    return True
+
+
+def _paint(
+    memory: "Memory",
+    run: DecodeRun,
+    holding: Holding,
+    blocks: tuple[int, ...],
+    starts: range | list[int],
+) -> None:
+    """Of the rejected drafts, only the last row's still show."""
+    size, paint = memory.groups[holding.group].block_size, memory.shadow.paint
+    kept, stop, last_step = starts[-1], starts[-2] + 1 + run.drafts, run.step + run.rows - 1
+    position, base, row = run.start, run.start - run.start % size, 0
+    for block in blocks:
+        end = base + size
+        if position < kept:
+            first_row = row
+            row = run.rows - 1
+            while starts[row] >= end:
+                row -= 1
+            true = SlotRun(block, base, position, end if end < kept else kept)
+            paint(true, holding.writer, False, run.step + first_row, run.step + row)
+            row += starts[row + 1] <= end
+        if kept < stop and kept < end:
+            drafts = SlotRun(block, base, max(position, kept), min(end, stop))
+            paint(drafts, holding.writer, True, last_step, last_step)
+        position = base = end
+
+
+def _slots_read(group: Group, starts: range | list[int], width: int) -> int:
+    firsts = group.first_needed(starts[0]), group.first_needed(starts[-1])
+    if firsts[1] - firsts[0] == starts[-1] - starts[0]:
+        return len(starts) * (starts[0] + width - firsts[0])
+    if firsts[0] == firsts[1]:
+        return sum(starts) + len(starts) * (width - firsts[0])
+    return sum(start + width - group.first_needed(start) for start in starts)
+
+
+def _recur(memory: "Memory", run: DecodeRun, group: Mamba, holding: Holding) -> bool:
+    """While the state stays in one block of the request's own, each row reads what the last wrote.
+
+    So it is enough to try the first row's read, and to apply the last two rows' writes.
+    """
+    last, table = run.start + run.rows - 1, run.tables[holding.group]
+    _, blocks = group.read_address(table, run.start)
+    stays = blocks and run.start and group.read_address(table, last)[1] == blocks
+    if run.drafts or run.rows < 2 or not stays:
+        return False
+    for block in (*blocks, *(group.write_address(table, last, last + 1)[1] or [0])):
+        if memory.ownership.holder[block] is not holding:
+            return False
+
+    def accesses(row: int) -> tuple[Write, Read]:
+        one = Row(run.step + row, run.pool, run.request, run.start + row, run.start + row + 1)
+        return accesses_of(run, one, memory.pool, holding.group)
+
+    if memory.read(accesses(0)[1]):
+        memory.reads.slots_read -= 1
+        return False
+    for row in (run.rows - 2, run.rows - 1):
+        memory.write(accesses(row)[0])
+    memory.reads.slots_read += run.rows - 1
+    memory.slots_written += run.rows - 2
+    return True
