@@ -1,6 +1,5 @@
 """Write a file whole or not at all."""
 
-import gzip
 import io
 import os
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,7 @@ from sim.errors import InputError, WriteError
 
 @contextmanager
 def atomic_text(path: Path) -> Iterator[TextIO]:
-    """The file appears only if the block ends without an exception. A name in .gz is compressed."""
+    """Open a file that appears only if the block raises nothing. A .gz file is compressed."""
     target = Path(os.path.realpath(path))
     if os.path.exists(target) and not target.is_file():
         raise WriteError(f"{path}: cannot write here: it is not a regular file")
@@ -22,7 +21,9 @@ def atomic_text(path: Path) -> Iterator[TextIO]:
         with ExitStack() as files:
             raw: io.BufferedIOBase = files.enter_context(draft.open("wb"))
             if path.suffix == ".gz":
-                raw = files.enter_context(gzip.GzipFile("", "wb", 6, raw, mtime=0))
+                from gzip import GzipFile
+
+                raw = files.enter_context(GzipFile("", "wb", 6, raw, mtime=0))
             yield files.enter_context(io.TextIOWrapper(raw, "utf-8", newline="\n"))  # type: ignore[type-var]
         draft.replace(target)
     except OSError as error:
@@ -40,7 +41,7 @@ def make_folder(path: Path) -> None:
 
 
 def require_folder(path: Path) -> None:
-    """Before long work: this folder can be written to, or be made."""
+    """Check, before long work, that this folder can be written to or be made."""
     nearest = next(folder for folder in (path, *path.absolute().parents) if os.path.lexists(folder))
     if not nearest.is_dir():
         raise InputError(f"{path}: cannot write here: {nearest} is not a folder")
@@ -56,12 +57,13 @@ def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> boo
 
 
 def protect_inputs(output: str | os.PathLike[str], inputs: Iterable[str | None]) -> None:
+    """Refuse to write over a file that the run reads."""
     if any(same_file(source, output) for source in filter(None, inputs)):
         raise InputError(f"{output}: this run reads that file; write to another")
 
 
 def require_target(path: Path, inputs: Iterable[str | None] = ()) -> None:
-    """Before long work: this file can be written, and is none of the work's `inputs`."""
+    """Check, before long work, that this file can be written and is none of the `inputs`."""
     protect_inputs(path, inputs)
     if os.path.exists(path) and not path.is_file():
         raise InputError(f"{path}: cannot write here: it is not a regular file")

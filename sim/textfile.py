@@ -1,14 +1,14 @@
-"""Stream a text file, however it was saved. Nothing seeks, so a pipe will do."""
+"""Read a text file in pieces, gzipped or not. Nothing seeks, so the file may be a pipe."""
 
 import codecs
 import io
+import math
 import os
 import re
 import sys
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -21,7 +21,7 @@ MAX_GZIP_RATIO = 250
 ANY_GZIP_BYTES = 16 << 20
 """Up to this size, content may be packed at any ratio."""
 
-_STRING_OR_SPACE = re.compile(r"""("(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?)|\u00a0""")
+_STRING_OR_SPACE = r"""("(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?)|\u00a0"""
 _CHUNK_BYTES = 1 << 16
 _GZIP = b"\x1f\x8b"
 _NOT_TEXT = {
@@ -39,15 +39,13 @@ _NOT_TEXT = {
     b"<!DOCTYPE html": "a web page; download the raw file",
 }
 
-Line = tuple[int, str]
-
 
 class BadLine(Exception):
-    """A line's fault. Whoever knows the file and the line number adds them."""
+    """A line cannot be read. The code that knows the file and the line number adds them."""
 
 
 def require_rereadable(path: str | None) -> None:
-    """Each reading of a pipe would get other rows."""
+    """Refuse a pipe for work that reads its input several times."""
     if path and not os.path.isfile(path):
         exists = os.path.exists(path)
         cause = "save it as a file: it is read many times" if exists else "no such file"
@@ -55,66 +53,67 @@ def require_rereadable(path: str | None) -> None:
 
 
 def byte_chunks(path: Path, name: str) -> Generator[bytes, None, None]:
-    """The file's content, whether it is gzipped or not. `name` is the file's name in errors."""
+    """Yield the unpacked content in one chunk or more. Errors call the file `name`."""
     if "\0" in str(path):
         raise InputError(f"{excerpt(name)}: not a file name")
     try:
         with ExitStack() as cleanup:
-            piped = path == Path(STDIN) and sys.stdin and not os.path.isfile(path)
-            file = sys.stdin.buffer if piped else cleanup.enter_context(path.open("rb"))
-            start = file.read(_CHUNK_BYTES)
-            chunks: Iterator[bytes] = iter(partial(file.read, _CHUNK_BYTES), b"")
-            if start.startswith(_GZIP):
-                chunks = _unpacked(chain([start], chunks), name)
-                start = next(chunks, b"")
-            for magic, what in _NOT_TEXT.items():
-                if start.lstrip(b"\r\n").startswith(magic):
-                    raise InputError(f"{name}: this is {what}")
-            if start[257:263] in (b"ustar\0", b"ustar ") and b"\0" in start[:257]:
-                raise InputError(f"{name}: this is a tar archive; unpack it")
-            yield start
-            yield from chunks
+            file, room = _open(path, cleanup)
+            chunk = file.read(_CHUNK_BYTES)
+            _require_text(chunk, name)
+            yield chunk
+            while chunk := file.read(_CHUNK_BYTES):
+                room -= len(chunk)
+                if room < 0:
+                    raise InputError(
+                        f"{name}: it unpacks to over {MAX_GZIP_RATIO} times its size; "
+                        "if that is right, unpack it first"
+                    )
+                yield chunk
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{name}: cannot read the file: {cause}") from None
 
 
-def _unpacked(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
-    member = zlib.decompressobj(wbits=31)
-    packed = unpacked = 0
-    for chunk in chunks:
-        packed += len(chunk)
-        while chunk := chunk.lstrip(b"\0") if member.eof else chunk:
-            member = zlib.decompressobj(wbits=31) if member.eof else member
-            content = member.decompress(chunk, _CHUNK_BYTES)
-            chunk = member.unused_data if member.eof else member.unconsumed_tail
-            unpacked += len(content)
-            if unpacked > max(ANY_GZIP_BYTES, MAX_GZIP_RATIO * (packed - len(chunk))):
-                raise InputError(
-                    f"{name}: it unpacks to over {MAX_GZIP_RATIO} times its size; "
-                    "if that is right, unpack it first"
-                )
-            if content:
-                yield content
-    if not member.eof:
-        raise EOFError("the gzip data is cut off")
+def _open(path: Path, cleanup: ExitStack) -> tuple[io.BufferedIOBase, float]:
+    """Return the file's content, and the number of bytes that it may unpack to."""
+    file: io.BufferedReader
+    if path == Path(STDIN) and sys.stdin and not path.is_file():
+        file = io.BufferedReader(sys.stdin.buffer)  # type: ignore[arg-type]
+        cleanup.callback(file.detach)  # Standard input stays open.
+    else:
+        file = cleanup.enter_context(path.open("rb"))
+    if not file.peek(2).startswith(_GZIP):
+        return file, math.inf
+    from gzip import GzipFile
+
+    packed = path.stat().st_size if path.is_file() else math.inf
+    return GzipFile(fileobj=file, mode="rb"), max(ANY_GZIP_BYTES, MAX_GZIP_RATIO * packed)
+
+
+def _require_text(start: bytes, name: str) -> None:
+    for magic, what in _NOT_TEXT.items():
+        if start.lstrip(b"\r\n").startswith(magic):
+            raise InputError(f"{name}: this is {what}")
+    if start[257:263] in (b"ustar\0", b"ustar ") and b"\0" in start[:257]:
+        raise InputError(f"{name}: this is a tar archive; unpack it")
 
 
 def encoding_of(start: bytes) -> str:
+    """Return the encoding that the byte-order mark names, or else UTF-8."""
     is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return "utf-16" if is_utf16 else "utf-8-sig"
 
 
 def text_chunks(path: Path, name: str) -> Generator[str, None, None]:
-    """Every line ending becomes a line feed."""
+    """Yield the file's text, in which every line ending has become a line feed."""
     with closing(byte_chunks(path, name)) as chunks:
         start = next(chunks)
         # Only digits and ASCII names carry meaning, so other text may be in any encoding.
-        characters = codecs.getincrementaldecoder(encoding_of(start[:2]))(errors="replace")
+        characters = codecs.getincrementaldecoder(encoding_of(start))(errors="replace")
         decoder = io.IncrementalNewlineDecoder(characters, translate=True)
         blank = 0
-        for chunk in chain([start], chunks):
-            text = decoder.decode(chunk)
+        for text in map(decoder.decode, chain([start], chunks)):
             blank = blank + len(text) if text.isspace() else 0
             if blank > MAX_BLANK_CHARS:
                 raise InputError(f"{name}: over {MAX_BLANK_CHARS:,} blank characters in a row")
@@ -123,22 +122,29 @@ def text_chunks(path: Path, name: str) -> Generator[str, None, None]:
 
 
 def split_lines(chunks: Iterable[str], name: str) -> Iterator[str]:
-    """Every line, blank or not, without its ending."""
+    """Yield every line, blank or not, without its ending."""
+    done, rest = 0, ""
+    for chunk in chunks:
+        lines = (rest + chunk).split("\n")
+        if len(lines[0]) > MAX_LINE_CHARS:
+            raise InputError(f"{name}: line {done + 1}: longer than {MAX_LINE_CHARS:,} characters")
+        rest = lines.pop()
+        done += len(lines)
+        yield from lines
+    yield rest
 
-    def batches() -> Iterator[list[str]]:
-        done, rest = 0, ""
-        for chunk in chunks:
-            lines = (rest + chunk).split("\n")
-            if len(lines[0]) > MAX_LINE_CHARS:
-                raise InputError(
-                    f"{name}: line {done + 1}: longer than {MAX_LINE_CHARS:,} characters"
-                )
-            rest = lines.pop()
-            done += len(lines)
-            yield lines
-        yield [rest]
 
-    return chain.from_iterable(batches())
+def numbered_lines(path: Path, name: str) -> Generator[tuple[int, str], None, None]:
+    """Yield the lines that are neither blank nor comments, each after its number."""
+    with closing(text_chunks(path, name)) as chunks:
+        for number, line in enumerate(split_lines(chunks, name), 1):
+            if line.strip() and not is_comment(line):
+                yield number, line
+
+
+def is_comment(line: str) -> bool:
+    """Tell whether the line is a comment, or the fence of a code block that was copied along."""
+    return line.lstrip().startswith(("#", "//", "```"))
 
 
 def as_typed(text: str) -> str:
@@ -146,18 +152,5 @@ def as_typed(text: str) -> str:
     if text.lstrip().startswith("```"):
         text = re.sub(r"(?m)^[ \t]*```[a-zA-Z]*[ \t\r]*$", "", text)
     if "\u00a0" in text:
-        text = _STRING_OR_SPACE.sub(lambda found: found[1] or " ", text)
+        text = re.sub(_STRING_OR_SPACE, lambda found: found[1] or " ", text)
     return text
-
-
-def is_remark(line: str) -> bool:
-    """A comment, or the fence of a code block that was copied along."""
-    return line.lstrip().startswith(("#", "//", "```"))
-
-
-def numbered_lines(path: Path, name: str) -> Generator[Line, None, None]:
-    """The lines that are neither blank nor remarks."""
-    with closing(text_chunks(path, name)) as chunks:
-        for number, line in enumerate(split_lines(chunks, name), 1):
-            if line and not line.isspace() and not is_remark(line):
-                yield number, line

@@ -1,1 +1,1 @@
-"""Workloads: requests from a list, a seed or a trace, made only when they arrive."""
+"""This package makes requests from a list, a seed or a trace, each only when it arrives."""

@@ -7,17 +7,15 @@ from typing import Any, NamedTuple
 from sim.config.limits import MAX_TOKENS
 from sim.errors import excerpt
 from sim.textfile import BadLine
+from sim.workload import keys
 from sim.workload.cells import is_null
-from sim.workload.history import MODES, History, stated_history
+from sim.workload.history import History, stated_history
 from sim.workload.mooncake import TOKENS_PER_ID
-from sim.workload.reading import Detail, Reading, Row, Runs, Unsettled
-from sim.workload.sessions import Recent, stream_of
-from sim.workload.shapes import Entry
+from sim.workload.reading import BadTrace, Detail, Entry, Reading, Row, Runs
+from sim.workload.sessions import Recent, first_token_of
 from sim.workload.texts import MAX_TURNS, length_of
 from sim.workload.times import Clock
 from sim.workload.turns import (
-    CONTENT_KEYS,
-    MEDIA_KEYS,
     Prompt,
     body_of,
     content_runs,
@@ -27,13 +25,8 @@ from sim.workload.turns import (
     samples_of,
 )
 
-KEYS = frozenset(
-    ("session_id", "delay", "text_input", "messages", "payload", "payloads", "turns", "extra")
-).union(CONTENT_KEYS, MODES)
-"""A row with one of these is more than a row of Mooncake's."""
-
 _BRANCHES = ("forks", "spawns", "pre_session_spawns", "rounds", "orchestrator")
-_OF_A_REQUEST = ("timestamp", "delay", "output_length", "extra", "messages", *MEDIA_KEYS)
+_OF_A_REQUEST = ("timestamp", "delay", "output_length", "extra", "messages", *keys.MEDIA)
 _TURN_TIMES = "when later turns arrive: the end of the turn before is estimated from its length"
 _FIRST_DELAYS = "the delays of {n} first turns: as in AIPerf, only a later turn waits"
 _PRIORITIES = "the priorities of {n} requests of the trace"
@@ -48,48 +41,42 @@ class _Session(NamedTuple):
     preamble: tuple[tuple[int, int], ...] = ()
 
 
-def is_inputs_file(entry: Entry) -> bool:
-    """Tell whether this is the `inputs.json` that AIPerf saves beside its results."""
-    data = entry.get("data")
-    return isinstance(data, list) and any(type(one) is dict and "payloads" in one for one in data)
-
-
 class AiperfInput:
     """This reads the Mooncake, single-turn, multi-turn and payload formats, mixed or not."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, has_times: bool | None) -> None:
         self._reading = reading
         self._clock = Clock("timestamp", "ms", reading)
         self._delays = Clock("delay", "ms", reading)
         self._sessions: Recent[_Session] = Recent(reading)
-        self.has_times: bool | None = None
-        self._strangers = count()
+        self._has_times = has_times
+        self._unnamed_sessions = count()
         self._first_model: Any = None
         reading.tokens_per_id = reading.tokens_per_id or TOKENS_PER_ID
 
     def rows(self, entry: Entry) -> Iterator[Row]:
-        if is_inputs_file(entry):
+        if keys.is_inputs_file(entry):
             for saved in _objects("data", entry):
                 yield from self.rows(saved)
             return
         _refuse_branches(entry)
         name = entry.get("session_id")
         is_named = not is_null(name)
-        stream = stream_of(f"session {name}" if is_named else f"{next(self._strangers)}")
-        session = self._sessions.get(stream) or _Session()
+        base = first_token_of(f"session {name}" if is_named else f"{next(self._unnamed_sessions)}")
+        session = self._sessions.get(base) or _Session()
         session = session._replace(stated=stated_history(entry, session.stated))
         if entry.get("turns") is not None or entry.get("payloads") is not None:
-            rows, session = self._conversation(entry, stream, session)
+            rows, session = self._conversation(entry, base, session)
         else:
             # Unlike text_input, the single-turn format's text never adds to a history.
             is_alone = entry.get("input_length") is None and entry.get("text_input") is None
-            rows, session = self._turn(entry, stream, session, History.WHOLE if is_alone else None)
+            rows, session = self._turn(entry, base, session, History.WHOLE if is_alone else None)
         if is_named:
-            self._sessions.put(stream, session)
+            self._sessions.put(base, session)
         yield from rows
 
     def _conversation(
-        self, entry: Entry, stream: int, session: _Session
+        self, entry: Entry, base: int, session: _Session
     ) -> tuple[list[Row], _Session]:
         if entry.get("turns") is None:
             turns = [{"payload": payload} for payload in _objects("payloads", entry)]
@@ -107,14 +94,14 @@ class AiperfInput:
                 if place == session.turns == 0 and _opens_with_system_prompt(turns):
                     session = session._replace(preamble=(*content_runs(turn, self._reading),))
                     continue
-                more, session = self._turn(turn, stream, session, usual)
+                more, session = self._turn(turn, base, session, usual)
             except BadLine as bad:
                 raise type(bad)(f"turn {place + 1}: {bad}") from None
             rows += more
         return rows, session
 
     def _turn(
-        self, turn: Entry, stream: int, before: _Session, usual: History | None
+        self, turn: Entry, base: int, before: _Session, usual: History | None
     ) -> tuple[list[Row], _Session]:
         """Return a turn's requests, and its session after it. `usual` is its format's mode."""
         reading, body = self._reading, body_of(turn)
@@ -130,14 +117,14 @@ class AiperfInput:
         runs = [*preamble, *(() if mode is History.WHOLE else before.history)]
         length = length_of(runs) + prompt.length
         runs += prompt.runs
-        _continue(runs, stream, length)
+        _extend(runs, base, length)
 
-        shift = self._shift(body)
-        shared: Detail = {"runs": [(first + shift, tokens) for first, tokens in runs]}
+        offset = self._cache_offset(body)
+        shared: Detail = {"runs": [(first + offset, tokens) for first, tokens in runs]}
         answered = shared.copy()
         if mode is not History.RECORDED:
-            answered["output_base"] = stream + length + shift
-            _continue(runs, stream, length + output)
+            answered["output_base"] = base + length + offset
+            _extend(runs, base, length + output)
         if body.get("priority"):
             reading.notes[_PRIORITIES] += 1
         after = before._replace(
@@ -149,31 +136,29 @@ class AiperfInput:
         )
         return [(time, length, output, shared if n else answered) for n in range(samples)], after
 
-    def _shift(self, body: Entry) -> int:
+    def _cache_offset(self, body: Entry) -> int:
         """Another salt or another model shares no cache, so its tokens are moved elsewhere."""
         model, salt = body.get("model"), body.get("cache_salt") or None
         self._first_model = self._first_model or model
         other_model = None if model == self._first_model else model
         if salt is None and other_model is None:
             return 0
-        return stream_of(repr((salt, other_model))) % (1 << 45)
+        return first_token_of(repr((salt, other_model))) % (1 << 45)
 
     def _time(self, turn: Entry, before: _Session) -> int:
         stamp, reading = turn.get("timestamp"), self._reading
         if before.turns and stamp is None:
             reading.notes[_TURN_TIMES] = 1
             return before.end_us + self._delay_us(turn)
-        if self.has_times is (stamp is None):
-            raise Unsettled("timestamp: some requests have one, and some do not")
-        self.has_times = stamp is not None
+        if self._has_times is (stamp is None):
+            raise BadTrace("timestamp: some requests have one, and some do not")
+        self._has_times = stamp is not None
         if stamp is None and not is_null(turn.get("delay")) and self._delay_us(turn):
             reading.notes[_FIRST_DELAYS] += 1
         return reading.invented_time() if stamp is None else self._clock.microseconds(stamp)
 
     def _delay_us(self, turn: Entry) -> int:
-        unit = self._reading.assumed_unit  # It is the unit of the timestamps, and has to stay so.
-        delay = self._delays.microseconds(turn.get("delay") or 0)
-        self._reading.assumed_unit = unit
+        delay = self._delays.duration_us(turn.get("delay") or 0)
         if delay < 0:
             raise BadLine(f"delay: expected 0 or more, not {excerpt(turn['delay'])}")
         return delay
@@ -202,16 +187,16 @@ def _objects(key: str, entry: Entry) -> list[Entry]:
 
 def _refuse_branches(entry: Entry) -> None:
     for key in filter(entry.get, _BRANCHES):
-        raise Unsettled(
+        raise BadTrace(
             f"{key}: kvsan does not replay sessions that start other sessions; "
             "replay the run's profile_export.jsonl"
         )
 
 
-def _continue(runs: Runs, stream: int, length: int) -> None:
+def _extend(runs: Runs, base: int, length: int) -> None:
     """Fill up to `length` with the session's own tokens."""
     position = length_of(runs)
-    if runs and sum(runs[-1]) == stream + position:
+    if runs and sum(runs[-1]) == base + position:
         position -= runs.pop()[1]
     if length > position:
-        runs.append((stream + position, length - position))
+        runs.append((base + position, length - position))

@@ -1,12 +1,11 @@
-"""What every source of requests yields."""
+"""An arrival is a request of a trace or of synthetic traffic, before it gets its tokens."""
 
 from typing import NamedTuple
 
 from sim.config.limits import MAX_TOKENS
 
-_OWN_TOKENS = (
-    1 << 48
-)  # Far above any vocabulary, and still exact for JSON readers that use doubles.
+# This lies far above any vocabulary, and is still exact for JSON readers that use doubles.
+_OWN_TOKENS = 1 << 48
 
 
 class Arrival(NamedTuple):
@@ -14,13 +13,13 @@ class Arrival(NamedTuple):
     prompt_length: int
     output_length: int
     shared: tuple[tuple[int, int], ...] = ()
-    """The runs of tokens with which the prompt begins. The rest is the request's own."""
+    """The prompt begins with these runs of tokens. The rest is the request's own."""
     abort_after: int | None = None
     output_base: int | None = None
-    """Its first output token, if a later prompt may quote the output."""
+    """This is its first output token, if a later prompt may quote the output."""
 
 
 def own_tokens(index: int) -> tuple[int, int]:
-    """Where request `index`'s own prompt and output begin. No other request has those ids."""
+    """Return the first ids of a request's own prompt and output. No other request has them."""
     base = _OWN_TOKENS + index * 4 * MAX_TOKENS
     return base, base + 2 * MAX_TOKENS

@@ -4,11 +4,10 @@ import heapq
 import math
 from collections.abc import Iterator
 from itertools import count
-from typing import Any
 
 from sim.config.limits import MAX_TOKENS
-from sim.workload.reading import Detail, Reading, Row
-from sim.workload.sessions import stream_of
+from sim.workload.reading import Detail, Entry, Reading, Row
+from sim.workload.sessions import first_token_of
 from sim.workload.texts import Message, length_of, read_messages
 from sim.workload.turns import media_of, preamble_of
 
@@ -25,13 +24,13 @@ class ShareGpt:
         self._waiting: list[tuple[int, int, Row]] = []
         self._order = count()
 
-    def rows(self, entry: dict[str, Any]) -> Iterator[Row]:
+    def rows(self, entry: Entry) -> Iterator[Row]:
         """Later turns wait for their time, so rows leave in order and a limit ends the reading."""
         reading = self._reading
         messages = read_messages(self._field, entry.get(self._field), reading)
         if not messages or not messages[-1].is_answer:
             unwritten = reading.workload.output_length or 0
-            messages.append(Message(True, [(stream_of(str(next(self._order))), unwritten)]))
+            messages.append(Message(True, [(first_token_of(str(next(self._order))), unwritten)]))
         start = time = reading.invented_time()
         history = preamble_of(entry, reading) + media_of(entry, reading)
         length = length_of(history)
@@ -47,5 +46,6 @@ class ShareGpt:
         return self.due(start)
 
     def due(self, now: float = math.inf) -> Iterator[Row]:
+        """Yield the waiting rows that arrive by `now`."""
         while self._waiting and self._waiting[0][0] <= now:
             yield heapq.heappop(self._waiting)[2]

@@ -1,4 +1,4 @@
-"""The feed: a scenario's requests in order of arrival, whatever their source."""
+"""The feed yields a scenario's requests in order of arrival, whatever their source."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Feed:
-    """Rows that no server would take are counted as `requests` passes them."""
+    """This yields the requests. On the way, it counts the rows that no server would take."""
 
     def __init__(self, scenario: Scenario, cleanup: ExitStack) -> None:
         workload = scenario.workload
@@ -40,7 +40,7 @@ class Feed:
             self.total = len(scenario.requests[: workload.limit])
 
     def requests(self) -> Iterator[Request]:
-        """Lazily, and from the start at each call."""
+        """Yield the requests lazily, from the first one at each call."""
         scenario = self._scenario
         if self._trace:
             return self._from_arrivals(self._trace.arrivals())
@@ -49,10 +49,10 @@ class Feed:
 
             arrivals = synthetic_arrivals(scenario.workload.synthetic, scenario.seed)
             return self._from_arrivals(islice(arrivals, self.total))
-        return self._from_list(scenario, self.step_us or 1)
+        return self._listed()
 
     def passed_over(self) -> Iterator[str]:
-        """What the workload holds, or seems to, that a run does not replay."""
+        """Describe the parts of the workload that a run does not replay."""
         workload, trace = self._scenario.workload, self._trace
         offered = workload.synthetic.count if workload.synthetic else len(self._scenario.requests)
         if trace.has_more if trace else offered > self.total:
@@ -89,7 +89,9 @@ class Feed:
                 own_prompt, own_output = own_tokens(index)
                 if arrival.output_base is not None:
                     own_output = arrival.output_base
-                own_length = arrival.prompt_length - sum(count for _, count in arrival.shared)
+                own_length = arrival.prompt_length
+                for _, count in arrival.shared:
+                    own_length -= count
                 yield Request(
                     id=f"r{row}",
                     index=index,
@@ -101,5 +103,6 @@ class Feed:
                 )
                 index += 1
 
-    def _from_list(self, scenario: Scenario, step_us: int) -> Iterator[Request]:
-        yield from listed_requests(scenario, self.total, step_us)
+    def _listed(self) -> Iterator[Request]:
+        """This is a generator, so that a `Refusal` is raised only once the run has begun."""
+        yield from listed_requests(self._scenario, self.total, self.step_us or 1)

@@ -1,18 +1,20 @@
-"""The formats that have a row for each request, told apart by the names of their fields."""
+"""Recognise the formats that have a row for each request, and read such a row."""
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sim.errors import excerpt
-from sim.workload.cells import is_null, mark_shown_by, plain, token_count
+from sim.workload.cells import MAX_COUNT, counts_by_mark, is_null, normalised, token_count
 from sim.workload.mooncake import TOKENS_PER_ID, hash_ids
-from sim.workload.reading import Detail, Reading, Row, Unsettled
-from sim.workload.sessions import stream_of
+from sim.workload.reading import BadTrace, Detail, Reading, Row
+from sim.workload.sessions import first_token_of
 from sim.workload.times import Clock
 
 ROLES = ("time", "prompt", "output", "hash_ids", "session")
-BAILIAN_TOKENS_PER_ID = 16
+ARGUMENTS = (*ROLES, "date")
+"""`Fields.row` takes these. A date has a field of its own if `time` is only the time of day."""
 
 _UNITS = {
     "s": ("s", "sec", "secs", "second", "seconds"),
@@ -22,115 +24,145 @@ _UNITS = {
     "days": ("days",),
 }
 _LAST_WORD = re.compile(r"(.*?)(?:[\W_]+|(?<=[a-z])(?=[A-Z]))([^\W_]+?)[\W_]*", re.DOTALL)
+_TIME_OF_DAY = r"\d\d?:\d\d"
+_DATE = (
+    r"(?i)\d{4}[-/.]\d\d?[-/.]\d\d?"
+    r"|([a-z]+,? )?(\d\d?|[a-z]{3,9})[-/. ]+(\d\d?|[a-z]{3,9})[-/., ]+\d\d(\d\d)?"
+)
+_NAMES_OF_DATES = ("date", "day", "datum", "dt", "ds", "日期")
 
 
 class Format(NamedTuple):
-    names: dict[str, str]
-    """Of the field that has each role."""
+    names: tuple[str, ...]
+    """These are the names of the fields, in the order of `ROLES`."""
     unit: str | None = None
     needs_time: bool = True
+    tokens_per_id: int = TOKENS_PER_ID
 
 
-def _format(names: str, unit: str | None, needs_time: bool = True) -> Format:
-    pairs = zip(ROLES, names.split(","), strict=False)
-    return Format({role: name for role, name in pairs if name}, unit, needs_time)
-
-
-AZURE = _format("TIMESTAMP,ContextTokens,GeneratedTokens", None)
-BURSTGPT = _format("Timestamp,Request tokens,Response tokens,,Session ID", "s")
-VIDUR = _format("arrived_at,num_prefill_tokens,num_decode_tokens", "s", False)
-MOONCAKE = _format("timestamp,input_length,output_length,hash_ids", "ms", False)
-BAILIAN = MOONCAKE._replace(unit="s", needs_time=True)
-OTHER = Format({}, None, False)
-
-
-def unit_named(word: str) -> str | None:
-    return next((unit for unit, words in _UNITS.items() if plain(word) in words), None)
-
-
-def _without_unit(name: str) -> tuple[str, str | None]:
-    """From `time (ms)`, `time_ms` or `timeMs`."""
-    parts = _LAST_WORD.fullmatch(name[:200])
-    unit = parts and unit_named(parts[2])
-    return (plain(parts[1]), unit) if parts and unit else (plain(name), None)
-
-
-class Fields:
-    """Which field of a file has which role. Raises `Unsettled` if one is missing."""
-
-    def __init__(self, names: Sequence[str], form: Format, reading: Reading, kind: str) -> None:
-        self.format = form
-        self._reading = reading
-        self.places: dict[str, int] = {}
-        given = reading.workload.columns
-        spellings = [(plain(name), _without_unit(name)[0]) for name in names]
-        for role in ROLES:
-            mapped = getattr(given, role)
-            wanted = form.names.get(role) if mapped is None else mapped
-            if isinstance(wanted, str):
-                found = [n for n, name in enumerate(names) if name.strip() == mapped]
-                found = found or [n for n, both in enumerate(spellings) if plain(wanted) in both]
-            else:
-                found = [wanted - 1] if wanted and wanted <= len(names) else []
-            needed = {"time": form.needs_time, "prompt": True, "output": self._needs_output}
-            if len(found) > 1:
-                raise Unsettled(f"the {kind} {wanted} is there twice")
-            if found:
-                self.places[role] = found[0]
-            elif mapped is not None or needed.get(role):
-                raise Unsettled(
-                    f"the {kind} {wanted or f'for the {role}'} is missing from "
-                    f"{excerpt(', '.join(names))}; workload.columns.{role} names it"
-                )
-        self.names = {role: names[place].strip() for role, place in self.places.items()}
-        if not reading.tokens_per_id:
-            reading.tokens_per_id = BAILIAN_TOKENS_PER_ID if form is BAILIAN else TOKENS_PER_ID
-        self._has_ids = "hash_ids" in form.names or "hash_ids" in self.places
-        self._mark = reading.workload.decimal_mark
-        self._usual_output = reading.workload.output_length
-        self._has_time = "time" in self.places
-        time = self.names.get("time", "time")
-        self.clock = Clock(time, form.unit, reading)
-        self.clock.state_unit(_without_unit(time)[1])
-
-    @property
-    def _needs_output(self) -> bool:
-        return self._reading.workload.output_length is None
-
-    def row(self, time: Any, prompt: Any, output: Any, ids: Any = None, session: Any = None) -> Row:
-        time = self.clock.microseconds(time) if self._has_time else None
-        prompt_length = self.count("prompt", prompt)
-        if self._usual_output and is_null(output):
-            output = self._usual_output
-        output_length = self.count("output", output)
-        detail: Detail | None = None
-        if ids is not None:
-            detail = {"ids": hash_ids(ids, prompt_length, self._reading)}
-        elif self._has_ids:
-            detail = {"ids": None}
-        if session is not None and not (detail and detail["ids"]) and not is_null(session):
-            detail = {"session": stream_of(str(session).strip())}
-        time = self._reading.invented_time() if time is None else time
-        return time, prompt_length, output_length, detail
-
-    def count(self, role: str, value: Any) -> int:
-        if type(value) is str and len(value) < 15 and value.isdecimal():
-            return int(value)
-        if type(value) is int and 0 <= value < 10**15:
-            return value
-        self._mark = self._mark or mark_shown_by(value)
-        return token_count(
-            self.names.get(role, role), value, self._mark or self.clock.decimals.mark
-        )
+AZURE = Format(("TIMESTAMP", "ContextTokens", "GeneratedTokens", "", ""))
+BURSTGPT = Format(("Timestamp", "Request tokens", "Response tokens", "", "Session ID"), "s")
+VIDUR = Format(("arrived_at", "num_prefill_tokens", "num_decode_tokens", "", ""), "s", False)
+MOONCAKE = Format(("timestamp", "input_length", "output_length", "hash_ids", ""), "ms", False)
+BAILIAN = Format(MOONCAKE.names, "s", tokens_per_id=16)
+OTHER = Format(("",) * len(ROLES), needs_time=False)
 
 
 def recognise(names: Sequence[str], reading: Reading) -> Format | None:
-    """The format whose header this is, by two of its fields, or one that the user names."""
-    present = {spelling for name in names for spelling in (plain(name), _without_unit(name)[0])}
-    given = [getattr(reading.workload.columns, role) for role in ROLES]
-    mapped = sum(isinstance(name, str) and plain(name) in present for name in given)
+    """Return the format of a header that has two of a format's fields, or one the user names."""
+    present = {spelling for name in names for spelling in _spellings(name)}
+    mapped = sum(type(name) is str and normalised(name) in present for name in reading.columns)
     for form in (AZURE, BURSTGPT, VIDUR, MOONCAKE):
-        hits = [plain(form.names[role]) in present for role in ROLES[:3]]
-        if any(hits[1:]) and sum(hits) + mapped >= 2:
+        time, prompt, output = (normalised(name) in present for name in form.names[:3])
+        if (prompt or output) and time + prompt + output + mapped >= 2:
             return BAILIAN if form is MOONCAKE and "chatid" in present else form
     return OTHER if mapped and len(names) > 1 else None
+
+
+class Fields:
+    """This knows which field of a file has which role. `noun` is "column" or "key", for errors."""
+
+    def __init__(self, names: Sequence[str], form: Format, reading: Reading, noun: str) -> None:
+        self._names = [name.strip() for name in names]
+        self._reading = reading
+        self._usual_output = reading.workload.output_length
+        self.places: dict[str, int] = {}
+        needed = {"time": form.needs_time, "prompt": True, "output": not self._usual_output}
+        for role, usual, given in zip(ROLES, form.names, reading.columns, strict=True):
+            found = self._find(given or usual, is_given=bool(given))
+            if len(found) > 1:
+                raise BadTrace(f"the {noun} {given or usual} is there twice")
+            if found:
+                self.places[role] = found[0]
+            elif given or needed.get(role):
+                raise BadTrace(
+                    f"the {noun} {given or usual or f'for the {role}'} is missing from "
+                    f"{excerpt(', '.join(names))}; workload.columns.{role} names it"
+                )
+        reading.tokens_per_id = reading.workload.tokens_per_id or form.tokens_per_id
+        self._has_ids = form in (MOONCAKE, BAILIAN) or "hash_ids" in self.places
+        self._decimal_mark = reading.workload.decimal_mark
+        self.clock = Clock(self._name_of("time"), form.unit, reading)
+        self.clock.state_unit(_split_unit(self._name_of("time"))[1])
+
+    def find_date(self, first_row: Sequence[object]) -> None:
+        """If the field of the time holds only a time of day or only a date, find the other half."""
+        place = self.places.get("time")
+        if place is None or type(first_row[place]) is not str:
+            return
+        cells = [str(value)[:99].strip() for value in first_row[: len(self._names)]]
+        times = [n for n, cell in enumerate(cells) if re.match(_TIME_OF_DAY, cell)]
+        if not times:
+            return
+        dates = [n for n, cell in enumerate(cells) if re.fullmatch(_DATE, _without_midnight(cell))]
+        if place in times:
+            named = [n for n, name in enumerate(self._names) if normalised(name) in _NAMES_OF_DATES]
+            likely = [n for n in named if n in dates or re.fullmatch(r"\d{8}", cells[n])]
+            times, dates = [place], likely or dates or [n for n in named if n != place]
+        else:
+            dates = [place] if place in dates and ":" not in cells[place] else []
+        if dates and len(dates + times) > 2:
+            raise BadTrace(
+                "the date and the time of day are apart, and may be in any of "
+                f"{excerpt(', '.join(self._names[n] for n in dates + times))}; keep one of each"
+            )
+        if dates:
+            self.places |= {"date": dates[0], "time": times[0]}
+
+    def row(self, time: Any, prompt: Any, output: Any, ids: Any, session: Any, date: Any) -> Row:
+        if "date" in self.places:
+            time = f"{_without_midnight(str(date).strip()) or '(no date)'} {time}"
+        time = self.clock.microseconds(time) if "time" in self.places else None
+        if self._usual_output and is_null(output):
+            output = self._usual_output
+        prompt, output = self.count("prompt", prompt), self.count("output", output)
+        detail: Detail | None = None
+        if self._has_ids:
+            detail = {"ids": None if ids is None else hash_ids(ids, prompt, self._reading)}
+        if session is not None and not (detail and detail["ids"]) and not is_null(session):
+            detail = {"session": first_token_of(str(session).strip())}
+        return self._reading.invented_time() if time is None else time, prompt, output, detail
+
+    def count(self, role: str, value: Any) -> int:
+        """Read a number of tokens, and learn the decimal mark if the number shows it."""
+        if type(value) is str and len(value) < 15 and value.isdecimal():
+            return int(value)
+        if type(value) is int and 0 <= value <= MAX_COUNT:
+            return value
+        if not self._decimal_mark and len(marks := counts_by_mark(value)) == 1:
+            (self._decimal_mark,) = marks
+        mark = self._decimal_mark or self.clock.decimal_mark
+        return token_count(self._name_of(role), value, mark)
+
+    def _find(self, wanted: str | int, is_given: bool) -> list[int]:
+        if isinstance(wanted, int):
+            return [wanted - 1] if wanted <= len(self._names) else []
+        exact = [n for n, name in enumerate(self._names) if is_given and name == wanted]
+        spelling = normalised(wanted)
+        alike = [n for n, name in enumerate(self._names) if wanted and spelling in _spellings(name)]
+        return exact or alike
+
+    def _name_of(self, role: str) -> str:
+        return self._names[self.places[role]] if role in self.places else role
+
+
+def unit_named(word: str) -> str | None:
+    spelling = normalised(word)
+    return next((unit for unit, words in _UNITS.items() if spelling in words), None)
+
+
+def _split_unit(name: str) -> tuple[str, str | None]:
+    """Split a name such as `time (ms)`, `time_ms` or `timeMs` from its unit."""
+    parts = _LAST_WORD.fullmatch(name[:200])
+    unit = parts and unit_named(parts[2])
+    return (parts[1], unit) if parts and unit else (name, None)
+
+
+@lru_cache(maxsize=256)
+def _spellings(name: str) -> tuple[str, str]:
+    return normalised(name), normalised(_split_unit(name)[0])
+
+
+def _without_midnight(date: str) -> str:
+    """Remove the 00:00:00 that databases and spreadsheets write after a date."""
+    return re.sub(r"[ T]00:00:00(\.0+)?Z?$", "", date)

@@ -4,8 +4,7 @@ from enum import Enum
 
 from sim.errors import excerpt
 from sim.textfile import BadLine
-from sim.workload.reading import Unsettled
-from sim.workload.shapes import Entry
+from sim.workload.reading import BadTrace, Entry
 
 
 class History(Enum):
@@ -15,7 +14,7 @@ class History(Enum):
 
 
 # AIPerf has renamed message_mode to assistant_responses, and files have either.
-MODES = {
+_VALUES = {
     "context_mode": {
         "deltas_without_responses": History.LIVE,
         "deltas_with_responses": History.RECORDED,
@@ -28,14 +27,14 @@ MODES = {
 
 def stated_history(entry: Entry, before: History | None) -> History | None:
     """Return what the file says of a session. `before` is what it has said so far."""
-    for key, modes in MODES.items():
+    for key, modes in _VALUES.items():
         if entry.get(key) is None:
             continue
         stated = modes.get(str(entry[key]).strip().lower().replace("-", "_"))
         if stated is None:
             raise BadLine(f"{key}: expected {' or '.join(modes)}, not {excerpt(entry[key])}")
         if before not in (None, stated):
-            raise Unsettled(
+            raise BadTrace(
                 f"{key}: this says that a turn {stated.value}, against what the session has "
                 "said before; give a session one mode"
             )

@@ -1,4 +1,4 @@
-"""The requests that a scenario lists one by one."""
+"""Make the requests that a scenario lists one by one."""
 
 from sim.config.requests import RequestSpec
 from sim.config.schema import Scenario
@@ -9,7 +9,7 @@ from sim.workload.arrival import own_tokens
 
 
 def listed_requests(scenario: Scenario, count: int, step_us: int) -> list[Request]:
-    """The first `count`, in order of arrival."""
+    """Return the first `count` requests, in order of arrival."""
     requests, max_model_len = [], scenario.config.max_model_len
     for index, name in enumerate(scenario.request_ids[:count]):
         spec = scenario.requests[index]

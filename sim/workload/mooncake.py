@@ -1,4 +1,4 @@
-"""Hash ids, as in Mooncake's traces: equal ids mean equal stretches of the prompt."""
+"""Read hash ids as Mooncake's traces have them: equal ids mean equal stretches of the prompt."""
 
 import re
 from typing import Any
@@ -12,14 +12,14 @@ from sim.workload.reading import Reading, Runs
 TOKENS_PER_ID = 512
 
 _TOKENS = 1 << 47  # Ids stand for tokens below this; text and sessions lie above it.
-_SPELLED_ID = re.compile(r"-?[0-9]{1,40}(?:\.0+)?")
+_ID = r"-?[0-9]{1,40}(?:\.0+)?"
 
 
 def hash_ids(value: Any, prompt_length: int, reading: Reading) -> list[int]:
-    """Checked against the prompt, and small enough to stand for `size` token ids each."""
+    """Return a row's ids, checked against its prompt and mapped into the range kept for them."""
     ids, size = value, reading.tokens_per_id
     if type(ids) is not list or set(map(type, ids)) != {int}:
-        ids = _respelled(value)
+        ids = _parse_ids(value)
     # Some exports give no id to a partial last block. AIPerf lets ids cover any prefix, but so
     # few ids may as well be of another size, unless the user has stated it.
     is_short = 0 < len(ids) < prompt_length // size
@@ -39,16 +39,16 @@ def hash_ids(value: Any, prompt_length: int, reading: Reading) -> list[int]:
     return ids  # type: ignore[no-any-return]
 
 
-def _respelled(value: Any) -> list[int]:
-    """From a CSV's cell, or from numbers that were saved as floats or as text."""
+def _parse_ids(value: Any) -> list[int]:
+    """Read ids from a cell of CSV, or from numbers that were saved as floats or as text."""
     items = re.findall(r"[^][\s,;|'\"]+", value) if isinstance(value, str) else value
-    if not isinstance(items, list) or not all(_SPELLED_ID.fullmatch(str(n)) for n in items):
+    if not isinstance(items, list) or not all(re.fullmatch(_ID, str(n)) for n in items):
         raise BadLine(f"hash_ids: expected a list of whole numbers, not {excerpt(value)}")
     return [int(str(item).partition(".")[0]) for item in items]
 
 
 def runs_of(ids: list[int], prompt_length: int, size: int) -> Runs:
-    """Ids that count up make one run."""
+    """Return the runs of tokens that the ids stand for. Ids that count up make one run."""
     runs = []
     first = following = ids[0]
     for hash_id in ids:

@@ -1,24 +1,29 @@
-"""What the readers of one trace have in common: the rows they yield, and what they report."""
+"""The readers of all trace formats yield the same rows, and share one `Reading`."""
 
 import math
 from collections import Counter
 from random import Random
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from sim.config.workload import Workload
 from sim.textfile import BadLine
 
 USUAL_STEP_MS = 25
 USUAL_ARRIVAL_RATE = 10.0
-MAX_IDLE_ROWS = 1 << 21
-"""Rows in a row that hold no request. A spreadsheet may save 2**20 empty ones."""
+MAX_SKIPPED_ROWS = 1 << 21
+"""So many rows may hold no request. A spreadsheet may save 2**20 empty ones."""
 
+_BAD_ROWS = "{n} trace rows that cannot be read (workload.skip_bad_rows)"
+_NO_TIMES = "arrival times: the trace has none, so they are drawn at workload.arrival_rate"
+
+Entry = dict[str, Any]
 Runs = list[tuple[int, int]]
+"""Each run is a first token and a count."""
 
 
 class Detail(TypedDict, total=False):
     ids: list[int] | None
-    """Hash ids. None if the format has them, and this row does not."""
+    """These are the hash ids, or None if the format has them and this row does not."""
     runs: Runs
     session: int
     output_base: int
@@ -26,31 +31,34 @@ class Detail(TypedDict, total=False):
 
 
 Row = tuple[int, int, int, Detail | None]
-"""Microseconds, prompt length, output length. Plain data, so that it can be put on disk."""
+"""A row has a time in microseconds and two lengths. It is plain data, so that it can go to disk."""
 
 
-class Unsettled(BadLine):
-    """The whole file's fault, which skipping a row would only hide."""
+class BadTrace(BadLine):
+    """The fault lies in the whole file, so skipping the row would only hide it."""
 
 
 class Reading:
+    """This holds the settings for reading one trace, and what the readers have to report."""
+
     def __init__(self, workload: Workload, seed: int) -> None:
         self.workload = workload
         self.step_us = round(1000 * (workload.step_ms or USUAL_STEP_MS))
         self.tokens_per_id = workload.tokens_per_id or 0
+        given = workload.columns
+        self.columns = given.time, given.prompt, given.output, given.hash_ids, given.session
         self.assumed_unit: str | None = None
-        """The unit of time, if only the format says so."""
+        """This is the unit of time, if nothing but the file's format gives it."""
         self.notes: Counter[str] = Counter()
-        """What a run does not replay as it happened. {n} in a note stands for its count."""
+        """These say what a run does not replay as it happened. {n} stands for the count."""
         self.first_skipped: str | None = None
         self.media_left_out = 0
         self._random = Random(seed)
         self._seconds = 0.0
 
     def invented_time(self) -> int:
-        self.notes[
-            "arrival times: the trace has none, so they are drawn at workload.arrival_rate"
-        ] += 1
+        """Return the next arrival of a trace that has no times."""
+        self.notes[_NO_TIMES] = 1
         return self.drawn_time(self.workload.arrival_rate or USUAL_ARRIVAL_RATE)
 
     def drawn_time(self, rate: float, burstiness: float = 1.0) -> int:
@@ -66,14 +74,11 @@ class Reading:
 
     def skip(self, bad: BadLine) -> None:
         """Count a row that cannot be read, if the user allows that."""
-        if isinstance(bad, Unsettled):
+        if isinstance(bad, BadTrace):
             raise bad
         if not self.workload.skip_bad_rows:
             raise BadLine(f"{bad} (workload.skip_bad_rows=true skips such rows)")
         self.first_skipped = self.first_skipped or str(bad)
         self.notes[_BAD_ROWS] += 1
-        if self.notes[_BAD_ROWS] > MAX_IDLE_ROWS:
-            raise Unsettled(f"{bad}; over {MAX_IDLE_ROWS:,} rows cannot be read")
-
-
-_BAD_ROWS = "{n} trace rows that cannot be read (workload.skip_bad_rows)"
+        if self.notes[_BAD_ROWS] > MAX_SKIPPED_ROWS:
+            raise BadTrace(f"{bad}; over {MAX_SKIPPED_ROWS:,} rows cannot be read")

@@ -1,4 +1,4 @@
-"""What load generators save of a run: `vllm bench serve` results, and AIPerf's export."""
+"""Read what load generators save of a run: a `vllm bench serve` result, or AIPerf's export."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,26 +10,20 @@ from sim.config.limits import MAX_TOKENS
 from sim.errors import excerpt
 from sim.textfile import BadLine
 from sim.workload.cells import is_null, token_count
-from sim.workload.reading import Detail, Reading, Row, Unsettled
-from sim.workload.sessions import stream_of
+from sim.workload.reading import BadTrace, Detail, Entry, Reading, Row
+from sim.workload.sessions import first_token_of
 from sim.workload.times import Clock
 
 _ACCEPTANCE = "the draft acceptance that the trace records: the run goes by workload.acceptance"
 
 
-def is_bench_result(entry: dict[str, Any]) -> bool:
-    return any(key in entry for key in ("input_lens", "output_lens", "total_input_tokens"))
-
-
-def bench_rows(result: dict[str, Any], reading: Reading) -> Iterator[Row]:
-    """One object of parallel lists. A failed request has no output, and perhaps no start."""
+def bench_rows(result: Entry, reading: Reading) -> Iterator[Row]:
+    """Read a result's parallel lists. A failed request has no output, and perhaps no start."""
     prompts = result.get("input_lens")
     if "total_input_sequences" in result:
-        raise Unsettled(
-            "this result of vllm bench serve is of a pooling model, which has no output"
-        )
+        raise BadTrace("this result of vllm bench serve is of a pooling model, which has no output")
     if not isinstance(prompts, list) or "output_lens" not in result:
-        raise Unsettled(
+        raise BadTrace(
             "this result of vllm bench serve lists no input_lens and output_lens; "
             "run it with --save-result --save-detailed"
         )
@@ -37,10 +31,11 @@ def bench_rows(result: dict[str, Any], reading: Reading) -> Iterator[Row]:
     for key, values in lists.items():
         may_lack = values is None and key != "output_lens"
         if not may_lack and (not isinstance(values, list) or len(values) != len(prompts)):
-            raise Unsettled(f"{key}: expected a list of {len(prompts):,}, as input_lens is")
+            raise BadTrace(f"{key}: expected a list of {len(prompts):,}, as input_lens is")
     if result.get("spec_decode_per_position_acceptance_rates"):
         reading.notes[_ACCEPTANCE] = 1
     clock, rows, unstarted = Clock("start_times", "s", reading), [], []
+    clock.state_unit("s")  # A benchmark may send all at once, so the rate raises no doubt.
     draw = None if lists["start_times"] else _arrivals(result, reading)
     columns = (values or [None] * len(prompts) for values in lists.values())
     for place, (prompt, output, start, error) in enumerate(zip(prompts, *columns, strict=True)):
@@ -54,20 +49,19 @@ def bench_rows(result: dict[str, Any], reading: Reading) -> Iterator[Row]:
                 rows.append((time, prompt, output, None))
         except BadLine as bad:
             reading.skip(type(bad)(f"request {place}: {bad}"))
-    reading.assumed_unit = None  # A program wrote it, and a benchmark may send all at once.
     rows.sort(key=lambda row: row[0])
     yield from rows
     yield from ((rows[-1][0] if rows else 0, prompt, 0, None) for prompt in unstarted)
 
 
-def _arrivals(result: dict[str, Any], reading: Reading) -> Callable[[], int]:
+def _arrivals(result: Entry, reading: Reading) -> Callable[[], int]:
     """Without start times, draw the arrivals from the settings that the benchmark ran with."""
     if result.get("max_concurrency"):
         reading.notes["the benchmark's max_concurrency: its result has no start_times"] = 1
     if reading.workload.arrival_rate or result.get("request_rate") is None:
         return reading.invented_time
     if result.get("ramp_up_strategy"):
-        raise Unsettled(
+        raise BadTrace(
             "ramp_up_strategy: without start_times, a rising rate cannot be replayed; "
             "set workload.arrival_rate"
         )
@@ -84,19 +78,19 @@ def _positive(key: str, value: Any) -> float:
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not number >= 1e-6:
-        raise Unsettled(f"{key}: expected a number above 0, or inf, not {excerpt(value)}")
+        raise BadTrace(f"{key}: expected a number above 0, or inf, not {excerpt(value)}")
     return number
 
 
 class AiperfExport:
-    """`profile_export.jsonl`. A cancelled request is aborted after its output, or its time."""
+    """This reads `profile_export.jsonl`. A request that was cancelled is aborted in the run."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._clock = Clock("request_start_ns", None, reading)
         self._clock.state_unit("ns")
 
-    def rows(self, entry: dict[str, Any]) -> Iterator[Row]:
+    def rows(self, entry: Entry) -> Iterator[Row]:
         about, metrics = entry.get("metadata"), entry.get("metrics") or {}
         if not isinstance(about, dict) or not isinstance(metrics, dict):
             raise BadLine(f"expected the objects metadata and metrics, not {excerpt(entry)}")
@@ -114,7 +108,7 @@ class AiperfExport:
             raise BadLine(f"metrics: {side}_sequence_length is missing")
         detail: Detail = {}
         if not is_null(about.get("conversation_id")):
-            detail["session"] = stream_of(str(about["conversation_id"]))
+            detail["session"] = first_token_of(str(about["conversation_id"]))
         if cancelled:
             end = about.get("cancellation_time_ns") or about.get("request_end_ns")
             lasted = self._clock.microseconds(end) - time if end else 0
@@ -125,7 +119,7 @@ class AiperfExport:
         yield time, prompt or 0, output or 0, detail
 
 
-def _metric(metrics: dict[str, Any], *names: str) -> int | None:
+def _metric(metrics: Entry, *names: str) -> int | None:
     for name in names:
         if (metric := metrics.get(name)) is not None:
             return token_count(name, metric.get("value") if isinstance(metric, dict) else metric)

@@ -1,4 +1,4 @@
-"""A trace's rows in order of time: in memory if they are few, else in sorted runs on disk."""
+"""Sort a trace's rows by time: in memory if they are few, else in sorted runs on disk."""
 
 import heapq
 import marshal
@@ -18,7 +18,7 @@ _time = itemgetter(0)
 
 
 class Spool:
-    """Only the `limit` earliest rows are sure to be kept. Raises `OSError` if the disk is full."""
+    """This keeps at least the `limit` earliest rows. It raises `OSError` if the disk is full."""
 
     def __init__(self, limit: int | None, cleanup: ExitStack) -> None:
         self._limit = limit
@@ -27,7 +27,7 @@ class Spool:
         self._weight = 0
         self._file: IO[bytes] | None = None
         self._runs: list[list[tuple[int, int]]] = []
-        """Each piece's place in the file, and its size."""
+        """A run is a list of pieces, each given by its place in the file and its size."""
 
     def add(self, row: Row) -> None:
         self._rows.append(row)
@@ -37,7 +37,7 @@ class Spool:
             self._spill()
 
     def rows(self, in_order: bool) -> Iterator[Row]:
-        """Rows of equal times stay as they were added."""
+        """Return the rows in order of time. Those of equal times stay as they were added."""
         self._rows.sort(key=_time)
         runs = [*map(self._read, self._runs), iter(self._rows)]
         return chain(*runs) if in_order else heapq.merge(*runs, key=_time)

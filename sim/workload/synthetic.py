@@ -1,4 +1,4 @@
-"""Seeded synthetic traffic."""
+"""Draw synthetic traffic from a seed."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from sim.workload.arrival import Arrival
 
 
 def synthetic_arrivals(spec: Synthetic, seed: int) -> Iterator[Arrival]:
-    """Poisson arrivals.
+    """Yield Poisson arrivals.
 
     Only `Random.random` is the same in every Python version, so all draws come from it. Each
     request makes the same number, so changing one key leaves the other properties as they were.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sim.errors import excerpt
 from sim.textfile import BadLine
 from sim.workload.reading import Reading, Runs
-from sim.workload.sessions import stream_of
+from sim.workload.sessions import first_token_of
 
 MAX_TURNS = 4096
 TOKENS_PER_PIECE = 64
@@ -37,8 +37,10 @@ def text_runs(content: Any, reading: Reading, is_answer: bool = False) -> Runs:
     # An answer is one run, as a request's output is.
     size = max(1, len(data)) if is_answer else round(TOKENS_PER_PIECE * per_token)
     pieces = (data[start : start + size] for start in range(0, len(data), size))
-    runs = [(stream_of(piece), math.ceil(round(len(piece) / per_token, 1))) for piece in pieces]
-    return [(first, max(1, tokens)) for first, tokens in runs]
+    return [
+        (first_token_of(piece), max(1, math.ceil(round(len(piece) / per_token, 1))))
+        for piece in pieces
+    ]
 
 
 def media_runs(items: list[Any], reading: Reading) -> Runs:
@@ -46,7 +48,7 @@ def media_runs(items: list[Any], reading: Reading) -> Runs:
     tokens = reading.workload.tokens_per_media
     if tokens is None:
         reading.media_left_out += len(items)
-    return [(stream_of(f"media {_as_text(item)}"), tokens) for item in items] if tokens else []
+    return [(first_token_of(f"media {_as_text(item)}"), tokens) for item in items] if tokens else []
 
 
 def read_messages(field: str, turns: Any, reading: Reading) -> list[Message]:

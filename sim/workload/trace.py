@@ -1,4 +1,4 @@
-"""A trace file: recognised from its content, read once and checked, then streamed in order."""
+"""Recognise a trace file by its content, check it once, and then yield its rows in order."""
 
 import math
 import os
@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain, islice
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from sim.config.limits import MAX_TRACE_ROWS
 from sim.config.workload import Workload
@@ -17,26 +17,23 @@ from sim.textfile import BadLine, split_lines, text_chunks
 from sim.workload.arrival import Arrival
 from sim.workload.mooncake import runs_of
 from sim.workload.reading import Reading, Row
-from sim.workload.sessions import Streams
+from sim.workload.sessions import Conversations
 from sim.workload.spool import Spool
+
+if TYPE_CHECKING:
+    from sim.workload.records import Records
+    from sim.workload.table import Table
 
 ROWS_PAST_LIMIT = 256
 """If these are in order too, the rest of the file is taken to be."""
 USUAL_RATES = (1 / 150, 500)
-"""Requests a second. Beyond these, the unit of time may be off by a thousand."""
+"""Beyond these requests a second, the unit of time may be off by a thousand."""
 
 _JSON = re.compile(r"(?:[\s\ufeff]+|(?:#|//|```).*\n)*+(?:\{|\[\s*(?:[]{]|\Z))")
 
 
-class _Source(Protocol):
-    @property
-    def line(self) -> int: ...
-
-    def rows(self) -> Iterator[Row]: ...
-
-
 class Trace:
-    """The earliest `workload.limit` requests. A bad row is reported before the run, not in it."""
+    """This holds the earliest `workload.limit` requests. It reports a bad row before the run."""
 
     def __init__(self, workload: Workload, seed: int, cleanup: ExitStack) -> None:
         name = self._name = workload.trace or ""
@@ -62,9 +59,9 @@ class Trace:
         self.has_more = self._seen > self.count
 
     def arrivals(self) -> Iterator[Arrival]:
-        """In order of time, counted from the first."""
+        """Yield the arrivals in order, with their times counted from the first."""
         origin, self._rows_without_ids = None, 0
-        streams, size = Streams(self._reading), self._reading.tokens_per_id
+        conversations, size = Conversations(self._reading), self._reading.tokens_per_id
         for time, prompt, output, detail in islice(self._spool.rows(self._in_order), self.count):
             origin = time if origin is None else origin
             if not detail:
@@ -74,13 +71,14 @@ class Trace:
             if ids := detail.get("ids"):
                 runs = runs_of(ids, prompt, size)
             elif "session" in detail and prompt and output:
-                first = streams.first_token(detail["session"], prompt)
+                first = conversations.first_token(detail["session"], prompt)
                 runs, output_base = [(first, prompt)], first + prompt
             self._rows_without_ids += detail.get("ids", ()) is None
             abort_after = detail.get("abort_after")
             yield Arrival(time - origin, prompt, output, tuple(runs), abort_after, output_base)
 
     def passed_over(self) -> Iterator[str]:
+        """Describe what the reader left out, estimated or doubts."""
         if self._rows_without_ids:
             yield f"prefix sharing of {self._rows_without_ids:,} trace rows that have no hash_ids"
         yield from (note.format(n=f"{count:,}") for note, count in self._reading.notes.items())
@@ -103,6 +101,7 @@ class Trace:
             )
 
     def _take(self, rows: Iterator[Row], limit: int | None) -> int:
+        """Put the rows into the spool, and return how many were read."""
         add, seen = self._spool.add, 0
         enough = limit + ROWS_PAST_LIMIT if limit else None
         earliest, latest = math.inf, -math.inf
@@ -129,16 +128,16 @@ class Trace:
         with closing(text_chunks(Path(self._name), self._name)) as rest:
             start = next(rest)
             chunks = chain([start], rest)
-            source: _Source
+            source: Records | Table
             # Each run pays for the import of only its own kind of reader.
             if _JSON.match(start):
-                from sim.workload.records import Records
+                from sim.workload import records
 
-                source = Records(chunks, self._reading)
+                source = records.Records(chunks, self._reading)
             else:
-                from sim.workload.table import Table
+                from sim.workload import table
 
-                source = Table(split_lines(chunks, self._name), self._reading)
+                source = table.Table(split_lines(chunks, self._name), self._reading)
             try:
                 yield from source.rows()
             except BadLine as bad:

@@ -4,16 +4,11 @@ from typing import Any, NamedTuple
 
 from sim.errors import excerpt
 from sim.textfile import BadLine
+from sim.workload import keys
 from sim.workload.cells import token_count
 from sim.workload.mooncake import hash_ids, runs_of
-from sim.workload.reading import Reading, Runs
-from sim.workload.shapes import Entry
+from sim.workload.reading import Entry, Reading, Runs
 from sim.workload.texts import length_of, media_runs, read_messages, text_runs
-
-MEDIA_KEYS = ("image", "images", "image_uuids", "audio", "audios", "video", "videos")
-CONTENT_KEYS = ("text", "texts", *MEDIA_KEYS)
-"""These hold the prompt in the single-turn and multi-turn formats."""
-LIMIT_KEYS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 
 USUAL_OUTPUT_LENGTH = 128
 MAX_SAMPLES = 1024
@@ -60,7 +55,7 @@ def prompt_of(turn: Entry, body: Entry, reading: Reading) -> Prompt:
         runs = [run for each in read_messages(key, body[key], reading) for run in each.runs]
     elif key:
         runs = _completion_runs(key, body[key], reading)
-    elif any(turn.get(key) is not None for key in CONTENT_KEYS):
+    elif any(turn.get(key) is not None for key in keys.CONTENT):
         runs = content_runs(turn, reading)
     else:
         raise BadLine("a row needs input_length, text, text_input, messages, or a payload's prompt")
@@ -92,8 +87,8 @@ def media_of(turn: Entry, reading: Reading) -> Runs:
 
 def output_of(turn: Entry, body: Entry, reading: Reading) -> int:
     extra = turn.get("extra") or {}
-    sources = [*((key, extra) for key in LIMIT_KEYS), ("output_length", turn)]
-    for key, source in (*sources, *((key, body) for key in LIMIT_KEYS)):
+    sources = [*((key, extra) for key in keys.OUTPUT_LIMITS), ("output_length", turn)]
+    for key, source in (*sources, *((key, body) for key in keys.OUTPUT_LIMITS)):
         if source.get(key) is not None:
             return token_count(key, source[key])
     if reading.workload.output_length:

@@ -23,8 +23,11 @@ def table(first, second, header="start"):
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        ("2023-11-05 01:59:58 PDT", "2023-11-05 01:00:02 PST"),
-        ("2023-11-05 01:59:58 CDT", "2023-11-05 01:00:02 CST"),
+        ("2023-11-05 01:59:58 -0700", "2023-11-05 01:00:02 -0800"),
+        ("16/Nov/2023:18:15:46 +0000", "16/Nov/2023:18:15:50 +0000"),
+        ("11/16/23 11:59:58 AM", "11/16/23 12:00:02 PM"),
+        ("31.12.2023 23:59:58", "01.01.2024 00:00:02"),
+        ("12/31/2023 23:59:58", "01/01/2024 00:00:02"),
         ("2024-02-01 10:00:00 IST", "2024-02-01 10:00:04 IST"),
         ("2024-02-01 09:00:00 UTC", "2024-02-01 10:00:04 GMT+1"),
         ("2024-02-01 09:00:00Z", "2024-02-01 14:30:04 UTC+5:30"),
@@ -53,10 +56,19 @@ def test_spellings_of_times(save, first, second):
         ("1970-01-01 00:00:00", "2024-02-01 10:00:00", "decades after the first time"),
         ("2024-02-01 10:00:00", "9999-12-31 23:59:59", "a missing time"),
         ("2024-02-01 10:00:00", "2024-02-01 10:00:04 GMT+1", "some have none"),
-        ("2024-02-01 10:00:00 IST", "2024-02-01 10:00:04 UTC", "IST does not say"),
-        ("2024-02-01 10:00:00 CST", "2024-02-01 10:00:04 UTC", "CST does not say"),
+        ("2024-02-01 10:00:00 IST", "2024-02-01 10:00:04 UTC", "only an abbreviation"),
+        ("2024-02-01 10:00:00 IST", "2024-02-01T10:00:04Z", "only an abbreviation"),
+        ("2023-11-05 01:59:58 PDT", "2023-11-05 01:00:02 PST", "line 3: .* an offset such as"),
+        ("2023-10-29 02:30:00 Europe/Berlin", "", "clocks of Europe/Berlin change"),
+        ("2024-02-01 10:00:00 Europe/Atlantis", "", "line 2: .* expected a date"),
+        ("01/02/2024 10:00:00", "02/01/2024 10:00:04", "line 3: .* workload.date_order"),
+        ("01/02/2024 10:00:00", "13/02/2024 10:00:04", "line 3: .* workload.date_order"),
+        ("01/02/2024 10:00:00", "2024-02-01 10:00:04", "line 3: .* workload.date_order"),
+        ("2024-02-01 10:00:00", "01/02/2024 10:00:04", "line 3: .* workload.date_order"),
+        ("13/02/2024 10:00:00", "02/14/2024 10:00:04", "line 3: .* expected a date"),
+        ("Dec 31 23:59:58", "Jan 1 00:00:02", "line 2: .* expected a date"),
         ("2024-02-01 10:00:00 soon", "", "expected a date"),
-        ("45246.76096", "45246.76101", "spreadsheet .*time_unit to days"),
+        ("45246.76096", "45246.76101", "time_unit .* days for a spreadsheet"),
         ("59:56.7", "00:01.0", "only minutes and seconds, so export it again$"),
     ],
 )
@@ -94,10 +106,15 @@ def test_a_date_and_a_time_of_day_are_joined(save, content):
     assert rows(save(content), columns=COLUMNS)[1] == (2 * DAY + 4_000_000, 200, 20)
 
 
-def test_a_name_may_begin_as_a_remark_or_a_total_does(save):
+def test_a_column_of_days_that_are_no_dates_is_not_ignored(save):
+    with pytest.raises(sim.InputError, match=r"line 2: start: expected a date .* 'Mon 10:00:00'"):
+        rows(save(table("Mon,10:00:00", "Tue,10:00:04", "day,start")), columns=COLUMNS)
+
+
+def test_a_name_may_begin_as_a_comment_or_a_total_does(save):
     keys = {"columns": COLUMNS, "time_unit": "s"}
     content = table("#1,0", "Total,4", "id,start")
-    assert rows(save(content + "# a remark, with, four, cells\n"), **keys) == TWO
+    assert rows(save(content + "# a comment, with, four, cells\n"), **keys) == TWO
     for name in ("#ops", "Total"):
         with pytest.raises(sim.InputError, match="line 4: in: expected a number"):
             rows(save(content + f"{name},5,3OO,10\n"), **keys)

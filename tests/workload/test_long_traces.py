@@ -8,9 +8,8 @@ import pytest
 
 import sim
 from sim import textfile
-from sim.config import jsontext
 from sim.config.workload import Workload
-from sim.workload import spool
+from sim.workload import objects, spool
 from sim.workload.trace import Trace
 from tests.workload.samples import ROWS, TIMED, UNTIMED, mooncake, read, rows
 
@@ -79,6 +78,6 @@ def test_a_gzip_bomb_is_refused_by_every_reader(save):
 def test_an_endless_line_or_object_is_refused(save, monkeypatch):
     with pytest.raises(sim.InputError, match="line 1: longer than"):
         rows("/dev/zero")
-    monkeypatch.setattr(jsontext, "MAX_OBJECT_CHARS", 1 << 20)
+    monkeypatch.setattr(objects, "MAX_OBJECT_CHARS", 1 << 20)
     with pytest.raises(sim.InputError, match="may have 1 MiB at most"):
         rows(save(json.dumps({"text_input": "x" * (2 << 20)})))

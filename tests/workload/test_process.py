@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -92,3 +93,13 @@ def test_a_closed_pipe_ends_the_program_quietly_and_spares_the_recording(tmp_pat
     os.close(writing)
     assert (done.returncode, done.stderr) == (-signal.SIGPIPE, b"")
     assert json.loads((tmp_path / "s.json").read_text())["steps"]
+
+
+@pytest.mark.parametrize(
+    ("name", "reader"), [("azure-2023.csv", "table"), ("mooncake.jsonl", "records")]
+)
+def test_a_run_imports_only_the_reader_of_its_format(save, name, reader):
+    timed = [sys.executable, "-X", "importtime", *RUN[1:], "--trace", save(TIMED[name])]
+    imports = subprocess.run(timed, text=True, **PIPES).stderr
+    imported = set(re.findall(r"sim\.workload\.(\w+)", imports))
+    assert imported & {"table", "records", "aiperf", "chats", "results", "dates"} == {reader}
