@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
@@ -58,11 +58,11 @@ def byte_chunks(path: Path, name: str) -> Generator[bytes, None, None]:
         raise InputError(f"{excerpt(name)}: not a file name")
     try:
         with ExitStack() as cleanup:
-            file, room = _open(path, cleanup)
-            chunk = file.read(_CHUNK_BYTES)
+            read, room = _open(path, cleanup)
+            chunk = read(_CHUNK_BYTES)
             _require_text(chunk, name)
             yield chunk
-            while chunk := file.read(_CHUNK_BYTES):
+            while chunk := read(_CHUNK_BYTES):
                 room -= len(chunk)
                 if room < 0:
                     raise InputError(
@@ -75,8 +75,8 @@ def byte_chunks(path: Path, name: str) -> Generator[bytes, None, None]:
         raise InputError(f"{name}: cannot read the file: {cause}") from None
 
 
-def _open(path: Path, cleanup: ExitStack) -> tuple[io.BufferedIOBase, float]:
-    """Return the file's content, and the number of bytes that it may unpack to."""
+def _open(path: Path, cleanup: ExitStack) -> tuple[Callable[[int], bytes], float]:
+    """Return a function that reads the content, and the number of bytes that it may unpack to."""
     file: io.BufferedReader
     if path == Path(STDIN) and sys.stdin and not path.is_file():
         file = io.BufferedReader(sys.stdin.buffer)  # type: ignore[arg-type]
@@ -84,11 +84,12 @@ def _open(path: Path, cleanup: ExitStack) -> tuple[io.BufferedIOBase, float]:
     else:
         file = cleanup.enter_context(path.open("rb"))
     if not file.peek(2).startswith(_GZIP):
-        return file, math.inf
+        return file.read, math.inf
     from gzip import GzipFile
 
     packed = path.stat().st_size if path.is_file() else math.inf
-    return GzipFile(fileobj=file, mode="rb"), max(ANY_GZIP_BYTES, MAX_GZIP_RATIO * packed)
+    # Unlike read, read1 hands over what comes before the fault of a file that is cut off.
+    return GzipFile(fileobj=file, mode="rb").read1, max(ANY_GZIP_BYTES, MAX_GZIP_RATIO * packed)
 
 
 def _require_text(start: bytes, name: str) -> None:

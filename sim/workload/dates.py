@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from functools import lru_cache
+from unicodedata import normalize
 
 from sim.errors import excerpt
 from sim.workload.reading import BadTrace
@@ -35,7 +36,7 @@ class Dates:
 
     def parse(self, cell: str, is_first: bool) -> tuple[datetime, str | None]:
         """Return the moment and any abbreviation of a zone, or raise `ValueError`."""
-        parts = _CELL.fullmatch(" ".join(cell[:99].split()))
+        parts = _CELL.fullmatch(" ".join(normalize("NFKC", cell[:99]).split()))
         if not parts or not (parts["day"] or parts["second"]):
             raise ValueError(cell)
         hour = int(parts["hour"])
@@ -76,6 +77,8 @@ class Dates:
             return moment.replace(tzinfo=UTC), None
         if not name or re.fullmatch(r"[A-Z]{1,4}T|MSK|WIB|WITA", name.upper()):
             return moment, name.upper() or None
+        if not re.fullmatch(r"[A-Za-z]+(/[A-Za-z][\w+-]*){1,2}", name):
+            raise ValueError(zone)
         from zoneinfo import ZoneInfo
 
         try:

@@ -51,6 +51,7 @@ def test_memory_does_not_follow_an_unsorted_trace(save, monkeypatch):
 
 
 def test_a_limit_does_not_need_the_rest_of_the_file(save):
+    assert rows(save(gzip.compress(TIMED["vidur.csv"].encode())[:-8]), 2) == ROWS[:2]
     assert rows(save(TIMED["vidur.csv"] + "cut of"), 2) == ROWS[:2]
 
 
