@@ -1,5 +1,6 @@
 """Random scenarios, small and tight, and random damage to their Steps."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from hypothesis import strategies as st
@@ -22,6 +23,29 @@ def random_scenario(rng, sound=False):
                 return scenario
         except Refusal:
             continue
+
+
+def decoding_scenario(rng):
+    """One whose requests decode for long, in blocks large enough for decode runs."""
+    while True:
+        document = _document(rng, sound=False)
+        config, drafting = document["config"], document["config"].get("speculative", {})
+        config |= {"async_scheduling": rng.random() < 0.5, "max_model_len": rng.choice([90, 256])}
+        config |= {"max_num_batched_tokens": rng.choice([8, 16, 64, 64]), "max_num_seqs": 6}
+        drafting |= {"propose": None, "k": rng.randint(1, 3)}
+        config["groups"] = [
+            group | {name: 4 * group[name] for name in {"block_size", "window", "chunk"} & {*group}}
+            for group in config["groups"]
+        ]
+        for request in document["requests"]:
+            request["max_tokens"] *= 3
+            request["arrival"] *= 2 * (request["abort_step"] is None)
+            request["prompt"] = [[first, count * 2] for first, count in request["prompt"]]
+            request["out_base"] = rng.choice([request["out_base"]] * 3 + [77_000])
+        config["retention_interval"] = rng.choice([0, None])
+        with suppress(Refusal):
+            resolve(case := parse(document))
+            return case
 
 
 def scenario_for_vllm(rng):

@@ -29,7 +29,10 @@ def test_a_result_keeps_every_key_and_its_finding():
     old = json.loads((STORED / "stale-page.result.json").read_text())
     new = sim.run("stale-page-reuse").to_json()
     assert old.keys() <= new.keys()
-    assert old["findings"][0].items() <= new["findings"][0].items()
+    (was,), (now,) = old["findings"], new["findings"]
+    for told, tells in zip(was.pop("history"), now["history"], strict=True):
+        assert told.items() <= tells.items()
+    assert was.items() <= now.items()
 
 
 def test_a_journal_keeps_its_cells(tmp_path):

@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, convert
+from msgspec.structs import replace
 
 from sim.caches.codecs import Codec, Codecs, LayerCache
 from sim.caches.formats import FORMATS, canonical
@@ -90,7 +91,7 @@ def pool_from(line: Any) -> Pool:
     require(groups, "groups: a pool needs at least one")
     if given.get("tier") != Tier.HOST:
         given.setdefault("tiles", [g.kernel_block_size if g.is_attention else 1 for g in groups])
-    pool = convert({"name": "device", **given, "groups": groups}, Pool)
+    pool = replace(convert({"name": "device", **given, "groups": []}, Pool), groups=tuple(groups))
     require(0 < pool.num_blocks <= MAX_BLOCKS, f"num_blocks: it must be from 1 to {MAX_BLOCKS:,}")
     is_whole = len(pool.tiles) == len(groups) and min(pool.tiles) > 0
     require(is_whole or not pool.tiles, "tiles: each group needs a size of at least 1")

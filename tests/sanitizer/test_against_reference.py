@@ -9,8 +9,8 @@ from hypothesis import given
 
 from kvsan_reference.checker import SlotChecker, Violation
 from sim.engines.layout import resolve
-from sim.engines.worker import Worker
-from sim.sanitizer.sanitizer import Sanitizer
+from sim.engines.worker import Server
+from sim.sanitizer import Sanitizer
 from sim.sanitizer.story import tell
 from tests.cases import damage, random_scenario, randoms
 from tests.support import Unroller, spelled_tokens, start_engine
@@ -22,19 +22,18 @@ def first_faulty_step(rng, damaged):
     layout, overlapping = resolve(scenario), scenario.config.async_scheduling
     if layout.unsettled:
         return []
-    sanitizer = Sanitizer(layout.groups, layout.num_blocks)
-    fast = []
+    server = Server(scenario, layout)
+    sanitizer, fast = Sanitizer(server.start), []
 
-    def observe(op):
-        if fault := sanitizer.apply(op):
-            found = tell(fault, sanitizer)
+    def observe(event):
+        for fault in sanitizer.apply(event):
+            found = tell(fault, sanitizer.memories["device"], sanitizer.memories)
             assert found.history[-1].step == found.step
-            steps = [event.last_step for event in found.history]
+            steps = [entry.last_step for entry in found.history]
             assert steps == sorted(steps)
             violation = Violation(found.kind, found.request, found.group, found.position)
             fast.append((found.step, violation))
 
-    worker = Worker(layout, overlapping, observe, sanitizer)
     unroller = Unroller(len(layout.groups))
     checker = SlotChecker(
         [asdict(group) | {"kind": group.kind} for group in layout.groups],
@@ -48,8 +47,10 @@ def first_faulty_step(rng, damaged):
         if step.index >= damage_from and rng.random() < 0.3:
             step.rows, step.zero = [copy(row) for row in step.rows], list(step.zero)
             damage(rng, step, unroller.tables, layout.num_blocks)
+        step.cached = []  # A recording, and so the reference, does not know who is cached.
         slow = checker.check(unroller.unroll(step))
-        worker.execute(step)
+        for event in server.workers["device"].execute(step):
+            observe(event)
         assert _comparable(fast) == _comparable((step.index, violation) for violation in slow)
         if slow:
             return slow

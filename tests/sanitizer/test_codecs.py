@@ -87,10 +87,10 @@ def test_a_prefix_hit_on_blocks_of_an_older_scale_is_found():
 
 def test_a_writer_and_a_reader_that_part_ways_are_a_mismatch():
     @sim.policy("dtype_resolution")
-    def platform_writer(cache):
+    def hardware_writer(cache):
         return cache.hardware_format, cache.asked
 
-    design = {"dtype_resolution": "platform-writer"}
+    design = {"dtype_resolution": "hardware-writer"}
     assert not findings(full(dtype="fp8"), design=design)
     (found,) = findings(full(dtype="fp8_e5m2"), design=design)
     assert found.message == "r0 reads layer 0 as fp8_e5m2, but it was written as fp8"

@@ -4,29 +4,24 @@ import pytest
 
 from sim.engines.layout import resolve
 from sim.engines.step import Drop
-from sim.engines.worker import Worker
-from sim.sanitizer.sanitizer import Sanitizer
-from sim.sanitizer.story import tell
+from sim.engines.worker import Server
+from sim.sanitizer import Sanitizer
 from tests.support import full, scenario, sliding, start_engine
 
 
 def sanitize(built, at=None, tamper=None):
-    layout = resolve(built)
-    sanitizer, findings, requests = Sanitizer(layout.groups, layout.num_blocks), [], {}
-
-    def observe(op):
-        if fault := sanitizer.apply(op):
-            findings.append(tell(fault, sanitizer))
-
-    worker = Worker(layout, False, observe)
-    for step in start_engine(built)[1]:
+    """Return the findings of the first faulty step, and what the sanitizer knows of the pool."""
+    server, requests = Server(built, resolve(built)), {}
+    sanitizer = Sanitizer(server.start)
+    for step in start_engine(built, row_by_row=tamper is not None)[1]:
         requests.update({row.request.id: row.request for row in step.rows})
         if step.index == at:
             tamper(step, requests)
-        worker.execute(step)
-        if findings:
+        for event in server.workers["device"].execute(step):
+            sanitizer.apply(event)
+        if sanitizer.findings:
             break
-    return findings, sanitizer
+    return sanitizer.findings, sanitizer.memories["device"]
 
 
 def release_early(step, requests):
@@ -37,15 +32,15 @@ def zero_a_live_page(step, requests):
     step.zero.append(1)
 
 
-def grant_a_live_block(step, requests):
+def allocate_a_live_block(step, requests):
     step.new_blocks[0].blocks = [2]
 
 
-def grant_nothing(step, requests):
+def allocate_nothing(step, requests):
     step.new_blocks.clear()
 
 
-def grant_the_null_block(step, requests):
+def allocate_the_null_block(step, requests):
     step.new_blocks[0].blocks = [0]
 
 
@@ -60,7 +55,7 @@ def grant_the_null_block(step, requests):
         ),
         (
             3,
-            grant_a_live_block,
+            allocate_a_live_block,
             [
                 ("pool-accounting", "r1 is given block 2, which r0 still holds"),
                 ("wild-write", "r1 writes position 8 into r0's block 2"),
@@ -69,7 +64,7 @@ def grant_the_null_block(step, requests):
         ),
         (
             3,
-            grant_nothing,
+            allocate_nothing,
             [
                 ("wild-write", "r1 writes position 8 past the end of its table"),
                 ("wrong-read", "r1 needs position 8, but its table ends"),
@@ -77,7 +72,7 @@ def grant_the_null_block(step, requests):
         ),
         (
             3,
-            grant_the_null_block,
+            allocate_the_null_block,
             [
                 ("wild-write", "r1 writes position 8 into the null block"),
                 ("wrong-read", "r1 needs position 8, but its table has the null"),
@@ -85,7 +80,7 @@ def grant_the_null_block(step, requests):
         ),
     ],
 )
-def test_a_misuse_is_found_at_once_even_if_its_victim_dozes(at, tamper, claims):
+def test_a_misuse_is_found_at_once(at, tamper, claims):
     findings, _ = sanitize(scenario([full(8)], [(9, 20), (6, 20)]), at, tamper)
     assert [(finding.step, finding.kind) for finding in findings] == [(at, k) for k, _ in claims]
     for finding, (_, claim) in zip(findings, claims, strict=True):
@@ -107,17 +102,17 @@ def test_a_hit_on_a_block_that_was_cached_but_never_computed():
 
 def test_a_hit_on_a_block_written_in_the_same_step_is_sound():
     twins = [{"prompt": [[100, 20]], "max_tokens": 3}] * 2
-    findings, sanitizer = sanitize(scenario([full()], twins, prefix_caching=True))
+    findings, memory = sanitize(scenario([full()], twins, prefix_caching=True))
     assert findings == []
-    assert sanitizer.shared_while_written == 4
+    assert memory.shared_while_written == 4
 
 
 @pytest.mark.parametrize("group", [full(16), sliding(16, 4096)])
 def test_work_follows_writes_and_not_reads(group):
-    _, sanitizer = sanitize(scenario([group], [(8000, 2000)], num_blocks=1000))
-    assert sanitizer.slots_written == 9999
-    assert sanitizer.slots_read > 800 * sanitizer.slots_written
-    assert sanitizer.reads.pages_inspected < 2 * sanitizer.slots_written / 16
+    _, memory = sanitize(scenario([group], [(8000, 2000)], num_blocks=1000))
+    assert memory.slots_written == 9999
+    assert memory.reads.slots_read > 800 * memory.slots_written
+    assert memory.reads.pages_inspected < 2 * memory.slots_written / 16
 
 
 @pytest.mark.parametrize(
@@ -129,5 +124,5 @@ def test_work_follows_writes_and_not_reads(group):
     ],
 )
 def test_every_slot_read_is_counted(group, needed):
-    _, sanitizer = sanitize(scenario([group], [(5, 40)]))
-    assert sanitizer.slots_read == 5 + sum(needed(position) for position in range(5, 44))
+    _, memory = sanitize(scenario([group], [(5, 40)]))
+    assert memory.reads.slots_read == 5 + sum(needed(position) for position in range(5, 44))

@@ -7,15 +7,24 @@ from hypothesis import given
 
 import sim
 from sim.caches.groups import FullAttention
-from sim.sanitizer.races import RaceChecker
-from sim.trace.events import COPY, DEVICE, HOST, SCHEDULER, Mark, Transfer, Zero
-from sim.trace.request import Request
-from sim.trace.tokens import Tokens
+from sim.sanitizer import Sanitizer
+from sim.trace.events import (
+    COMPUTE,
+    COPY,
+    DEVICE,
+    HOST,
+    SCHEDULER,
+    Copy,
+    Pool,
+    Record,
+    Start,
+    Wait,
+    Zero,
+)
 from tests.cases import randoms
 from tests.support import full, scenario
 
-GROUPS = [FullAttention(block_size=4, kernel_block_size=4, dtype="bf16")]
-REQUEST = Request("r0", 0, 0, Tokens([], 0), 8, 1)
+GROUPS = (FullAttention(block_size=4, kernel_block_size=4, dtype="bf16"),)
 
 
 def kinds(name, fixed=False, **settings):
@@ -29,7 +38,7 @@ def test_zeroing_races_a_load_at_any_latency_and_the_fix_at_none(latency):
     assert kinds("zeroing-races-transfer", fixed=True, transfer__latency=latency) == []
 
 
-def test_a_wait_mends_it_as_well_as_skipping_does():
+def test_a_wait_fixes_it_as_well_as_skipping_does():
     assert kinds("zeroing-races-transfer", design__load_order="always") == []
     assert kinds("zeroing-races-transfer", design__zeroing="never", kernel__loads="exact") == []
 
@@ -59,61 +68,61 @@ def test_a_sender_that_frees_too_soon_races_in_its_own_pool():
     assert found.message.startswith("in the prefill pool, ")
 
 
-def random_ops(rng):
-    """Zeroing, loads and stores on four blocks, with random waits."""
-    ops, awaitable = [], []
-    for number in range(rng.randint(2, 14)):
-        waits = tuple(op for op in awaitable if rng.random() < 0.25)
-        block, theirs = rng.randint(1, 4), rng.randint(1, 4)
-        kind = rng.choice(["zero", "mark", "hear", "load", "load", "store"])
+def random_events(rng):
+    """Zeroing, and loads and stores of a slot or two, on three blocks and with random waits."""
+    made, streams = [], [COMPUTE, COPY, "network 1", "network 2"]
+    for number in range(rng.randint(2, 24)):
+        stream, kind = (
+            rng.choice(streams),
+            rng.choice(["zero", "record", "record", "wait", "wait", "copy", "copy"]),
+        )
         if kind == "zero":
-            op = Zero(number, [block], waits_for=waits)
-        elif kind in ("mark", "hear"):
-            op = Mark(number, waits_for=waits, **({"channel": SCHEDULER} if kind == "hear" else {}))
-        else:
-            route = (HOST, DEVICE, [theirs], [block]), (DEVICE, HOST, [block], [theirs])
-            channel = rng.choice([COPY, f"network {number}"])
-            op = Transfer(
-                number,
-                REQUEST,
-                0,
-                0,
-                4,
-                *route[kind == "store"],
-                4,
-                channel=channel,
-                waits_for=waits,
+            made.append(Zero(number, DEVICE, rng.choice(streams[:2]), (rng.randint(1, 3),)))
+        elif kind == "record":
+            made.append(Record(number, DEVICE, stream, number))
+        elif kind == "wait":
+            made.append(
+                Wait(number, DEVICE, rng.choice([stream, SCHEDULER]), rng.randrange(number + 1))
             )
-        ops.append(op)
-        if kind not in ("zero", "hear"):
-            awaitable.append(op)
-    return ops
+        else:
+            unit, (source, pool) = rng.choice([1, 2, 4]), rng.sample([DEVICE, HOST], 2)
+            pages = [(rng.randrange(4 // unit, 16 // unit),) for _ in range(2)]
+            made.append(Copy(number, pool, stream, source, *pages, unit))
+    return made
 
 
-def racing_by_brute_force(ops):
-    """Those that conflict with an earlier Op to which no chain of waits leads."""
+def racing_by_brute_force(events):
+    """Those that conflict with an earlier event to which no chain of waits leads."""
     before = {}
-    for place, op in enumerate(ops):
-        direct = [one for one in ops[:place] if one.channel in (op.channel, SCHEDULER)]
-        before[op] = {x for one in (*direct, *op.waits_for) for x in (one, *before[one])}
+    for event in events:
+        direct = [one for one in before if one.stream in (event.stream, SCHEDULER)]
+        if isinstance(event, Wait):
+            direct += [x for x in before if isinstance(x, Record) and x.marker == event.marker]
+        before[event] = {x for one in direct for x in (one, *before[one])}
 
-    def touched(op):
-        if isinstance(op, Transfer):
-            return {(op.source_pool, *op.sources): 0, (op.destination_pool, *op.destinations): 1}
-        return {(DEVICE, *op.blocks): 1} if isinstance(op, Zero) else {}
+    def touched(event):
+        if isinstance(event, Zero):
+            return {(DEVICE, 4 * event.blocks[0] + slot): 1 for slot in range(4)}
+        if not isinstance(event, Copy):
+            return {}
+        ends = (event.source_pool, *event.sources, 0), (event.pool, *event.destinations, 1)
+        slots = range(event.unit)
+        return {(pool, page * event.unit + n): writes for pool, page, writes in ends for n in slots}
 
     return {
         later
-        for earlier, later in combinations(ops, 2)
-        for page in touched(earlier).keys() & touched(later)
-        if touched(earlier)[page] + touched(later)[page] and earlier not in before[later]
+        for earlier, later in combinations(events, 2)
+        for slot in touched(earlier).keys() & touched(later)
+        if touched(earlier)[slot] + touched(later)[slot] and earlier not in before[later]
     }
 
 
 @given(randoms)
 def test_the_checker_agrees_with_the_closure_of_all_waits(rng):
-    ops, checker = random_ops(rng), RaceChecker({DEVICE: GROUPS, HOST: GROUPS})
-    assert {op for op in ops if checker.apply(DEVICE, op)} == racing_by_brute_force(ops)
+    pools = tuple(Pool(name=name, num_blocks=4, groups=GROUPS) for name in (DEVICE, HOST))
+    events, sanitizer = random_events(rng), Sanitizer(Start(0, DEVICE, pools, concurrent=True))
+    racing = {event for event in events if any(fault.race for fault in sanitizer.apply(event))}
+    assert racing == racing_by_brute_force(events)
 
 
 def test_a_recording_that_promises_deferred_frees_is_held_to_that(tmp_path):

@@ -60,12 +60,6 @@ def test_idle_time_is_skipped():
     assert [step.index for step in steps] == [0, 10**12, 10**12 + 1]
 
 
-def test_a_steady_decoder_needs_a_row_only_at_block_boundaries():
-    steps = list(start_engine(scenario([full(16)], [(16, 160)]))[1])
-    assert [step.tokens for step in steps] == [16] + [1] * 159
-    assert sum(len(step.rows) for step in steps) == 1 + 10 + 1
-
-
 def test_a_pool_that_loses_a_block_is_caught_once_it_rests(monkeypatch):
     real = BlockPool.release
     monkeypatch.setattr(BlockPool, "release", lambda pool, blocks: real(pool, blocks[:-1]))

@@ -7,24 +7,9 @@ from unittest.mock import patch
 from hypothesis import given
 
 import sim
-from sim.engines.builtin.blocks import BlockManager
 from sim.engines.watchdog import Watchdog
 from tests.cases import random_scenario, randoms
-from tests.support import Unroller, start_engine
-
-
-def spelled_out(scenario, doze):
-    engine, steps = start_engine(scenario, doze)
-    unroller = Unroller(len(scenario.config.groups))
-    return [(unroller.unroll(step), step.tokens, engine.core.free_queue()) for step in steps]
-
-
-@given(randoms)
-def test_dozing_and_sparing_hopeless_admissions_change_no_step(rng):
-    scenario = random_scenario(rng)
-    with patch.object(BlockManager, "is_still_short", return_value=False):
-        plodding = spelled_out(scenario, doze=False)
-    assert spelled_out(scenario, doze=True) == plodding
+from tests.support import start_engine
 
 
 @given(randoms)

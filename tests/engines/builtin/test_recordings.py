@@ -15,11 +15,10 @@ def test_the_recordings_are_there():
 
 
 @recordings
-@pytest.mark.parametrize("doze", [False, True], ids=["row-by-row", "dozing"])
-def test_every_step_is_vllms(path, doze):
+def test_every_step_is_vllms(path):
     recorded = {step["step"]: step for step in json.loads(path.read_text())["steps"]}
     scenario = sim.load(path)
-    engine, steps = start_engine(scenario, doze)
+    engine, steps = start_engine(scenario)
     unroller = Unroller(len(scenario.config.groups))
     for step in steps:
         ours, theirs = unroller.unroll(step), recorded.pop(step.index)

@@ -46,7 +46,7 @@ def test_a_request_runs_in_the_step_in_which_its_load_lands():
     assert next(step.index for step in device if step.rows) == issued + 7
 
 
-def test_the_network_lets_a_load_overtake_and_the_copy_channel_does_not():
+def test_the_network_lets_a_load_overtake_and_the_copy_stream_does_not():
     def order_of_landing(source):
         first = [request(9, first, 1, remote=False) for first in (100, 500)]
         again = [
@@ -57,7 +57,7 @@ def test_the_network_lets_a_load_overtake_and_the_copy_channel_does_not():
         transfer = {"source": source, "num_blocks": 64, "latency": 1}
         scenario = built([full()], requests, transfer, prefix_caching=True, num_blocks=7)
         heard = [step.traffic for step in start_engine(scenario)[1] if step.traffic]
-        return [loaded.id for traffic in heard for loaded in traffic.loaded]
+        return [t.request.id for one in heard for t in one.landed if t.destination_pool == "device"]
 
     assert (order_of_landing("prefill"), order_of_landing("host")) == (["r4", "r3"], ["r3", "r4"])
 

@@ -2,13 +2,13 @@
 
 from hypothesis import given
 
-from sim.engines.builtin import lru
+from sim.engines.builtin import eviction_queue
 from tests.cases import randoms
 
 
 @given(randoms)
 def test_it_is_a_queue_that_can_lose_any_block(rng):
-    queue, plain = lru.EvictionQueue(), []
+    queue, plain = eviction_queue.EvictionQueue(), []
     for _ in range(25):
         outside = [block for block in range(40) if block not in plain]
         entering = rng.sample(outside, rng.randint(0, len(outside)))

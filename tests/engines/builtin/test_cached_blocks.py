@@ -11,19 +11,19 @@ BLOCKS = 24
 
 
 @given(randoms)
-def test_the_earliest_carrier_of_each_key_is_found(rng):
-    carriers, key_of = CachedBlocks(BLOCKS), {}  # In the order in which the keys were given.
+def test_the_earliest_block_with_each_key_is_found(rng):
+    cached, key_of = CachedBlocks(BLOCKS), {}  # In the order in which the keys were given.
     stride, span = rng.choice([1, 16, 100, 700]), rng.choice([4, 12, 40])
     column = 0
     for _ in range(120):
         if rng.random() < 0.3:
             for block in rng.sample(range(BLOCKS), rng.randint(1, 4)):
-                carriers.run_of[block] = None
+                cached.run_of[block] = None
                 key_of.pop(block, None)
         else:
             column = column if rng.random() < 0.6 and column < span else rng.randrange(span)
             blocks = rng.sample(range(BLOCKS), rng.choice([1, 1, 1, 3, 9]))
-            carriers.add(500 + column * stride, stride, list(blocks))
+            cached.add(500 + column * stride, stride, list(blocks))
             for block in blocks:
                 key_of.pop(block, None)
                 key_of[block] = 500 + column * stride
@@ -31,22 +31,22 @@ def test_the_earliest_carrier_of_each_key_is_found(rng):
             key_of.pop(0, None)
         earliest = {key: block for block, key in reversed(key_of.items())}
         keys = range(500 + rng.randrange(span) * stride, 500 + (span + 9) * stride, stride)
-        assert carriers.find([keys[:2], keys[2:]]) == list(takewhile(bool, map(earliest.get, keys)))
-        assert list(map(carriers.key_of, range(BLOCKS))) == list(map(key_of.get, range(BLOCKS)))
+        assert cached.find([keys[:2], keys[2:]]) == list(takewhile(bool, map(earliest.get, keys)))
+        assert list(map(cached.key_of, range(BLOCKS))) == list(map(key_of.get, range(BLOCKS)))
 
 
 def test_evicted_keys_are_let_go():
-    carriers = CachedBlocks(BLOCKS)
-    carriers.add(0, 16, [1])
+    cached = CachedBlocks(BLOCKS)
+    cached.add(0, 16, [1])
     for request in range(5000):
-        carriers.add(request % 2 * request << 20, 16, [2, 3, 4])
-    assert carriers.find([range(1)]) == [1]
-    assert sum(map(len, carriers._buckets.values())) <= 4 * BLOCKS
+        cached.add(request % 2 * request << 20, 16, [2, 3, 4])
+    assert cached.find([range(1)]) == [1]
+    assert sum(map(len, cached._buckets.values())) <= 4 * BLOCKS
 
 
 def test_small_chunks_make_one_run_to_look_through():
-    carriers = CachedBlocks(201)
+    cached = CachedBlocks(201)
     for chunk in range(100):
-        carriers.add(4 * chunk, 2, [2 * chunk + 1, 2 * chunk + 2])
-    assert carriers.find([range(0, 500, 2)]) == list(range(1, 201))
-    assert sum(map(len, carriers._buckets.values())) == 1
+        cached.add(4 * chunk, 2, [2 * chunk + 1, 2 * chunk + 2])
+    assert cached.find([range(0, 500, 2)]) == list(range(1, 201))
+    assert sum(map(len, cached._buckets.values())) == 1
