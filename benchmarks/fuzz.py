@@ -1,4 +1,4 @@
-"""How fast the fuzzer runs, and how soon it finds each fault, on one core.
+"""Measure how fast the fuzzer runs, and how soon it finds each fault, on one core.
 
     python benchmarks/fuzz.py [--seeds N] [--sound CASES] [--engine vllm]
 
@@ -16,14 +16,14 @@ import click
 from hypothesis import HealthCheck, given, settings
 
 import sim
+from sim import strategies
 from sim.search.fuzz import Fuzzer
 from sim.search.space import Document, Space, space_around
-from sim.search.tapes import documents
 from sim.search.trial import attempt
 from sim.search.workers import open_workers
 
-FOUNDING = ("stale-page-reuse", "ring-overwrite", "kv-scales-ignored", "kv-dtype-inferred")
-SCHEDULERS_OWN = "design.preempted_keys=drop-unwritten"
+OF_THE_DESIGN = ("stale-page-reuse", "ring-overwrite", "kv-scales-ignored", "kv-dtype-inferred")
+SCHEDULER_REMEDY = "design.preempted_keys=drop-unwritten"
 MOST_CASES = 60_000
 
 
@@ -44,10 +44,10 @@ def speed(cases: int) -> bool:
     @settings(
         max_examples=500, database=None, deadline=None, suppress_health_check=list(HealthCheck)
     )
-    @given(documents(space))
-    def by_hypothesis(document: Document | None) -> None:
+    @given(strategies.cases(space))
+    def by_hypothesis(document: Document) -> None:
         seen.append(repr(document))
-        attempt(document or {}, "builtin")
+        attempt(document, "builtin")
 
     start = time.process_time()
     by_hypothesis()
@@ -61,7 +61,7 @@ def speed(cases: int) -> bool:
 
 
 def first_find(space: Space, seed: int, remedy: str | None) -> tuple[float, int, int] | None:
-    """CPU seconds until it is found and shrunk, the cases by then, and the requests left."""
+    """Return the CPU seconds until a fault is shrunk, the cases by then, and the requests left."""
     start = time.process_time()
 
     def stop_if_found() -> None:
@@ -98,10 +98,10 @@ def main(seeds: int, sound: int, engine: str) -> None:
     if seeds:
         print("| Fault | Seeds | CPU s: median; most | Cases | Requests left |")
         print("|---|---|---|---|---|")
-        for name in FOUNDING if engine == "builtin" else ():
+        for name in OF_THE_DESIGN if engine == "builtin" else ():
             passed.append(report(f"`{name}`", space_around(sim.load(name), {}), seeds))
         name = f"`preempted-prefix-hit`, {engine}"
-        passed.append(report(name, Space(engine=engine), seeds, SCHEDULERS_OWN))
+        passed.append(report(name, Space(engine=engine), seeds, SCHEDULER_REMEDY))
     if not passed:
         raise click.UsageError("these options leave nothing to measure")
     if not all(passed):

@@ -1,4 +1,4 @@
-"""One assertion for other projects' test suites."""
+"""This assertion is for other projects' test suites."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""`fuzz`."""
+"""The `fuzz` command searches random cases for faults."""
 
 from math import inf
 from pathlib import Path
@@ -88,7 +88,7 @@ def fuzz(scenario: str | None, engine: str, out: str, as_json: bool, **options: 
         shared.print_json(head | fuzzer.to_json())
     else:
         console = open_console()
-        print_fuzzing(console, fuzzer, name, workers.count, shared.program_to_share())
+        print_fuzzing(console, fuzzer, name, workers.size, shared.program_to_share())
         if folder:
             print_command(console, "vLLM from", folder)
     if fuzzer.interrupted:

@@ -1,4 +1,4 @@
-"""`prove`."""
+"""The `prove` command runs every small workload, or finds the least safe rings."""
 
 from dataclasses import asdict, replace
 from pathlib import Path

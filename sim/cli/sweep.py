@@ -1,4 +1,4 @@
-"""`sweep`."""
+"""The `sweep` command runs a scenario at every point of a grid."""
 
 import json
 from io import StringIO

@@ -1,4 +1,4 @@
-"""A comparison as one table: a row for each policy, and a column for each variant."""
+"""Print a comparison as a table with a row for each policy, and a column for each variant."""
 
 from rich import box
 from rich.console import Console
@@ -11,6 +11,7 @@ from sim.report.facts import DEVICES
 from sim.report.words import outcome_style, reason_for
 from sim.result import Result
 from sim.search.comparison import Comparison
+from sim.status import Status
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
@@ -23,7 +24,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
 
     def cell(result: Result) -> Text:
         text = styled(result.outcome, outcome_style(result.status))
-        if result.status == "refused":
+        if result.status == Status.REFUSED:
             if reason_for(result) not in refusals:
                 refusals.append(reason_for(result))
             return text + styled(f" [{refusals.index(reason_for(result)) + 1}]")

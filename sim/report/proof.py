@@ -1,4 +1,4 @@
-"""Proofs: of a scenario within bounds, and of rings."""
+"""Print the proof of a scenario within bounds, and the proofs for rings."""
 
 from rich.console import Console
 

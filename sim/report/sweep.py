@@ -1,4 +1,4 @@
-"""A sweep's rows as a table or as CSV."""
+"""Print a sweep's rows as a table, or write them as CSV."""
 
 import csv
 import json
@@ -12,7 +12,7 @@ from sim.report.console import print_field, print_table, printable, styled
 from sim.report.words import outcome_style
 from sim.result import Stats
 from sim.search.sweep import Cell
-from sim.status import Status
+from sim.status import Status, Unchecked
 
 _RAN = (Status.CLEAN, Status.FINDINGS, Status.UNCHECKED)
 _SHOWN = {
@@ -67,8 +67,9 @@ def as_csv(rows: list[Cell]) -> str:
 
 
 def _notes(row: Cell) -> list[str]:
-    advice = {entry["what"]: f"; {entry['advice']}" for entry in row["unchecked"]}
-    return [f"not checked: {what}{advice.get(what, '')}" for what in row["not_checked"]]
+    """Say what a run did not check, with advice for the part that was asked for."""
+    asked = {entry["what"]: Unchecked(**entry) for entry in row["unchecked"]}
+    return [f"not checked: {asked.get(what, what)}" for what in row["not_checked"]]
 
 
 def _count(value: float) -> str:
@@ -80,6 +81,6 @@ def _text(value: Any) -> str:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would take such a cell for a formula."""
+    """Quote a text that a spreadsheet would take for a formula."""
     text = printable(text)
     return f"'{text}" if text[:1] in ("=", "+", "-", "@") else text

@@ -1,1 +1,1 @@
-"""Searches over scenarios: fuzz, shrink, prove and sweep. They see the design only through runs."""
+"""The searches make scenarios, run them and read the results: fuzz, shrink, prove and sweep."""

@@ -1,4 +1,4 @@
-"""The fuzzer's hot loop: one batch of cases, on one worker."""
+"""Generate and run one batch of the fuzzer's cases. This is the job that a worker gets."""
 
 import time
 from collections import Counter
@@ -8,17 +8,20 @@ from typing import NamedTuple
 
 from sim.config.load import parse
 from sim.config.rules import BadValue
+from sim.findings import FindingKind
 from sim.result import Result
 from sim.search.causes import Cause, cause_of
-from sim.search.choices import Choices, Tape, mutated
+from sim.search.choices import Choices, ChoiceSequence, mutated
 from sim.search.corpus import Combination
 from sim.search.generate import generate
 from sim.search.room import has_room, needs_of
 from sim.search.space import Document, Space
 from sim.search.traffic import choices_for_pool
-from sim.search.trial import attempt, without_numbers
+from sim.search.trial import attempt
 from sim.status import Unchecked
 from sim.trace.tokens import stable_hash
+
+_NO_ROOM = "the pool or the batch, as set, is too small for one of the requests"
 
 
 class Batch(NamedTuple):
@@ -26,77 +29,85 @@ class Batch(NamedTuple):
     seed: int
     number: int
     size: int
-    parents: tuple[Tape, ...]
-    """Many of the cases are mutants of these."""
+    parents: tuple[ChoiceSequence, ...]
+    """About half of the cases are mutants of these."""
     until: float
-    """On the wall clock, which machines share."""
+    """The batch ends at this time on the wall clock, which machines share."""
+
+
+class FailingCase(NamedTuple):
+    number: int
+    """It counts the cases of the batch that started, from 1."""
+    document: Document
 
 
 @dataclass
-class Harvest:
+class BatchResult:
     cases: int = 0
-    """Those that started."""
+    """It counts the cases that started."""
     paths: Counter[str] = field(default_factory=Counter)
-    """In how many cases each was reached; 0 for one that was only possible."""
-    combinations: dict[Combination, Tape] = field(default_factory=dict)
-    failures: dict[Cause, list[Tape]] = field(default_factory=dict)
-    first_case: dict[Cause, int] = field(default_factory=dict)
+    """It counts the cases that reached each dangerous path, with 0 for one that none reached."""
+    combinations: dict[Combination, ChoiceSequence] = field(default_factory=dict)
+    failures: dict[Cause, list[FailingCase]] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
-    """Cases that did not start, by their reason."""
-    examples: dict[str, str] = field(default_factory=dict)
-    """For each such reason, one in its own words."""
+    """It counts the cases that did not start, by what the user is told of them."""
     undriven: Unchecked | None = None
     """It tells of the first case that the engine could not be driven through."""
 
+    @property
+    def why_skipped(self) -> str:
+        lead = "most often: " if len(self.skipped) > 1 else ""
+        return lead + max(self.skipped, key=self.skipped.__getitem__, default="")
 
-def run_batch(batch: Batch) -> Harvest:
-    harvest, rng = Harvest(), Random(stable_hash(batch.seed, batch.number))
-    squeezed: Tape | None = None
+
+def run_batch(batch: Batch) -> BatchResult:
+    found, rng = BatchResult(), Random(stable_hash(batch.seed, batch.number))
+    tighter: ChoiceSequence | None = None
     for _ in range(batch.size):
         if time.time() > batch.until:
             break
-        tape, squeezed = squeezed, None
-        if tape is None and batch.parents and rng.random() < 0.5:
-            tape = mutated(batch.parents[int(rng.random() * len(batch.parents))], rng)
-        choose = Choices.seeded(rng, tape)
+        given, tighter = tighter, None
+        if given is None and batch.parents and rng.random() < 0.5:
+            given = mutated(batch.parents[int(rng.random() * len(batch.parents))], rng)
+        choose = Choices.seeded(rng, given)
         try:
             document = generate(choose, batch.space)
         except BadValue as bad:
-            _skip(harvest, f"{bad.key}: {bad.cause}")
+            found.skipped[f"{bad.key}: {bad.cause}"] += 1
             continue
-        symptom, message, result, undriven = attempt(document, batch.space.engine)
-        harvest.undriven = harvest.undriven or undriven
-        if not (symptom or result):
-            _skip(harvest, message)
+        if not (result := _run_case(document, batch.space.engine, found)):
             continue
-        if symptom and symptom.kind == "stall" and not has_room(document):
-            _skip(harvest, "the pool or the batch, as set, is too small for one of the requests")
-            continue
-        harvest.cases += 1
-        if symptom:
-            cause = cause_of(parse(document), symptom, batch.space.engine)
-            harvest.failures.setdefault(cause, []).append(choose.made)
-            harvest.first_case.setdefault(cause, harvest.cases)
-        if result:
-            for name, count in result.paths.items():
-                harvest.paths[name] += count > 0
-            if not symptom:
-                reached = frozenset(name for name, count in result.paths.items() if count)
-                harvest.combinations.setdefault(reached, choose.made)
-                if rng.random() < 0.75:
-                    squeezed = _one_block_short(choose.made, document, result, batch.space)
-    return harvest
+        reached = frozenset(name for name, count in result.paths.items() if count)
+        found.combinations.setdefault(reached, choose.made)
+        if rng.random() < 0.75:
+            tighter = _one_block_short(choose.made, document, result, batch.space)
+    return found
 
 
-def _one_block_short(tape: Tape, document: Document, result: Result, space: Space) -> Tape | None:
-    """The same case, on a pool that cannot hold what this run held at its peak."""
+def _run_case(document: Document, engine: str, found: BatchResult) -> Result | None:
+    """Count a case in `found`, and return its result if it is clean."""
+    symptom, message, result, undriven = attempt(document, engine)
+    found.undriven = found.undriven or undriven
+    if not (symptom or result):
+        found.skipped[message] += 1
+        return None
+    if symptom and symptom.kind == FindingKind.STALL and not has_room(document):
+        found.skipped[_NO_ROOM] += 1
+        return None
+    found.cases += 1
+    if result:
+        found.paths.update({name: int(count > 0) for name, count in result.paths.items()})
+    if symptom:
+        cause = cause_of(parse(document), symptom, engine)
+        found.failures.setdefault(cause, []).append(FailingCase(found.cases, document))
+    return None if symptom else result
+
+
+def _one_block_short(
+    made: ChoiceSequence, document: Document, result: Result, space: Space
+) -> ChoiceSequence | None:
+    """Return the same case on a pool that cannot hold what this run held at its peak."""
     if len(document["requests"]) < 2 or space.holds("config.num_blocks"):
         return None
     pool = choices_for_pool(result.stats.peak_blocks_used, needs_of(document))
-    return {**tape, "pool": pool} if pool else None
-
-
-def _skip(harvest: Harvest, message: str) -> None:
-    reason = without_numbers(message)
-    harvest.skipped[reason] += 1
-    harvest.examples.setdefault(reason, message)
+    return {**made, "pool": pool} if pool else None

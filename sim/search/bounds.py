@@ -1,4 +1,4 @@
-"""A bounded space of workloads: its default size, and every workload in it."""
+"""Choose the bounds of a proof, and list every workload within them."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -21,13 +21,13 @@ Counts = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Bounds:
-    """For workloads of exactly this many requests."""
+    """These bounds are for workloads of exactly this many requests."""
 
     requests: int
     prompt: int
     output: int
     delay: int
-    """The latest step at which a request arrives."""
+    """It is the latest step at which a request arrives."""
 
 
 def default_bounds(scenario: Scenario, **given: int | None) -> list[Bounds]:
@@ -53,23 +53,23 @@ def default_bounds(scenario: Scenario, **given: int | None) -> list[Bounds]:
 
 def estimated_runs(scenario: Scenario, bounds: Bounds) -> int:
     drafts = scenario.config.max_drafts
-    stories = [1]  # For each output length: the ways to accept drafts until it is reached.
+    ways = [1]  # It counts the ways to accept drafts until each output length is reached.
     for length in range(1, bounds.output):
-        stories.append(sum(stories[max(0, length - 1 - kept)] for kept in range(drafts + 1)))
-    each: int = (bounds.prompt * sum(stories)) ** bounds.requests
+        ways.append(sum(ways[max(0, length - 1 - kept)] for kept in range(drafts + 1)))
+    each: int = (bounds.prompt * sum(ways)) ** bounds.requests
     return each * _arrangements(scenario, bounds, bounds.requests)
 
 
 def workloads_of(scenario: Scenario, bounds: Bounds) -> Iterator[Requests]:
-    """Those with the fewest tokens come first."""
+    """Yield every workload within the bounds, those with the fewest tokens first."""
     count, limits = bounds.requests, (bounds.prompt, bounds.output) * bounds.requests
     orders = list(_orders(scenario, bounds, count))
     for total in range(len(limits), sum(limits) + 1):
         pairs = ((lengths, order) for lengths in _splits(total, limits) for order in orders)
-        for lengths, (arrivals, priorities, stems) in pairs:
+        for lengths, (arrivals, priorities, prefixes) in pairs:
             yield tuple(
                 RequestSpec(
-                    prompt=((APART * stems[index] + 1, lengths[2 * index]),),
+                    prompt=((APART * prefixes[index] + 1, lengths[2 * index]),),
                     max_tokens=lengths[2 * index + 1],
                     arrival=arrivals[index],
                     priority=priorities[index],
@@ -79,7 +79,7 @@ def workloads_of(scenario: Scenario, bounds: Bounds) -> Iterator[Requests]:
 
 
 def _splits(total: int, limits: Counts) -> Iterator[Counts]:
-    """Every way to write `total` as parts from 1 up to their limits."""
+    """Yield every way to write `total` as parts from 1 up to their limits."""
     if not limits:
         yield ()
         return
@@ -93,23 +93,23 @@ def _runs_with_prompt(scenario: Scenario, bounds: Bounds, prompt: int) -> int:
 
 
 def _orders(scenario: Scenario, bounds: Bounds, count: int) -> Iterator[tuple[Counts, ...]]:
-    """Arrival steps; every ranking by urgency; and which prompts are prefixes of one another."""
+    """Yield every mix of arrival steps, priorities, and prompts that share a prefix."""
     config = scenario.config
     later = combinations_with_replacement(range(bounds.delay + 1), count - 1)
     ranks = permutations(range(count)) if config.policy == "priority" else [(0,) * count]
-    stems = _partitions(count) if config.prefix_caching else [tuple(range(count))]
-    return product([(0, *steps) for steps in later], ranks, stems)
+    prefixes = _partitions(count) if config.prefix_caching else [tuple(range(count))]
+    return product([(0, *steps) for steps in later], ranks, prefixes)
 
 
 def _arrangements(scenario: Scenario, bounds: Bounds, count: int) -> int:
     config = scenario.config
     ranks = factorial(count) if config.policy == "priority" else 1
-    stems = len(_partitions(count)) if config.prefix_caching else 1
-    return comb(bounds.delay + count - 1, count - 1) * ranks * stems
+    prefixes = len(_partitions(count)) if config.prefix_caching else 1
+    return comb(bounds.delay + count - 1, count - 1) * ranks * prefixes
 
 
 def _partitions(count: int) -> list[Counts]:
     found: list[Counts] = [(0,)]
     for _ in range(count - 1):
-        found = [(*head, stem) for head in found for stem in range(max(head) + 2)]
+        found = [(*head, last) for head in found for last in range(max(head) + 2)]
     return found

@@ -1,29 +1,18 @@
-"""Group failures by cause: a symptom, with the policy that mends it or the features it needs."""
+"""Tell failures apart by their symptom, and the policy that fixes it or the features it needs."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
-from sim.config.design import Design
 from sim.config.schema import Scenario
-from sim.faults.decisions import DECISIONS
-from sim.faults.presets import PRESETS
+from sim.search.designs import Remedy, possible_remedies
 from sim.search.trial import Symptom, attempt_scenario
-
-_SOUND = replace(Design(), **PRESETS["sound"])
-
-
-class Remedy(NamedTuple):
-    key: str
-    """Of [design]."""
-    faulty: str
-    policy: str
-    """Under this one, the symptom goes away."""
 
 
 class Cause(NamedTuple):
     symptom: Symptom
     features: frozenset[str]
     remedy: Remedy | None
+    """With this change of the design, the symptom goes away."""
 
     def explains(self, other: "Cause") -> bool:
         """Without a remedy to go by, it explains every failure that has all of its features."""
@@ -40,17 +29,14 @@ def _remedy(scenario: Scenario, symptom: Symptom, engine: str) -> Remedy | None:
     """Only the built-in engine follows policies, so it must fail in the same way."""
     if engine != "builtin" and attempt_scenario(scenario, "builtin").symptom != symptom:
         return None
-    for key, decision in DECISIONS.items():
-        policy = decision.policy_in(_SOUND)
-        if policy != decision.policy_in(scenario.design):
-            changed = replace(scenario, design=decision.with_policy(scenario.design, policy))
-            if attempt_scenario(changed, "builtin").symptom != symptom:
-                return Remedy(key, decision.policy_in(scenario.design), policy)
+    for remedy, design in possible_remedies(scenario.design):
+        if attempt_scenario(replace(scenario, design=design), "builtin").symptom != symptom:
+            return remedy
     return None
 
 
 def features_of(scenario: Scenario) -> frozenset[str]:
-    """What is switched on, beyond plain full attention. Sizes are no features."""
+    """Name what is switched on, beyond plain full attention. A size is not a feature."""
     config, speculative = scenario.config, scenario.config.speculative
     switches = {
         "prefix caching": config.prefix_caching,

@@ -1,36 +1,37 @@
-"""Where the generator's choices come from. A choice of 0 is always the simplest."""
+"""A case is generated from a sequence of choices, of which 0 is always the simplest."""
 
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Tape = dict[str, list[int]]
-"""The choices that made each part of a case. A change to one part leaves the others as they are."""
+ChoiceSequence = dict[str, list[int]]
+"""It holds the choices that made each part of a case, so that one part can change alone."""
 
 
 class Choices:
-    def __init__(self, below: Callable[[int], int], tape: Tape | None = None) -> None:
-        """Follows `tape` as far as it goes, and asks `below` for the rest."""
-        self._below, self._tape = below, tape or {}
-        self._given: Iterator[int] = iter(())
+    """It follows `given` as far as that goes, asks `below` for the rest, and records `made`."""
+
+    def __init__(self, below: Callable[[int], int], given: ChoiceSequence | None = None) -> None:
+        self._below, self._given = below, given or {}
+        self._upcoming: Iterator[int] = iter(())
         self._part: list[int] = []
-        self.made: Tape = {}
+        self.made: ChoiceSequence = {}
 
     @classmethod
-    def seeded(cls, rng: Random, tape: Tape | None = None) -> "Choices":
+    def seeded(cls, rng: Random, given: ChoiceSequence | None = None) -> "Choices":
         random = rng.random  # Only this method is the same in every Python.
-        return cls(lambda count: int(random() * count), tape)
+        return cls(lambda count: int(random() * count), given)
 
     def part(self, name: str) -> "Choices":
-        self._given = iter(self._tape.get(name, ()))
+        self._upcoming = iter(self._given.get(name, ()))
         self._part = self.made[name] = []
         return self
 
     def between(self, low: int, high: int) -> int:
         if high <= low:
             return low
-        given, count = next(self._given, None), high - low + 1
+        given, count = next(self._upcoming, None), high - low + 1
         self._part.append(self._below(count) if given is None else given % count)
         return low + self._part[-1]
 
@@ -41,10 +42,10 @@ class Choices:
         return self.between(0, out_of - 1) >= out_of - chances
 
 
-def mutated(tape: Tape, rng: Random) -> Tape:
-    """A few choices nudged or drawn again; now and then, a whole part."""
+def mutated(sequence: ChoiceSequence, rng: Random) -> ChoiceSequence:
+    """Return a copy in which a few choices, or now and then a whole part, have changed."""
     choose = Choices.seeded(rng)
-    mutant = {name: list(part) for name, part in tape.items()}
+    mutant = {name: list(part) for name, part in sequence.items()}
     for _ in range(choose.between(1, 4)):
         part = choose.pick(list(mutant.values()))
         if not part or choose.odds(1, 4):

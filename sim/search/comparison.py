@@ -7,9 +7,8 @@ from typing import Any
 
 from sim.config.load import load
 from sim.errors import InputError, excerpt, suggest
-from sim.faults.decisions import DECISIONS
-from sim.faults.presets import PRESETS
 from sim.result import FORMAT_VERSION, Result
+from sim.search.designs import default_policy, policies_by_key
 from sim.search.runner import Progress, run
 from sim.status import Exit, Status, Unchecked, exit_of_variation, worst
 from sim.textfile import require_rereadable
@@ -76,9 +75,9 @@ def compare(
     kernels: str = "kvsan",
     progress: Progress | None = None,
 ) -> Comparison:
-    """`overrides` are `load`'s. Each run goes on past its findings, so that costs compare."""
+    """Each run goes on past its findings, so that costs compare. `load` gets the `overrides`."""
     name = key.removeprefix("design.")
-    policies = {"preset": PRESETS} | {key: entry.policies for key, entry in DECISIONS.items()}
+    policies = policies_by_key()
     if name == "faults":
         raise InputError(f"--compare {key}: give the hook of one fault, as in design.window_count")
     if name not in policies:
@@ -108,11 +107,10 @@ def compare(
         )
         for policy in policies[name]
     )
-    default = DECISIONS[name].default if name in DECISIONS else None
     return Comparison(
         scenario=base.name,
         key=key,
-        default=default,
+        default=default_policy(name),
         expected=load(source).expect.outcomes,
         rows=rows,
     )

@@ -1,4 +1,4 @@
-"""The cases that first reached each combination of dangerous paths. The fuzzer mutates these."""
+"""Keep the first case to reach each combination of dangerous paths, for the fuzzer to mutate."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -6,10 +6,10 @@ from itertools import combinations
 from operator import itemgetter
 from random import Random
 
-from sim.search.choices import Tape
+from sim.search.choices import ChoiceSequence
 
 Combination = frozenset[str]
-"""The dangerous paths that one case reached."""
+"""These are the dangerous paths that one case reached."""
 
 PARENTS = 12
 
@@ -25,19 +25,19 @@ def lag(batch: int) -> int:
 class Corpus:
     def __init__(self) -> None:
         self._seen: set[Combination] = set()
-        self._by_pair: dict[tuple[str, str], list[tuple[int, Tape]]] = defaultdict(list)
+        self._by_pair: dict[tuple[str, str], list[tuple[int, ChoiceSequence]]] = defaultdict(list)
 
     def __len__(self) -> int:
         return len(self._seen)
 
-    def offer(self, combination: Combination, tape: Tape, batch: int) -> None:
+    def offer(self, combination: Combination, sequence: ChoiceSequence, batch: int) -> None:
         if combination not in self._seen:
             self._seen.add(combination)
             for pair in combinations(sorted(combination), 2):
-                self._by_pair[pair].append((batch, tape))
+                self._by_pair[pair].append((batch, sequence))
 
-    def parents(self, batch: int, rng: Random) -> tuple[Tape, ...]:
-        """The rarer it is that two paths meet, the more of them have both."""
+    def parents(self, batch: int, rng: Random) -> tuple[ChoiceSequence, ...]:
+        """Choose cases to mutate, and favour those in which two paths meet that seldom do."""
         newest = batch - lag(batch)
         ready = [
             (count, entries)

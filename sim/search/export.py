@@ -1,4 +1,4 @@
-"""A scenario's requests as a hashed JSON Lines trace, which `vllm bench serve` replays."""
+"""Write a scenario's requests as a hashed JSON Lines trace, which `vllm bench serve` replays."""
 
 import json
 import shlex
@@ -36,7 +36,7 @@ class Export(NamedTuple):
     command: str
     """It replays the trace against a running server."""
     lost: list[str]
-    """What the scenario's requests have, and such a trace cannot say."""
+    """It names what the scenario's requests have, and such a trace cannot say."""
 
 
 def export_trace(path: Path, scenario: Scenario, step_ms: float | None) -> Export:
@@ -82,7 +82,7 @@ def _lost(scenario: Scenario, requests: Sequence[Request]) -> list[str]:
 
 
 def _tokens_per_id(requests: Sequence[Request]) -> int:
-    """Mooncake's, unless two prompts part in the middle of such a stretch."""
+    """Return Mooncake's number, unless two prompts diverge in the middle of such a stretch."""
     size = TOKENS_PER_ID
     for one, other in combinations(requests, 2):
         lengths = one.prompt_length, other.prompt_length

@@ -1,4 +1,4 @@
-"""Failures as files: those that a search writes, and those that the user already knows."""
+"""Write the failures that a search finds as scenario files, and read those that are known."""
 
 import shlex
 from collections.abc import Callable, Iterable
@@ -11,6 +11,7 @@ from sim.config.load import load, parse
 from sim.config.overrides import assign
 from sim.config.write import write_scenario
 from sim.faults.plugins import loaded_plugins
+from sim.findings import FindingKind
 from sim.search.causes import Cause, cause_of
 from sim.search.room import needs_of
 from sim.search.space import Document
@@ -24,9 +25,9 @@ class Failure:
     requests: int
     path: Path
     cases: int = 0
-    """How many it explains."""
+    """It counts the cases that this failure explains."""
     first_case: int = 0
-    """The number of the first of them."""
+    """It is the number of the first of them."""
     first_seconds: float = 0.0
     shrinkings: int = 0
     remedy_refuses: bool = False
@@ -36,14 +37,12 @@ class Failure:
 
     @property
     def remedy(self) -> str | None:
-        """As --set takes it."""
+        """It is spelled as --set takes it."""
         return self.cause.remedy and f"design.{self.cause.remedy.key}={self.cause.remedy.policy}"
 
     @property
-    def mended_by(self) -> str:
-        return (
-            f"{self.remedy}, which refuses to start" if self.remedy_refuses else self.remedy or ""
-        )
+    def fixed_by(self) -> str:
+        return f"{self.remedy}{', which refuses to start' if self.remedy_refuses else ''}"
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -73,14 +72,14 @@ def describe_failure(path: Path, document: Document, symptom: Symptom, engine: s
     whole.pop("expect", None)
     if cause.remedy:
         key, _, policy = cause.remedy
-        mended = assign(document, f"design.{key}", policy)
-        fixed = attempt(mended, "builtin")
+        repaired = assign(document, f"design.{key}", policy)
+        fixed = attempt(repaired, "builtin")
         whole["fix"] = {"design": {key: policy}}
-        least = 1 + max(needs_of(mended), default=0)
-        if fixed.symptom == Symptom("stall") and scenario.config.num_blocks < least:
+        least = 1 + max(needs_of(repaired), default=0)
+        if fixed.symptom == Symptom(FindingKind.STALL) and scenario.config.num_blocks < least:
             # Shrinking left only as many blocks as it takes to reach the fault.
             whole["fix"]["config"] = {"num_blocks": least}
-            fixed = attempt(assign(mended, "config.num_blocks", least), "builtin")
+            fixed = attempt(assign(repaired, "config.num_blocks", least), "builtin")
         refuses = not (fixed.symptom or fixed.result)
     requests = len(document["requests"])
     return Failure(cause, message, requests, path, document=whole, remedy_refuses=refuses)
@@ -118,5 +117,5 @@ def known_failures(
                     Failure(cause, message, len(scenario.requests), Path(one), saved=True)
                 )
             else:
-                warn(f"--known {one}: it does not fail here, so it excuses nothing")
+                warn(f"--known {one}: it does not fail here, so it explains no failure")
     return failures

@@ -1,4 +1,4 @@
-"""The fuzzer: hand out batches, keep what reached something new, and shrink each new failure."""
+"""The fuzzer hands out batches, keeps cases that reach something new, and shrinks failures."""
 
 import os
 import time
@@ -13,14 +13,11 @@ from typing import Any
 from sim.atomic import make_folder
 from sim.config.load import parse
 from sim.errors import CannotCheck, WriteError
-from sim.search.batch import Batch, Harvest, run_batch
+from sim.search.batch import Batch, BatchResult, run_batch
 from sim.search.causes import Cause
-from sim.search.choices import Choices, Tape
 from sim.search.corpus import Corpus, lag
 from sim.search.failures import Failure, describe_failure, path_in, write_failure
-from sim.search.generate import generate
 from sim.search.listing import with_listed_requests
-from sim.search.reduce import Reducer
 from sim.search.space import Document, Space
 from sim.search.trial import CRASH, Symptom, attempt
 from sim.search.workers import Workers, in_order
@@ -41,6 +38,7 @@ GRACE_SECONDS = 5
 """What was found last may be shrunk for this long after the search's time is up."""
 FEW_REQUESTS = 2
 MAX_SHRINKINGS = 4
+"""A failure that keeps more than a few requests is shrunk from up to this many of its cases."""
 
 
 class Fuzzer:
@@ -50,7 +48,7 @@ class Fuzzer:
         self.space, self.seed, self._folder = space, seed, folder
         self.failures: list[Failure] = []
         self.known = list(known)
-        self.total = Harvest()
+        self.total = BatchResult()
         self.seconds = 0.0
         self.interrupted = False
         self.corpus = Corpus()
@@ -74,8 +72,8 @@ class Fuzzer:
         if cases:
             self._wanted = max(LEAST_CASES, cases if seconds == inf else min(cases, ENOUGH_CASES))
         try:
-            for number, harvest in enumerate(self._harvests(workers, until, cases)):
-                self._gather(number, harvest)
+            for number, result in enumerate(self._results(workers, until, cases)):
+                self._gather(number, result)
                 self.seconds = time.time() - self._started
                 progress()
                 if max_failures and len(self.failures) >= max_failures:
@@ -88,7 +86,7 @@ class Fuzzer:
                 failure.cases = max(1, failure.cases)
         self.seconds = time.time() - self._started
         if self.total.skipped and not (self.total.cases or self.interrupted):
-            raise CannotCheck("no case could start", self.why_skipped())
+            raise CannotCheck("no case could start", self.total.why_skipped)
 
     @property
     def unchecked(self) -> list[Unchecked]:
@@ -98,7 +96,7 @@ class Fuzzer:
             return []
         what = f"only {self.total.cases:,} of the {self._wanted:,} cases that a verdict needs ran"
         if self.total.skipped.total() > self.total.cases:
-            return [Unchecked(what, f"mend what stops the others: {self.why_skipped()}")]
+            return [Unchecked(what, f"fix what stops the others: {self.total.why_skipped}")]
         return [Unchecked(what, "give more --seconds or more --cases")]
 
     @property
@@ -107,13 +105,7 @@ class Fuzzer:
             return Status.FINDINGS
         return Status.UNCHECKED if self.unchecked else Status.CLEAN
 
-    def why_skipped(self) -> str:
-        ((reason, _),) = self.total.skipped.most_common(1) or [("", 0)]
-        lead = "most of them like this: " if len(self.total.skipped) > 1 else ""
-        return lead + self.total.examples.get(reason, "")
-
     def to_json(self) -> dict[str, Any]:
-        paths = self.total.paths
         return {
             "status": self.status,
             "unchecked": list(map(asdict, self.unchecked)),
@@ -124,11 +116,11 @@ class Fuzzer:
             "seed": self.seed,
             "seconds": round(self.seconds, 2),
             "interrupted": self.interrupted,
-            "paths": dict(paths),
+            "paths": dict(self.total.paths),
             "combinations": len(self.corpus),
         }
 
-    def _harvests(self, workers: Workers, until: float, cases: int | None) -> Iterator[Harvest]:
+    def _results(self, workers: Workers, until: float, cases: int | None) -> Iterator[BatchResult]:
         """Cases that could not start are made up for, in further rounds."""
         while self._goes_on(until) and (cases is None or self.total.cases < cases):
             batches = self._batches(until, inf if cases is None else cases - self.total.cases)
@@ -145,21 +137,20 @@ class Fuzzer:
             parents = self.corpus.parents(number, Random(stable_hash(number, self.seed, 0)))
             yield Batch(self.space, self.seed, number, size, parents, until)
 
-    def _gather(self, number: int, harvest: Harvest) -> None:
-        total = self.total
-        total.cases += harvest.cases
-        total.paths.update(harvest.paths)
-        total.skipped.update(harvest.skipped)
-        total.examples = harvest.examples | total.examples
-        total.undriven = total.undriven or harvest.undriven
-        for combination, tape in harvest.combinations.items():
-            self.corpus.offer(combination, tape, number)
-        for cause, tapes in harvest.failures.items():
+    def _gather(self, number: int, result: BatchResult) -> None:
+        total, cases_before = self.total, self.total.cases
+        total.cases += result.cases
+        total.paths.update(result.paths)
+        total.skipped.update(result.skipped)
+        total.undriven = total.undriven or result.undriven
+        for combination, sequence in result.combinations.items():
+            self.corpus.offer(combination, sequence, number)
+        for cause, cases in result.failures.items():
             failure = self._explaining(cause)
             if failure is None or self._deserves_another_try(failure):
-                failure = self._investigate(cause, tapes[0], failure)
-            failure.cases += len(tapes)
-            first = total.cases - harvest.cases + harvest.first_case[cause]
+                failure = self._investigate(cause, cases[0].document, failure)
+            failure.cases += len(cases)
+            first = cases_before + cases[0].number
             failure.first_case = min(failure.first_case or first, first)
 
     def _explaining(self, cause: Cause) -> Failure | None:
@@ -169,13 +160,13 @@ class Fuzzer:
         """Shrinking can get stuck, and from another case it may get further."""
         return failure.requests > FEW_REQUESTS and 0 < failure.shrinkings < MAX_SHRINKINGS
 
-    def _investigate(self, cause: Cause, tape: Tape, earlier: Failure | None) -> Failure:
+    def _investigate(self, cause: Cause, case: Document, earlier: Failure | None) -> Failure:
+        """Shrink and save a failing case, and return the failure under which it is counted."""
         if earlier is None:  # It is saved at once, in case that shrinking is interrupted.
-            case = generate(Choices.seeded(Random(0), tape), self.space)
             self.failures.append(earlier := self._save(case, cause.symptom))
         if time.time() > self._deadline:
             return earlier
-        document = self._shrunk(cause, tape)
+        document = self._shrunk(cause, case)
         earlier.shrinkings += 1
         if earlier.shrinkings > 1 and len(document["requests"]) >= earlier.requests:
             return earlier
@@ -195,18 +186,16 @@ class Fuzzer:
         self.failures.append(failure)
         return failure
 
-    def _shrunk(self, cause: Cause, tape: Tape) -> Document:
-        from sim.search.tapes import shrink_tape  # Hypothesis is slow to import.
+    def _shrunk(self, cause: Cause, case: Document) -> Document:
+        from sim.search.shrinker import Shrinker  # Hypothesis is slow to import.
 
-        deadline = time.monotonic() + self._deadline - time.time()
-        document = shrink_tape(tape, cause, self.space, deadline)
         if cause.symptom.kind != CRASH:
-            listed = with_listed_requests(parse(document), self.space.engine)["requests"]
-            spelled = {**document, "requests": listed or document["requests"]}
-            if attempt(spelled, self.space.engine).symptom == cause.symptom:
-                document = spelled
-        deadline = min(deadline, time.monotonic() + SHRINK_SECONDS)
-        return Reducer(document, cause, self.space, deadline).reduce()
+            requests = with_listed_requests(parse(case), self.space.engine)["requests"]
+            listed = {**case, "requests": requests or case["requests"]}
+            if attempt(listed, self.space.engine).symptom == cause.symptom:
+                case = listed
+        seconds = min(self._deadline - time.time(), SHRINK_SECONDS)
+        return Shrinker(case, cause, self.space, seconds).shrink()
 
     def _forget(self, failure: Failure, keep: Path) -> None:
         self.failures = [other for other in self.failures if other is not failure]

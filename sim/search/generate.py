@@ -1,4 +1,4 @@
-"""The one generator of cases. A seeded source drives it in the hot loop, Hypothesis elsewhere."""
+"""Generate a case from choices, which come from the fuzzer's seed or from Hypothesis."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,25 +11,25 @@ from sim.config.overrides import assign
 from sim.config.schema import Config, Scenario
 from sim.engines.layout.capacity import blocks_needed
 from sim.errors import Refusal
-from sim.faults.presets import VLLM_PRESETS
 from sim.sanitizer.geometry import addressable_blocks
 from sim.search import features, layouts, traffic
 from sim.search.choices import Choices
-from sim.search.room import checks_capacity, end_of, groups_of
+from sim.search.designs import checks_capacity, models_vllm
+from sim.search.room import end_of, groups_of
 from sim.search.space import Document, Space
 
 _STAND_IN_REQUEST = {"prompt": [[1, 1]], "max_tokens": 1}
 
 
 def generate(choose: Choices, space: Space) -> Document:
-    """Raises `BadValue` if the pinned keys do not go with what was drawn."""
+    """It raises `BadValue` if the pinned keys do not go with what was drawn."""
     scenario = parse(document := _pin(_draw_setting(choose, space), space))
     try:
         groups = groups_of(scenario)
     except Refusal:
         return document | {"requests": [_STAND_IN_REQUEST]}
     options, config = scenario.config, document["config"]
-    if space.engine == "vllm" or scenario.design.preset in VLLM_PRESETS:
+    if space.engine == "vllm" or models_vllm(scenario.design):
         document["kernel"] = layouts.within_pages(document["kernel"], groups)
     choose.part("details")
     if options.prefix_caching and any(g.kind in ("sliding", "mamba") for g in groups):
@@ -53,7 +53,7 @@ def generate(choose: Choices, space: Space) -> Document:
 
 
 def _draw_setting(choose: Choices, space: Space) -> Document:
-    """All that start-up needs."""
+    """Draw all that start-up needs."""
     config: Document = layouts.draw_switches(choose.part("switches")) | {"num_blocks": 2}
     document: Document = {"config": config, "kernel": {}}
     if transfer := features.draw_transfer(choose.part("transfer"), space, config):
@@ -82,7 +82,7 @@ def _draw_setting(choose: Choices, space: Space) -> Document:
 def _at_an_edge(
     choose: Choices, scenario: Scenario, groups: Sequence[Group], options: Config, config: Document
 ) -> int:
-    """The pool as drawn, unless the layout has an edge: a start-up check, or an integer's range."""
+    """Return the pool as drawn, or one at the limit of a start-up check or an integer's range."""
     addressable = min(map(addressable_blocks, groups))
     if addressable < MAX_BLOCKS and choose.odds(1, 8):
         return addressable + choose.between(0, 1)
@@ -93,7 +93,7 @@ def _at_an_edge(
 
 
 def random_case(rng: Random) -> Document:
-    """A case under any design, faulty or sound."""
+    """Generate a case under any design, faulty or sound."""
     return generate(Choices.seeded(rng), Space(any_design=True))
 
 

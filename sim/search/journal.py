@@ -1,4 +1,4 @@
-"""A sweep's finished cells, a line for each, so that a crash loses none."""
+"""Keep a sweep's finished cells in a file, a line for each, so that a crash loses none."""
 
 import json
 from contextlib import suppress

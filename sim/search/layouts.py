@@ -1,4 +1,4 @@
-"""The generator's first half: groups, kernel, design and the scheduler's switches."""
+"""Draw a case's groups, kernel and design, and the switches of its scheduler."""
 
 from collections.abc import Sequence
 from math import gcd, lcm
@@ -6,19 +6,18 @@ from typing import Any
 
 from sim.caches.formats import FORMATS
 from sim.caches.groups import Group
-from sim.faults.decisions import MAIN_CHOICES
 from sim.search.choices import Choices
-
-Table = dict[str, Any]
+from sim.search.designs import DRAWN_KEYS, policies_by_key
+from sim.search.space import Document
 
 _KINDS = ("full", "full", "full", "sliding", "sliding", "chunked_local", "mamba", "ring")
 _BLOCK_SIZES = (2, 4, 4, 1, 3, 8, 12, 16)
 _UNQUANTISED = ("bf16", "fp32", "fp16")
 
 
-def draw_switches(choose: Choices) -> Table:
+def draw_switches(choose: Choices) -> Document:
     """Each feature is on or off for a whole case, so that none is always there to mask another."""
-    config: Table = {}
+    config: Document = {}
     for name, value, chances in (
         ("prefix_caching", True, 8),
         ("policy", "priority", 6),
@@ -42,8 +41,8 @@ def draw_switches(choose: Choices) -> Table:
     return config
 
 
-def draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Table]:
-    """With `any_engine`, only layouts that the built-in engine follows too."""
+def draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Document]:
+    """With `any_engine`, it draws only layouts that the built-in engine follows too."""
     kinds = [choose.pick(_KINDS) for _ in range(choose.pick((1, 1, 1, 2, 2, 3)))]
     if set(kinds) == {"ring"}:
         kinds.insert(0, "full")
@@ -58,7 +57,7 @@ def draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Table]
     groups = []
     for kind in kinds:
         size = shared if same_size else choose.pick(_BLOCK_SIZES)
-        group: Table = {"kind": kind}
+        group: Document = {"kind": kind}
         if kind == "ring":
             group["compress_ratio"] = choose.pick((2, 4, 1))
         elif kind != "mamba" or caching:
@@ -78,7 +77,7 @@ def draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Table]
     return groups
 
 
-def draw_checkpoints(choose: Choices, groups: list[Table], drafts: int) -> None:
+def draw_checkpoints(choose: Choices, groups: list[Document], drafts: int) -> None:
     """All Mamba layers of a model have one prefill kernel, so they share its alignment."""
     states = [group for group in groups if group["kind"] == "mamba"]
     if states and all(one["block_size"] > drafts for one in states) and choose.odds(1, 2):
@@ -87,7 +86,7 @@ def draw_checkpoints(choose: Choices, groups: list[Table], drafts: int) -> None:
             group["checkpoint_alignment"] = alignment
 
 
-def within_pages(kernel: Table, groups: Sequence[Group]) -> Table:
+def within_pages(kernel: Document, groups: Sequence[Group]) -> Document:
     """vLLM's tables keep the blocks behind a window, and none of its kernels loads those."""
     windows = [group.block_size for group in groups if group.window or group.chunk]
     if "tile" not in kernel:
@@ -96,8 +95,8 @@ def within_pages(kernel: Table, groups: Sequence[Group]) -> Table:
     return kernel | {"tile": tile} if tile > 1 else {"loads": "exact"}
 
 
-def draw_format_options(choose: Choices, groups: Any) -> Table:
-    """Only those on which some group acts. `groups` may be a user's, and not yet validated."""
+def draw_format_options(choose: Choices, groups: Any) -> Document:
+    """Draw only options on which a group acts. `groups` may be a user's, and not yet valid."""
     tables = [one for one in groups if isinstance(one, dict)] if isinstance(groups, list) else []
     acted_on = {
         "calculate_kv_scales": any(one.get("dtype", "bf16") not in _UNQUANTISED for one in tables),
@@ -106,26 +105,27 @@ def draw_format_options(choose: Choices, groups: Any) -> Table:
     return {name: True for name, matters in acted_on.items() if matters and choose.odds(1, 5)}
 
 
-def draw_kernel(choose: Choices) -> Table:
+def draw_kernel(choose: Choices) -> Document:
     loads = choose.pick(("page", "page", "page", "tile", "exact"))
     if loads == "tile":
         return {"loads": loads, "tile": choose.pick((4, 2, 8, 32))}
     return {} if loads == "page" else {"loads": loads}
 
 
-def draw_retention(choose: Choices, block_sizes: list[int]) -> Table:
+def draw_retention(choose: Choices, block_sizes: list[int]) -> Document:
     interval = choose.pick((0, 0, "dense", 1, 2))
     if isinstance(interval, int):
         return {"retention_interval": interval * lcm(*block_sizes)} if interval else {}
     return {"retention_interval": interval}
 
 
-def draw_design(choose: Choices, document: Table) -> None:
-    """Any founding policy, faulty or not, and the scales and formats on which those act."""
+def draw_design(choose: Choices, document: Document) -> None:
+    """Draw policies, faulty or not, and the scales and formats on which they act."""
+    policies = policies_by_key()
     document["design"] = {
-        decision.key: choose.pick(list(decision.policies))
-        for decision in MAIN_CHOICES
-        if choose.odds(1, 8 if decision.key == "dtype_resolution" else 3)
+        key: choose.pick(policies[key])
+        for key in DRAWN_KEYS
+        if choose.odds(1, 8 if key == "dtype_resolution" else 3)
     }
     for group in document["config"].get("groups", ()):
         if group["kind"] not in ("mamba", "ring") and choose.odds(1, 5):

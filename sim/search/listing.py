@@ -15,9 +15,8 @@ from sim.workload.arrival import own_tokens
 
 
 def with_listed_requests(scenario: Scenario, engine: str) -> Document:
-    """Those that arrive up to the first faulty step, each with its own script for its drafts."""
+    """List the requests that arrive up to the first faulty step, with the drafts they accept."""
     listed: dict[Request, Document] = {}
-
     remote: set[int] = set()
     loads: list[Transfer] = []
 
@@ -35,16 +34,16 @@ def with_listed_requests(scenario: Scenario, engine: str) -> Document:
 
     watched_run(scenario, engine, watch)
     if scenario.transfer and scenario.transfer.source == PREFILL:
-        _fix_the_draws(listed, scenario.transfer, remote, loads)
+        _pin_transfers(listed, scenario.transfer, remote, loads)
     in_order = sorted(listed, key=lambda request: request.index)  # It breaks ties of priority.
     requests = [listed[request] for request in in_order]
     return {**as_document(without_workload(scenario)), "requests": requests}
 
 
-def _fix_the_draws(
+def _pin_transfers(
     listed: dict[Request, Document], spec: TransferSpec, remote: set[int], loads: list[Transfer]
 ) -> None:
-    """They depend on a request's place in the list, which changes as others are taken away."""
+    """Write down what was drawn for each transfer, which depends on a request's place."""
     if spec.remote_share < 1:
         for request, entry in listed.items():
             entry["remote"] = request.index in remote

@@ -1,4 +1,4 @@
-"""Run every small workload on a scenario's configuration: a proof for those bounds, or a case."""
+"""Run every small workload on a scenario's configuration, for a proof or a counterexample."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from sim.errors import CannotCheck, InputError
 from sim.search.bounds import Bounds, Requests, estimated_runs, workloads_of
 from sim.search.listing import without_workload
 from sim.search.runner import run, watched_run
-from sim.search.runner.summary import NO_REQUESTS
+from sim.search.trial import unchecked_apart_from_requests
 from sim.search.workers import Workers, in_order
 from sim.status import Status, Unchecked
 
@@ -21,9 +21,7 @@ MAX_RUNS = 10**8
 WORKLOADS_PER_JOB = 40
 
 
-class _Turn(NamedTuple):
-    """A row with drafts."""
-
+class _DraftRow(NamedTuple):
     request: int
     accepted: int
     drafts: int
@@ -42,7 +40,7 @@ class Proof:
     workloads: int = 0
     runs: int = 0
     too_large: int = 0
-    """Workloads with a request that the pool or the batch cannot hold even alone."""
+    """It counts the workloads with a request that the pool or the batch cannot hold even alone."""
     counterexample: Counterexample | None = None
     not_checked: tuple[str, ...] = ()
     unchecked: list[Unchecked] = field(default_factory=list)
@@ -75,7 +73,7 @@ def prove(
     if scenario.transfer:
         unchecked.append("other latencies and failures of transfers than those that the seed draws")
     proof = Proof(bounds, not_checked=("aborts, stop tokens, other pool sizes", *unchecked))
-    proof.unchecked = [entry for entry in start_up.unchecked if entry != NO_REQUESTS]
+    proof.unchecked = unchecked_apart_from_requests(start_up)
     if start_up.findings:
         proof.counterexample = Counterexample(start_up.findings[0].kind, ())
         return proof
@@ -117,7 +115,7 @@ def _batched(workloads: Iterator[Requests]) -> Iterator[tuple[Requests, ...]]:
 def _exhaust(
     job: tuple[Scenario, str, tuple[Requests, ...]],
 ) -> tuple[int, int, Counterexample | None]:
-    """The workloads and the runs made, up to the first fault."""
+    """Return the workloads and the runs made up to the first fault, and that fault."""
     scenario, engine, workloads = job
     runs = 0
     for done, requests in enumerate(workloads, start=1):
@@ -131,34 +129,34 @@ def _exhaust(
 def _every_acceptance(
     scenario: Scenario, engine: str, requests: Requests
 ) -> Iterator[Counterexample | None]:
-    """Like an odometer over the rows with drafts, as each run turns out to have them."""
-    turns: list[_Turn] = []
+    """Run every number of accepted drafts in every row, counting up from the last row."""
+    draft_rows: list[_DraftRow] = []
     # Every such row yields a token, but for the last, which may be in flight at the end.
     padding = 1 + max(one.max_tokens for one in requests) if scenario.config.max_drafts else 0
 
     def watch(step: Step) -> None:
         rows = (row for row in step.rows if row.drafts and not row.admitted)
-        turns.extend(_Turn(row.request.index, row.accepted, row.drafts) for row in rows)
+        draft_rows.extend(_DraftRow(row.request.index, row.accepted, row.drafts) for row in rows)
 
     while True:
-        scripted = _scripted(requests, turns, padding)
-        turns.clear()
+        scripted = _scripted(requests, draft_rows, padding)
+        draft_rows.clear()
         result = watched_run(replace(scenario, requests=scripted), engine, watch)
         if result.findings:
-            yield Counterexample(result.findings[0].kind, _scripted(requests, turns, 0))
+            yield Counterexample(result.findings[0].kind, _scripted(requests, draft_rows, 0))
         else:
             yield None
-        while turns and turns[-1].accepted == turns[-1].drafts:
-            turns.pop()
-        if not turns:
+        while draft_rows and draft_rows[-1].accepted == draft_rows[-1].drafts:
+            draft_rows.pop()
+        if not draft_rows:
             return
-        turns[-1] = turns[-1]._replace(accepted=turns[-1].accepted + 1)
+        draft_rows[-1] = draft_rows[-1]._replace(accepted=draft_rows[-1].accepted + 1)
 
 
-def _scripted(requests: Requests, turns: list[_Turn], padding: int) -> Requests:
-    """After its turns, a request has `padding` rows in which it accepts nothing."""
+def _scripted(requests: Requests, draft_rows: list[_DraftRow], padding: int) -> Requests:
+    """After its given rows, a request has `padding` rows in which it accepts nothing."""
     scripts = (
-        (*(turn.accepted for turn in turns if turn.request == index), *(0,) * padding)
+        (*(row.accepted for row in draft_rows if row.request == index), *(0,) * padding)
         for index in range(len(requests))
     )
     return tuple(replace(r, accept=s or None) for r, s in zip(requests, scripts, strict=True))

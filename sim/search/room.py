@@ -1,50 +1,52 @@
-"""How much room one request needs alone. vLLM does not start with less, so no search gives less."""
+"""Work out how much room a request needs alone. vLLM does not start with less."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from sim.caches.groups import Group
-from sim.config.design import Design
 from sim.config.load import parse
 from sim.config.rules import BadValue
-from sim.config.schema import Config, Scenario
+from sim.config.schema import Scenario
 from sim.engines.layout import resolve
 from sim.engines.layout.capacity import blocks_needed
 from sim.errors import Refusal
+from sim.search.designs import checks_capacity, without_capacity_check
 from sim.search.space import Document
 
 
 def groups_of(scenario: Scenario) -> tuple[Group, ...]:
-    """Whatever the pool's size. Raises `Refusal`."""
+    """Resolve the groups, whatever the size of the pool. It may raise `Refusal`."""
     if checks_capacity(scenario.design):
-        scenario = replace(scenario, design=replace(scenario.design, capacity=Design.capacity))
+        scenario = replace(scenario, design=without_capacity_check(scenario.design))
     return resolve(scenario).groups
 
 
-def checks_capacity(design: Design) -> bool:
-    return design.capacity != Design.capacity
-
-
 def needs_of(document: Document) -> list[int]:
-    """The blocks for each request; nothing if the scenario cannot start."""
-    with suppress(BadValue, Refusal):
-        scenario = parse({**document, "requests": []})
+    """Return the blocks that each request needs, or nothing if the scenario cannot start."""
+    with suppress(BadValue):
+        return _needs(parse({**document, "requests": []}), document["requests"])
+    return []
+
+
+def _needs(scenario: Scenario, requests: list[Document]) -> list[int]:
+    with suppress(Refusal):
         groups = groups_of(scenario)
-        return [blocks_needed(groups, scenario.config, end_of(one)) for one in document["requests"]]
+        return [blocks_needed(groups, scenario.config, end_of(one)) for one in requests]
     return []
 
 
 def has_room(document: Document) -> bool:
-    """Without room, any design stalls."""
-    config = document["config"]
-    row = 1 + (config.get("speculative") or {}).get("k", 0)
-    if not config.get("chunked_prefill", True):
-        row = max(row, *(end_of(one) - 1 for one in document["requests"]))
-    budget = config.get("max_num_batched_tokens", Config.max_num_batched_tokens)
-    fits = config["num_blocks"] > max(needs_of(document), default=0)
-    # A design that checks the pool at start-up has vouched for it.
-    fits |= document.get("design", {}).get("capacity", Design.capacity) != Design.capacity
-    return bool(fits and budget >= min(row, config.get("max_model_len", row)))
+    """Say whether the pool and the batch hold each request alone. If not, any design stalls."""
+    try:
+        scenario = parse({**document, "requests": []})
+    except BadValue:
+        return True  # Its run names what is wrong with it.
+    config, row = scenario.config, 1 + scenario.config.max_drafts
+    if not config.chunked_prefill:
+        row = max([row, *(end_of(one) - 1 for one in document["requests"])])
+    fits = config.num_blocks > max(_needs(scenario, document["requests"]), default=0)
+    fits |= checks_capacity(scenario.design)  # Such a design has vouched for its pool.
+    return fits and config.max_num_batched_tokens >= min(row, config.max_model_len)
 
 
 def prompt_length(request: Document) -> int:

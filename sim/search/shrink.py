@@ -1,18 +1,15 @@
-"""Shrink any failing run, a trace's too, to a few listed requests with the same finding."""
+"""Shrink a user's failing run, from a trace too, to a few listed requests with the same finding."""
 
-import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sim.config.load import parse
 from sim.config.schema import Scenario
 from sim.errors import InputError
-from sim.findings import Finding
 from sim.result import Result
 from sim.search.causes import cause_of
 from sim.search.listing import with_listed_requests
-from sim.search.reduce import Reducer
 from sim.search.space import Document, space_around
 from sim.search.trial import Symptom, attempt, attempt_scenario
 from sim.textfile import require_rereadable
@@ -24,17 +21,27 @@ class Shrunk:
     symptom: Symptom
     before: Result | None
     after: Result | None
-    """A crash leaves neither."""
+    """Both results are None if kvsan itself crashes."""
     runs: int
     complete: bool
-    """False if the time ran out, or the user interrupted."""
+    """It is false if the time ran out, or the user interrupted."""
     interrupted: bool
+
+    @property
+    def sizes(self) -> dict[str, dict[str, int]]:
+        def size(run: Result | None) -> dict[str, int]:
+            return {"requests": run.stats.requests_total, "steps": run.stats.steps} if run else {}
+
+        after = size(self.after) | {"requests": len(self.document["requests"])}
+        return {"before": size(self.before), "after": after}
 
 
 def shrink(
     scenario: Scenario, engine: str, seconds: float, progress: Callable[[int, int], None]
 ) -> Shrunk:
     """Groups, design and kernel stay. `progress` takes the runs made and the requests left."""
+    from sim.search.shrinker import Shrinker  # Hypothesis is slow to import.
+
     deadline = time.monotonic() + seconds
     if scenario.workload.trace:
         require_rereadable(scenario.workload.trace)
@@ -45,27 +52,13 @@ def shrink(
     document = with_listed_requests(scenario, engine)
     if attempt(document, engine).symptom != symptom:
         raise InputError(f"{scenario.path}: the failure is gone once the requests are listed")
-    cause = cause_of(parse(document), symptom, engine)
-    reducer = Reducer(document, cause, space_around(scenario, {}, engine), deadline)
-    reducer.on_run = lambda: progress(reducer.runs, len(reducer.best["requests"]))
+    cause, space = cause_of(parse(document), symptom, engine), space_around(scenario, {}, engine)
+    shrinker = Shrinker(document, cause, space, deadline - time.monotonic(), progress=progress)
     interrupted = False
     try:
-        if before:
-            any(map(reducer.offer_requests, _guesses(document["requests"], before.findings[0])))
-        reducer.reduce()
+        shrinker.shrink()
     except KeyboardInterrupt:
         interrupted = True
-    after, complete = attempt(reducer.best, engine).result, not (reducer.timed_out or interrupted)
-    return Shrunk(reducer.best, symptom, before, after, reducer.runs, complete, interrupted)
-
-
-def _guesses(requests: list[Document], finding: Finding) -> Iterator[list[Document]]:
-    """Cheapest first: those whom the story names, and then ever more of the latest with them."""
-    story = " ".join([finding.message, *(event.message for event in finding.history)])
-    named = {finding.request, *re.findall(r"[\w-]+", story)}
-    latest = 0
-    while latest < len(requests) // 2:
-        start = len(requests) - latest
-        if guess := [r for at, r in enumerate(requests) if at >= start or r["id"] in named]:
-            yield guess
-        latest = max(2, 2 * latest)
+    after = attempt(shrinker.best, engine).result
+    complete = not (shrinker.timed_out or interrupted)
+    return Shrunk(shrinker.best, symptom, before, after, shrinker.runs, complete, interrupted)

@@ -1,11 +1,10 @@
-"""What a search holds still. All else varies."""
+"""A search space says which keys of a scenario are pinned. All the others vary."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sim.config.design_table import hooks_of
 from sim.config.document import read_document
 from sim.config.load import interpret, load
 from sim.config.overrides import assign
@@ -15,7 +14,7 @@ from sim.config.write import as_document
 from sim.errors import InputError
 
 Document = dict[str, Any]
-"""A scenario's keys, as a file has them."""
+"""This is a scenario's keys, or one table of them, as a file has them."""
 
 _OF_THE_MODEL = ("model_dtype", "calculate_kv_scales", "checkpoint_kv_dtype", "sparse_8bit")
 _NOT_FOR_A_SEARCH = ("requests", "workload", "expect", "fix", "variants", "version")
@@ -26,22 +25,15 @@ _STAND_INS = {"num_blocks": 2, "speculative": {"k": 2, "method": "eagle"}, "pref
 @dataclass(frozen=True)
 class Space:
     pinned: dict[str, Any] = field(default_factory=dict)
-    """Dotted keys with their values, applied in order."""
+    """These dotted keys get their values in every case, in this order."""
     engine: str = "builtin"
     any_design: bool = False
-    """Draw the policies too, faulty ones included."""
+    """If it is set, a case draws its policies too, faulty ones included."""
     wide: bool = False
-    """Draw what only the built-in engine follows too: transfers, chores, a drafter, identity."""
-
-    def tests(self, *keys: str) -> bool:
-        """Does the pinned design name a policy for one of these keys?"""
-        design = self.pinned.get("design")
-        design = design if isinstance(design, dict) else {}
-        hooks = {*design, *hooks_of(self.pinned.get("design.faults", design.get("faults")))}
-        return any(key in hooks or f"design.{key}" in self.pinned for key in keys)
+    """If it is set, a case may have features that only the built-in engine has."""
 
     def holds(self, key: str) -> bool:
-        """Is this key pinned, or a table above it, or a key below it?"""
+        """Say whether this key is pinned, or a table above it, or a key below it."""
         return any(
             f"{key}.".startswith(f"{pin}.") or pin.startswith(f"{key}.") for pin in self.pinned
         )
@@ -50,7 +42,7 @@ class Space:
 def space_around(
     scenario: Scenario | None, settings: Mapping[str, Any], engine: str = "builtin"
 ) -> Space:
-    """The groups, design and kernel of `scenario`, which was loaded with `settings`, and those."""
+    """Pin `settings`, and the groups, design and kernel of a scenario that was loaded with them."""
     for key in settings:
         if key.partition(".")[0] in _NOT_FOR_A_SEARCH and key != "workload.acceptance":
             raise InputError(f"--set {key}: a search makes its own requests and judges them itself")
@@ -82,7 +74,7 @@ def space_around(
 
 
 def load_base(source: str, **overrides: Any) -> Scenario:
-    """As `load`, but a file may leave out what a search varies anyway, even where it is needed."""
+    """Load a scenario that may leave out the required keys which a search varies anyway."""
     document: Document | None = None
     while True:
         try:

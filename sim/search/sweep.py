@@ -32,7 +32,7 @@ class Point:
     settings: dict[str, Any]
     scenario: Scenario | None
     error: str = ""
-    """Why these values do not go together."""
+    """It says why these values do not go together."""
 
 
 def load_points(source: str, overrides: Mapping[str, Any], grid: Grid) -> list[Point]:
@@ -65,7 +65,7 @@ def sweep(
     journal: Journal,
     progress: Callable[[int, int], None],
 ) -> tuple[list[Cell], int]:
-    """Returns the rows, and how many the journal had. `release` names the code that runs."""
+    """Return the rows, and how many the journal had. `release` names the code that runs."""
     digests = [_digest(point.scenario, release) if point.scenario else "" for point in points]
     resumed = sum(digest in journal.cells for digest in digests)
     due = {

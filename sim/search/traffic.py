@@ -1,15 +1,13 @@
-"""The generator's second half: requests near a layout's edges, and limits that pinch them."""
+"""Draw a case's requests, with lengths near the edges of its layout, and tight limits for them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from sim.caches.groups import Group, ceil_div
 from sim.config.limits import MAX_BLOCKS
 from sim.config.schema import Config
 from sim.search.choices import Choices
 from sim.search.room import end_of, prompt_length
-
-Table = dict[str, Any]
+from sim.search.space import Document
 
 MAX_REQUESTS = 6
 LONG = 6
@@ -18,11 +16,11 @@ MOST_CHUNKS = 8
 """A prompt is cut into at most this many rows, so that a case with long windows stays quick."""
 
 APART = 1 << 25
-"""Between the tokens of unrelated prompts."""
+"""The token ids of unrelated prompts lie this far apart."""
 
 
 class Edges:
-    """The lengths at which something happens in a layout."""
+    """It draws lengths near the ends of the blocks, windows and chunks of a layout."""
 
     def __init__(self, groups: Sequence[Group], limit: int) -> None:
         sizes = {g.block_size for g in groups if g.kind != "mamba" or g.aligned}
@@ -40,21 +38,21 @@ class Edges:
         return max(1, min(length, self._limit - 1))
 
 
-def draw_requests(choose: Choices, edges: Edges, config: Config) -> list[Table]:
+def draw_requests(choose: Choices, edges: Edges, config: Config) -> list[Document]:
     choose.part("traffic")
     shares, staggers = choose.odds(2, 3), choose.pick((0, 1, 2, 2, 4, 12))
     aborts, stops, uneven = choose.odds(1, 4), choose.odds(1, 5), choose.odds(1, 2)
     # Priorities change nothing unless a later request is more urgent than an earlier one.
     overtaking = config.policy == "priority" and choose.odds(2, 3)
     longest_output = choose.pick((3, 3, 6, 6, 6, 12, 24))
-    requests: list[Table] = []
+    requests: list[Document] = []
     while not requests or (len(requests) < MAX_REQUESTS and choose.odds(7 - len(requests), 7)):
         choose.part(f"request {len(requests)}")
         own = (len(requests) + 1) * APART
         # Among equals, no request is still in its prefill while another comes and goes.
         stretch = LONG if uneven and choose.odds(1, 1 + len(requests) ** 2) else 1
         prompt = _prompt(choose, edges, requests if shares else [], own, stretch)
-        request: Table = {
+        request: Document = {
             "prompt": cut(prompt, config.max_model_len - 1),
             "max_tokens": choose.between(1, longest_output),
             "out_base": own + APART // 2,
@@ -73,8 +71,10 @@ def draw_requests(choose: Choices, edges: Edges, config: Config) -> list[Table]:
     return requests
 
 
-def draw_limits(choose: Choices, edges: Edges, config: Config, requests: list[Table]) -> Table:
-    """The batch's limits, and the model length."""
+def draw_limits(
+    choose: Choices, edges: Edges, config: Config, requests: list[Document]
+) -> Document:
+    """Draw the limits of the batch, and the model length."""
     longest = max(prompt_length(request) for request in requests)
     ends = [end_of(request) for request in requests]
     limits = {"max_model_len": max(ends) + 4 * config.max_drafts + 2}
@@ -96,7 +96,7 @@ def draw_limits(choose: Choices, edges: Edges, config: Config, requests: list[Ta
 
 
 def draw_pool(choose: Choices, needs: list[int]) -> int:
-    """From what the longest request needs alone, up to what they all need at once."""
+    """Draw a size between what the longest request needs alone and what all need at once."""
     least, ample = 1 + max(needs), 1 + sum(needs)
     spare = ample - least
     bands = ((0, spare), (0, 0), (1, 1), (spare - 1, spare), (0, spare // 3), (0, spare // 3))
@@ -104,12 +104,12 @@ def draw_pool(choose: Choices, needs: list[int]) -> int:
 
 
 def choices_for_pool(blocks: int, needs: list[int]) -> list[int] | None:
-    """Those with which `draw_pool` gives `blocks`, if it ever does."""
+    """Return the choices with which `draw_pool` gives `blocks`, if it ever does."""
     return [0, blocks - 1 - max(needs)] if max(needs) < blocks <= 1 + sum(needs) else None
 
 
 def cut(prompt: list[list[int]], length: int) -> list[list[int]]:
-    """The runs of a prompt's first `length` tokens."""
+    """Return the runs of a prompt's first `length` tokens."""
     kept = []
     for first, count in prompt:
         if min(count, length) > 0:
@@ -119,12 +119,12 @@ def cut(prompt: list[list[int]], length: int) -> list[list[int]]:
 
 
 def _row(choose: Choices, edges: Edges, shortest: int, longest: int) -> int:
-    """A limit on a row: at an edge, or a share of the longest prompt so that it bites."""
+    """Draw a limit on a row: a length at an edge, or a share of the longest prompt."""
     return max(shortest, choose.pick((edges.length(choose), longest // choose.between(2, 5))))
 
 
 def _prompt(
-    choose: Choices, edges: Edges, earlier: list[Table], own: int, stretch: int
+    choose: Choices, edges: Edges, earlier: list[Document], own: int, stretch: int
 ) -> list[list[int]]:
     if not earlier or choose.odds(1, 3):
         return [[own, edges.length(choose, stretch)]]

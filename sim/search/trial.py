@@ -1,6 +1,5 @@
-"""Run one case, and say in few words how it went. A crash is an outcome here, not an error."""
+"""Run one case of a search. A crash is an outcome here, like any other failure."""
 
-import re
 import traceback
 from pathlib import Path
 from typing import NamedTuple
@@ -9,13 +8,14 @@ from sim.config.load import parse
 from sim.config.rules import BadValue
 from sim.config.schema import Scenario
 from sim.errors import CannotDrive, InputError
+from sim.findings import FindingKind
 from sim.result import Result
 from sim.search.runner import run
 from sim.search.runner.summary import NO_REQUESTS
 from sim.search.space import Document
-from sim.status import Unchecked
+from sim.status import Status, Unchecked
 
-CRASH = "crash"
+CRASH = FindingKind.CRASH.value
 
 
 class Symptom(NamedTuple):
@@ -23,13 +23,13 @@ class Symptom(NamedTuple):
 
     kind: str
     place: str = ""
-    """For a crash, the file and line."""
+    """It is the file and line of a crash."""
 
 
 class Trial(NamedTuple):
     symptom: Symptom | None = None
     message: str = ""
-    """Of the failure; without a result, why the case did not start."""
+    """It describes the failure, or says why the case did not start."""
     result: Result | None = None
     undriven: Unchecked | None = None
     """It is set if the engine might have run this case, and kvsan could not make it."""
@@ -54,15 +54,16 @@ def attempt_scenario(scenario: Scenario, engine: str) -> Trial:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{Path(frame.filename).name}:{frame.lineno}"
         return Trial(Symptom(CRASH, place), f"kvsan crashed: {error!r} ({place})")
-    if result.status == "refused":
+    if result.status == Status.REFUSED:
         return Trial(message=f"refused: {result.refusal}")
     if result.findings:
         first = result.findings[0]
         return Trial(Symptom(first.kind, first.source or ""), first.message, result)
-    if gaps := [entry for entry in result.unchecked if entry != NO_REQUESTS]:
+    if gaps := unchecked_apart_from_requests(result):
         return Trial(message=f"unchecked: {gaps[0]}")
     return Trial(result=result)
 
 
-def without_numbers(message: str) -> str:
-    return re.sub(r"(?<![\w.])\d[\d,]*(?![\w.]\d)", "N", message)
+def unchecked_apart_from_requests(result: Result) -> list[Unchecked]:
+    """A search makes its own requests, so it is no gap in its verdict that a run has none."""
+    return [entry for entry in result.unchecked if entry != NO_REQUESTS]

@@ -1,4 +1,4 @@
-"""Run jobs on local processes or a Ray cluster. Results come in order, and none is lost."""
+"""Run jobs on local processes or a Ray cluster. Answers come in order, and none is lost."""
 
 import multiprocessing
 import os
@@ -9,14 +9,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, redirect_stdout
-from functools import partial
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+)
 from importlib import import_module
 from itertools import count, islice
 from math import inf
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from sim.errors import InputError
@@ -24,169 +28,62 @@ from sim.faults.plugins import Plugin, loaded_plugins, run_plugin
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
-Waiter = Callable[[float | None], Any]
-"""It returns a job's answer, or raises `TimeoutError` after the seconds that it is given."""
 
 MAX_RETRIES = 5
 CONNECT_SECONDS = 5
 
 
-class Workers(Protocol):
-    count: int
+class Workers(NamedTuple):
+    size: int
+    submit: Callable[..., Future[Any]] | None = None
+    """It takes the arguments of `_with_plugins`. Without it, jobs run in this process."""
+    restart: Callable[[], None] = lambda: None
 
-    def start(self, function: Callable[[Any], Any], job: Any) -> Waiter: ...
+
+def open_workers(
+    processes: int | None = None, cluster: str | None = None
+) -> AbstractContextManager[Workers]:
+    """The default is one process for each core. A single one is this process itself."""
+    if cluster is not None:
+        return _ray_cluster(cluster)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    size = processes or cores or 1
+    return _process_pool(size) if size > 1 else nullcontext(Workers(1))
 
 
 def in_order(
     workers: Workers,
     function: Callable[[Job], Answer],
     jobs: Iterable[Job],
-    lead: Callable[[int], int] = lambda used: 1 << 30,
+    lead: Callable[[int], int] = lambda used: sys.maxsize,
     deadline: float = inf,
 ) -> Iterator[Answer]:
     """With `used` answers used, at most `lead(used)` further jobs have been taken from `jobs`.
 
     It raises `TimeoutError` rather than wait for a worker past `deadline`, on the wall clock.
     """
-    jobs, pending = iter(jobs), deque[Waiter]()
+    if workers.submit is None:
+        yield from map(function, jobs)
+        return
+    jobs, pending, futures = iter(jobs), deque[Job](), deque[Future[Answer]]()
     for used in count():
-        room = min(3 * workers.count, lead(used)) - len(pending)
-        pending += (workers.start(function, job) for job in islice(jobs, room))
+        pending += islice(jobs, min(3 * workers.size, lead(used)) - len(pending))
         if not pending:
             return
-        yield pending.popleft()(None if deadline == inf else max(0, deadline - time.time()))
-
-
-@contextmanager
-def open_workers(processes: int | None = None, cluster: str | None = None) -> Iterator[Workers]:
-    """One process means this one. The default is one for each core."""
-    with _broken_pipes_survived(), _workers(processes, cluster) as workers:
-        yield workers
-
-
-@contextmanager
-def _workers(processes: int | None, cluster: str | None) -> Iterator[Workers]:
-    if cluster is not None:
-        with redirect_stdout(sys.stderr):  # Ray prints its warnings, which would spoil --json.
-            ray = _connect(cluster)
-            try:
-                yield _RayWorkers(ray)
-            finally:
-                ray.shutdown()
-        return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if (processes := processes or cores or 1) == 1:
-        yield _ThisProcess()
-        return
-    pool = _Processes(processes)
-    try:
-        yield pool
-    finally:
-        pool.close()
-
-
-class _ThisProcess:
-    count = 1
-
-    def start(self, function: Callable[[Any], Any], job: Any) -> Waiter:
-        return lambda seconds: function(job)
-
-
-class _Processes:
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._pool = self._new_pool()
-        self._running: dict[int, tuple[Callable[[Any], Any], Any, Future[Any]]] = {}
-        self._started = 0
-
-    def start(self, function: Callable[[Any], Any], job: Any) -> Waiter:
-        self._started += 1
-        number = self._started
-        self._running[number] = function, job, self._submit(function, job)
-        return partial(self._answer, number)
-
-    def close(self) -> None:
-        for process in list((self._pool._processes or {}).values()):
-            process.kill()  # Whatever they still work on is no longer wanted.
-        self._pool.shutdown(cancel_futures=True)
-
-    def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _settle_in)
-
-    def _submit(self, function: Callable[[Any], Any], job: Any) -> Future[Any]:
-        try:
-            # A process is born with this mask, so Ctrl-C cannot catch it half started.
-            with _interrupts_held():
-                return self._pool.submit(_with_plugins, loaded_plugins(), function, job)
-        except BrokenProcessPool as broken:
-            failed: Future[Any] = Future()
-            failed.set_exception(broken)
-            return failed
-
-    def _answer(self, number: int, seconds: float | None) -> Any:
         for _ in range(1 + MAX_RETRIES):
             try:
-                answer = self._running[number][2].result(seconds)
-            except BrokenProcessPool:
-                self._restart()
-                continue
-            del self._running[number]
-            return answer
-        raise InputError(f"a worker died {1 + MAX_RETRIES} times on one job; is memory short?")
-
-    def _restart(self) -> None:
-        """One death breaks the whole pool, so every unfinished job is sent again."""
-        self.close()
-        self._pool = self._new_pool()
-        for number, (function, job, future) in self._running.items():
-            if not future.done() or future.cancelled() or future.exception():
-                self._running[number] = function, job, self._submit(function, job)
-
-
-class _RayWorkers:
-    def __init__(self, ray: Any) -> None:
-        self._ray = ray
-        self._task = ray.remote(max_retries=MAX_RETRIES)(_with_plugins)
-        self.count = int(ray.cluster_resources().get("CPU", 0))
-        if not self.count:
-            raise InputError("--cluster: the cluster has no CPUs for tasks")
-
-    def start(self, function: Callable[[Any], Any], job: Any) -> Waiter:
-        reference = self._task.remote(loaded_plugins(), function, job)
-
-        def answer(seconds: float | None) -> Any:
-            try:
-                return self._ray.get(reference, timeout=seconds)
-            except self._ray.exceptions.GetTimeoutError:
-                raise TimeoutError from None
-            except InputError as error:
-                raise InputError(str(getattr(error, "cause", error))) from None
-            except self._ray.exceptions.RayError as error:
-                last_line = str(error).strip().splitlines()[-1]
-                raise InputError(
-                    f"--cluster: a job failed ({last_line}); every node needs this kvsan"
-                ) from None
-
-        return answer
-
-
-def _connect(address: str) -> Any:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    try:
-        ray = import_module("ray")
-    except ImportError:
-        raise InputError("--cluster needs Ray; in kvsan's folder: pip install '.[ray]'") from None
-    try:
-        if address != "auto":  # Ray would go on knocking for minutes.
-            place = urlsplit(address if "//" in address else f"//{address}")
-            if not (place.hostname and place.port):
-                raise ValueError("write HOST:PORT, ray://HOST:PORT or auto")
-            socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
-        ray.init(address=address, logging_level="ERROR", log_to_driver=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"--cluster {address}: cannot reach a Ray cluster: {cause}") from None
-    return ray
+                for job in islice(pending, len(futures), None):
+                    futures.append(workers.submit(loaded_plugins(), function, job))
+                seconds = None if deadline == inf else deadline - time.time()
+                answer = futures.popleft().result(seconds)
+                break
+            except BrokenExecutor:  # One death breaks the whole pool, so all jobs are sent again.
+                futures.clear()
+                workers.restart()
+        else:
+            raise InputError(f"a worker died {1 + MAX_RETRIES} times on one job; is memory short?")
+        pending.popleft()
+        yield answer
 
 
 def _with_plugins(plugins: tuple[Plugin, ...], function: Callable[[Any], Any], job: Any) -> Any:
@@ -197,32 +94,48 @@ def _with_plugins(plugins: tuple[Plugin, ...], function: Callable[[Any], Any], j
 
 
 @contextmanager
-def _interrupts_held() -> Iterator[None]:
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+def _process_pool(size: int) -> Iterator[Workers]:
+    others = set(multiprocessing.active_children())
+
+    def start() -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), _set_up_worker)
+
+    pool = start()
+
+    def stop() -> None:
+        for process in set(multiprocessing.active_children()) - others:
+            process.kill()  # Whatever it still works on is no longer wanted.
+        pool.shutdown(cancel_futures=True)
+
+    def restart() -> None:
+        nonlocal pool
+        stop()
+        pool = start()
+
+    def submit(*arguments: Any) -> Future[Any]:
+        with _interrupts_held():
+            return pool.submit(_with_plugins, *arguments)
+
+    with ExitStack() as cleanup:
+        if hasattr(signal, "SIGPIPE"):  # A dead worker's pipe must not end the program.
+            before = signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+            cleanup.callback(signal.signal, signal.SIGPIPE, before)
+        cleanup.callback(stop)
+        yield Workers(size, submit, restart)
 
 
 @contextmanager
-def _broken_pipes_survived() -> Iterator[None]:
-    """The command line dies on a closed pipe, and the pipe to a dead worker is one."""
-    if not hasattr(signal, "SIGPIPE") or signal.getsignal(signal.SIGPIPE) != signal.SIG_DFL:
+def _interrupts_held() -> Iterator[None]:
+    """A new process inherits the signal mask, so Ctrl-C cannot catch a worker half started."""
+    with ExitStack() as cleanup:
+        if hasattr(signal, "pthread_sigmask"):
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
         yield
-        return
-    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 
 
-def _settle_in() -> None:
-    """Ctrl-C is the parent's to handle, and a worker does not outlive it."""
+def _set_up_worker() -> None:
+    """Ctrl-C is the parent's to handle, and a worker does not outlive its parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def follow_parent() -> None:
@@ -231,3 +144,42 @@ def _settle_in() -> None:
             os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()
+
+
+@contextmanager
+def _ray_cluster(address: str) -> Iterator[Workers]:
+    """Ray itself runs a job again if its worker dies."""
+    with redirect_stdout(sys.stderr):  # Ray prints its warnings, which would spoil --json.
+        ray = _connect(address)
+        try:
+            if not (size := int(ray.cluster_resources().get("CPU", 0))):
+                raise InputError("--cluster: the cluster has no CPUs for tasks")
+            task = ray.remote(max_retries=MAX_RETRIES)(_with_plugins)
+            yield Workers(size, lambda *arguments: task.remote(*arguments).future())
+        except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), InputError):
+                raise cause from None
+            last_line = str(error).strip().splitlines()[-1]
+            advice = "every node needs this kvsan"
+            raise InputError(f"--cluster: a job failed ({last_line}); {advice}") from None
+        finally:
+            ray.shutdown()
+
+
+def _connect(address: str) -> Any:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        ray = import_module("ray")
+    except ImportError:
+        raise InputError("--cluster needs Ray; in kvsan's folder: pip install '.[ray]'") from None
+    try:
+        if address != "auto":  # Ray would go on trying for minutes.
+            place = urlsplit(address if "//" in address else f"//{address}")
+            if not (place.hostname and place.port):
+                raise ValueError("write HOST:PORT, ray://HOST:PORT or auto")
+            socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
+        ray.init(address=address, logging_level="ERROR", log_to_driver=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"--cluster {address}: cannot reach a Ray cluster: {cause}") from None
+    return ray

@@ -172,7 +172,7 @@ def test_bad_input_is_named(arguments, cause):
     assert (ran.status, cause in ran.err) == (2, True)
 
 
-def test_a_tape_makes_its_case_again_and_a_mutant_stays_near():
+def test_a_choice_sequence_makes_its_case_again_and_a_mutant_stays_near():
     kept = 0
     for seed in range(50):
         choose = Choices.seeded(Random(seed))
@@ -217,7 +217,7 @@ def test_shrinking_ends_with_the_time_however_slow_a_run_is(tmp_path, monkeypatc
 
     monkeypatch.setattr(trial, "run", slow)
     clock = SimpleNamespace(time=lambda: now[0], monotonic=lambda: now[0])
-    for name in ("fuzz", "batch", "reduce", "tapes", "workers"):
+    for name in ("fuzz", "batch", "shrinker", "workers"):
         monkeypatch.setattr(f"sim.search.{name}.time", clock)
     ran = command(f"fuzz ring-overwrite --seconds 200 --jobs 1 --out {tmp_path} --json")
     assert (ran.status, 200 <= now[0] <= 230) == (1, True), now

@@ -1,6 +1,9 @@
 """Any failing run becomes a few requests with the same finding, and a trace for vLLM."""
 
 import json
+import os
+import subprocess
+import sys
 from dataclasses import fields
 
 import pytest
@@ -9,8 +12,12 @@ import sim
 from sim.config.bundled import bundled_scenarios
 from sim.config.load import parse
 from sim.config.requests import RequestSpec
+from sim.search.causes import cause_of
 from sim.search.export import BEYOND_A_TRACE, export_trace
 from sim.search.listing import with_listed_requests
+from sim.search.shrinker import Shrinker
+from sim.search.space import Space
+from sim.search.trial import attempt
 from tests.support import command, full, scenario
 
 TRAFFIC = "--set requests=[] --set config.num_blocks=600 --set workload.synthetic.count=300"
@@ -69,6 +76,48 @@ def test_listed_requests_run_as_the_traffic_did():
 def test_when_time_is_up_the_best_so_far_is_written(tmp_path):
     told, small = shrink(f"stale-page-reuse {TRAFFIC} --seconds 0.000001", tmp_path)
     assert (told["complete"], sim.run(small).outcome) == (False, "stale-page")
+
+
+def test_another_process_gets_the_same_file_and_leaves_nothing_else(tmp_path):
+    arguments = f"stale-page-reuse {TRAFFIC}"
+    told, _ = shrink(arguments, tmp_path)
+    (folder := tmp_path / "fresh").mkdir()
+    ran = subprocess.run(
+        [sys.executable, "-m", "sim", "shrink", *arguments.split(), "--json", "--out=small.toml"],
+        cwd=folder,
+        env={name: v for name, v in os.environ.items() if not name.startswith("HYPOTHESIS")},
+        capture_output=True,
+        check=False,
+    )
+    assert (json.loads(ran.stdout)["runs"], ran.stderr) == (told["runs"], b"")
+    assert os.listdir(folder) == ["small.toml"]
+    assert (folder / "small.toml").read_text() == (tmp_path / "small.toml").read_text()
+
+
+def cluttered_shrinker(pinned, **limits):
+    groups = [{"kind": "sliding", "window": 9}, {"kind": "full", "dtype": "fp8"}, {"kind": "full"}]
+    document = {
+        "config": {"groups": groups, "num_blocks": 90, "policy": "priority", "max_num_seqs": 7},
+        "design": {"scale_calibration": "ignored"},
+        "requests": [{"prompt": [[n, 40]], "max_tokens": 9, "arrival": 5} for n in (1, 500, 900)],
+    }
+    document["config"]["calculate_kv_scales"] = True
+    cause = cause_of(parse(document), attempt(document, "builtin").symptom, "builtin")
+    return Shrinker(document, cause, Space(pinned), **limits)
+
+
+def test_all_that_the_fault_does_not_need_goes_unless_it_is_pinned():
+    small = cluttered_shrinker({"config.max_num_seqs": 7}).shrink()
+    groups = [{"kind": "full", "dtype": "fp8"}]
+    needed = {"groups": groups, "num_blocks": 2, "calculate_kv_scales": True}
+    assert small["config"] == needed | {"max_num_seqs": 7}
+    assert small["requests"] == [{"prompt": [[10, 1]], "max_tokens": 1}]
+
+
+def test_shrinking_keeps_to_its_number_of_runs():
+    shrinker = cluttered_shrinker({}, max_runs=3)
+    assert sim.run(parse(shrinker.shrink())).outcome == "bad-scale"
+    assert (shrinker.runs, shrinker.timed_out) == (3, True)
 
 
 def test_an_exported_trace_gives_the_finding_again(tmp_path):

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from sim.errors import InputError
 from sim.search.workers import in_order, open_workers
 from tests.support import ROOT, command
 
@@ -97,6 +98,22 @@ def test_a_ray_cluster_loses_no_case(cluster, tmp_path, monkeypatch):
         assert survives_a_death(name, f"--cluster {address}", tmp_path / name)
 
 
+def test_bad_input_on_a_ray_worker_is_named_as_it_is_locally(cluster, tmp_path):
+    address, home = cluster
+    program = f"""
+import sim
+from sim.search.workers import in_order, open_workers
+try:
+    with open_workers(cluster={address!r}) as workers:
+        next(in_order(workers, sim.load, ['nowhere.toml']))
+except sim.InputError as error:
+    print(error)
+"""
+    environment = os.environ | LOOPBACK | {"HOME": home}
+    out = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
+    assert out == b"nowhere.toml: no such file\n"
+
+
 def test_an_address_without_a_cluster_is_named_at_once():
     require_ray()
     with socket.socket() as unused:
@@ -108,3 +125,9 @@ def test_an_address_without_a_cluster_is_named_at_once():
 def test_a_worker_is_not_waited_for_past_the_deadline():
     with open_workers(2) as workers, pytest.raises(TimeoutError):
         next(in_order(workers, time.sleep, [3600], deadline=time.time()))
+
+
+def test_a_job_that_kills_every_worker_is_a_clear_error(monkeypatch):
+    monkeypatch.setattr("sim.search.workers.MAX_RETRIES", 1)
+    with open_workers(2) as workers, pytest.raises(InputError, match="a worker died 2 times"):
+        next(in_order(workers, os._exit, [1]))

@@ -17,7 +17,6 @@ from sim.search.check.remedies import Remedy, find_remedies
 from sim.search.check.starting import doubt_about_gpu, doubt_about_memory, refusal_of
 from sim.search.check.stress import churn, stress
 from sim.search.check.translate import translate
-from sim.search.reduce import Reducer
 from sim.search.runner import Progress, run
 from sim.search.space import Document, Space
 from sim.search.trial import Symptom
@@ -216,10 +215,12 @@ def _shrunk(document: Document, kind: str) -> Document:
     """Shrink the requests and the pool. The rest is the user's deployment, and stays."""
     if not document.get("requests"):
         return document
+    from sim.search.shrinker import Shrinker  # Hypothesis is slow to import.
+
     config = {f"config.{key}": None for key in document["config"] if key != "num_blocks"}
     space = Space({**config, "design": None, "kernel": None})
     cause = cause_of(parse(document), Symptom(kind), "builtin")
-    return Reducer(document, cause, space, max_runs=SHRINK_RUNS).reduce()
+    return Shrinker(document, cause, space, max_runs=SHRINK_RUNS).shrink()
 
 
 def _tidy(document: Document) -> Document:
