@@ -25,7 +25,7 @@ class Row(Struct):
 
 
 class DecodeRows(Struct):
-    """A request had a plain decode row in each of `rows` steps from `step` on. No Step lists them."""
+    """A request has a plain decode row in each of `rows` steps from `step` on."""
 
     request: Request
     step: int
@@ -73,7 +73,7 @@ class Reservation(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Transfer:
-    """Positions `start` to `stop` of one group change pools, in pages as a Copy event counts them."""
+    """Positions `start` to `stop` of one group change pools, in the pages of a Copy event."""
 
     request: Request
     group: int
@@ -121,6 +121,8 @@ class Step(Struct):
     copies: tuple[tuple[int, int], ...] = ()
     """Each pair is a source and a destination."""
     rows: list[Row] = []
+    decoding: list[DecodeRows] = []
+    """These rows reach up to this step's."""
     checkpoints: tuple[Checkpoint, ...] = ()
     cached: list[int] = []
     """These blocks have entered the prefix cache, if the engine tells."""

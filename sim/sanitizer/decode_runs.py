@@ -1,27 +1,28 @@
 """Judge a DecodeRun at once, where that gives what its rows would give one by one."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from sim.caches.groups import Group, Mamba
+from sim.caches.groups import Blocks, Group, Mamba
 from sim.sanitizer.ownership import Holding
 from sim.sanitizer.shadow import Fill
 from sim.trace.decode_run import accesses_of
 from sim.trace.events import DecodeRun, Read, Row, Write
-from sim.trace.slots import SlotRun
 
 if TYPE_CHECKING:
     from sim.sanitizer.memory import Memory
 
 
-def starts_of(run: DecodeRun) -> range | list[int]:
+def starts_of(run: DecodeRun) -> Sequence[int]:
     """Return where each row starts, and then where the next would."""
     if not run.drafts:
         return range(run.start, run.start + run.rows + 1)
     return list(accumulate([1 + kept for kept in run.accepted], initial=run.start))
 
 
-def apply_at_once(memory: "Memory", run: DecodeRun, index: int, starts: range | list[int]) -> bool:
+def apply_at_once(memory: "Memory", run: DecodeRun, index: int, starts: Sequence[int]) -> bool:
     """Apply the rows to one group if they are sure to be sound. If not, change nothing."""
     group, holding = memory.groups[index], memory.ownership.holdings[index][run.request]
     if group.is_attention:
@@ -30,7 +31,7 @@ def apply_at_once(memory: "Memory", run: DecodeRun, index: int, starts: range | 
 
 
 def _attend(
-    memory: "Memory", run: DecodeRun, group: Group, holding: Holding, starts: range | list[int]
+    memory: "Memory", run: DecodeRun, group: Group, holding: Holding, starts: Sequence[int]
 ) -> bool:
     """Rows are sound if all before them is, and if they go on into harmless pages of their own."""
     index, start, size = holding.group, run.start, group.block_size
@@ -72,35 +73,31 @@ def _attend(
 
 
 def _paint(
-    memory: "Memory",
-    run: DecodeRun,
-    holding: Holding,
-    blocks: tuple[int, ...],
-    starts: range | list[int],
+    memory: "Memory", run: DecodeRun, holding: Holding, blocks: Blocks, starts: Sequence[int]
 ) -> None:
     """Of the rejected drafts, only the last row's still show."""
-    size, paint = memory.groups[holding.group].block_size, memory.shadow.paint
+    shadow, writer, size = memory.shadow, holding.writer, memory.groups[holding.group].block_size
     kept, stop, last_step = starts[-1], starts[-2] + 1 + run.drafts, run.step + run.rows - 1
-    position, base, row = run.start, run.start - run.start % size, 0
+    position, base = run.start, run.start - run.start % size
     for block in blocks:
         end = base + size
         if position < kept:
-            first_row = row
-            row = run.rows - 1
-            while starts[row] >= end:
-                row -= 1
-            true = SlotRun(block, base, position, end if end < kept else kept)
-            paint(true, holding.writer, False, run.step + first_row, run.step + row)
-            row += starts[row + 1] <= end
+            true_end = end if end < kept else kept
+            first, last = position - run.start, true_end - 1 - run.start
+            if run.drafts:
+                first, last = (bisect_right(starts, at) - 1 for at in (position, true_end - 1))
+            shadow.paint(
+                block, base, position, true_end, writer, False, run.step + first, run.step + last
+            )
         if kept < stop and kept < end:
-            drafts = SlotRun(block, base, max(position, kept), min(end, stop))
-            paint(drafts, holding.writer, True, last_step, last_step)
+            drafts = max(position, kept), min(end, stop)
+            shadow.paint(block, base, *drafts, writer, True, last_step, last_step)
         position = base = end
 
 
-def _slots_read(group: Group, starts: range | list[int], width: int) -> int:
+def _slots_read(group: Group, starts: Sequence[int], width: int) -> int:
     firsts = group.first_needed(starts[0]), group.first_needed(starts[-1])
-    if firsts[1] - firsts[0] == starts[-1] - starts[0]:
+    if group.window and firsts[0]:
         return len(starts) * (starts[0] + width - firsts[0])
     if firsts[0] == firsts[1]:
         return sum(starts) + len(starts) * (width - firsts[0])

@@ -87,14 +87,11 @@ class Memory:
         self.shadow.zero(event)
         holder, blocks = self.ownership.holder, event.blocks
         for block in blocks:
-            take = self.ownership.taken[block]
-            if (
-                take is None
-                or take.step != event.step
-                or not isinstance(holder[block], Holding)
-                or take.column * self.groups[take.group].block_size < holder[block].checked_to
-            ):
+            take, owner = self.ownership.taken[block], holder[block]
+            if not (take and take.step == event.step and isinstance(owner, Holding)):
                 self._distrust(block)
+            elif take.column * self.groups[take.group].block_size < owner.checked_to:
+                owner.checked_to = 0
         # Start-up may clear the whole pool, before anyone holds a block.
         if NULL_BLOCK in blocks and (len(blocks) < len(holder) or any(self._holdings)):
             return Fault(_WILD_WRITE, event, 0, NULL_BLOCK)
@@ -128,10 +125,10 @@ class Memory:
         if event.tree:
             for node, run in nodes(event, event.tree, group):
                 rejected = node not in event.tree.accepted
-                self.shadow.paint(run, writer, rejected, event.step, event.step)
+                self.shadow.paint(*run, writer, rejected, event.step, event.step)
         elif kept < stop:
             for run in locate(event, group, max(start, kept), stop):
-                self.shadow.paint(run, writer, True, event.step, event.step)
+                self.shadow.paint(*run, writer, True, event.step, event.step)
         fault = None
         if event.unit or not self._holds_alone(holding, event.blocks):
             faults = [
@@ -157,7 +154,7 @@ class Memory:
 
     def _paint(self, event: Write, writer: Writer, start: int, stop: int) -> None:
         for run in locate(event, self.groups[event.group], start, stop) if start < stop else ():
-            self.shadow.paint(run, writer, False, event.step, event.step)
+            self.shadow.paint(*run, writer, False, event.step, event.step)
 
     def _forget_overwritten(self, event: Write, holding: Holding, size: int) -> None:
         """A write to the slots that the table names spoils only its own positions."""

@@ -1,7 +1,7 @@
 """Who holds each block, and how it last changed hands."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from sim.caches.codecs import Codecs
@@ -67,7 +67,7 @@ class Ownership:
         self.handovers = [[0] * num_groups for _ in range(num_groups)]
         """For each group, it counts the blocks that it took over from each group."""
 
-    def holders(self, block: int) -> Iterable[Holding]:
+    def holders(self, block: int) -> Collection[Holding]:
         holder = self.holder[block]
         return (holder,) if isinstance(holder, Holding) else holder or ()
 

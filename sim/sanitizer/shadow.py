@@ -104,15 +104,22 @@ class Shadow:
             base += size
 
     def paint(
-        self, run: SlotRun, writer: Writer, rejected: bool, first_step: int, last_step: int
+        self,
+        block: int,
+        base: int,
+        start: int,
+        stop: int,
+        writer: Writer,
+        rejected: bool,
+        first_step: int,
+        last_step: int,
     ) -> None:
-        """Note a write of some slots. It extends the extent of the same row that it follows."""
-        block, base, start, stop = run
+        """Note a write to a SlotRun. It extends the same writer's extent that it follows."""
         width = self.slot_cells[writer.group]
         low, high = (start - base) * width, (stop - base) * width
         before: Page = ()
         after: Page = ()
-        for old in self.page(block):
+        for old in self.page(block) if high - low < self.cells else ():
             if old.high > high:
                 after += (old if old.low >= high else replace(old, low=high),)
             if old.low >= low:

@@ -30,6 +30,7 @@ class BlockManager:
         self.cache = PrefixCache(config, layout, self.pool)
         self._config = config
         self._layout = layout
+        self._max_model_len = config.max_model_len
         self._groups = list(enumerate(layout.groups))
         self._dropping = [(index, group) for index, group in self._groups if group.frees_early]
         self._window_count = layout.policies.window_count
@@ -37,22 +38,31 @@ class BlockManager:
             layout.policies.lookahead(phase, config.lookahead_slots)
             for phase in ("load", "first", "later")
         )
+        self._plenty = len(layout.groups) * (1 + self._later_ahead)
+        """No row needs more blocks than this for each of its tokens."""
         self._to_zero: list[list[int]] = [[] for _ in layout.groups]
         self._shortage: Shortage | None = None
         self._deferred: deque[tuple[int, list[int]]] = deque()
 
     def allocate_slots(self, sequence: Sequence, tokens: int, step: Step) -> bool:
-        """Make room for a running request's next row. Dead blocks go even if there is no room."""
+        """Make room for a running request's next row, and cache the blocks that it completes."""
+        if not self.update_tables(sequence, tokens, step):
+            return False
+        self.cache_blocks(sequence, min(sequence.computed + tokens, sequence.known))
+        return True
+
+    def update_tables(self, sequence: Sequence, tokens: int, step: Step) -> bool:
+        """Return False if the pool has no room for the row. Dead blocks go even then."""
         if self._dropping:
             settled = self._window_count(sequence.computed, sequence.in_flight)
             if settled >= sequence.next_drop:
                 self._drop_dead_blocks(sequence, settled, step)
         end = sequence.computed + tokens
         if end > sequence.capacity:
-            if self._missing(sequence, end) > self.pool.num_free:
+            free = self.pool.num_free
+            if free < tokens * self._plenty and self._missing(sequence, end) > free:
                 return False
             self._take(sequence, end, self._later_ahead, self._layout.zeroed, step)
-        self.cache_blocks(sequence, end if end < sequence.known else sequence.known)
         return True
 
     def cache_blocks(self, sequence: Sequence, upto: int) -> None:
@@ -114,7 +124,7 @@ class BlockManager:
         self._take(sequence, upto, self._load_ahead, self._layout.zeroed if zeroed else (), step)
 
     def free(self, sequence: Sequence, last_batch: int) -> None:
-        """Release a request's tables. With deferred frees, that may wait until `last_batch` ends."""
+        """Release a request's tables. With deferred frees, that may wait for `last_batch`."""
         if self._layout.defers_frees and sequence.in_flight:
             self._deferred.append((last_batch, [*chain.from_iterable(sequence.tables)]))
         else:
@@ -151,19 +161,8 @@ class BlockManager:
     def _table_length(self, group: Group, end: int, lookahead: int) -> int:
         """Return the columns that a row ending at `end` needs."""
         if not group.aligned:
-            end = min(end + lookahead, self._config.max_model_len)
+            end = min(end + lookahead, self._max_model_len)
         return group.blocks_for(end)
-
-    def _capacity(self, sequence: Sequence) -> int:
-        """Return the last `end` for which `_table_length` asks for no more columns."""
-        capacity = ENDLESS
-        for (_, group), table in zip(self._groups, sequence.tables, strict=True):
-            slots = (len(table) - group.speculative_blocks) * group.block_size
-            if group.aligned:
-                capacity = min(capacity, slots)
-            elif slots < self._config.max_model_len and not isinstance(group, Ring):
-                capacity = min(capacity, slots - self._later_ahead)
-        return capacity
 
     def _most_held(self, group: Group, tokens: int) -> int:
         """Return the most blocks that a group holds at once while it computes `tokens`."""
@@ -188,25 +187,24 @@ class BlockManager:
     def _take(
         self, sequence: Sequence, end: int, lookahead: int, zeroed: Container[int], step: Step
     ) -> None:
+        """Lengthen the tables for a row that ends at `end`, and note how far they then reach."""
+        capacity = ENDLESS
         for index, group in self._groups:
             table, length = sequence.tables[index], self._table_length(group, end, lookahead)
-            if length <= len(table):
-                continue
-            if group.aligned:
-                blocks: list[int] = []
-                if sequence.computed:  # A table just admitted has no scratch blocks yet.
-                    passed, blocks = mamba.advance_scratch(group, table, length)
-                    if passed:
-                        step.drops.append(Drop(sequence.request, index, passed.start, passed.stop))
-                table += [NULL_BLOCK] * (length - group.speculative_blocks - 1 - len(table))
-                blocks += self.pool.take(length - len(table) - len(blocks))
-            else:
-                blocks = self.pool.take(length - len(table))
-            step.new_blocks.append(NewBlocks(sequence.request, index, len(table), blocks))
-            table += blocks
-            if index in zeroed:
-                self._to_zero[index] += blocks
-        sequence.capacity = self._capacity(sequence)
+            if length > len(table):
+                if group.aligned:
+                    blocks = mamba.extend_table(self.pool, sequence, index, group, length, step)
+                else:
+                    blocks = self.pool.take(length - len(table))
+                step.new_blocks.append(NewBlocks(sequence.request, index, len(table), blocks))
+                table += blocks
+                if index in zeroed:
+                    self._to_zero[index] += blocks
+            slots = (len(table) - group.speculative_blocks) * group.block_size
+            if group.aligned or (slots < self._max_model_len and not isinstance(group, Ring)):
+                slots -= 0 if group.aligned else self._later_ahead
+                capacity = slots if slots < capacity else capacity
+        sequence.capacity = capacity
 
     def _drop_dead_blocks(self, sequence: Sequence, settled: int, step: Step) -> None:
         for index, group in self._dropping:

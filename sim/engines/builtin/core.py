@@ -6,7 +6,7 @@ from sim.engines.builtin.blocks import BlockManager
 from sim.engines.builtin.cascade import common_blocks
 from sim.engines.builtin.decode_runs import DecodeRuns
 from sim.engines.builtin.scheduler import Scheduler
-from sim.engines.builtin.sequence import Batch, Sequence
+from sim.engines.builtin.sequence import Batch, Sequence, by_admission
 from sim.engines.core import Derived, Oldest
 from sim.engines.layout import Layout
 from sim.engines.model import Drafter
@@ -81,10 +81,8 @@ class BuiltinCore:
             step.free_queue = pool.free_queue()
         if runs.enabled and batch.rows:
             for sequence, row in list(batch.rows.items()):
-                if not sequence.ended:
-                    runs.start(sequence, row)
-                    if sequence in runs.active:
-                        del batch.rows[sequence]
+                if not sequence.ended and runs.start(sequence, row):
+                    del batch.rows[sequence]
 
     def _run_model(self, batch: Batch, step: Step) -> Batch:
         """Return the batch whose output arrives in this step."""
@@ -95,7 +93,7 @@ class BuiltinCore:
         if overlapping:
             done, self._in_flight = self._in_flight, batch
             if len(done.rows) > 1:  # The rows of runs that have just ended came in last.
-                done.rows = dict(sorted(done.rows.items(), key=lambda entry: entry[0].admission))
+                done.rows = {one: done.rows[one] for one in sorted(done.rows, key=by_admission)}
         if done.tokens:
             self.scheduler.update_from_output(done, step)
             for request in step.finished:

@@ -1,30 +1,41 @@
 """Decode runs, which are why the engine is fast. The scheduler decides the same without them.
 
-Most rows are plain decode rows inside a block that their request already holds. For those, the
-scheduler has nothing to decide. So once a request decodes steadily, this file works out in how many
-steps it will next need a decision, and the scheduler passes over it until then.
+A request that decodes steadily has the same row in step after step, and needs the scheduler only
+when it crosses a block boundary. So its steps up to that boundary are worked out at once, the
+scheduler passes over it until then, and the worker is told of many rows together.
 """
 
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import filterfalse
 from math import gcd
-
-from msgspec import Struct
 
 from sim.caches.groups import Mamba, round_up
 from sim.config.schema import Config
+from sim.config.worker import WorkerSpec
 from sim.engines.builtin.blocks import BlockManager
-from sim.engines.builtin.sequence import Batch, Sequence
+from sim.engines.builtin.sequence import Batch, Sequence, by_admission
 from sim.engines.layout import Layout
 from sim.engines.model import Drafter
 from sim.engines.step import DecodeRows, Row, Step
 
 
-class _Run(Struct):
-    first_step: int
-    rows: int
-    row_before: Row
-    accepted: tuple[int, ...]
+@dataclass(slots=True)
+class _Run:
+    began: int
+    """The row of this step was the last that the scheduler made."""
+    accepted: list[int]
+    """With drafts, it says how many each row keeps, from that one on."""
+    limit: int
+    """A row after more computed tokens than this needs the scheduler again."""
+    counted: int
+    """The request's counts are as they stood at the start of this step."""
+    told: int
+    """The worker has been told of the rows before this step."""
+    due: int = 0
+    """In this step the run crosses a boundary, or ends."""
 
 
 class DecodeRuns:
@@ -32,83 +43,135 @@ class DecodeRuns:
         self, config: Config, layout: Layout, blocks: BlockManager, drafter: Drafter
     ) -> None:
         self._config, self._layout, self._blocks, self._drafter = config, layout, blocks, drafter
-        self._drafts, self._width = config.max_drafts, 1 + config.max_drafts
+        self._drafts, self.width = config.max_drafts, 1 + config.max_drafts
+        self._lag = int(config.async_scheduling)
+        """The scheduler hears so many steps late which drafts a row has kept."""
         self._possible = _rows_are_plain(config, layout)
-        self._stride = gcd(*(g.kernel_block_size for g in layout.groups), *({*layout.tiles} - {1}))
-        """Only at a multiple of this can a row load a slot that the row before did not."""
+        self._stride = _telling_stride(layout)
+        self._in_order = config.policy == "fcfs"
+        """Under priorities, a request can be preempted after it has its row."""
+        self._keys_can_wait = self._in_order and not any(
+            group.frees_early and (group.chunk or config.retention_interval != 0)
+            for group in layout.groups
+        )
+        """No block that a run drops would have got a key."""
         self.enabled = self._possible
         self.active: dict[Sequence, _Run] = {}
-        self._ending: dict[int, list[Sequence]] = {}
-        self._step = Step(-1)
-        self._in_flight = Batch(-1)
+        self._at_boundary: dict[Sequence, None] = {}
+        """These runs go on in this step only if `cross_boundary` finds room."""
+        self._due: dict[int, list[Sequence]] = {}
+        self._step, self._in_flight = Step(-1), Batch(-1)
         self._offsets: Counter[int] = Counter()
         self._by_output: dict[int, Sequence] = {}
         """Equal tokens lie in runs of equal offsets. These two hold those of the live requests."""
 
-    def tokens(self) -> int:
-        """Return how much of each step's budget the runs take."""
-        return len(self.active) * self._width
-
     def begin_step(self, step: Step, in_flight: Batch, row_by_row: bool) -> None:
-        self._step, self._in_flight = step, in_flight
+        self._step, self._in_flight, self._at_boundary = step, in_flight, {}
         self.enabled = self._possible and not row_by_row
-        for sequence in self._ending.pop(step.index, ()):
-            run = self.active.get(sequence)
-            if run and run.first_step + run.rows == step.index:
-                self.end(sequence)
-        while self.active and row_by_row:
+        while row_by_row and self.active:
             self.end(next(iter(self.active)))
+        for sequence in self._due.pop(step.index, ()):
+            run = self.active.get(sequence)
+            if run and run.due == step.index:
+                self._catch_up(sequence, run)
+                if sequence.computed <= run.limit and self._in_order:
+                    self._at_boundary[sequence] = None
+                else:
+                    self.end(sequence)
 
-    def start(self, sequence: Sequence, row: Row) -> None:
-        """Start a run after this step's row, if the next row needs no decision."""
-        width, computed = self._width, sequence.computed
-        wanted = sequence.known + sequence.drafts + sequence.placeholders - computed
-        if wanted != width or row.tokens != width or row.drafts != self._drafts or not row.samples:
-            return
-        # With a step in flight, the scheduler still counts the drafts that this row will lose.
-        overlapping = sequence.in_flight > 0
-        start = computed - (row.drafts - row.accepted) * overlapping
-        last_start = round_up(start + row.drafts - row.accepted, self._stride) - width
-        limit, first_step = self._last_plain_count(sequence), self._step.index + 1
-        rows, accepted = min(limit, last_start) + 1 - start, list[int]()
-        if self._drafts:
-            draw, request = self._drafter.draw, sequence.request
-            if self._drafter.has_own_script(request):  # It cannot be read ahead.
-                return
-            while computed <= limit and start <= last_start:
-                accepted.append(kept := draw(request, self._drafts, first_step + len(accepted)))
-                computed = start + (width if overlapping else 1 + kept)
-                start += 1 + kept
-            rows = len(accepted)
-        if rows > 0:
-            self.active[sequence] = _Run(first_step, rows, row, tuple(accepted))
-            self._ending.setdefault(first_step + rows, []).append(sequence)
+    def due(self, running: Collection[Sequence]) -> deque[Sequence]:
+        """Return the running requests that the scheduler must look at, in the order of admission."""
+        due = [*self._at_boundary]
+        if len(running) > len(self.active):
+            due += filterfalse(self.active.__contains__, running)
+        return deque(sorted(due, key=by_admission) if len(due) > 1 else due)
+
+    def start(self, sequence: Sequence, row: Row) -> bool:
+        """Start a run after this step's row, if the next row is a plain one."""
+        wanted = sequence.known + sequence.drafts + sequence.placeholders - sequence.computed
+        is_steady = (
+            wanted == row.tokens == self.width and row.drafts == self._drafts and row.samples
+        )
+        if not is_steady or (row.drafts and self._drafter.has_own_script(row.request)):
+            return False
+        now = self._step.index
+        run = _Run(now, [row.accepted], self._limit(sequence), now + 1, now + 1)
+        if sequence.computed > run.limit:
+            return False
+        self.active[sequence] = run
+        self._plan(sequence, run, crossing=False)
+        return True
+
+    def cross_boundary(self, sequence: Sequence) -> bool:
+        """Drop and allocate blocks for a run's row in this step. Return False if there is no room."""
+        run, step = self.active[sequence], self._step
+        if sequence.computed - sequence.in_flight >= sequence.next_drop:
+            self._tell(sequence, run, step.index, step.decoded)
+        if not self._blocks.update_tables(sequence, self.width, step):
+            return False
+        self._plan(sequence, run, crossing=True)
+        if self._stride:
+            self._tell(sequence, run, step.index + 1, step.decoding)
+        return True
 
     def end(self, sequence: Sequence) -> int:
-        """Bring a request up to the start of this step, and return the budget that it gives back."""
+        """Give a request back to the scheduler, and return the budget that its row had."""
         run = self.active.pop(sequence, None)
         if run is None:
             return 0
-        rows, row = self._step.index - run.first_step, run.row_before
-        accepted = run.accepted[:rows]
-        if rows:
-            self._step.decoded.append(
-                DecodeRows(sequence.request, run.first_step, rows, self._drafts, accepted)
-            )
-            gained = rows + sum(accepted)
-            if sequence.in_flight:  # The row before the run was delivered, and its last is not yet.
-                last = accepted[-1] if accepted else 0
-                gained += row.accepted - last
-                row = Row(row.request, row.computed, row.tokens, row.drafts, False, True, last)
-            sequence.computed += gained
-            sequence.known += gained
-            self._blocks.cache_blocks(sequence, sequence.computed - sequence.in_flight)
-        if sequence.in_flight:
+        now = self._step.index
+        self._at_boundary.pop(sequence, None)
+        self._catch_up(sequence, run)
+        self._tell(sequence, run, now, self._step.decoded)
+        self._blocks.cache_blocks(sequence, sequence.computed - sequence.in_flight)
+        if self._lag:
+            kept = run.accepted[now - 1 - run.began] if self._drafts else 0
+            row = Row(sequence.request, 0, self.width, self._drafts, False, True, kept)
             self._in_flight.rows[sequence] = row
-        return self._width
+        return self.width
+
+    def _plan(self, sequence: Sequence, run: _Run, crossing: bool) -> None:
+        """Find the next step in which the run reaches a boundary or its limit."""
+        computed, width, accepted, lag = sequence.computed, self.width, run.accepted, self._lag
+        limit = min(
+            run.limit, sequence.capacity - width, sequence.next_drop + sequence.in_flight - 1
+        )
+        # With a step in flight, the scheduler still counts the drafts that the last row will lose.
+        rejected = self._drafts - accepted[-1]
+        start, last_start = computed - rejected * lag, limit
+        if self._stride:
+            loaded = start + width if crossing else start + rejected
+            last_start = round_up(loaded, self._stride) - width
+        step = run.counted
+        if self._drafts:
+            draw, request = self._drafter.draw, sequence.request
+            while computed <= limit and start <= last_start:
+                accepted.append(draw(request, width - 1, step))
+                computed += 1 + accepted[-1 - lag]
+                start += 1 + accepted[-1]
+                step += 1
+        else:
+            step += max(0, min(limit, last_start) + 1 - start)
+        run.due = step
+        self._due.setdefault(step, []).append(sequence)
+
+    def _catch_up(self, sequence: Sequence, run: _Run) -> None:
+        gained, first = self._step.index - run.counted, run.counted - run.began - self._lag
+        if self._drafts:
+            gained += sum(run.accepted[first : first + gained])
+        sequence.computed += gained
+        sequence.known += gained
+        run.counted = self._step.index
+
+    def _tell(self, sequence: Sequence, run: _Run, before: int, told: list[DecodeRows]) -> None:
+        if before > run.told:
+            accepted = tuple(run.accepted[run.told - run.began : before - run.began])
+            rows = before - run.told
+            told.append(DecodeRows(sequence.request, run.told, rows, self._drafts, accepted))
+            run.told = before
 
     def note_arrival(self, sequence: Sequence) -> None:
-        """A run puts off the caching of its blocks, which only a request with its tokens can see."""
+        """A run caches its blocks late, which only a request with the same tokens could notice."""
         if self._possible:
             sequence.shares_output = _output_offset(sequence) in self._offsets
             for offset in self._by_output.keys() & sequence.keyed.offsets:
@@ -125,26 +188,30 @@ class DecodeRuns:
                 if not self._offsets[offset]:
                     self._offsets.pop(offset)
 
-    def _last_plain_count(self, sequence: Sequence) -> int:
-        """Return the highest count of computed tokens at which a row needs no decision."""
+    def _limit(self, sequence: Sequence) -> int:
+        """Return the most computed tokens after which a row cannot finish, or cache for others."""
         ahead = sequence.known - sequence.computed
-        end = min(
-            sequence.capacity, self._config.max_model_len - 1, sequence.final_length - 1 - ahead
-        )
+        end = min(self._config.max_model_len - 1, sequence.final_length - 1 - ahead)
         prompt_end = sequence.request.prompt_length + self._layout.scheduler_block_size
-        # Under priorities, a request may be preempted after its row has cached a block.
-        if (
-            sequence.shares_output
-            or sequence.next_keys < prompt_end
-            or self._config.policy != "fcfs"
-        ):
+        if sequence.shares_output or sequence.next_keys < prompt_end or not self._keys_can_wait:
             end = min(end, sequence.next_keys - 1)
-        return min(end - self._width, sequence.next_drop + sequence.in_flight - 1)
+        return end - self.width
 
 
 def _output_offset(sequence: Sequence) -> int:
     tokens = sequence.keyed
     return tokens.offsets[bisect_right(tokens.starts, sequence.request.prompt_length) - 1]
+
+
+def _telling_stride(layout: Layout) -> int:
+    """Return at which multiples of positions the worker is told at once, or 0 for none.
+
+    Telling late hides no finding, but delays it. So where a page can hold bytes that its next owner
+    cannot read, the row that first loads them is told in its own step.
+    """
+    if len({group.dtype for group in layout.groups}) == 1 and layout.worker == WorkerSpec():
+        return 0
+    return gcd(*(group.kernel_block_size for group in layout.groups), *({*layout.tiles} - {1}))
 
 
 def _rows_are_plain(config: Config, layout: Layout) -> bool:

@@ -2,22 +2,28 @@
 
 from sim.caches.groups import NULL_BLOCK, Group
 from sim.config.schema import Config
+from sim.engines.builtin.pool import BlockPool
 from sim.engines.builtin.sequence import Sequence
 from sim.engines.layout import Layout
+from sim.engines.step import Drop, Step
 from sim.faults.state_protocol import Chunk
 
 
-def advance_scratch(group: Group, table: list[int], length: int) -> tuple[range, list[int]]:
-    """Lift out the scratch blocks that the live column passes as a table grows to `length`.
+def extend_table(
+    pool: BlockPool, sequence: Sequence, index: int, group: Group, length: int, step: Step
+) -> list[int]:
+    """Pad a table with nulls up to its live state, and return the blocks that make it `length` long.
 
-    Returns their old columns, and the blocks, which go to the end of the table.
+    The drafts' blocks that the live column passes are lifted out, and go to the end again.
     """
-    live = length - group.speculative_blocks - 1
-    passed = range(len(table) - group.speculative_blocks, min(len(table), live))
-    blocks = table[passed.start : passed.stop] if passed else []
-    for column in passed:
-        table[column] = NULL_BLOCK
-    return passed, blocks
+    table, live = sequence.tables[index], length - group.speculative_blocks - 1
+    blocks: list[int] = []
+    start, stop = len(table) - group.speculative_blocks, min(len(table), live)
+    if sequence.computed and start < stop:  # A table just admitted has no such blocks yet.
+        blocks, table[start:stop] = table[start:stop], [NULL_BLOCK] * (stop - start)
+        step.drops.append(Drop(sequence.request, index, start, stop))
+    table += [NULL_BLOCK] * (live - len(table))
+    return blocks + pool.take(length - len(table) - len(blocks))
 
 
 def split_row(config: Config, layout: Layout, sequence: Sequence, start: int, tokens: int) -> int:

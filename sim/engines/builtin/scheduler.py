@@ -5,7 +5,7 @@ admitted while the token budget and the block pool last.
 """
 
 from collections import deque
-from itertools import count, dropwhile, filterfalse
+from itertools import count, dropwhile
 
 from sim.config.schema import Config
 from sim.engines.builtin import mamba
@@ -63,12 +63,11 @@ class Scheduler:
         config, batch = self._config, Batch(step.index)
         if self._aligned:
             self.blocks.cache.unwritten_states.clear()
-        self._budget = config.max_num_batched_tokens - self._runs.tokens()
+        self._budget = config.max_num_batched_tokens - len(self._runs.active) * self._runs.width
         self._row_limit = config.max_model_len
         if config.long_prefill_token_threshold and len(self.running) + self.waiting.size > 1:
             self._row_limit = config.long_prefill_token_threshold
-        if len(self.running) > len(self._runs.active):
-            self._schedule_running(step, batch)
+        self._schedule_running(step, batch)
         if self.waiting.size and not (step.preempted or batch.starved):
             self._schedule_waiting(step, batch)
         for sequence, row in batch.rows.items():
@@ -105,9 +104,12 @@ class Scheduler:
                 step.finished.append(sequence.request)
 
     def _schedule_running(self, step: Step, batch: Batch) -> None:
-        due = deque(filterfalse(self._runs.active.__contains__, self.running))
+        runs, due = self._runs, self._runs.due(self.running)
         while due:
             sequence = due.popleft()
+            if sequence in runs.active and runs.cross_boundary(sequence):
+                continue
+            self._budget += runs.end(sequence)
             tokens = self._tokens_wanted(sequence)
             if tokens > self._budget:
                 self._end_runs_behind(sequence, due)

@@ -1,6 +1,7 @@
 """What the scheduler knows of one request, and of one batch."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -55,6 +56,9 @@ class Sequence:
     def of(cls, request: Request, max_model_len: int, policies: Policies) -> "Sequence":
         keyed = request.tokens if request.identity is PLAIN else _keyed(request, policies)
         return cls(request, keyed, min(request.full_length, max_model_len), request.prompt_length)
+
+
+by_admission = attrgetter("admission")
 
 
 class Batch(Struct):

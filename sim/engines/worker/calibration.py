@@ -16,8 +16,8 @@ class Calibration:
         self._groups = layout.groups
         self._policy = layout.calibrate
         self.written = [storage.written for storage in layout.storage]
-        self.read = [storage.read for storage in layout.storage]
-        """Each group has a tuple in both lists. A change replaces it, so events can share it."""
+        self.read = [one.written if one.read == one.written else one.read for one in layout.storage]
+        """Each group has a tuple in both. A change replaces it, so events can share it."""
         self.count = 0
         self._passes = 0
 

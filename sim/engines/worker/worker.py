@@ -26,7 +26,6 @@ class Worker:
         self._mirrored = [layout.policies.worker_table(group.kind) for group in layout.groups]
         self._padded_slot = layout.policies.padded_slot()
         self._states: dict[Request, RequestState] = {}
-        self._untold: dict[Request, DecodeRows] = {}
         self._events: list[Event] = []
         self._last_busy: int | None = None
         self.checkpoints = 0
@@ -41,7 +40,7 @@ class Worker:
         if step.tokens:
             self._last_busy = now
         for rows in step.decoded:
-            self._untold[rows.request] = rows
+            self._tell(rows)
         if step.arrived or step.aborted or step.preempted or step.traffic:
             self._update_requests(step)
         if step.rows or step.drops or step.new_blocks or step.evicted:
@@ -54,7 +53,9 @@ class Worker:
             told.append(events.Copy(now, pool, self._stream, pool, (source,), (destination,)))
         if self._streams and step.traffic and step.traffic.issued:
             told += self._streams.issue(step.traffic.issued, now)
-        if step.rows or self._untold:
+        for rows in step.decoding:
+            self._tell(rows)
+        if step.rows:
             self._run_batch(step)
         if self._streams:
             told += self._streams.end_step(now)
@@ -132,8 +133,6 @@ class Worker:
             self._events.append(Allocate(now, self._pool, new.request, index, column, blocks))
 
     def _drop(self, state: RequestState, index: int, start: int, stop: int, now: int) -> None:
-        if rows := self._untold.pop(state.request, None):
-            self._tell(state, rows)
         held = state.held[index]
         blocks = held[start:stop]
         state.held[index] = held[:start] + (NULL_BLOCK,) * len(blocks) + held[stop:]
@@ -149,29 +148,20 @@ class Worker:
             self.calibration.apply(changes)
         batch: Batch = []
         for row in step.rows:
-            state, untold = self._states[row.request], self._untold.pop(row.request, None)
-            kept = (row.accepted,) if row.drafts else ()
-            is_plain = row.tokens == 1 + row.drafts and row.samples and not row.admitted
-            if is_plain and untold and untold.drafts == row.drafts:
-                joined = untold.step, untold.rows + 1, row.drafts, untold.accepted + kept
-                self._tell(state, DecodeRows(row.request, *joined))
-                continue
-            if untold:
-                self._tell(state, untold)
+            state = self._states[row.request]
             # With steps in flight, the scheduler has not yet heard of the last step's rejections.
             unheard = state.rejected if self._overlapping and state.last_step == now - 1 else 0
             start = max(0, row.computed - unheard)
+            is_plain = row.tokens == 1 + row.drafts and row.samples and not row.admitted
             if is_plain and step.in_decode_runs is not None and start == state.position:
-                self._tell(state, DecodeRows(row.request, now, 1, row.drafts, kept))
+                kept = (row.accepted,) if row.drafts else ()
+                self._tell(DecodeRows(row.request, now, 1, row.drafts, kept))
                 continue
             self.rewinds += start < state.position
             state.rejected, state.last_step = row.drafts - row.accepted, now
             state.position = start + row.tokens - state.rejected
             about = start, start + row.tokens, row.drafts, row.accepted, row.samples
             batch.append((state, events.Row(now, self._pool, row.request, *about)))
-        while self._untold:
-            request, rows = self._untold.popitem()
-            self._tell(self._states[request], rows)
         if batch:
             self._events += [row for _, row in batch]
             # A CUDA graph is captured for a power of two of rows, so other batches are padded.
@@ -184,7 +174,8 @@ class Worker:
         for checkpoint in step.checkpoints:
             self._store(checkpoint, now)
 
-    def _tell(self, state: RequestState, rows: DecodeRows) -> None:
+    def _tell(self, rows: DecodeRows) -> None:
+        state = self._states[rows.request]
         tables, codecs = tuple(state.tables), tuple(self.calibration.written)
         accepted, origin = rows.accepted, (rows.step, self._pool, self._stream, state.request)
         self._events.append(
@@ -215,8 +206,6 @@ class Worker:
 
     def _free_tables(self, request: Request, cause: Cause, now: int) -> None:
         if state := self._states.pop(request, None):
-            if rows := self._untold.pop(request, None):
-                self._tell(state, rows)
             for index, blocks in enumerate(state.held):
                 self._events.append(Free(now, self._pool, request, index, 0, blocks, cause))
 

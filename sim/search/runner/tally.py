@@ -55,7 +55,8 @@ class Tally:
         }
         if len(start.pools) > 1:
             counters = {kind: self._in_own_pool(count) for kind, count in counters.items()}
-        self.counters = counters | {events.Copy: self._copy}
+        counters[events.Copy] = self._copy
+        self.counters = counters
 
     @property
     def requests_done(self) -> int:
