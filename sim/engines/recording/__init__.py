@@ -1,1 +1,1 @@
-"""Recordings: a scenario, and what an engine did with it. docs/recordings.md is the format."""
+"""A recording is a scenario and the steps that an engine took. docs/recordings.md is the format."""

@@ -1,4 +1,4 @@
-"""How many drafts a recorded row kept, where the row does not say and the later steps do."""
+"""This module works out from later steps how many drafts a row kept, if the row does not say."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -9,9 +9,9 @@ from sim.engines.recording.schema import RecordedRow, RecordedStep
 def accepted_in(
     row: RecordedRow, frames: Iterable[RecordedStep], overlapping: bool, remaining: int
 ) -> int | None:
-    """`frames` begin with the row's own. The request ends after `remaining` more output tokens.
+    """Return how many of the row's drafts were accepted, or None if `frames` do not tell.
 
-    It returns None if they do not tell.
+    They begin with the row's own. The request ends after `remaining` more output tokens.
     """
     later = iter(frames)
     own = delivery = next(later)

@@ -1,4 +1,4 @@
-"""Mamba's prefill checkpoints, for a recording that does not list them."""
+"""This module infers Mamba's prefill checkpoints for a recording that does not list them."""
 
 from collections.abc import Iterator
 

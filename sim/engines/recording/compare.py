@@ -1,4 +1,4 @@
-"""Set two engines' frames side by side."""
+"""This module finds the first step in which the frames of two engines differ."""
 
 from collections.abc import Iterable
 from itertools import zip_longest
@@ -19,7 +19,7 @@ def first_difference(builtin: Iterable[Frame], vllm: Iterable[Frame], version: s
 
 
 def _comparable(frame: Frame | None) -> Frame:
-    """Rows by id, so that a difference names its request. A stall's wording does not count."""
+    """Key the rows by id, so that a difference names its request, and drop a stall's wording."""
     if frame is None:
         return {"step": None}
     rows = {row["id"]: row for row in frame["scheduled"]}

@@ -1,4 +1,4 @@
-"""Steps spelled out as a recording's frames."""
+"""This module turns Steps into frames, which are the JSON objects that a recording holds."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -17,7 +17,7 @@ MAX_LISTED_POOL = 1024
 
 
 class Speller:
-    """It needs Steps that list all of their rows."""
+    """This turns each Step of one run into its frames. The Steps must list all of their rows."""
 
     def __init__(
         self, scenario: Scenario, free_queue: Callable[[], list[int]], streamed: bool
@@ -33,7 +33,7 @@ class Speller:
         self._next_index = 0
 
     def frames(self, step: Step) -> Iterator[Frame]:
-        """The idle steps before this one, then this one. Call it before the engine goes on."""
+        """Yield the idle steps before this one, and then it. Call it before the engine goes on."""
         if not self._streamed and step.index - self._next_index <= MAX_IDLE_FRAMES:
             for index in range(self._next_index, step.index):
                 yield self._spell(Step(index))

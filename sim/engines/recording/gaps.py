@@ -1,8 +1,9 @@
-"""What an audit does about the keys that a recording leaves out. It never goes by a default."""
+"""This module handles the keys that a recording leaves out. An audit never goes by a default."""
 
 from dataclasses import replace
 from typing import Any
 
+from sim.caches.groups import Kind
 from sim.config.design import Design
 from sim.config.limits import MAX_TOKENS
 from sim.config.schema import GroupSpec, Scenario
@@ -15,16 +16,16 @@ _LIMITS = ("max_num_batched_tokens", "max_num_seqs")
 
 
 def without_guesses(recording: Recording) -> tuple[Scenario, list[Unchecked]]:
-    """Return the scenario to judge by, and what that leaves unchecked. Raises `CannotCheck`."""
+    """Return the scenario to judge by, and what that leaves unchecked, or raise `CannotCheck`."""
     scenario, stated = recording.scenario, recording.stated
     config, kernel, unchecked = scenario.config, scenario.kernel, []
     groups = list(config.groups)
     for index, (group, given) in enumerate(zip(config.groups, stated["groups"], strict=True)):
         aligned = group.mode == "align" or (group.mode is None and config.prefix_caching)
-        if group.block_size is None and (group.kind != "mamba" or aligned):
+        if group.block_size is None and (group.kind != Kind.MAMBA or aligned):
             gap = _missing(index, "block_size", "which slots the steps touch")
             raise CannotCheck(f"{recording.path}: {gap.what}", gap.advice)
-        if group.kind == "ring" and group.compress_ratio is None:
+        if group.kind == Kind.RING and group.compress_ratio is None:
             groups[index] = replace(group, compress_ratio=_ratio_in_vllm(recording, group))
             if groups[index].compress_ratio is None:
                 unchecked.append(_missing(index, "compress_ratio", "what is read from the ring"))

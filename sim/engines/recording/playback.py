@@ -1,8 +1,12 @@
-"""Frames back to Steps. Misuse of memory passes through; a file at odds with itself does not."""
+"""This module turns a recording's frames back into Steps.
+
+A misuse of memory passes on to the sanitizer. A file that contradicts itself is bad input.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from sim.caches.groups import Mamba
 from sim.config.requests import RequestSpec
@@ -27,8 +31,10 @@ class _Inconsistent(Exception):
 class _Progress:
     request: Request
     known: int
-    """Prompt and output, counting the rows in flight."""
+    """It counts the tokens of prompt and output, with those that a row in flight will give."""
     position: int = 0
+    known_before: int = 0
+    """So many tokens were known before its last row."""
     rejected: int = 0
     last_step: int = -1
 
@@ -49,8 +55,11 @@ class Playback:
         self._live: dict[str, _Progress] = {}
         self._ended: set[str] = set()
         self._in_flight: list[Row] = []
+        self._last_queue: list[int] = []
         self._index = -1
         self._complaint: str | None = None
+        self._breach: str | None = None
+        """This is the first broken limit. It waits, since a later step may show the harm."""
         self.total = 0
         self.copies_outside_tables = 0
         self.has_rows = self.lacks_free_queue = False
@@ -59,8 +68,11 @@ class Playback:
             self._introduce(name, spec)
 
     def steps(self, faults: Callable[[], int]) -> Iterator[Step]:
-        """A row at the wrong position may be a misuse of memory, so it is handed on first. It is an
-        inconsistency only if `faults`, the sanitizer's count, is still 0 afterwards."""
+        """Yield the Steps. `faults` returns how many faults the sanitizer has found.
+
+        A row at the wrong position may be a misuse of memory, so it is handed on first. It is bad
+        input only if the sanitizer finds nothing in it.
+        """
         try:
             while frame := next(self._looking_ahead(), None):
                 self._enter(frame.step)
@@ -72,6 +84,8 @@ class Playback:
         except _Inconsistent as error:
             step = f"step {self._index}" if self._index >= 0 else "before step 0"
             raise InputError(f"{self._recording.path}: {step}: {error}") from None
+        if self._breach and not faults():
+            raise InputError(f"{self._recording.path}: {self._breach}")
 
     def _looking_ahead(self) -> Iterator[RecordedStep]:
         yield from list(self._ahead)
@@ -124,6 +138,7 @@ class Playback:
         for pair in frame.copies:
             self._in_pool("copies", list(pair))
             self.copies_outside_tables += not tables.holds(pair[1])
+        self._check_copies_were_allocated(frame, step)
         step.tokens = sum(row.tokens for row in step.rows)
         step.blocks_in_use = tables.blocks_in_use
         self._deliver(frame, step)
@@ -139,6 +154,20 @@ class Playback:
             step.stalled = self._end(frame.stalled.id, "stalled"), frame.stalled.reason
             tables.close([step.stalled[0]])
         return step
+
+    def _check_copies_were_allocated(self, frame: RecordedStep, step: Step) -> None:
+        """A block that is taken, filled and cached within one step moves in the free queue."""
+        before, after = self._last_queue, frame.free_queue or []
+        self._last_queue = after
+        if not frame.copies:
+            return
+        used = {*chain(*frame.copies), *(checkpoint.block for checkpoint in step.checkpoints)}
+        free = {block for block in {*before} & {*after} if not self._tables.holds(block)}
+        idle = free - used
+        for block in free & {destination for _, destination in frame.copies} if idle else ():
+            ahead = [idle.intersection(queue[: queue.index(block)]) for queue in (before, after)]
+            if ahead[0] == ahead[1]:
+                self._note_breach(f"copies: block {block} is written, but stays in the free queue")
 
     def _row(self, recorded: RecordedRow) -> Row:
         name, now = recorded.id, self._index
@@ -211,9 +240,27 @@ class Playback:
                 f"scheduled: {name}'s row ends at token {end} of {progress.known} known, "
                 f"with samples = {str(row.samples).lower()}"
             )
+        heard = progress.known_before if in_flight else progress.known
+        if broken := self._broken_limit(row, heard, len(self._ahead[0].scheduled) == 1):
+            self._note_breach(f"scheduled: {name} {broken}")
+        progress.known_before = progress.known
         progress.position, progress.rejected = end + row.accepted, row.drafts - row.accepted
         progress.known = progress.position + 1 if row.samples else progress.known
         progress.last_step = self._index
+
+    def _broken_limit(self, row: Row, heard: int, is_alone: bool) -> str | None:
+        """Name a stated limit that the row breaks, if the scheduler knows of `heard` tokens."""
+        config, request = self._config, row.request
+        output, threshold = heard - request.prompt_length, config.long_prefill_token_threshold
+        if config.speculative and row.drafts > config.max_drafts:
+            return f"has {row.drafts} drafts, but speculative.k is {config.max_drafts}"
+        if heard >= request.full_length:
+            return f"runs on after token {output} of its output, which is its last"
+        if "max_model_len" in self._recording.stated and output and heard >= config.max_model_len:
+            return f"runs on, but max_model_len is {config.max_model_len}"
+        if 0 < threshold < row.tokens and not is_alone:
+            return f"has {row.tokens} tokens, but long_prefill_token_threshold is {threshold}"
+        return None
 
     def _edit_tables(self, frame: RecordedStep, step: Step) -> None:
         num_groups = len(self._config.groups)
@@ -288,3 +335,6 @@ class Playback:
 
     def _complain(self, complaint: str) -> None:
         self._complaint = self._complaint or complaint
+
+    def _note_breach(self, claim: str) -> None:
+        self._breach = self._breach or f"step {self._index}: {claim}"

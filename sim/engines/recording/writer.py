@@ -71,7 +71,7 @@ class Writer:
 
 
 def _head(scenario: Scenario, layout: Layout, core: Core) -> Frame:
-    """Every key resolved, so that a later change of defaults cannot change what the file means."""
+    """Resolve every key, so that a later change of defaults cannot change what the file means."""
     listed = zip(scenario.request_ids, scenario.requests[: scenario.workload.limit], strict=False)
     requests = [asdict(spec) | {"id": name} for name, spec in listed]
     for index, request in enumerate(requests):
@@ -108,7 +108,7 @@ def _group(spec: GroupSpec, group: Group) -> dict[str, Any]:
 
 
 def _request(request: Request, arrival: int) -> Frame:
-    """A request of a trace or of synthetic traffic, as if it had been listed."""
+    """Describe a request of a trace or of synthetic traffic as if a scenario had listed it."""
     return {
         "id": request.id,
         "arrival": arrival,

@@ -58,7 +58,7 @@ CORRUPTIONS = [
 
 def first_by_the_reference(path, recording):
     loaded, _ = without_guesses(Recording(path, None))
-    groups = [asdict(group) for group in resolve(loaded).groups]
+    groups = [asdict(group) | {"kind": group.kind} for group in resolve(loaded).groups]
     overlapping = loaded.config.async_scheduling
     checker = SlotChecker(groups, spelled_tokens(loaded), async_scheduling=overlapping)
     pattern = (recording["config"]["speculative"] or {}).get("accept", [0])

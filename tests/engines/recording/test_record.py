@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -58,7 +59,11 @@ def test_an_audit_finds_what_the_run_found(tmp_path_factory, rng):
         places = [(f.kind, f.step, f.request, f.group, f.position) for f in result.findings]
         return places, result.stats.tokens_scheduled, result.stats.slots_read
 
-    assert essence(audited) == essence(ran) == essence(sim.run(scenario, keep_going=keep_going))
+    assert essence(audited) == essence(ran)
+    # A plain run judges its decode runs out of the batch's order, and only once they end.
+    places, tokens, slots = essence(sim.run(scenario, keep_going=keep_going))
+    assert (Counter(places), tokens) == (Counter(essence(ran)[0]), ran.stats.tokens_scheduled)
+    assert slots == ran.stats.slots_read or ran.stopped_at is not None
 
 
 @pytest.mark.parametrize("name", ["traffic.json", "traffic.jsonl"])
