@@ -24,6 +24,7 @@ from sim.report.markdown import verdict_markdown
 from sim.search.check.deployment import Deployment
 from sim.search.check.pasted import Pasted, read_pasted
 from sim.search.check.verdict import CheckOptions, CheckResult, ReplayError, judge, refused
+from sim.status import Status
 from sim.textfile import STDIN
 
 _NO_SET = (
@@ -55,7 +56,7 @@ class _Check(click.Command):
 @click.option(
     "--vllm-version",
     metavar="V",
-    help=f"One of {', '.join(RELEASES)}. By default an image's tag, or else {DEFAULT_VERSION}.",
+    help=f"One of {', '.join(RELEASES)}. By default the command's, or else {DEFAULT_VERSION}.",
 )
 @click.option("--trace", metavar="FILE", help="Also replay this trace on the whole pool.")
 @click.option("--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N of it.")
@@ -114,17 +115,21 @@ def _files_named(pasted: Pasted) -> list[str]:
 
 
 def _save(path: str, verdict: CheckResult, pasted: Pasted) -> str | None:
-    """Save the verdict's scenario. Return the command that replays it, if it was written."""
+    """Save the verdict's scenario. Return the command that replays the verdict, if one does."""
     if verdict.scenario is None:
         shared.note(f"no scenario replays this verdict, so {path} is not written")
         return None
     flags = shlex.join(pasted.flags.argv) or "no flags"
     about = f"{pasted.model} under vLLM {pasted.version}: {flags}"
+    if left_out := "; ".join(entry.what for entry in verdict.result.unchecked):
+        about += f". It covers only a part of that deployment, and leaves out {left_out}"
     with writing():
         write_scenario(Path(path), {**verdict.scenario, "description": about})
         if verdict.scenario.get("workload", {}).get("trace") == STDIN:
             shared.note(f"{path} does not hold the piped trace: pipe it in again, or give --trace")
-        return f"{shared.program_name()} run {shlex.quote(path)}"
+        if verdict.result.status != Status.UNCHECKED:
+            return f"{shared.program_name()} run {shlex.quote(path)}"
+        shared.note(f"{path} holds only the part that was checked, so a run of it says no more")
     return None
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 from sim.engines.vllm.planning.command_line import IMAGE, Command, split_command
@@ -11,6 +12,9 @@ from sim.engines.vllm.planning.versions import DEFAULT_VERSION, known_release
 from sim.errors import CannotCheck, InputError
 
 _TAG = re.compile(r".*:v?(\d+\.\d+\.\d+)(-(cu\d+|x86_64|aarch64|ubuntu\d+))*(@.*)?")
+_INSTALLS = re.compile(r"install|add|uvx|pipx|--(with|from)\b.*")
+_PIN = re.compile(r"(?:--\w+=)?vllm(?:\[.*\])?(?:=+|@)v?(\d[\w.+]*);?")
+_MAY_BE_VLLM = re.compile(r"(.*[=/])?(vllm([^\w-].*|-\d.*)?|.*\.txt;?|\.;?)")
 _CONTAINERS = ("docker", "podman", "nerdctl", "apptainer", "singularity", "kubectl")
 _OUR_OPTIONS = (
     *("--gpu", "--vllm-version", "--trace", "--save", "--cross-check"),
@@ -22,7 +26,7 @@ class Pasted(NamedTuple):
     model: str
     flags: Flags
     version: str
-    """If an image does not say which release it holds, this is the image."""
+    """If an image or a package does not say which release it holds, this is its name."""
     notes: list[str]
     """They say where the command names another model or release than the one that is judged."""
 
@@ -35,21 +39,35 @@ def read_pasted(first: str, rest: Sequence[str], version: str | None) -> Pasted:
     command = split_command(argv)
     if command.starts_sglang:
         raise CannotCheck("this command, which starts SGLang", "give one that starts vLLM")
+    if command.has_other_servers:
+        raise CannotCheck("this command, which starts several servers", "check each by itself")
     if misplaced := [word for word in command.words if word.partition("=")[0] in _OUR_OPTIONS]:
         name = misplaced[0].partition("=")[0]
         raise InputError(f"{name} is kvsan's own option, so it goes before the two dashes")
-    image = _release_in_image(command)
-    judged = version or image or DEFAULT_VERSION
+    installed = _release_installed(command)
+    named = installed or _release_in_image(command)
+    judged = version or named or DEFAULT_VERSION
     flags = parse_flags(argv, known_release(judged) or DEFAULT_VERSION)
     if is_command and not flags.model:
         raise InputError("the pasted command names no model; write check MODEL -- FLAGS")
     model, notes = flags.model if is_command and flags.model else first, []
     if flags.model not in (None, model):
         notes.append(f"the flags name the model {flags.model}, but {model} is judged")
-    if image and image != version and (version or known_release(image)):
+    if named and named != version and (version or known_release(named)):
         which = f"but {version} is judged" if version else "so that is judged"
-        notes.append(f"the image is vLLM {image}, {which}")
+        source = "the command installs" if installed else "the image is"
+        notes.append(f"{source} vLLM {named}, {which}")
     return Pasted(model, flags, judged, notes)
+
+
+def _release_installed(command: Command) -> str | None:
+    """Return the release that the command pins, or else words for one that it leaves open."""
+    words = list(dropwhile(lambda word: not _INSTALLS.fullmatch(word), command.launcher))
+    if pins := [match[1] for match in map(_PIN.fullmatch, words) if match]:
+        return pins[-1]
+    # The last words are the program, which only uvx and pipx also take for a package.
+    packages = words if words[:1] in (["uvx"], ["pipx"]) else words[:-2]
+    return "without a pin" if any(map(_MAY_BE_VLLM.fullmatch, packages)) else None
 
 
 def _release_in_image(command: Command) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.engines.vllm.planning.configs import named
-from tests.engines.vllm.planning.lines import TAKEN
+from tests.engines.vllm.planning.lines import STOP_AFTER_PARSING, TAKEN
 from tests.support import command
 
 H100 = "--gpu h100"
@@ -239,3 +239,74 @@ def test_an_unchecked_verdict_says_what_and_what_to_do(check, tmp_path, form):
     words = " ".join(ran.out.split())
     assert (ran.status, words.lstrip("# ").startswith("unchecked")) == (2, True)
     assert (words.count("LoRA"), "leave it out" in words, "ended by" in words) == (1, True, False)
+
+
+@pytest.mark.parametrize("flags", STOP_AFTER_PARSING)
+def test_a_flag_that_is_not_known_to_be_harmless_is_unchecked(check, flags):
+    status, told = check("Llama", flags, H100)
+    assert (status, told["caveats"][0].startswith("whether vLLM starts with")) == (2, True)
+
+
+@pytest.fixture
+def paste(check, tmp_path):
+    """Check a whole command, in which MODEL stands for a sound model."""
+    (tmp_path / "config.json").write_text(json.dumps(named("Llama")))
+    return lambda line: check(Path(shlex.quote(line.replace("MODEL", str(tmp_path)))), "", H100)
+
+
+IMAGE = "vllm/vllm-openai:v0.33.0"
+
+
+@pytest.mark.parametrize(
+    ("line", "what"),
+    [
+        ("vllm serve MODEL --scheduling-policy priority & vllm serve MODEL", "several servers"),
+        ("vllm serve MODEL --port 1; vllm serve MODEL", "several servers"),
+        ("vllm serve MODEL\npython -m vllm.entrypoints.api_server --model MODEL", "several"),
+        (f"docker run -d {IMAGE} MODEL\ndocker run {IMAGE} MODEL", "several servers"),
+        (f"docker run {IMAGE} MODEL & vllm serve MODEL", "several servers"),
+        ("vllm serve MODEL & sh -c 'vllm serve MODEL --tp 2'", "several servers"),
+        ("uv run --with vllm==0.36.0 vllm serve MODEL", "0.36.0"),
+        ("pip install -U vllm && vllm serve MODEL", "without a pin"),
+        ("pip install 'vllm>=0.26' && vllm serve MODEL", "without a pin"),
+        ("pip install -r requirements.txt; vllm serve MODEL", "without a pin"),
+        ("uvx vllm serve MODEL", "without a pin"),
+        ("vllm serve MODEL --served-model-name a $EXTRA_ARGS", "the shell"),
+        ('vllm serve MODEL --api-key k "$@"', "the shell"),
+        ('vllm serve MODEL --api-key "${ARGS[@]}"', "the shell"),
+        ("source prod.env && vllm serve MODEL", "a file or a script"),
+        (". ./prod.env; vllm serve MODEL", "a file or a script"),
+        ("env $(cat prod.env) vllm serve MODEL", "the shell"),
+        (f"docker run --rm $OPTIONS {IMAGE} MODEL", "the shell"),
+        (f"docker run --env-file prod.env {IMAGE} MODEL", "a file or a script"),
+        (f"docker run -e VLLM_KV_CACHE_LAYOUT {IMAGE} --model MODEL", "VLLM_KV_CACHE_LAYOUT"),
+    ],
+)
+def test_a_command_that_is_not_seen_whole_is_unchecked(paste, line, what):
+    status, told = paste(line)
+    assert (status, told["status"]) == (2, "unchecked")
+    assert what in told["unchecked"][0]["what"]
+
+
+@pytest.mark.parametrize(
+    ("line", "release"),
+    [
+        ("pip install vllm==0.26.0 && vllm serve MODEL", "0.26.0"),
+        ("uv run --with=vllm[audio]==0.27.0 vllm serve MODEL", "0.27.0"),
+        ("uvx vllm@0.26.0 serve MODEL", "0.26.0"),
+        ("pip install ray && vllm serve MODEL --stream-interval 4", "0.33.0"),
+        ("source .venv/bin/activate && vllm serve MODEL --api-key $KEY &", "0.33.0"),
+        (f"docker pull {IMAGE} && docker run -e HF_TOKEN -p $PORT:80 {IMAGE} MODEL", "0.33.0"),
+        (f"docker run -v $HOME/models:/models {IMAGE} vllm serve MODEL", "0.33.0"),
+    ],
+)
+def test_a_command_that_is_seen_whole_is_judged_on_its_release(paste, line, release):
+    status, told = paste(line)
+    assert (status, told["plan"]["version"]) == (0, release)
+
+
+def test_a_saved_part_of_a_deployment_says_so_and_is_offered_as_no_replay(check, tmp_path):
+    check("Llama")
+    ran = command(f"check {tmp_path} --save {tmp_path}/s.toml -- --enable-lora")
+    assert (ran.status, "s.toml" in ran.out, "only the part" in ran.err) == (2, False, True)
+    assert "leaves out --enable-lora" in (tmp_path / "s.toml").read_text()

@@ -18,6 +18,7 @@ _SGLANG = re.compile(r"sglang(\.launch_server)?|(.*/)?lmsysorg/sglang([:@].*)?")
 _SEVERAL_WORDS = re.compile(r"(--?[\w.-]+(=[^\s{\[]\S*)?|vllm|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s")
 _WHOLE_COMMAND = re.compile(r"(?!-).*\s(--?[A-Za-z]|serve\s)", re.DOTALL)
 _END_OF_COMMAND = ("|", "|&", "||", "&", "&&", ";")
+_QUOTED_SERVER = re.compile(r"vllm\s+serve\s|\s-m\s+vllm\.entrypoints\.")
 _REDIRECTION = re.compile(r"[\d&]?>>?(\S*)")
 
 
@@ -27,6 +28,8 @@ class Command(NamedTuple):
     variables: dict[str, str]
     words: list[str]
     """These follow the program, less any redirection."""
+    has_other_servers: bool = False
+    """The pasted text starts further servers, whose flags are not among `words`."""
 
     @property
     def starts_sglang(self) -> bool:
@@ -41,14 +44,30 @@ class Command(NamedTuple):
 
 def split_command(argv: Sequence[str]) -> Command:
     words = [word for at, entry in enumerate(argv) for word in _words(entry, first=at == 0)]
-    start = 0
-    if words and not words[0].startswith("-"):
-        start = max((at + 1 for at in range(len(words)) if _ends_launcher(words, at)), default=0)
+    ends = [at for at in range(len(words)) if _ends_launcher(words, at)]
+    start = ends[-1] + 1 if ends and not words[0].startswith("-") else 0
     own = list(takewhile(lambda word: word not in _END_OF_COMMAND, words[start:]))
     leading = list(takewhile(_VARIABLE.fullmatch, own))
     settings = filter(None, map(_VARIABLE.fullmatch, [*words[:start], *leading]))
-    variables = {match[1]: match[2].rstrip(";") for match in settings}
-    return Command(words[:start], variables, [*_without_redirections(iter(own[len(leading) :]))])
+    # A variable that is only named, as in `docker run -e NAME`, gets its value from the shell.
+    variables = {name: f"${name}" for name in re.findall(r"VLLM_\w+", " ".join(words[:start]))}
+    variables |= {match[1]: match[2].rstrip(";") for match in settings}
+    others = any(_is_another_server(words, at, start) for at in ends)
+    others |= bool(ends) and any(map(_QUOTED_SERVER.search, words))
+    flags = [*_without_redirections(iter(own[len(leading) :]))]
+    return Command(words[:start], variables, flags, others)
+
+
+def _is_another_server(words: list[str], at: int, start: int) -> bool:
+    """Tell whether the word at `at` starts another server than the one that is read."""
+    if at == start - 1:
+        return False
+    if not IMAGE.fullmatch(words[at]):
+        return True
+    # An image may be only pulled, or be the container in which the program runs.
+    later = words[at + 1 : start]
+    is_apart = any(word.endswith(_END_OF_COMMAND) or IMAGE.fullmatch(word) for word in later)
+    return words[at - 1] != "pull" and (is_apart or at >= start)
 
 
 def _without_redirections(words: Iterator[str]) -> Iterator[str]:

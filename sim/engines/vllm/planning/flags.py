@@ -1,7 +1,6 @@
 """Read `vllm serve` flags as people paste them, and as one release takes them."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,7 +13,15 @@ from sim.engines.vllm.planning.config_file import read_config
 from sim.engines.vllm.planning.fields import parse_object
 from sim.engines.vllm.planning.grammar import Spelling, check_count, look_up, parse_value, spellings
 from sim.engines.vllm.planning.options import NEEDS, OPTIONS, SHORTHANDS, TABLES
-from sim.engines.vllm.planning.unmodelled import Gap, gap, gap_of_flag, gap_of_variable, matters
+from sim.engines.vllm.planning.shell import EXPANSION, UNSEEN_WORDS, unseen_parts
+from sim.engines.vllm.planning.unmodelled import (
+    Gap,
+    doubt_about_start,
+    gap,
+    gap_of_flag,
+    gap_of_variable,
+    matters,
+)
 from sim.engines.vllm.planning.versions import DEFAULT_VERSION
 from sim.errors import Refusal
 from sim.status import Unchecked
@@ -26,7 +33,6 @@ LONG_CONTEXT = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 _BACKEND = "--attention-backend"
 _DRAFTER = "--speculative-config"
 _RETENTION = "--prefix-cache-retention-interval"
-_FOR_THE_SHELL = re.compile(r"\$[{(A-Za-z_@*\d]|`")
 _NO_NEGATION = ("0.26.0", "0.27.0")
 """In these releases no way of starting the server turns a false key of a YAML file into a flag."""
 
@@ -90,7 +96,7 @@ class Flags:
 
 
 def parse_flags(argv: Sequence[str], release: str = DEFAULT_VERSION) -> Flags:
-    """Raises `InputError` if the words, or a `--config` file, cannot be read at all."""
+    """It raises `InputError` if the words, or a `--config` file, cannot be read at all."""
     return _read(split_command(argv), release, ())
 
 
@@ -99,9 +105,10 @@ def _read(command: Command, release: str, dropped: tuple[str, ...]) -> Flags:
     for name, value in command.variables.items():
         if name == LONG_CONTEXT and value.strip().lower() in ("1", "true"):
             flags.values[name] = True
+        elif name == LONG_CONTEXT and EXPANSION.search(value):
+            _cannot_read(flags, f"{name}, whose value the shell fills in", "write the value out")
         flags.gaps += filter(None, [gap_of_variable(name, value)])
-    if any(word.startswith("--env-file") for word in command.launcher):
-        _cannot_read(flags, "the variables in the --env-file", "give them with -e")
+    flags.gaps += map(Gap, dict.fromkeys(unseen_parts(command)))
     first, *arguments = arguments_in(command.words)
     flags.model = next(iter(first.values), None)
     with _rejecting(flags, ""):
@@ -171,12 +178,14 @@ def _take(flags: Flags, spelling: Spelling, argument: Argument) -> None:
             raise
         _stray(flags, values[most:], refusal)
         values = values[:most]
-    if spelling.kind != "json" and any(map(_FOR_THE_SHELL.search, values)):
+    if any(map(EXPANSION.match, values[1:])):  # It may hold flags as well as further values.
+        flags.gaps.append(Gap(UNSEEN_WORDS))
+    if spelling.kind != "json" and any(map(EXPANSION.search, values)):
         if name in (*OPTIONS, *SHORTHANDS, OVERRIDES) or matters(name):
             _cannot_read(flags, f"{name}, whose value the shell fills in", "write the value out")
             return
         spelling = Spelling(name, True, spelling.count, "text")
-    elif len(values) == 1 and _FOR_THE_SHELL.match(values[0]):
+    elif len(values) == 1 and EXPANSION.match(values[0]):
         _cannot_read(flags, f"{name}, whose value the shell fills in", "write the value out")
         return
     parsed = [parse_value(spelling, word) for word in values]
@@ -188,8 +197,8 @@ def _take(flags: Flags, spelling: Spelling, argument: Argument) -> None:
 
 def _stray(flags: Flags, words: Sequence[str], refusal: Refusal) -> None:
     """A word that belongs to no flag is the model, if the command names none elsewhere."""
-    if any(map(_FOR_THE_SHELL.match, words)):
-        _cannot_read(flags, "the words that the shell fills in", "write them out")
+    if any(map(EXPANSION.match, words)):
+        flags.gaps.append(Gap(UNSEEN_WORDS))
     elif len(words) == 1 and flags.command.runs_the_module:
         _cannot_read(flags, "a word that belongs to no flag", "take it out")
     elif len(words) == 1 and _lacks_a_model(flags):
@@ -221,6 +230,9 @@ def _settings(flags: Flags) -> dict[str, Any]:
     for flag, needed in NEEDS.items():
         if settings.get(flag) and not settings.get(needed):
             flags.rejected[flag] = f"{flag} needs {needed}"
+    least, most = (settings.get(f"{_DRAFTER}.prompt_lookup_{end}") for end in ("min", "max"))
+    if isinstance(least, int) and isinstance(most, int) and least > most:
+        flags.gaps.append(doubt_about_start("a prompt_lookup_min above prompt_lookup_max"))
     return settings
 
 

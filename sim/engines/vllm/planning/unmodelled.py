@@ -1,6 +1,6 @@
-"""The real flags and variables that change the KV cache and are not modelled.
+"""This module sorts the flags and variables that the planner does not model.
 
-Any other flag that a release has and `options` does not read leaves the cache alone.
+Such a flag leaves a verdict clean only if unmodelled.toml lists it, with its value, as harmless.
 """
 
 import re
@@ -23,7 +23,8 @@ class Gap:
 
 _FLAGS = tomllib.loads(Path(__file__).with_name("unmodelled.toml").read_text("utf-8"))
 _ON_TOP, _RESHAPING = _FLAGS["on_top"], _FLAGS["reshaping"]
-_HARMLESS_KEYS = re.compile(
+_HARMLESS = dict.fromkeys(_FLAGS["harmless"], ".*") | _FLAGS["harmless_values"]
+_KEYS_APART_FROM_THE_CACHE = re.compile(
     r"--speculative-config\.(prompt_lookup_m..|suffix_decoding_.*|draft_tensor_parallel_size"
     r"|enforce_eager|(code_)?revision|quantization|moe_backend|draft_load_config|fly_.*|synthetic_.*"
     r"|(rejection|draft)_sample_method|use_local_argmax_reduction|draft_lm_head_quantization)"
@@ -44,13 +45,20 @@ def gap(what: str, reshapes: bool = True) -> Gap:
     return Gap(Unchecked(what, advice), reshapes)
 
 
+def doubt_about_start(what: str) -> Gap:
+    advice = "leave it out to check the rest, and start vLLM once to test it"
+    return Gap(Unchecked(f"whether vLLM starts with {what}", advice), reshapes=False)
+
+
 def gap_of_flag(flag: str, value: Any) -> Gap | None:
     """A flag may also be a key of the speculative or the attention config, after a dot."""
-    if "." in flag:
-        harmless = value is None or _HARMLESS_KEYS.fullmatch(flag)
-        return None if harmless else gap(f"{flag}, which is not modelled")
+    if "." in flag and value is not None and not _KEYS_APART_FROM_THE_CACHE.fullmatch(flag):
+        return gap(f"{flag}, which is not modelled")
     row = _ON_TOP.get(flag) or _RESHAPING.get(flag)
-    if not row or value in row.get("neutral", (None, False)):
+    if not row:
+        is_off = value is None or value is False
+        return None if is_off or _is_harmless(flag, value) else doubt_about_start(flag)
+    if value in row.get("neutral", (None, False)):
         return None
     return gap(f"{flag}, which is not modelled: it asks for {row['feature']}", flag in _RESHAPING)
 
@@ -63,3 +71,11 @@ def gap_of_variable(name: str, value: str) -> Gap | None:
 
 def matters(flag: str) -> bool:
     return flag in _ON_TOP or flag in _RESHAPING
+
+
+def _is_harmless(flag: str, value: Any) -> bool:
+    if flag in _HARMLESS:
+        return bool(re.fullmatch(_HARMLESS[flag], str(value), re.DOTALL))
+    return isinstance(value, dict) and all(
+        _is_harmless(f"{flag}.{key}", each) for key, each in value.items()
+    )

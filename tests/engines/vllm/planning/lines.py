@@ -61,3 +61,18 @@ FILES = [
     "attention-config: {backend: FLASHINFER}",
     "engine: {block-size: 16}",
 ]
+STOP_AFTER_PARSING = [
+    "--enable-eplb",
+    "--nnodes 2",
+    "--data-parallel-size 2 --data-parallel-size-local 4",
+    "--data-parallel-external-lb",
+    "-sc.method ngram -sc.num_speculative_tokens 3 -sc.prompt_lookup_min 5 -sc.prompt_lookup_max 2",
+    "-sc.method ngram -sc.num_speculative_tokens 3 -sc.prompt_lookup_max 0",
+    "--stream-interval 0",
+    "--reasoning-parser bogus",
+    "--collect-detailed-traces all",
+    "--compilation-config.cudagraph_mode BOGUS",
+    "--structured-outputs-config.backend bogus",
+    "--kv-events-config.enable_kv_cache_events maybe",
+]
+"""vLLM 0.33.0 rejects these when it builds its configuration objects."""
