@@ -56,7 +56,8 @@ class KnownBad:
     reason: str
     vllm_versions: tuple[str, ...]
     """These modelled releases ship the faulty kernel."""
-    mended: str
+    fix: str
+    """It says which release of the kernel fixes the fault."""
 
 
 def _masked(backend: Backend) -> Backend:
@@ -131,8 +132,7 @@ KNOWN_BAD = (
         "FlashInfer 0.4.1 computes wrong results on Blackwell at page 16 with head size 256 "
         "(flashinfer #1993)",
         vllm_versions=(),
-        mended="FlashInfer 0.6 mends it, and vLLM 0.26.0 and later pin 0.6.14 or newer "
-        "(vLLM #36987)",
+        fix="FlashInfer 0.6 fixes it, and vLLM 0.26.0 and later pin 0.6.14 or newer (vLLM #36987)",
     ),
     KnownBad(
         "flashinfer",
@@ -142,7 +142,7 @@ KNOWN_BAD = (
         "FlashInfer 0.6.16 is reported to compute wrong results on Blackwell at pages above 128 "
         "(flashinfer #4347)",
         vllm_versions=("0.26.0", "0.27.0"),
-        mended="flashinfer #3849 mends it, after 0.6.16; vLLM 0.33.0 pins 0.7.2",
+        fix="flashinfer #3849 fixes it, after 0.6.16; vLLM 0.33.0 pins 0.7.2",
     ),
 )
 

@@ -1,4 +1,4 @@
-"""Sort an exception out of vLLM: a refusal, a crash, or something that kvsan cannot drive.
+"""Tell whether an exception from vLLM is a refusal, a crash, or a gap in kvsan's adapter.
 
 Each of these context managers also keeps standard output free for the report.
 """

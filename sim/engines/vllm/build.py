@@ -1,4 +1,4 @@
-"""From a scenario to vLLM's configuration objects, and its scheduler."""
+"""This module builds vLLM's configuration objects and its scheduler from a scenario."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from vllm.v1 import kv_cache_interface
 from vllm.v1.core import kv_cache_utils
 from vllm.v1.engine import core as engine_core
 
-from sim.caches.groups import Group
+from sim.caches.groups import Group, Mamba, Ring, SlidingWindow
 from sim.config.limits import MAX_TOKENS
 from sim.config.schema import Config
 from sim.engines.core import Derived
@@ -63,7 +63,9 @@ def build(config: Config, layout: Layout, dialect: Dialect) -> Built:
         for index, group in enumerate(layout.groups)
     }
     # vLLM refuses an interval that no group has a use for.
-    retains = config.prefix_caching and any(g.kind in ("sliding", "mamba") for g in layout.groups)
+    retains = config.prefix_caching and any(
+        isinstance(g, SlidingWindow | Mamba) for g in layout.groups
+    )
     with dialect.retention(config.retention_interval if retains else None) as cache_options:
         vllm_config = _vllm_config(config, layout, dialect, cache_options)
         with _with_the_scenarios_pool(dialect):
@@ -106,11 +108,11 @@ def _with_the_scenarios_pool(dialect: Dialect) -> Iterator[None]:
 
 
 def _shape(group: Group, layout: Layout) -> dict[str, Any]:
-    """Head counts that give every group the same page size."""
+    """Return a layer's shape, with a head count that gives every group the same page size."""
     sizes = [other.page_slots * _STORAGE[other.dtype].itemsize for other in layout.groups]
     dtype = _STORAGE[group.dtype]
     width = lcm(*sizes) // (group.page_slots * dtype.itemsize)
-    if group.kind == "mamba":
+    if isinstance(group, Mamba):
         return {"block_size": group.block_size, "shapes": ((width, 2, 8),), "dtypes": (dtype,)}
     mode = kv_cache_interface.get_kv_quant_mode("fp8" if group.dtype == "fp8" else "auto")
     heads = {"num_kv_heads": width, "head_size": 8}
@@ -121,7 +123,7 @@ def _vllm_config(
     config: Config, layout: Layout, dialect: Dialect, cache_options: dict[str, Any]
 ) -> Any:
     model = _model_config(config.max_model_len)
-    sizes = [group.block_size for group in layout.groups if group.kind != "ring"]
+    sizes = [group.block_size for group in layout.groups if not isinstance(group, Ring)]
     aligned = any(group.aligned for group in layout.groups)
     vllm_config = vllm_configs.VllmConfig(
         model_config=model,
@@ -180,7 +182,7 @@ def _model_config(max_model_len: int) -> Any:
 
 @cache
 def _model_folder() -> TemporaryDirectory[str]:
-    """A model that is only a config.json. The folder goes when the process ends."""
+    """Make a model that is only a config.json. Its folder goes when the process ends."""
     folder = TemporaryDirectory(prefix="kvsan-model-")
     Path(folder.name, "config.json").write_text(json.dumps(_TINY_LLAMA))
     return folder

@@ -1,4 +1,4 @@
-"""Where vLLM stores Mamba's prefill checkpoints in a step, in the words of its own code."""
+"""This module asks vLLM's own code where a step stores Mamba's prefill checkpoints."""
 
 from collections.abc import Iterator
 from inspect import signature

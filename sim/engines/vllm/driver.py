@@ -1,4 +1,4 @@
-"""vLLM's own scheduler and the stand-in model, as one Core."""
+"""This module joins vLLM's own scheduler and the stand-in model into one Core."""
 
 from contextlib import AbstractContextManager
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The stand-in for vLLM's executor at start-up. It reports layers, and owns no device."""
+"""This stands in for vLLM's executor at start-up. It reports layers, and owns no device."""
 
 from typing import Any
 

@@ -18,7 +18,7 @@ _GUIDE = "docs/vllm.md has a CPU-only install"
 
 
 def import_vllm() -> str:
-    """Returns its version."""
+    """Import vLLM, and return its version."""
     import logging  # A run on the built-in engine starts sooner without it.
 
     if find_spec("vllm") is None:
@@ -52,7 +52,7 @@ def _release(version: str) -> tuple[int, ...] | None:
 
 
 def vllm_folder() -> str:
-    """Of the vLLM imported. It shows a mistyped path to a checkout."""
+    """Return the imported vLLM's folder, which gives away a mistyped path to a checkout."""
     return os.path.dirname(sys.modules["vllm"].__file__ or "")
 
 

@@ -1,4 +1,4 @@
-"""A quick test of kvsan on a vLLM that is newer than any it was tested with.
+"""This module quickly tests kvsan on a vLLM that is newer than any it was tested with.
 
 Sound scenarios must run clean and reach their dangerous paths, and faults that are planted in
 vLLM's live objects must be found.

@@ -1,4 +1,4 @@
-"""Everything that differs between vLLM's versions.
+"""This module holds everything that differs between vLLM's versions.
 
 Differences are told by what the installed code offers, not by its number, so that a developer's
 checkout between two releases works too.
@@ -19,14 +19,14 @@ from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
 
-from sim.caches.groups import Group
+from sim.caches.groups import Group, Kind, Mamba
 from sim.errors import CannotCheck
 
 _ATTENTION = {
-    "full": "FullAttention",
-    "sliding": "SlidingWindow",
-    "chunked_local": "ChunkedLocalAttention",
-    "ring": "CircularBuffer",
+    Kind.FULL: "FullAttention",
+    Kind.SLIDING: "SlidingWindow",
+    Kind.CHUNKED_LOCAL: "ChunkedLocalAttention",
+    Kind.RING: "CircularBuffer",
 }
 
 
@@ -53,19 +53,19 @@ class Dialect:
             policy = {"sliding_window": group.window}
         elif group.chunk:
             policy = {"attention_chunk_size": group.chunk}
-        elif group.kind == "mamba":
+        elif isinstance(group, Mamba):
             policy = {"num_speculative_blocks": group.speculative_blocks}
         if group.checkpoint_alignment:
             self.checkpoint_module()
             policy["num_prefill_checkpoint_blocks"] = 1
             policy["prefill_checkpoint_alignment"] = group.checkpoint_alignment
         if self._has_manager_configs:
-            is_mamba = group.kind == "mamba"
+            is_mamba = isinstance(group, Mamba)
             spec = (interface.MambaSpec if is_mamba else interface.AttentionSpec)(**shape)
             policy |= {"enable_prefix_caching": group.aligned} if is_mamba else {}
             manager = self._need(self._managers, f"{stem}Manager", f"{group.kind} groups")
             return manager.layer_config(spec, **policy)
-        if group.kind == "mamba":
+        if isinstance(group, Mamba):
             policy["mamba_cache_mode"] = "align" if group.aligned else "none"
         return self._need(interface, f"{stem}Spec", f"{group.kind} groups")(**shape, **policy)
 

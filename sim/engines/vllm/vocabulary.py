@@ -1,4 +1,4 @@
-"""Token ids for vLLM, which from 0.35 on keeps them in 32 bits."""
+"""This module chooses token ids for vLLM, which from 0.35 on keeps them in 32 bits."""
 
 from sim.trace.request import Request
 

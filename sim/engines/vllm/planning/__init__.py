@@ -1,1 +1,1 @@
-"""From a model config and `vllm serve` flags to the cache layout that vLLM would build."""
+"""The planner derives vLLM's cache layout from a model's config and `vllm serve` flags."""

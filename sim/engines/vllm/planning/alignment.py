@@ -1,4 +1,4 @@
-"""Block sizes: the backends' preference, then alignment to Mamba states and to skipped layers."""
+"""Take the backends' block size, and align it to Mamba states and to skipped layers."""
 
 from dataclasses import dataclass, replace
 from math import lcm
@@ -28,7 +28,7 @@ class Aligned:
 
 
 def kernels_of(startup: Startup, pages: list[Page]) -> list[Backend]:
-    """All that address these pages through one table, with the sizes that they list for them."""
+    """Return the backends that address these pages, with the sizes that they list for them."""
     shapes = dict.fromkeys((p.backend, p.head_size, p.option) for p in pages if p.backend)
     return _indexer_kernel(startup, pages) + [serving(startup, *shape) for shape in shapes]
 

@@ -1,4 +1,4 @@
-"""The architectures that kvsan knows. Any other is unchecked, because it may not be dense."""
+"""These are the architectures that kvsan knows. Any other may not be dense, so is unchecked."""
 
 import tomllib
 from collections.abc import Mapping
@@ -11,16 +11,16 @@ from sim.engines.vllm.planning.fields import Json
 @dataclass(frozen=True)
 class Architecture:
     family: str
-    """Names the reader of its layers in `sim.engines.vllm.planning.layers`."""
+    """It names the reader of its layers in `sim.engines.vllm.planning.layers`."""
     defaults: Json = field(default_factory=dict)
-    """What transformers assumes for a key that the config leaves out."""
+    """Transformers assumes these values for the keys that the config leaves out."""
     nested: bool = False
     """The language model's fields sit under `text_config`."""
     wraps: Mapping[str, "Architecture"] = field(default_factory=dict)
-    """By `text_config.model_type`, where the language model is one of several."""
+    """Where the language model is one of several, `text_config.model_type` picks from these."""
     sinks: bool = False
     reads_head_dim: bool = True
-    """Otherwise vLLM divides the hidden size by the heads, whatever the config says."""
+    """If this is false, vLLM divides the hidden size by the heads, whatever the config says."""
     copies_kv_heads: bool = True
     """With more GPUs than KV heads, several hold the same head."""
     gated_mlp: bool = True
@@ -29,7 +29,7 @@ class Architecture:
     float16: bool = True
     """vLLM lets it run in fp16."""
     fp8_on_blackwell: bool = False
-    """There, 0.33.0 takes `--kv-cache-dtype auto` for fp8."""
+    """On Blackwell, 0.33.0 takes `--kv-cache-dtype auto` for fp8."""
     since: str = "0.26.0"
 
 

@@ -1,4 +1,4 @@
-"""The caches of every layer, each with its format and backend, in the order vLLM builds them."""
+"""List every layer's caches, each with its format and backend, in the order vLLM builds them."""
 
 from dataclasses import replace
 
@@ -52,7 +52,7 @@ def _check_skipped(startup: Startup, layers: list[Attention]) -> None:
 
 
 def indexer_dtype(startup: Startup) -> str | None:
-    """None where the model has no indexer."""
+    """Return the format of the indexer's cache, or None if the model has no indexer."""
     layer = startup.model.attention[0]
     if not layer.indexer_head_size:
         return None
@@ -70,7 +70,7 @@ def indexer_dtype(startup: Startup) -> str | None:
 
 
 def scale_source(startup: Startup, pages: list[Page]) -> str:
-    """Where the K and V scales come from: default (1.0), checkpoint or calibrated."""
+    """Say where the K and V scales come from: default (1.0), checkpoint or calibrated."""
     if not any(FORMATS[page.dtype].quantised and page.role in ("kv", "mla") for page in pages):
         return "default"
     checkpoint = startup.model.quantisation

@@ -1,4 +1,4 @@
-"""Speculative decoding: the method, the number of drafts, and the drafter's own cache layers."""
+"""Work out the method of speculative decoding, its drafts, and the drafter's cache layers."""
 
 from dataclasses import dataclass, replace
 

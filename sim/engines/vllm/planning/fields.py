@@ -52,7 +52,7 @@ def parse_object(text: str, name: str) -> Json:
 
 
 class Fields:
-    """One JSON object. It remembers what was asked for, so that the rest can be looked over."""
+    """This JSON object remembers which keys were asked for, so that the rest can be checked."""
 
     def __init__(self, values: Json, file: str, prefix: str = "") -> None:
         self.values = values
@@ -74,7 +74,7 @@ class Fields:
     def size(
         self, key: str, default: int | None = None, least: int = 1, most: int = MAX_SIZE
     ) -> int:
-        """A whole number. Without a default the key is required."""
+        """Return a whole number. Without a default the key is required."""
         value = self.get(key)
         if value is None:
             if default is None:
@@ -89,7 +89,7 @@ class Fields:
         return value
 
     def count(self, *keys: str) -> int:
-        """The first of `keys` that is there and not 0, or else 0."""
+        """Return the first of `keys` that is there and not 0, or else 0."""
         return next(filter(None, [self.size(key, 0, least=0) for key in keys]), 0)
 
     def switch(self, key: str, default: bool = False) -> bool:

@@ -1,4 +1,4 @@
-"""Which flags and values a release's argument parser takes."""
+"""This module says which flags and values a release's argument parser takes."""
 
 import json
 import re
@@ -73,7 +73,7 @@ def rows_of(release: str) -> list[str]:
 
 
 def look_up(name: str, release: str) -> Spelling:
-    """Find a flag as argparse does, which takes any unique prefix. Raises `Refusal`."""
+    """Find a flag as argparse does, which takes any unique prefix. It raises `Refusal`."""
     known = spellings(release)
     longer = [name] if name in known else [each for each in known if each.startswith(name)]
     if len(longer) == 1:
@@ -95,7 +95,7 @@ def _hint(name: str, release: str) -> str:
 
 
 def check_count(spelling: Spelling, given: int) -> None:
-    """Raises `Refusal`, which quotes no value, since one may be a secret."""
+    """It raises `Refusal`, which quotes no value, since one may be a secret."""
     least, most = {"0": (0, 0), "1": (1, 1), "?": (0, 1), "+": (1, given)}[spelling.count]
     if given < least:
         raise Refusal(f"{spelling.flag} needs a value")
@@ -107,7 +107,7 @@ def check_count(spelling: Spelling, given: int) -> None:
 
 
 def parse_value(spelling: Spelling, word: str) -> Any:
-    """Return a number or a table for a word of that kind, else the word. Raises `Refusal`."""
+    """Return a number or a table for a word of that kind, else the word. It raises `Refusal`."""
     flag, kind = spelling.flag, spelling.kind
     if spelling.optional and word in ("", "None"):
         return None

@@ -1,4 +1,4 @@
-"""What each layer of a model keeps in the cache, family by family."""
+"""This module says what each layer of a model keeps in the cache, family by family."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -16,11 +16,11 @@ MAX_HEAD_SIZE = 8192
 class Attention:
     index: int
     kind: Kind
-    """full, sliding or chunked_local."""
+    """It is full, sliding or chunked_local."""
     kv_heads: int
     head_size: int
     span: int = 0
-    """The window or the chunk."""
+    """It is the size of the window or of the chunk."""
     mla: bool = False
     indexer_head_size: int = 0
     borrows_index: bool = False
@@ -31,11 +31,11 @@ class Attention:
 
 @dataclass(frozen=True)
 class State:
-    """A recurrent layer, before it is split over GPUs."""
+    """This is a recurrent layer, before it is split over GPUs."""
 
     index: int
     mixer: str
-    """mamba2, gdn (gated delta net) or ple (a short convolution that every GPU holds whole)."""
+    """It is mamba2, gdn (gated delta net) or ple (a short convolution, whole on every GPU)."""
     conv_length: int
     channels: int
     heads: int = 0
@@ -207,7 +207,7 @@ def nemotron_pattern(text: Fields) -> str:
 
 
 def _marks(text: Fields, prefix: str = "") -> tuple[str, str]:
-    """The key that lists the layers, and a letter for each."""
+    """Return the key that lists the layers, and a letter for each."""
     key, list_key = f"{prefix}hybrid_override_pattern", f"{prefix}layers_block_type"
     pattern = text.text(key) or ""
     if listed := text.items(list_key, str):

@@ -1,4 +1,4 @@
-"""A model, as far as its KV cache goes."""
+"""This module describes what the KV cache depends on in a model."""
 
 from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
@@ -68,20 +68,20 @@ class Model:
     architecture: str
     traits: Architecture
     layers: tuple[Layer, ...]
-    """Those that keep a cache, in order."""
+    """These are the attention layers that keep a cache, in order."""
     depth: int
     heads: int
     dtype: str
     ssm_dtype: str | None
-    """The format that the config, or vLLM for this family, sets for the recurrent state."""
+    """The config, or vLLM for this family, sets this format for the recurrent state."""
     mtp_layers: int
     bidirectional_images: bool
     """Image tokens attend to each other both ways, which few backends can do."""
     longest: int
-    """The context that the config allows."""
+    """The config allows a context of this length."""
     longest_under_old_yarn: int
     default_length: int | None
-    """Where vLLM starts with less than that."""
+    """This is vLLM's default context, if that is shorter than the config allows."""
     quantisation: Quantisation
     weights: Weights
     text: Fields = field(repr=False, compare=False)
@@ -96,14 +96,14 @@ class Model:
         return [layer for layer in self.layers if isinstance(layer, State)]
 
     def overridden(self, overrides: Json) -> "Model":
-        """As `--hf-overrides` leaves it."""
+        """Return the model as `--hf-overrides` leaves it."""
         config = self.files.config
         changed = Fields(_merged(config.values, overrides), f"{config.file} with --hf-overrides")
         return _model(replace(self.files, config=changed))
 
 
 def read_model(source: str | PathLike[str], revision: str | None = None) -> Model:
-    """`source` is a config.json, its folder, or a Hugging Face id. Raises `InputError`."""
+    """`source` is a config.json, its folder, or a Hugging Face id. It raises `InputError`."""
     return _model(find_files(fspath(source), revision))
 
 

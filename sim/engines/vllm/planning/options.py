@@ -1,4 +1,4 @@
-"""The `vllm serve` flags that are modelled, and how each one's value is read.
+"""This module lists the `vllm serve` flags that are modelled, with a reader for each value.
 
 A reader takes a value that vLLM's parser has let through. It raises `Refusal` for one that vLLM
 rejects later, and ValueError for one that is not modelled.

@@ -1,4 +1,4 @@
-"""One layer's page: the unit that vLLM aligns, groups and counts."""
+"""One layer's page is the unit that vLLM aligns, groups and counts."""
 
 from dataclasses import dataclass, field
 
@@ -26,7 +26,7 @@ class Page:
     kv_heads: int = 0
     head_size: int = 0
     role: str = "kv"
-    """kv, mla, index (an indexer's side cache), raw keys (a ring), or a state's mixer."""
+    """It is kv, mla, index (an indexer's side cache), raw keys (a ring), or a state's mixer."""
     layer: int = field(default=0, compare=False)
     backend: str = field(default="", compare=False)
     option: str = field(default="auto", compare=False)

@@ -1,4 +1,4 @@
-"""What vLLM asks of a model before it spreads it over GPUs."""
+"""vLLM asks these things of a model before it spreads it over GPUs."""
 
 from collections.abc import Iterator
 

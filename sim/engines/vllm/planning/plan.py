@@ -29,7 +29,7 @@ def plan(
     gpu: str = DEFAULT_GPU,
     vllm_version: str = DEFAULT_VERSION,
 ) -> Plan:
-    """Raises `InputError`, or `Refusal` where no layout exists; else see `Plan.refusal`."""
+    """It raises `InputError`, or `Refusal` where no layout exists; else see `Plan.refusal`."""
     startup = start(model, flags or Flags(), gpu, vllm_version)
     drafting = plan_drafting(startup)
     scheduling = plan_scheduling(startup, drafting)
@@ -130,10 +130,10 @@ def _note_kernel_faults(startup: Startup, page: Page, kernel_block_size: int) ->
             continue
         if startup.release in bad.vllm_versions:
             startup.kernel_faults.append(
-                f"the kernel gets pages of {kernel_block_size}, and {bad.reason}; {bad.mended}"
+                f"the kernel gets pages of {kernel_block_size}, and {bad.reason}; {bad.fix}"
             )
         elif bad.head_size:
-            startup.notes.append(f"{bad.reason}, but not in this release: {bad.mended}")
+            startup.notes.append(f"{bad.reason}, but not in this release: {bad.fix}")
 
 
 def _check_align_mode(

@@ -1,4 +1,4 @@
-"""The pool: how many blocks fit the GPU, and how many tokens they stand for."""
+"""Work out how many blocks fit the GPU, and how many tokens they stand for."""
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from sim.engines.vllm.planning.startup import Startup
 from sim.errors import CannotCheck
 
 WORKING_BYTES = 4 * GIB
-"""Assumed for activations, CUDA graphs and the runtime. vLLM measures this on the GPU."""
+"""This is assumed for activations, CUDA graphs and the runtime. vLLM measures this on the GPU."""
 LEAST_SHARE = 0.95
 """The weights are taken to need at least this share of their estimate."""
 _MARGINS = {PoolSource.FLAG: 1, PoolSource.ESTIMATE: 0.8}
@@ -36,7 +36,7 @@ class PoolSize:
 
 @dataclass(frozen=True)
 class Demand:
-    """What decides the most blocks that one request can hold."""
+    """These values decide the most blocks that one request can hold."""
 
     in_flight_tokens: int
     extra_window: int

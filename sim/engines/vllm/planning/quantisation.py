@@ -1,4 +1,4 @@
-"""What a checkpoint says about its own quantisation: of the KV cache, and of the weights."""
+"""Read what a checkpoint says about the quantisation of its KV cache and of its weights."""
 
 from dataclasses import dataclass
 
@@ -15,12 +15,12 @@ _RUNS_IN = {"mxfp4": ("bf16",), **dict.fromkeys(("fp8", "modelopt", "awq", "gptq
 @dataclass(frozen=True)
 class Quantisation:
     kv_format: str | None = None
-    """The format for which the checkpoint holds static K and V scales."""
+    """The checkpoint holds static K and V scales for this format."""
     kv_option: str = "auto"
-    """What vLLM makes of `--kv-cache-dtype auto`."""
+    """vLLM makes this of `--kv-cache-dtype auto`."""
     method: str = ""
     weight_bits: float | None = None
-    """With their scales. None where the weights are in the model's dtype."""
+    """This includes their scales. It is None where the weights are in the model's dtype."""
     experts_only: bool = False
 
     def runs_in(self, dtype: str) -> bool:
@@ -84,7 +84,7 @@ def _weight_bits(place: Fields, method: str) -> float | None:
 
 
 def _modelslim(description: Fields) -> Quantisation:
-    """Ascend's description of a statically quantised checkpoint."""
+    """Read Ascend's description of a statically quantised checkpoint."""
     cache = description.text("kv_cache_type") or description.text("fa_quant_type") or ""
     weights = (description.text("model_quant_type") or "").upper()
     return Quantisation(

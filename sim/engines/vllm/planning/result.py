@@ -1,4 +1,4 @@
-"""What planning returns."""
+"""Planning returns these records."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,22 +21,22 @@ class PoolSource(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedGroup:
-    """Layers that share a block table. Bytes and heads are those of one GPU."""
+    """These layers share a block table. Bytes and heads are those of one GPU."""
 
     kind: Kind
     layers: int
-    """Real layers: no padding, and no side cache of an indexer."""
+    """It counts real layers, and neither padding nor an indexer's side cache."""
     dtype: str
-    """Of most of its layers; for Mamba, of the SSM state."""
+    """This is the format of most of its layers or, for Mamba, of the SSM state."""
     layer_dtypes: Mapping[str, int]
-    """How many layers have each format. Those of one group never share bytes."""
+    """It counts the layers of each format. Those of one group never share bytes."""
     block_size: int | None
-    """None for a ring, which the design's ring policy sizes."""
+    """It is None for a ring, which the design's ring policy sizes."""
     kernel_block_size: int | None
     page_bytes: int | None
-    """One block of all of its layers and their indexers."""
+    """This is the size of one block of all of its layers and their indexers."""
     draft_layers: int = 0
-    """How many of `layers` belong to the drafter."""
+    """So many of `layers` belong to the drafter."""
     backend: str | None = None
     mla: bool = False
     indexer: bool = False
@@ -48,20 +48,20 @@ class PlannedGroup:
     kv_heads: int | None = None
     head_size: int | None = None
     state_bytes: int | None = None
-    """One layer's state, before padding."""
+    """This is the size of one layer's state, before padding."""
     conv_dtype: str | None = None
     """A Mamba page begins with its convolution state, in this format."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Footprint:
-    """Bytes on one tensor-parallel rank, before padding and without draft layers."""
+    """These are bytes on one tensor-parallel rank, before padding and without draft layers."""
 
     unbounded_per_token: int
     windowed_per_token: int
     indexer_per_token: int
     state_per_request: int
-    """Of the Mamba layers; QSA's ring and PLE state come on top."""
+    """It counts the Mamba layers. QSA's ring and PLE state come on top."""
 
 
 @dataclass(frozen=True)
@@ -79,42 +79,42 @@ class Shortage:
 class Plan:
     architecture: str
     version: str
-    """The modelled release that it follows."""
+    """The plan follows this modelled release."""
     release: str
     """It differs from `version` for a release that is planned as a few changes to that one."""
     device: str
     dtype: str
-    """The model's own format."""
+    """This is the model's own format."""
     kv_option: str
-    """`--kv-cache-dtype`, or what the checkpoint makes of "auto"."""
+    """It is `--kv-cache-dtype`, or what the checkpoint makes of "auto"."""
     backends: tuple[Backend, ...]
-    """With the kernel block sizes that this release lists, and what they load."""
+    """Each has the kernel block sizes that this release lists, and what it loads."""
     groups: tuple[PlannedGroup, ...]
     formats_share_bytes: bool
     """A page that one group wrote can be read in another format by the next."""
     state_block_size: int | None
-    """For a hybrid, the backend's smallest block whose page holds one state."""
+    """For a hybrid, this is the backend's smallest block whose page holds one state."""
     mamba_mode: str
     """It is none, align or all, as vLLM has it. A group runs "all" as "align"."""
     indexer_dtype: str | None
     scale_source: str
-    """default, checkpoint or calibrated."""
+    """It is default, checkpoint or calibrated."""
     checkpoint_kv: str | None
-    """The format of the checkpoint's static KV quantisation."""
+    """This is the format of the checkpoint's static KV quantisation."""
     num_blocks: int
     pool_source: PoolSource
     block_bytes: int
     blocks_per_request: int
-    """The most that one request of max_model_len holds."""
+    """One request of max_model_len holds at most so many."""
     token_capacity: int
     concurrency: float
     weight_bytes: int
-    """On one GPU, estimated."""
+    """This is an estimate for one GPU."""
     footprint: Footprint
     config: Mapping[str, Any]
-    """A scenario's `config` table, less `groups` and `num_blocks`."""
+    """This is a scenario's `config` table, less `groups` and `num_blocks`."""
     refusal: str | None
-    """Why vLLM would not start. Its rule for rings is the design's, and is not applied here."""
+    """It says why vLLM would not start. The rule for rings is left to the design."""
     shortage: Shortage | None
     kernel_faults: tuple[str, ...]
     """This release's kernels are known to compute wrong results on this layout."""

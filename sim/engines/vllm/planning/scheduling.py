@@ -1,4 +1,4 @@
-"""The scheduler's settings: the defaults of `vllm serve`, and the flags on top."""
+"""Derive the scheduler's settings from the defaults of `vllm serve` and the flags."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Which attention backend vLLM gives a layer, and which block sizes it then serves."""
+"""Find the attention backend that vLLM gives a layer, and the block sizes that it serves."""
 
 from dataclasses import replace
 
@@ -94,7 +94,7 @@ def _priorities(startup: Startup, layer: Attention, option: str) -> list[str]:
 
 
 def _misfit(startup: Startup, name: str, layer: Attention) -> str | None:
-    """Why the backend is out of the question, whatever the other flags."""
+    """Say why the backend is out of the question, whatever the other flags."""
     backend = BACKENDS[name]
     if name in _LATEST_ONLY and not startup.latest:
         return f"is not in vLLM {startup.version}"
@@ -192,7 +192,7 @@ def _flash_generation(startup: Startup, head_size: int) -> int:
 def serving(
     startup: Startup, name: str, head_size: int | None = None, option: str | None = None
 ) -> Backend:
-    """The backend with the sizes that this release lists: for one layer, or else for the model."""
+    """Return the backend with this release's sizes for one layer, or else for the model."""
     model, family = startup.model, startup.device.family
     head_size = head_size or max(layer.head_size for layer in model.attention)
     option = option or startup.kv_option

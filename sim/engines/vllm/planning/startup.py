@@ -1,4 +1,4 @@
-"""What every step of planning needs to know, and what the steps have to say."""
+"""A Startup holds what every step of planning needs to know, and what the steps report."""
 
 from dataclasses import dataclass, field
 
@@ -58,7 +58,7 @@ class Startup:
 
     @property
     def kv_option(self) -> str:
-        """`--kv-cache-dtype`, after the checkpoint has had its say."""
+        """Return `--kv-cache-dtype`, or what the checkpoint makes of auto."""
         option = str(self.flags.get("--kv-cache-dtype", "auto"))
         option = self.model.quantisation.kv_option if option == "auto" else option
         on_blackwell = self.latest and self.device.family == "blackwell"
@@ -80,7 +80,7 @@ class Startup:
         return self.dtype if option == "auto" else _DTYPES.get(option, option)
 
     def share(self, count: int, what: str, replicated: bool = False) -> int:
-        """One GPU's share of some heads."""
+        """Return one GPU's share of some heads."""
         ranks = self.tensor_ranks
         if count % ranks and not (replicated and ranks % count == 0):
             raise Refusal(f"--tensor-parallel-size {ranks} does not divide the {count} {what}")
@@ -88,7 +88,7 @@ class Startup:
 
 
 def start(model: Model, flags: Flags, gpu: str, vllm_version: str) -> Startup:
-    """Raises `CannotCheck` if the release or a flag leaves the layout unknown."""
+    """It raises `CannotCheck` if the release or a flag leaves the layout unknown."""
     if gpu.lower() not in DEVICES:
         raise InputError(f"gpu: {excerpt(gpu)} is not known; {suggest(gpu, DEVICES)}")
     release = require_release(vllm_version)

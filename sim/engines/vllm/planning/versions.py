@@ -1,4 +1,4 @@
-"""The vLLM releases whose planning is modelled."""
+"""These are the vLLM releases whose planning is modelled."""
 
 import re
 

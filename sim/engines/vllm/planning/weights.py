@@ -13,7 +13,7 @@ _GATED_QUERIES = ("qwen3_next", "qwen3_5", "qsa")
 @dataclass(frozen=True)
 class Weights:
     embeddings: int
-    """With the vision tower: what a quantised checkpoint leaves as it is."""
+    """It includes the vision tower. A quantised checkpoint leaves all of these as they are."""
     projections: int
     experts: int
 
@@ -68,7 +68,7 @@ def _latent_attention(text: Fields, layer: Attention, heads: int) -> int:
 
 
 def _feed_forward(architecture: Architecture, text: Fields) -> tuple[int, int]:
-    """The parameters outside the routed experts, and in them."""
+    """Count the parameters outside the routed experts, and those in them."""
     hidden, total = text.size("hidden_size"), depth(text)
     matrices = 3 if architecture.gated_mlp else 2
     width = text.size("intermediate_size", 4 * hidden)
