@@ -1,1 +1,1 @@
-"""A pretrained model, served by the simulated scheduler from one paged pool of bytes."""
+"""This package serves a pretrained model from one paged pool, at the addresses in the events."""

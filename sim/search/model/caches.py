@@ -1,4 +1,4 @@
-"""The four caches, and the scenario that serves a model from one of them."""
+"""This module has the four caches, and builds the scenario that serves a model from one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ WINDOWED_LAYERS = 8
 
 
 class Shape(NamedTuple):
-    """What a cache needs to know of a model."""
+    """A cache needs to know this much of a model."""
 
     layers: int
     heads: int
@@ -29,7 +29,7 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Setup:
-    """A cache, and how requests are scheduled on it."""
+    """It describes a cache, and how requests are scheduled on it."""
 
     name: str
     sliding_dtype: str
@@ -39,7 +39,7 @@ class Setup:
     batched_tokens: int = 256
     sequences: int = 4
     num_blocks: int | None = None
-    """None is enough for no request ever to be preempted."""
+    """With None, the pool is so large that no request is ever preempted."""
 
 
 BF16 = Setup("bf16", "bf16", "bf16")
@@ -50,7 +50,7 @@ CACHES = (BF16, FP8, UNZEROED, ZEROED)
 
 
 def group_layers(shape: Shape) -> list[range]:
-    """Each group's layers. As in vLLM, groups are about equally large, and dealt in turn."""
+    """Return each group's layers. As in vLLM, they are dealt in turn to groups of like size."""
     kinds = range(shape.windowed_layers), range(shape.windowed_layers, shape.layers)
     fewest, most = sorted(map(len, kinds))
     size = most if most < 1.5 * fewest else fewest

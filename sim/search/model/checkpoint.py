@@ -28,7 +28,7 @@ class Model:
     tokenizer: Any
     shape: Shape
     device: str
-    """cpu, cuda or interpreter"""
+    """It is cpu, cuda or interpreter."""
 
     @property
     def stop_tokens(self) -> set[int]:
@@ -109,7 +109,7 @@ def _unfit(config: Any, positions: int) -> str | None:
 
 
 def _require_room(name: str, parameters: int, device: str) -> None:
-    """Before any weight is downloaded. Weights pass through the host's memory on their way."""
+    """Check before any download that the weights fit. They always pass through host memory."""
     room = []
     if hasattr(os, "sysconf"):
         room.append(("this machine has", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")))

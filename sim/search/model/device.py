@@ -1,4 +1,4 @@
-"""Whether the model can run here, and where. This module imports nothing heavy."""
+"""This module decides where the model runs, if it can. It imports nothing heavy."""
 
 from importlib import import_module
 from importlib.util import find_spec

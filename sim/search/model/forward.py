@@ -1,43 +1,38 @@
-"""One step's Ops as one forward pass, in which each layer attends through the pool."""
+"""The accesses of one step make one forward pass, in which each layer attends through the pool."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from transformers import AttentionInterface
 
-from sim.search.model.pool import Attend, Pool
-from sim.trace.events import Op, Read, TableEdit, Write, Zero
+from sim.search.model.pool import Attend, PagedPool
+from sim.trace.events import Read, Write
 
 ATTENTION = "kvsan_paged"
-"""The name under which transformers knows `_attention`."""
+"""transformers knows `_attention` by this name."""
 
 
 class ForwardPass:
-    """The worker sends Ops group by group. A model needs them layer by layer, so they wait here."""
+    """Events come group by group. A model needs them layer by layer, so they wait here."""
 
-    def __init__(self, pool: Pool, groups: Sequence[range]) -> None:
+    def __init__(self, pool: PagedPool, groups: Sequence[range]) -> None:
         self._pool = pool
         self._groups = groups
         self._reads: list[list[Read]] = [[] for _ in groups]
         self._layers: dict[int, tuple[Attend, int]] = {}
         self._finite: list[torch.Tensor] = []
         self.writes: list[list[Write]] = [[] for _ in groups]
-        """By group. Every group has the same rows, in the same order."""
+        """There is a list for each group. Every group has the same rows, in the same order."""
 
-    def add(self, op: Op) -> None:
-        if isinstance(op, Zero):
-            self._pool.zero(op.blocks)  # A step zeroes before it writes.
-        elif isinstance(op, Write):
-            self.writes[op.group].append(replace(op, table=list(op.table)))
-        elif isinstance(op, Read):
-            self._reads[op.group].append(replace(op, table=list(op.table)))
+    def add(self, access: Write | Read) -> None:
+        if isinstance(access, Write):
+            self.writes[access.group].append(access)
         else:
-            assert isinstance(op, TableEdit), op
+            self._reads[access.group].append(access)
 
     def run(self, network: Any, tokens: list[int], wanted: list[int]) -> torch.Tensor:
-        """The logits at the `wanted` indices of `tokens`, which holds row after row."""
+        """Return the logits at the `wanted` indices of `tokens`, which holds row after row."""
         for layers, writes, reads in zip(self._groups, self.writes, self._reads, strict=True):
             attend = self._pool.prepare(writes, reads)
             self._layers |= {layer: (attend, place) for place, layer in enumerate(layers)}
@@ -62,7 +57,7 @@ class ForwardPass:
         return output
 
     def finite(self) -> torch.Tensor:
-        """After `run`: was attention's input finite, and its output? [layer, in or out, token]"""
+        """Say if attention's inputs and outputs were finite, as [layer, in or out, token]."""
         return torch.stack(self._finite).cpu()
 
 
@@ -77,7 +72,7 @@ def _attention(
     forward_pass: ForwardPass,
     **unused: object,
 ) -> tuple[torch.Tensor, None]:
-    """transformers gives [1, head, token, channel], and takes [1, token, head, channel]."""
+    """transformers gives [1, head, token, element], and wants [1, token, head, element]."""
     query = query * (scaling * query.shape[-1] ** 0.5)  # The pool divides by that root.
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
     return forward_pass.attend(module.layer_idx, query, key, value)[None], None

@@ -1,4 +1,4 @@
-"""Needles: prompts that hide a five-digit code among idle sentences, and then ask for it."""
+"""A needle is a prompt that hides a five-digit code among idle sentences, and asks for it."""
 
 import re
 from bisect import bisect_left
@@ -36,7 +36,7 @@ class Needle:
     prompt: list[int]
 
     def found_in(self, text: str) -> bool:
-        """The first number of the answer is the code, and no more than the code."""
+        """Say whether the first number of the answer is exactly the code."""
         return re.findall("[0-9]+", text)[:1] == [self.code]
 
 
@@ -59,7 +59,7 @@ def _needle(model: Model, random: Random) -> Needle:
     behind = bisect_left(range(WINDOW), WINDOW, key=lambda count: tokens_in(hay[:count]))
 
     def prompt(count: int) -> list[int]:
-        """Built backwards from the question."""
+        """Build the prompt backwards from the question."""
         sentences = hay[:count]
         sentences.insert(behind + round(depth * (count - behind)), f"{_LEAD_IN} {code}.")
         return _encode(model, f"{' '.join(reversed(sentences))}\n\n{_QUESTION}")

@@ -1,4 +1,4 @@
-"""The one pool of bytes, on which Ops are carried out: by the torch reference, or by Triton."""
+"""The torch reference or Triton carries out the events on one pool of bytes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -6,25 +6,25 @@ from collections.abc import Callable, Sequence
 import torch
 
 from kvsan_reference import paged
-from sim.engines.layout import Layout
 from sim.search.model.caches import Shape
-from sim.trace.events import Read, Write
+from sim.trace.events import Pool, Read, Write
+from sim.trace.slots import touched
 
 Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
-"""Takes a layer's place in its group, and its queries, keys and values. Writes, then attends.
+"""It is given a layer's place in its group and its queries, keys and values, and attends.
 
-Tensors are [token, head, channel], row after row as the Ops list them.
+It first stores the keys and values. Tensors are [token, head, element], with row after row.
 """
 
 
-class Pool(ABC):
+class PagedPool(ABC):
     """`pages` is [place, block, byte]. The layers at one place in their groups share its pages."""
 
-    def __init__(self, layout: Layout, shape: Shape, device: torch.device) -> None:
-        self._groups = layout.groups
+    def __init__(self, pool: Pool, shape: Shape, device: torch.device) -> None:
+        self._groups = pool.groups
         self._shape = shape
-        places = max(group.layers for group in layout.groups)
-        size = places, layout.num_blocks, layout.groups[0].page_bytes
+        places = max(group.layers for group in pool.groups)
+        size = places, pool.num_blocks, pool.groups[0].page_bytes
         self.pages = torch.zeros(size, dtype=torch.uint8, device=device)
 
     @abstractmethod
@@ -32,18 +32,16 @@ class Pool(ABC):
 
     @abstractmethod
     def prepare(self, writes: Sequence[Write], reads: Sequence[Read]) -> Attend:
-        """For one group's Ops of one step, which all of its layers share."""
+        """Prepare one group's accesses of one step, which all of its layers share."""
 
     def _slots(self, writes: Sequence[Write]) -> list[int]:
-        size = self._groups[writes[0].group].block_size
-        return [
-            write.table[position // size] * size + position % size
-            for write in writes
-            for position in range(write.start, write.stop)
-        ]
+        """Return the slot mapping, in which slots are numbered through the whole pool."""
+        group = self._groups[writes[0].group]
+        runs = (run for write in writes for run in touched(write, group))
+        return [run.block * group.block_size + slot for run in runs for slot in run.slots]
 
 
-class ReferencePool(Pool):
+class ReferencePool(PagedPool):
     def zero(self, blocks: list[int]) -> None:
         for pages in self.pages:
             paged.zero_pages(pages, blocks)
@@ -61,11 +59,11 @@ class ReferencePool(Pool):
                 paged.paged_attention(
                     self.pages[place],
                     row,
-                    read.table,
-                    read.stop,
+                    list(read.blocks),
+                    read.length,
                     dtype=loaded.dtype,
                     block_size=group.block_size,
-                    granule=read.granule,
+                    granule=read.tile,
                     window=group.window,
                     scales=loaded.scales,
                 )
@@ -76,7 +74,7 @@ class ReferencePool(Pool):
         return attend
 
 
-class TritonPool(Pool):
+class TritonPool(PagedPool):
     """The kernels are imported late, because a CPU needs no Triton."""
 
     def zero(self, blocks: list[int]) -> None:
@@ -95,8 +93,8 @@ class TritonPool(Pool):
 
         group, shape = self._groups[reads[0].group], self._shape
 
-        def cache(op: Read | Write, place: int) -> Cache:
-            dtype = op.codecs[place].dtype
+        def cache(access: Read | Write, place: int) -> Cache:
+            dtype = access.codecs[place].dtype
             return Cache(
                 self.pages[place], dtype, group.block_size, shape.kv_heads, shape.head_size
             )
@@ -104,12 +102,12 @@ class TritonPool(Pool):
         first, slots = cache(reads[0], 0), Indices.of(self._slots(writes), self.pages.device)
         batch = Batch.of(
             first,
-            [read.table for read in reads],
-            [read.stop for read in reads],
+            [list(read.blocks) for read in reads],
+            [read.length for read in reads],
             [read.stop - read.start for read in reads],
         )
         plan = plan_attention(
-            first, batch, shape.heads, torch.float32, granule=reads[0].granule, window=group.window
+            first, batch, shape.heads, torch.float32, granule=reads[0].tile, window=group.window
         )
 
         def attend(

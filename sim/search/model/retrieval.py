@@ -1,4 +1,4 @@
-"""The experiment: the same needles under each of the four caches."""
+"""The experiment serves the same needles from each of the four caches."""
 
 from dataclasses import asdict, dataclass
 from itertools import takewhile
@@ -19,16 +19,16 @@ class Answer:
     prompt_tokens: int
     code: str
     text: str
-    """What the model said, up to its first stop token. It may hold any character."""
+    """The model said this, up to its first stop token. It may hold any character."""
     found: bool
     nan: FirstNaN | None
     flagged: bool
-    """Whether the sanitizer has a finding for this request."""
+    """The sanitizer has a finding for this request."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One cache."""
+    """These are the answers from one cache."""
 
     setup: Setup
     answers: tuple[Answer, ...]
@@ -40,7 +40,7 @@ class Trial:
 
     @property
     def disagrees(self) -> bool:
-        """A request met a NaN that the sanitizer did not foresee, and that no other left."""
+        """Say whether a request met a NaN that was not foreseen, and that no other left."""
         met = [answer.nan for answer in self.answers if answer.nan]
         unexplained = any(not (nan.foreseen or nan.left_by) for nan in met)
         return unexplained and not self.sanitizer.stats.findings_omitted
