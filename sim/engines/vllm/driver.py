@@ -120,8 +120,19 @@ class VllmCore:
         return blocks
 
     def free_queue_ends(self, head: int, tail: int) -> tuple[list[int], list[int], int]:
-        queue = self.free_queue()
-        return queue[:head], queue[max(head, len(queue) - tail) :], len(queue)
+        """Walk in from both ends, so that the cost does not follow the size of the pool."""
+        queue = self._manager.block_pool.free_block_queue
+        length = queue.num_free_blocks
+
+        def walk(block: Any, link: str, count: int) -> list[int]:
+            blocks: list[int] = []
+            while len(blocks) < count and (block := getattr(block, link)) and block.block_id >= 0:
+                blocks.append(block.block_id)
+            return blocks
+
+        first = walk(queue.fake_free_list_head, "next_free_block", head)
+        last = walk(queue.fake_free_list_tail, "prev_free_block", min(tail, length - head))
+        return first, last[::-1], length
 
     def _serving(self, when: str) -> AbstractContextManager[None]:
         return serving(self._version, when, self._fails_any_request)
