@@ -1,4 +1,4 @@
-"""`--html` and `--perfetto`. Without either, nothing of `sim.report.page` is imported."""
+"""This module serves `--html` and `--perfetto`. Only they import `sim.report.page`."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,7 @@ from sim.config.schema import Scenario
 from sim.errors import InputError
 from sim.report.console import open_console, print_command
 from sim.result import Result
+from sim.status import Status
 
 if TYPE_CHECKING:
     from sim.report.page.document import Side
@@ -26,7 +27,7 @@ Options = dict[str, Any]
 def page_options(command: Command) -> Command:
     html = click.option("--html", metavar="FILE", help="Also write a page to step through.")
     perfetto = click.option(
-        "--perfetto", metavar="FILE", help="Also write a trace of the channels, for Perfetto."
+        "--perfetto", metavar="FILE", help="Also write a trace of the streams, for Perfetto."
     )
     return html(perfetto(command))
 
@@ -39,12 +40,12 @@ class Pages:
 
     @classmethod
     def asked_in(cls, options: Options) -> "Pages | None":
-        """Takes the two out of a command's options."""
+        """Remove the two paths from a command's options, and return them if one is given."""
         paths = options.pop("html"), options.pop("perfetto")
         return None if paths == (None, None) else cls(*paths)
 
-    def prepare(self, inputs: Sequence[str | None], other_output: str | None = None) -> None:
-        """Before the run, which may be long."""
+    def prepare(self, inputs: Sequence[str | None], *other_outputs: str | None) -> None:
+        """Check the inputs and outputs before the run, which may be long."""
         for source in filter(None, inputs):
             is_special = os.path.exists(source) and not (
                 os.path.isfile(source) or os.path.isdir(source)
@@ -54,16 +55,16 @@ class Pages:
                     f"{source}: --html and --perfetto replay the run, and a pipe can be read only "
                     "once; save it to a file first"
                 )
-        require_outputs([self.html, self.perfetto, other_output], inputs)
+        require_outputs([self.html, self.perfetto, *other_outputs], inputs)
 
     def of_run(
         self, scenario: Scenario, source: str, overrides: Options, options: Options
     ) -> Result:
-        from sim.report.page.subjects import run_side, with_twin
+        from sim.report.page.subjects import run_side, with_other_design
 
-        self.prepare(scenario.input_files, options["record"])
+        self.prepare(scenario.input_files, options["record"], options["events"])
         own = run_side(scenario, options)
-        sides = with_twin(own, scenario, source, overrides, options) if self.html else []
+        sides = with_other_design(own, scenario, source, overrides, options) if self.html else []
         self._write(own, sides, scenario.description)
         return own.result
 
@@ -71,20 +72,20 @@ class Pages:
         from sim.report.page.subjects import audit_side
 
         self.prepare([recording])
-        own = audit_side(recording, options)
-        self._write(own, [own], "A recording's steps, as they stand.")
+        own = audit_side(Path(recording), options)
+        self._write(own, [own], "The file's steps, as they stand.")
         return own.result
 
     def of_verdict(
         self, verdict: "CheckResult", deployment: "Deployment", options: Options
     ) -> None:
-        from sim.report.page.subjects import describe, headlines, verdict_sides
+        from sim.report.page.deployments import describe, headlines, verdict_sides
 
         sides = verdict_sides(verdict, deployment, options)
         self._write(sides[0], sides, describe(verdict, deployment), headlines(verdict))
 
     def announce(self) -> None:
-        """The last lines of a report in the terminal."""
+        """Name the files that were written, at the end of a report in the terminal."""
         for path in dict.fromkeys(self.written):
             print_command(open_console(), "wrote", path)
 
@@ -98,7 +99,6 @@ class Pages:
         """`own` is the run that was asked for, and `sides` are those that the page shows."""
         from sim.report.page.document import compose
         from sim.report.page.html import write_page
-        from sim.report.page.perfetto import write_trace
 
         if self.html is not None:
             about = {"description": description, "command": command_to_share()}
@@ -106,8 +106,10 @@ class Pages:
                 write_page(Path(self.html), compose(sides, advice=advice, **about))
                 self.written.append(self.html)
         if self.perfetto is not None:
+            from sim.report.page.perfetto import write_trace
+
             with writing():
                 write_trace(Path(self.perfetto), own)
                 self.written.append(self.perfetto)
-            if own.result.status == "refused":
+            if own.result.status == Status.REFUSED:
                 note(f"a refused run has no steps, so the trace {self.perfetto} is empty")

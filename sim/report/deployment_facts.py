@@ -38,13 +38,11 @@ def deployment(verdict: CheckResult) -> Iterator[Fact]:
     """Describe the plan and the runs. A label may come several times in a row."""
     result = verdict.result
     if plan := verdict.plan:
-        backends = ", ".join(dict.fromkeys(backend.name for backend in plan.backends))
-        engine = f"vLLM {plan.release} on {plan.device}; {backends}"
-        yield "model", f"{plan.architecture} in {plan.dtype}; {engine}"
+        yield model(plan)
         yield from (("groups", words) for words in _groups(result.groups))
         pool = f"{counted(plan.num_blocks, 'block')} of {in_bytes(plan.block_bytes)}"
         yield "blocks", f"{pool} on each GPU, {_POOLS[plan.pool_source]}"
-        yield "capacity", _capacity(plan)
+        yield capacity(plan)
     if verdict.runs:
         of_trace = workload(result) if "workload" in (verdict.scenario or {}) else []
         yield from ((label, value) for label, value in (*of_trace, *paths(result)) if value)
@@ -52,11 +50,17 @@ def deployment(verdict: CheckResult) -> Iterator[Fact]:
     yield from (("not checked", entry) for entry in result.out_of_scope)
 
 
-def _capacity(plan: Plan) -> str:
+def model(plan: Plan) -> Fact:
+    backends = ", ".join(dict.fromkeys(backend.name for backend in plan.backends))
+    engine = f"vLLM {plan.release} on {plan.device}; {backends}"
+    return "model", f"{plan.architecture} in {plan.dtype}; {engine}"
+
+
+def capacity(plan: Plan) -> Fact:
     if plan.pool_source == PoolSource.MINIMUM:
-        return "none, by the estimate: the model does not fit"
+        return "capacity", "none, by the estimate: the model does not fit"
     requests = f"{plan.concurrency:,.1f} requests of {plan.config['max_model_len']:,}"
-    return f"{counted(plan.token_capacity, 'token')}: {requests}"
+    return "capacity", f"{counted(plan.token_capacity, 'token')}: {requests}"
 
 
 def _groups(groups: tuple[GroupLayout, ...]) -> Iterator[str]:

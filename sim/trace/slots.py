@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sim.caches.groups import Blocks, Group, round_down, round_up
+from sim.caches.groups import Blocks, Group, Mamba, round_down, round_up
 from sim.trace.events import PADDING, Access, Copy, Read, Tree
 
 
@@ -59,6 +59,15 @@ def touched_blocks(access: Access, group: Group) -> Blocks:
         return tuple(run.block for run in touched(access, group))
     first, last = positions.start - access.base, positions.stop - 1 - access.base
     return access.blocks[max(0, first // unit) : max(0, last // unit + 1)] if positions else ()
+
+
+def loaded(read: Read, group: Group) -> Iterator[SlotRun]:
+    """Yield the slots that the kernel uses. With a wrong length, they are not the needed ones."""
+    if group.is_attention:
+        return locate(read, group, group.first_needed(read.start), read.length)
+    if isinstance(group, Mamba) and not read.start:  # No state is needed, but one may be given.
+        return (SlotRun(block, -1, -1, 0) for block in read.blocks[:1])
+    return touched(read, group)
 
 
 def masked(read: Read, group: Group) -> Iterator[SlotRun]:

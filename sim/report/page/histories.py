@@ -1,101 +1,115 @@
-"""What has happened to each block that a page draws. The page cuts this down to one slot."""
+"""This module logs what happens to each block that a page draws. The page picks out one slot."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from sim.report.page.framing import Focus
-from sim.report.page.lanes import transfer_verb
-from sim.report.page.takes import Json, name_of
-from sim.report.page.touches import Touch, masked, moved, touches
-from sim.search.runner import PoolView
-from sim.trace.ops import Access, Copy, Litter, Op, Read, Release, StateRead, Take, Transfer, Zero
+from sim.report.page.touches import Touch, may_touch, touches
+from sim.report.page.words import Json, Verb, name_of
+from sim.trace import events
+from sim.trace.decode_run import expand
+from sim.trace.events import Allocate, Copy, Event, Free, Pool, Read, Write, Zero
+from sim.trace.names import transfer_verb
 
 ENTRIES_KEPT = 1500
-"""For each block."""
+"""Each block's log has at most so many entries."""
 
 
 class Histories:
-    """A block is followed from the start if it is in focus, else from when the cast takes it."""
+    """A block in focus is followed from the start, and another once a drawn request gets it."""
 
-    def __init__(self, pools: Mapping[str, PoolView], focus: Focus) -> None:
-        self._pools = pools
-        self._cast = focus.cast
+    def __init__(self, pools: Mapping[str, Pool], focus: Focus) -> None:
+        self._pools, self._requests = pools, focus.requests
         self._logs: dict[str, dict[int, deque[Json]]] = {name: {} for name in pools}
-        self._last_reads: dict[tuple[str, int], dict[tuple[object, ...], Json]] = {}
+        self._last_reads: dict[tuple[str, int], dict[tuple[str, Touch], Json]] = {}
         self._followed_since: dict[tuple[str, int], int] = {}
+        self._unheard: dict[int, list[Json]] = {}
+        """It has the entries of each transfer in flight, by the `id` of its Copy."""
         for pool, block in focus.blocks:
             if pool in pools:
                 self._logs[pool][block] = deque(maxlen=ENTRIES_KEPT)
 
-    def note(self, pool: str, op: Op, with_reads: bool) -> None:
-        if isinstance(op, Read | StateRead):
-            if with_reads:
-                self._note_read(pool, op)
-        elif isinstance(op, Litter):
-            for block in self._logs[pool].keys() & op.table:
-                self._log(pool, block, {"verb": "junk", "step": op.step, "request": op.request.id})
-        elif isinstance(op, Transfer):
-            self._note_transfer(op)
-        elif isinstance(op, Access):
-            for touch in touches(op, self._pools[pool].groups[op.group]):
-                if touch.block in self._logs[pool]:
-                    entry = _touched("write", op, touch) | {"start": op.start}
-                    self._log(pool, touch.block, entry | {"rejected_from": op.rejected_from})
-        elif isinstance(op, Take | Release):
-            self._note_table_edit(pool, op)
-        elif isinstance(op, Zero):
-            for block in op.blocks:
-                self._log(pool, block, {"verb": "zero", "step": op.step})
-                if op.reach > 1:
-                    self._log(pool, block + 1, {"verb": "spill", "step": op.step, "block": block})
-        elif isinstance(op, Copy):
-            self._log(pool, op.destination, {"verb": "copy", "step": op.step, "block": op.source})
+    def note(self, event: Event, with_reads: bool) -> None:
+        followed = self._logs[event.pool].keys()
+        if isinstance(event, Read) and with_reads and may_touch(event, followed):
+            self._note_read(event)
+        elif isinstance(event, Write) and may_touch(event, followed):
+            for touch in touches(event, self._pools):
+                self._log(event.pool, touch.run.block, _entry(event, touch))
+        elif isinstance(event, events.DecodeRun) and any(followed & t for t in event.tables):
+            for one in expand(event, self._pools[event.pool]):
+                self.note(one, with_reads=False)
+        elif isinstance(event, Allocate | Free):
+            self._note_table_edit(event)
+        elif isinstance(event, Copy):
+            self._note_copy(event)
+        elif isinstance(event, events.Garbage):
+            entry = {"verb": Verb.GARBAGE, "step": event.step, "request": name_of(event.request)}
+            for block in followed & event.blocks:
+                self._log(event.pool, block, entry)
+        elif isinstance(event, Zero):
+            self._note_zero(event)
+
+    def hear(self, ended: Iterable[Event], step: int) -> None:
+        """A transfer lasts until the step in which the scheduler hears it end."""
+        for work in ended:
+            for entry in self._unheard.pop(id(work), ()):
+                entry["last_step"] = step
 
     def of(self, pool: str, block: int) -> Json:
-        """`since` is the step before which nothing is known."""
+        """Return a block's entries, and as `since` the step before which nothing is known."""
         log = self._logs[pool].get(block, deque())
         since = self._followed_since.get((pool, block), 0)
         return {"entries": list(log), "since": log[0]["step"] if len(log) == log.maxlen else since}
 
-    def _note_table_edit(self, pool: str, op: Take | Release) -> None:
-        logs = self._logs[pool]
-        if self._cast is None or op.request.id in self._cast:
-            for block in op.blocks:
+    def _note_table_edit(self, edit: Allocate | Free) -> None:
+        logs = self._logs[edit.pool]
+        if self._requests is None or edit.request.id in self._requests:
+            for block in edit.blocks:
                 if block and block not in logs:
                     logs[block] = deque(maxlen=ENTRIES_KEPT)
-                    self._followed_since[pool, block] = 0 if self._cast is None else op.step
-        entry = {"step": op.step, "request": name_of(op.request), "group": op.group}
-        if isinstance(op, Take):
-            entry["verb"] = "hit" if op.hit else "take"
+                    self._followed_since[edit.pool, block] = edit.step if self._requests else 0
+        entry = {"step": edit.step, "request": name_of(edit.request), "group": edit.group}
+        if isinstance(edit, Allocate):
+            entry["verb"] = Verb.HIT if edit.hit else Verb.ALLOCATE
         else:
-            entry |= {"verb": "free", "cause": op.cause}
-        for block in filter(None, logs.keys() & op.blocks):
-            self._log(pool, block, entry)
+            entry |= {"verb": Verb.FREE, "cause": edit.cause}
+        for block in filter(None, logs.keys() & edit.blocks):
+            self._log(edit.pool, block, entry)
 
-    def _note_transfer(self, op: Transfer) -> None:
-        ends = (
-            ("send", op.source_pool, op.destination_pool),
-            ("fill", op.destination_pool, op.source_pool),
-        )
-        for verb, pool, other in ends:
-            for touch in moved(op, pool, self._pools[pool].groups):
-                about = {"transfer": transfer_verb(op), "other": other, "failed": op.failed}
-                self._log(pool, touch.block, _touched(verb, op, touch) | about)
+    def _note_zero(self, zero: Zero) -> None:
+        for block in zero.blocks if zero.reach > 1 else self._logs[zero.pool].keys() & zero.blocks:
+            self._log(zero.pool, block, {"verb": Verb.ZERO, "step": zero.step})
+            if zero.reach > 1:
+                spill = {"verb": Verb.SPILL, "step": zero.step, "block": block}
+                self._log(zero.pool, block + 1, spill)
 
-    def _note_read(self, pool: str, op: Read | StateRead) -> None:
-        """The same read in step after step is one entry."""
-        group = self._pools[pool].groups[op.group]
-        reads = [("read", touch) for touch in touches(op, group)]
-        reads += [("load", touch) for touch in masked(op, group)] if isinstance(op, Read) else []
-        for verb, touch in reads:
-            if (log := self._logs[pool].get(touch.block)) is None:
+    def _note_copy(self, copy: Copy) -> None:
+        both = list(touches(copy, self._pools))
+        if not copy.is_transfer:
+            sources = [touch for touch in both if touch.verb is Verb.SEND]
+            for source, touch in zip(sources, both[len(sources) :], strict=False):
+                about = {"verb": Verb.COPY, "block": source.run.block}
+                self._log(copy.pool, touch.run.block, _entry(copy, touch) | about)
+            return
+        about = {"transfer": transfer_verb(copy, self._pools), "failed": copy.failed}
+        for touch in both:
+            other = copy.pool if touch.verb is Verb.SEND else copy.source_pool
+            entry = _entry(copy, touch) | about | {"other": other}
+            self._unheard.setdefault(id(copy), []).append(entry)
+            self._log(touch.pool, touch.run.block, entry)
+
+    def _note_read(self, read: Read) -> None:
+        """The same read in step after step makes one entry."""
+        for touch in touches(read, self._pools):
+            if (log := self._logs[read.pool].get(touch.run.block)) is None:
                 continue
-            earlier = self._last_reads.setdefault((pool, touch.block), {})
-            same = earlier.get((verb, op.request.id, touch))
-            if same and same["last_step"] + 1 >= op.step:
-                same["last_step"] = op.last_step
+            earlier = self._last_reads.setdefault((read.pool, touch.run.block), {})
+            same = earlier.get((read.request.id, touch))
+            if same and same["last_step"] + 1 >= read.step:
+                same["last_step"] = read.step
             else:
-                entry = earlier[verb, op.request.id, touch] = _touched(verb, op, touch)
+                entry = earlier[read.request.id, touch] = _entry(read, touch)
                 log.append(entry)
 
     def _log(self, pool: str, block: int, entry: Json) -> None:
@@ -104,7 +118,7 @@ class Histories:
             self._last_reads.pop((pool, block), None)
 
 
-def _touched(verb: str, op: Access | Transfer, touch: Touch) -> Json:
-    who = {"request": name_of(op.request), "group": op.group}
-    where = {"low": touch.low, "high": touch.high, "base": touch.base}
-    return {"verb": verb, "step": op.step, "last_step": op.last_step, **who, **where}
+def _entry(event: Read | Write | Copy, touch: Touch) -> Json:
+    when = {"step": event.step, "last_step": event.step}
+    what = {"base": touch.run.base, "rejected_from": touch.rejected_from}
+    return {**touch.to_json(), **when, **what, "request": event.request and name_of(event.request)}

@@ -11,7 +11,7 @@ from string import Template
 
 from sim.atomic import atomic_text
 from sim.report.console import printable
-from sim.report.page.takes import Json
+from sim.report.page.words import Json
 
 MAX_DATA_BYTES = 4_500_000
 """With the scripts, a page stays under 5 MB."""
@@ -19,16 +19,8 @@ MAX_DATA_BYTES = 4_500_000
 _STYLES = ("page.css", "overlays.css", "figure.css")
 _SCRIPTS = (
     *("dom.js", "model.js", "slots.js", "startup.js", "batch.js", "ring.js", "codecs.js"),
-    *(
-        "channels.js",
-        "memory.js",
-        "figure.js",
-        "charts.js",
-        "history.js",
-        "export.js",
-        "story.js",
-        "app.js",
-    ),
+    *("streams.js", "memory.js", "figure.js", "charts.js", "history.js", "export.js"),
+    *("story.js", "app.js"),
 )
 
 

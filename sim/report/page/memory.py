@@ -1,121 +1,111 @@
-"""One pool as a page draws it: block tables, pages, rings and the free queue."""
+"""This module draws one pool for a frame: its block tables, pages, rings and free queue."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from sim.caches.formats import FORMATS, can_poison
-from sim.caches.groups import ceil_div
-from sim.report.page.takes import Json, name_of
-from sim.report.page.touches import closing, masked, moved, touches
+from sim.caches.groups import NULL_BLOCK, Blocks, Ring, ceil_div
+from sim.report.page.touches import Touch, closing, may_touch, touches
+from sim.report.page.words import Json, Verb, name_of
+from sim.sanitizer.memory import Memory
 from sim.sanitizer.shadow import Extent
-from sim.search.runner import PoolView
-from sim.trace.ops import Access, Litter, Op, Read, Release, StateRead, Take, Transfer, Write, Zero
+from sim.trace.events import NO_COLUMN, Allocate, Cause, Event, Free, Read, Write, Zero
 from sim.trace.request import Request
 
-QUEUE_HEAD, QUEUE_TAIL = 40, 8
 HOLDERS_NAMED = 4
 EXTENTS_DRAWN = 96
 
 Key = tuple[Request, int]
-"""A request, and one of its groups."""
+"""It is a request and one of its groups."""
+Pages = dict[int, list[Json]]
 
 
-class Memory:
-    """It follows every Op's edit to the tables. `ops` are those of the step being filmed.
+class PoolPicture:
+    """It shows the pool as the batch left it, so a request that finishes still holds its blocks."""
 
-    A frame shows the pool as the batch left it, so a request that finishes in the step still holds
-    its blocks. Only the free queue is as it stands afterwards.
-    """
+    def __init__(self, memory: Memory, events: Iterable[Event], as_read: Pages) -> None:
+        """`as_read` has the rings and states as they were before the step wrote over them."""
+        self.pool, self._shadow, self._ownership = memory.pool, memory.shadow, memory.ownership
+        self._events = [event for event in events if event.pool == self.pool.name]
+        self._as_read = as_read
+        self._edits: dict[Key, list[Allocate | Free]] = {}
+        self._finishing: dict[Key, Blocks] = {}
+        for event in self._events:
+            if isinstance(event, Free) and event.cause is Cause.FINISHED:
+                self._finishing[event.request, event.group] = event.blocks
+            elif isinstance(event, Allocate | Free) and event.column != NO_COLUMN:
+                self._edits.setdefault((event.request, event.group), []).append(event)
 
-    def __init__(self, name: str, pool: PoolView) -> None:
-        self._name = name
-        self.pool = pool
-        self.tables: dict[Key, list[int]] = {}
-        self.ops: list[Op] = []
-        self.free_queue: list[int] | None = None
-        self._finishing: dict[Key, list[int]] = {}
-        self._as_read: dict[int, list[Json]] = {}
-        """Rings and states are read before they are written, so the step's end hides the read."""
-
-    def follow(self, op: Op, filming: bool) -> None:
-        if isinstance(op, Take):
-            table = self.tables.setdefault((op.request, op.group), [])
-            table += [0] * (op.column - len(table))
-            table[op.column : op.column + len(op.blocks)] = op.blocks
-        elif isinstance(op, Release) and op.cause != "window":
-            self.tables.pop((op.request, op.group), None)
-        elif isinstance(op, Release) and (kept := self.tables.get((op.request, op.group))):
-            kept[op.column : op.column + len(op.blocks)] = [0] * len(op.blocks)
-        for block in self._read_first(op) if filming else ():
-            self._as_read[block] = self._page(block)
-
-    def hold(self, ops: list[Op]) -> None:
-        """For the frame of the step that had these Ops."""
-        self.ops = ops
-        ends = (op for op in ops if isinstance(op, Release) and op.cause == "finished")
-        self._finishing = {(op.request, op.group): op.blocks for op in ends}
+    def requests(self) -> Iterator[Request]:
+        """Yield the request of each block table."""
+        for holdings in self._ownership.holdings:
+            yield from (request for request, holding in holdings.items() if holding.table)
 
     def users_of(self, blocks: Iterable[int]) -> Iterator[Request]:
-        """Who holds these blocks, or let go of them in this step."""
+        """Yield some of the requests that hold these blocks, or that freed them in this step."""
         for block in blocks:
-            yield from (one.request for one in self.pool.sanitizer.ownership.holders[block][:2])
-            for op in self.ops:
-                if block and isinstance(op, Release) and block in op.blocks:
-                    yield op.request
+            yield from (holding.request for holding in islice(self._ownership.holders(block), 2))
+            for event in self._events:
+                if block and isinstance(event, Free) and block in event.blocks:
+                    yield event.request
 
     def newest_blocks(self, request: Request) -> Iterator[int]:
         for group in range(len(self.pool.groups)):
             yield from filter(None, self._table_of((request, group))[-2:])
 
     def null_block_is_touched(self) -> bool:
-        accesses = (op for op in self.ops if isinstance(op, Access) and not isinstance(op, Litter))
-        groups = self.pool.groups
-        return any(not touch.block for op in accesses for touch in touches(op, groups[op.group]))
+        marks = self._touches({NULL_BLOCK})
+        return any(touch.verb is not Verb.MASKED for touch in marks)
 
-    def to_json(self, requests: list[Request], blocks: list[int], moving: list[Transfer]) -> Json:
-        held = {block for key in self._finishing for block in self._table_of(key)}
-        holders = self.pool.sanitizer.ownership.holders
+    def finishing_blocks(self) -> int:
+        """Count the blocks that were in use until the step's finished requests freed them."""
+        blocks = {block for table in self._finishing.values() for block in table if block}
+        return sum(self._ownership.first_holder(block) is None for block in blocks)
+
+    def to_json(self, requests: list[Request], blocks: list[int], moving: list[Touch]) -> Json:
+        """`moving` has the slots of the transfers that are in flight."""
         drawn = {block: self._block(block) for block in blocks}
-        for op in self.ops:
-            self._mark(op, drawn)
-        for transfer in moving:
-            self._mark_transfer(transfer, drawn)
+        for zero in (event for event in self._events if isinstance(event, Zero)):
+            for block in drawn.keys() & zero.blocks:
+                drawn[block]["zeroed"] = True
+        for block in drawn.keys() & self._as_read.keys():
+            drawn[block]["as_read"] = self._as_read[block]
+        for touch in (*self._touches(set(drawn)), *moving):
+            if touch.pool == self.pool.name and touch.run.block in drawn:
+                marks, mark = drawn[touch.run.block]["touches"], touch.to_json()
+                marks += [mark] * (mark not in marks)
         keys = [(request, group) for request in requests for group in range(len(self.pool.groups))]
-        queue = self.free_queue
-        for block in drawn.keys() & (queue or ()):
-            drawn[block]["queued"] = True
         return {
             "tables": [table for key in keys if (table := self._table(key, drawn))],
             "blocks": list(drawn.values()),
             "rings": [ring for key in keys if (ring := self._ring(key))],
-            "in_use": sum(map(bool, holders[1:])) + sum(not holders[block] for block in held - {0}),
-            "free": None if queue is None else _queue(queue),
         }
 
-    def _table_of(self, key: Key) -> list[int]:
-        return self.tables.get(key) or self._finishing.get(key, [])
+    def page(self, block: int) -> list[Json]:
+        holders, extents = self._holders(block), self._shadow.page(block)[:EXTENTS_DRAWN]
+        return [self._extent(block, extent, holders) for extent in extents]
+
+    def _touches(self, blocks: set[int]) -> Iterator[Touch]:
+        for event in self._events:
+            if isinstance(event, Read | Write) and may_touch(event, blocks):
+                every = touches(event, {self.pool.name: self.pool})
+                yield from (touch for touch in every if touch.run.block in blocks)
+
+    def _table_of(self, key: Key) -> Blocks:
+        holding = self._ownership.holdings[key[1]].get(key[0])
+        return (holding and holding.table) or self._finishing.get(key, ())
 
     def _holders(self, block: int) -> list[Key]:
-        holders = [(one.request, one.group) for one in self.pool.sanitizer.ownership.holders[block]]
+        holders = [(holding.request, holding.group) for holding in self._ownership.holders(block)]
         return holders + [key for key, table in self._finishing.items() if block and block in table]
-
-    def _read_first(self, op: Op) -> list[int]:
-        if isinstance(op, StateRead):
-            return [touch.block for touch in touches(op, self.pool.groups[op.group])]
-        if isinstance(op, Read) and self.pool.groups[op.group].kind == "ring":
-            return op.table[:1]
-        return []
 
     def _table(self, key: Key, drawn: dict[int, Json]) -> Json | None:
         """Entries whose blocks are not drawn are left out. One that has just gone is kept."""
-        request, group = key
         entries = {column: (block, "") for column, block in enumerate(self._table_of(key))}
-        for op in self.ops:
-            if isinstance(op, Release) and op.cause == "finished":
-                continue
-            if isinstance(op, Take | Release) and op.request is request and op.group == group:
-                change = "free" if isinstance(op, Release) else "hit" if op.hit else "take"
-                edited = enumerate(op.blocks, op.column)
-                entries |= {column: (block, change) for column, block in edited if block}
+        for edit in self._edits.get(key, ()):
+            verb = Verb.FREE if isinstance(edit, Free) else Verb.HIT if edit.hit else Verb.ALLOCATE
+            edited = enumerate(edit.blocks, edit.column)
+            entries |= {column: (block, verb) for column, block in edited if block}
         if not entries:
             return None
         shown = [
@@ -124,7 +114,7 @@ class Memory:
             if block and block in drawn
         ]
         held = sum(bool(block) for block, _ in entries.values())
-        table = {"request": name_of(request), "group": group, "entries": shown, "held": held}
+        table = {"request": name_of(key[0]), "group": key[1], "entries": shown, "held": held}
         return table | {"finishes": key in self._finishing}
 
     def _block(self, block: int) -> Json:
@@ -135,96 +125,63 @@ class Memory:
             "holders": names,
             "more_holders": len(holders) - len(names),
             "group": holders[0][1] if holders else None,
-            "page": self._page(block),
+            "page": self.page(block),
             "touches": [],
         }
-
-    def _mark(self, op: Op, drawn: dict[int, Json]) -> None:
-        if isinstance(op, Zero):
-            for block in drawn.keys() & op.blocks:
-                drawn[block]["zeroed"] = True
-        if not isinstance(op, Access) or isinstance(op, Litter):
-            return
-        for block in drawn.keys() & self._read_first(op):
-            drawn[block]["as_read"] = self._as_read.get(block)
-        group = self.pool.groups[op.group]
-        verb = "read" if isinstance(op, Read | StateRead) else "write"
-        touched = [(verb, touch) for touch in touches(op, group)]
-        touched += [("load", touch) for touch in masked(op, group)] if isinstance(op, Read) else []
-        for verb, (block, low, high, _) in touched:
-            mark = {"verb": verb, "group": op.group, "low": low, "high": high}
-            if block in drawn and mark not in drawn[block]["touches"]:
-                drawn[block]["touches"].append(mark)
-
-    def _mark_transfer(self, op: Transfer, drawn: dict[int, Json]) -> None:
-        verb = {op.source_pool: "send", op.destination_pool: "fill"}.get(self._name)
-        for block, low, high, _ in moved(op, self._name, self.pool.groups) if verb else ():
-            if block in drawn:
-                mark = {"verb": verb, "group": op.group, "low": low, "high": high}
-                drawn[block]["touches"].append(mark)
 
     def _ring(self, key: Key) -> Json | None:
         request, index = key
         group = self.pool.groups[index]
-        if group.kind != "ring":
+        if not isinstance(group, Ring):
             return None
-        rows = [op for op in self.ops if isinstance(op, Write) and (op.request, op.group) == key]
-        table = rows[0].table if rows else self._table_of(key)
-        if not table or not table[0]:
+        writes = (event for event in self._events if isinstance(event, Write))
+        row = next((write for write in writes if (write.request, write.group) == key), None)
+        block = next(iter(row.blocks if row and not row.unit else self._table_of(key)), NULL_BLOCK)
+        if block == NULL_BLOCK:
             return None
-        after = self._page(table[0])
-        ring = {"request": name_of(request), "group": index, "block": table[0], "after": after}
-        if not rows:
+        after = self.page(block)
+        ring = {"request": name_of(request), "group": index, "block": block, "after": after}
+        if row is None:
             return ring
-        row, members = rows[0], closing(rows[0], group)
+        members = closing(row, group)
         return ring | {
-            "before": self._as_read.get(table[0], after),
+            "before": self._as_read.get(block, after),
             "closes": [members.start, members.stop] if members else None,
             "row": {"start": row.start, "stop": row.stop, "rejected_from": row.rejected_from},
         }
 
-    def _page(self, block: int) -> list[Json]:
-        extents = self.pool.sanitizer.shadow.page(block)[:EXTENTS_DRAWN]
-        return [self._extent(block, extent) for extent in extents]
-
-    def _extent(self, block: int, extent: Extent) -> Json:
-        """`low` and `high` count the writer's slots. One that is partly overwritten is cut."""
-        write, groups = extent.write, self.pool.groups
-        width = self.pool.sanitizer.shadow.slot_cells[write.group]
-        holders = self._holders(block)
+    def _extent(self, block: int, extent: Extent, holders: list[Key]) -> Json:
+        """`low` and `high` count the writer's slots, of which one may be overwritten in part."""
+        writer, groups = extent.writer, self.pool.groups
+        width = self._shadow.slot_cells[writer.group]
         state = "rejected" if extent.rejected else "live"
         if not holders:
-            state = "free" if self.pool.layout else state  # Host memory has no tables.
-        elif not write.request.finite:
+            state = "free" if self.pool.tiles else state  # Host memory has no tables.
+        elif not writer.request.finite:
             state = "poison"
         elif not any(self._belongs(block, extent, key) for key in holders):
-            written, read = groups[write.group].dtype, groups[holders[0][1]].dtype
+            written, read = groups[writer.group].dtype, groups[holders[0][1]].dtype
             state = "poison" if can_poison(FORMATS[written], FORMATS[read]) else "leftover"
         return {
             "low": extent.low / width,
             "high": extent.high / width,
             "base": extent.base,
-            "group": write.group,
-            "request": name_of(write.request),
+            "group": writer.group,
+            "request": name_of(writer.request),
             "state": state,
-            "junk": write.request.index < 0,
+            "junk": writer.request.is_dummy,
         }
 
     def _belongs(self, block: int, extent: Extent, key: Key) -> bool:
-        """Is this the holder's content, and not what an earlier holder left?"""
-        (request, index), write = key, extent.write
-        if write.group != index:
+        """Say whether this is the holder's content, and not what an earlier holder left."""
+        (request, index), writer = key, extent.writer.request
+        if extent.writer.group != index:
             return False
-        group = self.pool.groups[index]
-        if group.is_attention:
-            column = extent.base // group.block_size
-            if self._table_of(key)[column : column + 1] != [block]:
-                return False
-        stop = extent.base + ceil_div(extent.high, self.pool.sanitizer.shadow.slot_cells[index])
-        writer = write.request
+        group, allocation = self.pool.groups[index], self._ownership.taken[block]
+        if writer is request and allocation and extent.last_step >= allocation.step:
+            return True  # It may lie in a wrong slot, but it is no leftover.
+        _, due = group.write_address(self._table_of(key), extent.base, extent.base + 1)
+        if group.is_attention and due != (block,):
+            return False
+        stop = extent.base + ceil_div(extent.high, self._shadow.slot_cells[index])
         return writer is request or writer.content.common_prefix(request.content) >= stop
-
-
-def _queue(queue: list[int]) -> Json:
-    tail = queue[max(QUEUE_HEAD, len(queue) - QUEUE_TAIL) :]
-    return {"head": queue[:QUEUE_HEAD], "tail": tail, "length": len(queue)}

@@ -1,47 +1,34 @@
-"""What happens in a step, in sentences."""
+"""This module tells in sentences what happens in a step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from sim.caches.codecs import Codecs
 from sim.caches.formats import FORMATS
-from sim.caches.groups import Group
-from sim.engines.step import Step
-from sim.report.page.lanes import transfer_verb
-from sim.report.page.takes import name_of
-from sim.report.page.touches import closing, masked, moved, touches
-from sim.sanitizer.reads import first_needed
-from sim.search.runner import PoolView
-from sim.trace.ops import (
-    DEVICE,
-    HOST,
-    NO_STATE,
-    SCHEDULER,
-    Access,
-    Copy,
-    Litter,
-    Op,
-    Read,
-    Release,
-    StateRead,
-    StateWrite,
-    Take,
-    Transfer,
-    Write,
-    Zero,
-)
+from sim.caches.groups import NULL_BLOCK, Group, Mamba, Ring
+from sim.report.page.streams import Action
+from sim.report.page.touches import Touch, closing, touches
+from sim.report.page.words import Verb, name_of
+from sim.trace import events
+from sim.trace.events import Allocate, Cause, Copy, Free, Pool, Read, Work, Write
+from sim.trace.names import place_of, stream_kind, transfer_verb
+from sim.trace.slots import positions_of
 
 _LISTED = 6
 _CAUSES = {
-    "finished": "as it finishes",
-    "preempted": "as it is preempted",
-    "aborted": "as it is aborted",
-    "failed": "as its load has failed",
-    "checkpoint": "as a checkpoint for the prefix cache",
+    Cause.FINISHED: "as it finishes",
+    Cause.PREEMPTED: "as it is preempted",
+    Cause.ABORTED: "as it is aborted",
+    Cause.FAILED: "as its load has failed",
+    Cause.WINDOW: "while it still runs",
+    Cause.CHECKPOINT: "as a checkpoint for the prefix cache",
 }
-_PLACES = {DEVICE: "the device", HOST: "host memory"}
 
-Sentence = tuple[str, str]
-"""A verb, which the page shows as a tag, and the text."""
+
+class Sentence(NamedTuple):
+    verb: str
+    """The page shows it as a tag before the text."""
+    text: str
 
 
 def group_names(groups: Sequence[Group]) -> list[str]:
@@ -49,118 +36,133 @@ def group_names(groups: Sequence[Group]) -> list[str]:
     return [kind if kinds.count(kind) == 1 else f"{kind} {n}" for n, kind in enumerate(kinds)]
 
 
-def decisions(step: Step) -> Iterator[tuple[str, Sentence]]:
-    """What a step did to requests, apart from memory. Each comes with its request's id."""
-    for verb, what, requests in (
-        ("arrive", "arrives with a prompt of {0.prompt_length:,} tokens", step.arrived),
-        ("abort", "is aborted", step.aborted),
-        ("preempt", "is preempted, and must compute its tokens again", step.preempted),
-    ):
-        for request in requests:
-            yield request.id, (verb, f"{name_of(request)} {what.format(request)}")
-    if step.stalled:
-        request, reason = step.stalled
-        yield request.id, ("stall", f"{name_of(request)} can never finish: {reason}")
+def decision(event: events.RequestEvent) -> Sentence | None:
+    """Tell what the scheduler did to a request, apart from its memory."""
+    name = name_of(event.request)
+    if isinstance(event, events.Arrive):
+        tokens = event.request.prompt_length
+        return Sentence(Verb.ARRIVE, f"{name} arrives with a prompt of {tokens:,} tokens")
+    if isinstance(event, events.Finish) and event.cause is Cause.ABORTED:
+        return Sentence(Verb.ABORT, f"{name} is aborted")
+    if isinstance(event, events.Preempt) and not event.load_failed:
+        return Sentence(Verb.PREEMPT, f"{name} is preempted, and must compute its tokens again")
+    if isinstance(event, events.Stall):
+        return Sentence(Verb.STALL, f"{name} can never finish: {event.reason}")
+    return None
 
 
-def narrate(op: Op, pool: str, pools: Mapping[str, PoolView]) -> Sentence | None:
-    """None for an Op that does nothing to tell of."""
-    groups = pools[pool].groups
-    if isinstance(op, Zero):
-        reach = "" if op.reach == 1 else f", for {op.reach:.3g} times a page's bytes"
-        return (
-            "zero",
-            f"{_blocks(op.blocks)} {'is' if len(op.blocks) == 1 else 'are'} zeroed{reach}",
-        )
-    if isinstance(op, Copy):
-        return "copy", f"block {op.source} is copied onto block {op.destination}"
-    if isinstance(op, Litter):
-        return "write", f"{op.request.id} leaves junk in every block"
-    if op.channel == SCHEDULER:
-        return _heard([one for one in op.waits_for if isinstance(one, Transfer)])
-    if not isinstance(op, Take | Release | Access | Transfer):
-        return None
-    if isinstance(op, Access):
-        sentence = _access(op, groups[op.group])
-    elif isinstance(op, Transfer):
-        sentence = _transfer(op, pools)
+def narrate(action: Action, pools: Mapping[str, Pool]) -> Sentence | None:
+    """Tell what an event does to memory, if it does anything."""
+    event, groups = action.event, pools[action.event.pool].groups
+    if isinstance(event, events.Zero):
+        reach = "" if event.reach == 1 else f", for {event.reach:.3g} times a page's bytes"
+        return Sentence(Verb.ZERO, f"{_are(event.blocks)} zeroed{reach}")
+    if isinstance(event, events.Garbage):
+        return Sentence(Verb.WRITE, f"{name_of(event.request)} leaves junk in every block")
+    if isinstance(event, events.DecodeRun):
+        steps = span(event.step, event.step + event.rows)
+        what = f"decodes from position {event.start} on, in steps {steps}"
+        return Sentence(Verb.WRITE, f"{name_of(event.request)} {what}")
+    if isinstance(event, Copy):
+        sentence: Sentence | None = _copy(event, action, pools)
+    elif isinstance(event, Read):
+        sentence = _read(event, groups[event.group], list(touches(event, pools)))
+    elif isinstance(event, Write):
+        sentence = _write(event, groups[event.group], list(touches(event, pools)))
+    elif isinstance(event, Allocate | Free):
+        sentence = _table_edit(event) if any(event.blocks) else None
     else:
-        sentence = _table_edit(op) if any(op.blocks) else None
-    if sentence is None:
-        return None
-    where = f"{group_names(groups)[op.group]}: " if len(groups) > 1 else ""
-    return sentence[0], f"{where}{name_of(op.request)} {sentence[1]}"
+        return _heard(action.ended, pools)
+    if sentence is None or event.request is None:
+        return sentence
+    where = f"{group_names(groups)[event.group]}: " if len(groups) > 1 else ""
+    return sentence._replace(text=f"{where}{name_of(event.request)} {sentence.text}")
 
 
-def _heard(ended: list[Transfer]) -> Sentence | None:
-    ends = dict.fromkeys(
-        f"{name_of(op.request)}'s {transfer_verb(op)} {'fail' if op.failed else 'end'}"
-        for op in ended
-    )
-    return ("hear", f"the scheduler hears {', and '.join(ends)}") if ends else None
+def _heard(ended: Iterable[Work], pools: Mapping[str, Pool]) -> Sentence | None:
+    ends: dict[str, None] = {}
+    for copy in (work for work in ended if isinstance(work, Copy) and work.is_transfer):
+        whose = f"{name_of(copy.request)}'s" if copy.request else "a"
+        ends[f"{whose} {transfer_verb(copy, pools)} {'fail' if copy.failed else 'end'}"] = None
+    return Sentence(Verb.HEAR, f"the scheduler hears {', and '.join(ends)}") if ends else None
 
 
-def _transfer(op: Transfer, pools: Mapping[str, PoolView]) -> Sentence:
-    def place(pool: str) -> str:
-        blocks = dict.fromkeys(touch.block for touch in moved(op, pool, pools[pool].groups))
-        where = _PLACES.get(pool, f"the {pool} node")
-        return f"{_blocks(list(blocks))} of {where}" if blocks else where
+def _copy(copy: Copy, action: Action, pools: Mapping[str, Pool]) -> Sentence:
+    both = list(touches(copy, pools))
+    sources, targets = (_blocks_of(both, verb) for verb in (Verb.SEND, Verb.FILL))
+    if not copy.is_transfer and copy.request:
+        return Sentence(Verb.COPY, f"copies slots from {_blocks(sources)} to {_blocks(targets)}")
+    if not copy.is_transfer:
+        return Sentence(Verb.COPY, f"{_are(sources)} copied onto {_blocks(targets)}")
 
-    verb = transfer_verb(op)
-    route = f"from {place(op.source_pool)} to {place(op.destination_pool)}"
-    waits = ", once compute has done all that is queued" if op.waits_for else ""
-    return verb, f"starts to {verb} {span(op.start, op.stop)} {route}{waits}"
+    def place(blocks: list[int], pool: str) -> str:
+        return f"{_blocks(blocks)} of " * bool(blocks) + place_of(pools[pool])
 
-
-def _table_edit(op: Take | Release) -> Sentence:
-    blocks = _blocks([block for block in op.blocks if block])
-    if isinstance(op, Take):
-        if op.hit:
-            return "hit", f"finds {blocks} in the prefix cache"
-        return "take", f"takes {blocks} from the free queue"
-    if op.cause == "window":
-        return "free", f"gives up {blocks} while it still runs"
-    return "free", f"gives up {blocks} {_CAUSES.get(op.cause, f'({op.cause})')}"
+    verb = transfer_verb(copy, pools)
+    what = f"starts to {verb} {span(copy.start, copy.stop) if copy.stop else 'pages'}"
+    what += f" from {place(sources, copy.source_pool)} to {place(targets, copy.pool)}"
+    if action.awaited:
+        what += f", once {stream_kind(action.awaited.stream)} has done all that is queued"
+    return Sentence(verb, what if copy.request else f"the engine {what}")
 
 
-def _access(op: Access, group: Group) -> Sentence | None:
-    if isinstance(op, StateRead):
-        if op.column == NO_STATE:
-            return "read", "starts from a state of zeros"
-        return "read", f"loads its state after {op.start} tokens{_place(op, group, 'from')}"
-    if isinstance(op, StateWrite):
-        lengths = span(op.stop - op.drafts, op.stop + 1)
-        states = "states" if op.drafts else "state"
-        return "write", f"stores its {states} after {lengths} tokens{_place(op, group, 'in')}"
-    if isinstance(op, Write):
-        what = f"writes {span(op.start, op.stop)}{_place(op, group, 'to')}{_codec(op.codecs)}"
-        if op.rejected_from <= op.start:
-            return "write", f"{what}, as its drafter's guesses"
-        rejected = op.stop - op.rejected_from
-        drafts = f"draft{'s' * (rejected > 1)} {span(op.rejected_from, op.stop)}"
-        return "write", f"{what}; {drafts} will be rejected" if rejected > 0 else what
-    if not isinstance(op, Read):
-        return None
-    if group.kind != "ring":
-        needed = span(first_needed(group, op.start), op.stop)
-        what = f"attends to {needed}{_place(op, group, 'in')}{_codec(op.codecs)}"
-        more = sum(touch.high - touch.low for touch in masked(op, group))
-        return "read", f"{what}, and loads {more} masked slot{'s' * (more > 1)}" if more else what
-    members = closing(op, group)
-    if not members or members.start == op.start:
-        return None
-    needs = f"needs {span(members.start, op.start)}{_place(op, group, 'from')}"
-    return "read", f"closes the bundle {span(members.start, members.stop)}, and {needs}"
+def _table_edit(edit: Allocate | Free) -> Sentence:
+    blocks = _blocks([block for block in edit.blocks if block])
+    if isinstance(edit, Free):
+        return Sentence(Verb.FREE, f"gives up {blocks} {_CAUSES[edit.cause]}")
+    if edit.hit:
+        return Sentence(Verb.HIT, f"finds {blocks} in the prefix cache")
+    return Sentence(Verb.ALLOCATE, f"takes {blocks} from the free queue")
 
 
-def _place(op: Access, group: Group, preposition: str) -> str:
-    touched = list(touches(op, group))
+def _write(write: Write, group: Group, touched: list[Touch]) -> Sentence:
+    if isinstance(group, Mamba):
+        stored = positions_of(write, group)
+        what = f"state{'s' * (len(stored) > 1)} after {span(stored.start + 1, stored.stop + 1)}"
+        return Sentence(Verb.WRITE, f"stores its {what} tokens{_place(touched, group, 'in')}")
+    place = _place(touched, group, "to")
+    what = f"writes {span(write.start, write.stop)}{place}{_codec(write.codecs)}"
+    if tree := write.tree:
+        what += f"; {len(tree.accepted)} of a tree of {len(tree.parents)} drafts will be kept"
+    elif write.rejected_from <= write.start:
+        what += ", as its drafter's guesses"
+    elif (rejected := write.stop - write.rejected_from) > 0:
+        drafts = f"draft{'s' * (rejected > 1)} {span(write.rejected_from, write.stop)}"
+        what += f"; {drafts} will be rejected"
+    return Sentence(Verb.WRITE, what)
+
+
+def _read(read: Read, group: Group, touched: list[Touch]) -> Sentence | None:
+    needed = [touch for touch in touched if touch.verb is Verb.READ]
+    if isinstance(group, Mamba):
+        what = f"loads its state after {read.start} tokens{_place(needed, group, 'from')}"
+        loads = read.length or read.blocks
+        return Sentence(Verb.READ, what if loads else "starts from a state of zeros")
+    if isinstance(group, Ring):
+        members = closing(read, group)
+        if not members or members.start == read.start:
+            return None
+        what = f"closes the bundle {span(members.start, members.stop)}, and needs "
+        what += span(members.start, read.start) + _place(needed, group, "from")
+        return Sentence(Verb.READ, what)
+    first = group.first_needed(read.start)
+    what = f"attends to {span(first, read.length) if first < read.length else 'nothing'}"
+    what += _place(needed, group, "in") + _codec(read.codecs)
+    if more := sum(len(touch.run.slots) for touch in touched if touch.verb is Verb.MASKED):
+        what += f", and loads {more} masked slot{'s' * (more > 1)}"
+    return Sentence(Verb.READ, what)
+
+
+def _place(touched: list[Touch], group: Group, preposition: str) -> str:
+    """Slots are named in a ring, and where they are not those that the positions suggest."""
     if not touched:
         return " past the end of its table"
-    if group.kind == "ring":
-        slots = [slot for touch in touched for slot in range(touch.low, touch.high)]
-        return f" {preposition} {_listed('slot', slots)}"
-    return f" {preposition} {_blocks([touch.block for touch in touched])}"
+    blocks = _blocks(_blocks_of(touched, touched[0].verb))
+    is_shifted = group.is_attention and any(one.run.base % group.block_size for one in touched)
+    if not (is_shifted or isinstance(group, Ring)):
+        return f" {preposition} {blocks}"
+    slots = _listed("slot", [slot for touch in touched for slot in touch.run.slots])
+    return f" {preposition} {slots}" + f" of {blocks}" * is_shifted
 
 
 def _codec(codecs: Codecs) -> str:
@@ -176,11 +178,20 @@ def span(start: int, stop: int) -> str:
     return str(start) if stop - start == 1 else f"{start}\N{EN DASH}{stop - 1}"
 
 
-def _blocks(blocks: list[int]) -> str:
-    return "the null block" if blocks == [0] else _listed("block", blocks)
+def _blocks_of(touched: list[Touch], verb: Verb) -> list[int]:
+    return list(dict.fromkeys(touch.run.block for touch in touched if touch.verb is verb))
 
 
-def _listed(noun: str, numbers: list[int]) -> str:
+def _are(blocks: Sequence[int]) -> str:
+    return f"{_blocks(blocks)} {'is' if len(blocks) == 1 else 'are'}"
+
+
+def _blocks(blocks: Sequence[int]) -> str:
+    is_null = len(blocks) == 1 and blocks[0] == NULL_BLOCK
+    return "the null block" if is_null else _listed("block", blocks)
+
+
+def _listed(noun: str, numbers: Sequence[int]) -> str:
     more = f" and {len(numbers) - _LISTED:,} more" if len(numbers) > _LISTED + 1 else ""
     listed = ", ".join(map(str, numbers[:_LISTED] if more else numbers))
-    return f"{noun}{'s' * (len(numbers) > 1)} {listed}{more}"
+    return f"{noun}{'s' * (len(numbers) > 1)} {listed}{more}" if numbers else f"no {noun}"

@@ -1,25 +1,23 @@
-"""A run as Chrome trace events, for ui.perfetto.dev: a process a node, and a track a channel.
+"""This module writes a run as Chrome trace events, for ui.perfetto.dev.
 
-The simulator times steps and transfers, not Ops. So the Ops of a step share its time equally.
+Each node is a process, and each stream a track. Only steps have times, so the events of a step
+share its time equally.
 """
 
 import json
-from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from sim.atomic import atomic_text
-from sim.engines.model import step_cost_us
-from sim.engines.step import Step
 from sim.findings import Finding
 from sim.report.page.document import Side
-from sim.report.page.framing import pool_of
-from sim.report.page.lanes import lane_of
 from sim.report.page.narration import Sentence, narrate
-from sim.report.page.takes import Cut, Json, retake
-from sim.search.runner import PoolView
-from sim.trace.ops import COMPUTE, DEVICE, SCHEDULER, Access, Mark, Op, TableEdit, Transfer
+from sim.report.page.streams import Action
+from sim.report.page.watching import StepWatcher
+from sim.report.page.words import Json
+from sim.trace.events import SCHEDULER, Access, Copy, DecodeRun, EndStep, Preempt, TableEdit, Work
+from sim.trace.names import stream_kind
 
 UNTIMED_STEP_US = 1000
 """Listed requests and recordings count in steps, and have no clock."""
@@ -38,22 +36,30 @@ class _Point(NamedTuple):
 
 
 class _Flight(NamedTuple):
-    """A transfer. It is written once the scheduler has heard it end."""
+    """This is a transfer. Its slice is written once the scheduler has heard it end."""
 
+    copy: Copy
     start: _Point
     sentence: Sentence
 
 
+class _Step(NamedTuple):
+    end: EndStep
+    start_us: int
+    actions: list[Action]
+    in_use: int
+    """So many blocks are still held after it. Without any, the engine may idle before the next."""
+
+
 def write_trace(path: Path, side: Side) -> None:
     with atomic_text(path) as file:
-        tracer = _Tracer(_Events(file), side)
-        if side.survey.steps:
-            retake(side.replay, tracer)
+        tracer = _Tracer(_TraceFile(file), side)
+        side.show_to(tracer)
         tracer.close()
 
 
-class _Events:
-    """The file format."""
+class _TraceFile:
+    """It knows the file format, and nothing of a run."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
@@ -78,7 +84,9 @@ class _Events:
         return self._tracks[node, name]
 
     def slice(self, start: _Point, length_us: float, sentence: Sentence, args: Json) -> None:
-        self._write("X", start, sentence[1], cat=sentence[0], dur=round(length_us, 3), args=args)
+        self._write(
+            "X", start, sentence.text, cat=sentence.verb, dur=round(length_us, 3), args=args
+        )
 
     def instant(self, at: _Point, name: str, args: Json) -> None:
         self._write("i", at, name, s="t", args=args)
@@ -106,111 +114,113 @@ class _Events:
         self._separator = ","
 
 
-class _Tracer:
-    def __init__(self, events: _Events, side: Side) -> None:
-        self._events = events
-        self._survey = side.survey
-        self._step_us = side.step_us
-        self._findings = list(side.result.findings)
-        self._pools: Mapping[str, PoolView] = {}
-        self._ops: list[tuple[Op, Sentence | None]] = []
-        self._flights: dict[Op, _Flight] = {}
-        self._last_work: dict[str, _Point] = {}
-        self._steps_seen = 0
-        self.lockstep = side.survey.steps <= DETAILED_STEPS
+class _Tracer(StepWatcher):
+    """A step is written once its pool's next one has ended, which tells how long it took."""
 
-    def start(self, pools: Mapping[str, PoolView]) -> None:
-        self._pools = pools
+    def __init__(self, file: _TraceFile, side: Side) -> None:
+        super().__init__(side.outline.last)
+        self._file, self._outline, self._findings = file, side.outline, side.findings
+        self.row_by_row = side.outline.steps <= DETAILED_STEPS
+        self._unwritten: dict[str, _Step] = {}
+        self._length_us, self._end_us = UNTIMED_STEP_US, 0
+        """These are the length of the last step that was written, and the latest end of any."""
+        self._flights: dict[int, _Flight] = {}
+        self._ends: dict[int, _Point] = {}
+        """Both hold work that the scheduler has not heard end, by the `id` of its event."""
 
-    def op(self, pool: str, op: Op) -> None:
-        if self.lockstep or not isinstance(op, Access | TableEdit):
-            self._ops.append((op, narrate(op, pool, self._pools)))
-
-    def step(self, step: Step) -> None:
-        now = step.index * UNTIMED_STEP_US if self._step_us == 1 else step.time_us
-        self._write_step(step, now, self._length_us(step))
-        self._ops.clear()
-        self._steps_seen += 1
-        if self._steps_seen == self._survey.steps:
-            raise Cut
+    def end_step(self, end: EndStep, actions: list[Action]) -> None:
+        start_us = end.time_us if self._outline.has_clock else end.step * UNTIMED_STEP_US
+        if last := self._unwritten.get(end.pool):
+            length_us = max(1, (start_us - last.start_us) // max(1, end.step - last.end.step))
+            may_idle = not last.in_use and self._end_us
+            self._write_step(last, min(length_us, self._length_us) if may_idle else length_us)
+        self._unwritten[end.pool] = _Step(end, start_us, actions, self.in_use[end.pool])
 
     def close(self) -> None:
-        for op, (start, sentence) in self._flights.items():
-            assert isinstance(op, Transfer)
-            length_us = max(1, op.last_step - op.step) * self._length_us(Step(op.step))
-            self._events.slice(start, length_us, sentence, {"step": op.step, "ended": False})
+        for step in self._unwritten.values():
+            self._write_step(step, self._length_us)
+        for copy, start, sentence in self._flights.values():
+            length_us = self._end_us + self._length_us - start.time_us
+            self._file.slice(start, length_us, sentence, {"step": copy.step, "ended": False})
         for finding in self._findings:
             self._write_finding(finding, 0)
-        self._events.close()
+        self._file.close()
 
-    def _length_us(self, step: Step) -> int:
-        if self._step_us == 1:
-            return UNTIMED_STEP_US
-        return self._step_us or step_cost_us(step.tokens)
-
-    def _write_step(self, step: Step, start_us: int, length_us: int) -> None:
-        events = self._events
-        start = _Point(events.track(step.pool, COMPUTE), start_us)
-        events.slice(start, length_us, ("step", f"step {step.index}"), {"tokens": step.tokens})
-        events.counter(start, "blocks in use", step.blocks_in_use)
-        events.counter(start, "batch tokens", step.tokens)
-        for request in step.preempted:
-            at = start._replace(track=events.track(step.pool, SCHEDULER))
-            events.instant(at, f"{request.id} is preempted", {"step": step.index})
-        shares = sum(bool(told) and not isinstance(op, Transfer) for op, told in self._ops)
-        share, time_us = length_us / max(1, shares), float(start_us)
-        marks: dict[Op, _Point | None] = {}
-        for op, sentence in self._ops:
-            if sentence and isinstance(op, Transfer):
-                awaited = next(filter(None, map(marks.get, op.waits_for)), None)
-                self._take_off(step.pool, op, sentence, start_us, awaited)
-            elif sentence:
-                self._write_op(step.pool, op, sentence, time_us + 0.05 * share, 0.9 * share)
-                if op.channel == SCHEDULER:
-                    heard = _Point(events.track(step.pool, SCHEDULER), time_us + share / 2)
-                    self._land(op, start_us, heard)
-                time_us += share
-            elif isinstance(op, Mark):
-                marks[op] = self._last_work.get(step.pool)
-        for finding in [one for one in self._findings if one.step == step.index]:
-            if step.pool in (pool_of(finding), DEVICE):
+    def _write_step(self, step: _Step, length_us: int) -> None:
+        file, end = self._file, step.end
+        self._length_us, self._end_us = length_us, max(self._end_us, step.start_us + length_us)
+        start = _Point(
+            file.track(end.pool, stream_kind(self.pools[end.pool].stream)), step.start_us
+        )
+        file.slice(start, length_us, Sentence("step", f"step {end.step}"), {"tokens": end.tokens})
+        file.counter(start, "blocks in use", end.blocks_in_use or step.in_use)
+        file.counter(start, "batch tokens", end.tokens)
+        for event, *_ in step.actions:
+            if isinstance(event, Preempt) and not event.load_failed:
+                at = start._replace(track=file.track(end.pool, SCHEDULER))
+                file.instant(at, f"{event.request.id} is preempted", {"step": end.step})
+        self._write_actions(step, length_us)
+        for finding in [one for one in self._findings if one.step == end.step]:
+            if end.pool in (finding.pool, self.own_pool):
                 self._findings.remove(finding)
-                self._write_finding(finding, start_us + length_us)
+                self._write_finding(finding, step.start_us + length_us)
 
-    def _write_op(
-        self, node: str, op: Op, sentence: Sentence, start_us: float, length_us: float
-    ) -> None:
-        lane = SCHEDULER if isinstance(op, TableEdit) else lane_of(op)
-        track = self._events.track(node, lane)
-        self._events.slice(_Point(track, start_us), length_us, sentence, {"step": op.step})
-        if lane == COMPUTE:
-            self._last_work[node] = _Point(track, start_us + 0.99 * length_us)
+    def _write_actions(self, step: _Step, length_us: int) -> None:
+        told = [(action, self._sentence(action)) for action in step.actions]
+        shares = sum(bool(sentence) and not _is_transfer(action) for action, sentence in told)
+        share, time_us = length_us / max(1, shares), float(step.start_us)
+        last_ends: dict[str, _Point] = {}
+        for action, sentence in told:
+            event = action.event
+            stream = event.stream if isinstance(event, Work) else SCHEDULER
+            if sentence and isinstance(event, Copy) and event.is_transfer:
+                self._begin_transfer(step, event, action, sentence)
+            elif sentence:
+                track = self._file.track(event.pool, stream_kind(stream))
+                start = _Point(track, time_us + 0.05 * share)
+                self._file.slice(start, 0.9 * share, sentence, {"step": event.step})
+                last_ends[stream] = _Point(track, time_us + 0.94 * share)
+                self._end_transfers(action, step.start_us, _Point(track, time_us + share / 2))
+                time_us += share
+            if self._outline.concurrent and stream != SCHEDULER and stream in last_ends:
+                self._ends[id(event)] = last_ends[stream]
+            for work in action.ended:
+                self._ends.pop(id(work), None)
 
-    def _take_off(
-        self, node: str, op: Transfer, sentence: Sentence, step_us: int, awaited: _Point | None
-    ) -> None:
+    def _sentence(self, action: Action) -> Sentence | None:
+        is_detail = isinstance(action.event, Access | TableEdit | DecodeRun)
+        return narrate(action, self.pools) if self.row_by_row or not is_detail else None
+
+    def _begin_transfer(self, step: _Step, copy: Copy, action: Action, sentence: Sentence) -> None:
         """A transfer that waits for nothing starts with its step, beside compute's work."""
-        start_us = max(step_us, awaited.time_us if awaited else 0)
-        start = _Point(self._free_track(node, lane_of(op)), start_us)
-        self._flights[op] = _Flight(start, sentence)
+        awaited = action.awaited and self._ends.get(id(action.awaited.work))
+        start_us = max(step.start_us, awaited.time_us if awaited else 0)
+        start = _Point(self._free_track(step.end.pool, stream_kind(copy.stream)), start_us)
+        self._flights[id(copy)] = _Flight(copy, start, sentence)
         if awaited:
-            self._events.arrow(awaited, start._replace(time_us=start_us + 0.002))
+            self._file.arrow(awaited, start._replace(time_us=start_us + 0.002))
 
-    def _land(self, hearing: Op, step_us: int, heard: _Point) -> None:
-        for op in hearing.waits_for:
-            if flight := self._flights.pop(op, None):
-                length_us = step_us - flight.start.time_us
-                self._events.slice(flight.start, length_us, flight.sentence, {"step": op.step})
-                self._events.arrow(flight.start._replace(time_us=step_us - length_us / 100), heard)
+    def _end_transfers(self, action: Action, step_us: int, heard: _Point) -> None:
+        for work in action.ended:
+            if flight := self._flights.pop(id(work), None):
+                start = flight.start
+                end_us = step_us if step_us > start.time_us else heard.time_us
+                length_us = end_us - start.time_us
+                self._file.slice(start, length_us, flight.sentence, {"step": work.step})
+                self._file.arrow(start._replace(time_us=end_us - length_us / 100), heard)
 
-    def _free_track(self, node: str, lane: str) -> _Track:
+    def _free_track(self, node: str, stream: str) -> _Track:
         """Slices on one track cannot overlap, but transfers can."""
-        taken = {flight.start.track for flight in self._flights.values()}
-        tracks = (self._events.track(node, f"{lane} {number}") for number in count(1))
-        return next(track for track in tracks if track not in taken)
+        busy = {flight.start.track for flight in self._flights.values()}
+        tracks = (self._file.track(node, f"{stream} {number}") for number in count(1))
+        return next(track for track in tracks if track not in busy)
 
     def _write_finding(self, finding: Finding, time_us: float) -> None:
         story = [f"step {event.step}: {event.message}" for event in finding.history]
-        at = _Point(self._events.track(DEVICE, "findings"), time_us)
+        at = _Point(self._file.track(self._outline.own_pool, "findings"), time_us)
         name = f"error[{finding.kind}]: {finding.message}"
-        self._events.instant(at, name, {"step": finding.step, "history": story})
+        self._file.instant(at, name, {"step": finding.step, "history": story})
+
+
+def _is_transfer(action: Action) -> bool:
+    return isinstance(action.event, Copy) and action.event.is_transfer

@@ -1,6 +1,5 @@
-"""What a page is about: a run, a recording or a deployment, and its mended twin."""
+"""A page shows a run or an audit, often beside another design. This module makes those runs."""
 
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
@@ -9,46 +8,41 @@ from pathlib import Path
 from typing import Any
 
 from sim.config.design import Design
-from sim.config.load import load, parse
+from sim.config.load import load
 from sim.config.schema import Expect, Scenario
 from sim.config.write import as_document
-from sim.engines.recording.reader import Recording
 from sim.errors import InputError
 from sim.faults.presets import PRESETS
-from sim.report import deployment_facts, facts
+from sim.report import facts
+from sim.report.page.decode_rows import in_own_steps
 from sim.report.page.document import Side
-from sim.report.page.survey import Survey
-from sim.report.page.takes import short_name
-from sim.result import Result
+from sim.report.page.outline import Outline, OutlineWatcher
+from sim.report.page.watching import release_last_run
+from sim.report.page.words import short_name
 from sim.search import runner
-from sim.search.check.deployment import Deployment
-from sim.search.check.translate import translate
-from sim.search.check.verdict import CheckResult
 from sim.search.runner import Watcher
+from sim.status import Status
 
 Options = Mapping[str, Any]
-"""Those of `sim.run` or `sim.audit`."""
+"""These are the options of `sim.run` or of `sim.audit`."""
 
-_KERNEL_OPTIONS = ("cross_check", "device", "kernels", "progress")
+KERNEL_OPTIONS = ("cross_check", "device", "kernels", "progress")
 _SETTINGS_NAMED = 4
 _INSTALLED = ("site-packages", "dist-packages")
 
 
 def run_side(scenario: Scenario, options: Options) -> Side:
-    survey = Survey()
-    result = runner.observed_run(scenario, survey, runner.Options(**options))
+    outline = Outline()
+    release_last_run()
+    result = runner.observed_run(scenario, OutlineWatcher(outline), runner.Options(**options))
     again = {name: options[name] for name in ("engine", "progress") if name in options}
 
-    def replay(watcher: Watcher) -> Result:
-        return runner.observed_run(scenario, watcher, runner.Options(keep_going=True, **again))
+    def replay(watcher: Watcher) -> None:
+        runner.observed_run(scenario, watcher, runner.Options(keep_going=True, **again))
 
     about = list(facts.summary(result))
-    side = Side(label="As run", result=result, survey=survey, replay=replay, facts=about)
-    if result.engine != "builtin":
-        side = _of_vllm(side)
-    if step_ms := scenario.workload.step_ms:
-        return replace(side, step_us=round(step_ms * 1000))
-    return side if scenario.requests else replace(side, step_us=None)
+    side = Side(label="As run", result=result, outline=outline, replay=replay, facts=about)
+    return _of_vllm(side) if result.engine_version else side
 
 
 def _of_vllm(side: Side) -> Side:
@@ -59,40 +53,44 @@ def _of_vllm(side: Side) -> Side:
     return replace(side, label=label, settings=[folder] if folder else [])
 
 
-def audit_side(recording: str, options: Options) -> Side:
-    def audit(watcher: Watcher, **chosen: Any) -> Result:
-        opened = Recording(Path(recording), options["settings"])
-        return runner.observed_audit(opened, watcher, runner.Options(**chosen))
+def audit_side(path: Path, options: Options) -> Side:
+    from sim.trace.reader import EventFile, is_event_file  # The page of a run needs no reader.
 
-    survey = Survey()
-    result = audit(survey, **{name: options[name] for name in options if name != "settings"})
+    outline, settings = Outline(), options["settings"]
+    chosen = runner.Options(**{name: options[name] for name in options if name != "settings"})
+    result = runner.observed_audit(path, settings, OutlineWatcher(outline), chosen)
 
-    def replay(watcher: Watcher) -> Result:
-        return audit(watcher, keep_going=True)
+    def replay(watcher: Watcher) -> None:
+        if is_event_file(path):
+            file = EventFile(path)
+            steps = in_own_steps(file.start, file.steps())
+            runner.Inspection(file.start, file, watcher=watcher).replay(steps, keep_going=True)
+        else:
+            runner.observed_audit(path, settings, watcher, runner.Options(keep_going=True))
 
     about = list(facts.summary(result))
-    return Side(label="As recorded", result=result, survey=survey, replay=replay, facts=about)
+    return Side(label="As recorded", result=result, outline=outline, replay=replay, facts=about)
 
 
-def with_twin(
+def with_other_design(
     side: Side, scenario: Scenario, source: str, overrides: Options, options: Options
 ) -> list[Side]:
-    """The faulty design comes first. `overrides` are those that `scenario` was loaded with."""
-    is_fixed, builtin = overrides["fixed"], side.result.engine == "builtin"
-    if side.result.status == "clean" and not (is_fixed and builtin):
+    """Return the faulty design first. `overrides` are those given to `load`."""
+    is_fixed, builtin = overrides["fixed"], not side.result.engine_version
+    if side.result.status == Status.CLEAN and not (is_fixed and builtin):
         return [side]
-    kept = {name: options[name] for name in (*_KERNEL_OPTIONS, "keep_going")}
-    for twin, label in _twins(scenario, source, overrides):
-        if builtin and replace(twin, expect=scenario.expect) == scenario:
+    kept = {name: options[name] for name in (*KERNEL_OPTIONS, "keep_going")}
+    for design, label in _other_designs(scenario, source, overrides):
+        if builtin and replace(design, expect=scenario.expect) == scenario:
             continue
         try:
-            other = run_side(twin, kept)
+            other = run_side(design, kept)
         except InputError:
             continue  # vLLM runs layouts that the built-in engine does not.
         if other.result.status == side.result.status:
             continue
-        mine, theirs = _differences(scenario, twin), _differences(twin, scenario)
-        if is_fixed and other.result.status != "clean":
+        mine, theirs = _differences(scenario, design), _differences(design, scenario)
+        if is_fixed and other.result.status != Status.CLEAN:
             faulty = replace(other, label="Faulty", settings=theirs)
             return [faulty, replace(side, label="Fixed", settings=mine)]
         if not builtin:
@@ -104,51 +102,10 @@ def with_twin(
     return [side]
 
 
-def verdict_sides(verdict: CheckResult, deployment: Deployment, options: Options) -> list[Side]:
-    """The run behind the verdict, and its requests under the first remedy."""
-    about = list(deployment_facts.deployment(verdict))
-    if verdict.scenario is None or verdict.result.status == "refused":
-        side = Side(label="", result=verdict.result, survey=Survey(), replay=id, facts=about)
-    else:
-        side = run_side(parse(verdict.scenario), {"progress": options["progress"]})
-    side = replace(side, label="As given", result=verdict.result, facts=about)
-    if verdict.scenario is None or not verdict.remedies:
-        return [side]
-    mended = translate(verdict.remedies[0].applied(deployment).plan()).document
-    workload = {key: verdict.scenario.get(key) for key in ("requests", "workload")}
-    mended |= {key: value for key, value in workload.items() if value}
-    kept = {name: options[name] for name in _KERNEL_OPTIONS if name in options}
-    # On the same pool, the same blocks are drawn on both sides. It may be too small for the remedy.
-    for blocks in (verdict.scenario["config"]["num_blocks"], mended["config"]["num_blocks"]):
-        twin = {**mended, "config": {**mended["config"], "num_blocks": blocks}}
-        other = run_side(parse(twin), kept)
-        if other.result.status == "clean":
-            return [
-                side,
-                replace(other, label="Mended", settings=deployment_facts.changes(verdict)[:1]),
-            ]
-    return [side]
-
-
-def describe(verdict: CheckResult, deployment: Deployment) -> str:
-    flags = shlex.join(deployment.flags.argv) or "no flags"
-    is_drawn = verdict.runs > 1 and verdict.scenario is not None
-    drawn = f" One of the verdict's {verdict.runs:,} runs is drawn." if is_drawn else ""
-    return f"Under vLLM {deployment.version}, with {flags}.{drawn}"
-
-
-def headlines(verdict: CheckResult) -> list[facts.Fact]:
-    """With no finding to tell, an operator asks first how much the deployment holds."""
-    kept = ("model", "capacity") if not verdict.is_faulty else ()
-    return [
-        *facts.unchecked(verdict.result.unchecked),
-        *deployment_facts.advice(verdict),
-        *(one for one in deployment_facts.deployment(verdict) if one[0] in kept),
-    ]
-
-
-def _twins(scenario: Scenario, source: str, overrides: Options) -> Iterator[tuple[Scenario, str]]:
-    """The file's own fix, or its fault; failing that, the design with every known fix."""
+def _other_designs(
+    scenario: Scenario, source: str, overrides: Options
+) -> Iterator[tuple[Scenario, str]]:
+    """Yield the file's own fix or its fault, and then the design with every known fix."""
     with suppress(InputError):  # It has no [fix].
         yield load(source, **{**overrides, "fixed": not overrides["fixed"]}), "Fixed"
         # A policy given with --set stands over the fix, and may be the very fault.
@@ -162,7 +119,7 @@ def _twins(scenario: Scenario, source: str, overrides: Options) -> Iterator[tupl
 
 
 def _differences(one: Scenario, other: Scenario) -> list[str]:
-    """The keys in which `one` differs, with its values."""
+    """Return the keys in which `one` differs, with its values."""
     found = [
         f"{key} = {dumps(as_document(value))}"
         for part in ("design", "kernel", "config", "worker", "transfer")

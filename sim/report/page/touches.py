@@ -1,70 +1,69 @@
-"""Which slots of which blocks an Op touches."""
+"""This module says what an event does to which slots, as the address in the event has it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
-from sim.caches.groups import Group, round_down, round_up
-from sim.sanitizer.reads import first_needed
-from sim.trace.ops import PADDING, Access, Read, StateRead, StateWrite, Transfer
+from sim.caches.groups import Group
+from sim.report.page.words import Json, Verb
+from sim.trace.events import Access, Copy, Pool, Read, Write, Zero
+from sim.trace.slots import SlotRun, copied, loaded, locate, masked, nodes, touched, touched_blocks
 
 
 class Touch(NamedTuple):
-    """Slots `low` to `high` of a block, whose slot 0 stands for position `base`."""
+    verb: Verb
+    pool: str
+    group: int
+    run: SlotRun
+    rejected_from: int = 0
+    """The positions that a write stores from here on are rejected drafts."""
 
-    block: int
-    low: int
-    high: int
-    base: int
-
-
-def touches(op: Access, group: Group) -> Iterator[Touch]:
-    """What a write stores, or what a read needs."""
-    if isinstance(op, StateRead):
-        yield from _state(op, op.column, op.start)
-    elif isinstance(op, StateWrite):
-        for column, length in enumerate(range(op.stop - op.drafts, op.stop + 1), op.column):
-            yield from _state(op, column, length)
-    elif not isinstance(op, Read):
-        ring_start = max(op.start, op.stop - group.block_size)
-        yield from _span(op, group, ring_start if group.kind == "ring" else op.start, op.stop)
-    elif group.kind != "ring":
-        yield from _span(op, group, first_needed(group, op.start), op.stop)
-    elif closed := closing(op, group):
-        yield from _span(op, group, closed.start, op.start)
+    def to_json(self) -> Json:
+        slots = self.run.slots
+        return {"verb": self.verb, "group": self.group, "low": slots.start, "high": slots.stop}
 
 
-def masked(op: Read, group: Group) -> Iterator[Touch]:
-    """What the kernel loads without needing it."""
-    if group.is_attention:
-        first = first_needed(group, op.start)
-        yield from _span(op, group, round_down(first, op.granule), first)
-        yield from _span(op, group, op.stop, round_up(op.stop, op.granule))
+def touches(event: Read | Write | Copy, pools: Mapping[str, Pool]) -> Iterator[Touch]:
+    if isinstance(event, Copy):
+        ends = (
+            (Verb.SEND, event.source_pool, event.sources),
+            (Verb.FILL, event.pool, event.destinations),
+        )
+        for verb, pool, pages in ends:
+            for run in copied(event, pools[pool].groups[event.group], pages):
+                yield Touch(verb, pool, event.group, run)
+        return
+    group, place = pools[event.pool].groups[event.group], (event.pool, event.group)
+    if isinstance(event, Read):
+        yield from (Touch(Verb.READ, *place, run) for run in loaded(event, group))
+        if group.is_attention:
+            yield from (Touch(Verb.MASKED, *place, run) for run in masked(event, group))
+    elif tree := event.tree:
+        for run in locate(event, group, event.start, event.rejected_from):
+            yield Touch(Verb.WRITE, *place, run, run.stop)
+        for node, run in nodes(event, tree, group):
+            yield Touch(Verb.WRITE, *place, run, run.stop if node in tree.accepted else run.start)
+    else:
+        for run in touched(event, group):
+            yield Touch(Verb.WRITE, *place, run, event.rejected_from)
 
 
-def moved(op: Transfer, pool: str, groups: Sequence[Group]) -> Iterator[Touch]:
-    """What a transfer reads or fills in one of its two pools. Which positions, only they know."""
-    per_block = groups[op.group].page_slots // op.unit
-    for page in op.sources if pool == op.source_pool else op.destinations:
-        if page != PADDING:
-            low = page % per_block * op.unit
-            yield Touch(page // per_block, low, low + op.unit, 0)
+def may_touch(event: Read | Write, blocks: Set[int]) -> bool:
+    """Rule out most rows of a large batch, without working out their slots."""
+    return bool(event.unit) or not blocks.isdisjoint(event.blocks)
 
 
-def closing(op: Access, ring: Group) -> range:
-    """The members of the first group that closes in this row. Only it can need the ring."""
-    first = round_down(op.start, ring.compress_ratio)
+def blocks_of(event: Access | Zero | Copy, pools: Mapping[str, Pool]) -> Iterator[tuple[str, int]]:
+    """Yield each block that the event touches, with the name of its pool."""
+    if isinstance(event, Copy):
+        return ((touch.pool, touch.run.block) for touch in touches(event, pools))
+    if isinstance(event, Zero):
+        return ((event.pool, block) for block in event.blocks)
+    group = pools[event.pool].groups[event.group]
+    return ((event.pool, block) for block in touched_blocks(event, group))
+
+
+def closing(row: Access, ring: Group) -> range:
+    """Return the first positions that this row compresses into one key, if there are any."""
+    first = ring.first_needed(row.start)
     stop = first + ring.compress_ratio
-    return range(first, stop if stop <= op.stop else first)
-
-
-def _span(op: Access, group: Group, start: int, stop: int) -> Iterator[Touch]:
-    size = group.page_slots
-    for base in range(round_down(start, size), stop if start < stop else 0, size):
-        column = 0 if group.kind == "ring" else base // size
-        if column < len(op.table):
-            yield Touch(op.table[column], max(0, start - base), min(size, stop - base), base)
-
-
-def _state(op: Access, column: int, length: int) -> Iterator[Touch]:
-    if 0 <= column < len(op.table):
-        yield Touch(op.table[column], 0, 1, length - 1)
+    return range(first, stop if stop <= row.stop else first)

@@ -23,7 +23,7 @@ def chromium():
 
 @pytest.fixture(scope="module")
 def _tab(chromium):
-    """One for all tests, because a new tab costs more than a test."""
+    """One tab serves all tests, because a new tab costs more than a test."""
     tab, complaints = chromium.new_context(offline=True).new_page(), []
     tab.set_default_timeout(20_000)
     tab.on("pageerror", lambda error: complaints.append(error.stack))
@@ -34,7 +34,7 @@ def _tab(chromium):
 
 @pytest.fixture
 def browse(_tab):
-    """Opens a page, offline. A script error, a warning or a fetch fails the test."""
+    """It opens a page offline. A script error, a warning or a fetch fails the test."""
     tab, complaints = _tab
 
     def open_page(path, link="", size=(1366, 768), scheme="light"):

@@ -8,7 +8,7 @@ import shlex
 
 from tests.support import command
 
-FOUNDING = [
+HEADLINE_FAULTS = [
     "stale-page-reuse",
     "ring-overwrite",
     "block-size-mismatch",
@@ -38,7 +38,7 @@ BUSY = {
         },
     },
 }
-"""Too long and too large to be drawn whole. It preempts, hits and zeroes."""
+"""This run is too long and too large to be drawn whole. It preempts, hits and zeroes."""
 
 
 def saved(folder, document):
@@ -52,7 +52,7 @@ def status_of(result):
 
 
 def write(folder, arguments, flags=""):
-    """Returns the page's path, and what --json printed."""
+    """Return the page's path, and what --json printed."""
     path = folder / "page.html"
     ran = command(f"{arguments} --json --html {shlex.quote(str(path))} {flags}")
     result = json.loads(ran.out)

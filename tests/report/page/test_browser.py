@@ -1,4 +1,4 @@
-"""The page in real Chromium, used as a lecturer would use it."""
+"""These tests use the page in real Chromium, as a lecturer would."""
 
 import re
 from collections import defaultdict
@@ -8,7 +8,8 @@ import pytest
 
 import sim
 from sim.config.bundled import bundled_scenarios
-from tests.report.page.pages import BUSY, FOUNDING, saved, write
+from tests.report.page.pages import BUSY, HEADLINE_FAULTS, saved, write
+from tests.report.page.sparse import SPARSE, events_file
 from tests.support import ROOT, full, sliding
 
 LAPTOP, PROJECTOR = (1366, 768), (1920, 1080)
@@ -111,8 +112,8 @@ def test_a_slot_remembers_the_other_format_that_had_its_bytes(browse, tmp_path):
     assert re.search("writes position 10 as bf16.*gives up.*✕ r0 loads it as fp8", story, re.DOTALL)
 
 
-@pytest.mark.parametrize("name", FOUNDING)
-def test_a_founding_fault_is_on_the_first_screen(name, browse, tmp_path):
+@pytest.mark.parametrize("name", HEADLINE_FAULTS)
+def test_a_headline_fault_is_on_the_first_screen(name, browse, tmp_path):
     path, _ = write(tmp_path, f"run {name}")
     tab = browse(path)
     for width, height in (LAPTOP, PROJECTOR):
@@ -128,8 +129,8 @@ def test_a_large_page_with_little_in_it_still_says_what(browse, tmp_path):
     assert "◂ 0\N{EN DASH}9, rejected 10\N{EN DASH}14" in texts(tab, ".block text")
 
 
-def test_a_race_is_two_jobs_on_two_channels_with_no_wait_between_them(browse, tmp_path):
-    faulty, fixed = ".side:first-child .channels", ".side:last-child .channels"
+def test_a_race_is_two_jobs_on_two_streams_with_no_wait_between_them(browse, tmp_path):
+    faulty, fixed = ".side:first-child .streams", ".side:last-child .streams"
     tab = browse(write(tmp_path, "run zeroing-races-transfer")[0])
     assert texts(tab, f"{faulty} .inverse") == ["zero", "load r0"]
     assert texts(tab, f"{fixed} .inverse") == ["load r0"]
@@ -254,3 +255,15 @@ def test_an_unchecked_verdict_is_no_plain_yes(browse, tmp_path):
 def test_a_page_with_no_steps_offers_no_keys_for_them(browse, tmp_path):
     tab = browse(write(tmp_path, "check docs/guides/hybrid.json", "-- -tp 7")[0])
     assert texts(tab, "kbd") == ["T"]
+
+
+def test_a_sparse_file_of_events_is_drawn_in_every_step(browse, tmp_path):
+    tab = browse(write(tmp_path, f"audit {events_file(tmp_path, SPARSE)} --keep-going")[0])
+    for step in range(5):
+        tab.evaluate("(step) => goTo(step)", step)
+        assert tab.evaluate(SWEEP) == []
+    tab.keyboard.press("f")
+    assert {"compute", "side", "pcie"} <= set(texts(tab, ".streams text"))
+    assert tab.locator(".streams .culprit").count() == 2
+    tab.get_by_role("button", name="block 1", exact=True).first.click()
+    assert "a store sends it to the cpu pool" in tab.locator("#history").inner_text()

@@ -8,10 +8,12 @@ import sys
 import pytest
 
 from sim.config.bundled import bundled_scenarios
-from sim.report.page import html
+from sim.report.page import html, opening
+from sim.search import runner
 from sim.search.check import verdict
 from tests.engines.vllm.planning.configs import named
 from tests.report.page.pages import BUSY, block_in, document_of, frame_at, saved, write
+from tests.report.page.sparse import SPARSE, events_file
 from tests.support import RECORDINGS, ROOT, command
 
 STALE = "--set design.zeroing=never"
@@ -36,23 +38,23 @@ def test_a_bundled_fault_stands_beside_its_fix(name, tmp_path):
         assert {event["step"] for event in finding["history"]} <= drawn
         if finding["block"] is not None:
             assert block_in(frame_at(faulty, finding["step"]), finding["block"], finding["pool"])
-    if (parting := document["parting"]) is not None:
-        assert doings(faulty, range(parting)) == doings(fixed, range(parting))
-        assert doings(faulty, [parting]) != doings(fixed, [parting])
+    if (first := document["first_difference"]) is not None:
+        assert doings(faulty, range(first)) == doings(fixed, range(first))
+        assert doings(faulty, [first]) != doings(fixed, [first])
 
 
-def test_designs_that_part_late_are_followed_that_far(tmp_path):
+def test_designs_that_differ_late_are_followed_that_far(tmp_path):
     late = "--set requests.0.arrival=700"
     document = document_of(write(tmp_path, f"run stale-page-reuse {late}")[0])
-    assert (document["parting"], document["sides"][0]["findings"][0]["step"]) == (700, 703)
+    assert (document["first_difference"], document["sides"][0]["findings"][0]["step"]) == (700, 703)
 
 
 @pytest.mark.parametrize(("name", "step"), [("stale-page-reuse", 0), ("preempted-prefix-hit", 3)])
-def test_the_designs_part_at_the_same_step_whichever_was_run(name, step, tmp_path):
+def test_the_designs_differ_from_the_same_step_whichever_was_run(name, step, tmp_path):
     for flags in ("", "--fixed"):
         document = document_of(write(tmp_path, f"run {name} {flags}")[0])
         assert [side["label"] for side in document["sides"]] == ["Faulty", "Fixed"]
-        assert document["parting"] == step
+        assert document["first_difference"] == step
 
 
 def test_a_policy_that_is_set_by_hand_stands_beside_the_files_fix(tmp_path):
@@ -74,7 +76,7 @@ def test_frames_show_the_tables_rows_and_free_queue_that_vllm_recorded(recording
     for frame, step in zip(side["frames"], recorded["steps"], strict=True):
         pool = frame["pools"]["device"]
         drawn = {block["id"] for block in pool["blocks"]}
-        cast = {table["request"] for table in pool["tables"]}
+        requests = {table["request"] for table in pool["tables"]}
         assert {
             (table["request"], table["group"], entry["column"], entry["block"])
             for table in pool["tables"]
@@ -82,13 +84,13 @@ def test_frames_show_the_tables_rows_and_free_queue_that_vllm_recorded(recording
             if entry["change"] != "free"
         } == {
             (request, group, column, block)
-            for request in cast & step["tables"].keys()
+            for request in requests & step["tables"].keys()
             for group, table in enumerate(step["tables"][request])
             for column, block in enumerate(table)
             if block in drawn
         }
         assert {row["request"]: row["stop"] - row["start"] for row in frame["rows"]} == {
-            row["id"]: row["tokens"] for row in step["scheduled"] if row["id"] in cast
+            row["id"]: row["tokens"] for row in step["scheduled"] if row["id"] in requests
         }
         assert frame["batch"]["rows"] == len(step["scheduled"])
         assert pool["free"]["length"] == len(step["free_queue"])
@@ -107,8 +109,87 @@ def test_a_ring_is_kept_as_it_was_read_and_as_it_was_written(tmp_path):
     assert held(ring["after"]) == [(12, True), (9, False), (10, True), (11, True)]
 
 
+def touched_in(block, verb):
+    return [(one["low"], one["high"]) for one in block["touches"] if one["verb"] == verb]
+
+
+def at_the_finding(folder, fault):
+    """Return the finding's block as the faulty design has it, and as the sound one does."""
+    document = {
+        "config": {"num_blocks": 16, "groups": [{"kind": "full", "block_size": 8}]},
+        "design": {"faults": [fault]},
+        "requests": [{"prompt": [[100 * n, 3]], "max_tokens": 3} for n in (1, 2, 3)],
+    }
+    path, told = write(folder, f"run {saved(folder, document)}")
+    step, block = told["findings"][0]["step"], told["findings"][0]["block"]
+    frames = [frame_at(side, step) for side in document_of(path)["sides"]]
+    return frames[0], block_in(frames[0], block), block_in(frames[1], block)
+
+
+def test_a_wrong_slot_mapping_shows_the_slot_that_was_really_written(tmp_path):
+    frame, faulty, sound = at_the_finding(tmp_path, "slot-mapping-off-by-one")
+    assert (touched_in(faulty, "write"), touched_in(sound, "write")) == ([(4, 5)], [(3, 4)])
+    held = [(one["low"], one["base"] + one["low"], one["state"]) for one in faulty["page"]]
+    assert held == [(0, 0, "live"), (4, 3, "live")]
+    assert "r0 writes 3 to slot 4 of block 1" in [event["text"] for event in frame["events"]]
+
+
+def test_a_wrong_length_shows_the_slots_that_were_really_read(tmp_path):
+    _, faulty, sound = at_the_finding(tmp_path, "length-counts-next-token")
+    assert (touched_in(faulty, "read"), touched_in(sound, "read")) == ([(0, 5)], [(0, 4)])
+
+
+def test_a_padded_row_shows_in_the_null_block(tmp_path):
+    _, faulty, sound = at_the_finding(tmp_path, "padding-writes-slot-zero")
+    assert (faulty["id"], touched_in(faulty, "write"), sound["page"]) == (0, [(0, 1)], [])
+
+
+@pytest.mark.parametrize("arguments", ["stale-page-reuse --fixed", "zeroing-races-transfer"])
+def test_a_file_of_events_gives_the_frames_of_its_run(arguments, tmp_path):
+    def frames(side):
+        for frame in side["frames"]:
+            drawn = (block for pool in frame["pools"].values() for block in pool["blocks"])
+            blocks = [(one["id"], one["page"], one["touches"]) for one in drawn if one["page"]]
+            yield frame["step"], frame["rows"], frame["batch"], blocks
+
+    command(f"run {arguments} --events {tmp_path}/run.jsonl")
+    assert ("decode_run" in (tmp_path / "run.jsonl").read_text()) == ("--fixed" in arguments)
+    (audited,) = document_of(write(tmp_path, f"audit {tmp_path}/run.jsonl")[0])["sides"]
+    sides = document_of(write(tmp_path, f"run {arguments}")[0])["sides"]
+    (live,) = [side for side in sides if side["status"] == audited["status"]]
+    assert list(frames(audited)) == list(frames(live)) != []
+
+
+def test_a_sparse_file_with_every_kind_of_cache_has_its_frames(tmp_path):
+    path, told = write(tmp_path, f"audit {events_file(tmp_path, SPARSE)} --keep-going")
+    (side,) = document_of(path)["sides"]
+    assert [(one["kind"], one["pool"]) for one in side["findings"]] == [("race", "gpu0")]
+    assert [frame["step"] for frame in side["frames"]] == [0, 1, 2, 3, 4]
+    second = frame_at(side, 1)
+    assert [(row["request"], row["start"]) for row in second["rows"]] == [("a", 3), ("image", 0)]
+    read = [one["id"] for one in second["pools"]["gpu0"]["blocks"] if touched_in(one, "read")]
+    assert (read, second["pools"]["gpu0"]["in_use"]) == ([1, 3, 5, 7, 8, 9, 10], 10)
+    drafts = block_in(frame_at(side, 2), 2, "gpu0")["page"]
+    assert {one["base"] + one["low"] for one in drafts} == {4, 5}
+    assert touched_in(block_in(frame_at(side, 3), 2, "cpu"), "fill") == [(0, 4)]
+    assert told["status"] == "findings"
+
+
+@pytest.mark.parametrize("name", ["ring-overwrite", "zeroing-races-transfer", "warm-up-residue"])
+def test_a_short_run_is_drawn_without_running_its_engine_again(name, tmp_path, monkeypatch):
+    runs, observed = [], runner.observed_run
+    monkeypatch.setattr(runner, "observed_run", lambda *given: runs.append(1) or observed(*given))
+    arguments = f"run {name} --set config.num_blocks={opening.SMALL_POOL + 100}"
+    from_kept_events = document_of(write(tmp_path, arguments)[0])
+    assert len(runs) == 2
+    monkeypatch.setattr(opening, "EVENTS_KEPT", 0)
+    assert document_of(write(tmp_path, arguments)[0]) == from_kept_events
+    assert len(runs) > 4
+
+
 def test_a_long_run_has_charts_that_add_up_and_no_slots(tmp_path):
     path, told = write(tmp_path, f"run {saved(tmp_path, BUSY)}")
+    assert told == json.loads(command(f"run {saved(tmp_path, BUSY)} --json").out)
     (side,) = document_of(path)["sides"]
     buckets, stats = side["timeline"]["buckets"], told["stats"]
     assert (side["frames"], side["timeline"]["width"] > 1) == ([], True)
@@ -157,11 +238,11 @@ def test_a_deployment_stands_beside_its_first_remedy(tmp_path, monkeypatch):
     path, told = write(
         tmp_path, f"check {tmp_path} --gpu b200 --vllm-version 0.26.0", flags + small
     )
-    given, mended = document_of(path)["sides"]
-    assert (mended["settings"], mended["status"]) == (["vLLM 0.27.0"], "clean")
+    given, fixed = document_of(path)["sides"]
+    assert (fixed["settings"], fixed["status"]) == (["vLLM 0.27.0"], "clean")
     step, block = told["findings"][0]["step"], told["findings"][0]["block"]
     assert "poison" in [one["state"] for one in block_in(frame_at(given, step), block)["page"]]
-    assert block_in(frame_at(mended, step), block)["zeroed"]
+    assert block_in(frame_at(fixed, step), block)["zeroed"]
     path, told = write(tmp_path, f"check {tmp_path}", f"-- --block-size 7{small}")
     assert document_of(path)["sides"][0]["refusal"] == told["refusal"] is not None
 
@@ -174,6 +255,7 @@ def test_a_deployment_stands_beside_its_first_remedy(tmp_path, monkeypatch):
         ("run ring-overwrite --perfetto {0}", "not a regular file"),
         ("run ring-overwrite --html {0}/a --perfetto {0}/a", "two options write this file"),
         ("run ring-overwrite --html {0}/a.json --record {0}/a.json", "two options write"),
+        ("run ring-overwrite --html {0}/a.jsonl --events {0}/a.jsonl", "two options write"),
         ("run ring-overwrite --html {0}/a --compare design.zeroing", "leave out --html"),
         ("run ring-overwrite --html {0}/a --trace /dev/stdin", "save it to a file first"),
     ],

@@ -93,7 +93,7 @@ def test_one_format_at_a_time():
     assert (ran.status, "--json or --format" in ran.err) == (2, True)
 
 
-def test_a_verdict_on_a_deployment_says_what_mends_it(tmp_path, monkeypatch):
+def test_a_verdict_on_a_deployment_says_what_fixes_it(tmp_path, monkeypatch):
     monkeypatch.setattr(verdict, "STRESS_WORK", 0)  # The fixed workloads alone.
     (tmp_path / "config.json").write_text(json.dumps(named("GptOss")))
     flags = "--attention-backend FLASHINFER --kv-cache-dtype fp8"

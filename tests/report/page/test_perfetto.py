@@ -1,4 +1,4 @@
-"""--perfetto: Chrome trace events that a viewer can nest and bind."""
+"""--perfetto writes Chrome trace events that a viewer can nest and bind."""
 
 import gzip
 import json
@@ -8,13 +8,14 @@ import pytest
 
 from sim.config.bundled import bundled_scenarios
 from tests.report.page.pages import BUSY, saved, status_of
+from tests.report.page.sparse import SPARSE, events_file
 from tests.support import command
 
 ROUNDING_US = 0.002
 
 
 def traced(folder, arguments):
-    """Returns the events, each with its track's name, and what --json printed."""
+    """Return the events, each with its track's name, and what --json printed."""
     ran = command(f"{arguments} --json --perfetto {folder}/trace.json.gz")
     assert ran.status == status_of(json.loads(ran.out)), ran.err
     events = json.loads(gzip.decompress((folder / "trace.json.gz").read_bytes()))["traceEvents"]
@@ -92,3 +93,16 @@ def test_a_long_run_keeps_its_clock_and_leaves_out_the_rows(step_ms, tmp_path):
     assert ({one["dur"] for one in steps} == {2000}) == (step_ms == 2)
     in_use = [one["args"]["count"] for one in events if one["name"] == "blocks in use"]
     assert max(in_use) == told["stats"]["peak_blocks_used"]
+
+
+def test_a_busy_step_lasts_until_the_next_begins(tmp_path):
+    workload = {"synthetic": BUSY["workload"]["synthetic"] | {"count": 3, "rate": 1000}}
+    steps = of(traced(tmp_path, f"run {saved(tmp_path, BUSY | {'workload': workload})}")[0], "step")
+    assert [end(one) for one in steps[:-1]] == [one["ts"] for one in steps[1:]]
+    assert steps[0]["dur"] > steps[-1]["dur"]  # A prefill costs more than a decode.
+
+
+def test_a_file_of_events_has_its_own_pools_and_streams(tmp_path):
+    events, _ = traced(tmp_path, f"audit {events_file(tmp_path, SPARSE)} --keep-going")
+    tracks = {one["track"] for one in events}
+    assert {"gpu0 compute", "gpu0 side", "gpu0 pcie 1", "gpu0 findings"} <= tracks

@@ -1,4 +1,4 @@
-"""What is said about the files that are written, and about whose run they show."""
+"""These tests cover what is said of the files that are written, and of the run that they show."""
 
 from dataclasses import replace
 
@@ -28,9 +28,9 @@ def test_only_the_terminals_report_names_the_files(arguments, tmp_path, monkeypa
 
 def test_a_refusal_stands_beside_its_first_remedy_and_its_empty_trace_is_noted(tmp_path):
     ran = command(f"{HYBRID} --html {tmp_path}/p.html --perfetto {tmp_path}/t.json {FIVE_DRAFTS}")
-    given, mended = document_of(tmp_path / "p.html")["sides"]
-    assert (given["status"], mended["status"], bool(mended["frames"])) == ("refused", "clean", True)
-    assert mended["settings"] == [
+    given, fixed = document_of(tmp_path / "p.html")["sides"]
+    assert (given["status"], fixed["status"], bool(fixed["frames"])) == ("refused", "clean", True)
+    assert fixed["settings"] == [
         """--speculative-config '{"method": "mtp", "num_speculative_tokens": 4}'"""
     ]
     assert "t.json is empty" in ran.err

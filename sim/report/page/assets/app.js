@@ -35,7 +35,7 @@ function showFinding(place) {
   goTo(stepOf(currentFinding()));
 }
 
-function showParting(step) {
+function showDifference(step) {
   state.view = "both";
   goTo(step);
 }
@@ -78,13 +78,13 @@ function renderMasthead() {
   );
 }
 
-const hasFigure = () => page.doc.sides.some((side) => side.pools.device);
+const hasFigure = () => page.doc.sides.some(ownPool);
 
 function renderTransport() {
   const last = page.stops.length - 1;
   const marks = new Map(storySteps().map((step) => [step, ["●", ""]]));
-  if (page.doc.parting !== null && !marks.has(page.doc.parting))
-    marks.set(page.doc.parting, ["≠", ""]);
+  if (page.doc.first_difference !== null && !marks.has(page.doc.first_difference))
+    marks.set(page.doc.first_difference, ["≠", ""]);
   for (const finding of page.findings) marks.set(stepOf(finding), ["✕", "fault"]);
   const ticks = [...marks].map(([step, [sign, style]]) =>
     html(
@@ -188,7 +188,7 @@ const KEYS = {
   "[": () => alongStory(false),
   "]": () => alongStory(true),
   f: () => currentFinding() && showFinding(state.finding),
-  d: () => page.doc.sides.length > 1 && showParting(page.doc.parting ?? START_UP),
+  d: () => page.doc.sides.length > 1 && showDifference(page.doc.first_difference ?? START_UP),
   v: () => showView(views()[(views().indexOf(state.view) + 1) % views().length]),
   t: switchTheme,
   escape: () => chooseSlot(null),

@@ -6,7 +6,7 @@ const TOKENS_SPELLED = 8;
 function drawBatch(view) {
   const { frame, side, width } = view;
   if (!frame) return null;
-  const rows = frame.rows.map((row, place) => moved(0, 18 + place * ROW, drawRow(row, width)));
+  const rows = frame.rows.map((row, place) => moved(0, 18 + place * ROW, drawRow(row, view)));
   const others = frame.batch.rows - frame.rows.length;
   const queue = [
     ...frame.waiting.map((name) => clipped(name, 90)),
@@ -36,7 +36,7 @@ function drawBatch(view) {
   };
 }
 
-function drawRow(row, width) {
+function drawRow(row, { side, width }) {
   const firstDraft = Math.min(row.stop - row.drafts, row.rejected_from);
   const pieces = [
     ...(row.start ? [[0, row.start, "live"]] : []),
@@ -55,7 +55,7 @@ function drawRow(row, width) {
       ink: shape === "fresh" ? "inverse" : "",
     });
   });
-  const where = row.pool === "device" ? "" : `on the ${row.pool} node: `;
+  const where = row.pool === side.own_pool ? "" : `on the ${row.pool} node: `;
   return [
     text(0, 16, clipped(row.request, 70), "strong"),
     cells,

@@ -81,7 +81,7 @@ const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
 // Groups of one kind and format share a curve, or a deep hybrid would have dozens.
 function poolCurves(side) {
   const curves = new Map();
-  const { groups } = side.pools.device;
+  const { groups } = ownPool(side);
   for (const [index, group] of groups.entries()) {
     const name = groups.length > 4 ? `${group.kind} ${group.dtype}` : groupLabel(group);
     curves.set(name, curves.get(name) ?? { name, index, columns: [] });
@@ -95,10 +95,10 @@ function poolCurves(side) {
 
 function poolChart(side, axis) {
   const { buckets } = side.timeline;
-  const size = side.pools.device.num_blocks - 1;
+  const size = ownPool(side).num_blocks - 1;
   const inUse = (bucket) => sum(bucket.in_use);
   const peak = Math.max(...buckets.map(inUse));
-  const largest = Math.max(...charted().map((one) => one.pools.device.num_blocks - 1));
+  const largest = Math.max(...charted().map((one) => ownPool(one).num_blocks - 1));
   const top = Math.min(largest, roundedUp(sharedPeak(inUse)));
   const [height, y] = [140, (value) => CHART.head + 100 * (1 - value / top)];
   const outline = (of) => `M${axis.x(buckets[0].step)} ${y(0)}${stairs(buckets, of, axis, y)}`;
@@ -111,7 +111,7 @@ function poolChart(side, axis) {
   });
   const node = [
     chartFrame(
-      Object.keys(side.pools).length > 1 ? "Blocks in use on the device" : "Blocks in use",
+      Object.keys(side.pools).length > 1 ? `Blocks in use in the ${side.own_pool} pool` : "Blocks in use",
       `peak ${number(peak)} of ${number(size)}`,
       top,
       100,

@@ -9,7 +9,7 @@ function sectionsFor(views) {
     drawBatch,
     drawRings,
     drawCodecs,
-    drawChannels,
+    drawStreams,
     ...pools.map((name) => (view) => drawPool(view, name)),
   ];
 }

@@ -6,6 +6,7 @@ const FREED = {
   preempted: "is preempted",
   aborted: "is aborted",
   failed: "fails to load",
+  checkpoint: "has stored a checkpoint",
 };
 
 function chooseSlot(slot, byKeyboard = false) {
@@ -23,7 +24,7 @@ function slotHistory({ side: index, pool, block, slot, slots }) {
     if (!words) continue;
     const last = entry.last_step ?? entry.step;
     const earlier =
-      ["read", "load"].includes(entry.verb) &&
+      ["read", "masked"].includes(entry.verb) &&
       lines.slice(-4).findLast((one) => one.words === words);
     if (
       earlier &&
@@ -31,12 +32,7 @@ function slotHistory({ side: index, pool, block, slot, slots }) {
       !lines.slice(lines.indexOf(earlier)).some((one) => one.verb === "write")
     ) {
       earlier.last = last;
-    } else
-      lines.push({
-        verb: entry.verb,
-        words,
-        ...stepsOfEntry(entry, groupsOf(side, pool)[entry.group], slot, slots),
-      });
+    } else lines.push({ verb: entry.verb, words, first: entry.step, last });
   }
   return { lines, since: log.since };
 }
@@ -47,36 +43,28 @@ function overlap(entry, group, slot, slots) {
   return [low, Math.min(entry.high, Math.ceil(((slot + 1) * group.page_slots) / slots))];
 }
 
-// A write that spans several steps stands for plain decode rows, one position in each.
-function stepsOfEntry(entry, group, slot, slots) {
-  if (entry.verb !== "write" || entry.last_step === entry.step)
-    return { first: entry.step, last: entry.last_step ?? entry.step };
-  if (group.kind === "mamba") return { first: entry.last_step, last: entry.last_step };
-  const [low, high] = overlap(entry, group, slot, slots).map(
-    (edge) => entry.step + entry.base + edge - entry.start,
-  );
-  return { first: low, last: high - 1 };
-}
-
 function tellEntry(entry, group, slot, slots) {
   const who = entry.request;
   if (entry.verb === "zero") return "the block is zeroed";
   if (entry.verb === "spill") return `the zeroing of block ${entry.block} runs into the block`;
-  if (entry.verb === "junk") return `${who} leaves junk in it`;
-  if (entry.verb === "copy") return `block ${entry.block} is copied onto the block`;
-  if (entry.verb === "take") return `${who} takes the block for ${groupLabel(group)}`;
+  if (entry.verb === "garbage") return `${who} leaves junk in it`;
+  if (entry.verb === "allocate") return `${who} takes the block for ${groupLabel(group)}`;
   if (entry.verb === "hit") return `${who} finds the block in the prefix cache`;
   if (entry.verb === "free")
     return `${who} ${FREED[entry.cause] ?? entry.cause}, and gives up the block`;
   const [low, high] = overlap(entry, group, slot, slots);
   if (low >= high) return null;
-  if (entry.verb === "send")
-    return `${who}'s ${entry.transfer} sends it to the ${entry.other} pool`;
+  if (entry.verb === "copy") {
+    const whole = entry.high - entry.low === group.page_slots;
+    return `${whole ? "" : "part of "}block ${entry.block} is copied onto ${whole ? "the block" : "it"}`;
+  }
+  const transfer = `${who ? `${who}'s` : "a"} ${entry.transfer}`;
+  if (entry.verb === "send") return `${transfer} sends it to the ${entry.other} pool`;
   if (entry.verb === "fill")
-    return `${who}'s ${entry.transfer} ${entry.failed ? "fails to fill" : "fills"} it from the ${entry.other} pool`;
+    return `${transfer} ${entry.failed ? "fails to fill" : "fills"} it from the ${entry.other} pool`;
   const positions = `position${high - low > 1 ? "s" : ""} ${span(entry.base + low, entry.base + high)}`;
   const what = group.kind === "mamba" ? `its state after ${entry.base + 1} tokens` : positions;
-  if (entry.verb === "load") return `${who} loads it as ${group.dtype}, masked`;
+  if (entry.verb === "masked") return `${who} loads it as ${group.dtype}, masked`;
   if (entry.verb === "read") return `${who} reads it as ${what}`;
   const rejected = entry.base + low >= entry.rejected_from;
   return `${who} writes ${what}${rejected ? ", a draft that is rejected" : ` as ${group.dtype}`}`;
@@ -162,11 +150,11 @@ function renderHistory() {
 // What the last event of a finding's story is called in a history, and among a step's events.
 function culpritVerbs(finding) {
   const verbs = {
-    read: ["read", "load"],
+    read: ["read", "masked"],
     written: ["write"],
     zeroed: ["zero", "spill"],
     copied: ["copy"],
-    taken: ["take"],
+    taken: ["allocate"],
     transferred: ["fill", "send"],
   };
   return verbs[finding.history.at(-1)?.event] ?? [];

@@ -38,7 +38,7 @@ function drawPool(view, name) {
     : counted(total - 1, "block");
   const title = Object.keys(view.side.pools).length > 1 ? `${name} pool` : "Physical pool";
   const bottom = Math.max(tables.height, 18 + pool.blocks.length * pitch + 4) + 2;
-  const queued = name === "device";
+  const queued = name === view.side.own_pool;
   const node = svg(
     "g",
     { class: "pool", "data-pool": name },
@@ -107,7 +107,7 @@ function unheldStatus(view, pool, block) {
     return block.page.length ? `stored for ${block.page[0].request}` : "empty";
   if (block.queued) return "free";
   if (block.touches.some((touch) => touch.verb === "send")) return "kept to be sent";
-  return view.frame.pools[pool].free ? "held, in no table" : "in no table";
+  return block.queued === false ? "held, in no table" : "in no table";
 }
 
 function drawTables(pool, groups, rowOf) {
@@ -152,7 +152,7 @@ function drawEntry(entry, group, y, pageY, busy) {
   const gone = entry.change === "free";
   const [from, to, middle] = [y + TABLE.entry / 2, pageY + BAR / 2, TABLE.width + TABLE.wires / 2];
   const idWidth = 14 + 7 * Math.max(2, `${entry.block}`.length);
-  const change = { take: "new", hit: "hit", free: "gone" }[entry.change];
+  const change = { allocate: "new", hit: "hit", free: "gone" }[entry.change];
   const roomy = covers.length * 6.9 + 38 < TABLE.width - idWidth;
   return svg(
     "g",

@@ -27,6 +27,7 @@ const stepsName = (first, last) =>
   last > first ? `steps ${number(first)}–${number(last)}` : `step ${number(first)}`;
 const shownSides = () =>
   page.doc.sides.filter((side) => ["both", `${side.index}`].includes(state.view));
+const ownPool = (side) => side.pools[side.own_pool];
 const groupsOf = (side, pool) => side.pools[pool].groups;
 
 function nearestStop(step) {

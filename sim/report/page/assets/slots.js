@@ -3,7 +3,7 @@
 
 const BAR = 22;
 const NARROWEST_SLOT = 5;
-const UNDERLINES = { read: "needed", load: "loaded", send: "sent" };
+const UNDERLINES = { read: "needed", masked: "loaded", send: "sent" };
 
 function patterns() {
   const tile = (id, size, turn, mark) =>
@@ -29,7 +29,8 @@ function extentAt(extents, slot) {
 function lookOf(extent, verb) {
   const looks = {
     live: { write: "fresh", fill: "coming" },
-    free: { send: "live", fill: "coming" },
+    free: { write: "fresh", send: "live", fill: "coming" },
+    leftover: { write: "fresh" },
   };
   const shape = looks[extent.state]?.[verb] ?? extent.state;
   const ink = { fresh: "inverse", live: "", rejected: "", coming: "haloed" }[shape] ?? "old haloed";

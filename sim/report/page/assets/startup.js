@@ -3,7 +3,7 @@
 const GROUPS_DRAWN = 6;
 
 function drawStartUp(view) {
-  const groups = view.side.pools.device?.groups;
+  const groups = ownPool(view.side)?.groups;
   if (view.frame || !groups) return null;
   const blamed = new Set(view.faults.map((fault) => fault.group));
   const kinds = new Map();
@@ -16,7 +16,7 @@ function drawStartUp(view) {
   const rows = drawn.map(({ index, group, alike }, place) =>
     moved(0, 26 + place * 104, hued(index, drawGeometry(group, alike, blamed.has(index), view))),
   );
-  const blocks = `a pool of ${counted(view.side.pools.device.num_blocks - 1, "page")}`;
+  const blocks = `a pool of ${counted(ownPool(view.side).num_blocks - 1, "page")}`;
   return {
     node: svg("g", {}, heading(0, `One page of each group · ${blocks}`), rows),
     height: 20 + rows.length * 104,
@@ -24,7 +24,7 @@ function drawStartUp(view) {
 }
 
 function drawGeometry(group, alike, blamed, view) {
-  const pool = view.side.pools.device;
+  const pool = ownPool(view.side);
   const widest = Math.max(...pool.groups.map((other) => other.page_bytes));
   const width = view.width * (widest ? group.page_bytes / widest : 1);
   const name = alike > 1 ? `${alike} × ${group.kind} ${group.dtype}` : groupLabel(group);

@@ -21,7 +21,7 @@ function renderStory() {
     !side.verdict &&
       !side.refusal &&
       note("kernels", "not run; ", html("code", {}, "--cross-check"), " runs them"),
-    partingNote(),
+    differenceNote(),
     finding &&
       html(
         "details",
@@ -90,17 +90,17 @@ function findingTabs(side) {
   return html("div", { class: "buttons" }, tabs, more);
 }
 
-function partingNote() {
-  const { parting, sides } = page.doc;
-  if (sides.length < 2 || (parting === null && !layoutsDiffer())) return null;
+function differenceNote() {
+  const { first_difference: first, sides } = page.doc;
+  if (sides.length < 2 || (first === null && !layoutsDiffer())) return null;
   const link = (step) =>
-    html("button", { class: "link", click: () => showParting(step) }, stepName(step).toLowerCase());
+    html("button", { class: "link", click: () => showDifference(step) }, stepName(step).toLowerCase());
   const places = [
     layoutsDiffer() && ["in their layout, at ", link(START_UP)],
-    parting !== null && ["in what they do, at ", link(parting)],
+    first !== null && ["in what they do, at ", link(first)],
   ];
   const where = places[0] && places[1] ? [places[0], "; ", places[1]] : places[0] || places[1];
-  return note("where the designs part", where);
+  return note("where the designs differ", where);
 }
 
 function markStory() {
@@ -142,7 +142,7 @@ function eventList(view) {
       html(
         "span",
         {},
-        event.pool !== "device" && html("b", {}, `${event.pool} node · `),
+        event.pool !== side.own_pool && html("b", {}, `${event.pool} node · `),
         event.text,
       ),
     );
@@ -187,15 +187,15 @@ function renderFacts() {
       ),
     ),
   );
-  const [steps, twins] = [page.stops.length > 1, page.doc.sides.length > 1];
+  const [steps, paired] = [page.stops.length > 1, page.doc.sides.length > 1];
   const story = steps && page.findings.length > 0;
   const keys = [
     steps && ["← →", "step"],
     steps && ["Home End", "first and last"],
     story && ["[ ]", "along the story"],
     story && ["F", "the finding"],
-    steps && twins && ["D", "where the designs part"],
-    twins && ["V", "one design or both"],
+    steps && paired && ["D", "where the designs differ"],
+    paired && ["V", "one design or both"],
     ["T", "light or dark"],
     steps && ["Esc", "close a history"],
   ].filter(Boolean);

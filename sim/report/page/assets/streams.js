@@ -1,6 +1,6 @@
-// The channels around this step. Work is pending from its issue until the scheduler hears it end.
+// The streams around this step. Work is pending from its issue until the scheduler hears it end.
 
-const LANE = { label: 104, height: 27, before: 3, after: 2, transfers: 3 };
+const TRACK = { label: 104, height: 27, before: 3, after: 2, transfers: 3 };
 const JOB_OF_EVENT = {
   zeroed: ["zero"],
   copied: ["copy"],
@@ -9,23 +9,23 @@ const JOB_OF_EVENT = {
   transferred: ["load", "store"],
 };
 
-function drawChannels(view) {
+function drawStreams(view) {
   const { side, frame, width } = view;
-  if (!frame || Object.keys(side.pools).length < 2) return null;
-  const first = Math.max(side.first_step, frame.step - LANE.before);
-  const steps = range(first, first + LANE.before + LANE.after + 1);
-  const unit = (width - LANE.label) / steps.length;
-  const x = (step) => LANE.label + unit * Math.max(0, Math.min(steps.length, step - first));
+  if (!frame || !side.concurrent) return null;
+  const first = Math.max(side.first_step, frame.step - TRACK.before);
+  const steps = range(first, first + TRACK.before + TRACK.after + 1);
+  const unit = (width - TRACK.label) / steps.length;
+  const x = (step) => TRACK.label + unit * Math.max(0, Math.min(steps.length, step - first));
   const jobs = side.jobs.filter((job) => job.step <= frame.step && endOf(job) >= first);
   const racers = racersIn(view, jobs);
-  const { lanes, places } = placeJobs(side, jobs, racers);
-  const y = (job) => 19 + places.get(job.id).lane * LANE.height;
-  const height = 17 + lanes.length * LANE.height;
+  const { tracks, places } = placeJobs(side, jobs, racers);
+  const y = (job) => 19 + places.get(job.id).track * TRACK.height;
+  const height = 17 + tracks.length * TRACK.height;
   const drawn = jobs.filter((job) => places.has(job.id));
   const node = svg(
     "g",
-    { class: "channels" },
-    heading(0, "Channels"),
+    { class: "streams" },
+    heading(0, "Streams"),
     rect(x(frame.step), 0, unit, height, "shaded"),
     steps.map((step) => [
       line(x(step), 0, x(step), height, "rule"),
@@ -36,8 +36,10 @@ function drawChannels(view) {
         step === frame.step ? "small middle strong" : "small middle soft",
       ),
     ]),
-    lanes.map(
-      (name, lane) => name !== lanes[lane - 1] && text(0, 34 + lane * LANE.height, name, "small"),
+    tracks.map(
+      (name, track) =>
+        name !== tracks[track - 1] &&
+        text(0, 34 + track * TRACK.height, clipped(name, TRACK.label, 11.5), "small"),
     ),
     drawn.map((job) =>
       drawJob(job, places.get(job.id), x, y(job), frame.step, racers.includes(job)),
@@ -57,7 +59,8 @@ function drawChannels(view) {
   return { node, height };
 }
 
-const endOf = (job) => job.heard ?? job.due ?? job.step + 1;
+// A job with a `pool` runs on the stream of that pool's forward pass, and so within its step.
+const endOf = (job) => job.heard ?? (job.pool === undefined ? Infinity : job.step + 1);
 
 // The two jobs that a race names: those of its story's events that touch its block.
 function racersIn(view, jobs) {
@@ -77,31 +80,31 @@ function racersIn(view, jobs) {
 // Compute's jobs share their step in order. A transfer starts with its step, unless it waits.
 function placeJobs(side, jobs, racers) {
   const nodes = Object.keys(side.pools).filter((pool) => side.pools[pool].computes);
-  const lanes = nodes.map((pool) => (nodes.length > 1 ? `${pool} compute` : "compute"));
+  const names = nodes.map((pool) => (nodes.length > 1 ? `${pool} compute` : "compute"));
   const places = new Map();
-  for (const job of jobs.filter((one) => one.lane === "compute")) {
-    const peers = jobs.filter(
-      (one) => one.lane === "compute" && one.pool === job.pool && one.step === job.step,
-    );
+  for (const job of jobs.filter((one) => one.pool !== undefined)) {
+    const peers = jobs.filter((one) => one.pool === job.pool && one.step === job.step);
     const awaited = jobs.some(
       (one) => one.step === job.step && peers.some((peer) => peer.id === one.after),
     );
     const share = 1 / (peers.length + (awaited && peers.length === 1));
     const from = job.step + peers.indexOf(job) * share;
-    places.set(job.id, { lane: nodes.indexOf(job.pool), from, to: from + share });
+    places.set(job.id, { track: nodes.indexOf(job.pool), from, to: from + share });
   }
-  const name = side.pools.host ? "copy" : "network";
-  const ends = [];
-  const transfers = jobs.filter((one) => one.lane !== "compute");
-  for (const job of transfers) {
+  const others = [];
+  for (const job of jobs.filter((one) => one.pool === undefined)) {
     const from = Math.max(job.step, places.get(job.after)?.to ?? 0);
-    const free = ends.findIndex((end) => end <= from);
-    const row = free < 0 ? ends.length : free;
-    if (row >= LANE.transfers && !racers.includes(job)) continue;
-    ends[row] = Math.max(endOf(job), from + 0.5);
-    places.set(job.id, { lane: nodes.length + row, from, to: ends[row] });
+    const free = others.findIndex((other) => other.name === job.stream && other.end <= from);
+    const row = free < 0 ? others.length : free;
+    if (row >= TRACK.transfers && !racers.includes(job)) continue;
+    others[row] = { name: job.stream, end: Math.max(endOf(job), from + 0.5) };
+    places.set(job.id, { track: nodes.length + row, from, to: others[row].end });
   }
-  return { lanes: [...lanes, ...range(0, Math.max(1, ends.length)).map(() => name)], places };
+  // An idle stream keeps its track, so that the sections below stay put.
+  const hasHost = Object.values(side.pools).some((pool) => pool.tier === "host");
+  const idle = side.jobs.find((job) => job.stream)?.stream ?? (hasHost ? "copy" : "network");
+  const rest = others.length ? others.map((other) => other.name) : [idle];
+  return { tracks: [...names, ...rest], places };
 }
 
 function drawJob(job, place, x, y, now, races) {
@@ -111,7 +114,7 @@ function drawJob(job, place, x, y, now, races) {
     ? `${job.failed && job.heard <= now ? "failed:" : job.verb} ${job.request}`
     : job.verb;
   // With steps in flight, compute's work is unheard of for a while after its own step.
-  const unheard = job.lane === "compute" && endOf(job) > job.step && x(endOf(job) + 1) > to;
+  const unheard = job.pool !== undefined && endOf(job) > job.step && x(endOf(job) + 1) > to;
   return [
     unheard && line(to, y + BAR + 1.5, x(endOf(job) + 1) - 2, y + BAR + 1.5, "unheard"),
     to > from && [
