@@ -144,7 +144,7 @@ def test_a_padded_row_shows_in_the_null_block(tmp_path):
     assert (faulty["id"], touched_in(faulty, "write"), sound["page"]) == (0, [(0, 1)], [])
 
 
-@pytest.mark.parametrize("arguments", ["stale-page-reuse --fixed", "zeroing-races-transfer"])
+@pytest.mark.parametrize("arguments", ["stale-page-reuse --fixed", "zeroing-races-offload"])
 def test_a_file_of_events_gives_the_frames_of_its_run(arguments, tmp_path):
     def frames(side):
         for frame in side["frames"]:
