@@ -1,5 +1,6 @@
 """A Step is what a scheduler decided, as vLLM's SchedulerOutput is. A worker makes events of it."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,10 +30,13 @@ class DecodeRows(Struct):
 
     request: Request
     step: int
+    start: int
     rows: int
     drafts: int
     accepted: tuple[int, ...]
     """With drafts, it says how many of them each row kept."""
+    groups: Container[int]
+    """The rows are told for these groups now, and for the others at another time."""
 
 
 class Checkpoint(NamedTuple):

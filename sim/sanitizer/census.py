@@ -49,9 +49,11 @@ class Census:
         return finding
 
     def _unowned(self) -> list[int]:
-        cached = () if self._memory.pool.cached_are_free else self._ownership.cached
+        cached, apart = self._ownership.cached, not self._memory.pool.cached_are_free
         held = enumerate(self._ownership.holder)
-        return [block for block, holder in held if block and not holder and block not in cached]
+        return [
+            block for block, holder in held if block and not (holder or (apart and cached[block]))
+        ]
 
     def _held_back(self, event: FreeQueue) -> Container[int]:
         freed = self._ownership.freed
@@ -74,7 +76,7 @@ class Census:
                 name = holder.request.id
                 finding = self._finding(step, block, f"{claim}, but {name} still holds it")
                 return replace(finding, request=name, group=holder.group)
-            if block in self._ownership.cached and not self._memory.pool.cached_are_free:
+            if self._ownership.cached[block] and not self._memory.pool.cached_are_free:
                 return self._finding(step, block, f"{claim}, but the prefix cache still holds it")
             if times > 1:
                 return self._finding(step, block, f"{claim} twice")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sim.caches.groups import Blocks, Group, Mamba
 from sim.sanitizer.ownership import Holding
-from sim.sanitizer.shadow import Fill
+from sim.sanitizer.shadow import Extent, Fill
 from sim.trace.decode_run import accesses_of
 from sim.trace.events import DecodeRun, Read, Row, Write
 
@@ -34,42 +34,67 @@ def _attend(
     memory: "Memory", run: DecodeRun, group: Group, holding: Holding, starts: Sequence[int]
 ) -> bool:
     """Rows are sound if all before them is, and if they go on into harmless pages of their own."""
-    index, start, size = holding.group, run.start, group.block_size
-    table, codecs, tile = run.tables[index], run.codecs[index], memory.pool.tiles[index]
-    first, stop = group.first_needed(start), starts[-2] + 1 + run.drafts
-    low, high = first // size, (stop - 1) // size + 1
+    index, start, size, width = holding.group, run.start, group.block_size, 1 + run.drafts
+    table, codecs, tile = run.tables[index] or (), run.codecs[index], memory.pool.tiles[index]
+    first, high = group.first_needed(start), (starts[-2] + run.drafts) // size + 1
     if (
         holding.checked_to != start
         or holding.checked_from > first
         or codecs is not memory.codecs.trusted[index]
+        or codecs is not holding.writer.codecs
         or size % tile
         or high > len(table)
-        or table[low:high] != holding.table[low:high]
+        or not holding.has(table[first // size : high], first // size)
     ):
         return False
-    shadow, reads, writer = memory.shadow, memory.reads, holding.writing_with(codecs)
-    written, leftovers = table[start // size : high], []
-    for block in written:
-        if memory.ownership.holder[block] is not holding:
-            return False
-        page = shadow.pages[block]
-        for old in (page,) if isinstance(page, Fill) else page:
-            if tile > 1 and old.writer.holding is not writer.holding:
-                if reads.is_poison(old.writer, index):
-                    return False
-                leftovers.append(block)
-    if first % tile and not isinstance(page := shadow.pages[table[low]], Fill):
+    pages, holder, writer = memory.shadow.pages, memory.ownership.holder, holding.writer
+    if first % tile and not isinstance(page := pages[table[first // size]], Fill):
         for old in page:  # These may lie just before the window, where the kernel loads them.
-            if old.writer is not writer and reads.is_poison(old.writer, index):
+            if old.writer is not writer and memory.reads.is_poison(old.writer, index):
                 return False
+    written, base, met = table[start // size : high], start - start % size, []
+    for block in written:
+        if holder[block] is not holding:
+            return False
+        if tile > 1 and (page := pages[block]):
+            for old in (page,) if isinstance(page, Fill) else page:
+                if old.writer is writer or holding.wrote(old.writer):
+                    continue
+                if memory.reads.is_poison(old.writer, index):
+                    return False
+                if block != holding.leftovers_in and _is_loaded(
+                    memory, holding, old, base, starts, width
+                ):
+                    met.append(block)
+        base += size
 
-    for block in leftovers:
-        reads.note_leftovers(holding, block)
+    for block in met:
+        memory.reads.note_leftovers(holding, block)
     _paint(memory, run, holding, written, starts)
     holding.checked_to = starts[-1]
-    memory.slots_written += run.rows * (1 + run.drafts)
-    reads.slots_read += _slots_read(group, starts[:-1], 1 + run.drafts)
+    memory.slots_written += run.rows * width
+    memory.reads.slots_read += _slots_read(group, starts[:-1], width)
     return True
+
+
+def _is_loaded(
+    memory: "Memory",
+    holding: Holding,
+    old: Fill | Extent,
+    base: int,
+    starts: Sequence[int],
+    width: int,
+) -> bool:
+    """Say whether a row that ends in the page at `base` loads some of these leftovers."""
+    tile, cells = memory.pool.tiles[holding.group], memory.shadow.slot_cells[holding.group]
+    low, high = (0, memory.shadow.cells) if isinstance(old, Fill) else (old.low, old.high)
+    for row in range(bisect_right(starts, base - width), len(starts) - 1):
+        slot = starts[row] + width - base
+        if slot * cells >= high:
+            return False
+        if slot % tile and low < (slot + -slot % tile) * cells:
+            return True
+    return False
 
 
 def _paint(
@@ -109,7 +134,7 @@ def _recur(memory: "Memory", run: DecodeRun, group: Mamba, holding: Holding) -> 
 
     So it is enough to try the first row's read, and to apply the last two rows' writes.
     """
-    last, table = run.start + run.rows - 1, run.tables[holding.group]
+    last, table = run.start + run.rows - 1, run.tables[holding.group] or ()
     _, blocks = group.read_address(table, run.start)
     stays = blocks and run.start and group.read_address(table, last)[1] == blocks
     if run.drafts or run.rows < 2 or not stays:

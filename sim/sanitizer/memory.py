@@ -20,7 +20,7 @@ _WILD_WRITE = FindingKind.WILD_WRITE
 class Memory:
     """Each method applies one kind of event, and returns the first invariant that it breaks.
 
-    A position is looked at when it is first read, and again only if its page or its address changes.
+    A position is looked at when first read, and again only if its page or its address changes.
     """
 
     def __init__(self, pool: Pool) -> None:
@@ -56,8 +56,10 @@ class Memory:
             self._holdings[event.group][event.request],
             self.groups[event.group].block_size,
         )
-        holding.dropped_to = max(holding.dropped_to, event.column + len(event.blocks))
-        holding.checked_from = max(holding.checked_from, holding.dropped_to * size)
+        if event.column + len(event.blocks) > holding.dropped_to:
+            holding.dropped_to = event.column + len(event.blocks)
+        if holding.dropped_to * size > holding.checked_from:
+            holding.checked_from = holding.dropped_to * size
         holding.last_free = event
         if stray := self.ownership.free(event, holding):
             position = (event.column + event.blocks.index(stray)) * size
@@ -66,11 +68,14 @@ class Memory:
         return None
 
     def cache(self, event: Cache) -> None:
-        self.ownership.cached.update(event.blocks)
-        self.ownership.cached.discard(NULL_BLOCK)
+        cached = self.ownership.cached
+        for block in event.blocks:
+            cached[block] = 1
 
     def evict(self, event: Evict) -> None:
-        self.ownership.cached.difference_update(event.blocks)
+        cached = self.ownership.cached
+        for block in event.blocks:
+            cached[block] = 0
 
     def read(self, event: Read) -> Fault | None:
         fault = self.reads.check(event, self._holdings[event.group][event.request])
@@ -98,7 +103,7 @@ class Memory:
         return self._spill(event) if event.reach > 1 else None
 
     def receive(self, received: Received, source: "Memory") -> Fault | None:
-        """Apply a copy into this pool. Whether it may overlap with other work is not judged here."""
+        """Apply a copy into this pool. Whether it races with other work is not judged here."""
         copy, blocks = received.copy, self.shadow.receive(received, source.shadow)
         for block in blocks:
             self._distrust(block)
@@ -119,8 +124,7 @@ class Memory:
         self.codecs.note(event)
         if isinstance(group, Ring):
             self._note_ring_write(event, holding, group.block_size)
-        elif group.is_attention:
-            self._forget_overwritten(event, holding, group.block_size)
+        is_usual = group.is_attention and self._forget_overwritten(event, holding, group.block_size)
         self._store(event, writer, start, min(kept, stop))
         if event.tree:
             for node, run in nodes(event, event.tree, group):
@@ -131,10 +135,10 @@ class Memory:
                 self.shadow.paint(*run, writer, True, event.step, event.step)
         fault = None
         if event.unit or not self._holds_alone(holding, event.blocks):
-            faults = [
-                self._trespass(event, holding, run) for run in locate(event, group, start, stop)
-            ]
-            fault = next(filter(None, faults), None)
+            runs = locate(event, group, start, stop)
+            fault = next(filter(None, [self._trespass(event, holding, run) for run in runs]), None)
+        elif is_usual and holding.checked_to == start < kept <= addressed(event, group).stop:
+            holding.checked_to = min(kept, stop)  # A read need not look at what was just put there.
         if fault or (reach := addressed(event, group).stop) >= stop:
             return fault
         return Fault(_WILD_WRITE, event, max(start, reach))
@@ -156,17 +160,12 @@ class Memory:
         for run in locate(event, self.groups[event.group], start, stop) if start < stop else ():
             self.shadow.paint(*run, writer, False, event.step, event.step)
 
-    def _forget_overwritten(self, event: Write, holding: Holding, size: int) -> None:
-        """A write to the slots that the table names spoils only its own positions."""
+    def _forget_overwritten(self, event: Write, holding: Holding, size: int) -> bool:
+        """Say whether a write goes where the table says, and so spoils only its own positions."""
         column, misaligned = divmod(event.base, size)
-        if (
-            misaligned
-            or event.unit
-            or event.blocks != holding.table[column : column + len(event.blocks)]
-        ):
-            holding.checked_to = 0
-        elif event.start < holding.checked_to:
-            holding.checked_to = event.start
+        is_usual = not (misaligned or event.unit) and holding.has(event.blocks, column)
+        holding.checked_to = min(holding.checked_to, event.start if is_usual else 0)
+        return is_usual
 
     def _holds_alone(self, holding: Holding, blocks: Blocks) -> bool:
         holder = self.ownership.holder

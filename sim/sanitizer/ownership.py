@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sim.caches.codecs import Codecs
 from sim.caches.groups import NULL_BLOCK, Blocks
@@ -18,7 +18,7 @@ class Holding:
     request: Request
     group: int
     writer: Writer
-    table: Blocks = ()
+    table: list[int] = field(default_factory=list)
     """Allocate and Free events make this table. A kernel may be given another."""
     checked_from: int = 0
     checked_to: int = 0
@@ -35,6 +35,10 @@ class Holding:
         if self.writer.codecs is not codecs and self.writer.codecs != codecs:
             self.writer = Writer(self.request, self.group, codecs, self.writer.holding)
         return self.writer
+
+    def has(self, blocks: Blocks, column: int) -> bool:
+        """Say whether `table` has these blocks from this column on."""
+        return list(blocks) == self.table[column : column + len(blocks)]
 
     def wrote(self, writer: Writer) -> bool:
         return writer.holding is self.writer.holding
@@ -57,8 +61,8 @@ class Ownership:
         self.holdings = [Holdings(group) for group in range(num_groups)]
         self.holder: list[Holding | Counter[Holding] | None] = [None] * num_blocks
         """A block that is in several tables has a count for each, in the order of their coming."""
-        self.cached: set[int] = set()
-        """The prefix cache holds these."""
+        self.cached = bytearray(num_blocks)
+        """It is 1 for each block that the prefix cache holds."""
         self.taken: list[Allocate | None] = [None] * num_blocks
         """This is the last time that each block was handed out to be written."""
         self.hit: dict[int, Allocate] = {}
@@ -78,34 +82,37 @@ class Ownership:
         """Return the place in the event of the first new block that still had an owner."""
         blocks, table = event.blocks, holding.table
         if event.column == len(table):
-            holding.table = table + blocks
+            table += blocks
         elif event.column != NO_COLUMN:
-            holding.table = _with(table, event.column, blocks)
+            table += [NULL_BLOCK] * (event.column - len(table))
+            table[event.column : event.column + len(blocks)] = blocks
         if event.hit:
             for block in filter(None, blocks):
                 self._join(block, holding)
                 self.hit[block] = event
             return None
-        holder, taken, taken_from = self.holder, self.taken, self.handovers[event.group]
-        clashes = []
-        for block in filter(None, blocks):
-            if holder[block] is None:
+        holder, taken, cached = self.holder, self.taken, self.cached
+        clash, taken_from = None, self.handovers[event.group]
+        for block in blocks:
+            if holder[block] is None and block:
                 if (earlier := taken[block]) is not None:
                     taken_from[earlier.group] += 1
                 holder[block] = holding
                 taken[block] = event
-            else:
-                place = blocks.index(block)
-                clashes.append(blocks.index(block, place + 1) if taken[block] is event else place)
+                if cached[block] and clash is None:
+                    clash = blocks.index(block)
+            elif block:
+                if clash is None:
+                    place = blocks.index(block)
+                    clash = blocks.index(block, place + 1) if taken[block] is event else place
                 self._join(block, holding)
-        if not self.cached.isdisjoint(blocks):
-            clashes += [place for place, block in enumerate(blocks) if block in self.cached]
-        return min(clashes) if clashes else None
+        return clash
 
     def free(self, event: Free, holding: Holding) -> int | None:
         """Return the first block that the request did not hold."""
         holder, freed, stray = self.holder, self.freed, None
-        for block in filter(None, event.blocks):
+        blocks, table = event.blocks, holding.table
+        for block in filter(None, blocks):
             if holder[block] is holding:
                 holder[block] = None
                 freed[block] = event
@@ -115,13 +122,13 @@ class Ownership:
             self.last_preemption = event
         if event.column == NO_COLUMN:
             return stray
-        if not event.cause.is_final:
-            holding.table = _with(holding.table, event.column, (NULL_BLOCK,) * len(event.blocks))
-        elif event.blocks == holding.table or not any(set(holding.table) - set(event.blocks)):
+        if event.cause is Cause.WINDOW:
+            table[event.column : event.column + len(blocks)] = [NULL_BLOCK] * len(blocks)
+        elif list(blocks) == table or not any(set(table) - set(blocks)):
             del self.holdings[event.group][event.request]
         else:
-            gone = set(event.blocks)
-            holding.table = tuple(NULL_BLOCK if one in gone else one for one in holding.table)
+            gone = set(blocks)
+            table[:] = [NULL_BLOCK if block in gone else block for block in table]
         return stray
 
     def _join(self, block: int, holding: Holding) -> None:
@@ -144,8 +151,3 @@ class Ownership:
         if len(holders) == 1 == holders.total():
             (self.holder[block],) = holders
         return True
-
-
-def _with(table: Blocks, column: int, blocks: Blocks) -> Blocks:
-    gap = (NULL_BLOCK,) * (column - len(table))
-    return table[:column] + gap + blocks + table[column + len(blocks) :]

@@ -82,9 +82,9 @@ class ReadChecker:
         size = self._groups[read.group].block_size
         shift, misaligned = divmod(read.base, size)
         first, stop = needed.start // size, -(-needed.stop // size)
-        if misaligned or shift > first or read.unit:
+        if misaligned or shift > first or read.unit or stop - shift > len(read.blocks):
             return False
-        return read.blocks[first - shift : stop - shift] == holding.table[first:stop]
+        return holding.has(read.blocks[first - shift : stop - shift], first)
 
     def _ring(self, read: Read, holding: Holding, needed: range) -> Fault | None:
         """A slot that the request itself has since lapped is a `ring-overwrite`."""
@@ -149,7 +149,7 @@ class ReadChecker:
             return None
         if run.start // self._groups[read.group].block_size < holding.dropped_to:
             return Fault(_WRONG_READ, read, run.start, run.block, reason=Reason.RELEASED)
-        if holders or run.block in self._ownership.cached:
+        if holders or self._ownership.cached[run.block]:
             return None
         return Fault(_WRONG_READ, read, run.start, run.block, reason=Reason.UNOWNED)
 

@@ -65,7 +65,7 @@ class Sanitizer:
                 self._add(pool.name, finding)
 
     def apply(self, event: Event) -> Sequence[Fault]:
-        """Return the faults in this event. Those of a DecodeRun name the access that it expands to."""
+        """Return the faults in this event. Those of a DecodeRun name an access of its expansion."""
         if method := _OF_MEMORY.get(type(event)):
             race = self._race(event) if self._races else ()
             fault = method(self.memories[event.pool], event)
@@ -75,8 +75,8 @@ class Sanitizer:
 
     def _decode_run(self, run: events.DecodeRun) -> Sequence[Fault]:
         memory, starts, doubtful = self.memories[run.pool], starts_of(run), []
-        for index in range(len(run.tables)):
-            if self._races or not apply_at_once(memory, run, index, starts):
+        for index, table in enumerate(run.tables):
+            if table is not None and (self._races or not apply_at_once(memory, run, index, starts)):
                 doubtful.append(index)
         if not doubtful:
             return ()

@@ -1,5 +1,6 @@
 """Shadow memory: for every byte of a pool, the write that it last saw."""
 
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, lcm
@@ -63,7 +64,7 @@ class Shadow:
         self.cells = lcm(*(group.page_slots for group in groups))
         self.slot_cells = [self.cells // group.page_slots for group in groups]
         self.pages: list[Page | Fill] = [()] * num_blocks
-        self._bases = [0] * num_blocks
+        self._bases = array("q", [0]) * num_blocks
         """Where a page is a Fill, its slot 0 stands for this position."""
         self.zeroed: list[Zero | None] = [None] * num_blocks
         self.received: dict[int, Received] = {}

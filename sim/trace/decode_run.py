@@ -15,7 +15,7 @@ def rows_of(run: DecodeRun) -> Iterator[Row]:
 
 def accesses_of(run: DecodeRun, row: Row, pool: Pool, index: int) -> tuple[Write, Read]:
     """Return what one row does to the group at `index`."""
-    group, table, codecs = pool.groups[index], run.tables[index], run.codecs[index]
+    group, table, codecs = pool.groups[index], run.tables[index] or (), run.codecs[index]
     start, stop, kept = row.start, row.stop, row.start + 1 + row.accepted
     about = row.step, run.pool, run.stream, run.request, index, start, stop, kept
     write = Write(*about, *group.write_address(table, start, stop), codecs)
@@ -25,9 +25,11 @@ def accesses_of(run: DecodeRun, row: Row, pool: Pool, index: int) -> tuple[Write
 
 
 def expand(run: DecodeRun, pool: Pool, groups: Sequence[int] = ()) -> Iterator[Row | Write | Read]:
-    """Yield the run's events in order, for all groups or for those given."""
+    """Yield the run's events in order, or only those of some groups. Rows go with group 0."""
+    groups = groups or [index for index, table in enumerate(run.tables) if table is not None]
     for row in rows_of(run):
-        yield row
-        for index in groups or range(len(pool.groups)):
+        if run.tables[0] is not None:
+            yield row
+        for index in groups:
             write, read = accesses_of(run, row, pool, index)
             yield from (write, read) if pool.groups[index].is_attention else (read, write)

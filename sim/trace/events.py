@@ -316,9 +316,10 @@ class DecodeRun(Work, frozen=True):
     request: Request
     start: int
     rows: int
-    tables: tuple[Blocks, ...]
+    tables: tuple[Blocks | None, ...]
+    """Each group has its block table, or None if another event tells of these rows in it."""
     codecs: tuple[Codecs, ...]
-    """There is a block table for each group, and the codecs with which it stores and loads."""
+    """Each group stores and loads with these."""
     drafts: int = 0
     """Each row has so many."""
     accepted: tuple[int, ...] = ()

@@ -161,7 +161,7 @@ class EventParser:
             require(event.sources and pages, "a copy needs sources and destinations")
         elif isinstance(event, events.DecodeRun):
             _check_run(event, pool)
-            pages = sum(event.tables, ())
+            pages = sum(filter(None, event.tables), ())
         elif isinstance(event, Access):
             _check_access(event, pool.groups[event.group])
         elif isinstance(event, events.Zero):

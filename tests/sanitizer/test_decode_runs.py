@@ -19,18 +19,13 @@ def knowledge(sanitizer):
         for block in range(memory.pool.num_blocks)
         for one in memory.shadow.page(block)
     ]
-    return (
-        sanitizer.findings,
-        sanitizer.faults,
-        memory.slots_written,
-        memory.reads.slots_read,
-        pages,
-    )
+    counts = memory.slots_written, memory.reads.slots_read, memory.reads.leftovers_loaded
+    return sanitizer.findings, sanitizer.faults, counts, pages
 
 
 def damaged(rng, run, pool):
     """Harm a run's table, or put some harm to its blocks before it."""
-    group = rng.randrange(len(run.tables))
+    group = rng.choice([index for index, table in enumerate(run.tables) if table])
     table, other = list(run.tables[group]), rng.randrange(pool.num_blocks)
     column = rng.randrange(max(0, len(table) - 3), len(table))
     block, origin = table[column], (run.step, run.pool)

@@ -32,8 +32,8 @@ class _Run:
     """A row after more computed tokens than this needs the scheduler again."""
     counted: int
     """The request's counts are as they stood at the start of this step."""
-    told: int
-    """The worker has been told of the rows before this step."""
+    untold: list[tuple[int, int]]
+    """For each part of the groups, the worker has yet to hear of this step and position."""
     due: int = 0
     """In this step the run crosses a boundary, or ends."""
 
@@ -55,6 +55,9 @@ class DecodeRuns:
             for group in layout.groups
         )
         """No block that a run drops would have got a key."""
+        early = {index for index, group in enumerate(layout.groups) if group.frees_early}
+        self._parts = [part for part in (early, set(range(len(layout.groups))) - early) if part]
+        """Rows must be told before a block that they read is dropped, but only for its group."""
         self.enabled = self._possible
         self.active: dict[Sequence, _Run] = {}
         self._at_boundary: dict[Sequence, None] = {}
@@ -95,7 +98,8 @@ class DecodeRuns:
         if not is_steady or (row.drafts and self._drafter.has_own_script(row.request)):
             return False
         now = self._step.index
-        run = _Run(now, [row.accepted], self._limit(sequence), now + 1, now + 1)
+        untold = now + 1, sequence.computed - (row.drafts - row.accepted) * self._lag
+        run = _Run(now, [row.accepted], self._limit(sequence), now + 1, [untold] * len(self._parts))
         if sequence.computed > run.limit:
             return False
         self.active[sequence] = run
@@ -106,12 +110,12 @@ class DecodeRuns:
         """Drop and allocate blocks for a run's row in this step. Return False if there is no room."""
         run, step = self.active[sequence], self._step
         if sequence.computed - sequence.in_flight >= sequence.next_drop:
-            self._tell(sequence, run, step.index, step.decoded)
+            self._tell(sequence, run, 0, step.index, step.decoded)
         if not self._blocks.update_tables(sequence, self.width, step):
             return False
         self._plan(sequence, run, crossing=True)
-        if self._stride:
-            self._tell(sequence, run, step.index + 1, step.decoding)
+        for part in range(len(self._parts)) if self._stride else ():
+            self._tell(sequence, run, part, step.index + 1, step.decoding)
         return True
 
     def end(self, sequence: Sequence) -> int:
@@ -122,7 +126,8 @@ class DecodeRuns:
         now = self._step.index
         self._at_boundary.pop(sequence, None)
         self._catch_up(sequence, run)
-        self._tell(sequence, run, now, self._step.decoded)
+        for part in range(len(self._parts)):
+            self._tell(sequence, run, part, now, self._step.decoded)
         self._blocks.cache_blocks(sequence, sequence.computed - sequence.in_flight)
         if self._lag:
             kept = run.accepted[now - 1 - run.began] if self._drafts else 0
@@ -163,12 +168,15 @@ class DecodeRuns:
         sequence.known += gained
         run.counted = self._step.index
 
-    def _tell(self, sequence: Sequence, run: _Run, before: int, told: list[DecodeRows]) -> None:
-        if before > run.told:
-            accepted = tuple(run.accepted[run.told - run.began : before - run.began])
-            rows = before - run.told
-            told.append(DecodeRows(sequence.request, run.told, rows, self._drafts, accepted))
-            run.told = before
+    def _tell(
+        self, sequence: Sequence, run: _Run, part: int, before: int, told: list[DecodeRows]
+    ) -> None:
+        step, start = run.untold[part]
+        if before > step:
+            rows, kept = before - step, tuple(run.accepted[step - run.began : before - run.began])
+            groups = self._parts[part]
+            told.append(DecodeRows(sequence.request, step, start, rows, self._drafts, kept, groups))
+            run.untold[part] = before, start + rows + sum(kept)
 
     def note_arrival(self, sequence: Sequence) -> None:
         """A run caches its blocks late, which only a request with the same tokens could notice."""

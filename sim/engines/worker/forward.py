@@ -35,7 +35,7 @@ class Forward:
         """All rows write before any reads, so a hit on a block of the same step is sound."""
         group, policies, calibration = self._layout.groups[index], self._policies, self._calibration
         for state, row in batch:
-            address = policies.slot_mapping(group, state.tables[index], row.start, row.stop)
+            address = policies.slot_mapping(group, tuple(state.tables[index]), row.start, row.stop)
             yield Write(*_about(origin, row, index), *address, calibration.written[index])
         if common:  # The shared part ends before the earliest row.
             earliest = min(row.start for _, row in batch) if len(batch) > 1 else 0
@@ -43,7 +43,9 @@ class Forward:
         for shared in (False, True) if group.shared_layers else (False,):
             for state, row in batch:
                 prefill, codecs = row.stop - row.start > 1 + row.drafts, calibration.read[index]
-                table = policies.device_table(state.tables[index], state.on_device.get(index))
+                table = policies.device_table(
+                    tuple(state.tables[index]), state.on_device.get(index)
+                )
                 state.on_device[index] = table
                 address = group.read_address(common + table[len(common) :], row.start)
                 codecs = codecs if policies.read_scales(shared, prefill) else _unscaled(codecs)
@@ -64,16 +66,16 @@ class Forward:
                 min(state.position + layout.draft_slots, layout.max_model_len),
             )
             if stop > start:
-                address = group.write_address(state.tables[index], start, stop)
+                address = group.write_address(tuple(state.tables[index]), start, stop)
                 yield Write(*origin, state.request, index, start, stop, start, *address, codecs)
 
     def _compress(self, origin: Origin, index: int, batch: Batch) -> Iterator[Event]:
         ring = self._layout.groups[index]
         for state, row in batch:
-            address = ring.read_address(state.tables[index], row.start)
+            address = ring.read_address(tuple(state.tables[index]), row.start)
             yield Read(*_about(origin, row, index), *address, (), row.start)
         for state, row in batch:
-            address = ring.write_address(state.tables[index], row.start, row.stop)
+            address = ring.write_address(tuple(state.tables[index]), row.start, row.stop)
             yield Write(*_about(origin, row, index), *address, ())
 
     def _recur(self, origin: Origin, index: int, batch: Batch) -> Iterator[Event]:
@@ -83,13 +85,16 @@ class Forward:
         for state, row in batch:
             if policies.state_start(row.start, row.stop - row.start):
                 column = state.state_columns.get(index, ((row.start or row.stop) - 1) // size)
-                address = group.first_needed(row.start), state.tables[index][column : column + 1]
+                address = (
+                    group.first_needed(row.start),
+                    tuple(state.tables[index][column : column + 1]),
+                )
                 yield Read(*_about(origin, row, index), *address, (), row.start)
             elif row.start:
                 yield Read(*_about(origin, row, index), row.start - 1, (), (), 0)
         for state, row in batch:
             table, column, first = (
-                state.tables[index],
+                tuple(state.tables[index]),
                 (row.stop - 1) // size,
                 row.stop - row.drafts,
             )

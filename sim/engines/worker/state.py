@@ -9,10 +9,10 @@ from sim.trace.request import Request
 @dataclass(slots=True, eq=False)
 class RequestState:
     request: Request
-    held: list[Blocks]
+    held: list[list[int]]
     """These are the blocks that it holds in each group, as the scheduler has them."""
-    tables: list[Blocks]
-    """This is the worker's copy, which may not hear of the columns that are vacated."""
+    tables: list[list[int]]
+    """These are the same lists, unless the worker never hears of the columns that are vacated."""
     position: int
     """Its next row should start here."""
     rejected: int = 0

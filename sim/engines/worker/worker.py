@@ -24,6 +24,7 @@ class Worker:
         self._forward = Forward(layout, self.calibration)
         self._streams = Streams(layout, overlapping, pool, stream) if layout.transfers else None
         self._mirrored = [layout.policies.worker_table(group.kind) for group in layout.groups]
+        self._all_groups = range(len(layout.groups))
         self._padded_slot = layout.policies.padded_slot()
         self._states: dict[Request, RequestState] = {}
         self._events: list[Event] = []
@@ -108,22 +109,21 @@ class Worker:
             self._states[request].position = upto
 
     def _admit(self, request: Request, hit: int, loading: int, now: int) -> None:
-        count = len(self._mirrored)
-        self._states[request] = RequestState(request, [()] * count, [()] * count, hit)
+        held: list[list[int]] = [[] for _ in self._mirrored]
+        tables = [table if same else [] for table, same in zip(held, self._mirrored, strict=True)]
+        self._states[request] = RequestState(request, held, tables, hit)
         self._events.append(events.Admit(now, self._pool, request, hit, loading))
 
     def _extend(self, state: RequestState, new: NewBlocks, hits: list[Event], now: int) -> None:
         index, column, blocks = new.group, new.column, tuple(new.blocks)
         held, group = state.held[index], self.layout.groups[index]
-        if column == len(held):
-            held += blocks
-        else:
-            stop = column + len(blocks)
-            if any(held[column:stop]):
-                self._drop(state, index, column, stop, now)
-            held = (held + (NULL_BLOCK,) * (column - len(held)))[:column] + blocks + held[stop:]
-        state.held[index], table = held, state.tables[index]
-        state.tables[index] = held if self._mirrored[index] else table + held[len(table) :]
+        if column != len(held):
+            held += [NULL_BLOCK] * (column - len(held))
+            if any(held[column : column + len(blocks)]):
+                self._drop(state, index, column, column + len(blocks), now)
+        held[column : column + len(blocks)] = blocks
+        if (table := state.tables[index]) is not held:
+            table += held[len(table) :]
         # A hit lies wholly below the next row.
         found = 0 if isinstance(group, Ring) else state.position // group.block_size - column
         if found > 0 and blocks:
@@ -134,10 +134,8 @@ class Worker:
 
     def _drop(self, state: RequestState, index: int, start: int, stop: int, now: int) -> None:
         held = state.held[index]
-        blocks = held[start:stop]
-        state.held[index] = held[:start] + (NULL_BLOCK,) * len(blocks) + held[stop:]
-        if self._mirrored[index]:
-            state.tables[index] = state.held[index]
+        blocks = tuple(held[start:stop])
+        held[start:stop] = [NULL_BLOCK] * len(blocks)
         self._events.append(
             Free(now, self._pool, state.request, index, start, blocks, Cause.WINDOW)
         )
@@ -155,7 +153,9 @@ class Worker:
             is_plain = row.tokens == 1 + row.drafts and row.samples and not row.admitted
             if is_plain and step.in_decode_runs is not None and start == state.position:
                 kept = (row.accepted,) if row.drafts else ()
-                self._tell(DecodeRows(row.request, now, 1, row.drafts, kept))
+                self._tell(
+                    DecodeRows(row.request, now, start, 1, row.drafts, kept, self._all_groups)
+                )
                 continue
             self.rewinds += start < state.position
             state.rejected, state.last_step = row.drafts - row.accepted, now
@@ -176,14 +176,11 @@ class Worker:
 
     def _tell(self, rows: DecodeRows) -> None:
         state = self._states[rows.request]
-        tables, codecs = tuple(state.tables), tuple(self.calibration.written)
-        accepted, origin = rows.accepted, (rows.step, self._pool, self._stream, state.request)
-        self._events.append(
-            events.DecodeRun(
-                *origin, state.position, rows.rows, tables, codecs, rows.drafts, accepted
-            )
-        )
-        state.position += rows.rows + sum(accepted)
+        tables = [tuple(one) if n in rows.groups else None for n, one in enumerate(state.tables)]
+        about = rows.step, self._pool, self._stream, rows.request, rows.start, rows.rows
+        codecs, accepted = tuple(self.calibration.written), rows.accepted
+        self._events.append(events.DecodeRun(*about, tuple(tables), codecs, rows.drafts, accepted))
+        state.position = rows.start + rows.rows + sum(accepted)
         state.rejected = rows.drafts - accepted[-1] if accepted else 0
         state.last_step = rows.step + rows.rows - 1
         if state.state_columns:
@@ -207,7 +204,7 @@ class Worker:
     def _free_tables(self, request: Request, cause: Cause, now: int) -> None:
         if state := self._states.pop(request, None):
             for index, blocks in enumerate(state.held):
-                self._events.append(Free(now, self._pool, request, index, 0, blocks, cause))
+                self._events.append(Free(now, self._pool, request, index, 0, tuple(blocks), cause))
 
     def _end_step(self, step: Step) -> None:
         now, pool, told = step.index, self._pool, self._events

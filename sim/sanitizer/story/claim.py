@@ -36,7 +36,7 @@ def claim(scene: Scene) -> str:
         return f"{name} writes {subject} into {fault.rival.request.id}'s block {block}"
     place = "into the null block" if block == NULL_BLOCK else "past the end of its table"
     if block:
-        is_cached = block in scene.ownership.cached
+        is_cached = scene.ownership.cached[block]
         place = f"into block {block}, which {'the prefix cache holds' if is_cached else 'is free'}"
     return f"{name} writes {subject} {place}"
 

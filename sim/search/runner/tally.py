@@ -139,7 +139,7 @@ class Tally:
     def _decode_run(self, run: events.DecodeRun) -> None:
         if self._prefilling:
             self._prefilling.discard(run.request)
-        if run.drafts:
+        if run.drafts and run.tables[0] is not None:
             self._drafts(run.drafts, run.accepted)
 
     def _drafts(self, drafts: int, accepted: tuple[int, ...]) -> None:
