@@ -1,4 +1,5 @@
-"""The cross-check: the same Ops on real tensors, compared with dense attention.
+"""The cross-check replays a run's events on real tensors, and compares with dense attention.
 
 It keeps its own record of memory, and its kernels never learn what the sanitizer predicted.
+Begin at check.py.
 """

@@ -1,4 +1,4 @@
-"""Keys, values and queries as pseudo-random functions of the token prefix they belong to."""
+"""Keys, values and queries are pseudo-random functions of the token prefix they belong to."""
 
 from collections.abc import Iterable
 
@@ -9,29 +9,21 @@ from sim.trace.request import Request
 from sim.trace.tokens import stable_hash
 
 Ids = torch.Tensor
-"""int64, on any device. What is made from them lies on the same device."""
+"""They are int64, on any device. What is made from them lies on the same device."""
 
 _ELEMENTS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 24}
-# SplitMix64's constants, as the int64 that have the same bits.
+# These are SplitMix64's constants, as the int64 that have the same bits.
 _GOLDEN, _FIRST, _SECOND = (
     bits - (1 << 64) for bits in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 )
 
 
-def content_ids(request: Request, start: int, stop: int, rejected_from: int, ahead: int = 0) -> Ids:
-    """Equal prefixes give equal ids. A rejected draft is some other token.
+def content_ids(spans: Iterable[tuple[Request, int, int, int]], place: str, ahead: int = 0) -> Ids:
+    """Return an id for each position of each span. Equal prefixes give equal ids.
 
-    Each position's prefix goes on for `ahead` more tokens.
+    A span has a request, a start, a stop, and the position from which its drafts are rejected. A
+    rejected draft is some other token. Each position's prefix goes on for `ahead` more tokens.
     """
-    runs = request.content.prefix_ids(start + ahead, stop + ahead)
-    ids = np.concatenate([np.arange(run.start, run.stop, dtype=np.int64) for run in runs])
-    if rejected_from < stop:
-        ids[max(0, rejected_from - start) :] ^= stable_hash(request.index)
-    return torch.from_numpy(ids)
-
-
-def joined_ids(spans: Iterable[tuple[Request, int, int, int]], place: str, ahead: int = 0) -> Ids:
-    """The `content_ids` of many spans, one after another. The host does no work for each token."""
     runs: list[int] = []
     for request, start, stop, rejected_from in spans:
         cut = stop if rejected_from >= stop else max(start, rejected_from)
@@ -45,19 +37,19 @@ def joined_ids(spans: Iterable[tuple[Request, int, int, int]], place: str, ahead
 
 
 def counting(firsts: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
-    """Runs that count up from these numbers, one after another."""
+    """Return runs that count up from these numbers, one after another."""
     bases = (firsts - counts.cumsum(0) + counts).repeat_interleave(counts)
     return bases + torch.arange(len(bases), device=bases.device)
 
 
 def draws(ids: Ids, width: int, *salt: int) -> torch.Tensor:
-    """`width` random int64 for each id."""
+    """Return `width` random int64 for each id."""
     channels = torch.arange(1, width + 1, device=ids.device) * _GOLDEN
     return _mix(_mix(ids ^ stable_hash(*salt))[..., None] + channels)
 
 
 def vectors(ids: Ids, width: int, *salt: int) -> torch.Tensor:
-    """[id, width], nearly standard normal, and bit for bit the same on every machine and device."""
+    """Return `width` nearly normal numbers for each id, bit for bit the same on every device."""
     out = torch.empty(len(ids), width, device=ids.device)
     rows = max(1, _ELEMENTS_AT_ONCE[ids.device.type] // width)
     # Four uniform 16-bit numbers add up to this mean and this deviation. It is a tensor because
@@ -71,10 +63,10 @@ def vectors(ids: Ids, width: int, *salt: int) -> torch.Tensor:
 
 
 def _mix(bits: torch.Tensor) -> torch.Tensor:
-    """The finaliser of SplitMix64."""
+    """Apply the finaliser of SplitMix64."""
     return _fold(_fold(_fold(bits, 30).mul_(_FIRST), 27).mul_(_SECOND), 31)
 
 
 def _fold(bits: torch.Tensor, shift: int) -> torch.Tensor:
-    """`bits ^ bits >> shift`, as if they were unsigned."""
+    """Return `bits ^ bits >> shift`, as if the bits were unsigned."""
     return (bits >> shift).bitwise_and_((1 << 64 - shift) - 1).bitwise_xor_(bits)

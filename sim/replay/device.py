@@ -1,4 +1,4 @@
-"""Whose kernels run, and where: on a GPU when there is one, else in Triton's interpreter."""
+"""This module chooses whose kernels run, and whether on a GPU or in Triton's interpreter."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from sim.errors import InputError
-from sim.result import CrossCheck
+from sim.result import CrossCheck, Verdict
 
 DEVICES = ("auto", "cuda", "interpreter")
 KERNELS = ("kvsan", "vllm")
@@ -14,9 +14,9 @@ KERNELS = ("kvsan", "vllm")
 
 class Target(NamedTuple):
     device: str
-    """cuda or interpreter"""
+    """It is cuda or interpreter."""
     kernels: str = "kvsan"
-    """kvsan, or vllm and its version"""
+    """It is kvsan, or vllm and its version."""
 
 
 def choose_target(device: str, kernels: str) -> Target:
@@ -38,7 +38,7 @@ def choose_target(device: str, kernels: str) -> Target:
 
 
 def choose_device(asked: str) -> str:
-    """Returns cuda or interpreter. Triton's mode is set at its import, so once for a process."""
+    """Return cuda or interpreter. Triton's mode is set at its import, and so once for a process."""
     try:
         has_gpu = import_module("torch").cuda.is_available()
         if asked == "cuda" and not has_gpu:
@@ -63,7 +63,7 @@ def choose_device(asked: str) -> str:
 
 
 def describe(target: Target) -> dict[str, str]:
-    """What a reader needs to repeat a cross-check."""
+    """Return what a reader needs to repeat a cross-check."""
     torch = import_module("torch")
     on_gpu = target.device == "cuda"
     return {
@@ -80,7 +80,7 @@ def nothing_to_check(target: Target, why: str) -> CrossCheck:
     return CrossCheck(
         device=target.device,
         kernels=target.kernels,
-        verdict="not-applicable",
+        verdict=Verdict.NOT_APPLICABLE,
         launches=0,
         reads=0,
         whole_run=False,

@@ -1,10 +1,14 @@
-"""What a cross-check cannot look at. This module needs no torch."""
+"""This module names what a cross-check cannot look at. It needs no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
 
-from sim.findings import Finding
-from sim.result import CrossCheck
+from sim.caches.groups import CrossAttention, EncoderCache, Group, Ring
+from sim.findings import Finding, FindingKind
+from sim.result import CrossCheck, Verdict
 from sim.status import Unchecked
+from sim.trace.events import Read
+from sim.trace.slots import touched
 
 _NO_READ = Unchecked(
     "the kernels: the run made no read that the cross-check could compare",
@@ -12,27 +16,51 @@ _NO_READ = Unchecked(
 )
 
 
-def is_beyond_kernels(finding: Finding) -> bool:
-    """Say whether a finding concerns the scheduler alone, so that no Op can show it.
+class Gap(StrEnum):
+    """The kernels cannot replay these reads."""
 
-    Without a request, a finding on the pool's books is a leak or a faulty free queue, and an
+    TREE = "the reads of draft trees"
+    ENCODER = "the reads of an encoder cache"
+    CROSS_ATTENTION = "the reads of cross-attention"
+    DUMMY = "the reads of a dummy request"
+    SHIFTED_RING = "the reads of a ring that is shifted or lies in several blocks"
+    NARROW_SOURCE = "the reads after a copy into a pool whose groups are sized otherwise"
+
+
+def gap_in(read: Read, group: Group) -> Gap | None:
+    if isinstance(group, EncoderCache):
+        return Gap.CROSS_ATTENTION if isinstance(group, CrossAttention) else Gap.ENCODER
+    if isinstance(group, Ring):
+        places = {(run.block, run.base % group.block_size) for run in touched(read, group)}
+        if read.unit or places - {(block, 0) for block in read.blocks[:1]}:
+            return Gap.SHIFTED_RING
+    if read.tree:
+        return Gap.TREE
+    return None if read.request.finite else Gap.DUMMY
+
+
+def is_beyond_kernels(finding: Finding) -> bool:
+    """Say whether a finding concerns the scheduler alone, so that no access can show it.
+
+    Without a request, a finding on the pool's accounts is a leak or a faulty free queue, and an
     overflow during the run is a batch beyond the scheduler's limits.
     """
-    if finding.kind in ("pool-accounting", "index-overflow"):
+    if finding.kind in (FindingKind.POOL_ACCOUNTING, FindingKind.INDEX_OVERFLOW):
         return finding.request is None and finding.step is not None
-    return finding.kind in ("stall", "crash")
+    return finding.kind in (FindingKind.STALL, FindingKind.CRASH)
 
 
-def left_unchecked(check: CrossCheck, findings: Sequence[Finding]) -> tuple[Unchecked, ...]:
-    """Return the reasons for which a run without findings is still not clean."""
-    if findings or check.verdict == "disagree":
-        return ()
-    if not check.reads:
-        return (_NO_READ,)
-    return tuple(
-        Unchecked(
-            f"vLLM's kernels: kvsan's stood in where {why}",
-            "leave out --kernels vllm to get a verdict from kvsan's kernels",
-        )
-        for why in check.unsupported
-    )
+def left_unchecked(
+    check: CrossCheck, findings: Sequence[Finding], gaps: Sequence[Gap]
+) -> Iterator[Unchecked]:
+    """Yield what the cross-check was asked for, and could not look at."""
+    for gap in gaps:
+        advice = "leave out --cross-check to get the sanitizer's verdict alone"
+        yield Unchecked(f"the kernels: they cannot replay {gap}", advice)
+    if findings or check.verdict == Verdict.DISAGREE:
+        return
+    if not (check.reads or gaps):
+        yield _NO_READ
+    for why in check.unsupported if check.reads else ():
+        advice = "leave out --kernels vllm to get a verdict from kvsan's kernels"
+        yield Unchecked(f"vLLM's kernels: kvsan's stood in where {why}", advice)

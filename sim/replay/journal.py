@@ -1,159 +1,196 @@
-"""For each page, the writes that still show in it. From these, any read can be replayed alone."""
+"""The journal keeps the writes that still show in each page, so a read can be replayed alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
-from math import ceil, floor
+from math import ceil
 from typing import NamedTuple
 
-from sim.replay.script import ZEROS, Action, Blank, Move, Piece, Store, Wipe
-from sim.replay.shapes import Pools
-from sim.trace.ops import DEVICE, PADDING, Copy
+from msgspec.structs import replace
+
+from sim.caches.groups import ceil_div
+from sim.replay.script import ZEROS, Action, Blank, Piece, Store, Wipe
+from sim.replay.shapes import PoolShapes
+from sim.trace.events import PADDING, Copy, Pool
+from sim.trace.slots import SlotRun, page_of
 
 PRUNE_ABOVE = 12
 
 
 class Arrival(NamedTuple):
-    """The part of a transfer that lands in one block: pages of `unit` slots, from `first` on."""
+    """This is the part of a copy that lands in consecutive pages of one block."""
 
-    group: int
-    unit: int
-    first: int
-    source_pool: str
-    sources: list[int]
+    copy: Copy
     sent: "dict[int, Page]"
-    """What the sender's blocks held at the time."""
+    """The source blocks held this at the time."""
 
 
 Entry = Piece | Blank | Arrival
 Page = tuple[Entry, ...]
-"""Oldest first. A piece's `block` is where it was written, which may be another."""
-
+"""The oldest entry comes first."""
 Held = tuple[Piece, int] | None
-"""What lies in a slot: a position of a piece, or nothing that the group wrote."""
+"""A slot holds one position of a piece, or nothing that the group wrote."""
+Extent = tuple[int, int]
+"""These bytes of a page run from the first number up to the second."""
 
 
 class Journal:
-    def __init__(self, pools: Pools) -> None:
+    def __init__(self, pools: Mapping[str, Pool], shapes: PoolShapes) -> None:
         self.pools = pools
         self.pages: dict[str, dict[int, Page]] = {name: {} for name in pools}
-        self._sizes = {name: [g.page_slots for g in one.groups] for name, one in pools.items()}
+        self._page_bytes = {name: shapes[name].page_bytes for name in pools}
 
     def snapshot(self, pool: str, blocks: Iterable[int]) -> dict[int, Page]:
         pages = self.pages[pool]
         return {block: pages.get(block, ()) for block in blocks}
 
-    def entries(self, action: Action) -> Iterator[tuple[int, Entry]]:
-        """What the action would add to each block of its pool."""
+    def entries(self, action: Action) -> list[tuple[int, Entry]]:
+        """Return what the action would add to each block of its pool."""
         if isinstance(action, Store):
-            yield from ((piece.block, piece) for piece in action.pieces)
-        elif isinstance(action, Wipe):
-            yield from ((block, action.blank) for block in action.blocks)
-        elif isinstance(action, Move):
-            yield from self._arrivals(action)
+            return [(piece.block, piece) for piece in action.pieces]
+        if isinstance(action, Wipe):
+            return [(block, action.blank) for block in action.blocks]
+        return list(self._arrivals(action)) if isinstance(action, Copy) else []
 
     def apply(self, action: Action) -> None:
-        if isinstance(action, Copy):
-            pages = self.pages[DEVICE]
-            pages[action.destination] = pages.get(action.source, ())
-            return
         pages = self.pages[action.pool]
         for block, entry in self.entries(action):
             pages[block] = self._with(action.pool, pages.get(block, ()), entry)
 
-    def showing(self, pool: str, page: Page) -> Page:
-        """What later entries have not covered completely.
+    def pruned(self, pool: str, page: Page) -> Page:
+        """Return the entries that still show.
 
         What the last zeroing covered is kept, so that a slice tests the zeroing too.
         """
-        showing: list[Entry] = []
-        gaps, zeroed = [(0, self.pools[pool].page_bytes)], False
-        for entry in reversed(page):
-            low, high = self.extent(pool, entry)
-            if entry is ZEROS and zeroed:
-                break
-            if any(start < high and low < stop for start, stop in gaps):
-                showing.append(entry)
-                if entry is ZEROS:
-                    zeroed = True
-                    continue
-                halves = [((a, min(b, low)), (max(a, high), b)) for a, b in gaps]
-                gaps = [(a, b) for pair in halves for a, b in pair if a < b]
-        return tuple(showing[::-1])
+        zeroings = [place for place, entry in enumerate(page) if entry is ZEROS]
+        page = page[zeroings[-2] + 1 :] if len(zeroings) > 1 else page
+        written = tuple(entry for entry in page if entry is not ZEROS)
+        showing = {id(entry) for entry, _ in self._showing(pool, written, self.whole(pool))}
+        return tuple(entry for entry in page if entry is ZEROS or id(entry) in showing)
 
     def slots(self, pool: str, page: Page, group: int) -> list[Held]:
-        """The page as this group's kernels would read it."""
-        size = self._sizes[pool][group]
+        """Return the page as this group's kernels would read it."""
+        size, page_bytes = self.pools[pool].groups[group].page_slots, self._page_bytes[pool]
         held: list[Held] = [None] * size
         for entry in page:
-            low, high = (n * size / self.pools[pool].page_bytes for n in self.extent(pool, entry))
-            new: list[Held] = [None] * (ceil(high) - floor(low))
+            low, high = self._extent(pool, entry)
+            low, high = low * size // page_bytes, ceil_div(high * size, page_bytes)
+            new: list[Held] = []
             if isinstance(entry, Piece) and entry.group == group:
                 new = [(entry, position) for position in range(entry.start, entry.stop)]
-            elif isinstance(entry, Arrival) and entry.group == group:
-                new = self._arrived(entry)
-            held[floor(low) : ceil(high)] = new
+            elif isinstance(entry, Arrival) and (entry.copy.group == group or not entry.copy.unit):
+                new = self._arrived(entry, group)
+            held[low:high] = new if len(new) == high - low else [None] * (high - low)
         return held
 
-    def per_block(self, pool: str, group: int, unit: int) -> int:
-        return self._sizes[pool][group] // unit
+    def origins(self, pool: str, page: Page, extent: Extent) -> Iterator[Piece | Blank]:
+        """Yield the writes that show in these bytes, also those that a copy brought there."""
+        for entry, (low, high) in self._showing(pool, page, extent):
+            if not isinstance(entry, Arrival):
+                yield entry
+                continue
+            copy = entry.copy
+            for theirs, ours in zip(copy.sources, copy.destinations, strict=True):
+                _, (start, stop) = self._place(pool, copy, ours)
+                if theirs != PADDING and start < high and low < stop:
+                    block, (first, last) = self._place(copy.source_pool, copy, theirs)
+                    before = max(0, low - start) * (last - first) // (stop - start)
+                    after = max(0, stop - high) * (last - first) // (stop - start)
+                    sent = first + before, last - after
+                    yield from self.origins(copy.source_pool, entry.sent[block], sent)
+
+    def whole(self, pool: str) -> Extent:
+        return 0, self._page_bytes[pool]
+
+    def bytes_of(self, pool: str, group: int, run: SlotRun | Piece) -> Extent:
+        width = self._page_bytes[pool] // self.pools[pool].groups[group].page_slots
+        return (run.start - run.base) * width, (run.stop - run.base) * width
+
+    def _place(self, pool: str, copy: Copy, page: int) -> tuple[int, Extent]:
+        """Return the block and the bytes of one page of a copy."""
+        run = page_of(copy, self.pools[pool].groups[copy.group], page)
+        return run.block, self.bytes_of(pool, copy.group, run)
+
+    def _extent(self, pool: str, entry: Entry) -> Extent:
+        if isinstance(entry, Piece):
+            return self.bytes_of(pool, entry.group, entry)
+        if isinstance(entry, Arrival):
+            copy, pages = entry.copy, entry.copy.destinations
+            return self._place(pool, copy, pages[0])[1][0], self._place(pool, copy, pages[-1])[1][1]
+        size = self._page_bytes[pool]
+        return (0, size) if entry is ZEROS else (ceil(entry.low * size), ceil(entry.high * size))
+
+    def _showing(self, pool: str, page: Page, extent: Extent) -> Iterator[tuple[Entry, Extent]]:
+        """Yield each part of an entry within these bytes that no later entry covers."""
+        gaps = [extent]
+        for entry in reversed(page):
+            low, high = self._extent(pool, entry)
+            for start, stop in gaps:
+                if start < high and low < stop:
+                    yield entry, (max(start, low), min(stop, high))
+            halves = [((a, min(b, low)), (max(a, high), b)) for a, b in gaps]
+            gaps = [(a, b) for pair in halves for a, b in pair if a < b]
 
     def _with(self, pool: str, page: Page, entry: Entry) -> Page:
         if entry is ZEROS:
-            return self.showing(pool, (*page, entry)) if page and page[-1] is not ZEROS else page
+            return self.pruned(pool, (*page, entry)) if page and page[-1] is not ZEROS else page
         last = page[-1] if page else None
-        if isinstance(entry, Piece) and isinstance(last, Piece):
-            alike = last[:2] == entry[:2] and last.codecs is entry.codecs
-            goes_on = last.stop == entry.start <= min(last.rejected_from, entry.rejected_from)
-            if alike and goes_on and entry.start % self._sizes[pool][entry.group]:
-                page, entry = page[:-1], Piece(*entry[:3], last.start, *entry[4:])
-        if self.extent(pool, entry) == (0, self.pools[pool].page_bytes):
+        if isinstance(entry, Piece) and isinstance(last, Piece) and _follows(entry, last):
+            page, entry = page[:-1], entry._replace(start=last.start)
+        if self._extent(pool, entry) == self.whole(pool):
             return (entry,)
-        return self.showing(pool, (*page, entry)) if len(page) >= PRUNE_ABOVE else (*page, entry)
+        return self.pruned(pool, (*page, entry)) if len(page) >= PRUNE_ABOVE else (*page, entry)
 
-    def extent(self, pool: str, entry: Entry) -> tuple[int, int]:
-        """Return the bytes of its page that an entry covers."""
-        page_bytes = self.pools[pool].page_bytes
-        if isinstance(entry, Blank):
-            if entry is ZEROS:
-                return 0, page_bytes
-            return ceil(entry.low * page_bytes), ceil(entry.high * page_bytes)
-        size = self._sizes[pool][entry.group]
-        if isinstance(entry, Piece):
-            slot, count = entry.start % size, entry.stop - entry.start
-        else:
-            slot, count = entry.first * entry.unit, len(entry.sources) * entry.unit
-        return slot * page_bytes // size, (slot + count) * page_bytes // size
+    def _arrivals(self, copy: Copy) -> Iterator[tuple[int, Arrival]]:
+        def stretch(place: int) -> tuple[int, int]:
+            page = copy.destinations[place]
+            return self._place(copy.pool, copy, page)[0], page - place
 
-    def _arrivals(self, move: Move) -> Iterator[tuple[int, Arrival]]:
-        ours, theirs = (
-            self.per_block(p, move.group, move.unit) for p in (move.pool, move.source_pool)
-        )
-        pages = self.pages[move.source_pool]
-        pairs = enumerate(zip(move.destinations, move.sources, strict=True))
-        for (block, _), run in groupby(pairs, lambda one: (one[1][0] // ours, one[1][0] - one[0])):
-            destinations, sources = zip(*(pair for _, pair in run), strict=True)
-            blocks = (page // theirs for page in sources if page != PADDING)
-            sent = {one: self._before_round_trip(pages.get(one, ())) for one in blocks}
-            first = destinations[0] % ours
-            yield block, Arrival(move.group, move.unit, first, move.source_pool, [*sources], sent)
+        for (block, _), members in groupby(range(len(copy.sources)), stretch):
+            places = list(members)
+            part = slice(places[0], places[-1] + 1)
+            one = replace(copy, sources=copy.sources[part], destinations=copy.destinations[part])
+            yield block, Arrival(one, self._sent(one))
 
-    def _before_round_trip(self, page: Page) -> Page:
-        """A block may go to host memory and back without end, and its history must have one."""
-        origin = page
-        for _ in range(2):
-            if len(origin) != 1 or not isinstance(arrival := origin[0], Arrival):
-                return page
-            whole = self.per_block(arrival.source_pool, arrival.group, arrival.unit) == 1
-            if not (whole and len(arrival.sources) == len(arrival.sent) == 1):
-                return page
+    def _sent(self, copy: Copy) -> dict[int, Page]:
+        """Return what the source blocks hold, cut so that endless copies leave a short history."""
+        pool, pages = copy.source_pool, self.pages[copy.source_pool]
+        places = [self._place(pool, copy, page) for page in copy.sources if page != PADDING]
+        sent = {block: self._before_round_trip(pool, pages.get(block, ())) for block, _ in places}
+        if copy.is_transfer:
+            return sent
+        taken = {id(one) for b, extent in places for one, _ in self._showing(pool, sent[b], extent)}
+        return {b: tuple(one for one in page if id(one) in taken) for b, page in sent.items()}
+
+    def _before_round_trip(self, pool: str, page: Page) -> Page:
+        """If the page is a whole copy of an earlier one in its own pool, return that one."""
+        origin, where = page, pool
+        while len(origin) == 1 and isinstance(arrival := origin[0], Arrival):
+            copy, is_whole = arrival.copy, self._extent(where, arrival) == self.whole(where)
+            where = copy.source_pool
+            if not (is_whole and len(copy.sources) == len(arrival.sent) == 1):
+                break
+            if self._place(where, copy, copy.sources[0])[1] != self.whole(where):
+                break
             (origin,) = arrival.sent.values()
-        return origin
+            if where == pool:
+                return origin
+        return page
 
-    def _arrived(self, arrival: Arrival) -> list[Held]:
-        pool, group, unit = arrival.source_pool, arrival.group, arrival.unit
-        sent = {block: self.slots(pool, page, group) for block, page in arrival.sent.items()}
+    def _arrived(self, arrival: Arrival, index: int) -> list[Held]:
+        copy, pool = arrival.copy, arrival.copy.source_pool
+        if index >= len(self.pools[pool].groups):
+            return []
+        sent = {block: self.slots(pool, page, index) for block, page in arrival.sent.items()}
         held: list[Held] = []
-        for page in arrival.sources:
-            block, offset = divmod(page, self.per_block(pool, group, unit))
-            held += [None] * unit if page == PADDING else sent[block][offset * unit :][:unit]
+        for page in copy.sources:
+            run = page_of(copy, self.pools[pool].groups[index], page)
+            empty = [None] * len(run.slots)
+            held += empty if page == PADDING else sent[run.block][run.start : run.stop]
         return held
+
+
+def _follows(piece: Piece, last: Piece) -> bool:
+    """Say whether a piece goes on where the same request's last one ended, with true content."""
+    alike = last.request is piece.request and (last.group, last.base) == (piece.group, piece.base)
+    goes_on = last.stop == piece.start <= min(last.rejected_from, piece.rejected_from)
+    return alike and goes_on and last.codecs is piece.codecs

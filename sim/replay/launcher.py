@@ -1,4 +1,4 @@
-"""The kernels that a cross-check launches: kvsan's, or vLLM's wherever those can serve."""
+"""The launcher runs kvsan's kernels, or vLLM's wherever those are asked for and can serve."""
 
 import sys
 from collections.abc import Sequence
@@ -8,19 +8,21 @@ from math import ceil
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 
-from kvsan_kernels import attention, mamba, transfer, write, zero
+from kvsan_kernels import attention, calibrate, mamba, state, transfer, write, zero
 from kvsan_kernels.batch import Indices
-from kvsan_kernels.cache import Cache, LaunchRefused
-from sim.caches.codecs import Codec, Codecs, Pair
-from sim.caches.groups import Group, ceil_div
+from kvsan_kernels.cache import Cache
+from sim.caches.codecs import Codecs, Pair
+from sim.caches.groups import Group, Kind, ceil_div
 from sim.replay.device import Target
-from sim.replay.script import ZEROS, Blank, Move, Piece
+from sim.replay.script import ZEROS, Blank, Piece
+from sim.replay.shapes import Shapes
 from sim.replay.truth import Truth, slot_parts
-from sim.trace.ops import Access, StateRead, StateWrite, Write
+from sim.trace.events import PADDING, Copy, Read
 
-_BEYOND_VLLM = {"ring": "rings", "mamba": "Mamba states"}
+_BEYOND_VLLM = {Kind.RING: "rings", Kind.MAMBA: "Mamba states"}
 _JUNK = (0x80, 0xFF, 0xFF, 0xFF)
 """Repeated, these bytes hold a NaN of every format that has one."""
 
@@ -30,7 +32,7 @@ class Launcher:
         self.place = "cuda" if target.device == "cuda" else "cpu"
         self.launches = 0
         self.unsupported: dict[str, None] = {}
-        """Why kvsan's kernels stood in for vLLM's, in the order met."""
+        """These are the reasons why kvsan's kernels stood in for vLLM's, in the order met."""
         self._vllm: Any = None
         if target.kernels != "kvsan":
             self._vllm = import_module("kvsan_kernels.vllm")
@@ -40,7 +42,17 @@ class Launcher:
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info()[0] if self.place == "cuda" else sys.maxsize
 
-    def wipe(self, pool: torch.Tensor, blocks: list[int], blank: Blank = ZEROS) -> None:
+    def new_pool(self, shapes: Shapes, num_blocks: int) -> torch.Tensor:
+        size = num_blocks * max(shapes.strides) // shapes.page_bytes, shapes.page_bytes
+        if self.place == "cuda":
+            return torch.zeros(size, dtype=torch.uint8, device="cuda")
+        return torch.from_numpy(np.zeros(size, np.uint8))  # Untouched pages take no memory.
+
+    def absmax(self, values: torch.Tensor) -> float:
+        self.launches += 1
+        return calibrate.absmax(values)
+
+    def wipe(self, pool: torch.Tensor, blocks: Sequence[int], blank: Blank = ZEROS) -> None:
         low, high = (ceil(share * pool.shape[1]) for share in blank[:2])
         if blank.junk:  # No kernel of a server's wrote this.
             junk = pool.new_tensor(_JUNK).repeat(ceil_div(high - low, len(_JUNK)))
@@ -53,14 +65,21 @@ class Launcher:
                 self.launches += 1
                 zero.zero_pages(pool[block, low:high][None], [0])
 
-    def move(self, move: Move, *ends: tuple[torch.Tensor, Group]) -> None:
-        """`ends` are the sender's pool and group, and then the receiver's."""
-        source, destination = (
-            pool.view(len(pool) * group.page_slots // move.unit, move.unit * slot_parts(group), -1)
-            for pool, group in ends
-        )
+    def copy(self, pool: torch.Tensor, pairs: Sequence[tuple[int, int]]) -> None:
+        """Copy whole blocks within a pool. Each pair has a source and a destination."""
+        sources, destinations = zip(*pairs, strict=True)
         self.launches += 1
-        pairs = transfer.Pairs.of(move.sources, move.destinations, source.device)
+        state.copy_pages(pool, state.Copies.of(sources, destinations, pool.device))
+
+    def transfer(self, copy: Copy, *ends: tuple[torch.Tensor, Group]) -> None:
+        """`ends` are the sender's pool and group, and then the receiver's."""
+        source, destination = (_paged(pool, group, copy.unit) for pool, group in ends)
+        sources = copy.sources
+        if not copy.is_transfer:  # Every source is read before any destination is written.
+            source = source[torch.tensor(sources, device=source.device)]
+            sources = tuple(page if page == PADDING else n for n, page in enumerate(sources))
+        self.launches += 1
+        pairs = transfer.Pairs.of(sources, copy.destinations, source.device)
         transfer.transfer_pages(source, destination, pairs)
 
     def write_kv(
@@ -92,22 +111,21 @@ class Launcher:
         mamba.update_states(cache, batch, *inputs)
 
     def attend(
-        self,
-        cache: Cache,
-        query: torch.Tensor,
-        tables: list[list[int]],
-        runs: list[range],
-        group: Group,
-        granule: int,
-        codec: Codec,
+        self, cache: Cache, query: torch.Tensor, reads: list[Read], runs: list[range], truth: Truth
     ) -> tuple[torch.Tensor, bool]:
-        """Each run of queries has a table. Also says whether the kernel masked at the load."""
-        batch = cache, query, tables, [run.stop for run in runs], [len(run) for run in runs]
+        """Attend from each run of queries, with the table and the length of the read beside it.
+
+        Return the output, and whether the kernel masked at the load.
+        """
+        group, first = truth.group, reads[0]
+        lengths = [run.stop + one.length - one.stop for one, run in zip(reads, runs, strict=True)]
+        batch = cache, query, [read.blocks for read in reads], lengths, [len(run) for run in runs]
+        page = first.unit or group.kernel_block_size
         options: dict[str, Any] = {
-            "kernel_block_size": group.kernel_block_size,
+            "kernel_block_size": page,
             "window": group.window,
             "chunk": group.chunk,
-            "scales": codec.scales,
+            "scales": truth.codec(first.codecs).scales,
         }
         out = None
         if self._vllm:
@@ -117,33 +135,22 @@ class Launcher:
                 self.unsupported[str(why)] = None
         masked = out is not None
         if out is None:
-            loads = {1: "exact", group.kernel_block_size: "page"}.get(granule, "tile")
-            out = attention.paged_attention(*batch, loads=loads, tile=granule, **options)
+            loads = {page: "page", 1: "exact"}.get(first.tile, "tile")
+            out = attention.paged_attention(*batch, loads=loads, tile=first.tile, **options)
         self.launches += 1
         return out, masked
 
 
-def cache_of(pool: torch.Tensor, truth: Truth, codecs: Codecs = ()) -> Cache:
+def cache_of(pool: torch.Tensor, truth: Truth, codecs: Codecs = (), unit: int = 0) -> Cache:
+    """Return the group's view of the pool, in pages of `unit` slots if that is set."""
     group, dtype = truth.group, truth.codec(codecs).dtype
-    heads, head_dim = truth.heads, truth.head_dim
-    if truth.stride != pool.shape[1]:  # The same bytes, under this group's wider pages.
-        pool = pool.view(-1, truth.stride)
+    heads, head_dim, slots = truth.heads, truth.head_dim, unit or group.page_slots
+    pool = pool.view(-1, truth.stride * slots // group.page_slots)
     if group.mla:
-        return Cache(pool, dtype, group.page_slots, heads, 2 * head_dim, head_dim)
-    return Cache(pool, dtype, group.page_slots, heads, head_dim)
+        return Cache(pool, dtype, slots, heads, 2 * head_dim, head_dim)
+    return Cache(pool, dtype, slots, heads, head_dim)
 
 
-def require_table(access: Access, group: Group) -> None:
-    """A row that its table cannot serve is refused by itself, and spoils no batch."""
-    columns = len(access.table)
-    if columns > group.table_width > 0:
-        raise LaunchRefused(f"{columns} columns do not fit a table of {group.table_width}")
-    if isinstance(access, StateRead | StateWrite):
-        last = access.column + (access.drafts if isinstance(access, StateWrite) else 0)
-        if last >= columns:
-            raise LaunchRefused(f"the table has no column {last}")
-    elif group.kind == "ring":
-        if not columns and (isinstance(access, Write) or access.start % group.compress_ratio):
-            raise LaunchRefused("the ring has no block")
-    elif access.stop > columns * group.block_size:
-        raise LaunchRefused(f"{columns} blocks cannot hold {access.stop:,} positions")
+def _paged(pool: torch.Tensor, group: Group, unit: int) -> torch.Tensor:
+    unit = unit or group.page_slots
+    return pool.view(len(pool) * group.page_slots // unit, unit * slot_parts(group), -1)

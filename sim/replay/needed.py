@@ -1,24 +1,21 @@
-"""Work out from the journal what lies in the slots that each read needs.
+"""The journal shows what lies in the slots that each read needs.
 
 The kernels can replay only a sample of a long run. This looks at every read, and costs little.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import groupby
 from typing import NamedTuple
 
 from sim.caches.codecs import Codec, Codecs, LayerCache
 from sim.caches.formats import FORMATS
-from sim.caches.groups import Group, round_down
+from sim.caches.groups import Group, Mamba
 from sim.replay.journal import Journal, Page
-from sim.replay.script import ZEROS, Piece, needed_blocks, oldest_visible
+from sim.replay.script import Piece
 from sim.replay.truth import flushes, saturates
-from sim.trace.ops import NO_STATE, Read, StateRead
+from sim.trace.events import Read
 from sim.trace.request import Request
-
-_NO_LAYERS: frozenset[int] = frozenset()
+from sim.trace.slots import SlotRun, addressed, locate, touched_blocks
 
 
 class Contents(NamedTuple):
@@ -27,17 +24,16 @@ class Contents(NamedTuple):
     wrong: bool = False
     """Some slot does not hold its position of this request."""
     across_a_salt: bool = False
-    miscoded: frozenset[int] = _NO_LAYERS
+    miscoded: frozenset[int] = frozenset()
     """These are the places of the group's caches whose format or scale is at fault."""
 
 
-@dataclass
-class _Sound:
+class _Sound(NamedTuple):
     """These pages, from `column` on, held all that they should at a request's last read."""
 
     codecs: Codecs
-    column: int = 0
-    pages: list[Page | None] = field(default_factory=list)
+    column: int
+    pages: list[Page | None]
 
 
 class NeededSlots:
@@ -50,100 +46,73 @@ class NeededSlots:
     def forget(self, request: Request, group: int) -> None:
         self._sound.pop((request, group), None)
 
-    def look(self, read: Read | StateRead) -> Contents:
-        group = self._groups[read.group]
-        if isinstance(read, Read) and group.is_attention:
+    def look(self, read: Read) -> Contents:
+        group, journal = self._groups[read.group], self._journal
+        if group.is_attention and not read.unit:
             return self._attention(read, group)
-        pages = [self._pages.get(block, ()) for block in needed_blocks(read, group)]
-        page = pages[0] if pages else ()
-        if isinstance(read, Read):
-            first = round_down(read.start, group.compress_ratio)
-            laps = groupby(range(first, read.start), lambda position: position // group.block_size)
-            spans = [(lap[0], lap[-1] + 1) for lap in (list(run) for _, run in laps)]
-            return _together([self._span(read, page, *span) for span in spans])
-        if read.start:
-            return self._span(read, page, read.start - 1, read.start)
-        # The state after no token is zeros.
-        return Contents(wrong=read.column != NO_STATE and bool(page) and page[-1] is not ZEROS)
+        if isinstance(group, Mamba) and not read.start:  # The state after no token is zeros.
+            page = self._pages.get(read.blocks[0], ()) if read.blocks else ()
+            found = journal.origins(self._pool, page, journal.whole(self._pool))
+            return Contents(wrong=any(isinstance(one, Piece) or one.junk for one in found))
+        return self._compare(read, group, group.needed(read.start, read.stop))
 
     def _attention(self, read: Read, group: Group) -> Contents:
-        size, first = group.block_size, oldest_visible(group, read.start)
-        blocks = needed_blocks(read, group)
-        column, pages = first // size, list(map(self._pages.get, blocks))
+        """Pass over the leading pages that have not changed since the request's last read."""
+        size, first = group.block_size, group.first_needed(read.start)
+        column, pages = first // size, list(map(self._pages.get, touched_blocks(read, group)))
         sound = self._sound.get((read.request, read.group))
-        known = 0
         if sound and sound.codecs is read.codecs and sound.column <= column:
             kept = sound.pages[column - sound.column :]
-            known = len(kept) if pages[: len(kept)] == kept else 0
-        spans = [
-            self._span(read, page or (), max(first, base), min(read.stop, base + size))
-            for base, page in zip(
-                range((column + known) * size, read.stop, size), pages[known:], strict=False
-            )
-        ]
-        contents = _together(spans)
-        if read.stop > (column + len(blocks)) * size:
-            contents = contents._replace(wrong=True)
+            if pages[: len(kept)] == kept:
+                first = max(first, (column + len(kept)) * size)
+        contents = self._compare(read, group, range(first, read.stop))
         if contents == Contents():
-            whole = pages[: max(0, read.rejected_from // size - column)]
+            whole = pages[: max(0, min(read.stop, read.rejected_from) // size - column)]
             self._sound[read.request, read.group] = _Sound(read.codecs, column, whole)
         return contents
 
-    def _span(self, read: Read | StateRead, page: Page, start: int, stop: int) -> Contents:
-        """Look at positions `start` to `stop`, which belong in one page."""
-        ahead = self._groups[read.group].drafter and self._groups[read.group].is_attention
-        wrong, salted, miscoded = False, False, _NO_LAYERS
-        for piece, end in self._writers(read.group, page, start, stop):
-            if piece is None:
-                wrong = True
-                continue
-            if piece.request is read.request:
+    def _compare(self, read: Read, group: Group, positions: range) -> Contents:
+        reached = addressed(read, group)
+        wrong = bool(positions) and not (positions[0] in reached and positions[-1] in reached)
+        salted, miscoded = False, frozenset[int]()
+        for run in locate(read, group, positions.start, positions.stop):
+            for piece, end in self._writers(read.group, run):
+                if piece is None:
+                    wrong = True
+                    continue
                 true_until = min(piece.rejected_from, read.rejected_from)
-                wrong |= end > true_until and piece.rejected_from != read.rejected_from
-            else:
-                shared = _common_prefix(piece.request, read.request) - ahead
-                wrong |= end > min(shared, piece.rejected_from, read.rejected_from)
-                salted |= piece.request.identity.salt != read.request.identity.salt
-            miscoded |= self._miscoded(read, piece.codecs)
+                if piece.request is read.request:
+                    wrong |= end > true_until and piece.rejected_from != read.rejected_from
+                else:
+                    shared = _common_prefix(piece.request, read.request) - group.drafter
+                    wrong |= end > min(shared, true_until)
+                    salted |= piece.request.identity.salt != read.request.identity.salt
+                miscoded |= self._miscoded(read, piece.codecs)
         return Contents(wrong, salted, miscoded)
 
-    def _writers(
-        self, group: int, page: Page, start: int, stop: int
-    ) -> Iterator[tuple[Piece | None, int]]:
-        """Yield the pieces that hold these positions, each with its end. None marks a gap."""
+    def _writers(self, group: int, run: SlotRun) -> Iterator[tuple[Piece | None, int]]:
+        """Yield the pieces that hold the run's positions, each with its end. None marks a gap."""
+        page = self._pages.get(run.block, ())
         last = page[-1] if page else None
-        if (
-            isinstance(last, Piece)
-            and last.group == group
-            and last.start <= start < stop <= last.stop
-        ):
-            yield last, stop
+        in_place = isinstance(last, Piece) and (last.group, last.base) == (group, run.base)
+        if in_place and isinstance(last, Piece) and last.start <= run.start < run.stop <= last.stop:
+            yield last, run.stop
             return
         slots = self._journal.slots(self._pool, page, group)
         ends: dict[int, tuple[Piece | None, int]] = {}
-        for position in range(start, stop):
-            held = slots[position % len(slots)]
+        for position, slot in enumerate(run.slots, run.start):
+            held = slots[slot]
             piece = held[0] if held and held[1] == position else None
             ends[id(piece)] = piece, position + 1
         yield from ends.values()
 
-    def _miscoded(self, read: Read | StateRead, written: Codecs) -> frozenset[int]:
+    def _miscoded(self, read: Read, written: Codecs) -> frozenset[int]:
         judged = self._judged.get(read.group)
         if not (judged and judged[0] is written and judged[1] is read.codecs):
             layers = zip(self._groups[read.group].caches, written, read.codecs, strict=False)
             places = frozenset(n for n, layer in enumerate(layers) if _is_miscoded(*layer))
             judged = self._judged[read.group] = written, read.codecs, places
         return judged[2]
-
-
-def _together(spans: list[Contents]) -> Contents:
-    if len(spans) == 1:
-        return spans[0]
-    return Contents(
-        any(span.wrong for span in spans),
-        any(span.across_a_salt for span in spans),
-        _NO_LAYERS.union(*(span.miscoded for span in spans)),
-    )
 
 
 @lru_cache(maxsize=64)

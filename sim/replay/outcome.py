@@ -1,58 +1,49 @@
-"""How the output of a read stands to the truth."""
+"""An outcome says how the output of a read stands to the truth."""
 
-from collections import Counter
-from collections.abc import Iterator
+from enum import StrEnum
 from typing import NamedTuple
 
 import torch
 
-from sim.replay.script import Probe
-
 TOLERANCE = 2e-4
-"""Of an output row's RMS. Both sides start from the same rounded K and V, so only fp32's error
-remains, about 2e-6. One wrong slot in 100,000 moves an output by about 5e-3."""
+"""An output may be off by this share of its row's RMS.
+
+Both sides start from the same rounded K and V, so only fp32's error of about 2e-6 remains. One
+wrong slot in 100,000 moves an output by about 5e-3.
+"""
 
 
 class Outcome(NamedTuple):
     outputs: int = 0
     nonfinite: int = 0
     wrong: int = 0
-    """Finite, but outside the tolerance."""
+    """So many outputs are finite, but outside the tolerance."""
     refusal: str | None = None
     masked: bool = False
-    """The kernel that ran loads no slot that it does not need, whatever the scenario says."""
+    """The kernel that ran loads no slot that it does not need, whatever the read's tile is."""
     error: float = float("nan")
-    """For one layer's slice: against unrounded keys and values, as a share of the output's RMS."""
+    """The group's reads that were played with this one are off by this share of their RMS."""
 
     @property
     def right(self) -> bool:
         return not (self.nonfinite or self.wrong or self.refusal)
 
 
-class Ledger:
-    """Any number of outcomes in bounded memory: of those that a verdict treats alike, one."""
+class Harmless(StrEnum):
+    """For these reasons, a read with a true fault can have a right output."""
 
-    def __init__(self) -> None:
-        self._earliest: dict[object, tuple[Probe, Outcome]] = {}
-        self._counts: Counter[object] = Counter()
-
-    def note(self, probe: Probe, outcome: Outcome) -> None:
-        read, sort = probe.read, None
-        if probe.predicted or not outcome.right:
-            symptoms = bool(outcome.nonfinite), bool(outcome.wrong), bool(outcome.refusal)
-            sort = probe.pool, read.group, probe.predicted, symptoms, outcome.masked, probe.excuse
-        self._counts[sort] += 1
-        if sort not in self._earliest or read.step < self._earliest[sort][0].read.step:
-            self._earliest[sort] = probe, outcome
-
-    def entries(self) -> Iterator[tuple[Probe, Outcome, int]]:
-        """Earliest first, each with the number of reads that it stands for."""
-        for sort in sorted(self._earliest, key=lambda sort: self._earliest[sort][0].read.step):
-            yield *self._earliest[sort], self._counts[sort]
+    ACROSS_A_SALT = "a hit across a salt has no numeric effect"
+    NOT_OVERWRITTEN = "a block was read after its release, but nothing had overwritten it yet"
+    NULL_BLOCK_KEPT = "the null block still held what was written to it"
+    ROUNDED_TO_ZERO = "the format rounds most of these values to zero, right and wrong ones alike"
+    WRONG_ORDER = "the right pages stand in the wrong order, which attention cannot tell"
+    LENGTH = "the wrong length moves no output beyond the tolerance"
+    STALE_BUT_FINITE = "the read loads masked bytes that can be NaN"
+    FITS_THE_SCALE = "these keys and values happen to fit the scale in use"
 
 
 def misses(got: torch.Tensor, due: torch.Tensor) -> torch.Tensor:
-    """[entry, 2]: for each entry of the first dimension, its non-finite and its wrong outputs."""
+    """Count the non-finite and the wrong outputs for each entry of the first dimension."""
     allowed = TOLERANCE * due.square().mean(dim=-1, keepdim=True).sqrt()
     finite = got.isfinite()
     wrong = ~((got - due).abs() <= allowed) & finite  # No output matches a truth that is NaN.

@@ -1,97 +1,150 @@
-"""The cross-check's own record of who holds each block, and what it says about a write."""
+"""The cross-check keeps its own record of who holds each block."""
 
-from collections.abc import Sequence
+from collections import defaultdict
 
-from sim.caches.groups import NULL_BLOCK, Group
-from sim.replay.script import split_by_page
-from sim.trace.ops import Access, Copy, Op, Release, StateWrite, Take, Transfer, Write, Zero
+from sim.caches.groups import NULL_BLOCK
+from sim.findings import FindingKind
+from sim.trace.events import Allocate, Cache, Copy, Event, Evict, Free, Pool, Read, Write, Zero
 from sim.trace.request import Request
+from sim.trace.slots import addressed, copied, touched, touched_blocks
 
-Hazards = dict[str, str]
-"""For each kind of finding that the facts bear out, what happened."""
+Hazards = dict[FindingKind, str]
+"""For each kind of finding that the facts bear out, it says what happened."""
+Holder = tuple[Request, int]
+"""A request holds blocks in one group."""
 
 
 class Owners:
     """It follows the block tables of one pool, and shares no state with the sanitizer."""
 
-    def __init__(self, groups: Sequence[Group], num_blocks: int) -> None:
-        self._groups, self._num_blocks = groups, num_blocks
-        self._holders: dict[int, list[tuple[Request, int]]] = {}
-        """Each block that is in a table has its requests and groups, in the order of arrival."""
-        self._tables: dict[tuple[Request, int], set[int]] = {}
+    def __init__(self, pool: Pool) -> None:
+        self._groups, self._num_blocks = pool.groups, pool.num_blocks
+        self._holders: dict[int, list[Holder]] = {}
+        """Each block that is in a table has its holders, in the order of their coming."""
+        self._tables: dict[Holder, set[int]] = defaultdict(set)
+        self._released_to: dict[Holder, int] = {}
+        """A holder has released no block from this position on."""
+        self._cached: set[int] = set()
         self.last_written: dict[int, int] = {}
         """This is the last step in which a row wrote to each block."""
 
     def is_held(self, block: int) -> bool:
         return block in self._holders
 
-    def not_held(self, op: Access, blocks: list[int]) -> set[int]:
-        """Return those of the blocks that are not in the table of the Op's request and group."""
-        return set(blocks).difference(self._tables.get((op.request, op.group), ()))
+    def given_up(self, read: Read) -> set[int]:
+        """Return the needed blocks that the reader has released, or that nobody owns.
 
-    def follow(self, op: Op) -> Hazards:
-        """Take note of any Op but a read, and return what is wrong with it."""
-        if isinstance(op, Write | StateWrite):
-            return self._write(op)
-        if isinstance(op, Take):
-            return self._take(op)
-        if isinstance(op, Zero):
-            return self._zero(op)
-        if isinstance(op, Release):
-            self._release(op)
-        elif isinstance(op, Copy) and op.destination == NULL_BLOCK:
-            return {"wild-write": f"block {op.source} is copied onto the null block"}
-        elif isinstance(op, Transfer) and len(op.sources) != len(op.destinations):
-            return {"block-size-mismatch": f"{op.request.id}'s page lists do not pair up"}
+        Another owner's block may serve, as in cascade attention.
+        """
+        holder, group = (read.request, read.group), self._groups[read.group]
+        foreign = set(touched_blocks(read, group)).difference(self._tables.get(holder, ()))
+        released_to = self._released_to.get(holder, 0)
+        return {
+            run.block
+            for run in (touched(read, group) if foreign else ())
+            if run.block in foreign
+            and (
+                run.start < released_to
+                or not (self.is_held(run.block) or run.block in self._cached)
+            )
+        }
+
+    def follow(self, event: Event) -> Hazards:
+        """Take note of any event but a read, and return what is wrong with it."""
+        match event:
+            case Write():
+                return self._write(event)
+            case Allocate():
+                return self._allocate(event)
+            case Free():
+                return self._free(event)
+            case Zero():
+                return self._zero(event)
+            case Copy():
+                return self._copy(event)
+            case Cache():
+                self._cached.update(filter(None, event.blocks))
+            case Evict():
+                self._cached.difference_update(event.blocks)
         return {}
 
-    def _take(self, op: Take) -> Hazards:
+    def _allocate(self, event: Allocate) -> Hazards:
         hazards: Hazards = {}
-        for block in filter(None, op.blocks):
-            holders = self._holders.setdefault(block, [])
-            if holders and not op.hit:
-                what = f"{op.request.id} is given block {block}, which {holders[0][0].id} holds"
-                hazards.setdefault("pool-accounting", what)
-            holders.append((op.request, op.group))
-        self._tables.setdefault((op.request, op.group), set()).update(filter(None, op.blocks))
-        if op.column + len(op.blocks) > self._groups[op.group].table_width > 0:
-            hazards["index-overflow"] = f"{op.request.id}'s table outgrows the worker's"
+        for block in filter(None, event.blocks):
+            if not event.hit and (self.is_held(block) or block in self._cached):
+                what = (
+                    f"{event.request.id} is given block {block}, which {self._owner(block)} holds"
+                )
+                hazards.setdefault(FindingKind.POOL_ACCOUNTING, what)
+            self._holders.setdefault(block, []).append((event.request, event.group))
+        self._tables[event.request, event.group].update(filter(None, event.blocks))
+        if event.column + len(event.blocks) > self._groups[event.group].table_width > 0:
+            hazards[FindingKind.INDEX_OVERFLOW] = (
+                f"{event.request.id}'s table outgrows the worker's"
+            )
         return hazards
 
-    def _release(self, op: Release) -> None:
-        holder = op.request, op.group
-        for block in filter(None, op.blocks):
+    def _free(self, event: Free) -> Hazards:
+        hazards: Hazards = {}
+        holder = event.request, event.group
+        table = self._tables[holder]
+        for block in filter(None, event.blocks):
+            if block not in table:
+                what = f"{event.request.id} frees block {block}, which it does not hold"
+                hazards.setdefault(FindingKind.POOL_ACCOUNTING, what)
+                continue
             holders = self._holders[block]
             holders.remove(holder)
             if holder not in holders:  # A faulty table may name a block twice.
-                self._tables[holder].remove(block)
+                table.remove(block)
             if not holders:
                 del self._holders[block]
-        if op.cause != "window":
-            self._tables.pop(holder, None)
+        end = (event.column + len(event.blocks)) * self._groups[event.group].block_size
+        self._released_to[holder] = max(end, self._released_to.get(holder, 0))
+        if event.cause.is_final and not table:
+            del self._tables[holder], self._released_to[holder]
+        return hazards
 
-    def _write(self, op: Write | StateWrite) -> Hazards:
-        """Of a shared block's holders, only the first may fill it."""
-        where, reached = None, op.start
-        for piece in split_by_page(op, self._groups[op.group]):
-            block, reached = piece.block, piece.stop
-            self.last_written[block] = op.last_step
-            holders = self._holders.get(block)
-            if where or (holders and holders[0] == (op.request, op.group)):
-                continue
-            where = "to the null block"
-            if block != NULL_BLOCK:
-                where = f"to block {block}, which {holders[0][0].id if holders else 'nobody'} holds"
-        if not where and reached < op.stop:
-            where = "past the end of its table"
-        return {"wild-write": f"{op.request.id} writes {where}"} if where else {}
+    def _write(self, write: Write) -> Hazards:
+        group = self._groups[write.group]
+        blocks = touched_blocks(write, group)
+        self.last_written.update(dict.fromkeys(blocks, write.step))
+        for block in blocks:
+            if not self._may_fill(block, (write.request, write.group)):
+                return {FindingKind.WILD_WRITE: f"{write.request.id} writes to {self._name(block)}"}
+        if addressed(write, group).stop < write.stop:
+            return {FindingKind.WILD_WRITE: f"{write.request.id} writes past the end of its table"}
+        return {}
 
-    def _zero(self, op: Zero) -> Hazards:
-        at_start_up = len(op.blocks) >= self._num_blocks and not (self._tables or self.last_written)
-        if NULL_BLOCK in op.blocks and not at_start_up:
-            return {"wild-write": "the null block is zeroed"}
-        beyond = {block + 1 for block in op.blocks}.difference(op.blocks) if op.reach > 1 else ()
+    def _copy(self, copy: Copy) -> Hazards:
+        if len(copy.sources) != len(copy.destinations):
+            return {FindingKind.BLOCK_SIZE_MISMATCH: "a copy's page lists do not pair up"}
+        targets = () if copy.is_transfer else copy.destinations
+        for block, *_ in copied(copy, self._groups[copy.group], targets):
+            is_stray = copy.request and not self._may_fill(block, (copy.request, copy.group))
+            if block == NULL_BLOCK or is_stray:
+                return {FindingKind.WILD_WRITE: f"a page is copied onto {self._name(block)}"}
+        return {}
+
+    def _zero(self, zero: Zero) -> Hazards:
+        in_service = self._tables or self.last_written
+        if NULL_BLOCK in zero.blocks and (in_service or len(zero.blocks) < self._num_blocks):
+            return {FindingKind.WILD_WRITE: "the null block is zeroed"}
+        beyond = {block + 1 for block in zero.blocks} - set(zero.blocks) if zero.reach > 1 else ()
         for block in sorted(beyond):
             if block == self._num_blocks or self.is_held(block):
-                return {"wild-write": f"the zeroing of block {block - 1} runs past its page"}
+                what = f"the zeroing of block {block - 1} runs past its page"
+                return {FindingKind.WILD_WRITE: what}
         return {}
+
+    def _may_fill(self, block: int, holder: Holder) -> bool:
+        """Of a shared block's holders, only the first may fill it."""
+        return self.is_held(block) and self._holders[block][0] == holder
+
+    def _owner(self, block: int) -> str:
+        if self.is_held(block):
+            return self._holders[block][0][0].id
+        return "the prefix cache" if block in self._cached else "nobody"
+
+    def _name(self, block: int) -> str:
+        return f"block {block}, which {self._owner(block)} holds" if block else "the null block"

@@ -1,54 +1,57 @@
-"""Sort a stretch of a run into few launches, keeping the order of all that meets in one page.
+"""A schedule sorts actions into few launches, and keeps the order of all that meets in one page.
 
-Time goes in rounds. In each there is one turn to zero, one to copy, and for each group one to
-write and one to read. An action takes the first turn of its kind after those that it depends on.
+Time goes in rounds. A round has one turn to zero, one to copy, and for each group one to write and
+one to read. An action takes the first turn of its kind after those that it depends on.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from sim.replay.script import Piece, Probe
-from sim.trace.ops import Copy
 
 _ZERO, _COPY, _GROUPS = 0, 1, 2
 
-Turn = tuple[int, int]
-"""A time, and the `id` of the codecs: rows under other scales need a launch of their own."""
+Turn = tuple[int, ...]
+"""It begins with a time. The rest tells apart what cannot share a launch, such as other codecs."""
 
 
 class Schedule:
-    def __init__(self, groups: int, blocks: int) -> None:
+    def __init__(self, groups: int) -> None:
         self.wipes: dict[int, list[int]] = defaultdict(list)
-        self.copies: dict[int, list[Copy]] = defaultdict(list)
-        self.stores: list[dict[Turn, list[Piece]]] = [defaultdict(list) for _ in range(groups)]
-        self.probes: list[dict[Turn, list[Probe]]] = [defaultdict(list) for _ in range(groups)]
+        self.copies: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self.stores: dict[int, dict[Turn, list[Piece]]] = defaultdict(partial(defaultdict, list))
+        self.probes: dict[tuple[int, int], dict[Turn, list[Probe]]]
+        self.probes = defaultdict(partial(defaultdict, list))
+        """They are filed by group and window."""
         self._round = _GROUPS + 2 * groups
-        self._written = [-1] * blocks
-        self._touched = [-1] * blocks
-        """The last time at which each block is written or loaded."""
+        self._written: dict[int, int] = defaultdict(lambda: -1)
+        self._touched: dict[int, int] = defaultdict(lambda: -1)
+        """It has the last time at which each block is written or loaded."""
 
     def wipe(self, blocks: Iterable[int]) -> None:
         for block in blocks:
             self.wipes[self._write(block, _ZERO)].append(block)
 
-    def copy(self, copy: Copy) -> None:
-        time = self._write(copy.destination, _COPY, self._written[copy.source])
-        self._touched[copy.source] = max(self._touched[copy.source], time)
-        self.copies[time].append(copy)
+    def copy(self, source: int, destination: int) -> None:
+        time = self._write(destination, _COPY, self._written[source])
+        self._touched[source] = max(self._touched[source], time)
+        self.copies[time].append((source, destination))
 
     def store(self, piece: Piece) -> None:
         time = self._write(piece.block, _GROUPS + 2 * piece.group)
         self.stores[piece.group][time, id(piece.codecs)].append(piece)
 
-    def probe(self, probe: Probe, loaded: list[int], alone: bool = False) -> None:
+    def probe(self, probe: Probe, loaded: Sequence[int], alone: bool) -> None:
         """`alone` keeps it from sharing a launch with another read of the same block."""
-        group, touched = probe.read.group, self._touched
+        read, touched = probe.read, self._touched
         after = max(map((touched if alone else self._written).__getitem__, loaded), default=-1)
-        time = self._next(_GROUPS + 2 * group + 1, after)
+        time = self._next(_GROUPS + 2 * read.group + 1, after)
         for block in loaded:
             if touched[block] < time:
                 touched[block] = time
-        self.probes[group][time, id(probe.read.codecs)].append(probe)
+        turn = time, id(read.codecs), read.tile, read.unit
+        self.probes[read.group, probe.window][turn].append(probe)
 
     def _write(self, block: int, turn: int, after: int = -1) -> int:
         time = self._next(turn, max(after, self._touched[block]))

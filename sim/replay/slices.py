@@ -1,16 +1,19 @@
-"""From pages of the journal to a script that leaves the same bytes in them."""
+"""A slice is a short script that rebuilds some pages from the journal, and then reads them."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from sim.caches.groups import NULL_BLOCK
 from sim.replay.journal import Arrival, Journal, Page
-from sim.replay.script import Blank, Move, Piece, Script, Store, Wipe
-from sim.trace.ops import PADDING
+from sim.replay.script import Blank, Piece, Script, Store, Wipe
+from sim.trace.events import Copy
+from sim.trace.slots import renumbered
 
 
 def rebuild(journal: Journal, pool: str, pages: Mapping[int, Page]) -> Script:
-    """What came from another pool is written there, and moved again."""
+    """Return a script that leaves these pages. What a copy brought is written and copied again."""
     builder = _Builder(journal)
     builder.used[pool].update(pages)
     return builder.lay(pool, pages)
@@ -24,48 +27,55 @@ class _Builder:
         self._placed: dict[tuple[str, int, int], int] = {}
 
     def lay(self, pool: str, pages: Mapping[int, Page]) -> Script:
-        """Order matters only within a page, so one launch takes an entry from every page."""
+        """Order matters only within a page, so one action takes an entry from every page."""
         senders: dict[str, dict[int, Page]] = defaultdict(dict)
         stores: dict[tuple[int, int], Store] = {}
-        wipes: dict[tuple[int, Blank], Wipe] = {}
-        moves: dict[tuple[int, int, int, str], Move] = {}
+        wipes: dict[tuple[int, Blank], list[int]] = defaultdict(list)
+        copies: dict[tuple[int, int, int, str], list[Copy]] = defaultdict(list)
         for block, page in pages.items():
-            entries = self._journal.showing(pool, page) if len(page) > 1 else page
+            entries = self._journal.pruned(pool, page) if len(page) > 1 else page
             for depth, entry in enumerate(entries):
                 if isinstance(entry, Piece):
-                    store = stores.setdefault((depth, entry.group), Store([], pool))
-                    store.pieces.append(
-                        entry if entry.block == block else entry._replace(block=block)
-                    )
+                    store = stores.setdefault((depth, entry.group), Store(pool, []))
+                    store.pieces.append(entry._replace(block=block))
                 elif isinstance(entry, Blank):
-                    wipes.setdefault((depth, entry), Wipe([], pool, entry)).blocks.append(block)
+                    wipes[depth, entry].append(block)
                 else:
-                    route = entry.group, entry.unit, entry.source_pool
-                    move = moves.setdefault((depth, *route), Move(*route, pool, [], []))
-                    first = block * self._journal.per_block(pool, *route[:2]) + entry.first
-                    move.destinations.extend(range(first, first + len(entry.sources)))
-                    move.sources.extend(self._sources(entry, senders[entry.source_pool]))
+                    copy = self._copy(entry, block, senders[entry.copy.source_pool])
+                    copies[depth, copy.group, copy.unit, copy.source_pool].append(copy)
+        layers: list[tuple[int, Store | Wipe | Copy]] = [(k[0], one) for k, one in stores.items()]
+        layers += [(depth, Wipe(pool, blocks, blank)) for (depth, blank), blocks in wipes.items()]
+        layers += [(key[0], _joined(parts)) for key, parts in copies.items()]
         script = [action for name, sent in senders.items() for action in self.lay(name, sent)]
-        layers: list[tuple[int, Store | Wipe | Move]] = []
-        for launches in (stores, wipes, moves):
-            layers += [(key[0], action) for key, action in launches.items()]
         return script + [action for _, action in sorted(layers, key=lambda layer: layer[0])]
 
-    def _sources(self, arrival: Arrival, to_lay: dict[int, Page]) -> list[int]:
-        pool = arrival.source_pool
-        per_block = self._journal.per_block(pool, arrival.group, arrival.unit)
-        shifts = {}
-        for block, page in arrival.sent.items():
-            key = pool, block, id(page)
+    def _copy(self, arrival: Arrival, block: int, to_lay: dict[int, Page]) -> Copy:
+        """Return the copy that brings the arrival to `block`, and note what it needs laid first."""
+        copy, pool, placed = arrival.copy, arrival.copy.source_pool, {}
+        for source, page in arrival.sent.items():
+            key = pool, source, id(page)
             if key not in self._placed:
-                self._placed[key] = self._free(pool, block)
-            to_lay[self._placed[key]] = page
-            shifts[block] = (self._placed[key] - block) * per_block
-        return [n if n == PADDING else n + shifts[n // per_block] for n in arrival.sources]
+                self._placed[key] = self._free(pool, source)
+            placed[source] = self._placed[key]
+            to_lay[placed[source]] = page
+        theirs, ours = (self._journal.pools[name].groups[copy.group] for name in (pool, copy.pool))
+        return replace(
+            copy,
+            sources=renumbered(copy.sources, copy.unit, theirs, placed.__getitem__),
+            destinations=renumbered(copy.destinations, copy.unit, ours, lambda _: block),
+        )
 
     def _free(self, pool: str, block: int) -> int:
-        """The block itself, unless the slice already needs it for what it held at another time."""
+        """Return the block itself, unless the slice needs it for what it held at another time."""
         while block in self.used[pool]:
             block = self._spare = self._spare + 1
         self.used[pool].add(block)
         return block
+
+
+def _joined(parts: list[Copy]) -> Copy:
+    return replace(
+        parts[0],
+        sources=tuple(page for part in parts for page in part.sources),
+        destinations=tuple(page for part in parts for page in part.destinations),
+    )

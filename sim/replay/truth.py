@@ -1,45 +1,45 @@
-"""What attention should give: from the request's own tokens alone, with no pages."""
+"""The true content of a cache follows from the request's own tokens alone, with no pages."""
 
 import torch
 
-from kvsan_reference.attention import dense_attention
 from kvsan_reference.codecs import round_trip
 from sim.caches.codecs import DEFAULT_RANGE, Codec, Codecs
 from sim.caches.formats import FORMATS, Format
 from sim.caches.groups import Group
 from sim.replay.content import Ids, draws, vectors
+from sim.replay.script import windowed
 from sim.replay.shapes import SHARERS, Shapes
 from sim.trace.tokens import ENDLESS
 
 _KV, _QUERY, _AIM, _TOKEN, _RATE = range(5)
 
 MODES = 4
-"""Of a Mamba state, for each channel."""
+"""A Mamba state has so many numbers for each channel."""
 
 KeysAndValues = tuple[torch.Tensor, torch.Tensor]
 
 
 class Truth:
-    """One group's layer under one seed. Tensors are [token, head, channel]."""
+    """It stands for one layer of a group under one seed. Tensors are [token, head, channel]."""
 
-    def __init__(self, shapes: Shapes, index: int, seed: int, group: Group | None = None) -> None:
-        self._place, self._salt = shapes.place, (seed, index)
+    def __init__(self, shapes: Shapes, index: int, seed: int, window: int = 0) -> None:
+        self._place, self._rounds, self._salt = shapes.place, shapes.rounds, (seed, index)
         self.heads, self.head_dim = shapes.kv_heads[index], shapes.head_dim[index]
         self.slot_elements = shapes.slot_elements(index)
         self.stride = shapes.strides[index]
         self._copies = self.heads // shapes.distinct_heads[index]
-        self.group = group or shapes.groups[index]
+        self.group = windowed(shapes.groups[index], window)
         self.ahead = int(self.group.drafter and self.group.is_attention)
         """A drafter's keys and values depend on the next token too."""
         caches = self.group.caches
         self._ranges = caches[shapes.place].ranges if caches else (DEFAULT_RANGE, DEFAULT_RANGE)
 
     def codec(self, codecs: Codecs) -> Codec:
-        """Of an Op's codecs, this layer's."""
+        """Return this layer's codec from those of an event."""
         return codecs[self._place] if codecs else Codec(self.group.dtype)
 
     def slots(self, ids: Ids) -> torch.Tensor:
-        """What belongs in the slots of these contents, flat."""
+        """Return what belongs in the slot of each id, as one flat row."""
         distinct = vectors(ids, self.slot_elements // self._copies, *self._salt, _KV)
         return self._repeated(distinct, slot_parts(self.group))
 
@@ -59,6 +59,8 @@ class Truth:
 
         If the codec's format is not the one asked for, the truth is in the one asked for.
         """
+        if not self._rounds:
+            return content
         if self.group.caches:
             asked = self.group.caches[self._place].asked
             codec = codec if codec.dtype == asked.dtype else asked
@@ -92,7 +94,7 @@ class Truth:
         return query.view(contexts, -1, heads * SHARERS, head_dim) * (1 / factor)
 
     def recurrence(self, ids: Ids) -> tuple[torch.Tensor, ...]:
-        """x, step, a, b and c for these tokens. A state decays slowly, so a wrong one shows."""
+        """Return x, step, a, b and c for these tokens. A state decays slowly, so a wrong one shows."""
         channels = self.slot_elements // self._copies // MODES
         inputs = vectors(ids, 2 * channels + 2 * MODES, *self._salt, _TOKEN)
         x, step, b, c = inputs.split_with_sizes([channels, channels, MODES, MODES], dim=1)
@@ -102,7 +104,7 @@ class Truth:
         return x, step.abs() / 4, -rates.abs() / 4, (b.abs() + 1) / 2, (c.abs() + 1) / 2
 
     def forgetting(self, ids: Ids) -> tuple[torch.Tensor, ...]:
-        """As `recurrence`, but each token wipes out the state before it, and leaves `states`.
+        """Return inputs with which a token wipes out the state before it, and leaves `states`.
 
         A state that remembered would depend on where rows ended and it was rounded, and one
         wrong read would spoil all later ones.
@@ -111,24 +113,12 @@ class Truth:
         return x, torch.ones_like(step), torch.full_like(a, -1e4), b, c
 
     def states(self, ids: Ids) -> torch.Tensor:
-        """[id, channel, mode]: the state after the prefix that ends with each of these tokens."""
+        """Return the state after each id's prefix, shaped [id, channel, mode]."""
         x, _, _, b, _ = self.recurrence(ids)
         return x[:, :, None] * b[:, None, :]
 
-    def attention(
-        self, query: torch.Tensor, content: KeysAndValues, run: range, first: int
-    ) -> torch.Tensor:
-        """A few queries at a time, to bound the matrix of scores."""
-        limits = {"first": first, "window": self.group.window, "chunk": self.group.chunk}
-        parts = []
-        for start in range(0, len(run), 8):
-            part = query[start : start + 8]
-            seen = run.start + start + len(part) - first
-            parts.append(dense_attention(part, content[0][:seen], content[1][:seen], **limits))
-        return torch.cat(parts)
-
     def _repeated(self, rows: torch.Tensor, parts: int) -> torch.Tensor:
-        """Each part of each row, as often as this pool holds it."""
+        """Repeat each part of each row as often as this pool holds it."""
         if self._copies == 1:
             return rows
         return torch.unflatten(rows, 1, (parts, -1)).repeat(1, 1, self._copies).flatten(1)

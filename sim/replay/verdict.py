@@ -1,74 +1,53 @@
-"""Set what the kernels did beside what the sanitizer predicted."""
+"""The verdict sets what the kernels did beside what the sanitizer predicted."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from sim.findings import Finding
-from sim.replay.excuses import ACROSS_A_SALT
+from sim.findings import Finding, FindingKind
 from sim.replay.gaps import is_beyond_kernels
 from sim.replay.layers import LayerSlice, distinct_caches
 from sim.replay.orders import Swap
-from sim.replay.outcome import Outcome
-from sim.replay.player import Player
+from sim.replay.outcome import Harmless, Outcome
+from sim.replay.player import play
 from sim.replay.recorder import Recorder
-from sim.replay.script import Probe, Script
+from sim.replay.script import Probe, Script, probe_of
 from sim.replay.shapes import cost_of, shapes_of
 from sim.replay.startup import first_reads, misplaced_pages
-from sim.result import CrossCheck, ScaleError
-from sim.trace.ops import DEVICE, Read
+from sim.result import CrossCheck, ScaleError, Verdict
 
 SEEDS = range(4, 65)
-"""How often a stale page is tried, by its cost. One stale slot turns NaN under one seed in six."""
+"""A stale page is tried so often, by its cost. One stale slot turns NaN under one seed in six."""
 
 MAX_LAYER_SLICES = 8
 
-_GEOMETRY = ("block-size-mismatch", "index-overflow")
+_GEOMETRY = (FindingKind.BLOCK_SIZE_MISMATCH, FindingKind.INDEX_OVERFLOW)
 
 
 def judge(
-    recorder: Recorder, findings: Sequence[Finding], progress: Callable[[str, int, int], None]
+    recorder: Recorder,
+    findings: Sequence[Finding],
+    progress: Callable[[str, int, int], None] | None,
 ) -> CrossCheck:
-    at_start_up = any(finding.step is None and finding.kind in _GEOMETRY for finding in findings)
-    if at_start_up:  # Only the geometry is on trial, so the layers get plain values.
-        recorder.shapes = shapes_of(
-            {
-                name: [replace(group, caches=(), table_width=0) for group in pool.groups]
-                for name, pool in recorder.pools.items()
-            }
-        )
-    trial = _Trial(recorder)
-    trial.try_offsets(findings)
-    trial.try_orders(alone=all(finding.kind == "race" for finding in findings))
-    faulty = list(recorder.fault_slices)
-    others: list[Script] = []
-    if at_start_up:
-        for name, pool in recorder.pools.items():
-            if pool.granules:
-                kinds = _at_start_up(findings, name)
-                others += first_reads(name, recorder.shapes[name], pool.granules, kinds)
-    elif recorder.stream:
+    trial = _Trial(recorder, findings)
+    trial.try_offsets()
+    trial.try_orders()
+    scripts = [(script, trial.provoke) for script in recorder.fault_slices]
+    scripts += [(script, trial.replay) for script in trial.scripts_of_the_run()]
+    counts = [sum(isinstance(action, Probe) for action in script) for script, _ in scripts]
+    for done, (script, run) in enumerate(scripts, start=1):
+        run(script)
+        if progress:
+            progress("kernel reads", sum(counts[:done]), sum(counts))
+    if recorder.stream:
         recorder.stream.flush()
-    elif recorder.whole is not None:
-        others = [recorder.whole]
-    else:
-        others = trial.affordable(list(recorder.sampler.slices()))
-    total = sum(isinstance(action, Probe) for script in faulty + others for action in script)
-    for done, script in enumerate(faulty, start=1):
-        trial.provoke(script)
-        progress("kernel reads", done, total)
-    done = len(faulty)
     trial.settle_disputes()
-    for script in others:
-        for probe, outcome in trial.player.play(script, recorder.seed):
-            trial.weigh(probe, outcome)
-            done += 1
-            progress("kernel reads", done, total)
     for entry in recorder.ledger.entries():
         trial.weigh(*entry)
     trial.try_other_layers()
     trial.weigh_refusals()
-    trial.weigh_findings(findings)
-    verdict, message = trial.verdict(findings)
+    trial.weigh_findings()
+    verdict, message = trial.verdict()
+    is_whole = recorder.stream is not None or recorder.whole is not None
     return CrossCheck(
         device=recorder.target.device,
         kernels=recorder.target.kernels,
@@ -76,26 +55,50 @@ def judge(
         verdict=verdict,
         launches=recorder.launcher.launches,
         reads=trial.reads,
-        whole_run=(recorder.stream is not None or recorder.whole is not None) and not at_start_up,
+        whole_run=is_whole and not (trial.at_start_up or recorder.gaps),
         message=message,
         scale_errors=tuple(trial.scale_errors),
     )
 
 
 class _Trial:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self.player = Player(recorder.shapes, recorder.launcher)
+    def __init__(self, recorder: Recorder, findings: Sequence[Finding]) -> None:
+        self._recorder, self._findings, self._shapes = recorder, findings, recorder.shapes
+        self.at_start_up = any(one.step is None and one.kind in _GEOMETRY for one in findings)
+        if self.at_start_up:  # Only the sizes are on trial, so the layers get plain values.
+            pools = recorder.pools.values()
+            self._shapes = shapes_of(
+                {p.name: [replace(g, caches=()) for g in p.groups] for p in pools}
+            )
         self.reads = 0
         self.scale_errors: list[ScaleError] = []
         self._clean_reads = 0
         self._confirmations: list[str] = []
         self._surprises: list[str] = []
-        self._excuses: list[str] = []
-        """Why faulty reads may have come out right."""
+        self._latent: str | None = None
+        """It says why the last true fault that was tried changed no output."""
+        self._crosses_a_salt = False
         self._hazard = recorder.evidence.hazard
 
-    def affordable(self, scripts: list[Script]) -> list[Script]:
+    def scripts_of_the_run(self) -> list[Script]:
+        """Return what is left to play besides the findings' slices."""
+        recorder = self._recorder
+        if self.at_start_up:
+            return [
+                script
+                for name, pool in recorder.pools.items()
+                if pool.tiles
+                for script in first_reads(pool, self._shapes[name], self._found_at_start_up(name))
+            ]
+        if recorder.whole is not None:
+            return [recorder.whole]
+        return [] if recorder.stream else self._affordable(list(recorder.sampler.slices()))
+
+    def replay(self, script: Script) -> None:
+        for probe, outcome in self._play(script):
+            self._recorder.ledger.note(probe, outcome)
+
+    def _affordable(self, scripts: list[Script]) -> list[Script]:
         """Return those that fit the budget, and the cheapest of each group that has none."""
         chosen, left = [], float(self._recorder.budget)
         for script in scripts:
@@ -111,23 +114,22 @@ class _Trial:
 
     def provoke(self, script: Script) -> None:
         """Play a finding's slice."""
-        probe = script[-1]
-        assert isinstance(probe, Probe)
+        probe = probe_of(script)
         if probe.cache is not None:
             self._try_layer(script, probe.cache)
         else:
-            self._try_seeds(script, probe.predicted == "stale-page" and bool(probe.excuse))
+            self._try_seeds(script, stale=probe.harmless is Harmless.STALE_BUT_FINITE)
 
     def settle_disputes(self) -> None:
         """Play the reads on which the evidence and the sanitizer differ."""
-        for (predicted, faults, _, _), scripts in self._recorder.disputed.items():
-            for script in scripts:
+        for disputes in self._recorder.disputed.values():
+            for script, faults in disputes:
                 if self._surprises:
                     return
-                if predicted:
+                if probe_of(script).predicted:
                     self.provoke(script)
                     continue
-                self._try_seeds(script, stale="stale-page" in faults.kinds)
+                self._try_seeds(script, stale=FindingKind.STALE_PAGE in faults.kinds)
                 for place in sorted(faults.caches):
                     self._try_layer(script, place)
 
@@ -136,17 +138,17 @@ class _Trial:
         share = self._recorder.budget / max(1, len(self._recorder.fault_slices))
         tries = min(max(int(share / self._cost(script)), SEEDS.start), SEEDS[-1])
         for attempt in range(tries):
-            ((probe, outcome),) = self.player.play(script, self._recorder.seed + attempt)
+            ((probe, outcome),) = self._play(script, attempt)
             self.weigh(probe, outcome)
             if not outcome.right or outcome.masked or not stale:
                 return
         if probe.predicted:
-            self._excuses.append(f"the stale bytes were finite under {tries} seeds")
+            self._latent = f"the stale bytes were finite under {tries} seeds"
 
-    def try_offsets(self, findings: Sequence[Finding]) -> None:
+    def try_offsets(self) -> None:
         for name, pool in self._recorder.pools.items():
-            kinds = _at_start_up(findings, name)
-            for index, group in enumerate(pool.groups if pool.granules else ()):
+            kinds = self._found_at_start_up(name)
+            for index, group in enumerate(pool.groups if pool.tiles else ()):
                 missed = misplaced_pages(group, pool.num_blocks, self._recorder.launcher)
                 symptom = (
                     f"in {group.offset_bits} bits, the offsets of {missed:,} of "
@@ -154,30 +156,31 @@ class _Trial:
                 )
                 if missed and index in kinds:
                     self._confirmations.append(symptom)
-                elif missed or kinds.get(index) == "index-overflow":
+                elif missed or kinds.get(index) == FindingKind.INDEX_OVERFLOW:
                     self._surprises.append(f"the finding for group {index} is not true: {symptom}")
 
-    def try_orders(self, alone: bool) -> None:
-        """`alone` says that races are the only findings, so the harmless order must be right."""
+    def try_orders(self) -> None:
         orders = self._recorder.orders
         for swap in orders.swaps:
-            self._try_swap(swap, alone)
-        if orders.unplayed and not orders.swaps:
-            self._excuses.append(orders.unplayed)
+            self._try_swap(swap)
+        if not orders.swaps:
+            self._latent = orders.unplayed
 
-    def _try_swap(self, swap: Swap, alone: bool) -> None:
-        ((probe, harmless),) = self.player.play(swap.harmless, self._recorder.seed)
-        ((_, harmful),) = self.player.play(swap.harmful, self._recorder.seed)
+    def _try_swap(self, swap: Swap) -> None:
+        """If races are the only findings, the harmless order must be right."""
+        alone = all(finding.kind == FindingKind.RACE for finding in self._findings)
+        ((probe, harmless),) = self._play(swap.harmless)
+        ((_, harmful),) = self._play(swap.harmful)
         self.reads += 2
         other = "the other order" if swap.as_issued else "the order of issue"
         if not harmless.right and alone:
             self._surprises.append(
-                f"{_where(probe)} is played in {other}, but {_symptom(harmless)}"
+                f"{self._where(probe)} is played in {other}, but {_symptom(harmless)}"
             )
         elif not harmless.right:
-            self._excuses.append(f"the race's victim is wrong in {other} too")
+            self._latent = f"the race's victim is wrong in {other} too"
         elif harmful.right:
-            self._excuses.append(f"the read is right even if {swap.order}")
+            self._latent = f"the read is right even if {swap.order}"
         else:
             self._confirmations.append(
                 f"if {swap.order}, {_symptom(harmful)} in {probe.read.request.id}'s read"
@@ -191,20 +194,20 @@ class _Trial:
             else:
                 self._surprises.append(f"with no finding, {why}")
 
-    def weigh_findings(self, findings: Sequence[Finding]) -> None:
-        """Judge the findings that came with no Op, and so have been tried nowhere else."""
+    def weigh_findings(self) -> None:
+        """Judge the findings that came with no access, and so have been tried nowhere else."""
         recorder, evidence = self._recorder, self._recorder.evidence
-        for finding in findings:
-            kind, pool = finding.kind, recorder.pools[finding.pool or DEVICE]
+        for finding in self._findings:
+            kind, pool = finding.kind, recorder.pools[finding.pool or recorder.own_pool]
             if finding.step is None and kind in _GEOMETRY:
-                tried = finding.group is not None and bool(pool.granules)
+                tried = finding.group is not None and bool(pool.tiles)
             else:
                 tried = kind in recorder.predicted_kinds or is_beyond_kernels(finding)
             if tried:
                 continue
-            if kind not in ("pool-accounting", "race"):
+            if kind not in (FindingKind.POOL_ACCOUNTING, FindingKind.RACE):
                 self._surprises.append(f"the {kind} finding belongs to no access of the run")
-            elif evidence.was_wrongly_free(finding):
+            elif (kind, pool.name, finding.block) in evidence.wrongly_free:
                 hazard = f"block {finding.block} is in the free queue while it is still in use"
                 self._hazard = self._hazard or hazard
             else:
@@ -214,41 +217,40 @@ class _Trial:
 
     def try_other_layers(self) -> None:
         """The scripts stand for first layers. Try one clean slice for each other sort of layer."""
-        cheapest: dict[int, tuple[Read, Script]] = {}
+        cheapest: dict[int, Script] = {}
         for script in sorted(self._recorder.sampler.slices(), key=self._cost):
-            if isinstance(probe := script[-1], Probe) and isinstance(probe.read, Read):
-                cheapest.setdefault(probe.read.group, (probe.read, script))
-        sorts = [
-            (script, place)
-            for index, (read, script) in sorted(cheapest.items())
-            for place in distinct_caches(read, self._recorder.pools[DEVICE].groups[index].caches)
-        ]
+            cheapest.setdefault(probe_of(script).read.group, script)
+        sorts = []
+        for index, script in sorted(cheapest.items()):
+            read = probe_of(script).read
+            caches = self._shapes[read.pool].groups[index].caches
+            sorts += [(script, place) for place in distinct_caches(read, caches)]
         for script, place in sorts[:MAX_LAYER_SLICES]:
             self._try_layer(script, place)
 
     def _try_layer(self, script: Script, place: int) -> None:
-        layer = LayerSlice(script, place, self._recorder.shapes, self.player)
+        layer = LayerSlice(
+            script, place, self._shapes, self._recorder.launcher, self._recorder.seed
+        )
         if place or layer.probe.predicted:
-            self.weigh(layer.probe, layer.play(self._recorder.seed))
+            self.weigh(layer.probe, layer.play())
         measured = [(error.group, error.layer) for error in self.scale_errors]
         if (layer.probe.read.group, layer.cache.layer) not in measured:
-            self.scale_errors += filter(None, [layer.scale_error(self._recorder.seed)])
+            self.scale_errors += filter(None, [layer.scale_error()])
 
     def weigh(self, probe: Probe, outcome: Outcome, times: int = 1) -> None:
         self.reads += times
-        read, stale = probe.read, probe.predicted == "stale-page"
+        read, stale = probe.read, probe.predicted == FindingKind.STALE_PAGE
         miscoded = self._recorder.miscoded
-        where = _where(probe)
+        where = self._where(probe)
         if probe.predicted is None:
             self._clean_reads += times
             if not outcome.right:
                 self._surprises.append(f"{where} has no finding, but {_symptom(outcome)}")
-        elif outcome.right and not probe.excuse:
+        elif outcome.right and not probe.harmless:
             self._surprises.append(f"{where} is a {probe.predicted}, but its output is right")
         elif stale and outcome.masked and outcome.right:
-            self._excuses.append(
-                "these kernels mask at the load, so they never load the stale bytes"
-            )
+            self._latent = "these kernels mask at the load, so they never load the stale bytes"
         elif stale and outcome.masked and read.group not in miscoded:
             self._surprises.append(f"{where} loads no stale bytes, but {_symptom(outcome)}")
         elif stale and (outcome.wrong or outcome.refusal) and read.group not in miscoded:
@@ -256,33 +258,54 @@ class _Trial:
             self._surprises.append(f"stale bytes in {where} can only give NaN, but {finite}")
         elif not outcome.right:
             self._confirmations.append(_symptom(outcome) + self._whose(outcome))
-        elif probe.excuse and not stale:
-            self._excuses.append(probe.excuse)
+        elif probe.harmless is Harmless.ACROSS_A_SALT:
+            self._crosses_a_salt = True
+        elif not stale:
+            self._latent = probe.harmless
 
-    def verdict(self, findings: Sequence[Finding]) -> tuple[str, str]:
-        if surprise := next(iter(self._surprises), self._recorder.evidence.disagreement):
-            return "disagree", surprise
-        count = self._clean_reads
+    def verdict(self) -> tuple[Verdict, str]:
+        recorder, count = self._recorder, self._clean_reads
+        if surprise := next(iter(self._surprises), recorder.evidence.disagreement):
+            return Verdict.DISAGREE, surprise
         matched = "read matches" if count == 1 else "reads match"
         others = f"; {count:,} other {matched} the reference" if count else ""
         if self._confirmations:
-            slices, faulty = len(self._recorder.fault_slices), self._recorder.faulty_reads
+            slices, faulty = len(recorder.fault_slices), recorder.faulty_reads
             part = f" ({slices} of {faulty:,} faulty reads replayed)" if slices < faulty else ""
-            return "confirmed", self._confirmations[0] + part + others
-        if hazards := [why for why in self._excuses if why != ACROSS_A_SALT]:
-            return "latent", hazards[-1] + others
+            return Verdict.CONFIRMED, self._confirmations[0] + part + others
+        if self._latent:
+            return Verdict.LATENT, f"{self._latent}{others}"
+        if recorder.gaps:
+            return Verdict.NOT_APPLICABLE, f"the kernels cannot replay {recorder.gaps[0]}{others}"
         if self._hazard:
-            return "latent", f"{self._hazard}, but no read has met the damage yet{others}"
-        if self._excuses:
-            return "not-applicable", ACROSS_A_SALT + others
-        if findings:
-            return "not-applicable", "the finding has no numeric effect"
+            return Verdict.LATENT, f"{self._hazard}, but no read has met the damage yet{others}"
+        if self._crosses_a_salt:
+            return Verdict.NOT_APPLICABLE, f"{Harmless.ACROSS_A_SALT}{others}"
+        if self._findings:
+            return Verdict.NOT_APPLICABLE, "the finding has no numeric effect"
         if not count:
-            return "not-applicable", "the run made no read"
-        return "clean", f"{count:,} {matched} the reference"
+            return Verdict.NOT_APPLICABLE, "the run made no read"
+        return Verdict.CLEAN, f"{count:,} {matched} the reference"
+
+    def _play(self, script: Script, attempt: int = 0) -> list[tuple[Probe, Outcome]]:
+        return play(script, self._shapes, self._recorder.launcher, self._recorder.seed + attempt)
 
     def _cost(self, script: Script) -> float:
-        return cost_of(script, self._recorder.shapes)
+        return cost_of(script, self._shapes)
+
+    def _found_at_start_up(self, pool: str) -> dict[int, FindingKind]:
+        """Return the kind of each group's finding."""
+        return {
+            finding.group: FindingKind(finding.kind)
+            for finding in self._findings
+            if finding.step is None and finding.group is not None
+            if (finding.pool or self._recorder.own_pool) == pool
+        }
+
+    def _where(self, probe: Probe) -> str:
+        read = probe.read
+        pool = "" if read.pool == self._recorder.own_pool else f" of the {read.pool} pool"
+        return f"{read.request.id}'s read at step {read.step} in group {read.group}{pool}"
 
     def _whose(self, outcome: Outcome) -> str:
         stood_in = self._recorder.target.kernels != "kvsan" and not outcome.masked
@@ -290,9 +313,8 @@ class _Trial:
 
 
 def _group_read_in(script: Script) -> tuple[str, int]:
-    probe = script[-1]
-    assert isinstance(probe, Probe)
-    return probe.pool, probe.read.group
+    read = probe_of(script).read
+    return read.pool, read.group
 
 
 def _symptom(outcome: Outcome) -> str:
@@ -301,17 +323,3 @@ def _symptom(outcome: Outcome) -> str:
     if outcome.nonfinite:
         return f"{outcome.nonfinite:,} of {outcome.outputs:,} outputs are NaN"
     return f"{outcome.wrong:,} of {outcome.outputs:,} outputs are wrong"
-
-
-def _at_start_up(findings: Sequence[Finding], pool: str) -> dict[int, str]:
-    """The kind of each group's finding."""
-    return {
-        finding.group: finding.kind
-        for finding in findings
-        if finding.step is None and finding.group is not None and (finding.pool or DEVICE) == pool
-    }
-
-
-def _where(probe: Probe) -> str:
-    read, pool = probe.read, "" if probe.pool == DEVICE else f" of the {probe.pool} pool"
-    return f"{read.request.id}'s read at step {read.step} in group {read.group}{pool}"

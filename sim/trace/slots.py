@@ -1,9 +1,11 @@
 """From an event's address to the slots that it touches. All of the product goes through here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from sim.caches.groups import Blocks, Group, Mamba, round_down, round_up
+from msgspec.structs import replace
+
+from sim.caches.groups import NULL_BLOCK, Blocks, Group, Mamba, round_down, round_up
 from sim.trace.events import PADDING, Access, Copy, Read, Tree
 
 
@@ -54,11 +56,46 @@ def touched(access: Access, group: Group) -> Iterator[SlotRun]:
 
 def touched_blocks(access: Access, group: Group) -> Blocks:
     """Return the blocks of `touched`, at no cost for each."""
-    positions, unit = positions_of(access, group), _unit(access, group)
+    positions = positions_of(access, group)
+    return blocks_between(access, group, positions.start, positions.stop)
+
+
+def blocks_between(access: Access, group: Group, start: int, stop: int) -> Blocks:
+    """Return the blocks in which these positions lie."""
+    unit = _unit(access, group)
     if unit != group.page_slots:
-        return tuple(run.block for run in touched(access, group))
-    first, last = positions.start - access.base, positions.stop - 1 - access.base
-    return access.blocks[max(0, first // unit) : max(0, last // unit + 1)] if positions else ()
+        return tuple(run.block for run in locate(access, group, start, stop))
+    first, last = start - access.base, stop - 1 - access.base
+    return access.blocks[max(0, first // unit) : max(0, last // unit + 1)] if start < stop else ()
+
+
+def loaded_blocks(read: Read, group: Group) -> Blocks:
+    """Return the blocks that a kernel loads. It goes by the length that it is told."""
+    if group.is_attention:
+        first = group.first_needed(max(0, read.start + read.length - read.stop))
+        span = round_down(first, read.tile), round_up(read.length, read.tile)
+        return blocks_between(read, group, *span)
+    if not isinstance(group, Mamba) or not read.start:
+        return read.blocks[:1]
+    return touched_blocks(read, group) if read.length else ()
+
+
+def from_position_zero(read: Read, group: Group) -> Read:
+    """Return the same read with a `base` of 0, as a paged attention kernel takes its table."""
+    unit, pages = _unit(read, group), read.blocks
+    if not read.base:
+        return read
+    if read.base % unit:  # Only pages of one slot can begin at any position.
+        unit, pages = 1, tuple(page * unit + slot for page in pages for slot in range(unit))
+    shift = read.base // unit
+    pages = (NULL_BLOCK,) * shift + pages[max(0, -shift) :]
+    return replace(read, base=0, blocks=pages, unit=unit % group.page_slots)
+
+
+def renumbered(pages: Blocks, unit: int, group: Group, new: Callable[[int], int]) -> Blocks:
+    """Return pages of `unit` slots as they are numbered once each block is replaced by `new`."""
+    count = group.page_slots // (unit or group.page_slots)
+    return tuple(n if n == PADDING else new(n // count) * count + n % count for n in pages)
 
 
 def loaded(read: Read, group: Group) -> Iterator[SlotRun]:
