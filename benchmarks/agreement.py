@@ -30,12 +30,12 @@ from sim.config.write import write_scenario
 from sim.faults.decisions import DECISIONS, MAIN_CHOICES
 from sim.replay.device import choose_target, describe
 from sim.report.console import progress_bar
+from sim.result import Verdict
 from sim.search.choices import Choices
 from sim.search.generate import generate, random_case
 from sim.search.space import Document, Space, space_around
-from sim.status import Exit
+from sim.status import Exit, Status
 
-VERDICTS = ("confirmed", "latent", "clean", "not-applicable", "disagree")
 SOUND = parse(
     {
         "config": {"num_blocks": 2, "groups": [{"kind": "full"}]},
@@ -50,15 +50,15 @@ SUSPECTS = [
 ]
 SOURCES = ("prefill", "host")
 DRAWS = 400
-"""For one case, in search of a scenario in which its policy does harm."""
+"""One case gets so many draws, in search of a scenario in which its policy does harm."""
 
 
 class Trial(NamedTuple):
     number: int
     culprit: str | None
-    """The policy without which the finding would not be."""
+    """Without this policy there would be no finding."""
     kind: str
-    """Of the first finding; or clean, or refused."""
+    """It is the kind of the first finding, or else the status."""
     verdict: str
     reads: int
     whole_run: bool
@@ -68,7 +68,7 @@ class Trial(NamedTuple):
 
 
 def occasion(decision: str, rng: Random) -> Document:
-    """Keys to pin, without which a policy would seldom or never have anything to decide."""
+    """Return keys to pin, without which a policy would seldom or never have anything to decide."""
     loads = {"transfer.source": rng.choice(SOURCES)}
     match decision:
         case "ring_sizing":
@@ -113,14 +113,14 @@ def occasion(decision: str, rng: Random) -> Document:
 
 @cache
 def catalogued(decision: str, policy: str) -> list[Space]:
-    """The layouts of the bundled scenarios that have this policy."""
+    """Return the layouts of the bundled scenarios that have this policy."""
     scenarios = map(sim.load, bundled_scenarios())
     policy_in = DECISIONS[decision].policy_in
     return [space_around(one, {}) for one in scenarios if policy_in(one.design) == policy]
 
 
 def draw_any(number: int, rng: Random) -> Document:
-    """In turn: a founding design; a sound one with each kind of transfer; and any policies."""
+    """Draw in turn any main choices, a sound design with each kind of transfer, and any faults."""
     if number % 4 == 0:
         return random_case(rng)
     while True:
@@ -139,14 +139,14 @@ def draw(number: int, rng: Random) -> tuple[Document, str | None]:
     if number % 3 == 0:
         return draw_any(number // 3, rng), None
     decision, policy = SUSPECTS[(number - number // 3 - 1) % len(SUSPECTS)]
-    founding = DECISIONS[decision] in MAIN_CHOICES
+    is_main = DECISIONS[decision] in MAIN_CHOICES
     for attempt in range(DRAWS):
         pinned = {**occasion(decision, rng), f"design.{decision}": policy}
-        space = Space(pinned, any_design=founding and "config.groups" not in pinned)
-        if attempt >= DRAWS // 4 and not founding and catalogued(decision, policy):
+        space = Space(pinned, any_design=is_main and "config.groups" not in pinned)
+        if attempt >= DRAWS // 4 and not is_main and catalogued(decision, policy):
             space = rng.choice(catalogued(decision, policy))  # The fault needs a rare layout.
         with suppress(BadValue, sim.InputError):  # What was drawn does not go with the pins.
-            space = replace(space, wide=not founding or rng.random() < 0.5)
+            space = replace(space, wide=not is_main or rng.random() < 0.5)
             document = generate(Choices.seeded(rng), space)
             if is_at_fault(decision, document):
                 return document, f"{decision} = {policy}"
@@ -154,14 +154,15 @@ def draw(number: int, rng: Random) -> tuple[Document, str | None]:
 
 
 def is_at_fault(decision: str, document: Document) -> bool:
-    """The sound policy takes the findings away, though at start-up it may do so by refusing."""
+    """Say whether the sound policy takes the findings away. At start-up it may refuse instead."""
     findings = sim.run(parse(document)).findings
     if not findings:
         return False
-    mended = sim.run(
+    fixed = sim.run(
         parse(assign(document, f"design.{decision}", DECISIONS[decision].policy_in(SOUND)))
     )
-    return mended.status == "clean" or (mended.status == "refused" and findings[0].step is None)
+    is_refused = fixed.status == Status.REFUSED and findings[0].step is None
+    return fixed.status == Status.CLEAN or is_refused
 
 
 def try_case(number: int, seed: int, device: str, kernels: str) -> Trial:
@@ -173,7 +174,7 @@ def try_case(number: int, seed: int, device: str, kernels: str) -> Trial:
         result = sim.run(parse(document), cross_check=True, **options)
     except Exception as error:  # A case that cannot be judged must not pass, nor end the others.
         return Trial(
-            number, culprit, "error", "disagree", 0, False, repr(error), keep_going, document
+            number, culprit, "error", Verdict.DISAGREE, 0, False, repr(error), keep_going, document
         )
     check = result.cross_check
     assert check
@@ -195,7 +196,7 @@ def summarise(trials: list[Trial]) -> dict[str, Any]:
         "disagreements": [
             {"case": trial.number, "keep_going": trial.keep_going, "message": trial.message}
             for trial in trials
-            if trial.verdict == "disagree"
+            if trial.verdict == Verdict.DISAGREE
         ],
     }
 
@@ -206,9 +207,9 @@ def print_summary(summary: dict[str, Any]) -> None:
         "{cases:,} cases ({whole_runs:,} replayed whole), {reads:,} reads, {seconds} s with "
         "{jobs} jobs.\n".format_map(summary)
     )
-    print(f"| Outcome | {' | '.join(VERDICTS)} |\n{'|---' * (len(VERDICTS) + 1)}|")
+    print(f"| Outcome | {' | '.join(Verdict)} |\n{'|---' * (len(Verdict) + 1)}|")
     for kind, counts in summary["verdicts"].items():
-        print(f"| {kind} | {' | '.join(str(counts[verdict]) for verdict in VERDICTS)} |")
+        print(f"| {kind} | {' | '.join(str(counts[verdict]) for verdict in Verdict)} |")
     culprits = ", ".join(f"{name} ({count})" for name, count in summary["culprits"].items())
     print(f"\nPolicies at fault: {culprits or 'none'}")
     for case in summary["disagreements"]:
@@ -239,7 +240,7 @@ def main(
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool, progress_bar() as progress:
         for trial in (pool.map if jobs > 1 else map)(work, range(cases)):
             trials.append(trial)
-            if out is not None and trial.verdict == "disagree":
+            if out is not None and trial.verdict == Verdict.DISAGREE:
                 path = Path(out, f"case-{seed}-{trial.number}.toml")
                 write_scenario(path, trial.document, trial.message)
             if progress:

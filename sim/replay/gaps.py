@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
+from sim.caches.formats import FORMATS
 from sim.caches.groups import CrossAttention, EncoderCache, Group, Ring
 from sim.findings import Finding, FindingKind
 from sim.result import CrossCheck, Verdict
@@ -24,12 +25,15 @@ class Gap(StrEnum):
     CROSS_ATTENTION = "the reads of cross-attention"
     DUMMY = "the reads of a dummy request"
     SHIFTED_RING = "the reads of a ring that is shifted or lies in several blocks"
+    PACKED_FORMAT = "the reads of a ring or a Mamba state in a format that packs its elements"
     NARROW_SOURCE = "the reads after a copy into a pool whose groups are sized otherwise"
 
 
 def gap_in(read: Read, group: Group) -> Gap | None:
     if isinstance(group, EncoderCache):
         return Gap.CROSS_ATTENTION if isinstance(group, CrossAttention) else Gap.ENCODER
+    if not group.is_attention and FORMATS[group.dtype].unit_elements > 1:
+        return Gap.PACKED_FORMAT
     if isinstance(group, Ring):
         places = {(run.block, run.base % group.block_size) for run in touched(read, group)}
         if read.unit or places - {(block, 0) for block in read.blocks[:1]}:

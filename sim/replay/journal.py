@@ -11,7 +11,7 @@ from sim.caches.groups import ceil_div
 from sim.replay.script import ZEROS, Action, Blank, Piece, Store, Wipe
 from sim.replay.shapes import PoolShapes
 from sim.trace.events import PADDING, Copy, Pool
-from sim.trace.slots import SlotRun, page_of
+from sim.trace.slots import SlotRun, copied, page_of, renumbered
 
 PRUNE_ABOVE = 12
 
@@ -142,39 +142,43 @@ class Journal:
 
     def _arrivals(self, copy: Copy) -> Iterator[tuple[int, Arrival]]:
         def stretch(place: int) -> tuple[int, int]:
+            """A transfer's consecutive pages arrive together, and moved pages one by one."""
             page = copy.destinations[place]
-            return self._place(copy.pool, copy, page)[0], page - place
+            return self._place(copy.pool, copy, page)[0], page - place * copy.is_transfer
 
         for (block, _), members in groupby(range(len(copy.sources)), stretch):
             places = list(members)
             part = slice(places[0], places[-1] + 1)
             one = replace(copy, sources=copy.sources[part], destinations=copy.destinations[part])
-            yield block, Arrival(one, self._sent(one))
+            sources = copied(one, self.pools[one.source_pool].groups[one.group], one.sources)
+            sent = self.snapshot(one.source_pool, (run.block for run in sources))
+            yield block, self._shortened(Arrival(one, sent))
 
-    def _sent(self, copy: Copy) -> dict[int, Page]:
-        """Return what the source blocks hold, cut so that endless copies leave a short history."""
-        pool, pages = copy.source_pool, self.pages[copy.source_pool]
-        places = [self._place(pool, copy, page) for page in copy.sources if page != PADDING]
-        sent = {block: self._before_round_trip(pool, pages.get(block, ())) for block, _ in places}
-        if copy.is_transfer:
-            return sent
-        taken = {id(one) for b, extent in places for one, _ in self._showing(pool, sent[b], extent)}
-        return {b: tuple(one for one in page if id(one) in taken) for b, page in sent.items()}
+    def _shortened(self, arrival: Arrival) -> Arrival:
+        """A page can be copied on without end, so its history keeps only what that page needs.
 
-    def _before_round_trip(self, pool: str, page: Page) -> Page:
-        """If the page is a whole copy of an earlier one in its own pool, return that one."""
-        origin, where = page, pool
-        while len(origin) == 1 and isinstance(arrival := origin[0], Arrival):
-            copy, is_whole = arrival.copy, self._extent(where, arrival) == self.whole(where)
-            where = copy.source_pool
-            if not (is_whole and len(copy.sources) == len(arrival.sent) == 1):
-                break
-            if self._place(where, copy, copy.sources[0])[1] != self.whole(where):
-                break
-            (origin,) = arrival.sent.values()
+        If the page lay in its source's pool before, the copy is taken from there.
+        """
+        copy, pool, step = arrival.copy, arrival.copy.source_pool, arrival
+        block, group = min(arrival.sent, default=0), self.pools[pool].groups[copy.group]
+        while len(step.copy.sources) == len(step.sent) == 1:
+            where, (page,) = step.copy.source_pool, step.sent.values()
+            _, extent = self._place(where, step.copy, step.copy.sources[0])
+            showing = {id(entry): entry for entry, _ in self._showing(where, page, extent)}
             if where == pool:
-                return origin
-        return page
+                sources = renumbered(step.copy.sources, copy.unit, group, lambda _: block)
+                needed = tuple(entry for entry in page if id(entry) in showing)
+                arrival = Arrival(replace(copy, sources=sources), {block: needed})
+            earlier = next(iter(showing.values()), None)
+            if not isinstance(earlier, Arrival) or self._extent(where, earlier) != extent:
+                break
+            if len(showing) > 1 or (earlier.copy.group, earlier.copy.unit) != (
+                copy.group,
+                copy.unit,
+            ):
+                break
+            step = earlier
+        return arrival
 
     def _arrived(self, arrival: Arrival, index: int) -> list[Held]:
         copy, pool = arrival.copy, arrival.copy.source_pool

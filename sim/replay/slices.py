@@ -11,6 +11,9 @@ from sim.replay.script import Blank, Piece, Script, Store, Wipe
 from sim.trace.events import Copy
 from sim.trace.slots import renumbered
 
+_Sent = dict[tuple[int, int], tuple[int, Page]]
+"""For a source block and the `id` of what it held, it has the block in which that is laid."""
+
 
 def rebuild(journal: Journal, pool: str, pages: Mapping[int, Page]) -> Script:
     """Return a script that leaves these pages. What a copy brought is written and copied again."""
@@ -24,11 +27,10 @@ class _Builder:
         self._journal = journal
         self.used: dict[str, set[int]] = defaultdict(lambda: {NULL_BLOCK})
         self._spare = 0
-        self._placed: dict[tuple[str, int, int], int] = {}
 
     def lay(self, pool: str, pages: Mapping[int, Page]) -> Script:
         """Order matters only within a page, so one action takes an entry from every page."""
-        senders: dict[str, dict[int, Page]] = defaultdict(dict)
+        senders: dict[str, _Sent] = defaultdict(dict)
         stores: dict[tuple[int, int], Store] = {}
         wipes: dict[tuple[int, Blank], list[int]] = defaultdict(list)
         copies: dict[tuple[int, int, int, str], list[Copy]] = defaultdict(list)
@@ -46,18 +48,18 @@ class _Builder:
         layers: list[tuple[int, Store | Wipe | Copy]] = [(k[0], one) for k, one in stores.items()]
         layers += [(depth, Wipe(pool, blocks, blank)) for (depth, blank), blocks in wipes.items()]
         layers += [(key[0], _joined(parts)) for key, parts in copies.items()]
-        script = [action for name, sent in senders.items() for action in self.lay(name, sent)]
+        script: Script = []
+        for name, sent in senders.items():
+            script += self.lay(name, dict(sent.values()))
         return script + [action for _, action in sorted(layers, key=lambda layer: layer[0])]
 
-    def _copy(self, arrival: Arrival, block: int, to_lay: dict[int, Page]) -> Copy:
+    def _copy(self, arrival: Arrival, block: int, to_lay: _Sent) -> Copy:
         """Return the copy that brings the arrival to `block`, and note what it needs laid first."""
         copy, pool, placed = arrival.copy, arrival.copy.source_pool, {}
         for source, page in arrival.sent.items():
-            key = pool, source, id(page)
-            if key not in self._placed:
-                self._placed[key] = self._free(pool, source)
-            placed[source] = self._placed[key]
-            to_lay[placed[source]] = page
+            if (source, id(page)) not in to_lay:
+                to_lay[source, id(page)] = self._free(pool, source), page
+            placed[source], _ = to_lay[source, id(page)]
         theirs, ours = (self._journal.pools[name].groups[copy.group] for name in (pool, copy.pool))
         return replace(
             copy,

@@ -94,7 +94,7 @@ class Truth:
         return query.view(contexts, -1, heads * SHARERS, head_dim) * (1 / factor)
 
     def recurrence(self, ids: Ids) -> tuple[torch.Tensor, ...]:
-        """Return x, step, a, b and c for these tokens. A state decays slowly, so a wrong one shows."""
+        """Return the tokens' x, step, a, b and c. A state decays slowly, so errors show."""
         channels = self.slot_elements // self._copies // MODES
         inputs = vectors(ids, 2 * channels + 2 * MODES, *self._salt, _TOKEN)
         x, step, b, c = inputs.split_with_sizes([channels, channels, MODES, MODES], dim=1)

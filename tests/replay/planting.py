@@ -1,33 +1,36 @@
-"""Make the sanitizer lie about one Op, or keep quiet about some."""
+"""These helpers make the sanitizer lie about one event, or keep quiet about some."""
 
-from sim.findings import Finding
+from sim.findings import KINDS, Finding, FindingKind
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.sanitizer import Sanitizer
+from sim.trace.decode_run import expand
+from sim.trace.events import DecodeRun
 
 
-def rewrite_faults(monkeypatch, rewrite):
-    """`rewrite` takes each Op and its true fault, and returns the fault to report."""
-    apply, receive = Sanitizer.apply, Sanitizer.receive
-    monkeypatch.setattr(Sanitizer, "apply", lambda self, op: rewrite(op, apply(self, op)))
-    monkeypatch.setattr(
-        Sanitizer, "receive", lambda self, op, source: rewrite(op, receive(self, op, source))
-    )
+def plant(monkeypatch, kind, chosen, details=lambda event: {}):
+    """Report a `kind` of fault on the first event that is `chosen`, also within a DecodeRun."""
+    apply, planted = Sanitizer.apply, []
 
+    def lying(self, event):
+        faults, is_run = apply(self, event), isinstance(event, DecodeRun)
+        parts = expand(event, self.memories[event.pool].pool) if is_run else [event]
+        if planted or not (part := next(filter(chosen, parts), None)):
+            return faults
+        planted.append(part)
+        name = request.id if (request := getattr(part, "request", None)) else None
+        self.findings.append(Finding(kind=kind, step=part.step, request=name, message="planted"))
+        return (*faults, Fault(FindingKind(kind), part, is_new=True, **details(part)))
 
-def plant(monkeypatch, kind, chosen, miscoding=None):
-    """Report a `kind` of fault on the first Op that is `chosen`."""
-    planted = []
-
-    def rewrite(op, fault):
-        if planted or not chosen(op):
-            return fault
-        planted.append(op)
-        request = op.request.id if hasattr(op, "request") else None
-        told = Finding(kind=kind, step=op.step, request=request, message="planted")
-        return Fault(kind, op, 0, 1, miscoding=miscoding, told=told)
-
-    rewrite_faults(monkeypatch, rewrite)
+    monkeypatch.setattr(Sanitizer, "apply", lying)
 
 
 def hide(monkeypatch, *kinds):
-    rewrite_faults(monkeypatch, lambda _, fault: None if fault and fault.kind in kinds else fault)
+    """Drop the faults of these kinds, or with none given all faults."""
+    apply, kinds = Sanitizer.apply, kinds or KINDS
+
+    def quiet(self, event):
+        faults = apply(self, event)
+        self.findings[:] = [finding for finding in self.findings if finding.kind not in kinds]
+        return [fault for fault in faults if fault.kind not in kinds]
+
+    monkeypatch.setattr(Sanitizer, "apply", quiet)

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import sim
 from benchmarks import agreement
 from sim.config.load import parse
-from sim.sanitizer.sanitizer import Sanitizer
+from tests.replay.planting import hide
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,6 @@ def test_a_case_that_disagrees_exits_3_and_is_saved(tmp_path, monkeypatch):
 
     assert run() == (0, {"bad-scale": {"confirmed": 1}})
     with monkeypatch.context() as blinded:
-        blinded.setattr(Sanitizer, "apply", lambda self, op: None)
+        hide(blinded)
         assert run() == (3, {"clean": {"disagree": 1}})
     assert sim.run(tmp_path / "case-0-0.toml").outcome == "bad-scale"

@@ -9,7 +9,7 @@ import triton
 import sim
 from kvsan_kernels import vllm
 from sim.config.bundled import bundled_scenarios
-from sim.sanitizer.sanitizer import Sanitizer
+from tests.replay.planting import hide
 from tests.support import command
 
 WITHOUT_NUMERIC_EFFECT = {
@@ -93,7 +93,7 @@ def test_the_table_is_printed_although_its_file_cannot_be_written(tiny, monkeypa
 
 def test_a_disagreement_exits_3_and_says_where(tiny, monkeypatch):
     tiny.write_text(TINY.replace("block_size = 4", 'block_size = 4, dtype = "fp8", v_range = 9e3'))
-    monkeypatch.setattr(Sanitizer, "apply", lambda self, op: None)
+    hide(monkeypatch)
     ran = command(f"cross-check {tiny}")
     assert (ran.status, "r0's read at step 0 in group 0 has no finding" in ran.out) == (3, True)
 

@@ -53,7 +53,7 @@ def _manual():
     ("written", "read"),
     [("fp16", "fp8_e5m2"), ("fp32", "bf16"), ("int8", "fp16"), ("bf16", "nvfp4"), ("nvfp4", "fp8")],
 )
-def test_stale_pages_of_other_formats_are_confirmed_and_zeroing_mends_them(written, read):
+def test_stale_pages_of_other_formats_are_confirmed_and_zeroing_fixes_them(written, read):
     later = {"prompt": [[7, 17]], "max_tokens": 1, "arrival": 5}
 
     def run(zeroing):

@@ -8,9 +8,9 @@ import sim
 from tests.support import full, scenario, sliding
 
 
-@pytest.fixture(autouse=True, params=["action by action", "in batches"])
+@pytest.fixture(autouse=True, params=["at the end", "as it goes"])
 def replayed(request, monkeypatch, device):
-    room = 1 << 30 if request.param == "in batches" else 0
+    room = 1 << 30 if request.param == "as it goes" else 0
     monkeypatch.setattr("sim.replay.recorder.STREAMED_POOL_BYTES", {device: room})
     monkeypatch.setattr("sim.replay.verdict.MAX_LAYER_SLICES", 0)
 

@@ -1,5 +1,7 @@
 """A slice must leave its pages exactly as the whole run left them."""
 
+from collections import defaultdict
+
 from hypothesis import given
 
 from sim.caches.groups import FullAttention
@@ -7,41 +9,80 @@ from sim.replay.journal import Journal
 from sim.replay.script import Piece, Store, Wipe
 from sim.replay.shapes import shapes_of
 from sim.replay.slices import rebuild
-from sim.trace.ops import DEVICE
+from sim.trace.events import DEVICE, HOST, Copy, Pool
 from tests.cases import randoms
 
-GROUPS = [
+CELLS = 12
+GROUPS = tuple(
     FullAttention(block_size=size, kernel_block_size=size, dtype="bf16") for size in (4, 6, 12)
-]
+)
+
+
+def new_journal():
+    pools = {name: Pool(name=name, num_blocks=3, groups=GROUPS) for name in (DEVICE, HOST)}
+    return Journal(pools, shapes_of(dict.fromkeys(pools, GROUPS)))
+
+
+def copy(source, destination, unit=0, group=0, ends=(DEVICE, DEVICE)):
+    return Copy(0, ends[1], "compute", ends[0], (source,), (destination,), unit, group)
 
 
 def play(script):
-    cells = {}
+    """Return what the cells of blocks 1 and 2 hold in the end."""
+    cells = defaultdict(lambda: None)
     for action in script:
         if isinstance(action, Wipe):
-            cells = {at: held for at, held in cells.items() if at[0] not in action.blocks}
-            continue
-        for request, group, block, start, stop, rejected_from, _ in action.pieces:
-            width = 12 // GROUPS[group].block_size
+            cells.update({block * CELLS + n: None for block in action.blocks for n in range(CELLS)})
+        elif isinstance(action, Copy):
+            size = action.unit * CELLS // GROUPS[action.group].block_size or CELLS
+            pairs = zip(action.sources, action.destinations, strict=True)
+            cells.update({b * size + n: cells[a * size + n] for a, b in pairs for n in range(size)})
+        for block, base, start, stop, request, group, rejected, _ in getattr(action, "pieces", ()):
+            width = CELLS // GROUPS[group].block_size
             for cell in range(start * width, stop * width):
-                position = cell // width
-                cells[block, cell % 12] = request, group, position, position >= rejected_from
-    return cells
+                content = request, group, cell, cell // width >= rejected
+                cells[block * CELLS + cell - base * width] = content
+    return [cells[cell] for cell in range(CELLS, 3 * CELLS)]
+
+
+def random_action(rng):
+    block, group, chance = rng.randint(1, 2), rng.choice([0, 1, 2, 2, 2]), rng.random()
+    size = GROUPS[group].block_size
+    if chance < 0.03:
+        return Wipe(DEVICE, [block])
+    if chance < 0.06:
+        return copy(block, 3 - block)
+    if chance < 0.15:
+        return copy(rng.randrange(size, 3 * size), rng.randrange(size, 3 * size), 1, group)
+    base = rng.choice([0, size, 1])
+    start = base + rng.randrange(size)
+    stop = min(start + rng.choice([1, 1, 2, 12]), base + size)
+    rejected = rng.randint(start - 1, stop)
+    return Store(DEVICE, [Piece(block, base, start, stop, rng.choice("ab"), group, rejected)])
 
 
 @given(randoms)
 def test_rebuilt_pages_equal_the_originals(rng):
-    journal, whole = Journal(shapes_of({DEVICE: GROUPS})), []
-    for _ in range(rng.randint(1, 80)):
-        block, group = rng.randint(1, 2), rng.choice([0, 1, 2, 2, 2])
-        if rng.random() < 0.03:
-            journal.apply(Wipe([block]))
-            whole.append(Wipe([block]))
-            continue
-        size = GROUPS[group].block_size
-        start = rng.randrange(2 * size)
-        stop = min(start + rng.choice([1, 1, 2, 12]), start - start % size + size)
-        piece = Piece(rng.choice("ab"), group, block, start, stop, rng.randint(start - 1, stop))
-        journal.apply(Store([piece]))
-        whole.append(Store([piece]))
+    journal, whole = new_journal(), [random_action(rng) for _ in range(rng.randint(1, 80))]
+    for action in whole:
+        journal.apply(action)
     assert play(rebuild(journal, DEVICE, journal.snapshot(DEVICE, [1, 2]))) == play(whole)
+
+
+def test_round_trips_through_host_memory_leave_a_bounded_history():
+    journal = new_journal()
+    journal.apply(Store(DEVICE, [Piece(1, 0, 0, 4, "a", 0, 4)]))
+    for _ in range(2000):
+        journal.apply(copy(1, 1, 4, ends=(DEVICE, HOST)))
+        journal.apply(copy(1, 1, 4, ends=(HOST, DEVICE)))
+    script = rebuild(journal, DEVICE, journal.snapshot(DEVICE, [1]))
+    assert [type(action) for action in script] == [Store, Copy, Copy]
+
+
+def test_a_slot_that_is_moved_to_and_fro_leaves_a_bounded_history():
+    journal, whole = new_journal(), [Store(DEVICE, [Piece(1, 0, 0, 4, "a", 0, 4)])]
+    whole += [copy(4, 9, unit=1), copy(9, 4, unit=1)] * 1000
+    for action in whole:
+        journal.apply(action)
+    script = rebuild(journal, DEVICE, journal.snapshot(DEVICE, [1, 2]))
+    assert (play(script), len(script) < 10) == (play(whole), True)

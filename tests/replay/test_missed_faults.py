@@ -4,11 +4,9 @@ import pytest
 import torch
 
 import sim
-from sim.findings import KINDS
 from sim.replay import recorder, sampler, verdict
 from sim.replay.outcome import misses
-from sim.replay.player import Player
-from sim.sanitizer.races import RaceChecker
+from sim.replay.stream import Stream
 from tests.replay.planting import hide
 from tests.support import full, mamba, scenario
 
@@ -34,11 +32,12 @@ def judged(built):
         *("ring-overwrite", "mid-block-state-cached", "stale-state-first-token"),
         *("kv-dtype-inferred", "kv-scales-ignored", "shared-layer-own-scale"),
         *("remote-pages-local-ratio", "zeroing-spills", "dummy-step-null-block"),
-        *("table-too-narrow", "lookahead-breaks-pairing"),
+        *("table-too-narrow", "lookahead-breaks-pairing", "slot-mapping-off-by-one"),
+        *("length-counts-next-token", "block-table-not-uploaded", "state-index-ignores-drafts"),
     ],
 )
 def test_in_a_read_that_no_sample_has(name, monkeypatch):
-    hide(monkeypatch, *KINDS)
+    hide(monkeypatch)
     assert judged(name) == (False, "disagree", 3)
 
 
@@ -46,7 +45,7 @@ def test_in_a_read_that_no_sample_has(name, monkeypatch):
     "name", ["zeroing-races-transfer", "abort-during-transfer", "window-freed-under-read"]
 )
 def test_a_race_whose_order_of_issue_is_harmless(name, monkeypatch):
-    monkeypatch.setattr(RaceChecker, "apply", lambda *_: None)
+    hide(monkeypatch, "race")
     assert judged(name) == (False, "disagree", 3)
 
 
@@ -72,9 +71,9 @@ def test_a_scale_in_a_layer_that_gets_no_slice_of_its_own(monkeypatch):
 def test_no_budget_leaves_a_group_without_a_compared_read(monkeypatch, device):
     monkeypatch.setitem(recorder.STREAMED_POOL_BYTES, device, 0)
     monkeypatch.setitem(recorder.BUDGET_TILES, device, 8)
-    probe, groups = Player._probe, set()
+    probe, groups = Stream._add_probe, set()
     monkeypatch.setattr(
-        Player, "_probe", lambda self, one: groups.add(one.read.group) or probe(self, one)
+        Stream, "_add_probe", lambda self, one: groups.add(one.read.group) or probe(self, one)
     )
     assert judged(scenario([full(), mamba()], [(9, 3)])) == (False, "clean", 0)
     assert groups == {0, 1}

@@ -1,4 +1,4 @@
-"""The batched replay of a whole run. On a GPU it is the rule; here the interpreter runs it too."""
+"""On a GPU, a whole run is replayed as it goes. Here the interpreter does so too."""
 
 import json
 from collections import Counter
@@ -6,18 +6,19 @@ from random import Random
 
 import pytest
 import torch
+from msgspec.structs import replace
 
 import sim
 from kvsan_kernels import attention, mamba, ring, state, write, zero
 from sim.replay import content, dense, recorder, schedule, stream
+from sim.replay.check import KernelCheck
 from sim.replay.launcher import Launcher
-from sim.replay.outcome import Ledger
-from sim.replay.player import Player
+from sim.replay.player import play
 from sim.replay.script import Probe
-from sim.sanitizer.sanitizer import Sanitizer
 from sim.trace.request import Request
 from sim.trace.tokens import Tokens, stable_hash
 from tests.cases import random_scenario
+from tests.replay.planting import hide
 from tests.support import ROOT, full, scenario, sliding
 
 COPIES = ROOT / "tests/data/recordings/extra/mamba-partial-hit-copies.json"
@@ -41,8 +42,8 @@ def splitmix(bits):
 def test_content_is_bit_for_bit_the_same_on_the_host_and_the_device(device):
     request = Request("r", 3, 0, Tokens([(5, 40), (900, 30)], out_base=7), 70, max_tokens=9)
     spans = [(request, 0, 75, 72), (request, 38, 41, 41), (request, 73, 74, 2)]
-    on_host = torch.cat([content.content_ids(*span) for span in spans])
-    ids = content.joined_ids(spans, "cuda" if device == "cuda" else "cpu")
+    on_host = torch.cat([content.content_ids([span], "cpu") for span in spans])
+    ids = content.content_ids(spans, "cuda" if device == "cuda" else "cpu")
     assert torch.equal(ids.cpu(), on_host)
     made = content.vectors(ids, 1000, 4, 2).cpu()
     assert torch.equal(made, content.vectors(on_host, 1000, 4, 2))
@@ -53,37 +54,39 @@ def test_content_is_bit_for_bit_the_same_on_the_host_and_the_device(device):
 
 
 def both_ways(built, monkeypatch, most_actions):
-    """The outcome of each read in the stream, and in the plain player. None if the run is long."""
-    actions, streams, heard = [], [], Counter()
-    add = stream.Stream.add
+    """Return the outcome of each read in batches, and with one action played at a time."""
+    actions, checks = [], []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(KernelCheck, "conclude", lambda *given: checks.append(given[0]) or given[1])
+        patch.setattr(stream.Stream, "add", lambda self, action: actions.append(action))
+        sim.run(built, cross_check=True, keep_going=True)
+    kept = checks[0]._recorder
 
-    def sort(probe, outcome):
-        return id(probe), outcome.outputs, outcome.nonfinite, outcome.wrong > 0, outcome.refusal
+    def outcomes():
+        played = play(actions[:most_actions], kept.shapes, kept.launcher, kept.seed)
+        return Counter(
+            (id(probe), one.outputs, one.nonfinite, one.wrong > 0, one.refusal)
+            for probe, one in played
+        )
 
-    monkeypatch.setattr(Ledger, "note", lambda self, *pair: heard.update([sort(*pair)]))
-    monkeypatch.setattr("sim.replay.verdict.judge", lambda kept, *_: streams.append(kept))
-    monkeypatch.setattr(stream.Stream, "add", lambda self, action: actions.append(action))
-    sim.run(built, cross_check=True, keep_going=True)
-    (kept,), actions = streams, actions[:most_actions]
-    for action in actions:
-        add(kept.stream, action)
-    kept.stream.flush()
-    played = Player(kept.shapes, kept.launcher).play(actions, kept.seed)
-    return heard, Counter(sort(*pair) for pair in played)
+    batched = outcomes()
+    monkeypatch.setattr(stream, "WINDOW_ELEMENTS", 0)
+    return batched, outcomes()
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_each_read_comes_out_as_in_the_plain_player(seed):
+def test_each_read_comes_out_as_when_it_is_played_alone(seed):
     rng = Random(seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stream, "WINDOW_ELEMENTS", rng.choice([20_000, 1 << 27]))
-        patch.setattr(dense, "ELEMENTS_AT_ONCE", rng.choice([500, 1 << 26]))
+        room = rng.choice([500, 1 << 26])
+        patch.setattr(dense, "ELEMENTS_AT_ONCE", {"cpu": room, "cuda": room})
         batched, plain = both_ways(random_scenario(rng), patch, most_actions=40)
     assert batched == plain
 
 
 @pytest.mark.parametrize("name", ["stale-page-reuse", "ring-overwrite"])
-def test_faulty_reads_come_out_as_in_the_plain_player(name, monkeypatch):
+def test_faulty_reads_come_out_as_when_they_are_played_alone(name, monkeypatch):
     batched, plain = both_ways(sim.load(name), monkeypatch, most_actions=30)
     assert batched == plain
     assert any(nonfinite or wrong for _, _, nonfinite, wrong, _ in batched)
@@ -125,7 +128,6 @@ BREAKAGES = {
         lambda real: lambda cache, key, value, *rest: real(cache, value, key, *rest),
     ),
     "zeroing does nothing": (zero, "zero_pages", lambda real: lambda pool, blocks: None),
-    "the sanitizer is blind": (Sanitizer, "apply", lambda real: lambda self, op: None),
 }
 
 
@@ -134,7 +136,13 @@ def test_a_defect_disagrees(breakage, monkeypatch):
     owner, name, broken = BREAKAGES[breakage]
     monkeypatch.setattr("sim.replay.verdict.MAX_LAYER_SLICES", 0)  # The stream alone judges.
     monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
-    result = check("stale-page-reuse", fixed=owner is not Sanitizer)
+    result = check("stale-page-reuse", fixed=True)
+    assert (result.verdict, result.whole_run) == ("disagree", True)
+
+
+def test_a_blinded_sanitizer_disagrees(monkeypatch):
+    hide(monkeypatch)
+    result = check("stale-page-reuse")
     assert (result.verdict, result.whole_run) == ("disagree", True)
 
 
@@ -188,7 +196,7 @@ def test_rejected_drafts_are_rolled_back_in_the_kernel(monkeypatch):
 
     def from_the_last_draft(self, action):
         if isinstance(action, Probe) and action.read.start > 3:
-            action.read.column = 2
+            action = action._replace(read=replace(action.read, blocks=(3,)))
         add(self, action)
 
     monkeypatch.setattr(stream.Stream, "add", from_the_last_draft)

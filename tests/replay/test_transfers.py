@@ -7,18 +7,17 @@ import torch
 
 import sim
 from kvsan_kernels import transfer
-from sim.caches.groups import FullAttention
 from sim.config.load import parse
 from sim.replay import recorder
-from sim.replay.journal import Journal
-from sim.replay.player import Player
-from sim.replay.script import Move, Piece, Probe, Store
-from sim.replay.shapes import shapes_of
+from sim.replay.check import KernelCheck
+from sim.replay.player import play
+from sim.replay.script import Probe
 from sim.replay.slices import rebuild
+from sim.replay.stream import Stream
 from sim.search.choices import Choices
 from sim.search.generate import generate
 from sim.search.space import Space
-from sim.trace.ops import DEVICE, HOST
+from sim.trace.events import Copy
 from tests.support import full, mamba, ring, sliding
 
 
@@ -117,26 +116,15 @@ def test_a_slice_leaves_the_bytes_that_the_whole_run_left(source, seed, monkeypa
     space = Space({"transfer.source": source, "config.groups": [full(4, "fp8"), sliding(2, 4)]})
     kept = []
     monkeypatch.setitem(recorder.BUDGET_TILES, device, 10**9)
-    monkeypatch.setattr("sim.replay.verdict.judge", lambda one, *_: kept.append(one))
+    monkeypatch.setattr(KernelCheck, "conclude", lambda *given: kept.append(given[0]) or given[1])
     sim.run(parse(generate(Choices.seeded(Random(seed)), space)), cross_check=True)
-    (run,) = kept
+    run, flush, pools = kept[0]._recorder, Stream.flush, {}
+    monkeypatch.setattr(Stream, "flush", lambda self: pools.update(self.pools) or flush(self))
     whole = [action for action in run.whole if not isinstance(action, Probe)]
-    assert any(isinstance(action, Move) for action in whole)
-    for pool, pages in run._journal.pages.items():
+    assert any(isinstance(action, Copy) for action in whole)
+    for pool, pages in run.journal.pages.items():
         left = []
-        for script in (whole, rebuild(run._journal, pool, pages)):
-            player = Player(run.shapes, run.launcher)
-            list(player.play(script, seed))
-            left.append(player._pools[pool][sorted(b for b, page in pages.items() if page)])
+        for script in (whole, rebuild(run.journal, pool, pages)):
+            play(script, run.shapes, run.launcher, seed)
+            left.append(pools[pool][sorted(block for block, page in pages.items() if page)])
         assert torch.equal(*left)
-
-
-def test_round_trips_through_host_memory_leave_a_bounded_history():
-    groups = [FullAttention(block_size=4, kernel_block_size=4, dtype="bf16")]
-    journal = Journal(shapes_of({DEVICE: groups, HOST: groups}))
-    journal.apply(Store([Piece("a", 0, 1, 0, 4, 4)]))
-    for _ in range(2000):
-        journal.apply(Move(0, 4, DEVICE, HOST, [1], [1]))
-        journal.apply(Move(0, 4, HOST, DEVICE, [1], [1]))
-    script = rebuild(journal, DEVICE, journal.snapshot(DEVICE, [1]))
-    assert [type(action) for action in script] == [Store, Move, Move]

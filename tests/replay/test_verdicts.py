@@ -1,17 +1,18 @@
+"""The verdict follows what the kernels do, and a defect on either side is a disagreement."""
+
 import json
 from random import Random
 
 import pytest
 import torch
+from msgspec.structs import replace
 
 import sim
 from kvsan_kernels import attention, ring, state, write, zero
 from sim.replay import player, recorder, truth
-from sim.sanitizer.fault import Fault
-from sim.sanitizer.reads import ReadChecker
-from sim.sanitizer.sanitizer import Sanitizer
-from sim.trace.ops import DEVICE, Write
+from sim.trace.events import Read, Write
 from tests.cases import random_scenario
+from tests.replay.planting import hide, plant
 from tests.support import ROOT, command, full, scenario, sliding
 
 TRAFFIC = {
@@ -26,8 +27,8 @@ def check(name, **options):
 
 
 @pytest.fixture(autouse=True)
-def played_action_by_action(monkeypatch):
-    """As in the interpreter, on a GPU too. test_stream.py has the batched replay."""
+def replayed_at_the_end(monkeypatch):
+    """A GPU then does as the interpreter does. test_stream.py replays a run as it goes."""
     monkeypatch.setitem(recorder.STREAMED_POOL_BYTES, "cuda", 0)
 
 
@@ -87,11 +88,11 @@ BREAKAGES = {
         "write_kv",
         lambda real: lambda cache, key, value, *rest: real(cache, value, key, *rest),
     ),
-    "the ring wraps a slot early": (
+    "the ring stores each key a slot late": (
         "ring-overwrite",
         ring,
-        "ring_write",
-        lambda real: lambda cache, block, keys, start: real(cache, block, keys, start + 1),
+        "write_rows",
+        lambda real: lambda cache, batch, keys: real(cache, batch, keys.roll(1, 0)),
     ),
 }
 
@@ -116,11 +117,8 @@ def test_a_broken_kernel_disagrees(breakage, flag, monkeypatch):
     ],
 )
 def test_a_blinded_sanitizer_disagrees(name, monkeypatch):
-    monkeypatch.setattr(Sanitizer, "apply", lambda self, op: None)
-    monkeypatch.setattr(Sanitizer, "receive", lambda self, op, source: None)
-    monkeypatch.setattr(
-        "sim.search.runner.inspection.check_geometry", lambda groups, blocks: []
-    )
+    hide(monkeypatch)
+    monkeypatch.setattr("sim.sanitizer.sanitizer.check_geometry", lambda groups, blocks: [])
     ran = command(f"run {name} --cross-check --json")
     result = json.loads(ran.out)
     assert (ran.status, result["status"]) == (3, "clean")
@@ -128,7 +126,7 @@ def test_a_blinded_sanitizer_disagrees(name, monkeypatch):
 
 
 def test_a_false_alarm_disagrees(monkeypatch):
-    monkeypatch.setattr(ReadChecker, "attention", lambda self, op, _: Fault("wrong-read", op, 0, 1))
+    plant(monkeypatch, "wrong-read", lambda event: isinstance(event, Read))
     assert check("stale-page-reuse", fixed=True).verdict == "disagree"
 
 
@@ -145,7 +143,7 @@ class TestSlicesOfALongRun:
         assert (result.verdict, result.whole_run) == ("clean", False)
 
     def test_they_expose_a_blinded_sanitizer(self, monkeypatch):
-        monkeypatch.setattr(Sanitizer, "apply", lambda self, op: None)
+        hide(monkeypatch)
         assert check("stale-page-reuse", settings=TRAFFIC).verdict == "disagree"
 
     def test_they_expose_a_zeroing_kernel_that_does_nothing(self, monkeypatch):
@@ -158,11 +156,10 @@ def test_one_wrong_slot_in_a_long_prefill_cannot_hide(group, monkeypatch):
     length = 30_000 if group["kind"] == "full" else 3000
     real = recorder.Recorder.record
 
-    def record(self, op, *rest):
-        real(self, op, *rest)
-        if isinstance(op, Write):  # Behind the sanitizer's back, one slot gets a rejected draft.
-            stray = Write(0, op.request, 0, op.table, 1234, 1235, 1234, 0, op.codecs)
-            real(self, stray, DEVICE, recorder.Prediction())
+    def record(self, event, predicted):
+        real(self, event, predicted)
+        if isinstance(event, Write):  # Behind the sanitizer's back, one slot gets a rejected draft.
+            real(self, replace(event, start=1234, stop=1235, rejected_from=1234), predicted)
 
     monkeypatch.setattr(recorder.Recorder, "record", record)
     built = scenario([group], [(length, 1)], num_blocks=2000, max_num_batched_tokens=length)
@@ -194,7 +191,7 @@ def test_mamba_states_and_copies_are_cross_checked(tmp_path, monkeypatch):
     short.write_text(json.dumps(recording | {"steps": recording["steps"][:4], "end": "stopped"}))
     assert sim.audit(short, cross_check=True).cross_check.verdict == "clean"
     with monkeypatch.context() as broken:
-        broken.setattr(state, "copy_page", lambda pool, source, destination: None)
+        broken.setattr(state, "copy_pages", lambda pool, copies: None)
         assert sim.audit(short, cross_check=True).cross_check.verdict == "disagree"
     recording["steps"][2]["copies"] = []
     short.write_text(json.dumps(recording))

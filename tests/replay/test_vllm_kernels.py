@@ -8,7 +8,7 @@ import pytest
 import sim
 from kvsan_kernels import attention, vllm, write
 from sim.config.bundled import bundled_scenarios
-from sim.sanitizer.sanitizer import Sanitizer
+from tests.replay.planting import hide
 from tests.support import command, full, ring, scenario, sliding
 
 pytestmark = pytest.mark.skipif(
@@ -45,7 +45,7 @@ def test_it_confirms_a_wrong_read_in_a_recording(tmp_path):
 
 @pytest.mark.usefixtures("vllm_alone")
 def test_it_exposes_a_blinded_sanitizer(monkeypatch):
-    monkeypatch.setattr(Sanitizer, "apply", lambda self, op: None)
+    hide(monkeypatch)
     status, result = check("run preempted-prefix-hit")
     assert (status, result["verdict"]) == (3, "disagree")
 

@@ -1,4 +1,4 @@
-"""Faults in the pool's books, and in the null block: the evidence tells true ones from false."""
+"""The evidence tells true faults from false ones, in a pool's accounts and in the null block."""
 
 import json
 
@@ -61,5 +61,5 @@ def test_a_faulty_free_queue_that_harms_no_request_is_not_applicable(block, audi
 @pytest.mark.parametrize("kind", ["pool-accounting", "race"])
 def test_a_false_finding_about_the_free_queue_disagrees(kind, audited, monkeypatch):
     planted = Finding(kind=kind, step=0, request="r0", group=0, block=1, message="planted")
-    monkeypatch.setattr("sim.search.runner.books.take_census", lambda *_, **__: planted)
+    monkeypatch.setattr("sim.sanitizer.census.Census.check", lambda *_: planted)
     assert audited(lambda steps: None) == (kind, "disagree")

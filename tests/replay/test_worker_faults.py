@@ -1,4 +1,4 @@
-"""Junk, uneven zeroing, states from nothing, the drafter, identity, and start-up."""
+"""The kernels show junk, uneven zeroing, lost states, a drafter's hits and faults at start-up."""
 
 import pytest
 import torch
@@ -14,9 +14,9 @@ from sim.replay.script import Blank
 from tests.support import full, mamba, scenario, sliding
 
 
-@pytest.fixture(params=["action by action", "in batches"])
-def both_players(request, monkeypatch, device):
-    room = 1 << 30 if request.param == "in batches" else 0
+@pytest.fixture(params=["at the end", "as it goes"])
+def at_both_times(request, monkeypatch, device):
+    room = 1 << 30 if request.param == "as it goes" else 0
     monkeypatch.setitem(recorder.STREAMED_POOL_BYTES, device, room)
 
 
@@ -33,8 +33,8 @@ def test_junk_is_nan_in_every_format_that_has_one():
     assert (finite, pool[0].any()) == ({"int8"}, False)
 
 
-@pytest.mark.usefixtures("both_players")
-class TestUnderEitherPlayer:
+@pytest.mark.usefixtures("at_both_times")
+class TestWheneverItIsReplayed:
     def test_warm_up_harms_only_if_it_leaves_nan(self):
         assert judged("warm-up-residue") == ("stale-page", "confirmed")
         assert judged("warm-up-residue", **{"worker.warm_up": 2.0}) == ("clean", "clean")
