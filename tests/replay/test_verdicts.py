@@ -88,11 +88,11 @@ BREAKAGES = {
         "write_kv",
         lambda real: lambda cache, key, value, *rest: real(cache, value, key, *rest),
     ),
-    "the ring stores each key a slot late": (
+    "the ring stores its keys negated": (
         "ring-overwrite",
         ring,
         "write_rows",
-        lambda real: lambda cache, batch, keys: real(cache, batch, keys.roll(1, 0)),
+        lambda real: lambda cache, batch, keys: real(cache, batch, -keys),
     ),
 }
 
