@@ -17,6 +17,8 @@ def merged(run: DecodeRun, journal: Journal) -> Iterator[Event]:
     """Yield few accesses that leave the same bytes in memory as all the run's rows do."""
     pool, rows = journal.pools[run.pool], list(rows_of(run))
     for index, group in enumerate(pool.groups):
+        if run.tables[index] is None:
+            continue
         if isinstance(group, Mamba) and not run.drafts:
             # While the state stays in one block, each row overwrites what the last one stored.
             pairs = (accesses_of(run, row, pool, index) for row in rows)

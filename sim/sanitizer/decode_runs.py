@@ -49,8 +49,8 @@ def _attend(
         return False
     pages, holder, writer = memory.shadow.pages, memory.ownership.holder, holding.writer
     if first % tile and not isinstance(page := pages[table[first // size]], Fill):
-        for old in page:  # These may lie just before the window, where the kernel loads them.
-            if old.writer is not writer and memory.reads.is_poison(old.writer, index):
+        for early in page:  # These may lie just before the window, where the kernel loads them.
+            if early.writer is not writer and memory.reads.is_poison(early.writer, index):
                 return False
     written, base, met = table[start // size : high], start - start % size, []
     for block in written:

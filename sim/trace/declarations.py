@@ -1,4 +1,4 @@
-"""The lines of an event file that are no events: its pools, requests, codecs and accepted drafts."""
+"""These lines of an event file are no events: pools, requests, codecs and accepted drafts."""
 
 from dataclasses import fields
 from typing import Annotated, Any

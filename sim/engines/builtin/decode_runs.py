@@ -83,7 +83,7 @@ class DecodeRuns:
                     self.end(sequence)
 
     def due(self, running: Collection[Sequence]) -> deque[Sequence]:
-        """Return the running requests that the scheduler must look at, in the order of admission."""
+        """Return the running requests that the scheduler must look at, in order of admission."""
         due = [*self._at_boundary]
         if len(running) > len(self.active):
             due += filterfalse(self.active.__contains__, running)
@@ -107,7 +107,7 @@ class DecodeRuns:
         return True
 
     def cross_boundary(self, sequence: Sequence) -> bool:
-        """Drop and allocate blocks for a run's row in this step. Return False if there is no room."""
+        """Drop and allocate blocks for a run's row in this step. Say whether there is room."""
         run, step = self.active[sequence], self._step
         if sequence.computed - sequence.in_flight >= sequence.next_drop:
             self._tell(sequence, run, 0, step.index, step.decoded)

@@ -12,7 +12,7 @@ from sim.faults.state_protocol import Chunk
 def extend_table(
     pool: BlockPool, sequence: Sequence, index: int, group: Group, length: int, step: Step
 ) -> list[int]:
-    """Pad a table with nulls up to its live state, and return the blocks that make it `length` long.
+    """Pad a table with nulls up to its live state, and return blocks to make it `length` long.
 
     The drafts' blocks that the live column passes are lifted out, and go to the end again.
     """

@@ -13,7 +13,7 @@ class BlockPool:
 
     The free queue has three stretches. At its head are the released blocks without a key, latest
     first. Then come the blocks never used, and last the released blocks with a key, oldest first.
-    Only the last stretch can lose a block from its middle, so the first two are a stack and a range.
+    Only the last stretch can lose a block from its middle, so the others are a stack and a range.
     """
 
     def __init__(self, num_blocks: int) -> None:

@@ -100,7 +100,7 @@ class PrefixCache:
         return Hit(length, blocks)
 
     def next_miss(self, sequence: Sequence, length: int) -> range | None:
-        """Return a key without which no hit of this request can exceed `length`, if there is one."""
+        """Return a key without which no hit of this request can exceed `length`, or None."""
         for index, group in self._cached:
             if isinstance(group, FullAttention):
                 column = length // group.block_size

@@ -22,7 +22,7 @@ class Calibration:
         self._passes = 0
 
     def changes(self) -> Changes:
-        """Begin a forward pass, and return the new codecs by group and cache without applying them."""
+        """Begin a forward pass. Return the new codecs by group and cache, and apply none."""
         forward_pass, self._passes = self._passes, self._passes + 1
         return self._decide(forward_pass, None)
 

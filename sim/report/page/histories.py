@@ -36,7 +36,9 @@ class Histories:
         elif isinstance(event, Write) and may_touch(event, followed):
             for touch in touches(event, self._pools):
                 self._log(event.pool, touch.run.block, _entry(event, touch))
-        elif isinstance(event, events.DecodeRun) and any(followed & (t or ()) for t in event.tables):
+        elif isinstance(event, events.DecodeRun) and any(
+            followed & table for table in filter(None, event.tables)
+        ):
             for one in expand(event, self._pools[event.pool]):
                 self.note(one, with_reads=False)
         elif isinstance(event, Allocate | Free):

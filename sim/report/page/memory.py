@@ -93,7 +93,7 @@ class PoolPicture:
 
     def _table_of(self, key: Key) -> Blocks:
         holding = self._ownership.holdings[key[1]].get(key[0])
-        return (holding and holding.table) or self._finishing.get(key, ())
+        return tuple(holding.table if holding else ()) or self._finishing.get(key, ())
 
     def _holders(self, block: int) -> list[Key]:
         holders = [(holding.request, holding.group) for holding in self._ownership.holders(block)]

@@ -1,4 +1,4 @@
-"""The two ways to a Result: run a scenario on an engine, or audit a recording or a file of events."""
+"""A Result comes from running a scenario, or from auditing a recording or a file of events."""
 
 from sim.search.runner.auditing import audit, observed_audit
 from sim.search.runner.inspection import Inspection, Progress, Watcher

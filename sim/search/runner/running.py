@@ -64,8 +64,8 @@ def run(
     A name or a path is loaded first. `engine` is builtin, or vllm for the scheduler of the
     installed vLLM. `record` names a file for the steps, and `events` one for the event stream.
     `diff="vllm"` also compares the two engines, step by step. `cross_check` replays the run on
-    Triton kernels, on `device`: auto, cuda or interpreter. `kernels="vllm"` does so on the installed
-    vLLM's own.
+    Triton kernels, on `device`: auto, cuda or interpreter. `kernels="vllm"` does so on the
+    installed vLLM's own.
     `progress` is called with a stage's name, how much of it is done, and its total.
     It raises `InputError` for a bad trace, or a run that cannot be made on this machine.
     """
@@ -151,7 +151,7 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
 
 
 def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) -> Result:
-    """Make a plain run that shows each Step, with every row that has drafts. It raises `Refusal`."""
+    """Make a run that shows each Step, with every row that has drafts. It may raise `Refusal`."""
     vllm = None
     if engine == "vllm":
         require_drivable(scenario)
