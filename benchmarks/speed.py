@@ -1,8 +1,8 @@
 """kvsan's speed and memory against their targets. It exits 1 if one is missed.
 
-    python benchmarks/speed.py [vllm] [scaling] [memory] [start-up]
+    python benchmarks/speed.py [vllm] [scaling] [page] [memory] [start-up]
 
-With no argument it runs all four parts. docs/performance.md has the method.
+With no argument it runs all five parts. docs/performance.md has the method.
 """
 
 import json
@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -27,7 +28,14 @@ PLAIN = [
     for layout in ("full", "hybrid")
 ]
 SYNTHETIC = HERE / "synthetic.toml"
-LEAST_SPEEDUP, MOST_GROWTH, MOST_MEGABYTES, MOST_START_SECONDS = 5, 12, 1000, 0.5
+ASYNC = {"config.async_scheduling": True}
+MODES: dict[str, tuple[dict[str, Any], int]] = {
+    "plain": ({}, 10),
+    "async": (ASYNC, 8),
+    "async, 3 drafts": ({**ASYNC, "config.speculative.k": 3}, 8),
+}
+"""Each has its settings, and how many times as fast as vLLM's scheduler kvsan is to be."""
+MOST_GROWTH, MOST_PAGE_COST, MOST_MEGABYTES, MOST_START_SECONDS = 12, 2, 1000, 0.5
 MOST_MEMORY_GROWTH = 1.25
 """For ten times the requests. Memory must not follow a trace's length."""
 _RSS_PER_MEGABYTE = 1e6 if sys.platform == "darwin" else 1e6 / 1024
@@ -84,29 +92,38 @@ class Bench:
 
 
 def against_vllm(bench: Bench) -> Iterator[Line]:
-    """Scenario | vLLM's scheduler, CPU s | kvsan, CPU s | Times as fast | Range"""
+    """Scenario | Scheduling | vLLM's scheduler, CPU s | kvsan, CPU s | Times as fast | Range"""
     command = [bench.vllm_python, str(HERE / "speed_vllm.py")]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=bench.environment, **pipes) as server:
-        assert server.stdin
-        assert server.stdout
-        for scenario in bench.scenarios:
-            ours, theirs = [bench.run(scenario)], []
+        for mode, scenario in product(MODES, bench.scenarios):
+            settings, target = MODES[mode]
+            options = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+            ours, theirs = [bench.run(scenario, *options)], []
             for _ in range(bench.repeats):
-                print(scenario, file=server.stdin, flush=True)
-                answer = json.loads(server.stdout.readline() or '{"error": "vLLM has crashed"}')
-                if "error" in answer:
-                    raise click.ClickException(answer["error"])
-                if answer["work"] != {key: ours[0].stats[key] for key in answer["work"]}:
-                    raise click.ClickException(f"{scenario}: vLLM did other work: {answer['work']}")
-                theirs.append(answer["seconds"])
-                ours.append(bench.run(scenario))
+                theirs.append(_seconds_of_vllm(server, scenario, settings, ours[0].stats))
+                ours.append(bench.run(scenario, *options))
             # Each of vLLM's runs is held against kvsan's just before and just after it.
             ratios = [2 * one / (ours[n].cpu + ours[n + 1].cpu) for n, one in enumerate(theirs)]
             seconds = f"{median(theirs):.1f}", f"{median(one.cpu for one in ours):.2f}"
             spread = f"{min(ratios):.1f} to {max(ratios):.1f}"
-            cells = [scenario.stem, *seconds, f"{median(ratios):.1f}", spread]
-            yield Line(cells, median(ratios) >= LEAST_SPEEDUP)
+            cells = [f"`{scenario.stem}`", mode, *seconds, f"{median(ratios):.1f}", spread]
+            yield Line(cells, median(ratios) >= target)
+
+
+def _seconds_of_vllm(
+    server: subprocess.Popen[str], scenario: Path, settings: dict[str, Any], stats: dict[str, Any]
+) -> float:
+    assert server.stdin
+    assert server.stdout
+    print(json.dumps([str(scenario), settings]), file=server.stdin, flush=True)
+    answer = json.loads(server.stdout.readline() or '{"error": "vLLM has crashed"}')
+    if "error" in answer:
+        raise click.ClickException(answer["error"])
+    ours = {key: stats[key] for key in answer["work"]}
+    if answer["work"] != ours:
+        raise click.ClickException(f"{scenario}: vLLM did {answer['work']}, and kvsan {ours}")
+    return float(answer["seconds"])
 
 
 def scaling(bench: Bench) -> Iterator[Line]:
@@ -117,8 +134,13 @@ def scaling(bench: Bench) -> Iterator[Line]:
         shape = f"count = 100, prompt = {tokens * 9 // 10}, output = {tokens // 10}"
         return [f"{synthetic}={{{shape}}}", "config.max_num_seqs=4"]
 
+    def sharing(count: int) -> list[str]:
+        shape = "prefixes=1", "prefix_length=2048", "prefix_share=1", "prompt=2304", "rate=50"
+        return [f"{synthetic}.{setting}" for setting in (f"count={count}", *shape)]
+
     knobs: list[tuple[str, int, Callable[[int], list[str]]]] = [
         ("requests", 1000, lambda count: [f"{synthetic}.count={count}"]),
+        ("requests with one shared prefix", 1000, sharing),
         ("context length", 10_000, context),
         ("pool", 27_000, lambda blocks: [f"config.num_blocks={blocks}"]),
     ]
@@ -129,9 +151,24 @@ def scaling(bench: Bench) -> Iterator[Line]:
             (big.cpu - idle.cpu) / (small.cpu - idle.cpu) for idle, small, big in rounds
         )
         _, small, big = rounds[0]
-        flat = name != "requests" or big.megabytes <= MOST_MEMORY_GROWTH * small.megabytes
+        flat = (
+            not name.startswith("requests") or big.megabytes <= MOST_MEMORY_GROWTH * small.megabytes
+        )
         memory = f"{small.megabytes:.0f} to {big.megabytes:.0f}"
         yield Line([name, f"{size:,}", f"{growth:.1f}", memory], growth <= MOST_GROWTH and flat)
+
+
+def page(bench: Bench) -> Iterator[Line]:
+    """With `--html`, on a million blocks | CPU time, ratio | Peak memory, ratio"""
+    with TemporaryDirectory() as folder:
+        for scenario in (SYNTHETIC, "stale-page-reuse"):
+            plain = "run", scenario, "--set=config.num_blocks=1000000"
+            drawn = *plain, "--html", Path(folder, "page.html")
+            rounds = [(bench.kvsan(*plain), bench.kvsan(*drawn)) for _ in range(bench.repeats)]
+            cpu = median(with_page.cpu / bare.cpu for bare, with_page in rounds)
+            peak = median(with_page.megabytes / bare.megabytes for bare, with_page in rounds)
+            cells = [f"`{Path(scenario).stem}`", f"{cpu:.2f}", f"{peak:.2f}"]
+            yield Line(cells, max(cpu, peak) < MOST_PAGE_COST)
 
 
 def memory(bench: Bench) -> Iterator[Line]:
@@ -167,7 +204,13 @@ def start_up(bench: Bench) -> Iterator[Line]:
         yield Line(cells, cpu < MOST_START_SECONDS)
 
 
-PARTS = {"vllm": against_vllm, "scaling": scaling, "memory": memory, "start-up": start_up}
+PARTS = {
+    "vllm": against_vllm,
+    "scaling": scaling,
+    "page": page,
+    "memory": memory,
+    "start-up": start_up,
+}
 
 
 def _vllm_python() -> str:
@@ -184,7 +227,7 @@ def _vllm_python() -> str:
     "scenarios",
     multiple=True,
     type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
-    help="Race vLLM on this file, and not on the four plain ones. May be repeated.",
+    help="Race vLLM on this file, and not on the usual four. May be repeated.",
 )
 def main(parts: tuple[str, ...], repeats: int, scenarios: tuple[Path, ...]) -> None:
     missed = 0

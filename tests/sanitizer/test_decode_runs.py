@@ -45,7 +45,6 @@ def damaged(rng, run, pool):
 
 
 def compare(case, rng, harm=0.0):
-    """Return how many pages the two sanitizers had to look at."""
     start, steps = events_of(case, row_by_row=False)
     at_once, one_by_one, pool = Sanitizer(start), Sanitizer(start), start.pools[0]
     for step in steps:
@@ -59,7 +58,6 @@ def compare(case, rng, harm=0.0):
             assert knowledge(at_once) == knowledge(one_by_one)
         if at_once.faults:
             break
-    return [one.memories["device"].reads.pages_inspected for one in (at_once, one_by_one)]
 
 
 @given(randoms)
@@ -72,8 +70,11 @@ def test_harm_to_a_run_is_seen_alike(rng):
     compare(rng.choice([random_scenario, decoding_scenario])(rng), rng, harm=0.1)
 
 
-def test_steady_decoding_needs_no_look_at_its_pages():
+def test_steady_decoding_is_never_expanded(monkeypatch):
     case = scenario([full(8), sliding(4, 10)], [(13, 60), (21, 70)], num_blocks=40)
-    at_once, one_by_one = compare(case, Random(0))
-    assert at_once <= 20
-    assert one_by_one > 250
+    start, steps = events_of(case, row_by_row=False)
+    told = [event for step in steps for event in step]
+    assert sum(one.rows for one in told if isinstance(one, events.DecodeRun)) > 200
+    monkeypatch.delattr("sim.sanitizer.sanitizer.expand")
+    sanitizer = Sanitizer(start)
+    assert not any([*map(sanitizer.apply, told)])
