@@ -1,11 +1,14 @@
 """The stand-in for the model: how long a step takes, and what becomes of drafts."""
 
-from itertools import cycle
+from bisect import bisect_right
+from collections.abc import Iterator
+from hashlib import blake2b
+from itertools import accumulate, count, cycle
+from operator import mul
 
 from sim.config.schema import Scenario, Speculative
 from sim.engines.step import Row
 from sim.trace.request import Request
-from sim.trace.tokens import stable_hash
 
 STEP_BASE_US = 8000
 TOKEN_US = 50
@@ -24,7 +27,9 @@ class Drafter:
 
     def __init__(self, scenario: Scenario) -> None:
         self._speculative = scenario.config.speculative or Speculative(k=0)
-        self._acceptance = scenario.workload.acceptance
+        chances = accumulate([scenario.workload.acceptance] * self._speculative.k, mul)
+        self._bounds = sorted(chance * 2**52 for chance in chances)
+        """A draw of 52 bits keeps one draft for each of these that it stays below."""
         self._seed = scenario.seed
         self._scripts = {
             index: cycle(spec.accept) for index, spec in enumerate(scenario.requests) if spec.accept
@@ -46,15 +51,15 @@ class Drafter:
             return 0
         if script := self._scripts.get(row.request.index):
             return min(row.drafts, next(script))
-        return self.draw(row.request, row.drafts, step)
+        return min(row.drafts, next(self.draws(row.request, step)))
 
-    def draw(self, request: Request, drafts: int, step: int) -> int:
-        """Return how many drafts a request without a script of its own keeps in this step."""
+    def draws(self, request: Request, first_step: int) -> Iterator[int]:
+        """Yield how many of all its drafts a request without a script keeps, step after step."""
+        bounds, most = self._bounds, self._speculative.k
         if pattern := self._speculative.accept:
-            return min(drafts, pattern[(step + request.index) % len(pattern)])
-        draw = (stable_hash(self._seed, request.index, step) >> 10) / (1 << 52)
-        accepted, chance = 0, self._acceptance
-        while accepted < drafts and draw < chance:
-            accepted += 1
-            chance *= self._acceptance
-        return accepted
+            for turn in count(first_step + request.index):
+                yield min(most, pattern[turn % len(pattern)])
+        text = b"(%d, %d, %%d)" % (self._seed, request.index)
+        for step in count(first_step):
+            draw = int.from_bytes(blake2b(text % step, digest_size=8).digest()) >> 12
+            yield most - bisect_right(bounds, draw)

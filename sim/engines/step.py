@@ -1,6 +1,6 @@
 """A Step is what a scheduler decided, as vLLM's SchedulerOutput is. A worker makes events of it."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class DecodeRows(Struct):
     drafts: int
     accepted: tuple[int, ...]
     """With drafts, it says how many of them each row kept."""
-    groups: Container[int]
+    groups: Collection[int]
     """The rows are told for these groups now, and for the others at another time."""
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from sim.caches.groups import Blocks, Group, Mamba
 from sim.sanitizer.ownership import Holding
-from sim.sanitizer.shadow import Extent, Fill
 from sim.trace.decode_run import accesses_of
 from sim.trace.events import DecodeRun, Read, Row, Write
 
@@ -43,90 +42,81 @@ def _attend(
         or codecs is not memory.codecs.trusted[index]
         or codecs is not holding.writer.codecs
         or size % tile
+        or not run.request.finite
         or high > len(table)
         or not holding.has(table[first // size : high], first // size)
     ):
         return False
-    pages, holder, writer = memory.shadow.pages, memory.ownership.holder, holding.writer
-    if first % tile and not isinstance(page := pages[table[first // size]], Fill):
-        for early in page:  # These may lie just before the window, where the kernel loads them.
-            if early.writer is not writer and memory.reads.is_poison(early.writer, index):
-                return False
-    written, base, met = table[start // size : high], start - start % size, []
+    holder, reads, written = memory.ownership.holder, memory.reads, table[start // size : high]
     for block in written:
         if holder[block] is not holding:
             return False
-        if tile > 1 and (page := pages[block]):
-            for old in (page,) if isinstance(page, Fill) else page:
-                if old.writer is writer or holding.wrote(old.writer):
-                    continue
-                if memory.reads.is_poison(old.writer, index):
-                    return False
-                if block != holding.leftovers_in and _is_loaded(
-                    memory, holding, old, base, starts, width
-                ):
-                    met.append(block)
-        base += size
-
-    for block in met:
-        memory.reads.note_leftovers(holding, block)
+    if tile > 1:
+        # The kernel also loads the slots just before the window.
+        loaded = (table[first // size], *written) if first % tile else written
+        if reads.may_meet_poison[index] and reads.has_poison(loaded, holding):
+            return False
+        _note_leftovers(memory, holding, written, starts, width)
     _paint(memory, run, holding, written, starts)
     holding.checked_to = starts[-1]
     memory.slots_written += run.rows * width
-    memory.reads.slots_read += _slots_read(group, starts[:-1], width)
+    reads.slots_read += _slots_read(group, first, starts[:-1], width)
     return True
 
 
-def _is_loaded(
-    memory: "Memory",
-    holding: Holding,
-    old: Fill | Extent,
-    base: int,
-    starts: Sequence[int],
-    width: int,
-) -> bool:
-    """Say whether a row that ends in the page at `base` loads some of these leftovers."""
-    tile, cells = memory.pool.tiles[holding.group], memory.shadow.slot_cells[holding.group]
-    low, high = (0, memory.shadow.cells) if isinstance(old, Fill) else (old.low, old.high)
-    for row in range(bisect_right(starts, base - width), len(starts) - 1):
-        slot = starts[row] + width - base
-        if slot * cells >= high:
-            return False
-        if slot % tile and low < (slot + -slot % tile) * cells:
-            return True
-    return False
+def _note_leftovers(
+    memory: "Memory", holding: Holding, blocks: Blocks, starts: Sequence[int], width: int
+) -> None:
+    """Count the pages in which a row ends so that its last tile loads another's bytes."""
+    shadow, index, own = memory.shadow, holding.group, holding.writer.holding
+    size, tile = memory.groups[index].block_size, memory.pool.tiles[index]
+    cells, base = shadow.slot_cells[index], starts[0] - starts[0] % size - size
+    for block in blocks:
+        base += size
+        if block == holding.leftovers_in:
+            continue
+        for old in shadow.page(block):
+            if old.writer.holding is own:
+                continue
+            row = bisect_right(starts, base - width)
+            while row < len(starts) - 1 and (slot := starts[row] + width - base) * cells < old.high:
+                if slot % tile and old.low < (slot + -slot % tile) * cells:
+                    memory.reads.note_leftovers(holding, block)
+                    break
+                row += 1
 
 
 def _paint(
     memory: "Memory", run: DecodeRun, holding: Holding, blocks: Blocks, starts: Sequence[int]
 ) -> None:
     """Of the rejected drafts, only the last row's still show."""
-    shadow, writer, size = memory.shadow, holding.writer, memory.groups[holding.group].block_size
-    kept, stop, last_step = starts[-1], starts[-2] + 1 + run.drafts, run.step + run.rows - 1
-    position, base = run.start, run.start - run.start % size
+    paint, writer = memory.shadow.paint, holding.writer
+    size = memory.groups[holding.group].block_size
+    kept, stop, position, step = starts[-1], starts[-2] + 1 + run.drafts, run.start, run.step
+    base = position - position % size
     for block in blocks:
         end = base + size
         if position < kept:
             true_end = end if end < kept else kept
-            first, last = position - run.start, true_end - 1 - run.start
             if run.drafts:
-                first, last = (bisect_right(starts, at) - 1 for at in (position, true_end - 1))
-            shadow.paint(
-                block, base, position, true_end, writer, False, run.step + first, run.step + last
-            )
+                first = bisect_right(starts, position) - 1
+                last = bisect_right(starts, true_end - 1) - 1
+            else:
+                first, last = position - run.start, true_end - 1 - run.start
+            paint(block, base, position, true_end, writer, False, step + first, step + last)
         if kept < stop and kept < end:
-            drafts = max(position, kept), min(end, stop)
-            shadow.paint(block, base, *drafts, writer, True, last_step, last_step)
+            drafts, last_step = (max(position, kept), min(end, stop)), step + run.rows - 1
+            paint(block, base, *drafts, writer, True, last_step, last_step)
         position = base = end
 
 
-def _slots_read(group: Group, starts: Sequence[int], width: int) -> int:
-    firsts = group.first_needed(starts[0]), group.first_needed(starts[-1])
-    if group.window and firsts[0]:
-        return len(starts) * (starts[0] + width - firsts[0])
-    if firsts[0] == firsts[1]:
-        return sum(starts) + len(starts) * (width - firsts[0])
-    return sum(start + width - group.first_needed(start) for start in starts)
+def _slots_read(group: Group, first: int, starts: Sequence[int], width: int) -> int:
+    """`first` is the lowest position that the first row needs."""
+    if group.window and first:
+        return len(starts) * (starts[0] + width - first)
+    if first == group.first_needed(starts[-1]):
+        return sum(starts) + len(starts) * (width - first)
+    return sum(starts) + len(starts) * width - sum(map(group.first_needed, starts))
 
 
 def _recur(memory: "Memory", run: DecodeRun, group: Mamba, holding: Holding) -> bool:

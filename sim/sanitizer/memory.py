@@ -52,12 +52,10 @@ class Memory:
         return None
 
     def free(self, event: Free) -> Fault | None:
-        holding, size = (
-            self._holdings[event.group][event.request],
-            self.groups[event.group].block_size,
-        )
-        if event.column + len(event.blocks) > holding.dropped_to:
-            holding.dropped_to = event.column + len(event.blocks)
+        holding, end = self._holdings[event.group][event.request], event.column + len(event.blocks)
+        size = self.groups[event.group].block_size
+        if end > holding.dropped_to:
+            holding.dropped_to = end
         if holding.dropped_to * size > holding.checked_from:
             holding.checked_from = holding.dropped_to * size
         holding.last_free = event
@@ -86,6 +84,7 @@ class Memory:
     def garbage(self, event: Garbage) -> None:
         writer = Writer(event.request, event.group, event.codecs, None)
         size = self.groups[event.group].page_slots
+        self.reads.note_junk()
         self.shadow.fill(event.blocks, Fill(writer, event.step), event.base, size)
 
     def zero(self, event: Zero) -> Fault | None:
@@ -107,6 +106,8 @@ class Memory:
         copy, blocks = received.copy, self.shadow.receive(received, source.shadow)
         for block in blocks:
             self._distrust(block)
+        if source is not self:  # What another pool holds is not followed here.
+            self.reads.note_junk()
         if len(copy.sources) != len(copy.destinations):
             return Fault(FindingKind.BLOCK_SIZE_MISMATCH, copy, copy.start)
         mover = copy.request and self._holdings[copy.group].get(copy.request)
@@ -122,6 +123,8 @@ class Memory:
         start, stop, kept = positions.start, positions.stop, event.rejected_from
         self.slots_written += len(positions)
         self.codecs.note(event)
+        if not event.request.finite:
+            self.reads.note_junk()
         if isinstance(group, Ring):
             self._note_ring_write(event, holding, group.block_size)
         is_usual = group.is_attention and self._forget_overwritten(event, holding, group.block_size)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from sim.caches.formats import FORMATS, can_poison
-from sim.caches.groups import NULL_BLOCK, Group, Ring
+from sim.caches.groups import NULL_BLOCK, Blocks, Group, Ring
 from sim.findings import FindingKind
 from sim.sanitizer.fault import Fault, Reason
 from sim.sanitizer.ownership import Holding, Ownership
@@ -30,6 +30,8 @@ class ReadChecker:
         formats = [FORMATS[group.dtype] for group in groups]
         self._poisons = [[can_poison(written, read) for read in formats] for written in formats]
         self._has_nan = [all(read.nonfinite) for read in formats]
+        self.may_meet_poison = [any(column) for column in zip(*self._poisons, strict=True)]
+        """For each group, it is false while no bytes in the pool can be NaN or Inf to it."""
         self.slots_read = 0
         self.pages_inspected = 0
         self.leftovers_loaded = 0
@@ -53,6 +55,15 @@ class ReadChecker:
         """Say whether a writer's bytes can be NaN or Inf to a reader of this group."""
         junk = not writer.request.finite and self._has_nan[group]
         return junk or self._poisons[writer.group][group]
+
+    def note_junk(self) -> None:
+        """A request has written whose keys and values need not be finite."""
+        self.may_meet_poison = [True] * len(self._groups)
+
+    def has_poison(self, blocks: Blocks, holding: Holding) -> bool:
+        """Say whether another has left bytes in these blocks that can be NaN or Inf to a reader."""
+        writers = (extent.writer for block in blocks for extent in self._shadow.page(block))
+        return any(self.is_poison(one, holding.group) for one in writers if not holding.wrote(one))
 
     def _attention(self, read: Read, holding: Holding, needed: range) -> Fault | None:
         """Look only at positions that are new, or that something has touched since last time."""

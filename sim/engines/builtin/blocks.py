@@ -174,7 +174,7 @@ class BlockManager:
         """Start the tables with those blocks of the hit that a row at `position` can need."""
         sequence.dropped = [_dead_blocks(group, position) for _, group in self._groups]
         sequence.tables, sequence.next_keys = [], 0
-        sequence.next_drop = self._next_drop(sequence)
+        sequence.next_drop = 0 if self._dropping else ENDLESS
         for index, (dead, blocks) in enumerate(zip(sequence.dropped, hit.blocks, strict=True)):
             self.pool.touch(blocks[dead:])
             sequence.tables.append([NULL_BLOCK] * dead + blocks[dead:])
@@ -188,40 +188,40 @@ class BlockManager:
         self, sequence: Sequence, end: int, lookahead: int, zeroed: Container[int], step: Step
     ) -> None:
         """Lengthen the tables for a row that ends at `end`, and note how far they then reach."""
-        capacity = ENDLESS
+        capacity, reach = ENDLESS, min(end + lookahead, self._max_model_len)
         for index, group in self._groups:
-            table, length = sequence.tables[index], self._table_length(group, end, lookahead)
-            if length > len(table):
+            table = sequence.tables[index]
+            column, length = len(table), group.blocks_for(end if group.aligned else reach)
+            if length > column:
                 if group.aligned:
                     blocks = mamba.extend_table(self.pool, sequence, index, group, length, step)
+                    column = len(table)
                 else:
-                    blocks = self.pool.take(length - len(table))
-                step.new_blocks.append(NewBlocks(sequence.request, index, len(table), blocks))
+                    blocks = self.pool.take(length - column)
+                step.new_blocks.append(NewBlocks(sequence.request, index, column, blocks))
                 table += blocks
                 if index in zeroed:
                     self._to_zero[index] += blocks
             slots = (len(table) - group.speculative_blocks) * group.block_size
-            if group.aligned or (slots < self._max_model_len and not isinstance(group, Ring)):
-                slots -= 0 if group.aligned else self._later_ahead
-                capacity = slots if slots < capacity else capacity
+            if not group.aligned:
+                is_whole = slots >= self._max_model_len or isinstance(group, Ring)
+                slots = ENDLESS if is_whole else slots - self._later_ahead
+            if slots < capacity:
+                capacity = slots
         sequence.capacity = capacity
 
     def _drop_dead_blocks(self, sequence: Sequence, settled: int, step: Step) -> None:
+        next_drop = ENDLESS
         for index, group in self._dropping:
-            start, stop = sequence.dropped[index], _dead_blocks(group, settled)
+            table, start = sequence.tables[index], sequence.dropped[index]
+            stop = min(group.first_needed(settled) // group.block_size, len(table))
             if stop > start:
-                table = sequence.tables[index]
-                if stop > len(table):
-                    stop = len(table)
                 self.pool.release(table[start:stop])
                 table[start:stop] = [NULL_BLOCK] * (stop - start)
                 sequence.dropped[index] = stop
                 step.drops.append(Drop(sequence.request, index, start, stop))
-        sequence.next_drop = self._next_drop(sequence)
-
-    def _next_drop(self, sequence: Sequence) -> int:
-        ends = (group.outgrown_at(sequence.dropped[index] + 1) for index, group in self._dropping)
-        return min(filter(None, ends), default=ENDLESS)
+            next_drop = min(next_drop, group.outgrown_at(sequence.dropped[index] + 1) or ENDLESS)
+        sequence.next_drop = next_drop
 
 
 def _dead_blocks(group: Group, position: int) -> int:

@@ -6,8 +6,8 @@ scheduler passes over it until then, and the worker is told of many rows togethe
 """
 
 from bisect import bisect_right
-from collections import Counter, deque
-from collections.abc import Collection
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import filterfalse
 from math import gcd
@@ -28,6 +28,8 @@ class _Run:
     """The row of this step was the last that the scheduler made."""
     accepted: list[int]
     """With drafts, it says how many each row keeps, from that one on."""
+    draws: Iterator[int]
+    """It yields the same for the rows to come."""
     limit: int
     """A row after more computed tokens than this needs the scheduler again."""
     counted: int
@@ -62,7 +64,7 @@ class DecodeRuns:
         self.active: dict[Sequence, _Run] = {}
         self._at_boundary: dict[Sequence, None] = {}
         """These runs go on in this step only if `cross_boundary` finds room."""
-        self._due: dict[int, list[Sequence]] = {}
+        self._due: dict[int, list[Sequence]] = defaultdict(list)
         self._step, self._in_flight = Step(-1), Batch(-1)
         self._offsets: Counter[int] = Counter()
         self._by_output: dict[int, Sequence] = {}
@@ -99,9 +101,10 @@ class DecodeRuns:
             return False
         now = self._step.index
         untold = now + 1, sequence.computed - (row.drafts - row.accepted) * self._lag
-        run = _Run(now, [row.accepted], self._limit(sequence), now + 1, [untold] * len(self._parts))
-        if sequence.computed > run.limit:
+        if sequence.computed > (limit := self._limit(sequence)):
             return False
+        draws = self._drafter.draws(row.request, now + 1)
+        run = _Run(now, [row.accepted], draws, limit, now + 1, [untold] * len(self._parts))
         self.active[sequence] = run
         self._plan(sequence, run, crossing=False)
         return True
@@ -114,8 +117,9 @@ class DecodeRuns:
         if not self._blocks.update_tables(sequence, self.width, step):
             return False
         self._plan(sequence, run, crossing=True)
-        for part in range(len(self._parts)) if self._stride else ():
-            self._tell(sequence, run, part, step.index + 1, step.decoding)
+        if self._stride:
+            for part in range(len(self._parts)):
+                self._tell(sequence, run, part, step.index + 1, step.decoding)
         return True
 
     def end(self, sequence: Sequence) -> int:
@@ -138,6 +142,7 @@ class DecodeRuns:
     def _plan(self, sequence: Sequence, run: _Run, crossing: bool) -> None:
         """Find the next step in which the run reaches a boundary or its limit."""
         computed, width, accepted, lag = sequence.computed, self.width, run.accepted, self._lag
+        step = run.counted
         limit = min(
             run.limit, sequence.capacity - width, sequence.next_drop + sequence.in_flight - 1
         )
@@ -146,23 +151,22 @@ class DecodeRuns:
         start, last_start = computed - rejected * lag, limit
         if self._stride:
             loaded = start + width if crossing else start + rejected
-            last_start = round_up(loaded, self._stride) - width
-        step = run.counted
+            last_start = min(limit, round_up(loaded, self._stride) - width)
         if self._drafts:
-            draw, request = self._drafter.draw, sequence.request
             while computed <= limit and start <= last_start:
-                accepted.append(draw(request, width - 1, step))
+                accepted.append(next(run.draws))
                 computed += 1 + accepted[-1 - lag]
                 start += 1 + accepted[-1]
                 step += 1
-        else:
-            step += max(0, min(limit, last_start) + 1 - start)
+        elif start <= last_start:
+            step += last_start + 1 - start
         run.due = step
-        self._due.setdefault(step, []).append(sequence)
+        self._due[step].append(sequence)
 
     def _catch_up(self, sequence: Sequence, run: _Run) -> None:
-        gained, first = self._step.index - run.counted, run.counted - run.began - self._lag
+        gained = self._step.index - run.counted
         if self._drafts:
+            first = run.counted - run.began - self._lag
             gained += sum(run.accepted[first : first + gained])
         sequence.computed += gained
         sequence.known += gained
@@ -173,8 +177,8 @@ class DecodeRuns:
     ) -> None:
         step, start = run.untold[part]
         if before > step:
-            rows, kept = before - step, tuple(run.accepted[step - run.began : before - run.began])
-            groups = self._parts[part]
+            rows, groups, first = before - step, self._parts[part], step - run.began
+            kept = tuple(run.accepted[first : first + rows]) if self._drafts else ()
             told.append(DecodeRows(sequence.request, step, start, rows, self._drafts, kept, groups))
             run.untold[part] = before, start + rows + sum(kept)
 

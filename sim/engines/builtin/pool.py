@@ -57,13 +57,14 @@ class BlockPool:
             references[block] = 1
             return [block]
         blocks = self._take_keyless(count) if self._keyless or self._unused else []
-        if len(blocks) < count:
-            evicted = self._keyed.pop(count - len(blocks))
-            self.newly_evicted += evicted
-            blocks += evicted
         for block in blocks:
             references[block] = 1
-            run_of[block] = None
+        if len(blocks) < count:
+            evicted = self._keyed.pop(count - len(blocks))
+            for block in evicted:
+                references[block], run_of[block] = 1, None
+            self.newly_evicted += evicted
+            blocks += evicted
         return blocks
 
     def touch(self, blocks: Iterable[int]) -> None:

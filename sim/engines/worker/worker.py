@@ -1,6 +1,8 @@
 """The worker keeps its own block tables, and turns each Step into events."""
 
-from sim.caches.groups import NULL_BLOCK, Ring
+from msgspec.structs import astuple
+
+from sim.caches.groups import NULL_BLOCK, Blocks, Ring
 from sim.engines.layout import Layout
 from sim.engines.step import Checkpoint, DecodeRows, NewBlocks, Step, Traffic
 from sim.engines.worker import dummy_runs
@@ -25,6 +27,7 @@ class Worker:
         self._streams = Streams(layout, overlapping, pool, stream) if layout.transfers else None
         self._mirrored = [layout.policies.worker_table(group.kind) for group in layout.groups]
         self._all_groups = range(len(layout.groups))
+        self._no_tables: list[Blocks | None] = [None] * len(layout.groups)
         self._padded_slot = layout.policies.padded_slot()
         self._states: dict[Request, RequestState] = {}
         self._events: list[Event] = []
@@ -117,16 +120,17 @@ class Worker:
     def _extend(self, state: RequestState, new: NewBlocks, hits: list[Event], now: int) -> None:
         index, column, blocks = new.group, new.column, tuple(new.blocks)
         held, group = state.held[index], self.layout.groups[index]
-        if column != len(held):
+        if column == len(held):
+            held += blocks
+        else:
             held += [NULL_BLOCK] * (column - len(held))
             if any(held[column : column + len(blocks)]):
                 self._drop(state, index, column, column + len(blocks), now)
-        held[column : column + len(blocks)] = blocks
+            held[column : column + len(blocks)] = blocks
         if (table := state.tables[index]) is not held:
             table += held[len(table) :]
-        # A hit lies wholly below the next row.
-        found = 0 if isinstance(group, Ring) else state.position // group.block_size - column
-        if found > 0 and blocks:
+        found = state.position // group.block_size - column  # A hit lies below the next row.
+        if found > 0 and blocks and not isinstance(group, Ring):
             hits.append(Allocate(now, self._pool, new.request, index, column, blocks[:found], True))
             column, blocks = column + found, blocks[found:]
         if blocks:
@@ -175,14 +179,16 @@ class Worker:
             self._store(checkpoint, now)
 
     def _tell(self, rows: DecodeRows) -> None:
-        state = self._states[rows.request]
-        tables = [tuple(one) if n in rows.groups else None for n, one in enumerate(state.tables)]
-        about = rows.step, self._pool, self._stream, rows.request, rows.start, rows.rows
-        codecs, accepted = tuple(self.calibration.written), rows.accepted
-        self._events.append(events.DecodeRun(*about, tuple(tables), codecs, rows.drafts, accepted))
-        state.position = rows.start + rows.rows + sum(accepted)
-        state.rejected = rows.drafts - accepted[-1] if accepted else 0
-        state.last_step = rows.step + rows.rows - 1
+        request, step, start, count, drafts, accepted, groups = astuple(rows)
+        state, tables = self._states[request], self._no_tables.copy()
+        for index in groups:
+            tables[index] = tuple(state.tables[index])
+        about = step, self._pool, self._stream, request, start, count
+        codecs = tuple(self.calibration.written)
+        self._events.append(events.DecodeRun(*about, tuple(tables), codecs, drafts, accepted))
+        state.position = start + count + sum(accepted)
+        state.rejected = drafts - accepted[-1] if accepted else 0
+        state.last_step = step + count - 1
         if state.state_columns:
             state.state_columns = {}
 
