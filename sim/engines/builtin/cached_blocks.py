@@ -1,7 +1,6 @@
 """The prefix cache's map from keys to blocks."""
 
 from collections.abc import Iterable
-from itertools import takewhile
 
 from sim.caches.groups import NULL_BLOCK, ceil_div, round_up
 
@@ -41,25 +40,30 @@ class CachedBlocks:
 
     def __init__(self, num_blocks: int) -> None:
         self.run_of: list[Run | None] = [None] * num_blocks
-        self._buckets: dict[int, list[Run]] = {}
-        """Each bucket has its oldest run first."""
+        self._buckets: dict[int, Run] = {}
+        """A bucket has the first run that brought a key of it."""
+        self._later: dict[int, list[tuple[int, Run]]] = {}
+        """Later runs file their blocks by key, oldest first. Equal prompts make many of them."""
         self._unswept = 0
 
     def add(self, first: int, stride: int, blocks: list[int]) -> None:
         """Each key replaces any that its block had. The null block gets none."""
-        run_of, number = self.run_of, first // _BUCKET
-        bucket = self._buckets.get(number)
-        if bucket and (run := bucket[-1]).goes_on_with(first, stride, blocks):
+        run_of, keys = self.run_of, range(first, first + len(blocks) * stride, stride)
+        run = self._buckets.get(first // _BUCKET)
+        goes_on = run and run.goes_on_with(first, stride, blocks)
+        if run and goes_on and self._later.keys().isdisjoint(keys[: ceil_div(_BUCKET, stride)]):
             run.blocks += blocks
-            number += 1
         else:
             run = Run(first, stride, blocks)
         for block in blocks:
             run_of[block] = run
         run_of[NULL_BLOCK] = None
-        while number * _BUCKET <= first + (len(blocks) - 1) * stride:
-            self._buckets.setdefault(number, []).append(run)
-            number += 1
+        for number in range(first // _BUCKET, (keys.stop - stride) // _BUCKET + 1):
+            if self._buckets.setdefault(number, run) is not run:
+                low = max(0, ceil_div(number * _BUCKET - first, stride))
+                high = ceil_div((number + 1) * _BUCKET - first, stride)
+                for key, block in zip(keys[low:high], blocks[low:high], strict=True):
+                    self._later.setdefault(key, []).append((block, run))
         self._unswept += len(blocks)
         if self._unswept > _SWEEP_AFTER * len(run_of):
             self._sweep()
@@ -69,7 +73,7 @@ class CachedBlocks:
         found: list[int] = []
         for keys in ranges:
             while keys:
-                blocks = self._leading(keys)
+                blocks = self._of_first_run(keys) or self._of_later_run(keys.start)
                 if not blocks:
                     return found
                 found += blocks
@@ -80,47 +84,39 @@ class CachedBlocks:
         run = self.run_of[block]
         return run.first + run.blocks.index(block) * run.stride if run else None
 
-    def _leading(self, keys: range) -> list[int]:
-        """Return the blocks of the first keys, and none only if the very first has no block."""
-        bucket = self._buckets.get(keys.start // _BUCKET)
-        if not bucket:
+    def _of_first_run(self, keys: range) -> list[int]:
+        """Return the blocks of the leading keys, up to an eviction or another run's bucket."""
+        run = self._buckets.get(keys.start // _BUCKET)
+        if run is None or keys.start not in (given := run.keys()):
             return []
-        oldest, given = bucket[0], bucket[0].keys()
-        if keys.start in given:
-            stop = min(keys.stop, given[-1] + 1)
-            if blocks := self._carrying(oldest, given.index(keys.start), stop):
-                return blocks
-        return self._merged(bucket, keys)
-
-    def _merged(self, bucket: list[Run], keys: range) -> list[int]:
-        """Return the blocks up to the bucket's end, whichever runs they are in."""
-        start, stop = keys.start, min(keys[-1] + 1, round_up(keys.start + 1, _BUCKET))
-        run_of, earliest = self.run_of, dict[int, int]()
-        for run in reversed(bucket):
-            if run.first < stop:
-                place = max(0, ceil_div(start - run.first, run.stride))
-                given = range(run.first + place * run.stride, stop, run.stride)
-                for key, block in zip(given, run.blocks[place : place + len(given)], strict=False):
-                    if run_of[block] is run:
-                        earliest[key] = block
-        carried = takewhile(earliest.__contains__, range(start, stop, keys.step))
-        return [earliest[key] for key in carried]
-
-    def _carrying(self, run: Run, place: int, stop: int) -> list[int]:
-        """Return a run's blocks from `place` to key `stop`, an eviction or an older run."""
-        edge = round_up(run.first + place * run.stride + 1, _BUCKET)
-        while edge < stop and self._buckets[edge // _BUCKET][0] is run:
+        edge = round_up(keys.start + 1, _BUCKET)
+        while edge < keys.stop and self._buckets.get(edge // _BUCKET) is run:
             edge += _BUCKET
-        blocks = run.blocks[place : ceil_div(min(edge, stop) - run.first, run.stride)]
+        stop = ceil_div(min(edge, keys.stop) - run.first, run.stride)
+        blocks = run.blocks[given.index(keys.start) : stop]
         runs = list(map(self.run_of.__getitem__, blocks))
         if runs.count(run) < len(blocks):
             del blocks[next(n for n, other in enumerate(runs) if other is not run) :]
         return blocks
 
+    def _of_later_run(self, key: int) -> list[int]:
+        filed = self._later.get(key)
+        while filed:
+            block, run = filed[0]
+            if self.run_of[block] is run:
+                return [block]
+            del filed[0]
+        return []
+
     def _sweep(self) -> None:
-        is_live, self._unswept = set(self.run_of).__contains__, 0
+        """A bucket keeps a dead run while later ones live, or a newcomer would pass for older."""
+        run_of, self._unswept = self.run_of, 0
+        self._later = {
+            key: live
+            for key, filed in self._later.items()
+            if (live := [(block, run) for block, run in filed if run_of[block] is run])
+        }
+        runs, needed = set(run_of), {key // _BUCKET for key in self._later}
         self._buckets = {
-            bucket: live
-            for bucket, runs in self._buckets.items()
-            if (live := [*filter(is_live, runs)])
+            number: run for number, run in self._buckets.items() if run in runs or number in needed
         }

@@ -41,7 +41,7 @@ def test_evicted_keys_are_let_go():
     for request in range(5000):
         cached.add(request % 2 * request << 20, 16, [2, 3, 4])
     assert cached.find([range(1)]) == [1]
-    assert sum(map(len, cached._buckets.values())) <= 4 * BLOCKS
+    assert len(cached._buckets) + sum(map(len, cached._later.values())) <= 5 * BLOCKS
 
 
 def test_small_chunks_make_one_run_to_look_through():
@@ -49,4 +49,22 @@ def test_small_chunks_make_one_run_to_look_through():
     for chunk in range(100):
         cached.add(4 * chunk, 2, [2 * chunk + 1, 2 * chunk + 2])
     assert cached.find([range(0, 500, 2)]) == list(range(1, 201))
-    assert sum(map(len, cached._buckets.values())) == 1
+    assert (len(cached._buckets), cached._later) == (1, {})
+
+
+def test_a_lookup_does_not_go_through_the_blocks_of_equal_prompts():
+    class Watched(list):
+        looks = 0
+
+        def __getitem__(self, block):
+            self.looks += 1
+            return super().__getitem__(block)
+
+    cached = CachedBlocks(1000)
+    cached.add(0, 16, [1, 2])
+    for block in range(3, 998):
+        cached.add(16, 16, [block])
+    cached.add(16, 16, [998, 999])
+    cached.run_of = Watched(cached.run_of)
+    assert cached.find([range(0, 64, 16)]) == [1, 2, 999]
+    assert cached.run_of.looks < 10
