@@ -1,9 +1,11 @@
-"""These lines of an event file are no events: pools, requests, codecs and accepted drafts."""
+"""These lines of an event file are no events: its start and end, requests, codecs and drafts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, convert
+from msgspec import NODEFAULT, Meta, Struct, ValidationError, convert
 from msgspec.structs import replace
 
 from sim.caches.codecs import Codec, Codecs, LayerCache
@@ -14,15 +16,57 @@ from sim.trace.events import Pool, Tier
 from sim.trace.request import PLAIN, Identity, Request
 from sim.trace.tokens import ENDLESS, Tokens
 
+FORMAT_VERSION = 1
 MAX_BLOCKS, MAX_POSITION, MAX_LAYERS = 1 << 23, 1 << 24, 4096
+Line = dict[str, Any]
 Count = Annotated[int, Meta(ge=0, le=MAX_POSITION)]
 TokenList = list[int | tuple[int, Count]]
 """Each entry is a token, or a first token and how many count up from it."""
+
+_SCALE_SOURCES = ("default", "checkpoint", "calibrated")
 
 
 def require(holds: object, complaint: str) -> None:
     if not holds:
         raise ValueError(complaint)
+
+
+def value_of(line: Line, key: str, kind: Any, default: Any = NODEFAULT) -> Any:
+    """Return a key's value as this type, or else its default."""
+    if key not in line:
+        require(default is not NODEFAULT, f"{key}: this key is required")
+        return default
+    try:
+        return convert(line[key], kind)
+    except ValidationError as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
+@contextmanager
+def within(place: str, raising: type[Exception] = ValueError) -> Iterator[None]:
+    """Put `place` in front of any complaint about the input."""
+    try:
+        yield
+    except (ValueError, ValidationError, RecursionError) as error:
+        raise raising(f"{place}: {error}") from None
+
+
+class StartLine(Struct, forbid_unknown_fields=True):
+    version: int
+    pools: Annotated[list[Line], Meta(min_length=1)]
+
+    def declared_pools(self) -> tuple[Pool, ...]:
+        pools: dict[str, Pool] = {}
+        for index, given in enumerate(self.pools):
+            with within(f"pool {index}"):
+                pool = _pool(given)
+                require(pool.name not in pools, f"name: an earlier pool is {excerpt(pool.name)}")
+            pools[pool.name] = pool
+        return tuple(pools.values())
+
+
+class EndLine(Struct, forbid_unknown_fields=True):
+    stopped: bool = False
 
 
 class Media(Struct, forbid_unknown_fields=True):
@@ -45,10 +89,10 @@ class RequestLine(Struct, forbid_unknown_fields=True):
 
     def request(self, index: int, sampled: TokenList) -> Request:
         """`sampled` has the tokens of its `accept` lines. Later output is like no other's."""
-        require(self.prompt or self.dummy, "prompt: a request needs at least one token")
         require(not (self.output and sampled), "output: its accept lines give tokens too")
         runs = [(t, 1) if isinstance(t, int) else t for t in (*self.prompt, *self.output, *sampled)]
         length = sum(count for _, count in runs[: len(self.prompt)])
+        require(length or self.dummy, "prompt: a request needs at least one token")
         require(length <= MAX_POSITION, f"prompt: it may have {MAX_POSITION:,} tokens at most")
         media = tuple((one.start, one.count, int(one.id, 16)) for one in self.media)
         ends = [0, *(start + count for start, count, _ in media)]
@@ -70,7 +114,6 @@ class RequestLine(Struct, forbid_unknown_fields=True):
 
 class AcceptLine(Struct, forbid_unknown_fields=True):
     request: str
-    step: int
     drafts: Count = 0
     nodes: tuple[Count, ...] = ()
     tokens: TokenList = []
@@ -78,17 +121,20 @@ class AcceptLine(Struct, forbid_unknown_fields=True):
 
 class CodecsLine(Struct, forbid_unknown_fields=True):
     id: int
-    layers: Codecs
+    layers: list[Line]
 
-    def __post_init__(self) -> None:
-        for codec in self.layers:
-            _require_codec(codec)
+    def codecs(self) -> Codecs:
+        return tuple(map(_codec, self.layers))
 
 
-def pool_from(line: Any) -> Pool:
-    given = convert(line, dict[str, Any])
-    groups = [*map(_group, convert(given.get("groups", []), list[dict[str, Any]]))]
+def _pool(given: Line) -> Pool:
+    groups = []
+    for index, group in enumerate(value_of(given, "groups", list[Line])):
+        with within(f"group {index}"):
+            groups.append(_group(group))
     require(groups, "groups: a pool needs at least one")
+    is_sized = any(group.page_bytes or group.state_bytes or group.token_bytes for group in groups)
+    require(not is_sized or all(g.page_bytes for g in groups), "page_bytes: every group needs it")
     if given.get("tier") != Tier.HOST:
         given.setdefault("tiles", [g.kernel_block_size if g.is_attention else 1 for g in groups])
     pool = replace(convert({"name": "device", **given, "groups": []}, Pool), groups=tuple(groups))
@@ -98,31 +144,50 @@ def pool_from(line: Any) -> Pool:
     return pool
 
 
-def _group(given: dict[str, Any]) -> Group:
-    kind = str(given.pop("kind", ""))
-    require(
-        kind in GROUPS, f"kind: unknown kind {excerpt(kind)}; {suggest(kind, map(str, GROUPS))}"
-    )
-    keys = [field.name for field in fields(Group)]
-    for key in given.keys() - keys:
-        raise ValueError(f"a group has no key {excerpt(key)}; {suggest(key, keys)}")
-    dtype = canonical(str(given.get("dtype", "bf16")))
-    _require_codec(Codec(dtype))
-    given = {"kernel_block_size": given.get("block_size"), **given, "dtype": dtype}
-    layers = convert(given.get("layers", 1), Annotated[int, Meta(ge=1, le=MAX_LAYERS)])
+def _group(given: Line) -> Group:
+    kind = value_of(given, "kind", str)
+    if kind not in GROUPS:
+        raise ValueError(f"kind: unknown kind {excerpt(kind)}; {suggest(kind, map(str, GROUPS))}")
+    del given["kind"]
+    _require_keys(given, Group, "a group")
+    codec = _codec({"dtype": given.get("dtype", "bf16")})
+    layers = value_of(given, "layers", Annotated[int, Meta(ge=1, le=MAX_LAYERS)], 1)
+    caches = [*map(_cache, value_of(given, "caches", list[Line], []))]
     if GROUPS[kind].is_attention:
-        given.setdefault("caches", [LayerCache(layer, Codec(dtype)) for layer in range(layers)])
-    group = convert(given, GROUPS[kind])
+        caches = caches or [LayerCache(layer, codec) for layer in range(layers)]
+    else:
+        require(not caches, f"caches: a {kind} group has none")
+    given.setdefault("kernel_block_size", value_of(given, "block_size", int))
+    group = convert(given | {"dtype": codec.dtype, "caches": caches}, GROUPS[kind])
     positive = ["block_size", "kernel_block_size", "compress_ratio", "offset_bits"]
-    positive += {SlidingWindow: ["window"], ChunkedLocal: ["chunk"]}.get(type(group), [])
+    for key, owner in (("window", SlidingWindow), ("chunk", ChunkedLocal)):
+        if isinstance(group, owner):
+            positive.append(key)
+        else:
+            require(not getattr(group, key), f"{key}: only a {owner.kind} group has one")
     for key in positive:
         require(0 < getattr(group, key) <= MAX_POSITION, f"{key}: a {kind} group needs 1 or more")
-    for cache in group.caches:
-        _require_codec(cache.asked)
     return group
 
 
-def _require_codec(codec: Codec) -> None:
-    dtype, sources = codec.dtype, ("default", "checkpoint", "calibrated")
-    require(dtype in FORMATS, f"dtype: unknown format {excerpt(dtype)}; {suggest(dtype, FORMATS)}")
-    require(codec.source in sources, f"source: choose from {', '.join(sources)}")
+def _cache(given: Line) -> LayerCache:
+    _require_keys(given, LayerCache, "a cache")
+    return convert(given | {"asked": _codec(value_of(given, "asked", Line))}, LayerCache)
+
+
+def _codec(given: Line) -> Codec:
+    _require_keys(given, Codec, "a codec")
+    codec = convert(given, Codec)
+    dtype = canonical(codec.dtype)
+    if dtype not in FORMATS:
+        raise ValueError(f"dtype: unknown format {excerpt(dtype)}; {suggest(dtype, FORMATS)}")
+    require(codec.source in _SCALE_SOURCES, f"source: choose from {', '.join(_SCALE_SOURCES)}")
+    return Codec(dtype, codec.scales, codec.source)
+
+
+def _require_keys(given: Line, record: type, name: str) -> None:
+    """msgspec passes over the unknown keys of a dataclass, which would hide a misspelling."""
+    keys = [field.name for field in fields(record)]
+    for key in given:
+        if key not in keys:
+            raise ValueError(f"{name} has no key {excerpt(key)}; {suggest(key, keys)}")

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 from msgspec import convert, structs
 
@@ -11,49 +10,73 @@ from sim.caches.codecs import Codecs
 from sim.caches.groups import NULL_BLOCK, CrossAttention, Group, Mamba
 from sim.errors import excerpt, suggest
 from sim.trace import events
-from sim.trace.declarations import MAX_POSITION, AcceptLine, Count, require
+from sim.trace.declarations import (
+    MAX_POSITION,
+    AcceptLine,
+    CodecsLine,
+    Count,
+    Line,
+    RequestLine,
+    TokenList,
+    require,
+    value_of,
+)
 from sim.trace.events import NAMES, PADDING, Access, Cause, Event, Pool, Read, TableEdit, Write
 from sim.trace.request import Request
 
-Line = dict[str, Any]
 _TYPES = {name: kind for kind, name in NAMES.items()}
+LINES = ("start", "end", "request", "accept", "codecs", *_TYPES)
 
 
 class EventParser:
     """Its methods raise ValueError, with the key and the cause."""
 
-    def __init__(self, pools: tuple[Pool, ...], accepts: dict[tuple[str, int], AcceptLine]) -> None:
+    def __init__(
+        self,
+        pools: tuple[Pool, ...],
+        accepts: dict[tuple[str, int], AcceptLine],
+        sampled: dict[str, TokenList],
+    ) -> None:
         self._pools, self._own_pool = {pool.name: pool for pool in pools}, pools[0].name
-        self._accepts = accepts
-        self.requests: dict[str, Request] = {}
-        self.codecs: dict[int, Codecs] = {}
+        self._accepts, self._sampled = accepts, sampled
+        self._requests: dict[str, Request] = {}
+        self._declared: dict[int, Codecs] = {}
         self._asked = {
             pool.name: [tuple(cache.asked for cache in group.caches) for group in pool.groups]
             for pool in pools
         }
         self._tables: dict[tuple[str, Request, int], list[int]] = defaultdict(list)
 
-    def parse(self, name: str, line: Line) -> Iterator[Event]:
-        kind = _TYPES.get(name)
-        if kind is None:
-            raise ValueError(f"event: unknown event {excerpt(name)}; {suggest(name, _TYPES)}")
-        pool = self._pool(line.setdefault("pool", self._own_pool), "pool")
+    def parse(self, name: str, step: int, line: Line) -> list[Event]:
+        if name in _TYPES:
+            return self._checked(_TYPES[name], {"step": step, "pool": self._own_pool, **line})
+        if name == "request":
+            given, known = convert(line, RequestLine), self._requests
+            require(given.id not in known, f"id: {excerpt(given.id)} names two requests")
+            known[given.id] = given.request(len(known), self._sampled.get(given.id, []))
+        elif name == "codecs":
+            codecs = convert(line, CodecsLine)
+            self._declared[codecs.id] = codecs.codecs()
+        elif name == "accept":
+            self._request(line)
+        return []
+
+    def _checked(self, kind: type[Event], line: Line) -> list[Event]:
+        pool = self._pool(value_of(line, "pool", str), "pool")
         if issubclass(kind, events.Work):
             line.setdefault("stream", pool.stream)
-        if "request" in line:
-            who = convert(line["request"], str)
-            require(
-                who in self.requests, f"request: no earlier request line has the id {excerpt(who)}"
-            )
-            line["request"] = self.requests[who]
+            only_orders = kind in (events.Record, events.Wait)
+            is_work = line["stream"] != events.SCHEDULER
+            require(is_work or only_orders, "stream: the scheduler's takes only record and wait")
+        if "request" in line or issubclass(kind, Access | TableEdit):
+            line["request"] = self._request(line)
         if issubclass(kind, Access | TableEdit | events.Copy):
-            index = convert(line.setdefault("group", 0), int)
+            line["group"] = index = value_of(line, "group", int, 0)
             require(0 <= index < len(pool.groups), f"group: the pool has no group {index}")
-        if issubclass(kind, Access | TableEdit):
-            require("request" in line, "request: this key is required")
-        for event in self._events(kind, line, pool):
+        parsed = list(self._events(kind, line, pool))
+        for event in parsed:
             self._check(event, pool)
-            yield event
+        return parsed
 
     def _events(self, kind: type[Event], line: Line, pool: Pool) -> Iterator[Event]:
         if issubclass(kind, Access):
@@ -61,8 +84,9 @@ class EventParser:
         elif issubclass(kind, TableEdit):
             yield self._table_edit(kind, line)
         elif kind is events.DecodeRun:
-            numbers = convert(line.get("codecs", [None] * len(pool.groups)), list[int | None])
-            require(len(numbers) == len(pool.groups) == len(pool.tiles), "codecs: give one a group")
+            require(pool.tiles, "pool: no kernel runs in this pool")
+            numbers = value_of(line, "codecs", list[int | None], [None] * len(pool.groups))
+            require(len(numbers) == len(pool.groups), "codecs: give one for each group")
             codecs = tuple(self._codecs(number, pool, n) for n, number in enumerate(numbers))
             yield structs.replace(convert(line | {"codecs": []}, kind), codecs=codecs)
         else:
@@ -73,17 +97,20 @@ class EventParser:
         """Without a column, new blocks are appended and freed ones are looked up."""
         key = line["pool"], line["request"], line["group"]
         table, is_free = self._tables[key], kind is events.Free
-        blocks = convert(line.setdefault("blocks", table[:] if is_free else None), list[int])
-        is_final = is_free and convert(line.get("cause", Cause.FINISHED), Cause).is_final
-        columns = [table.index(block) for block in blocks if is_free and block and block in table]
-        column = 0 if is_final else min(columns, default=len(table))
-        event = convert({"column": column, **line}, kind)
+        if is_free:
+            line.setdefault("blocks", table[:])
+        blocks = value_of(line, "blocks", list[int])
+        cause = value_of(line, "cause", Cause, Cause.FINISHED)
+        is_final = is_free and cause.is_final
+        if "column" not in line:
+            line["column"] = _freed_column(table, blocks, cause) if is_free else len(table)
+        event = convert(line, kind)
         require(-1 <= event.column <= MAX_POSITION, f"column: there is no column {event.column}")
-        if is_free and not is_final and "column" not in line:
-            in_a_row = table[column : column + len(blocks)] == blocks or not columns
-            require(in_a_row, "blocks: list the blocks of consecutive columns, in their order")
         if is_final:
-            table[:] = [block for block in table if block not in blocks] * (table != blocks)
+            gone = set(blocks)
+            table[:] = [NULL_BLOCK if block in gone else block for block in table]
+            while table and table[-1] == NULL_BLOCK:
+                table.pop()
         elif event.column >= 0:
             table += [NULL_BLOCK] * (event.column - len(table))
             place = slice(event.column, event.column + len(blocks))
@@ -93,37 +120,41 @@ class EventParser:
         return event
 
     def _accesses(self, kind: type[Access], line: Line, pool: Pool) -> Iterator[Access]:
-        request, index = line["request"], line["group"]
-        group = pool.groups[index]
+        index, group = line["group"], pool.groups[line["group"]]
         if kind is Read and isinstance(group, CrossAttention):
-            line |= {"start": 0, "stop": request.prompt_length}
-        for key in ("start", "stop"):
-            require(key in line, f"{key}: this key is required")
-        start, stop = convert(line["start"], Count), convert(line["stop"], Count)
-        codecs = self._codecs(line.pop("codecs", None), pool, index)
-        drafts = self._drafts(line, stop)
+            line |= {"start": 0, "stop": line["request"].prompt_length}
+        start, stop = value_of(line, "start", Count), value_of(line, "stop", Count)
+        require(start < stop, "stop: it must lie above start")
+        codecs = self._codecs(value_of(line, "codecs", int, None), pool, index)
+        drafts = self._drafts(line, start, stop)
         if kind is Read:
             line.setdefault("length", stop if group.is_attention else start)
             line.setdefault("tile", pool.tiles[index] if pool.tiles else 1)
-        parts = [{"base": _usual_base(kind, group, start, stop, drafts)}]
         if "slots" in line:
-            require("blocks" not in line, "slots: give either these or blocks")
-            slots = convert(line.pop("slots"), list[int])
-            parts = [*_by_slots(kind, group, slots, line.pop("base", None), start, stop, drafts)]
-        for part in parts:
-            given = part | line | {key: part[key] for key in part.keys() & {"start", "stop"}}
-            yield structs.replace(convert(given | {"codecs": []}, kind), codecs=codecs)
+            addresses = list(_by_slots(kind, group, line))
+            del line["slots"]
+        else:
+            require("blocks" in line, "blocks: give either these or slots")
+            addresses = [{"base": line.get("base", _usual_base(kind, group, start, stop, drafts))}]
+        for address in addresses:
+            yield structs.replace(convert(line | address | {"codecs": []}, kind), codecs=codecs)
 
-    def _drafts(self, line: Line, stop: int) -> int:
+    def _drafts(self, line: Line, start: int, stop: int) -> int:
         """Return how many drafts the row has, and note in the line which are kept."""
-        parents = convert(line.pop("parents", ()), tuple[int, ...])
-        drafts = convert(line.pop("drafts", len(parents)), Count)
+        accept = self._accepts.get((line["request"].id, line["step"]))
+        if accept and (accept.drafts or accept.nodes):
+            is_stated = line.keys() & {"drafts", "parents", "rejected_from"}
+            require(is_stated, "drafts: its accept line keeps some, so this key is required")
+        parents = value_of(line, "parents", tuple[int, ...], ())
+        drafts: int = value_of(line, "drafts", Count, len(parents))
+        for key in ("parents", "drafts"):
+            line.pop(key, None)
         if not drafts:
             line.setdefault("rejected_from", stop)
             return 0
-        accept = self._accepts.get((line["request"].id, line["step"]))
         if accept is None:
             raise ValueError("the row has drafts, but its step has no accept line for the request")
+        require(drafts <= stop - start, "drafts: the row has fewer positions")
         require(accept.drafts <= drafts, f"drafts: its accept line keeps {accept.drafts}")
         require(not accept.nodes or parents, "parents: its accept line names the nodes of a tree")
         require(not (accept.drafts and parents), "parents: its accept line must give nodes")
@@ -132,18 +163,24 @@ class EventParser:
             line["tree"] = events.Tree(parents, accept.nodes)
         return drafts
 
-    def _codecs(self, number: Any, pool: Pool, index: int) -> Codecs:
+    def _codecs(self, number: int | None, pool: Pool, index: int) -> Codecs:
         asked = self._asked[pool.name][index]
         if number is None:
             return asked
-        codecs = self.codecs.get(convert(number, int))
+        codecs = self._declared.get(number)
         if codecs is None or len(codecs) != len(asked):
             raise ValueError(f"codecs: no earlier line has the id {number} and {len(asked)} layers")
         return codecs
 
-    def _pool(self, name: Any, key: str) -> Pool:
-        name = convert(name, str)
-        require(name in self._pools, f"{key}: unknown pool; {suggest(name, self._pools)}")
+    def _request(self, line: Line) -> Request:
+        name = value_of(line, "request", str)
+        if name not in self._requests:
+            raise ValueError(f"request: no earlier request line has the id {excerpt(name)}")
+        return self._requests[name]
+
+    def _pool(self, name: str, key: str) -> Pool:
+        if name not in self._pools:
+            raise ValueError(f"{key}: unknown pool {excerpt(name)}; {suggest(name, self._pools)}")
         return self._pools[name]
 
     def _check(self, event: Event, pool: Pool) -> None:
@@ -153,12 +190,8 @@ class EventParser:
             per_block, odd = divmod(pool.groups[event.group].page_slots, unit)
             require(unit > 0 and not odd, "unit: it must divide the group's block size")
         if isinstance(event, events.Copy):
-            groups, pages = self._pool(event.source_pool, "source_pool").groups, event.destinations
-            require(event.group < len(groups), f"group: the source has no group {event.group}")
-            size, own = groups[event.group].page_slots, pool.groups[event.group].page_slots
-            require(size % unit == 0 if unit else size == own, "unit: it must divide both blocks")
-            require(min(event.sources, default=0) >= PADDING, "sources: a page cannot be negative")
-            require(event.sources and pages, "a copy needs sources and destinations")
+            _check_copy(event, self._pool(event.source_pool, "source_pool"), pool)
+            pages = event.destinations
         elif isinstance(event, events.DecodeRun):
             _check_run(event, pool)
             pages = sum(filter(None, event.tables), ())
@@ -173,48 +206,61 @@ class EventParser:
             require(0 <= page < pool.num_blocks * per_block, f"the pool has no {where}")
 
 
+def _freed_column(table: list[int], blocks: list[int], cause: Cause) -> int:
+    if cause.is_final:
+        return 0
+    columns = [table.index(block) for block in blocks if block and block in table]
+    if not columns:
+        return events.NO_COLUMN if cause is Cause.CHECKPOINT else len(table)
+    in_a_row = table[columns[0] : columns[0] + len(blocks)] == blocks
+    require(in_a_row, "blocks: list the blocks of consecutive columns, in their order")
+    return columns[0]
+
+
 def _usual_base(kind: type[Access], group: Group, start: int, stop: int, drafts: int) -> int:
     if kind is Read:
         return group.read_address((), start)[0]
     return group.write_address((), start, stop - drafts * isinstance(group, Mamba))[0]
 
 
-def _by_slots(
-    kind: type[Access],
-    group: Group,
-    slots: list[int],
-    base: int | None,
-    start: int,
-    stop: int,
-    drafts: int,
-) -> Iterator[Line]:
+def _by_slots(kind: type[Access], group: Group, line: Line) -> Iterator[Line]:
     """Yield the addresses of a list with a slot for each position. A write skips a slot of -1."""
     require(group.is_attention, "slots: only attention takes them, so give blocks")
+    for key in ("blocks", "unit") if kind is Read else ("blocks", "unit", "base"):
+        require(key not in line, f"slots: give either these or {key}")
+    slots, start, size = value_of(line, "slots", list[int]), line["start"], group.block_size
     if kind is Read:
-        yield _address(slots, convert(base or 0, Count), group.block_size)
+        yield _address(slots, value_of(line, "base", Count, 0), size)
         return
-    require(len(slots) == stop - start, f"slots: the row has {stop - start} positions")
+    positions = line["stop"] - start
+    require(len(slots) == positions, f"slots: the row has {positions} positions")
     for is_stored, run in groupby(slots, key=lambda slot: slot != -1):
         part = list(run)
         if is_stored:
-            yield {"start": start, "stop": start + len(part)} | _address(
-                part, start, group.block_size
-            )
+            yield {"start": start, "stop": start + len(part), **_address(part, start, size)}
         start += len(part)
 
 
 def _address(slots: list[int], first: int, size: int) -> Line:
     """Slots that run on through whole blocks are told by those blocks."""
-    offset = slots[0] % size if slots else 0
+    offset = first % size
     blocks = [slot // size for slot in slots[:1] + slots[size - offset :: size]]
-    in_order = [block * size + slot for block in blocks for slot in range(size)]
-    if in_order[offset : offset + len(slots)] == slots and offset == first % size:
+    places = enumerate(slots, offset)
+    if all(slot == blocks[place // size] * size + place % size for place, slot in places):
         return {"base": first - offset, "blocks": blocks}
     return {"base": first, "blocks": slots, "unit": 1}
 
 
+def _check_copy(copy: events.Copy, source: Pool, pool: Pool) -> None:
+    theirs, ours = ([(g.kind, len(g.caches)) for g in one.groups] for one in (source, pool))
+    require(theirs == ours, "source_pool: both pools need groups of the same kinds and layers")
+    size, own = source.groups[copy.group].page_slots, pool.groups[copy.group].page_slots
+    require(size % copy.unit == 0 if copy.unit else size == own, "unit: it must divide both blocks")
+    require(min(copy.sources, default=0) >= PADDING, "sources: a page cannot be negative")
+    require(copy.sources and copy.destinations, "a copy needs sources and destinations")
+
+
 def _check_access(access: Access, group: Group) -> None:
-    require(access.start < access.stop, "stop: it must lie above start")
     require(0 <= access.rejected_from <= MAX_POSITION, "rejected_from: it is no position")
     require(-group.block_size <= access.base <= MAX_POSITION, "base: it is no position")
     if isinstance(access, Write) and group.is_attention:

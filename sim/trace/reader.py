@@ -1,36 +1,42 @@
 """Read a file of events. docs/events.md is the format."""
 
 import json
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, suppress
+from itertools import islice
 from pathlib import Path
 
-from msgspec import ValidationError, convert
+from msgspec import convert
 
-from sim.errors import InputError, excerpt
-from sim.textfile import numbered_lines, require_rereadable
+from sim.caches.groups import EncoderCache
+from sim.errors import InputError, excerpt, suggest
+from sim.textfile import numbered_lines
+from sim.trace import events
 from sim.trace.declarations import (
+    FORMAT_VERSION,
     AcceptLine,
-    CodecsLine,
-    RequestLine,
+    EndLine,
+    Line,
+    StartLine,
     TokenList,
-    pool_from,
     require,
+    value_of,
+    within,
 )
-from sim.trace.events import SCHEDULER, DecodeRun, EndStep, Event, Pool, Read, Start, Write
-from sim.trace.lines import EventParser, Line
-from sim.trace.writer import FORMAT_VERSION
+from sim.trace.events import SCHEDULER, DecodeRun, EndStep, Event, Pool, Read, Start
+from sim.trace.lines import LINES, EventParser
+
+_EVENT_KEY = re.compile(r"""(^|[{,])\s*"event"\s*:|^\{'event':""")
 
 
 def is_event_file(path: Path) -> bool:
-    """Say whether a file's first line is an event, and so not the head of a recording."""
-    try:
-        with closing(numbered_lines(path, str(path))) as lines:
-            first = json.loads(next(lines, (0, ""))[1])
-    except (InputError, ValueError, RecursionError):
-        return False
-    return isinstance(first, dict) and "event" in first
+    """Say whether a file begins with an event, even a malformed one, and so is no recording."""
+    if path.is_file():  # A look into a pipe would use it up.
+        with suppress(InputError), closing(numbered_lines(path, str(path))) as lines:
+            return any(_EVENT_KEY.search(text) for _, text in islice(lines, 3))
+    return False
 
 
 class EventFile:
@@ -39,7 +45,6 @@ class EventFile:
     too_long = empty = 0
 
     def __init__(self, path: Path) -> None:
-        require_rereadable(str(path))
         self.path = path
         self._accepts: dict[tuple[str, int], AcceptLine] = {}
         self._sampled: dict[str, TokenList] = defaultdict(list)
@@ -53,91 +58,102 @@ class EventFile:
 
     def steps(self) -> Iterator[list[Event]]:
         """Yield the events that follow `start`, a step at a time."""
-        parser, told = EventParser(self.start.pools, self._accepts), list[Event]()
-        for number, name, line in self._lines():
-            with self._at(number):
-                events = self._events(parser, name, line)
-            if "end_step" not in self.names and told and events and events[0].step != told[-1].step:
-                yield self._ended(told)
+        parser = EventParser(self.start.pools, self._accepts, self._sampled)
+        told, held = list[Event](), Counter[int]()
+        for number, name, step, line in self._lines():
+            if "end_step" not in self.names and told and step > told[0].step:
+                yield [*told, _end_of_step(told, self.start.pools[0], held)]
                 told = []
-            told += events
-            self.has_reads |= any(isinstance(event, Read | DecodeRun) for event in events)
+            with self._at(number):
+                parsed = parser.parse(name, step, line)
+            told += parsed
+            self.has_reads |= any(isinstance(event, Read | DecodeRun) for event in parsed)
             if name == "end_step":
                 yield told
                 told = []
         if told:
-            yield self._ended(told)
-
-    def _events(self, parser: EventParser, name: str, line: Line) -> list[Event]:
-        if name in ("request", "codecs"):
-            del line["step"]
-        if name == "request":
-            given = convert(line, RequestLine)
-            require(given.id not in parser.requests, f"id: {excerpt(given.id)} names two requests")
-            parser.requests[given.id] = given.request(len(parser.requests), self._sampled[given.id])
-        elif name == "codecs":
-            codecs = convert(line, CodecsLine)
-            parser.codecs[codecs.id] = codecs.layers
-        elif name == "accept":
-            known = line["request"] in parser.requests
-            require(
-                known, f"request: no earlier request line has the id {excerpt(line['request'])}"
-            )
-        elif name not in ("start", "end"):
-            return list(parser.parse(name, line))
-        return []
-
-    def _ended(self, told: list[Event]) -> list[Event]:
-        """Close a step for which the file has no `end_step`."""
-        writes = [one for one in told if isinstance(one, Write) and not one.request.is_dummy]
-        writes = [one for one in writes if one.group == writes[0].group]
-        rows, tokens = len({one.request for one in writes}), sum(w.stop - w.start for w in writes)
-        return [*told, EndStep(told[-1].step, self.start.pool, 0, rows, tokens)]
+            yield [*told, _end_of_step(told, self.start.pools[0], held)]
 
     def _survey(self) -> Start:
-        pools, streams, number = list[Pool](), set[object](), 0
-        for number, name, line in self._lines():
+        pools: tuple[Pool, ...] = ()
+        streams, number = set[str](), 0
+        for number, name, step, line in self._lines():
             with self._at(number):
                 require("end" not in self.names, "there is more after the end")
                 require((name == "start") != bool(pools), "the first line, and no other, is start")
                 self.names.add(name)
                 if name == "start":
-                    version = line.get("version")
+                    version = line.get("version")  # Another version may have other keys.
                     known = f"this kvsan reads version {FORMAT_VERSION}, not {excerpt(version)}"
-                    require(version == FORMAT_VERSION, f"version: {known}")
-                    pools = [*map(pool_from, convert(line.get("pools", []), list))]
-                    require(pools, "pools: give at least one")
-                    require(len({p.name for p in pools}) == len(pools), "pools: two have one name")
+                    require(version in (FORMAT_VERSION, None), f"version: {known}")
+                    pools = convert(line, StartLine).declared_pools()
                 elif name == "accept":
-                    accept = convert(line, AcceptLine)
-                    self._accepts[accept.request, accept.step] = accept
-                    self._sampled[accept.request] += accept.tokens
+                    self._note(convert(line, AcceptLine), step)
+                elif name == "end":
+                    self.stopped_early = convert(line, EndLine).stopped
                 streams.add(str(line.get("stream", pools[0].stream)))
                 self.total += name == "request" and not line.get("dummy")
-                self.stopped_early = bool(line.get("stopped"))
         if "end" not in self.names:
             cause = 'the file is cut off; it has no last line {"event": "end"}'
             raise InputError(f"{self.path}: after line {number}: {cause}")
         concurrent = len(pools) > 1 or len(streams - {SCHEDULER}) > 1
-        return Start(0, pools[0].name, tuple(pools), concurrent)
+        return Start(0, pools[0].name, pools, concurrent)
 
-    def _lines(self) -> Iterator[tuple[int, str, Line]]:
-        """A line without a step has that of the line before it."""
+    def _note(self, accept: AcceptLine, step: int) -> None:
+        is_first = (accept.request, step) not in self._accepts
+        require(is_first, f"step: the request already has an accept line in step {step}")
+        self._accepts[accept.request, step] = accept
+        self._sampled[accept.request] += accept.tokens
+
+    def _lines(self) -> Iterator[tuple[int, str, int, Line]]:
+        """Yield each line's number, name, step and other keys."""
         step = 0
         for number, text in numbered_lines(self.path, str(self.path)):
             with self._at(number):
-                line = convert(json.loads(text), Line)
-                require("event" in line, "event: this key is required")
-                step = convert(line.setdefault("step", step), int)
-                name = convert(line.pop("event"), str)
-            yield number, name, line
+                line = _decoded(text)
+                name, step = value_of(line, "event", str), value_of(line, "step", int, step)
+                if name not in LINES:
+                    known = suggest(name, LINES)
+                    raise ValueError(f"event: unknown event {excerpt(name)}; {known}")
+            del line["event"]
+            line.pop("step", None)
+            yield number, name, step, line
 
-    @contextmanager
-    def _at(self, number: int) -> Iterator[None]:
-        try:
-            yield
-        except json.JSONDecodeError as error:
-            cause = f"not valid JSON: {error.msg} at column {error.colno}"
-            raise InputError(f"{self.path}: line {number}: {cause}") from None
-        except (ValueError, ValidationError, RecursionError) as error:
-            raise InputError(f"{self.path}: line {number}: {error}") from None
+    def _at(self, number: int) -> AbstractContextManager[None]:
+        return within(f"{self.path}: line {number}", InputError)
+
+
+def _without_nulls(line: Line) -> Line:
+    """Many languages write null for a key that is left out."""
+    return {key: value for key, value in line.items() if value is not None}
+
+
+_DECODER = json.JSONDecoder(object_hook=_without_nulls)
+
+
+def _decoded(text: str) -> Line:
+    try:
+        return convert(_DECODER.decode(text), Line)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise ValueError(f"not valid JSON: {cause}; a line is one whole object") from None
+
+
+def _end_of_step(told: list[Event], pool: Pool, held: Counter[int]) -> EndStep:
+    """Count a step that has no `end_step`. `held` counts the tables that have each block."""
+    rows: dict[str, range] = {}  # A row counts once, however many lines store it.
+    in_use = 0
+    for event in (event for event in told if event.pool == pool.name):
+        if isinstance(event, events.TableEdit):
+            for block in filter(None, event.blocks):
+                held[block] += 1 if isinstance(event, events.Allocate) else -1
+                if held[block] <= 0:
+                    del held[block]
+        elif isinstance(event, events.Write) and not event.request.is_dummy:
+            in_use = len(held)
+            if not isinstance(pool.groups[event.group], EncoderCache):
+                name = event.request.id
+                row = rows.get(name, event)
+                rows[name] = range(min(row.start, event.start), max(row.stop, event.stop))
+    tokens = sum(map(len, rows.values()))
+    return EndStep(told[0].step, pool.name, 0, len(rows), tokens, in_use)

@@ -3,17 +3,15 @@
 import json
 from collections.abc import Iterable
 from dataclasses import fields
-from typing import Any, TextIO
+from typing import TextIO
 
 from msgspec import structs, to_builtins
 
 from sim.caches.codecs import Codecs
 from sim.caches.groups import Group
+from sim.trace.declarations import FORMAT_VERSION, Line
 from sim.trace.events import NAMES, Access, DecodeRun, Event, Start, Work
 from sim.trace.request import Request
-
-FORMAT_VERSION = 1
-Line = dict[str, Any]
 
 
 class EventWriter:

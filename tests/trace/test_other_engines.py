@@ -1,6 +1,7 @@
 """Files of events as another engine would write them, by hand and with little in them."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -48,6 +49,67 @@ def claims(result):
 def test_a_prefill_and_a_decode_are_clean(audit):
     result = audit(start(), *PREFILL, *row("a", 6, 7, [1, 2], step=1), line("free", "a"))
     assert (result.status, result.stats.steps, result.stats.slots_read) == ("clean", 2, 13)
+
+
+def test_null_is_a_key_that_is_left_out(audit):
+    nulls = {"step": None, "pool": None, "stream": None, "base": None, "drafts": None}
+    result = audit(start(FULL | {"window": None}), *PREFILL[:-1], PREFILL[-1] | nulls)
+    assert (result.status, result.stats.slots_read) == ("clean", 6)
+
+
+def test_a_step_without_its_end_counts_the_rows_of_the_first_pool_once(audit):
+    head = start(FULL, FULL | {"kind": "encoder"}, max_num_seqs=1, max_num_batched_tokens=6)
+    head["pools"].append({"name": "peer", "stream": "its own", "num_blocks": 9, "groups": [FULL]})
+    image = [
+        request("image", [[900, 8]]),
+        line("allocate", "image", group=1, blocks=[3, 4]),
+        line("write", "image", group=1, start=0, stop=8, blocks=[3, 4]),
+    ]
+    on_peer = [one | {"pool": "peer"} for one in PREFILL[1:]]
+    result = audit(head, *image, *PREFILL, *on_peer, line("free", "a"))
+    assert claims(result) == []
+    assert (result.stats.tokens_scheduled, result.stats.peak_blocks_used) == (6, 4)
+    assert audit(start(max_num_batched_tokens=5), *PREFILL).findings[0].kind == "index-overflow"
+
+
+def test_a_preempted_request_starts_its_next_table_at_column_0(audit):
+    head = start(FULL | {"kind": "sliding", "window": 2, "table_width": 2})
+    dropped = line("free", "a", blocks=[1], cause="window", step=1)
+    preempted = line("free", "a", blocks=[2], cause="preempted")
+    assert claims(audit(head, *PREFILL, dropped, preempted, *PREFILL[1:])) == []
+
+
+def test_a_block_can_be_moved_to_compact_the_pool(audit):
+    moved = [
+        line("allocate", "a", blocks=[5], column=0, step=1),
+        line("copy", "a", sources=[1], destinations=[5]),
+        line("free", "a", blocks=[1]),
+    ]
+    end = [line("free", "a"), line("free_queue", count=8)]
+    assert claims(audit(start(), *PREFILL, *moved, *row("a", 6, 7, [5, 2]), *end)) == []
+    assert audit(start(), *PREFILL, *moved, *row("a", 6, 7, [1, 2])).findings[0].block == 1
+
+
+@pytest.mark.parametrize(("capacity", "kinds"), [(8, []), (4, ["ring-overwrite"])])
+def test_a_ring_s_block_is_given_once_for_each_lap(audit, capacity, kinds):
+    def write(first, stop, **keys):
+        laps = (stop - 1) // capacity - max(first, stop - capacity) // capacity + 1
+        return line("write", "a", start=first, stop=stop, blocks=[1] * laps, **keys)
+
+    def read(first, stop, **keys):
+        return line("read", "a", start=first, stop=stop, blocks=[1], **keys)
+
+    head = start({"kind": "ring", "block_size": capacity, "compress_ratio": 4}), request()
+    drafted = read(6, 10, drafts=3, step=1), write(6, 10, drafts=3), line("accept", "a")
+    rows = read(0, 6), write(0, 6), *drafted, read(7, 8, step=2)
+    result = audit(*head, line("allocate", "a", blocks=[1]), *rows)
+    assert [finding.kind for finding in result.findings] == kinds
+
+
+@pytest.mark.parametrize(("tile", "kinds"), [(1, []), (4, ["stale-page"])])
+def test_garbage_harms_a_kernel_that_loads_it(audit, tile, kinds):
+    junk = line("request", id="x", dummy=True), line("garbage", "x", start=0, stop=1, blocks=[1, 2])
+    assert [one.kind for one in audit(start(tiles=[tile]), *junk, *PREFILL).findings] == kinds
 
 
 def test_a_file_in_which_nothing_reads_is_unchecked(audit):
@@ -210,10 +272,19 @@ def test_a_mamba_row_goes_on_from_the_last_accepted_state(audit):
     ("lines", "complaint"),
     [
         ([start() | {"version": 2}], "line 1: version: this kvsan reads version 1, not 2"),
-        ([start(FULL | {"kind": "ful"})], "line 1: kind: unknown kind 'ful'; did you mean 'full'"),
-        ([start(FULL | {"windw": 3})], "line 1: a group has no key 'windw'; did you mean 'window'"),
-        ([start(FULL | {"kind": "sliding"})], "line 1: window: a sliding group needs 1 or more"),
-        ([start(num_blocks=1 << 30)], "line 1: num_blocks: it must be from 1 to"),
+        (
+            [start(FULL | {"kind": "ful"})],
+            "line 1: pool 0: group 0: kind: unknown kind 'ful'; did you mean 'full'",
+        ),
+        (
+            [start(FULL | {"windw": 3})],
+            "line 1: pool 0: group 0: a group has no key 'windw'; did you mean 'window'",
+        ),
+        (
+            [start(FULL | {"kind": "sliding"})],
+            "line 1: pool 0: group 0: window: a sliding group needs 1 or more",
+        ),
+        ([start(num_blocks=1 << 30)], "line 1: pool 0: num_blocks: it must be from 1 to"),
         ([request()], "line 1: the first line, and no other, is start"),
         ([start(), line("wirte")], "line 2: event: unknown event 'wirte'; did you mean 'write'"),
         ([start(), PREFILL[1]], "line 2: request: no earlier request line has the id 'a'"),
@@ -224,11 +295,58 @@ def test_a_mamba_row_goes_on_from_the_last_accepted_state(audit):
         ([start(), request(), PREFILL[2] | {"stop": 5}], "line 3: slots: the row has 5 positions"),
         ([start(), request(), PREFILL[2] | {"drafts": 1}], "line 3: .* no accept line"),
         ([start(), line("end")], "line 3: there is more after the end"),
+        ([start() | {"pool": []}], "line 1: .* unknown field `pool`"),
+        ([start(FULL, FULL | {"window": 8})], "line 1: pool 0: group 1: window: only a sliding"),
+        ([start(FULL, FULL | {"page_bytes": 64})], "line 1: pool 0: page_bytes: every group needs"),
+        ([start({"kind": "full"})], "line 1: pool 0: group 0: block_size: this key is required"),
+        ([start(FULL | {"caches": [{"range": 9}]})], "line 1: .* a cache has no key 'range'"),
+        ([start(), line("codecs", id=0, layers=[{"scale": 2}])], "line 2: a codec has no key"),
+        ([start(), line("reqest")], "line 2: event: unknown event .* did you mean 'request'"),
+        ([start(), request(prompt=[[100, 0]])], "line 2: prompt: a request needs at least one"),
+        ([start(), request(step="1")], "line 2: step: Expected `int`, got `str`"),
+        ([start(), request(), line("free", 7)], "line 3: request: Expected `str`, got `int`"),
+        ([start(), request(), line("allocate", "a")], "line 3: blocks: this key is required"),
+        ([start(), request(), PREFILL[2] | {"stop": 6.5}], "line 3: stop: Expected `int`"),
+        (
+            [start(), request(), PREFILL[2] | {"base": 0}],
+            "line 3: slots: give either .* base",
+        ),
+        ([start(), request(), PREFILL[2] | {"stream": "scheduler"}], "line 3: stream: the sched"),
+        ([start(), *PREFILL, line("accept", "a", drafts=1)], "line 4: drafts: its accept line"),
+        ([start(), request(), *[line("accept", "a")] * 2], "line 4: step: the request already has"),
     ],
 )
 def test_a_bad_line_is_named(audit, lines, complaint):
     with pytest.raises(sim.InputError, match=f"trace.jsonl: {complaint}"):
         audit(*lines)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(start())[:-1] + ",}",
+        str(start()),
+        json.dumps(start(), indent=2),
+        json.dumps([start()], indent=2),
+    ],
+)
+def test_a_first_line_that_is_no_json_is_not_taken_for_a_recording(tmp_path, text):
+    (tmp_path / "trace.jsonl").write_text(text)
+    with pytest.raises(sim.InputError, match=r"line 1: not valid JSON: .* at column"):
+        sim.audit(tmp_path / "trace.jsonl")
+
+
+def test_a_recording_may_still_come_through_a_pipe(tmp_path):
+    live = sim.run("ring-overwrite", record=tmp_path / "steps.json")
+    with subprocess.Popen(["cat", tmp_path / "steps.json"], stdout=subprocess.PIPE) as cat:
+        assert sim.audit(f"/dev/fd/{cat.stdout.fileno()}").findings == live.findings
+
+
+def test_a_copy_between_unlike_pools_is_bad_input(audit):
+    head = start(FULL | {"layers": 2})
+    head["pools"].append({"name": "peer", "num_blocks": 3, "groups": [FULL]})
+    with pytest.raises(sim.InputError, match="line 2: source_pool: both pools need groups of"):
+        audit(head, line("copy", source_pool="peer", sources=[1], destinations=[1]))
 
 
 def test_a_file_that_is_cut_off_is_no_clean_run(tmp_path):
