@@ -12,7 +12,9 @@ import click
 import pytest
 
 import sim
+from sim.caches.codecs import Codec, LayerCache
 from sim.caches.formats import FORMATS
+from sim.caches.groups import GROUPS, Group
 from sim.cli.program import cli
 from sim.config import schema
 from sim.config.load import parse
@@ -20,6 +22,10 @@ from sim.engines.recording.schema import RecordedRow, RecordedStep
 from sim.faults.decisions import DECISIONS, FAULTS
 from sim.faults.presets import PRESETS
 from sim.result import Stats
+from sim.textfile import MAX_LINE_CHARS
+from sim.trace import declarations, events
+from sim.trace.events import NAMES
+from sim.trace.lines import LINES
 from tests.manual.pages import PAGES, Page, matches
 from tests.manual.reader import follow, wanted
 from tests.support import ROOT, full
@@ -146,7 +152,7 @@ def test_a_python_snippet_runs_and_checks_itself(snippet):
 
 
 @snippets("json", "jsonl")
-def test_an_example_recording_is_clean(snippet, tmp_path):
+def test_an_example_of_a_recording_or_of_events_is_clean(snippet, tmp_path):
     (tmp_path / "example").write_text(snippet)
     result = sim.audit(tmp_path / "example")
     assert (result.status, result.stats.requests_finished) == ("clean", 1)
@@ -176,6 +182,65 @@ def test_every_key_policy_and_count_is_documented():
     names |= {name for decision in DECISIONS.values() for name in decision.policies}
     names |= {*PRESETS, *FORMATS, *FAULTS}
     assert [name for name in names if not re.search(f"[`.]{name}`", MANUAL)] == []
+
+
+EVENTS = next(page.text for page in PAGES if page.name == "docs/events.md")
+
+
+def _keys_of(record):
+    if is_dataclass(record):
+        return {field.name for field in fields(record)}
+    return set(record.__struct_fields__)
+
+
+def _section(title):
+    """Return the sections of the page on events whose heading has these words."""
+    sections = EVENTS.split("\n## ")[1:]
+    return "\n".join(text for text in sections if title in text.partition("\n")[0])
+
+
+def _unnamed(names, text):
+    return sorted(name for name in names if f"`{name}`" not in text)
+
+
+@pytest.mark.parametrize("name", LINES)
+def test_every_line_of_an_event_file_is_documented_with_its_keys(name):
+    """A line has a section that is named for it, or else a row in a table of lines."""
+    records = {name: kind for kind, name in NAMES.items()} | {
+        "start": declarations.StartLine,
+        "end": declarations.EndLine,
+        "request": declarations.RequestLine,
+        "accept": declarations.AcceptLine,
+        "codecs": declarations.CodecsLine,
+    }
+    tables = re.findall(r"^\| Line \|.*\n(?:\|.*\n)+", EVENTS, re.MULTILINE)
+    rows = re.findall(rf"^\| `{name}` \|(.*?)\|", "".join(tables), re.MULTILINE)
+    text = _section(f"`{name}`") or "".join(rows)
+    assert text
+    assert _unnamed(_keys_of(records[name]) - {"step", "pool", "stream"}, text) == []
+
+
+@pytest.mark.parametrize(
+    ("title", "names"),
+    [
+        ("Every line", {"event", *_keys_of(events.Work)}),
+        ("Pools", {*_keys_of(events.Pool), *events.Tier}),
+        ("Groups", {*_keys_of(Group), *GROUPS}),
+        ("Requests", _keys_of(declarations.Media)),
+        ("Owners", set(events.Cause)),
+        ("Accesses", {"slots", "drafts", *_keys_of(events.Tree)}),
+        ("Formats and scales", _keys_of(Codec) | _keys_of(LayerCache)),
+    ],
+)
+def test_every_key_and_value_inside_an_event_is_documented(title, names):
+    assert _unnamed(names, _section(title)) == []
+
+
+def test_the_limits_of_an_event_file_are_the_reader_s():
+    limits = declarations.MAX_BLOCKS, declarations.MAX_POSITION, declarations.MAX_LAYERS
+    stated = re.findall(r"\d+(?:,\d{3})+", _section("Limits"))
+    assert stated == [f"{limit:,}" for limit in (*limits, MAX_LINE_CHARS)]
+    assert f"The version is {declarations.FORMAT_VERSION}," in EVENTS
 
 
 def test_every_package_is_listed_for_the_wheel():
