@@ -9,6 +9,7 @@ from sim.findings import Finding, FindingKind
 from sim.sanitizer.memory import Memory
 from sim.sanitizer.story.words import entry
 from sim.trace.events import Cause, Copy, EndStep, FreeQueue
+from sim.trace.request import Request
 from sim.trace.slots import copied
 
 _CAUSES = {
@@ -27,7 +28,13 @@ class Census:
         self._has_transfers = has_transfers
         self._copied: set[int] = set()
         """These blocks take part in a copy whose batch has not ended."""
+        self._finished: list[Request] = []
+        """These requests have ended, and their tables were not yet freed."""
         self._is_wrong = False
+
+    def note_finish(self, request: Request) -> None:
+        if not self._has_transfers and any(request in held for held in self._ownership.holdings):
+            self._finished.append(request)
 
     def note_copy(self, copy: Copy) -> None:
         runs = copied(copy, self._memory.groups[copy.group], copy.sources + copy.destinations)
@@ -45,8 +52,19 @@ class Census:
             finding = self._count(event)
         else:
             finding = self._listing(event, event.blocks) or self._under_a_row(event, event.blocks)
+        finding = finding or self._never_freed(event)
         self._is_wrong = finding is not None
         return finding
+
+    def _never_freed(self, event: FreeQueue) -> Finding | None:
+        while self._finished and not event.in_flight:
+            request = self._finished.pop(0)
+            for holding in filter(None, (held.get(request) for held in self._ownership.holdings)):
+                if block := next(filter(None, holding.table), None):
+                    claim = f"block {block} has leaked: {request.id} has ended, but still holds it"
+                    finding = self._finding(event.step, block, claim)
+                    return replace(finding, request=request.id, group=holding.group)
+        return None
 
     def _unowned(self) -> list[int]:
         cached, apart = self._ownership.cached, not self._memory.pool.cached_are_free

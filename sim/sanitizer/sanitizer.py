@@ -115,6 +115,7 @@ class Sanitizer:
             self._add(event.pool, finding)
 
     def _finish(self, event: events.Finish) -> None:
+        self._census[event.pool].note_finish(event.request)
         if not self._races:  # A transfer can outlive its request.
             self._reported.pop(event.request.id, None)
 

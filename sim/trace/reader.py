@@ -52,8 +52,8 @@ class EventFile:
         """It has the name of each kind of line in the file."""
         self.total = 0
         self.stopped_early = False
-        self.has_reads = False
-        """It is known once the steps have run out."""
+        self._read: dict[tuple[str, int], bool] = {}
+        """For each pool and group that a row has met, it says whether any read did."""
         self.start = self._survey()
 
     def steps(self) -> Iterator[list[Event]]:
@@ -67,12 +67,34 @@ class EventFile:
             with self._at(number):
                 parsed = parser.parse(name, step, line)
             told += parsed
-            self.has_reads |= any(isinstance(event, Read | DecodeRun) for event in parsed)
+            for event in parsed:
+                self._note_use(event)
             if name == "end_step":
                 yield told
                 told = []
         if told:
             yield [*told, _end_of_step(told, self.start.pools[0], held)]
+
+    @property
+    def has_reads(self) -> bool:
+        """This and `unread` are known once the steps have run out."""
+        return any(self._read.values())
+
+    @property
+    def unread(self) -> list[tuple[str, int]]:
+        """List each pool and group whose rows had to read, and are only seen to write."""
+        return [place for place, is_read in self._read.items() if not is_read]
+
+    def _note_use(self, event: Event) -> None:
+        if isinstance(event, Read):
+            self._read[event.pool, event.group] = True
+        elif isinstance(event, DecodeRun):
+            told = (index for index, table in enumerate(event.tables) if table is not None)
+            self._read.update({(event.pool, index): True for index in told})
+        elif isinstance(event, events.Write) and not event.request.is_dummy:
+            pool = next(pool for pool in self.start.pools if pool.name == event.pool)
+            if pool.groups[event.group].needed(event.start, event.stop):
+                self._read.setdefault((event.pool, event.group), False)
 
     def _survey(self) -> Start:
         pools: tuple[Pool, ...] = ()

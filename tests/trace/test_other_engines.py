@@ -353,3 +353,20 @@ def test_a_file_that_is_cut_off_is_no_clean_run(tmp_path):
     (tmp_path / "cut.jsonl").write_text("\n".join(map(json.dumps, [start(), *PREFILL])))
     with pytest.raises(sim.InputError, match="after line 5: the file is cut off"):
         sim.audit(tmp_path / "cut.jsonl")
+
+
+def test_a_table_that_outlives_its_request_has_leaked(audit):
+    ended, six_free = [start(), *PREFILL, line("finish", "a")], line("free_queue", count=6)
+    assert claims(audit(*ended, six_free)) == [
+        "pool-accounting: block 1 has leaked: a has ended, but still holds it"
+    ]
+    later = line("free", "a", step=1), line("free_queue", count=8)
+    assert audit(*ended, six_free | {"in_flight": True}, *later).status == "clean"
+
+
+def test_a_group_that_is_only_written_is_unchecked(audit):
+    write, read = row("a", 0, 6, [3, 4], group=1)
+    lines = start(FULL, FULL), *PREFILL, line("allocate", "a", blocks=[3, 4], group=1), write
+    (unchecked,) = audit(*lines).unchecked
+    assert unchecked.what == "what group 1 of the device pool holds: nothing reads it"
+    assert audit(*lines, read).status == "clean"

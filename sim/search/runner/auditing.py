@@ -74,10 +74,16 @@ def _audit_events(path: Path, watcher: Watcher | None, options: Options) -> Resu
     unseen += ["leaks: the file has no free_queue line"] * ("free_queue" not in file.names)
     result = replace(blank_result(path.name.partition(".")[0], "events"), not_checked=tuple(unseen))
     result = inspection.conclude(result)
-    if result.findings or file.has_reads:
+    if result.findings:
         return result
+    unread = [f"group {group} of the {pool} pool" for pool, group in file.unread]
     advice = "write a read line for each row that attends or loads a state"
-    return result.with_unchecked(Unchecked("what the cache holds: nothing reads it", advice))
+    return result.with_unchecked(
+        *(
+            Unchecked(f"what {cache} holds: nothing reads it", advice)
+            for cache in (unread if file.has_reads else ["the cache"])
+        )
+    )
 
 
 def _audit_recording(
