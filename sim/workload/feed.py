@@ -25,7 +25,7 @@ class Feed:
         self._scenario = scenario
         self._max_model_len = scenario.config.max_model_len
         self._trace: Trace | None = None
-        self.too_long = self.empty = 0
+        self.too_long = self.empty = self._without_tokens = 0
         self.step_us = round(workload.step_ms * 1000) if workload.step_ms else None
         if workload.trace:
             from sim.workload import trace  # A run imports only the source that it has.
@@ -57,32 +57,44 @@ class Feed:
         offered = workload.synthetic.count if workload.synthetic else len(self._scenario.requests)
         if trace.has_more if trace else offered > self.total:
             yield f"requests after the first {self.total:,} (workload.limit)"
-        if self.empty and self.empty < self.total:
-            yield f"{self.empty:,} trace rows that failed, or have no prompt or no output"
+        if self._without_tokens:
+            yield f"{self._without_tokens:,} trace rows that have neither a prompt nor an output"
         if trace:
             yield from trace.passed_over()
 
     def unchecked(self) -> Iterator[Unchecked]:
-        """Yield the requests that the user gave and that could not be replayed."""
+        """Yield what the user gave and the run could not replay.
+
+        One lost request is enough, whatever the cause. Rows that hold no request, such as totals,
+        are usual in a trace, so they count only once they are most of it.
+        """
         if self.too_long:
             yield Unchecked(
                 f"{self.too_long:,} of {self.total:,} requests, whose prompts are too long for "
                 f"max_model_len = {self._max_model_len:,}",
                 "raise max_model_len, or take those requests out of the workload",
             )
+        if failed := self.empty - self._without_tokens:
+            yield Unchecked(
+                f"{failed:,} of {self.total:,} requests, which failed, or lack a prompt or output",
+                "see that the right columns are read as the lengths, or take those rows out",
+            )
         if self._trace:
             yield from self._trace.unchecked()
-        if self.empty and self.empty == self.total:
-            yield Unchecked(
-                f"all {self.empty:,} rows of the trace: each failed, or has no prompt or output",
-                "see that the right columns are read as the lengths",
-            )
+            rows = self.total + self._trace.rows_without_request
+            unused = self._without_tokens + self._trace.rows_without_request
+            if 2 * unused > rows:
+                yield Unchecked(
+                    f"{unused:,} of {rows:,} rows of the trace, which hold no request to replay",
+                    "see that the right columns are read as the lengths, or take those rows out",
+                )
 
     def _from_arrivals(self, arrivals: Iterable[Arrival]) -> Iterator[Request]:
         index, scale = 0, self._scenario.workload.time_scale
         for row, arrival in enumerate(arrivals):
             if not arrival.prompt_length or not arrival.output_length:
                 self.empty += 1
+                self._without_tokens += arrival.prompt_length == arrival.output_length
             elif arrival.prompt_length >= self._max_model_len:
                 self.too_long += 1
             else:

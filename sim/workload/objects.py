@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from sim.config.jsontext import json_fault
 from sim.errors import excerpt
 from sim.textfile import BadLine
-from sim.workload.reading import Entry, Reading
+from sim.workload.reading import COMMENTED_OUT, Entry, Reading
 
 MAX_OBJECT_CHARS = 256 << 20
 
 _COMMAS_AND_COMMENTS = re.compile(r"(?:[\s,\ufeff]+|(?:#|//|```).*\n)*+")
+_COMMENTED_ROW = r"(?:#|//) *\{"
 _LONGEST_WORD = 16
 
 
@@ -35,6 +36,8 @@ class Objects:
         in_array, end = False, 0
         while True:
             self._at = at = _COMMAS_AND_COMMENTS.match(self._text, end).end()  # type: ignore[union-attr]
+            if at > end + 1 and (rows := re.findall(_COMMENTED_ROW, self._text[end:at])):
+                self._reading.notes[COMMENTED_OUT] += len(rows)
             if self._text.startswith("]" if in_array else "[", at):
                 in_array, end = not in_array, at + 1
                 continue

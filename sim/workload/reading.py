@@ -6,6 +6,7 @@ from random import Random
 from typing import Any, TypedDict
 
 from sim.config.workload import Workload
+from sim.status import Unchecked
 from sim.textfile import BadLine
 
 USUAL_STEP_MS = 25
@@ -13,7 +14,19 @@ USUAL_ARRIVAL_RATE = 10.0
 MAX_SKIPPED_ROWS = 1 << 21
 """So many rows may hold no request. A spreadsheet may save 2**20 empty ones."""
 
-_BAD_ROWS = "{n} trace rows that cannot be read (workload.skip_bad_rows)"
+BAD_ROWS = Unchecked(
+    "{n} trace rows that cannot be read (workload.skip_bad_rows)",
+    "correct those rows, or take them out of the trace",
+)
+MEDIA_WITHOUT_LENGTH = Unchecked(
+    "{n} images, sounds or videos in the trace's prompts, whose lengths in tokens are not known",
+    "set workload.tokens_per_media to their length, or to 0 to leave them out",
+)
+SUMS = "{n} trace rows that hold the sums of the rows above"
+TOTALS = "{n} trace rows that are labelled as totals or averages"
+COMMENTED_OUT = "{n} trace rows that are commented out"
+WARM_UPS = "{n} warm-up requests of the trace"
+ROWS_WITHOUT_REQUEST = (SUMS, TOTALS, COMMENTED_OUT, WARM_UPS)
 _NO_TIMES = "arrival times: the trace has none, so they are drawn at workload.arrival_rate"
 
 Entry = dict[str, Any]
@@ -49,10 +62,9 @@ class Reading:
         self.columns = given.time, given.prompt, given.output, given.hash_ids, given.session
         self.assumed_unit: str | None = None
         """This is the unit of time, if nothing but the file's format gives it."""
-        self.notes: Counter[str] = Counter()
+        self.notes: Counter[str | Unchecked] = Counter()
         """These say what a run does not replay as it happened. {n} stands for the count."""
         self.first_skipped: str | None = None
-        self.media_left_out = 0
         self._random = Random(seed)
         self._seconds = 0.0
 
@@ -79,6 +91,6 @@ class Reading:
         if not self.workload.skip_bad_rows:
             raise BadLine(f"{bad} (workload.skip_bad_rows=true skips such rows)")
         self.first_skipped = self.first_skipped or str(bad)
-        self.notes[_BAD_ROWS] += 1
-        if self.notes[_BAD_ROWS] > MAX_SKIPPED_ROWS:
+        self.notes[BAD_ROWS] += 1
+        if self.notes[BAD_ROWS] > MAX_SKIPPED_ROWS:
             raise BadTrace(f"{bad}; over {MAX_SKIPPED_ROWS:,} rows cannot be read")

@@ -10,7 +10,7 @@ from sim.config.limits import MAX_TOKENS
 from sim.errors import excerpt
 from sim.textfile import BadLine
 from sim.workload.cells import is_null, token_count
-from sim.workload.reading import BadTrace, Detail, Entry, Reading, Row
+from sim.workload.reading import WARM_UPS, BadTrace, Detail, Entry, Reading, Row
 from sim.workload.sessions import first_token_of
 from sim.workload.times import Clock
 
@@ -95,7 +95,7 @@ class AiperfExport:
         if not isinstance(about, dict) or not isinstance(metrics, dict):
             raise BadLine(f"expected the objects metadata and metrics, not {excerpt(entry)}")
         if str(about.get("benchmark_phase")).strip().lower().startswith("warm"):
-            self._reading.notes["{n} warm-up requests of the trace"] += 1
+            self._reading.notes[WARM_UPS] += 1
             return
         if entry.get("spec_decode_acceptance"):
             self._reading.notes[_ACCEPTANCE] = 1

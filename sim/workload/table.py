@@ -10,7 +10,15 @@ from sim.errors import excerpt
 from sim.textfile import MAX_LINE_CHARS, BadLine, is_comment
 from sim.workload.cells import normalised
 from sim.workload.fields import ARGUMENTS, OTHER, ROLES, Fields, recognise, unit_named
-from sim.workload.reading import MAX_SKIPPED_ROWS, BadTrace, Reading, Row
+from sim.workload.reading import (
+    COMMENTED_OUT,
+    MAX_SKIPPED_ROWS,
+    SUMS,
+    TOTALS,
+    BadTrace,
+    Reading,
+    Row,
+)
 
 MAX_TITLE_LINES = 100
 MAX_HEADER_CHARS = 1 << 16
@@ -22,7 +30,6 @@ _RULE = r"[-+=:| ]*---[-+=:| ]*"
 _FORMULA_ERROR = r"#[A-Z/0]+[!?]|#N/A|#{3,}"
 _NUMBER_OR_DATE = r"\s*[-+]?\d[-+\d.,:/\sTZ]*"
 _UNIT_OF_LENGTH = r"tokens?|tok|count|int\d*|integer|number|n|"
-_SUMS = "{n} trace rows that hold the sums of the rows above"
 _MAY_BE_SUMS = "whether the trace's last row is a request: its lengths are the sums of the others"
 
 
@@ -36,6 +43,7 @@ class Table:
         self._lines = lines
         self._reading = reading
         self._lines_above = 0
+        self._has_units = False
         self._reader = csv.reader(())
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 
@@ -71,7 +79,7 @@ class Table:
                 row = fields.row(*pick([*cells, None]))
             except BadLine as bad:
                 if count > 1 and self._holds_only(cells, prompts, outputs):
-                    self._reading.notes[_SUMS] += 1
+                    self._reading.notes[SUMS] += 1
                 elif not self._is_no_request(cells) and (count or not self._take_units(cells)):
                     self._reading.skip(bad)
                 if (skipped := skipped + 1) > MAX_SKIPPED_ROWS:
@@ -80,7 +88,7 @@ class Table:
             if row[1] == prompts and row[2] == outputs and count > 1 and prompts:
                 is_dated = ":" in self._cell(cells, "time")
                 if (skipped and not is_dated) or any(map(_is_total, cells)):
-                    self._reading.notes[_SUMS] += 1
+                    self._reading.notes[SUMS] += 1
                     continue
                 count_with_sums = 0 if is_dated else count + 1
             skipped = 0
@@ -120,19 +128,28 @@ class Table:
                 return True
             if 0 not in map(self._fields.places.get, ROLES[:3]):
                 return False  # The # begins a name, and the fault lies in another cell.
-            self._reading.notes["{n} trace rows that are commented out"] += 1
+            self._reading.notes[COMMENTED_OUT] += 1
             return True
         if re.fullmatch(f"{_FOOTER}|{_RULE}", " ".join(cells).strip()):
             return True
-        return _is_total(filled) and not self._cell(cells, "time")[:1].isdigit()
+        if not _is_total(filled) or self._cell(cells, "time")[:1].isdigit():
+            return False
+        self._reading.notes[TOTALS] += 1
+        return True
 
     def _take_units(self, cells: list[str]) -> bool:
         """Tell whether this is a row of units, and if so take the unit of time from it."""
         has_number = any(self._cell(cells, role)[:1].isdigit() for role in ROLES)
         is_unit = re.fullmatch(_UNIT_OF_LENGTH, normalised(self._cell(cells, "prompt")))
-        if has_number or not is_unit or len(cells) <= self._fields.places["prompt"]:
+        if (
+            self._has_units
+            or has_number
+            or not is_unit
+            or len(cells) <= self._fields.places["prompt"]
+        ):
             return False
         self._fields.clock.state_unit(unit_named(self._cell(cells, "time")))
+        self._has_units = True
         return True
 
     def _find_header(self) -> str | None:
@@ -146,7 +163,7 @@ class Table:
                 fault = number, _unknown_table(line)
             try:
                 for delimiter in _DELIMITERS if len(line) <= MAX_HEADER_CHARS else "":
-                    if self._take_header(line, delimiter) or self._take_first_row(seen, delimiter):
+                    if self._take_header(seen, delimiter) or self._take_first_row(seen, delimiter):
                         return delimiter
             except BadTrace as missing:  # A title may name some of the fields, too.
                 fault = number, missing
@@ -155,12 +172,17 @@ class Table:
         self._lines_above, error = fault or (1, _unknown_table(""))
         raise error
 
-    def _take_header(self, line: str, delimiter: str) -> bool:
-        cells = _split(line, delimiter)
+    def _take_header(self, seen: list[str], delimiter: str) -> bool:
+        cells = _split(seen[-1], delimiter)
         form = recognise(cells, self._reading)
         if not form or (delimiter == " " and len(cells) > len(ROLES) + 1):
             return False
         self._header, self._fields = cells, Fields(cells, form, self._reading, "column")
+        used = [role for role in ROLES[:3] if role in self._fields.places]
+        for number, line in enumerate(seen, 1):
+            self._lines_above, above = number, _split(line, delimiter)
+            if all(re.fullmatch(_NUMBER_OR_DATE, self._cell(above, role)) for role in used):
+                self._reading.skip(BadLine("this row stands above the header"))
         return True
 
     def _take_first_row(self, seen: list[str], delimiter: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sim.errors import excerpt
 from sim.textfile import BadLine
-from sim.workload.reading import Reading, Runs
+from sim.workload.reading import MEDIA_WITHOUT_LENGTH, Reading, Runs
 from sim.workload.sessions import first_token_of
 
 MAX_TURNS = 4096
@@ -46,8 +46,8 @@ def text_runs(content: Any, reading: Reading, is_answer: bool = False) -> Runs:
 def media_runs(items: list[Any], reading: Reading) -> Runs:
     """Only the model knows how many tokens an image takes, so the user has to say."""
     tokens = reading.workload.tokens_per_media
-    if tokens is None:
-        reading.media_left_out += len(items)
+    if items and tokens is None:
+        reading.notes[MEDIA_WITHOUT_LENGTH] += len(items)
     return [(first_token_of(f"media {_as_text(item)}"), tokens) for item in items] if tokens else []
 
 

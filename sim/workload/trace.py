@@ -16,7 +16,7 @@ from sim.status import Unchecked
 from sim.textfile import BadLine, split_lines, text_chunks
 from sim.workload.arrival import Arrival
 from sim.workload.mooncake import runs_of
-from sim.workload.reading import Reading, Row
+from sim.workload.reading import ROWS_WITHOUT_REQUEST, Reading, Row
 from sim.workload.sessions import Conversations
 from sim.workload.spool import Spool
 
@@ -50,13 +50,14 @@ class Trace:
                 "TMPDIR chooses its folder"
             ) from None
         if not self._seen:
-            causes = [*self.passed_over()]
+            causes = [*self.passed_over(), *(each.what for each in self.unchecked())]
             if first := self._reading.first_skipped:
                 causes.append(f"the first of them: {first}")
             causes += ["if it is a pipe, it can be read only once"] * (not os.path.isfile(name))
             raise InputError("; ".join([f"{name}: the trace has no requests", *causes]))
         self.count = min(self._seen, workload.limit or self._seen)
         self.has_more = self._seen > self.count
+        self.rows_without_request = sum(self._reading.notes[each] for each in ROWS_WITHOUT_REQUEST)
 
     def arrivals(self) -> Iterator[Arrival]:
         """Yield the arrivals in order, with their times counted from the first."""
@@ -81,7 +82,9 @@ class Trace:
         """Describe what the reader left out, estimated or doubts."""
         if self._rows_without_ids:
             yield f"prefix sharing of {self._rows_without_ids:,} trace rows that have no hash_ids"
-        yield from (note.format(n=f"{count:,}") for note, count in self._reading.notes.items())
+        for note, count in self._reading.notes.items():
+            if isinstance(note, str):
+                yield note.format(n=f"{count:,}")
         unit = self._reading.assumed_unit
         if unit and self._seen >= 10 and self._span_us:
             rate = self._seen * 1e6 / self._span_us
@@ -93,16 +96,13 @@ class Trace:
 
     def unchecked(self) -> Iterator[Unchecked]:
         """Yield what the user would expect to be replayed, and the reader had to leave out."""
-        if count := self._reading.media_left_out:
-            yield Unchecked(
-                f"{count:,} images, sounds or videos in the trace's prompts, whose lengths in "
-                "tokens are not known",
-                "set workload.tokens_per_media to their length, or to 0 to leave them out",
-            )
+        for note, count in self._reading.notes.items():
+            if isinstance(note, Unchecked):
+                yield Unchecked(note.what.format(n=f"{count:,}"), note.advice)
 
     def _take(self, rows: Iterator[Row], limit: int | None) -> int:
         """Put the rows into the spool, and return how many were read."""
-        add, seen = self._spool.add, 0
+        add, seen, notes_at_limit = self._spool.add, 0, self._reading.notes
         enough = limit + ROWS_PAST_LIMIT if limit else None
         earliest, latest = math.inf, -math.inf
         try:
@@ -114,6 +114,8 @@ class Trace:
                     self._in_order = False
                 if row[0] < earliest:
                     earliest = row[0]
+                if seen == limit:
+                    notes_at_limit = self._reading.notes.copy()
                 if seen == enough and self._in_order:
                     break
                 if seen > MAX_TRACE_ROWS:
@@ -121,6 +123,8 @@ class Trace:
         except InputError:
             if not (limit and seen > limit and self._in_order):
                 raise  # Otherwise the fault lies in rows that the run does not need.
+        if limit and seen > limit and self._in_order:
+            self._reading.notes = notes_at_limit
         self._span_us = int(latest - earliest) if seen else 0
         return seen
 

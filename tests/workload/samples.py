@@ -98,7 +98,7 @@ def read(path, **keys):
     """The arrivals, and the notes on what a run would not replay."""
     with ExitStack() as cleanup:
         trace = Trace(table(Workload)({"trace": path, **keys}), 0, cleanup)
-        return list(trace.arrivals()), list(trace.passed_over())
+        return list(trace.arrivals()), [*trace.passed_over(), *map(str, trace.unchecked())]
 
 
 def rows(path, limit=None, **keys):
