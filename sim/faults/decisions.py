@@ -5,34 +5,46 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sim.config.design import Design
-from sim.faults import (  # noqa: F401 - Importing the in_* files registers their faults.
-    block_sizing,
-    choices,
-    dtype_resolution,
-    in_addresses,
-    in_scheduler,
-    in_transfers,
-    in_worker,
-    ring_sizing,
-    scale_calibration,
-    zeroing,
-)
+from sim.faults import block_sizing, dtype_resolution, ring_sizing, scale_calibration, zeroing
 from sim.faults.hooks import SOUND
 from sim.faults.named import FAULTS as FAULTS
 
+# These design choices are not named faults, because an engine can run soundly under more than one
+# of their policies, or because vLLM runs under one that is not sound.
 _CHOICES: dict[str, dict[str, Any]] = {
     "zeroing": zeroing.POLICIES,
     "ring_sizing": ring_sizing.POLICIES,
     "block_sizing": block_sizing.POLICIES,
     "dtype_resolution": dtype_resolution.POLICIES,
     "scale_calibration": scale_calibration.POLICIES,
-    "preempted_keys": choices.PREEMPTED_KEYS,
-    "load_zeroing": choices.LOAD_ZEROING,
-    "load_order": choices.LOAD_ORDER,
-    "release_in_flight": choices.RELEASE_IN_FLIGHT,
-    "worker_table": choices.WORKER_TABLE,
-    "capacity": choices.CAPACITY,
-    "page_sizing": choices.PAGE_SIZING,
+    "preempted_keys": {
+        "keep": lambda computed, scheduled: computed + scheduled,  # vLLM 0.26.0 to 0.35.0 do this.
+        "drop-unwritten": SOUND.preempted_keys,
+    },
+    "load_zeroing": {"skip": SOUND.load_zeroing, "like-any-page": lambda channel: True},
+    "load_order": {
+        "never": lambda channel: False,
+        "copies-wait": SOUND.load_order,
+        "always": lambda channel: True,
+    },
+    "release_in_flight": {
+        "as-asked": lambda asked, transfers: asked,
+        "wait-with-transfers": SOUND.release_in_flight,
+    },
+    # vLLM sends its worker only new blocks, so a vacated column keeps its old block.
+    "worker_table": {"append-only": lambda kind: False, "mirror": SOUND.worker_table},
+    "capacity": {
+        "unchecked": SOUND.capacity,
+        "all-blocks": lambda num_blocks: num_blocks,
+        "usable-blocks": lambda num_blocks: num_blocks - 1,
+    },
+    # Without padding, the block sizes must make the pages equal. Scaling gives smaller pages more
+    # tokens, which leaves a Mamba state as large as it was.
+    "page_sizing": {
+        "unpadded": lambda kind, own, largest: own,
+        "scale-block-size": lambda kind, own, largest: own if kind == "mamba" else largest,
+        "pad": SOUND.page_sizing,
+    },
 }
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sim.caches.groups import Address, Blocks, Group
-from sim.faults import choices
 from sim.faults.block_sizing import BlockSizing, negotiate
 from sim.faults.dtype_resolution import DtypeResolution, option
 from sim.faults.ring_sizing import RingSizing, widen_capped
 from sim.faults.scale_calibration import ScaleCalibration, per_layer
 from sim.faults.state_protocol import Chunk, aligned
 from sim.faults.zeroing import Zeroing, mixed_precision
+from sim.trace.events import COPY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,13 +27,36 @@ class Policies:
     block_sizing: BlockSizing = negotiate
     dtype_resolution: DtypeResolution = option
     scale_calibration: ScaleCalibration = per_layer
-    preempted_keys: choices.PreemptedKeys = choices.PREEMPTED_KEYS["drop-unwritten"]
-    load_zeroing: choices.LoadZeroing = choices.LOAD_ZEROING["skip"]
-    load_order: choices.LoadOrder = choices.LOAD_ORDER["copies-wait"]
-    release_in_flight: choices.ReleaseInFlight = choices.RELEASE_IN_FLIGHT["wait-with-transfers"]
-    worker_table: choices.WorkerTable = choices.WORKER_TABLE["mirror"]
-    capacity: choices.Capacity = choices.CAPACITY["unchecked"]
-    page_sizing: choices.PageSizing = choices.PAGE_SIZING["pad"]
+
+    # These are design choices too. decisions.py has their alternatives.
+    preempted_keys: Callable[[int, int], int] = lambda computed, scheduled: computed
+    """How many tokens of a preempted request stay in the prefix cache?
+
+    Blocks get their keys when a row is scheduled. Under the priority policy the victim may already
+    have a row of `scheduled` tokens in this step's batch, and that row never runs.
+    """
+    load_zeroing: Callable[[str], bool] = lambda channel: False
+    """Are the pages of a load on this channel zeroed? vLLM 0.33.0 lets the load overwrite them."""
+    load_order: Callable[[str], bool] = lambda channel: channel == COPY
+    """Does a load on this channel wait for all the work that the compute stream has queued?
+
+    A copy stream can wait for an event on the GPU. A network card cannot, so the worker would have
+    to drain the GPU first, and give up the overlap.
+    """
+    release_in_flight: Callable[[bool, bool], bool] = lambda asked, transfers: asked or transfers
+    """Do the blocks of a request that ends wait for its step in flight? This is vLLM 0.33.0's rule.
+
+    `asked` is defer_block_free. Reuse by the compute stream alone is safe: it queues behind that.
+    """
+    worker_table: Callable[[str], bool] = lambda kind: True
+    """Does the worker's copy of a block table learn that a column was vacated? vLLM's does not."""
+    capacity: Callable[[int], int | None] = lambda num_blocks: None
+    """With how many blocks does start-up compare the needs of a request of max_model_len?
+
+    None skips the check, so that a small pool can be tried without setting max_model_len.
+    """
+    page_sizing: Callable[[str, int, int], int] = lambda kind, own, largest: largest
+    """How many bytes apart are a group's blocks, if it needs `own` and another needs `largest`?"""
 
     # The scheduler calls these.
     window_count: Callable[[int, int], int] = lambda scheduled, in_flight: max(

@@ -8,16 +8,25 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
+from sim.caches.formats import FORMATS
+from sim.config.limits import MAX_TOKENS
 from sim.errors import InputError, Refusal, excerpt, suggest
-from sim.faults.answers import answer_of
 from sim.faults.decisions import DECISIONS
-from sim.faults.hooks import SOUND
+from sim.faults.hooks import SOUND, Policies
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BUILT_IN = {key: set(one.policies) for key, one in DECISIONS.items() if one.is_field}
+_BOUNDS = {
+    **dict.fromkeys(("ring_sizing", "block_sizing", "remote_pages"), (1, MAX_TOKENS)),
+    "lookahead": (0, 1024),
+    "table_width": (1, None),
+    "dummy_slot": (-1, None),
+    "offset_bits": (8, 64),
+}
+"""Any other hook that answers with a number may give one from 0."""
 
 Plugin = tuple[str, bytes]
 """A plugin is a path and what the file held. Workers on other machines get both."""
@@ -86,7 +95,8 @@ def _registered() -> list[Any]:
 
 def _guarded(function: Callable[..., Any], name: str, key: str) -> Callable[..., Any]:
     """Pass arguments by name, so that a later release can offer more, and check the answer."""
-    known, expected = list(inspect.signature(getattr(SOUND, key)).parameters), answer_of(key)
+    known = list(inspect.signature(getattr(SOUND, key)).parameters)
+    expected, fits = _expected_answer(key)
     wanted = []
     for parameter in inspect.signature(function).parameters.values():
         if parameter.name in known:
@@ -109,14 +119,39 @@ def _guarded(function: Callable[..., Any], name: str, key: str) -> Callable[...,
             raise
         except (Exception, SystemExit) as error:
             raise InputError(f"{_blame(error, path)}, in the policy {name!r}") from error
-        if not expected.fits(answer):
+        if not fits(answer):
             raise InputError(
-                f"{path}: the policy {name!r} returned {excerpt(answer)}; "
-                f"it must return {expected.description}"
+                f"{path}: the policy {name!r} returned {excerpt(answer)}; it must return {expected}"
             )
         return answer
 
     return decide
+
+
+def _expected_answer(key: str) -> tuple[str, Callable[[Any], bool]]:
+    """No type checker has seen a plugin. Return what it must answer, and a test of that."""
+    if key == "dtype_resolution":
+        return f"one of {', '.join(FORMATS)}, or a pair (written, read)", _is_formats
+    if key == "cache_key":
+        return "a string, a whole number, None, or a tuple of those", _is_plain
+    if get_args(Policies.__annotations__[key])[-1] is bool:
+        return "True or False", lambda answer: isinstance(answer, bool)
+    least, most = _BOUNDS.get(key, (0, None))
+    number = f"a whole number from {least}" + (f" to {most:,}" if most else "")
+    if key == "capacity":
+        return f"None, or {number}", lambda n: n is None or (type(n) is int and n >= least)
+    return number, lambda n: type(n) is int and least <= n <= (most or n)
+
+
+def _is_formats(answer: Any) -> bool:
+    names = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer,)
+    return all(isinstance(name, str) and name in FORMATS for name in names)
+
+
+def _is_plain(answer: Any) -> bool:
+    if isinstance(answer, tuple):
+        return all(map(_is_plain, answer))
+    return answer is None or isinstance(answer, str | int | bytes)
 
 
 def _blame(error: BaseException, path: str) -> str:

@@ -14,6 +14,7 @@ from sim.config.load import parse
 from sim.config.rules import BadValue
 from sim.engines.layout.policies import Policies, policies_of
 from sim.faults.decisions import DECISIONS, FAULTS
+from sim.search.designs import aims_at
 from sim.search.space import space_around
 from tests.support import ROOT, full
 
@@ -79,7 +80,7 @@ def test_a_list_that_is_given_later_replaces_the_faults_that_keys_select(tmp_pat
 
 def test_a_search_draws_what_a_listed_fault_needs():
     space = space_around(None, {"design.faults": ["key-omits-salt"]})
-    assert (space.tests("cache_key"), space.tests("media_key")) == (True, False)
+    assert (aims_at(space.pinned, "identity"), aims_at(space.pinned, "media")) == (True, False)
 
 
 NEW_HOOK = "    extra_tokens: Callable[[int], int] = lambda count: 0\n\n\nSOUND = "
@@ -105,7 +106,7 @@ for row in compare("window-counts-drafts", "design.extra_tokens", faults).rows:
 def test_a_new_hook_takes_one_field_and_its_fault_one_function(tmp_path):
     shutil.copytree(ROOT / "sim", tmp_path / "sim")
     shutil.copytree(ROOT / "scenarios", tmp_path / "scenarios")
-    hooks, worker = tmp_path / "sim/faults/hooks.py", tmp_path / "sim/faults/in_worker.py"
+    hooks, worker = tmp_path / "sim/faults/hooks.py", tmp_path / "sim/faults/named.py"
     hooks.write_text(hooks.read_text().replace("\n\nSOUND = ", NEW_HOOK))
     worker.write_text(worker.read_text() + NEW_FAULT)
     with open(tmp_path / "sim/engines/layout/policies.py", "a") as caller:
