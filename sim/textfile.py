@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import math
 import os
 import re
@@ -9,7 +10,6 @@ import sys
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from itertools import chain
 from pathlib import Path
 
 from sim.errors import InputError, excerpt
@@ -23,25 +23,6 @@ ANY_GZIP_BYTES = 16 << 20
 
 _STRING_OR_SPACE = r"""("(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?)|\u00a0"""
 _CHUNK_BYTES = 1 << 16
-_GZIP = b"\x1f\x8b"
-_NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
-    b"7z\xbc\xaf": "a 7z archive; unpack it",
-    b"SQLite format 3\0": "an SQLite database; save its table as CSV",
-    b"ARROW1\0": "an Arrow file; save it as CSV or JSON Lines",
-    b"PAR1": "a Parquet file; save it as CSV or JSON Lines",
-    b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it, or use gzip",
-    b"\xfd7zXZ": "packed with xz; unpack it, or use gzip",
-    b"BZh9": "packed with bzip2; unpack it, or use gzip",
-    _GZIP: "gzipped twice; unpack it once",
-    b"version https://git-lfs": "a Git LFS pointer; fetch the file with git lfs pull",
-    b"<!DOCTYPE html": "a web page; download the raw file",
-}
-
-
-class BadLine(Exception):
-    """A line cannot be read. The code that knows the file and the line number adds them."""
 
 
 def require_rereadable(path: str | None) -> None:
@@ -52,24 +33,33 @@ def require_rereadable(path: str | None) -> None:
         raise InputError(f"{path}: {cause}")
 
 
-def byte_chunks(path: Path, name: str) -> Generator[bytes, None, None]:
-    """Yield the unpacked content in one chunk or more. Errors call the file `name`."""
+def text_chunks(path: Path, name: str, errors: str = "replace") -> Generator[str, None, None]:
+    """Yield the text in one chunk or more, with line feeds only. Errors call the file `name`.
+
+    In a trace only digits and ASCII names carry meaning, so by default other text may be in any
+    encoding.
+    """
     if "\0" in str(path):
         raise InputError(f"{excerpt(name)}: not a file name")
     try:
         with ExitStack() as cleanup:
             read, room = _open(path, cleanup)
-            chunk = read(_CHUNK_BYTES)
-            _require_text(chunk, name)
-            yield chunk
-            while chunk := read(_CHUNK_BYTES):
-                room -= len(chunk)
+            data, blank = read(_CHUNK_BYTES), 0
+            characters = codecs.getincrementaldecoder(json.detect_encoding(data))(errors)
+            decode = io.IncrementalNewlineDecoder(characters, translate=True).decode
+            yield _require_text(decode(data), name)
+            while data := read(_CHUNK_BYTES):
+                text, room = decode(data), room - len(data)
+                blank = blank + len(text) if text.isspace() else 0
+                if blank > MAX_BLANK_CHARS:
+                    raise InputError(f"{name}: over {MAX_BLANK_CHARS:,} blank characters in a row")
                 if room < 0:
                     raise InputError(
                         f"{name}: it unpacks to over {MAX_GZIP_RATIO} times its size; "
                         "if that is right, unpack it first"
                     )
-                yield chunk
+                yield text
+            yield decode(b"", final=True)
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{name}: cannot read the file: {cause}") from None
@@ -83,7 +73,7 @@ def _open(path: Path, cleanup: ExitStack) -> tuple[Callable[[int], bytes], float
         cleanup.callback(file.detach)  # Standard input stays open.
     else:
         file = cleanup.enter_context(path.open("rb"))
-    if not file.peek(2).startswith(_GZIP):
+    if not file.peek(2).startswith(b"\x1f\x8b"):
         return file.read, math.inf
     from gzip import GzipFile
 
@@ -92,34 +82,15 @@ def _open(path: Path, cleanup: ExitStack) -> tuple[Callable[[int], bytes], float
     return GzipFile(fileobj=file, mode="rb").read1, max(ANY_GZIP_BYTES, MAX_GZIP_RATIO * packed)
 
 
-def _require_text(start: bytes, name: str) -> None:
-    for magic, what in _NOT_TEXT.items():
-        if start.lstrip(b"\r\n").startswith(magic):
-            raise InputError(f"{name}: this is {what}")
-    if start[257:263] in (b"ustar\0", b"ustar ") and b"\0" in start[:257]:
-        raise InputError(f"{name}: this is a tar archive; unpack it")
-
-
-def encoding_of(start: bytes) -> str:
-    """Return the encoding that the byte-order mark names, or else UTF-8."""
-    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return "utf-16" if is_utf16 else "utf-8-sig"
-
-
-def text_chunks(path: Path, name: str) -> Generator[str, None, None]:
-    """Yield the file's text, in which every line ending has become a line feed."""
-    with closing(byte_chunks(path, name)) as chunks:
-        start = next(chunks)
-        # Only digits and ASCII names carry meaning, so other text may be in any encoding.
-        characters = codecs.getincrementaldecoder(encoding_of(start))(errors="replace")
-        decoder = io.IncrementalNewlineDecoder(characters, translate=True)
-        blank = 0
-        for text in map(decoder.decode, chain([start], chunks)):
-            blank = blank + len(text) if text.isspace() else 0
-            if blank > MAX_BLANK_CHARS:
-                raise InputError(f"{name}: over {MAX_BLANK_CHARS:,} blank characters in a row")
-            yield text
-        yield decoder.decode(b"", final=True)
+def _require_text(start: str, name: str) -> str:
+    if start.startswith("version https://git-lfs"):
+        raise InputError(f"{name}: this is a Git LFS pointer; fetch the file with git lfs pull")
+    if re.match(r"[^\0-\x08\n]*+[\0-\x08]", start):
+        raise InputError(
+            f"{name}: this is not text, plain or gzipped once; unpack a zip or tar archive or "
+            "the like, and save an Excel workbook, a Parquet file or a database as CSV"
+        )
+    return start
 
 
 def split_lines(chunks: Iterable[str], name: str) -> Iterator[str]:

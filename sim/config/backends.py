@@ -11,6 +11,8 @@ CUDA = ("a100", *HOPPER, *BLACKWELL)
 ROCM = ("mi300",)
 ASCEND = ("ascend",)
 
+_MASKED = "vLLM's Triton source masks the load"
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -20,13 +22,13 @@ class Backend:
     """The kernel also takes any multiple of its sizes as one block."""
     vllm_name: str = ""
     devices: tuple[str, ...] = tuple(DEVICES)
-    mla: bool = False
-    sparse: bool = False
-    """It attends only to the tokens that an indexer picks."""
     loads: str = "page"
     """This is "exact" (the kernel masks at the load) or "page" (it loads unwritten slots too)."""
     loads_source: str | None = None
     """This says how `loads` is known. With None it is an assumption, on the safe side."""
+    mla: bool = False
+    sparse: bool = False
+    """It attends only to the tokens that an indexer picks."""
     withdrawn: tuple[str, ...] = ()
     """These say why `backend_on` took sizes away."""
 
@@ -60,57 +62,43 @@ class KnownBad:
     """It says which release of the kernel fixes the fault."""
 
 
-def _masked(backend: Backend) -> Backend:
-    return replace(backend, loads="exact", loads_source="vLLM's Triton source masks the load")
-
-
-def _mla(backend: Backend) -> Backend:
-    return replace(backend, mla=True)
-
-
-def _sparse(backend: Backend) -> Backend:
-    return replace(backend, mla=True, sparse=True)
-
-
 # The sizes are those of vLLM 0.33.0 and of vllm-ascend.
-BACKENDS = {
-    backend.name: backend
-    for backend in (
-        Backend("flash-attn", (16,), True, "FLASH_ATTN", CUDA),
-        Backend("flashinfer", (16, 32, 64), False, "FLASHINFER", CUDA),
-        _masked(Backend("triton", (16,), True, "TRITON_ATTN", CUDA + ROCM)),
-        Backend("flex-attention", (16,), True, "FLEX_ATTENTION", CUDA + ROCM),
-        Backend("triton-flash-attn", (16,), True, "TRITON_FLASH_ATTN", HOPPER),
-        Backend("triton-flashinfer", (64,), False, "TRITON_FLASHINFER", BLACKWELL),
-        _masked(Backend("qsa-triton", (16,), True, "QWEN4_EXP_QSA_TRITON", CUDA + ROCM)),
-        Backend("rocm-attn", (16,), True, "ROCM_ATTN", ROCM),
-        Backend("rocm-aiter-fa", (16, 32), False, "ROCM_AITER_FA", ROCM),
-        Backend("rocm-aiter-unified-attn", (16,), True, "ROCM_AITER_UNIFIED_ATTN", ROCM),
-        Backend("ascend", (128,), False, "ASCEND", ASCEND),
-        _mla(Backend("flash-attn-mla", (16,), True, "FLASH_ATTN_MLA", HOPPER)),
-        _mla(Backend("flashmla", (64,), False, "FLASHMLA", HOPPER)),
-        _mla(Backend("flashinfer-mla", (32, 64), False, "FLASHINFER_MLA", BLACKWELL)),
-        _mla(Backend("tokenspeed-mla", (32, 64), False, "TOKENSPEED_MLA", BLACKWELL)),
-        _mla(Backend("cutlass-mla", (128,), False, "CUTLASS_MLA", BLACKWELL)),
-        _mla(_masked(Backend("triton-mla", (16,), True, "TRITON_MLA", CUDA + ROCM))),
-        _mla(Backend("rocm-aiter-mla", (1,), True, "ROCM_AITER_MLA", ROCM)),
-        _mla(Backend("rocm-aiter-triton-mla", (1,), True, "ROCM_AITER_TRITON_MLA", ROCM)),
-        _mla(Backend("ascend-mla", (128,), False, "ASCEND_MLA", ASCEND)),
-        _sparse(Backend("flash-attn-mla-sparse", (64,), True, "FLASH_ATTN_MLA_SPARSE", HOPPER)),
-        _sparse(
-            Backend(
-                "flash-attn-mla-sparse-fa4", (64,), True, "FLASH_ATTN_MLA_SPARSE_FA4", BLACKWELL
-            )
-        ),
-        _sparse(Backend("flashmla-sparse", (64,), True, "FLASHMLA_SPARSE", HOPPER + BLACKWELL)),
-        _sparse(Backend("flashinfer-mla-sparse", (32,), True, "FLASHINFER_MLA_SPARSE", BLACKWELL)),
-        _sparse(
-            Backend("flashinfer-mla-sparse-sm90", (64,), True, "FLASHINFER_MLA_SPARSE_SM90", HOPPER)
-        ),
-        _sparse(Backend("rocm-aiter-mla-sparse", (16,), True, "ROCM_AITER_MLA_SPARSE", ROCM)),
-        _sparse(Backend("ascend-sfa", (128,), False, "ASCEND_SFA", ASCEND)),
-    )
-}
+_DENSE = (
+    Backend("flash-attn", (16,), True, "FLASH_ATTN", CUDA),
+    Backend("flashinfer", (16, 32, 64), False, "FLASHINFER", CUDA),
+    Backend("triton", (16,), True, "TRITON_ATTN", CUDA + ROCM, "exact", _MASKED),
+    Backend("flex-attention", (16,), True, "FLEX_ATTENTION", CUDA + ROCM),
+    Backend("triton-flash-attn", (16,), True, "TRITON_FLASH_ATTN", HOPPER),
+    Backend("triton-flashinfer", (64,), False, "TRITON_FLASHINFER", BLACKWELL),
+    Backend("qsa-triton", (16,), True, "QWEN4_EXP_QSA_TRITON", CUDA + ROCM, "exact", _MASKED),
+    Backend("rocm-attn", (16,), True, "ROCM_ATTN", ROCM),
+    Backend("rocm-aiter-fa", (16, 32), False, "ROCM_AITER_FA", ROCM),
+    Backend("rocm-aiter-unified-attn", (16,), True, "ROCM_AITER_UNIFIED_ATTN", ROCM),
+    Backend("ascend", (128,), False, "ASCEND", ASCEND),
+)
+_MLA = (
+    Backend("flash-attn-mla", (16,), True, "FLASH_ATTN_MLA", HOPPER),
+    Backend("flashmla", (64,), False, "FLASHMLA", HOPPER),
+    Backend("flashinfer-mla", (32, 64), False, "FLASHINFER_MLA", BLACKWELL),
+    Backend("tokenspeed-mla", (32, 64), False, "TOKENSPEED_MLA", BLACKWELL),
+    Backend("cutlass-mla", (128,), False, "CUTLASS_MLA", BLACKWELL),
+    Backend("triton-mla", (16,), True, "TRITON_MLA", CUDA + ROCM, "exact", _MASKED),
+    Backend("rocm-aiter-mla", (1,), True, "ROCM_AITER_MLA", ROCM),
+    Backend("rocm-aiter-triton-mla", (1,), True, "ROCM_AITER_TRITON_MLA", ROCM),
+    Backend("ascend-mla", (128,), False, "ASCEND_MLA", ASCEND),
+)
+_SPARSE = (
+    Backend("flash-attn-mla-sparse", (64,), True, "FLASH_ATTN_MLA_SPARSE", HOPPER),
+    Backend("flash-attn-mla-sparse-fa4", (64,), True, "FLASH_ATTN_MLA_SPARSE_FA4", BLACKWELL),
+    Backend("flashmla-sparse", (64,), True, "FLASHMLA_SPARSE", HOPPER + BLACKWELL),
+    Backend("flashinfer-mla-sparse", (32,), True, "FLASHINFER_MLA_SPARSE", BLACKWELL),
+    Backend("flashinfer-mla-sparse-sm90", (64,), True, "FLASHINFER_MLA_SPARSE_SM90", HOPPER),
+    Backend("rocm-aiter-mla-sparse", (16,), True, "ROCM_AITER_MLA_SPARSE", ROCM),
+    Backend("ascend-sfa", (128,), False, "ASCEND_SFA", ASCEND),
+)
+BACKENDS = {each.name: each for each in _DENSE}
+BACKENDS |= {each.name: replace(each, mla=True) for each in _MLA}
+BACKENDS |= {each.name: replace(each, mla=True, sparse=True) for each in _SPARSE}
 
 _TRTLLM = ("page", "its TRT-LLM kernels load whole pages (vLLM #43990, #47574)")
 
@@ -167,7 +155,6 @@ def backend_on(name: str, device: str | None, head_size: int | None) -> Backend:
     for bad in known_bad(name, device, head_size):
         sizes = tuple(size for size in backend.block_sizes if size not in bad.block_sizes)
         if sizes != backend.block_sizes:
-            backend = replace(
-                backend, block_sizes=sizes, withdrawn=(*backend.withdrawn, bad.reason)
-            )
+            reasons = (*backend.withdrawn, bad.reason)
+            backend = replace(backend, block_sizes=sizes, withdrawn=reasons)
     return backend

@@ -5,8 +5,10 @@ import json
 from sim.errors import excerpt
 
 
-def json_fault(error: json.JSONDecodeError) -> str:
+def json_fault(error: ValueError | RecursionError) -> str:
     """Return the cause in words for a user. The caller adds the place."""
+    if not isinstance(error, json.JSONDecodeError):
+        return "a value is too long or nested too deep"
     before = error.doc[max(0, error.pos - 999) : error.pos].rstrip()
     rest = error.doc[error.pos : error.pos + 999].strip()
     if not rest:

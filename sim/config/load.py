@@ -10,12 +10,14 @@ from sim.config.bundled import bundled_scenarios
 from sim.config.design_table import without_overridden
 from sim.config.document import read_document, stream_head, stream_lines
 from sim.config.overrides import assign, merge
-from sim.config.rules import BadValue, table
+from sim.config.rules import BadValue, table, within
 from sim.config.schema import FORMAT_VERSION, Expect, Scenario
 from sim.errors import InputError, excerpt, suggest
 from sim.textfile import STDIN
 
 MAX_VARIANTS = 16
+
+Document = dict[str, Any]
 
 # A recording is a scenario too. These keys say what an engine did with it, and a run ignores them.
 _RECORDED = ("vllm", "derived", "steps", "end")
@@ -51,7 +53,7 @@ def load(
 
 
 def interpret(
-    document: dict[str, Any],
+    document: Document,
     path: Path,
     *,
     fixed: bool = False,
@@ -62,7 +64,10 @@ def interpret(
     seed: int | None = None,
 ) -> Scenario:
     """Do as `load` does, for a file that is already read."""
-    document, scenario = _validated(document, path, fixed, variant)
+    try:
+        document, scenario = _validated(document, fixed, variant)
+    except BadValue as bad:
+        raise InputError(f"{path}: {bad.key}: {bad.cause}") from bad
     changes = dict(settings or {})
     if "design.preset" in changes:
         document = {**document, "design": {}}
@@ -82,20 +87,22 @@ def interpret(
             scenario = parse(document)
     except BadValue as bad:
         raise InputError(f"{path}, as overridden: {bad.key}: {bad.cause}") from bad
-    if scenario.workload.trace == "-":
-        scenario = replace(scenario, workload=replace(scenario.workload, trace=STDIN))
-    elif scenario.workload.trace and "workload.trace" not in changes:
-        beside_file = str(path.parent / scenario.workload.trace)
-        scenario = replace(scenario, workload=replace(scenario.workload, trace=beside_file))
-    name, recorded = scenario.name or path.stem, "steps" in document
-    # A recording is evidence of what an engine did, so no finding in it is expected.
-    expect = Expect() if expect_clean or recorded else scenario.expect
-    about: dict[str, Any] = {
-        "path": str(path),
-        "recorded": recorded,
-        "variants": tuple(document.get("variants", ())),
-    }
-    return replace(scenario, name=name, expect=expect, **about)
+    source = scenario.workload.trace
+    if source == "-":
+        source = STDIN
+    elif source and "workload.trace" not in changes:
+        source = str(path.parent / source)
+    recorded = "steps" in document
+    return replace(
+        scenario,
+        name=scenario.name or path.stem,
+        workload=replace(scenario.workload, trace=source),
+        # A recording is evidence of what an engine did, so no finding in it is expected.
+        expect=Expect() if expect_clean or recorded else scenario.expect,
+        path=str(path),
+        recorded=recorded,
+        variants=tuple(document.get("variants", ())),
+    )
 
 
 def parse(document: Mapping[str, Any]) -> Scenario:
@@ -115,7 +122,7 @@ def _locate(source: str | os.PathLike[str]) -> Path:
     raise InputError(f"{path}: no such file or bundled scenario; {suggest(str(path), bundled)}")
 
 
-def _listed(entry: dict[str, Any]) -> list[Any]:
+def _listed(entry: Document) -> list[Any]:
     requests = entry.get("requests", [])
     return requests if isinstance(requests, list) else [requests]
 
@@ -128,52 +135,38 @@ def _streamed_requests(path: Path) -> list[Any]:
     ]
 
 
-def _validated(
-    document: dict[str, Any], path: Path, fixed: bool, variant: str | None
-) -> tuple[dict[str, Any], Scenario]:
+def _validated(document: Document, fixed: bool, variant: str | None) -> tuple[Document, Scenario]:
     """Apply the patches that are asked for. Every patch must be valid, whichever is run."""
     version = document.get("version", FORMAT_VERSION)
     if isinstance(version, bool) or version != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: version: this kvsan reads version {FORMAT_VERSION}, not {excerpt(version)}"
-            + "; write numbers without quotes" * isinstance(version, str)
-        )
-    try:
-        scenario = parse(document)
-    except BadValue as bad:
-        raise InputError(f"{path}: {bad.key}: {bad.cause}") from bad
-    variants = document.get("variants", {})
+        cause = f"this kvsan reads version {FORMAT_VERSION}, not {excerpt(version)}"
+        raise BadValue(cause + "; write numbers without quotes" * (type(version) is str), "version")
+    scenario, variants = parse(document), document.get("variants", {})
     if not isinstance(variants, dict) or len(variants) > MAX_VARIANTS:
-        raise InputError(f"{path}: variants: expected a table of at most {MAX_VARIANTS} tables")
+        raise BadValue(f"expected a table of at most {MAX_VARIANTS} tables", "variants")
     patches = {f"variants.{name}": patch for name, patch in variants.items()}
     if document.get("fix") is not None:
         patches["fix"] = document["fix"]
     elif fixed:
-        raise InputError(f"{path}: fix: the scenario has no [fix] table to apply")
+        raise BadValue("the scenario has no [fix] table to apply", "fix")
     if variant is not None and variant not in variants:
         advice = suggest(variant, variants) if variants else "the scenario has none"
-        raise InputError(f"{path}: variants: no variant {excerpt(variant)}; {advice}")
+        raise BadValue(f"no variant {excerpt(variant)}; {advice}", "variants")
     for name, patch in patches.items():
-        _patched(document, path, name, patch)
+        within(name, _patched, document, patch)
     for name in ["fix"] * fixed + [f"variants.{variant}"] * (variant is not None):
-        document, scenario = _patched(document, path, name, patches[name])
+        document, scenario = within(name, _patched, document, patches[name])
     return document, scenario
 
 
-def _patched(
-    document: dict[str, Any], path: Path, name: str, patch: Any
-) -> tuple[dict[str, Any], Scenario]:
+def _patched(document: Document, patch: Any) -> tuple[Document, Scenario]:
     if not isinstance(patch, dict):
-        raise InputError(f"{path}: {name}: expected a table, not {excerpt(patch)}")
+        raise BadValue(f"expected a table, not {excerpt(patch)}")
     override = {key.removeprefix("design."): patch[key] for key in patch if "design." in key}
     if isinstance(patch.get("design"), dict):
         override |= patch["design"]
     # A preset is a whole design, so it replaces the policies that the file names.
-    design = (
-        {} if "preset" in override else without_overridden(document.get("design", {}), override)
-    )
-    try:
-        patched = merge({**document, "expect": {}, "design": design}, patch)
-        return patched, parse(patched)
-    except BadValue as bad:
-        raise InputError(f"{path}: {name}.{bad.key}: {bad.cause}") from bad
+    design = {} if "preset" in override else document.get("design", {})
+    design = without_overridden(design, override)
+    patched = merge({**document, "expect": {}, "design": design}, patch)
+    return patched, parse(patched)

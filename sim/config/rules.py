@@ -192,6 +192,8 @@ def _error(value: Any, kind: Any) -> BadValue:
     if meta.min_length and base is tuple and isinstance(value, list):
         too_long = f"the list has {len(value):,} entries; the limit is {meta.max_length or 0:,}"
         return BadValue(too_long if value else "the list is empty")
+    if meta.min_length and base is str and value == "":
+        return BadValue("the name is empty")
     found = excerpt(value)
     if value is None or isinstance(value, bool):
         found = msgspec.json.encode(value).decode()

@@ -62,11 +62,12 @@ class Columns:
     output: Column | None = None
     hash_ids: Column | None = None
     session: Column | None = None
+    date: Column | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    trace: Annotated[str, Meta(min_length=1, description="a file's name")] | None = None
+    trace: Annotated[str, Meta(min_length=1)] | None = None
     synthetic: Synthetic | None = None
     limit: Annotated[int, Meta(ge=1, le=MAX_REQUESTS)] | None = None
     step_ms: Annotated[float, Meta(ge=0.001, le=10**6)] | None = None

@@ -11,17 +11,7 @@ from sim.config.rules import NOT_A_KEY
 from sim.config.schema import FORMAT_VERSION
 from sim.faults.presets import PRESETS
 
-_ORDER = (
-    "version",
-    "name",
-    "description",
-    "source",
-    "seed",
-    "config",
-    "design",
-    "kernel",
-    "worker",
-)
+_FIRST_KEYS = ("name", "description", "source", "seed", "config", "design", "kernel", "worker")
 
 
 def as_document(node: Any) -> Any:
@@ -45,7 +35,7 @@ def as_document(node: Any) -> Any:
 def write_scenario(path: Path, document: dict[str, Any], comment: str = "") -> None:
     """Write JSON if the name says so, and otherwise TOML. Only TOML has room for the `comment`."""
     kept = {name: value for name, value in document.items() if value not in ({}, [], "")}
-    kept = {"version": FORMAT_VERSION} | {n: kept[n] for n in _ORDER if n in kept} | kept
+    kept = {"version": FORMAT_VERSION} | {n: kept[n] for n in _FIRST_KEYS if n in kept} | kept
     is_json = ".json" in path.suffixes[-2:]
     text = json.dumps(kept, indent=2) + "\n" if is_json else _toml(kept, comment)
     with atomic_text(path) as file:
@@ -67,9 +57,8 @@ def _toml(document: dict[str, Any], comment: str) -> str:
         return value
 
     def entries(table: dict[str, Any]) -> dict[str, Any]:
-        table = table | (
-            {"retention_interval": "dense"} if table.get("retention_interval", 0) is None else {}
-        )
+        if table.get("retention_interval", 0) is None:
+            table = table | {"retention_interval": "dense"}
         return {name: inline(value) for name, value in table.items() if value is not None}
 
     out = tomlkit.document()

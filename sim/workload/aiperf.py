@@ -1,44 +1,82 @@
 """Read AIPerf's input files, whose rows are turns or whole sessions."""
 
-from collections.abc import Iterator
+from collections import OrderedDict
+from copy import copy
+from dataclasses import dataclass
+from enum import Enum
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from sim.config.limits import MAX_TOKENS
 from sim.errors import excerpt
-from sim.textfile import BadLine
-from sim.workload import keys
+from sim.workload import turns
+from sim.workload.arrival import Arrival, Shared
 from sim.workload.cells import is_null
-from sim.workload.history import History, stated_history
-from sim.workload.mooncake import TOKENS_PER_ID
-from sim.workload.reading import BadTrace, Detail, Entry, Reading, Row, Runs
-from sim.workload.sessions import Recent, first_token_of
-from sim.workload.texts import MAX_TURNS, length_of
+from sim.workload.reading import MEDIA, BadLine, BadTrace, Entry, Reading, Runs, first_token_of
 from sim.workload.times import Clock
-from sim.workload.turns import (
-    Prompt,
-    body_of,
-    content_runs,
-    output_of,
-    preamble_of,
-    prompt_of,
-    samples_of,
-)
 
 _BRANCHES = ("forks", "spawns", "pre_session_spawns", "rounds", "orchestrator")
-_OF_A_REQUEST = ("timestamp", "delay", "output_length", "extra", "messages", *keys.MEDIA)
+_OF_A_REQUEST = ("timestamp", "delay", "output_length", "extra", "messages", *MEDIA)
 _TURN_TIMES = "when later turns arrive: the end of the turn before is estimated from its length"
 _FIRST_DELAYS = "the delays of {n} first turns: as in AIPerf, only a later turn waits"
-_PRIORITIES = "the priorities of {n} requests of the trace"
 
 
-class _Session(NamedTuple):
+class History(Enum):
+    LIVE = "adds to the earlier turns and to the server's answers"
+    RECORDED = "adds to the earlier turns, which hold the answers"
+    WHOLE = "is a whole prompt"
+
+
+# AIPerf has renamed message_mode to assistant_responses, and files have either.
+_MODES = {
+    "context_mode": {
+        "deltas_without_responses": History.LIVE,
+        "deltas_with_responses": History.RECORDED,
+        "message_array_with_responses": History.WHOLE,
+    },
+    "message_mode": {"delta": History.LIVE, "history": History.WHOLE},
+    "assistant_responses": {"live": History.LIVE, "recorded": History.WHOLE},
+}
+
+
+@dataclass
+class _Session:
+    base: int
+    """This is the first of the session's own tokens."""
     turns: int = 0
     end_us: int = 0
-    history: tuple[tuple[int, int], ...] = ()
+    preamble: Shared = ()
+    history: Shared = ()
     first_id: int | None = None
-    stated: History | None = None
-    preamble: tuple[tuple[int, int], ...] = ()
+    mode: History | None = None
+
+    def take_keys(self, entry: Entry) -> None:
+        """Take what a row or a turn says of its whole session."""
+        for key in filter(entry.get, _BRANCHES):
+            raise BadTrace(
+                f"{key}: kvsan does not replay sessions that start other sessions; "
+                "replay the run's profile_export.jsonl"
+            )
+        for key, modes in _MODES.items():
+            if entry.get(key) is None:
+                continue
+            mode = modes.get(str(entry[key]).strip().lower().replace("-", "_"))
+            if mode is None:
+                raise BadLine(f"{key}: expected {' or '.join(modes)}, not {excerpt(entry[key])}")
+            if self.mode not in (None, mode):
+                raise BadTrace(
+                    f"{key}: this says that a turn {mode.value}, against what the session has "
+                    "said before; give a session one mode"
+                )
+            self.mode = mode
+
+    def fill(self, runs: Runs, length: int) -> None:
+        """Add the session's own tokens to the runs, up to `length`."""
+        position = turns.length_of(runs)
+        if runs and sum(runs[-1]) == self.base + position:
+            position -= runs.pop()[1]
+        if length > position:
+            runs.append((self.base + position, length - position))
 
 
 class AiperfInput:
@@ -48,93 +86,80 @@ class AiperfInput:
         self._reading = reading
         self._clock = Clock("timestamp", "ms", reading)
         self._delays = Clock("delay", "ms", reading)
-        self._sessions: Recent[_Session] = Recent(reading)
+        self._sessions: OrderedDict[int, _Session] = OrderedDict()
         self._has_times = has_times
         self._unnamed_sessions = count()
         self._first_model: Any = None
-        reading.tokens_per_id = reading.tokens_per_id or TOKENS_PER_ID
 
-    def rows(self, entry: Entry) -> Iterator[Row]:
-        if keys.is_inputs_file(entry):
-            for saved in _objects("data", entry):
-                yield from self.rows(saved)
-            return
-        _refuse_branches(entry)
+    def rows(self, entry: Entry) -> list[Arrival]:
         name = entry.get("session_id")
         is_named = not is_null(name)
         base = first_token_of(f"session {name}" if is_named else f"{next(self._unnamed_sessions)}")
-        session = self._sessions.get(base) or _Session()
-        session = session._replace(stated=stated_history(entry, session.stated))
-        if entry.get("turns") is not None or entry.get("payloads") is not None:
-            rows, session = self._conversation(entry, base, session)
+        session = copy(self._sessions.get(base)) or _Session(base)  # A bad row changes nothing.
+        session.take_keys(entry)
+        if entry.get("turns") is not None:
+            rows = self._conversation(entry, _objects("turns", entry), session, History.LIVE)
+        elif entry.get("payloads") is not None:
+            payloads = [{"payload": payload} for payload in _objects("payloads", entry)]
+            rows = self._conversation(entry, payloads, session, History.WHOLE)
         else:
             # Unlike text_input, the single-turn format's text never adds to a history.
             is_alone = entry.get("input_length") is None and entry.get("text_input") is None
-            rows, session = self._turn(entry, base, session, History.WHOLE if is_alone else None)
+            rows = self._turn(entry, session, History.WHOLE if is_alone else None)
         if is_named:
-            self._sessions.put(base, session)
-        yield from rows
+            self._reading.remember(self._sessions, base, session)
+        return rows
 
     def _conversation(
-        self, entry: Entry, base: int, session: _Session
-    ) -> tuple[list[Row], _Session]:
-        if entry.get("turns") is None:
-            turns = [{"payload": payload} for payload in _objects("payloads", entry)]
-            usual = History.WHOLE
-        else:
-            turns, usual = _objects("turns", entry), History.LIVE
+        self, entry: Entry, listed: list[Entry], session: _Session, usual: History
+    ) -> list[Arrival]:
         for key in ("timestamp", "delay", "output_length"):
             if entry.get(key) is not None:
                 raise BadLine(f"{key}: it belongs in a turn, not beside the list of them")
-        rows: list[Row] = []
-        for place, turn in enumerate(turns):
+        rows: list[Arrival] = []
+        for place, turn in enumerate(listed):
             try:
-                _refuse_branches(turn)
-                session = session._replace(stated=stated_history(turn, session.stated))
-                if place == session.turns == 0 and _opens_with_system_prompt(turns):
-                    session = session._replace(preamble=(*content_runs(turn, self._reading),))
-                    continue
-                more, session = self._turn(turn, base, session, usual)
+                session.take_keys(turn)
+                if place == session.turns == 0 and _opens_with_system_prompt(listed):
+                    session.preamble = tuple(turns.content_runs(turn, self._reading))
+                else:
+                    rows += self._turn(turn, session, usual)
             except BadLine as bad:
                 raise type(bad)(f"turn {place + 1}: {bad}") from None
-            rows += more
-        return rows, session
+        return rows
 
-    def _turn(
-        self, turn: Entry, base: int, before: _Session, usual: History | None
-    ) -> tuple[list[Row], _Session]:
-        """Return a turn's requests, and its session after it. `usual` is its format's mode."""
-        reading, body = self._reading, body_of(turn)
-        if before.turns >= MAX_TURNS:
-            raise BadLine(f"session_id: a session may have {MAX_TURNS:,} turns at most")
-        prompt, samples = prompt_of(turn, body, reading), samples_of(body)
-        output, time = output_of(turn, body, reading), self._time(turn, before)
-        mode = before.stated or usual or _guessed_history(prompt, before)
+    def _turn(self, turn: Entry, session: _Session, usual: History | None) -> list[Arrival]:
+        """Add a turn to its session, and return its requests. `usual` is its format's mode."""
+        reading, body = self._reading, turns.body_of(turn)
+        if session.turns >= turns.MAX_TURNS:
+            raise BadLine(f"session_id: a session may have {turns.MAX_TURNS:,} turns at most")
+        prompt, samples = turns.prompt_of(turn, body, reading), turns.samples_of(body)
+        output, time = turns.output_of(turn, body, reading), self._time(turn, session)
+        # A turn whose hash ids begin as those of the turn before did holds its history already.
+        repeats = prompt.first_id is not None and prompt.first_id == session.first_id
+        guessed = History.WHOLE if prompt.is_whole or repeats else History.LIVE
+        mode = session.mode or usual or guessed
         # A whole request brings its own tools. Otherwise the last that were given still hold.
-        kept = () if mode is History.WHOLE and prompt.is_whole else before.preamble
-        given = preamble_of(body, reading) if turn.get("input_length") is None else []
-        preamble = given or list(kept)
-        runs = [*preamble, *(() if mode is History.WHOLE else before.history)]
-        length = length_of(runs) + prompt.length
+        kept = () if mode is History.WHOLE and prompt.is_whole else session.preamble
+        given = turns.preamble_of(body, reading) if turn.get("input_length") is None else []
+        session.preamble = tuple(given) or kept
+        runs = [*session.preamble, *(() if mode is History.WHOLE else session.history)]
+        length = turns.length_of(runs) + prompt.length
         runs += prompt.runs
-        _extend(runs, base, length)
+        session.fill(runs, length)
 
         offset = self._cache_offset(body)
-        shared: Detail = {"runs": [(first + offset, tokens) for first, tokens in runs]}
-        answered = shared.copy()
+        shared = tuple((first + offset, tokens) for first, tokens in runs)
+        rows = [Arrival(time, length, output, shared)] * samples
         if mode is not History.RECORDED:
-            answered["output_base"] = base + length + offset
-            _extend(runs, base, length + output)
+            rows[0] = rows[0]._replace(output_base=session.base + length + offset)
+            session.fill(runs, length + output)
         if body.get("priority"):
-            reading.notes[_PRIORITIES] += 1
-        after = before._replace(
-            turns=before.turns + 1,
-            end_us=time + min(output, MAX_TOKENS) * reading.step_us,
-            history=tuple(runs[len(preamble) :]),
-            first_id=prompt.first_id,
-            preamble=tuple(preamble),
-        )
-        return [(time, length, output, shared if n else answered) for n in range(samples)], after
+            reading.notes["the priorities of {n} requests of the trace"] += 1
+        session.turns += 1
+        session.end_us = time + min(output, MAX_TOKENS) * reading.step_us
+        session.history, session.first_id = tuple(runs[len(session.preamble) :]), prompt.first_id
+        return rows
 
     def _cache_offset(self, body: Entry) -> int:
         """Another salt or another model shares no cache, so its tokens are moved elsewhere."""
@@ -145,11 +170,11 @@ class AiperfInput:
             return 0
         return first_token_of(repr((salt, other_model))) % (1 << 45)
 
-    def _time(self, turn: Entry, before: _Session) -> int:
+    def _time(self, turn: Entry, session: _Session) -> int:
         stamp, reading = turn.get("timestamp"), self._reading
-        if before.turns and stamp is None:
+        if session.turns and stamp is None:
             reading.notes[_TURN_TIMES] = 1
-            return before.end_us + self._delay_us(turn)
+            return session.end_us + self._delay_us(turn)
         if self._has_times is (stamp is None):
             raise BadTrace("timestamp: some requests have one, and some do not")
         self._has_times = stamp is not None
@@ -164,17 +189,11 @@ class AiperfInput:
         return delay
 
 
-def _guessed_history(prompt: Prompt, before: _Session) -> History:
-    """A turn whose hash ids begin as those of the turn before did holds its history already."""
-    repeats = prompt.first_id is not None and prompt.first_id == before.first_id
-    return History.WHOLE if prompt.is_whole or repeats else History.LIVE
-
-
-def _opens_with_system_prompt(turns: list[Entry]) -> bool:
+def _opens_with_system_prompt(listed: list[Entry]) -> bool:
     """AIPerf puts such a turn before every request, and sends none for the turn itself."""
-    is_system = [str(turn.get("role")).strip().lower() == "system" for turn in turns[:2]]
-    has_text = bool(turns[0].get("text") or turns[0].get("texts"))
-    is_plain = all(turns[0].get(key) is None for key in _OF_A_REQUEST)
+    is_system = [str(turn.get("role")).strip().lower() == "system" for turn in listed[:2]]
+    has_text = bool(listed[0].get("text") or listed[0].get("texts"))
+    is_plain = all(listed[0].get(key) is None for key in _OF_A_REQUEST)
     return is_system == [True, False] and has_text and is_plain
 
 
@@ -183,20 +202,3 @@ def _objects(key: str, entry: Entry) -> list[Entry]:
     if not isinstance(items, list) or not items or not all(type(one) is dict for one in items):
         raise BadLine(f"{key}: expected a list of objects, not {excerpt(items)}")
     return items
-
-
-def _refuse_branches(entry: Entry) -> None:
-    for key in filter(entry.get, _BRANCHES):
-        raise BadTrace(
-            f"{key}: kvsan does not replay sessions that start other sessions; "
-            "replay the run's profile_export.jsonl"
-        )
-
-
-def _extend(runs: Runs, base: int, length: int) -> None:
-    """Fill up to `length` with the session's own tokens."""
-    position = length_of(runs)
-    if runs and sum(runs[-1]) == base + position:
-        position -= runs.pop()[1]
-    if length > position:
-        runs.append((base + position, length - position))

@@ -4,8 +4,7 @@ import re
 from unicodedata import normalize
 
 from sim.errors import excerpt
-from sim.textfile import BadLine
-from sim.workload.reading import BadTrace
+from sim.workload.reading import BadLine, BadTrace
 
 MAX_COUNT = 10**15
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from itertools import count
 
 from sim.config.limits import MAX_TOKENS
-from sim.workload.reading import Detail, Entry, Reading, Row
-from sim.workload.sessions import first_token_of
-from sim.workload.texts import Message, length_of, read_messages
-from sim.workload.turns import media_of, preamble_of
+from sim.workload.arrival import Arrival
+from sim.workload.reading import Entry, Reading, first_token_of
+from sim.workload.turns import length_of, media_of, preamble_of, read_messages
 
 PAUSE_US = 5_000_000
 """This is the time between the end of an answer and the next question."""
@@ -21,31 +20,31 @@ class ShareGpt:
     def __init__(self, field: str, reading: Reading) -> None:
         self._field = field
         self._reading = reading
-        self._waiting: list[tuple[int, int, Row]] = []
+        self._waiting: list[tuple[int, int, Arrival]] = []
         self._order = count()
 
-    def rows(self, entry: Entry) -> Iterator[Row]:
+    def rows(self, entry: Entry) -> Iterator[Arrival]:
         """Later turns wait for their time, so rows leave in order and a limit ends the reading."""
         reading = self._reading
         messages = read_messages(self._field, entry.get(self._field), reading)
-        if not messages or not messages[-1].is_answer:
+        if not messages or not messages[-1][0]:
             unwritten = reading.workload.output_length or 0
-            messages.append(Message(True, [(first_token_of(str(next(self._order))), unwritten)]))
+            messages.append((True, [(first_token_of(str(next(self._order))), unwritten)]))
         start = time = reading.invented_time()
         history = preamble_of(entry, reading) + media_of(entry, reading)
         length = length_of(history)
-        for message in messages:
-            if message.is_answer:
-                detail: Detail = {"runs": history[:] if length < MAX_TOKENS else []}
-                detail["output_base"] = message.runs[0][0] if message.runs else 0
-                row = time, length, message.length, detail
+        for is_answer, runs in messages:
+            tokens = length_of(runs)
+            if is_answer:
+                shared = tuple(history) if length < MAX_TOKENS else ()
+                row = Arrival(time, length, tokens, shared, output_base=runs[0][0] if runs else 0)
                 heapq.heappush(self._waiting, (time, next(self._order), row))
-                time += message.length * reading.step_us + PAUSE_US
-            history += message.runs
-            length += message.length
+                time += tokens * reading.step_us + PAUSE_US
+            history += runs
+            length += tokens
         return self.due(start)
 
-    def due(self, now: float = math.inf) -> Iterator[Row]:
+    def due(self, now: float = math.inf) -> Iterator[Arrival]:
         """Yield the waiting rows that arrive by `now`."""
         while self._waiting and self._waiting[0][0] <= now:
             yield heapq.heappop(self._waiting)[2]

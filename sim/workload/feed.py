@@ -49,7 +49,7 @@ class Feed:
 
             arrivals = synthetic_arrivals(scenario.workload.synthetic, scenario.seed)
             return self._from_arrivals(islice(arrivals, self.total))
-        return self._listed()
+        return listed_requests(scenario, self.total, self.step_us or 1)
 
     def passed_over(self) -> Iterator[str]:
         """Describe the parts of the workload that a run does not replay."""
@@ -90,8 +90,9 @@ class Feed:
                 )
 
     def _from_arrivals(self, arrivals: Iterable[Arrival]) -> Iterator[Request]:
-        index, scale = 0, self._scenario.workload.time_scale
+        index, first_us, scale = 0, 0, self._scenario.workload.time_scale
         for row, arrival in enumerate(arrivals):
+            first_us = first_us if row else arrival.time_us
             if not arrival.prompt_length or not arrival.output_length:
                 self.empty += 1
                 self._without_tokens += arrival.prompt_length == arrival.output_length
@@ -107,14 +108,10 @@ class Feed:
                 yield Request(
                     id=f"r{row}",
                     index=index,
-                    arrival_us=round(arrival.time_us * scale),
+                    arrival_us=round((arrival.time_us - first_us) * scale),
                     tokens=Tokens((*arrival.shared, (own_prompt, own_length)), own_output),
                     prompt_length=arrival.prompt_length,
                     max_tokens=min(arrival.output_length, MAX_TOKENS),  # No model is longer.
                     abort_after=arrival.abort_after,
                 )
                 index += 1
-
-    def _listed(self) -> Iterator[Request]:
-        """This is a generator, so that a `Refusal` is raised only once the run has begun."""
-        yield from listed_requests(self._scenario, self.total, self.step_us or 1)

@@ -1,5 +1,7 @@
 """Make the requests that a scenario lists one by one."""
 
+from collections.abc import Iterator
+
 from sim.config.requests import RequestSpec
 from sim.config.schema import Scenario
 from sim.errors import Refusal
@@ -8,8 +10,8 @@ from sim.trace.tokens import Tokens
 from sim.workload.arrival import own_tokens
 
 
-def listed_requests(scenario: Scenario, count: int, step_us: int) -> list[Request]:
-    """Return the first `count` requests, in order of arrival."""
+def listed_requests(scenario: Scenario, count: int, step_us: int) -> Iterator[Request]:
+    """Yield the first `count` requests in order of arrival. A `Refusal` waits for the first."""
     requests, max_model_len = [], scenario.config.max_model_len
     for index, name in enumerate(scenario.request_ids[:count]):
         spec = scenario.requests[index]
@@ -19,7 +21,7 @@ def listed_requests(scenario: Scenario, count: int, step_us: int) -> list[Reques
                 f"in max_model_len = {max_model_len:,}"
             )
         requests.append(listed_request(spec, name, index, step_us))
-    return sorted(requests, key=lambda request: request.arrival_us)
+    yield from sorted(requests, key=lambda request: request.arrival_us)
 
 
 def listed_request(spec: RequestSpec, name: str, index: int, step_us: int) -> Request:

@@ -5,9 +5,9 @@ from typing import Any
 
 from sim.caches.groups import ceil_div
 from sim.errors import excerpt
-from sim.textfile import BadLine
 from sim.trace.tokens import stable_hash
-from sim.workload.reading import Reading, Runs
+from sim.workload.arrival import Shared
+from sim.workload.reading import BadLine, Reading
 
 TOKENS_PER_ID = 512
 
@@ -15,11 +15,10 @@ _TOKENS = 1 << 47  # Ids stand for tokens below this; text and sessions lie abov
 _ID = r"-?[0-9]{1,40}(?:\.0+)?"
 
 
-def hash_ids(value: Any, prompt_length: int, reading: Reading) -> list[int]:
-    """Return a row's ids, checked against its prompt and mapped into the range kept for them."""
-    ids, size = value, reading.tokens_per_id
+def shared_runs(ids: Any, prompt_length: int, size: int, reading: Reading) -> Shared:
+    """Check a row's ids of `size` tokens against its prompt, and return what they stand for."""
     if type(ids) is not list or set(map(type, ids)) != {int}:
-        ids = _parse_ids(value)
+        ids = _parse_ids(ids)
     # Some exports give no id to a partial last block. AIPerf lets ids cover any prefix, but so
     # few ids may as well be of another size, unless the user has stated it.
     is_short = 0 < len(ids) < prompt_length // size
@@ -33,10 +32,12 @@ def hash_ids(value: Any, prompt_length: int, reading: Reading) -> list[int]:
             + (f", and {fitting[0]} would fit" if fitting else "")
             + f"; if the ids cover only a prefix, set it to {size}" * is_short
         )
+    runs = runs_of(ids, prompt_length, size) if ids else ()
     room = _TOKENS // size
-    if ids and not 0 <= min(ids) <= max(ids) < room:
-        return [n if 0 <= n < room else stable_hash(n) % room for n in ids]
-    return ids  # type: ignore[no-any-return]
+    if runs and not 0 <= min(runs)[0] <= max(map(sum, runs)) <= room * size:
+        ids = [n if 0 <= n < room else stable_hash(n) % room for n in ids]
+        return runs_of(ids, prompt_length, size)
+    return runs
 
 
 def _parse_ids(value: Any) -> list[int]:
@@ -47,7 +48,7 @@ def _parse_ids(value: Any) -> list[int]:
     return [int(str(item).partition(".")[0]) for item in items]
 
 
-def runs_of(ids: list[int], prompt_length: int, size: int) -> Runs:
+def runs_of(ids: list[int], prompt_length: int, size: int) -> Shared:
     """Return the runs of tokens that the ids stand for. Ids that count up make one run."""
     runs = []
     first = following = ids[0]
@@ -57,4 +58,4 @@ def runs_of(ids: list[int], prompt_length: int, size: int) -> Runs:
             first = hash_id
         following = hash_id + 1
     missing = max(0, len(ids) * size - prompt_length)
-    return [*runs, (first * size, (following - first) * size - missing)]
+    return (*runs, (first * size, (following - first) * size - missing))

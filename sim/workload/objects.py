@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from sim.config.jsontext import json_fault
 from sim.errors import excerpt
-from sim.textfile import BadLine
-from sim.workload.reading import COMMENTED_OUT, Entry, Reading
+from sim.workload.reading import BadLine, Entry, NoRequest, Reading
 
 MAX_OBJECT_CHARS = 256 << 20
 
@@ -26,9 +25,8 @@ class Objects:
         self._at = self._lines_before = 0
         self._ended = False
 
-    @property
     def line(self) -> int:
-        """The last object begins on this line, or the fault lies on it."""
+        """Return the line on which the last object begins, or on which the fault lies."""
         return self._lines_before + self._text.count("\n", 0, self._at) + 1
 
     def __iter__(self) -> Iterator[Entry]:
@@ -37,7 +35,7 @@ class Objects:
         while True:
             self._at = at = _COMMAS_AND_COMMENTS.match(self._text, end).end()  # type: ignore[union-attr]
             if at > end + 1 and (rows := re.findall(_COMMENTED_ROW, self._text[end:at])):
-                self._reading.notes[COMMENTED_OUT] += len(rows)
+                self._reading.notes[NoRequest.COMMENTED_OUT] += len(rows)
             if self._text.startswith("]" if in_array else "[", at):
                 in_array, end = not in_array, at + 1
                 continue
@@ -48,8 +46,8 @@ class Objects:
             except json.JSONDecodeError as error:
                 end = self._recover(error, in_array)
                 continue
-            except (ValueError, RecursionError):
-                raise BadLine("a value is too long or nested too deep") from None
+            except (ValueError, RecursionError) as error:
+                raise BadLine(json_fault(error)) from None
             if type(value) is dict:
                 yield value
             else:
@@ -88,5 +86,5 @@ class Objects:
             self._ended = chunk is None
             parts.append("\n" if chunk is None else chunk)
             size += len(parts[-1])
-        self._lines_before = self.line - 1
+        self._lines_before = self.line() - 1
         self._text, self._at = "".join(parts), 0

@@ -1,50 +1,50 @@
-"""The readers of all trace formats yield the same rows, and share one `Reading`."""
+"""The readers of all trace formats share one `Reading`, and a few names."""
 
 import math
-from collections import Counter
+from collections import Counter, OrderedDict
+from enum import StrEnum
+from hashlib import blake2b
 from random import Random
-from typing import Any, TypedDict
+from typing import Any, TypeVar
 
 from sim.config.workload import Workload
 from sim.status import Unchecked
-from sim.textfile import BadLine
 
 USUAL_STEP_MS = 25
 USUAL_ARRIVAL_RATE = 10.0
+MAX_SESSIONS = 1 << 17
 MAX_SKIPPED_ROWS = 1 << 21
 """So many rows may hold no request. A spreadsheet may save 2**20 empty ones."""
 
-BAD_ROWS = Unchecked(
+_BAD_ROWS = Unchecked(
     "{n} trace rows that cannot be read (workload.skip_bad_rows)",
     "correct those rows, or take them out of the trace",
 )
-MEDIA_WITHOUT_LENGTH = Unchecked(
-    "{n} images, sounds or videos in the trace's prompts, whose lengths in tokens are not known",
-    "set workload.tokens_per_media to their length, or to 0 to leave them out",
-)
-SUMS = "{n} trace rows that hold the sums of the rows above"
-TOTALS = "{n} trace rows that are labelled as totals or averages"
-COMMENTED_OUT = "{n} trace rows that are commented out"
-WARM_UPS = "{n} warm-up requests of the trace"
-ROWS_WITHOUT_REQUEST = (SUMS, TOTALS, COMMENTED_OUT, WARM_UPS)
 _NO_TIMES = "arrival times: the trace has none, so they are drawn at workload.arrival_rate"
+
+# These are keys of AIPerf's input files.
+MEDIA = ("image", "images", "image_uuids", "audio", "audios", "video", "videos")
+CONTENT = ("text", "texts", *MEDIA)
+OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+MODES = ("context_mode", "message_mode", "assistant_responses")
 
 Entry = dict[str, Any]
 Runs = list[tuple[int, int]]
 """Each run is a first token and a count."""
+State = TypeVar("State")
 
 
-class Detail(TypedDict, total=False):
-    ids: list[int] | None
-    """These are the hash ids, or None if the format has them and this row does not."""
-    runs: Runs
-    session: int
-    output_base: int
-    abort_after: int
+class NoRequest(StrEnum):
+    """These are the notes on rows that are sound, and hold no request."""
+
+    SUMS = "{n} trace rows that hold the sums of the rows above"
+    TOTALS = "{n} trace rows that are labelled as totals or averages"
+    COMMENTED_OUT = "{n} trace rows that are commented out"
+    WARM_UPS = "{n} warm-up requests of the trace"
 
 
-Row = tuple[int, int, int, Detail | None]
-"""A row has a time in microseconds and two lengths. It is plain data, so that it can go to disk."""
+class BadLine(Exception):
+    """A row cannot be read. The code that knows the file and the line number adds them."""
 
 
 class BadTrace(BadLine):
@@ -57,13 +57,13 @@ class Reading:
     def __init__(self, workload: Workload, seed: int) -> None:
         self.workload = workload
         self.step_us = round(1000 * (workload.step_ms or USUAL_STEP_MS))
-        self.tokens_per_id = workload.tokens_per_id or 0
-        given = workload.columns
-        self.columns = given.time, given.prompt, given.output, given.hash_ids, given.session
+        self.columns = {role: name for role, name in vars(workload.columns).items() if name}
         self.assumed_unit: str | None = None
         """This is the unit of time, if nothing but the file's format gives it."""
         self.notes: Counter[str | Unchecked] = Counter()
         """These say what a run does not replay as it happened. {n} stands for the count."""
+        self.row_of_frame = ""
+        """Errors add this to the line's number, since a data frame has all its rows on one line."""
         self.first_skipped: str | None = None
         self._random = Random(seed)
         self._seconds = 0.0
@@ -91,6 +91,20 @@ class Reading:
         if not self.workload.skip_bad_rows:
             raise BadLine(f"{bad} (workload.skip_bad_rows=true skips such rows)")
         self.first_skipped = self.first_skipped or str(bad)
-        self.notes[BAD_ROWS] += 1
-        if self.notes[BAD_ROWS] > MAX_SKIPPED_ROWS:
+        self.notes[_BAD_ROWS] += 1
+        if self.notes[_BAD_ROWS] > MAX_SKIPPED_ROWS:
             raise BadTrace(f"{bad}; over {MAX_SKIPPED_ROWS:,} rows cannot be read")
+
+    def remember(self, sessions: OrderedDict[int, State], session: int, state: State) -> None:
+        """Keep a session's state. If there are too many, the one that was idle longest goes."""
+        sessions[session] = state
+        sessions.move_to_end(session)
+        if len(sessions) > MAX_SESSIONS:
+            sessions.popitem(last=False)
+            self.notes[f"a session's history, once {MAX_SESSIONS:,} others followed it"] = 1
+
+
+def first_token_of(name: str | bytes) -> int:
+    """Hash a name or a text to a token id above all hash ids and below requests' own tokens."""
+    data = name.encode(errors="replace") if isinstance(name, str) else name
+    return (1 << 47) + (int.from_bytes(blake2b(data, digest_size=6).digest()) >> 2)

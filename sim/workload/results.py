@@ -8,16 +8,15 @@ from typing import Any
 from sim.caches.groups import ceil_div
 from sim.config.limits import MAX_TOKENS
 from sim.errors import excerpt
-from sim.textfile import BadLine
+from sim.workload.arrival import Arrival
 from sim.workload.cells import is_null, token_count
-from sim.workload.reading import WARM_UPS, BadTrace, Detail, Entry, Reading, Row
-from sim.workload.sessions import first_token_of
+from sim.workload.reading import BadLine, BadTrace, Entry, NoRequest, Reading, first_token_of
 from sim.workload.times import Clock
 
 _ACCEPTANCE = "the draft acceptance that the trace records: the run goes by workload.acceptance"
 
 
-def bench_rows(result: Entry, reading: Reading) -> Iterator[Row]:
+def bench_rows(result: Entry, reading: Reading) -> Iterator[Arrival]:
     """Read a result's parallel lists. A failed request has no output, and perhaps no start."""
     prompts = result.get("input_lens")
     if "total_input_sequences" in result:
@@ -46,12 +45,12 @@ def bench_rows(result: Entry, reading: Reading) -> Iterator[Row]:
                 unstarted.append(prompt)
             else:
                 time = draw() if draw else clock.microseconds(start)
-                rows.append((time, prompt, output, None))
+                rows.append(Arrival(time, prompt, output))
         except BadLine as bad:
             reading.skip(type(bad)(f"request {place}: {bad}"))
-    rows.sort(key=lambda row: row[0])
+    rows.sort(key=lambda row: row.time_us)
     yield from rows
-    yield from ((rows[-1][0] if rows else 0, prompt, 0, None) for prompt in unstarted)
+    yield from (Arrival(rows[-1].time_us if rows else 0, prompt, 0) for prompt in unstarted)
 
 
 def _arrivals(result: Entry, reading: Reading) -> Callable[[], int]:
@@ -90,12 +89,12 @@ class AiperfExport:
         self._clock = Clock("request_start_ns", None, reading)
         self._clock.state_unit("ns")
 
-    def rows(self, entry: Entry) -> Iterator[Row]:
+    def rows(self, entry: Entry) -> Iterator[Arrival]:
         about, metrics = entry.get("metadata"), entry.get("metrics") or {}
         if not isinstance(about, dict) or not isinstance(metrics, dict):
             raise BadLine(f"expected the objects metadata and metrics, not {excerpt(entry)}")
         if str(about.get("benchmark_phase")).strip().lower().startswith("warm"):
-            self._reading.notes[WARM_UPS] += 1
+            self._reading.notes[NoRequest.WARM_UPS] += 1
             return
         if entry.get("spec_decode_acceptance"):
             self._reading.notes[_ACCEPTANCE] = 1
@@ -106,17 +105,16 @@ class AiperfExport:
         if not cancelled and not entry.get("error") and None in (prompt, output):
             side = "input" if prompt is None else "output"
             raise BadLine(f"metrics: {side}_sequence_length is missing")
-        detail: Detail = {}
-        if not is_null(about.get("conversation_id")):
-            detail["session"] = first_token_of(str(about["conversation_id"]))
+        name, abort_after = about.get("conversation_id"), None
+        session = None if is_null(name) else first_token_of(str(name))
         if cancelled:
             end = about.get("cancellation_time_ns") or about.get("request_end_ns")
             lasted = self._clock.microseconds(end) - time if end else 0
             steps = output or max(1, ceil_div(lasted, self._reading.step_us))
-            detail["abort_after"], output = min(steps, MAX_TOKENS), steps + 1
+            abort_after, output = min(steps, MAX_TOKENS), steps + 1
         elif entry.get("error"):
             output = 0
-        yield time, prompt or 0, output or 0, detail
+        yield Arrival(time, prompt or 0, output or 0, abort_after=abort_after, session=session)
 
 
 def _metric(metrics: Entry, *names: str) -> int | None:

@@ -8,7 +8,7 @@ from statistics import NormalDist
 from sim.config.limits import MAX_TOKENS
 from sim.config.workload import Lengths, Synthetic
 from sim.trace.tokens import stable_hash
-from sim.workload.arrival import Arrival
+from sim.workload.arrival import Arrival, Shared
 
 
 def synthetic_arrivals(spec: Synthetic, seed: int) -> Iterator[Arrival]:
@@ -23,7 +23,7 @@ def synthetic_arrivals(spec: Synthetic, seed: int) -> Iterator[Arrival]:
         gap, prompt, output, shares, which, aborts, when = (draw() for _ in range(7))
         prompt_length = _length(spec.prompt, prompt)
         output_length = _length(spec.output, output)
-        shared: tuple[tuple[int, int], ...] = ()
+        shared: Shared = ()
         if spec.prefixes and shares < spec.prefix_share:
             prefix = int(which * spec.prefixes)
             length = _length(spec.prefix_length, Random(stable_hash(seed, prefix)).random())

@@ -7,18 +7,11 @@ from itertools import chain, islice
 from operator import itemgetter
 
 from sim.errors import excerpt
-from sim.textfile import MAX_LINE_CHARS, BadLine, is_comment
+from sim.textfile import MAX_LINE_CHARS, is_comment
+from sim.workload.arrival import Arrival
 from sim.workload.cells import normalised
-from sim.workload.fields import ARGUMENTS, OTHER, ROLES, Fields, recognise, unit_named
-from sim.workload.reading import (
-    COMMENTED_OUT,
-    MAX_SKIPPED_ROWS,
-    SUMS,
-    TOTALS,
-    BadTrace,
-    Reading,
-    Row,
-)
+from sim.workload.fields import OTHER, ROLES, Fields, recognise, unit_named
+from sim.workload.reading import MAX_SKIPPED_ROWS, BadLine, BadTrace, NoRequest, Reading
 
 MAX_TITLE_LINES = 100
 MAX_HEADER_CHARS = 1 << 16
@@ -47,11 +40,10 @@ class Table:
         self._reader = csv.reader(())
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 
-    @property
     def line(self) -> int:
         return self._lines_above + self._reader.line_num
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Arrival]:
         if not (delimiter := self._find_header()):
             return
         self._fields.clock.expects_points = delimiter != ";"
@@ -65,36 +57,35 @@ class Table:
             except csv.Error as error:
                 self._reading.skip(BadLine(f"not valid CSV: {error}"))
 
-    def _body(self) -> Iterator[Row]:
+    def _body(self) -> Iterator[Arrival]:
         fields, width = self._fields, len(self._header)
+        # A role without a column takes the None that is put after the last cell.
+        pick = itemgetter(*(fields.places.get(role, -1) for role in ROLES))
         skipped = count = prompts = outputs = count_with_sums = 0
         for cells in self._reader:
             try:
                 if len(cells) != width and not self._fits(cells):
                     raise BadLine(f"found {len(cells)} cells under a header of {width}")
-                if not count:
-                    fields.find_date(cells)
-                    # A role without a column takes the None that is put after the last cell.
-                    pick = itemgetter(*(fields.places.get(role, -1) for role in ARGUMENTS))
                 row = fields.row(*pick([*cells, None]))
             except BadLine as bad:
                 if count > 1 and self._holds_only(cells, prompts, outputs):
-                    self._reading.notes[SUMS] += 1
+                    self._reading.notes[NoRequest.SUMS] += 1
                 elif not self._is_no_request(cells) and (count or not self._take_units(cells)):
                     self._reading.skip(bad)
                 if (skipped := skipped + 1) > MAX_SKIPPED_ROWS:
                     raise BadTrace(f"over {MAX_SKIPPED_ROWS:,} rows hold no request") from None
                 continue
-            if row[1] == prompts and row[2] == outputs and count > 1 and prompts:
+            prompt, output = row.prompt_length, row.output_length
+            if prompt == prompts and output == outputs and count > 1 and prompts:
                 is_dated = ":" in self._cell(cells, "time")
                 if (skipped and not is_dated) or any(map(_is_total, cells)):
-                    self._reading.notes[SUMS] += 1
+                    self._reading.notes[NoRequest.SUMS] += 1
                     continue
                 count_with_sums = 0 if is_dated else count + 1
             skipped = 0
             count += 1
-            prompts += row[1]
-            outputs += row[2]
+            prompts += prompt
+            outputs += output
             yield row
         if count and count == count_with_sums:
             self._reading.notes[_MAY_BE_SUMS] = 1
@@ -128,13 +119,13 @@ class Table:
                 return True
             if 0 not in map(self._fields.places.get, ROLES[:3]):
                 return False  # The # begins a name, and the fault lies in another cell.
-            self._reading.notes[COMMENTED_OUT] += 1
+            self._reading.notes[NoRequest.COMMENTED_OUT] += 1
             return True
         if re.fullmatch(f"{_FOOTER}|{_RULE}", " ".join(cells).strip()):
             return True
         if not _is_total(filled) or self._cell(cells, "time")[:1].isdigit():
             return False
-        self._reading.notes[TOTALS] += 1
+        self._reading.notes[NoRequest.TOTALS] += 1
         return True
 
     def _take_units(self, cells: list[str]) -> bool:
@@ -156,52 +147,49 @@ class Table:
         """Set the header and the fields. Return the delimiter, or None if the file is empty."""
         fault: tuple[int, BadTrace] | None = None
         seen = []
-        for number, line in enumerate(islice(self._lines, MAX_TITLE_LINES), 1):
-            self._lines_above = number
+        for line in islice(self._lines, MAX_TITLE_LINES):
             seen.append(line)
             if not fault and line.strip():
-                fault = number, _unknown_table(line)
-            try:
-                for delimiter in _DELIMITERS if len(line) <= MAX_HEADER_CHARS else "":
-                    if self._take_header(seen, delimiter) or self._take_first_row(seen, delimiter):
-                        return delimiter
-            except BadTrace as missing:  # A title may name some of the fields, too.
-                fault = number, missing
+                fault = len(seen), _unknown_table(line)
+            for delimiter in _DELIMITERS if len(line) <= MAX_HEADER_CHARS else "":
+                cells = _split(line, delimiter)
+                form = recognise(cells, self._reading)
+                if delimiter == " " and len(cells) > len(ROLES):
+                    form = None  # This is a sentence.
+                if not form and not self._needs_no_header(cells):
+                    continue
+                self._header = cells if form else [f"column {n + 1}" for n in range(len(cells))]
+                try:
+                    self._fields = Fields(self._header, form or OTHER, self._reading, "column")
+                except BadTrace as missing:  # A title may name some of the fields, too.
+                    fault = len(seen), missing
+                    break
+                self._pass_titles(seen, delimiter, has_header=bool(form))
+                return delimiter
         if not fault and next(self._lines, None) is None:
             return None
         self._lines_above, error = fault or (1, _unknown_table(""))
         raise error
 
-    def _take_header(self, seen: list[str], delimiter: str) -> bool:
-        cells = _split(seen[-1], delimiter)
-        form = recognise(cells, self._reading)
-        if not form or (delimiter == " " and len(cells) > len(ROLES) + 1):
-            return False
-        self._header, self._fields = cells, Fields(cells, form, self._reading, "column")
-        used = [role for role in ROLES[:3] if role in self._fields.places]
-        for number, line in enumerate(seen, 1):
-            self._lines_above, above = number, _split(line, delimiter)
-            if all(re.fullmatch(_NUMBER_OR_DATE, self._cell(above, role)) for role in used):
-                self._reading.skip(BadLine("this row stands above the header"))
-        return True
-
-    def _take_first_row(self, seen: list[str], delimiter: str) -> bool:
-        """Columns given by number need no header, so the last line seen may be a row already."""
-        prompt, cells = self._reading.workload.columns.prompt, _split(seen[-1], delimiter)
+    def _needs_no_header(self, cells: list[str]) -> bool:
+        """Tell whether these cells are a row already, since the columns are given by number."""
+        prompt = self._reading.workload.columns.prompt
         if not isinstance(prompt, int) or len(cells) < max(prompt, 2):
             return False
-        if not re.fullmatch(r"\s*\d[\d.]*\s*", cells[prompt - 1]):
-            return False
-        self._header = [f"column {place + 1}" for place in range(len(cells))]
-        self._fields = Fields(self._header, OTHER, self._reading, "column")
-        # An earlier line with a number in a column that is read is a bad row, and not a title.
-        for titles, line in enumerate(seen):
-            self._lines_above, above = titles, _split(line, delimiter)
-            used = (self._cell(above, role) for role in ROLES)
-            if len(above) == len(cells) and any(re.fullmatch(_NUMBER_OR_DATE, c) for c in used):
-                break
-        self._lines = chain(seen[self._lines_above :], self._lines)
-        return True
+        return bool(re.fullmatch(r"\s*\d[\d.]*\s*", cells[prompt - 1]))
+
+    def _pass_titles(self, seen: list[str], delimiter: str, has_header: bool) -> None:
+        """A line with numbers in the columns that are read is a row, good or bad, and no title."""
+        for number, line in enumerate(seen, 1):
+            self._lines_above, cells = number, _split(line, delimiter)
+            used = [self._cell(cells, role) for role in ROLES[:3] if role in self._fields.places]
+            numbers = [re.fullmatch(_NUMBER_OR_DATE, cell) for cell in used]
+            if has_header and all(numbers):
+                self._reading.skip(BadLine("this row stands above the header"))
+            elif not has_header and any(numbers) and len(cells) == len(self._header):
+                self._lines_above -= 1
+                self._lines = chain(seen[self._lines_above :], self._lines)
+                return
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -213,8 +201,6 @@ def _is_total(cell: str) -> bool:
 
 
 def _unknown_table(line: str) -> BadTrace:
-    if "\0" in line:
-        return BadTrace("it has NUL bytes, so it is binary or UTF-16 without a byte-order mark")
     return BadTrace(
         f"{excerpt(line)} starts no trace that kvsan knows; for any other table, set "
         "workload.columns.time, workload.columns.prompt and workload.columns.output"

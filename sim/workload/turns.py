@@ -1,18 +1,35 @@
-"""Read one turn of an AIPerf input file: its prompt, and what else it asks of the server."""
+"""Read a turn of a conversation. Its text and media become tokens, equal for equal content."""
 
+import json
+import math
 from typing import Any, NamedTuple
 
 from sim.errors import excerpt
-from sim.textfile import BadLine
-from sim.workload import keys
+from sim.status import Unchecked
 from sim.workload.cells import token_count
-from sim.workload.mooncake import hash_ids, runs_of
-from sim.workload.reading import Entry, Reading, Runs
-from sim.workload.texts import length_of, media_runs, read_messages, text_runs
+from sim.workload.mooncake import TOKENS_PER_ID, runs_of, shared_runs
+from sim.workload.reading import (
+    CONTENT,
+    OUTPUT_LIMITS,
+    BadLine,
+    Entry,
+    Reading,
+    Runs,
+    first_token_of,
+)
 
 USUAL_OUTPUT_LENGTH = 128
 MAX_SAMPLES = 1024
+MAX_TURNS = 4096
+TOKENS_PER_PIECE = 64
+"""Two texts share as many whole pieces as they have in common."""
 
+_ANSWERING = ("gpt", "chatgpt", "assistant", "bard", "bing", "model", "bot", "function_call")
+_TOOL_PARTS = ("tool_use", "tool_result")
+_MEDIA_WITHOUT_LENGTH = Unchecked(
+    "{n} images, sounds or videos in the trace's prompts, whose lengths in tokens are not known",
+    "set workload.tokens_per_media to their length, or to 0 to leave them out",
+)
 _NOT_REPLAYED = ("truncate_prompt_tokens", "use_beam_search", "previous_response_id")
 _PROMPT_KEYS = ("messages", "prompt", "input", "prompt_embeds")
 _ASSUMED_OUTPUT = (
@@ -47,15 +64,15 @@ def body_of(turn: Entry) -> Entry:
 def prompt_of(turn: Entry, body: Entry, reading: Reading) -> Prompt:
     if turn.get("input_length") is not None:
         length = token_count("input_length", turn["input_length"])
-        ids = hash_ids(turn.get("hash_ids") or [], length, reading)
-        runs = runs_of(ids, length, reading.tokens_per_id) if ids else []
-        return Prompt(runs, length, first_id=ids[0] if ids else None)
+        size = reading.workload.tokens_per_id or TOKENS_PER_ID
+        runs = [*shared_runs(turn.get("hash_ids") or [], length, size, reading)]
+        return Prompt(runs, length, first_id=runs[0][0] if runs else None)
     key = next((key for key in (*_PROMPT_KEYS[:3], "text_input") if body.get(key) is not None), "")
     if key == "messages" or (key == "input" and isinstance(body[key], list)):
-        runs = [run for each in read_messages(key, body[key], reading) for run in each.runs]
+        runs = [run for _, message in read_messages(key, body[key], reading) for run in message]
     elif key:
         runs = _completion_runs(key, body[key], reading)
-    elif any(turn.get(key) is not None for key in keys.CONTENT):
+    elif any(turn.get(key) is not None for key in CONTENT):
         runs = content_runs(turn, reading)
     else:
         raise BadLine("a row needs input_length, text, text_input, messages, or a payload's prompt")
@@ -87,8 +104,8 @@ def media_of(turn: Entry, reading: Reading) -> Runs:
 
 def output_of(turn: Entry, body: Entry, reading: Reading) -> int:
     extra = turn.get("extra") or {}
-    sources = [*((key, extra) for key in keys.OUTPUT_LIMITS), ("output_length", turn)]
-    for key, source in (*sources, *((key, body) for key in keys.OUTPUT_LIMITS)):
+    sources = [*((key, extra) for key in OUTPUT_LIMITS), ("output_length", turn)]
+    for key, source in (*sources, *((key, body) for key in OUTPUT_LIMITS)):
         if source.get(key) is not None:
             return token_count(key, source[key])
     if reading.workload.output_length:
@@ -131,4 +148,70 @@ def _completion_runs(key: str, prompt: Any, reading: Reading) -> Runs:
         return text_runs(prompt, reading)
     if not all(type(token) is int and 0 <= token < 1 << 32 for token in prompt):
         raise BadLine(f"{key}: expected one text or one list of token ids; give each prompt a row")
-    return runs_of(prompt, len(prompt), 1) if prompt else []
+    return [*runs_of(prompt, len(prompt), 1)] if prompt else []
+
+
+def length_of(runs: Runs) -> int:
+    return sum(tokens for _, tokens in runs)
+
+
+def text_runs(content: Any, reading: Reading, is_answer: bool = False) -> Runs:
+    """What is not a string, such as a list of tools, counts as its JSON."""
+    reading.notes["exact lengths: text is counted at workload.bytes_per_token, not tokenised"] = 1
+    data, per_token = _as_text(content).encode(errors="replace"), reading.workload.bytes_per_token
+    # An answer is one run, as a request's output is.
+    size = max(1, len(data)) if is_answer else round(TOKENS_PER_PIECE * per_token)
+    pieces = (data[start : start + size] for start in range(0, len(data), size))
+    return [
+        (first_token_of(piece), max(1, math.ceil(round(len(piece) / per_token, 1))))
+        for piece in pieces
+    ]
+
+
+def media_runs(items: list[Any], reading: Reading) -> Runs:
+    """Only the model knows how many tokens an image takes, so the user has to say."""
+    tokens = reading.workload.tokens_per_media
+    if items and tokens is None:
+        reading.notes[_MEDIA_WITHOUT_LENGTH] += len(items)
+    return [(first_token_of(f"media {_as_text(item)}"), tokens) for item in items] if tokens else []
+
+
+def read_messages(field: str, turns: Any, reading: Reading) -> list[tuple[bool, Runs]]:
+    """Return for each message whether it is an answer, and its tokens."""
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise BadLine(f"{field}: expected a list of messages, not {excerpt(turns)}")
+    if len(turns) > 2 * MAX_TURNS:
+        raise BadLine(f"{field}: a conversation may have {MAX_TURNS:,} turns at most")
+    messages = []
+    for place, turn in enumerate(turns):
+        role = turn.get("from", turn.get("role"))
+        is_answer = place % 2 == 1 if role is None else str(role).strip().lower() in _ANSWERING
+        key = next((key for key in ("value", "content", "text") if key in turn), None)
+        if key is None and "tool_calls" not in turn:
+            raise BadLine(f"{field}: message {place} has no value or content")
+        text, media = _split(turn[key] if key else None)
+        text += _as_text(turn.get("tool_calls") or None)
+        runs = text_runs(text, reading, is_answer) + media_runs(media, reading)
+        messages.append((is_answer, runs))
+    return messages
+
+
+def _split(content: Any) -> tuple[str, list[Any]]:
+    """Return a message's text, and its parts that are media."""
+    if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
+        return _as_text(content), []
+    texts, media = [], []
+    for part in content:
+        if "text" in part:
+            texts.append(str(part["text"]))
+        elif part.get("type") in _TOOL_PARTS:
+            texts.append(_as_text(part))
+        else:
+            media.append(part)
+    return "".join(texts), media
+
+
+def _as_text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "" if content is None else json.dumps(content, ensure_ascii=False)

@@ -95,10 +95,12 @@ UNTIMED = {
 
 
 def read(path, **keys):
-    """The arrivals, and the notes on what a run would not replay."""
+    """The arrivals, counted from the first, and the notes on what a run would not replay."""
     with ExitStack() as cleanup:
         trace = Trace(table(Workload)({"trace": path, **keys}), 0, cleanup)
-        return list(trace.arrivals()), [*trace.passed_over(), *map(str, trace.unchecked())]
+        arrivals = list(trace.arrivals())
+        from_zero = [each._replace(time_us=each.time_us - arrivals[0].time_us) for each in arrivals]
+        return from_zero, [*trace.passed_over(), *map(str, trace.unchecked())]
 
 
 def rows(path, limit=None, **keys):

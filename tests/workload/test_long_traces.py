@@ -77,7 +77,7 @@ def test_a_gzip_bomb_is_refused_by_every_reader(save):
 
 
 def test_an_endless_line_or_object_is_refused(save, monkeypatch):
-    with pytest.raises(sim.InputError, match="line 1: longer than"):
+    with pytest.raises(sim.InputError, match="this is not text"):
         rows("/dev/zero")
     monkeypatch.setattr(objects, "MAX_OBJECT_CHARS", 1 << 20)
     with pytest.raises(sim.InputError, match="may have 1 MiB at most"):

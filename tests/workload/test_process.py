@@ -102,4 +102,4 @@ def test_a_run_imports_only_the_reader_of_its_format(save, name, reader):
     timed = [sys.executable, "-X", "importtime", *RUN[1:], "--trace", save(TIMED[name])]
     imports = subprocess.run(timed, text=True, **PIPES).stderr
     imported = set(re.findall(r"sim\.workload\.(\w+)", imports))
-    assert imported & {"table", "records", "aiperf", "chats", "results", "dates"} == {reader}
+    assert imported & {"table", "records", "aiperf", "chats", "results", "turns"} == {reader}
