@@ -62,7 +62,6 @@ class Columns:
     output: Column | None = None
     hash_ids: Column | None = None
     session: Column | None = None
-    date: Column | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

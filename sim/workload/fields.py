@@ -13,7 +13,7 @@ from sim.workload.reading import BadTrace, Reading, first_token_of
 from sim.workload.times import Clock
 
 ROLES = ("time", "prompt", "output", "hash_ids", "session", "date")
-"""These are the keys of `workload.columns`, in the order in which `Fields.row` takes them."""
+"""`Fields.row` takes these. A date has a field of its own if `time` is only the time of day."""
 
 _UNITS = {
     "s": ("s", "sec", "secs", "second", "seconds"),
@@ -22,6 +22,12 @@ _UNITS = {
     "ns": ("ns", "nsec", "nanos", "nanosecond", "nanoseconds"),
     "days": ("days",),
 }
+_TIME_OF_DAY = r"\d\d?:\d\d"
+_DATE = (
+    r"(?i)\d{4}[-/.]\d\d?[-/.]\d\d?"
+    r"|([a-z]+,? )?(\d\d?|[a-z]{3,9})[-/. ]+(\d\d?|[a-z]{3,9})[-/., ]+\d\d(\d\d)?"
+)
+_NAMES_OF_DATES = ("date", "day", "datum", "dt", "ds", "日期")
 _LAST_WORD = re.compile(r"(.*?)(?:[\W_]+|(?<=[a-z])(?=[A-Z]))([^\W_]+?)[\W_]*", re.DOTALL)
 
 
@@ -83,11 +89,34 @@ class Fields:
         self.clock = Clock(self._name_of("time"), form.unit, reading)
         self.clock.state_unit(_split_unit(self._name_of("time"))[1])
 
+    def find_date(self, first_row: Sequence[object]) -> None:
+        """If the field of the time holds only a time of day or only a date, find the other half."""
+        place = self.places.get("time")
+        if place is None or type(first_row[place]) is not str:
+            return
+        cells = [str(value)[:99].strip() for value in first_row[: len(self._names)]]
+        times = [n for n, cell in enumerate(cells) if re.match(_TIME_OF_DAY, cell)]
+        if not times:
+            return
+        dates = [n for n, cell in enumerate(cells) if re.fullmatch(_DATE, _without_midnight(cell))]
+        if place in times:
+            named = [n for n, name in enumerate(self._names) if normalised(name) in _NAMES_OF_DATES]
+            likely = [n for n in named if n in dates or re.fullmatch(r"\d{8}", cells[n])]
+            times, dates = [place], likely or dates or [n for n in named if n != place]
+        else:
+            dates = [place] if place in dates and ":" not in cells[place] else []
+        if dates and len(dates + times) > 2:
+            raise BadTrace(
+                "the date and the time of day are apart, and may be in any of "
+                f"{excerpt(', '.join(self._names[n] for n in dates + times))}; keep one of each"
+            )
+        if dates:
+            self.places |= {"date": dates[0], "time": times[0]}
+
     def row(self, time: Any, prompt: Any, output: Any, ids: Any, session: Any, day: Any) -> Arrival:
         reading = self._reading
-        if day is not None:
-            # Databases and spreadsheets write midnight after a date.
-            time = f"{re.sub(r'[ T]00:00:00[.0Z]*$', '', str(day).strip())} {time}"
+        if "date" in self.places:
+            time = f"{_without_midnight(str(day).strip()) or '(no date)'} {time}"
         time = self.clock.microseconds(time) if self._has_times else None
         if self._usual_output and is_null(output):
             output = self._usual_output
@@ -141,3 +170,8 @@ def _split_unit(name: str) -> tuple[str, str | None]:
 @lru_cache(maxsize=256)
 def _spellings(name: str) -> tuple[str, str]:
     return normalised(name), normalised(_split_unit(name)[0])
+
+
+def _without_midnight(date: str) -> str:
+    """Remove the 00:00:00 that databases and spreadsheets write after a date."""
+    return re.sub(r"[ T]00:00:00(\.0+)?Z?$", "", date)

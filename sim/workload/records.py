@@ -88,6 +88,7 @@ def _reader_of_mooncake_or_aiperf(first: Entry, reading: Reading) -> _Reader:
 def _reader_of_fields(first: Entry, form: Format, reading: Reading) -> _Reader:
     names = list(first)
     fields = Fields(names, form, reading, "key")
+    fields.find_date(list(first.values()))
     # The first object may lack an optional key that later ones have.
     by_role = {role: _lower(str(name)) for role, name in fields.wanted.items() if name}
     by_role |= {role: names[place] for role, place in fields.places.items()}

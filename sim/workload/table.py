@@ -59,13 +59,15 @@ class Table:
 
     def _body(self) -> Iterator[Arrival]:
         fields, width = self._fields, len(self._header)
-        # A role without a column takes the None that is put after the last cell.
-        pick = itemgetter(*(fields.places.get(role, -1) for role in ROLES))
         skipped = count = prompts = outputs = count_with_sums = 0
         for cells in self._reader:
             try:
                 if len(cells) != width and not self._fits(cells):
                     raise BadLine(f"found {len(cells)} cells under a header of {width}")
+                if not count:
+                    fields.find_date(cells)
+                    # A role without a column takes the None that is put after the last cell.
+                    pick = itemgetter(*(fields.places.get(role, -1) for role in ROLES))
                 row = fields.row(*pick([*cells, None]))
             except BadLine as bad:
                 if count > 1 and self._holds_only(cells, prompts, outputs):

@@ -2,25 +2,20 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
-from functools import lru_cache
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from sim.config.workload import MICROSECONDS
 from sim.errors import excerpt
 from sim.workload.cells import numbers_by_mark, unknown_mark
 from sim.workload.reading import BadLine, BadTrace, Reading
 
+if TYPE_CHECKING:
+    from sim.workload.dates import Dates
+
 MAX_TIME_US = 10**17
 
-_COMPACT = r"(20\d\d[01]\d[0-3]\d)T?([0-2]\d[0-5]\d[0-5]\d)(\.\d+|\d{3})?(Z|[-+]\d{4})?"
-_DAY_AND_TIME = r"(?i)(.*?)(?<!\d)(\d\d?)(:\d\d[\d:.,]*) ?([AP]M)? ?(UTC|GMT)? ?(Z|[-+][\d:]+)?"
-_IN_ANY_ORDER = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
-_DAY_FORMATS = {
-    "day-first": (*_IN_ANY_ORDER, "%d %m %Y", "%d %m %y"),
-    "month-first": (*_IN_ANY_ORDER, "%m %d %Y", "%m %d %y"),
-    "year-first": (*_IN_ANY_ORDER, "%y %m %d"),
-}
-_IGNORED_WORDS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun", "at", "t")
+_COMPACT = r"(20\d\d[01]\d[0-3]\d)[-T_ ]?(\d{6})(?:\.(\d+)|(\d{3}))?(Z|[-+]\d{4})?"
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -32,20 +27,17 @@ class Clock:
     """This reads one field's times. `usual_unit` is the unit that the file's format has."""
 
     def __init__(self, field: str, usual_unit: str | None, reading: Reading) -> None:
-        workload = reading.workload
         self._field = field
         self._reading = reading
-        self._unit = workload.time_unit or usual_unit
-        self._is_unit_stated = bool(workload.time_unit)
-        self.decimal_mark = workload.decimal_mark
+        self._unit = reading.workload.time_unit or usual_unit
+        self._is_unit_stated = bool(reading.workload.time_unit)
+        self.decimal_mark = reading.workload.decimal_mark
         self.expects_points = True
         self._last_number = 0.0
-        self._first_us: int | None = None
-        self._has_dates = False
-        self._is_iso = True
-        self._offsets: set[timedelta | None] = set()
-        self._orders = {workload.date_order} if workload.date_order else set(_DAY_FORMATS)
-        self._ambiguous_day: dict[str, date] | None = None
+        self._dates: Dates | None = None
+        self._has_dates: bool | None = None
+        self._zones: set[timedelta | str | None] = set()
+        self._first_us = 0
 
     def state_unit(self, unit: str | None) -> None:
         """A unit that the file names overrides its format's, and the user's overrides both."""
@@ -53,23 +45,29 @@ class Clock:
             self._unit, self._is_unit_stated = unit, True
 
     def microseconds(self, value: object) -> int:
-        """Read a time. The first one decides whether the field holds dates or numbers."""
-        first = self._first_us
-        if first is None:
-            is_compact = not self._is_unit_stated and re.fullmatch(_COMPACT, str(value))
-            self._has_dates = bool(is_compact) or (type(value) is str and ":" in value)
-            self._is_iso = "M" not in str(value).upper()  # fromisoformat may pass over a PM.
-        time_us = self._date_us(str(value)) if self._has_dates else self.duration_us(value)
-        if first is None or abs(time_us - first) > _MAX_SPAN_US:
-            self._admit(time_us, value)
-        return time_us
+        if type(value) is str and ":" in value:
+            moment, abbreviation = self._parse_date(value)
+        elif self._has_dates is not False and (compact := self._compact_date(value)):
+            moment, abbreviation = compact, None
+        else:
+            time = self.duration_us(value)
+            if self._has_dates is None or abs(time - self._first_us) > _MAX_SPAN_US:
+                self._admit(time, value, None)
+            return time
+        time = (moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)) // _MICROSECOND
+        if not self._has_dates or abs(time - self._first_us) > _MAX_SPAN_US:
+            self._admit(time, value, moment)
+        if (zone := abbreviation or moment.utcoffset()) not in self._zones:
+            self._add_zone(zone, value)
+        return time
 
     def duration_us(self, value: object) -> int:
         """Read a number of the field's unit."""
         number = self._parse_number(value) if type(value) is str else value
         if (type(number) is not int and type(number) is not float) or number != number:
-            expected = "a number" if self._unit else "a number, or a date and time"
-            raise BadLine(f"{self._field}: expected {expected}, not {excerpt(value)}")
+            raise self._expected(value)
+        if self._has_dates:
+            raise self._expected(value)
         if not self._unit:
             raise BadTrace(
                 f"{self._field}: {excerpt(value)} may count seconds or milliseconds; set "
@@ -104,89 +102,65 @@ class Clock:
                 raise unknown_mark(self._field, cell)
         return numbers.get(self.decimal_mark or ".")
 
-    def _date_us(self, cell: str) -> int:
+    def _parse_date(self, cell: str) -> tuple[datetime, str | None]:
+        if not self._dates:
+            with suppress(ValueError):
+                if "M" not in cell.upper():  # fromisoformat may pass over a PM.
+                    return datetime.fromisoformat(cell), None
+            from sim.workload.dates import Dates
+
+            self._dates = Dates(self._field, self._reading.workload.date_order)
         try:
-            moment = datetime.fromisoformat(cell) if self._is_iso and ":" in cell else None
+            return self._dates.parse(cell, is_first=not self._has_dates)
         except ValueError:
-            moment = None
-        try:
-            moment = moment or self._parse_date(cell)
-        except ValueError:
-            raise BadLine(
-                f"{self._field}: expected a date and time such as 2023-11-16 18:15:46.68, with no "
-                f"zone but UTC or an offset such as +01:00, not {excerpt(cell)}"
-            ) from None
-        if moment.year in (1, 9999):
-            raise BadLine(f"{self._field}: {excerpt(cell)} stands for a missing time")
-        if (offset := moment.utcoffset()) not in self._offsets:
-            self._offsets.add(offset)
-            if None in self._offsets and any(self._offsets):
+            if self._has_dates is None and re.fullmatch(r"\d\d?:\d\d[.,]\d+", cell.strip()):
                 raise BadTrace(
-                    f"{self._field}: at {excerpt(cell)}, the times are in several zones, and some "
-                    "have none; give every time an offset such as +01:00"
-                )
-        return (moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)) // _MICROSECOND
+                    f"{self._field}: in {excerpt(cell)}, a spreadsheet has saved only minutes "
+                    "and seconds, so export it again"
+                ) from None
+            raise self._expected(cell) from None
 
-    def _parse_date(self, cell: str) -> datetime:
-        """Read any form. Once it is needed, the faster way for ISO 8601 is not tried again."""
-        self._is_iso = False
-        if parts := re.fullmatch(_COMPACT, cell):
-            day, clock, fraction, offset = parts.groups("")
-            return datetime.fromisoformat(f"{day}T{clock}.{fraction.strip('.') or 0}{offset}")
-        if not (parts := re.fullmatch(_DAY_AND_TIME, " ".join(cell[:99].split()))):
-            raise ValueError(cell)
-        day, hour, minutes, half, utc, offset = parts.groups("")
-        if not day:
-            raise (BadTrace if self._first_us is None else BadLine)(
-                f"{self._field}: {excerpt(cell)} has no date; workload.columns.date names their "
-                "column, and if a spreadsheet has saved only minutes and seconds, export it again"
-            )
-        hours = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
-        zone = re.sub(r"\b(\d)\b", r"0\1", offset) if offset else "Z" * bool(utc)
-        return datetime.combine(self._day(day), time.fromisoformat(f"{hours:02}{minutes}{zone}"))
+    def _compact_date(self, value: object) -> datetime | None:
+        """20231116181556 is a date, unless the user or the file gives it a unit."""
+        text = str(value).strip() if type(value) in (str, int) else ""
+        is_number = self._is_unit_stated and text.replace(".", "").isdigit()
+        if len(text) >= 14 and not is_number and (parts := re.fullmatch(_COMPACT, text)):
+            with suppress(ValueError):
+                fraction = parts[3] or parts[4] or 0
+                return datetime.fromisoformat(f"{parts[1]}T{parts[2]}.{fraction}{parts[5] or ''}")
+        return None
 
-    def _day(self, text: str) -> date:
-        """Read a date, and learn from it whether the day or the month comes first."""
-        days = {order: day for order, day in _days_by_order(text).items() if order in self._orders}
-        if not days:
-            raise ValueError(text)
-        # Only differences in time count, so the order does not matter while there is just one date.
-        is_ambiguous = len(set(days.values())) > 1
-        if is_ambiguous and self._first_us is None:
-            self._ambiguous_day = days
-        if (is_ambiguous or self._ambiguous_day) and days != self._ambiguous_day:
-            raise BadTrace(
-                f"{self._field}: at {excerpt(text.strip())}, the dates may have the day or the "
-                "month first; set workload.date_order to day-first, month-first or year-first"
-            )
-        self._orders = set(days)
-        return next(iter(days.values()))
-
-    def _admit(self, time_us: int, value: object) -> None:
+    def _admit(self, time: int, value: object, moment: datetime | None) -> None:
         """Look closer at the first time, and at one that lies decades from it."""
-        first = self._first_us
+        missing = BadLine(f"{self._field}: {excerpt(value)} stands for a missing time")
+        if moment and self._has_dates is False:
+            raise self._expected(value)
+        if moment and moment.year in (1, 9999):
+            raise missing
         # Numbers may lie far apart in a wrong unit. Only 0 and below are placeholders.
-        if first is not None and (self._has_dates or min(time_us, first) <= 0):
-            if time_us < first or first > _MAX_SPAN_US:
-                raise BadLine(f"{self._field}: {excerpt(value)} stands for a missing time")
+        if self._has_dates is not None and (moment or min(time, self._first_us) <= 0):
+            if time < self._first_us or self._first_us > _MAX_SPAN_US:
+                raise missing
             raise BadTrace(
                 f"{self._field}: {excerpt(value)} is decades after the first time; if that one "
                 "stands for a missing time, delete its row, or else set workload.time_unit"
             )
-        self._first_us = time_us
-        self._reading.assumed_unit = None if self._has_dates or self._is_unit_stated else self._unit
+        self._has_dates, self._first_us = bool(moment), time
+        self._reading.assumed_unit = None if moment or self._is_unit_stated else self._unit
 
+    def _add_zone(self, zone: timedelta | str | None, value: object) -> None:
+        """Only differences in time count, so a zone of unknown offset will do while it is alone."""
+        self._zones.add(zone)
+        known = [each for each in self._zones if isinstance(each, timedelta)]
+        if len(self._zones) not in (1, len(known)) and self._zones != {None, timedelta(0)}:
+            raise BadTrace(
+                f"{self._field}: at {excerpt(value)}, the times are in several zones, and some "
+                "have none or only an abbreviation; give every time an offset such as +01:00"
+            )
 
-@lru_cache(maxsize=4096)
-def _days_by_order(text: str) -> dict[str, date]:
-    """Return the date that the text means under each order in which it is one."""
-    spaced = re.sub(r"^(\d{4})(\d\d)(\d\d)(?!\d)", r"\1 \2 \3", text.lower())
-    words = re.findall(r"\d+|[^-/.,:_@ \d]+", spaced)
-    words = [word if word.isdigit() else word[:3] for word in words]
-    cleaned = " ".join(word for word in words if word not in _IGNORED_WORDS)
-    days = {}
-    for order, formats in _DAY_FORMATS.items():
-        for form in formats:
-            with suppress(ValueError):
-                days[order] = datetime.strptime(cleaned, form).date()
-    return days
+    def _expected(self, value: object) -> BadLine:
+        wants_date = self._has_dates or (
+            self._has_dates is None and (not self._unit or self._dates is not None)
+        )
+        what = "a date and time such as 2023-11-16 18:15:46.68" if wants_date else "a number"
+        return BadLine(f"{self._field}: expected {what}, not {excerpt(value)}")

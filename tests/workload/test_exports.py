@@ -28,13 +28,19 @@ def table(first, second, header="start"):
         ("2023-11-05 01:59:58 -0700", "2023-11-05 01:00:02 -0800"),
         ("16/Nov/2023:18:15:46 +0000", "16/Nov/2023:18:15:50 +0000"),
         ("11/16/23 11:59:58 AM", "11/16/23 12:00:02 PM"),
-        ("2023-11-16 11:59:58.000000 AM +01:00", "2023-11-16 12:00:02.000000 PM +01:00"),
-        ("2023-11-16 12:59:58.000000 PM +01:00", "2023-11-16 01:00:02.000000 PM +01:00"),
         ("31.12.2023 23:59:58", "01.01.2024 00:00:02"),
         ("12/31/2023 23:59:58", "01/01/2024 00:00:02"),
+        ("2023-11-16 11:59:58.000000 AM +01:00", "2023-11-16 12:00:02.000000 PM +01:00"),
+        ("2023-11-16 12:59:58.000000 PM +01:00", "2023-11-16 01:00:02.000000 PM +01:00"),
+        ("2024-02-01 10:00:00 IST", "2024-02-01 10:00:04 IST"),
         ("2024-02-01 09:00:00 UTC", "2024-02-01 10:00:04 GMT+1"),
         ("2024-02-01 09:00:00Z", "2024-02-01 14:30:04 UTC+5:30"),
+        ("2024-02-01 10:00:00 +0100 CET", "2024-02-01T10:00:04+01:00[Europe/Paris]"),
+        ("2024-02-01 10:00:00 Europe/Berlin", "2024-02-01 09:00:04Z"),
+        ("Thu Feb  1 10:00:00 PST 2024", "Thu Feb  1 10:00:04 PST 2024"),
         ('"Feb 1, 2024 @ 10:00:00.100"', '"Feb 1, 2024 @ 10:00:04.100"'),
+        ("0 days 23:59:58.5", "1 days 00:00:02.500000"),
+        ("23:59:58", '"1 day, 0:00:02"'),
         ("20231116181558", "20231116181602"),
         ("20231116T181558Z", "20231116T181602Z"),
         ("20231116181558250", "20231116181602250"),
@@ -54,6 +60,10 @@ def test_spellings_of_times(save, first, second):
         ("1970-01-01 00:00:00", "2024-02-01 10:00:00", "decades after the first time"),
         ("2024-02-01 10:00:00", "9999-12-31 23:59:59", "a missing time"),
         ("2024-02-01 10:00:00", "2024-02-01 10:00:04 GMT+1", "some have none"),
+        ("2024-02-01 10:00:00 IST", "2024-02-01 10:00:04 UTC", "only an abbreviation"),
+        ("2024-02-01 10:00:00 IST", "2024-02-01T10:00:04Z", "only an abbreviation"),
+        ("2023-11-05 01:59:58 PDT", "2023-11-05 01:00:02 PST", "line 3: .* an offset such as"),
+        ("2023-10-29 02:30:00 Europe/Berlin", "", "clocks of Europe/Berlin change"),
         ("2024-02-01 10:00:00 Europe/Atlantis", "", "line 2: .* expected a date"),
         ("01/02/2024 10:00:00", "02/01/2024 10:00:04", "line 3: .* workload.date_order"),
         ("01/02/2024 10:00:00", "13/02/2024 10:00:04", "line 3: .* workload.date_order"),
@@ -63,30 +73,12 @@ def test_spellings_of_times(save, first, second):
         ("Dec 31 23:59:58", "Jan 1 00:00:02", "line 2: .* expected a date"),
         ("2024-02-01 10:00:00 soon", "", "expected a date"),
         ("45246.76096", "45246.76101", "time_unit .* days for a spreadsheet"),
-        ("59:56.7", "00:01.0", "only minutes and seconds, export it again$"),
-        ("23:59:58", "00:00:02", "line 2: .* has no date; workload.columns.date"),
-        ("0 days 23:59:58.5", "1 days 00:00:02.5", "line 2: .* expected a date"),
+        ("59:56.7", "00:01.0", "only minutes and seconds, so export it again$"),
     ],
 )
 def test_times_that_cannot_be_trusted(save, first, second, cause):
     with pytest.raises(sim.InputError, match=cause):
         rows(save(table(first, second)), columns=COLUMNS)
-
-
-@pytest.mark.parametrize(
-    "time",
-    [
-        "2024-02-01 10:00:00 IST",
-        "2023-11-05 01:59:58.000000 PDT",
-        "2024-02-01 10:00:00 +0100 CET",
-        "2024-02-01T10:00:04+01:00[Europe/Paris]",
-        "2023-10-29 02:30:00 Europe/Berlin",
-        "Thu Feb  1 10:00:00 PST 2024",
-    ],
-)
-def test_a_zone_by_name_is_refused_and_not_ignored(save, time):
-    with pytest.raises(sim.InputError, match=r"line 3: .* no zone but UTC or an offset such as"):
-        rows(save(table("2024-02-01 10:00:00Z", time)), columns=COLUMNS)
 
 
 def test_zero_among_times_since_1970_is_a_bad_row(save):
@@ -105,26 +97,22 @@ def test_a_unit_makes_a_number_of_what_looks_like_a_date(save):
 @pytest.mark.parametrize(
     "content",
     [
-        table("2024-02-01,10:00:00", "2024-02-03,10:00:04", "Day,start"),
-        table("2024-02-01 00:00:00,10:00:00", "2024-02-03 00:00:00,10:00:04", "day,start"),
+        table("2024-02-01,10:00:00", "2024-02-03,10:00:04", "Date,start"),
+        table("2024-02-01,10:00:00", "2024-02-03,10:00:04", "start,clock"),
         table("10:00:00 AM,20240201", "10:00:04 AM,20240203", "start,day"),
         json_lines(
-            {"day": "1 Feb 2024", "start": "10:00:00", "in": 100, "out": 10},
-            {"day": "3 Feb 2024", "start": "10:00:04", "in": 200, "out": 20},
+            {"on": "1 Feb 2024", "start": "10:00:00", "in": 100, "out": 10},
+            {"on": "3 Feb 2024", "start": "10:00:04", "in": 200, "out": 20},
         ),
     ],
 )
-def test_a_date_and_a_time_of_day_are_joined_and_the_date_is_never_ignored(save, content):
-    joined = rows(save(content), columns={**COLUMNS, "date": "day"})
-    assert joined[1] == (2 * DAY + 4_000_000, 200, 20)
-    with pytest.raises(sim.InputError, match=r"has no date; workload\.columns\.date"):
-        rows(save(content), columns=COLUMNS, skip_bad_rows=True)
+def test_a_date_and_a_time_of_day_are_joined(save, content):
+    assert rows(save(content), columns=COLUMNS)[1] == (2 * DAY + 4_000_000, 200, 20)
 
 
 def test_a_column_of_days_that_are_no_dates_is_not_ignored(save):
-    path = save(table("Mon,10:00:00", "Tue,10:00:04", "day,start"))
     with pytest.raises(sim.InputError, match=r"line 2: start: expected a date .* 'Mon 10:00:00'"):
-        rows(path, columns={**COLUMNS, "date": "day"})
+        rows(save(table("Mon,10:00:00", "Tue,10:00:04", "day,start")), columns=COLUMNS)
 
 
 def test_a_name_may_begin_as_a_comment_or_a_total_does(save):
@@ -192,14 +180,6 @@ def test_nested_keys(save):
     assert rows(save(json_lines(*log)), columns=columns, time_unit="us") == TWO
 
 
-@pytest.mark.parametrize(
-    "pack", [bz2.compress, lzma.compress, lambda d: gzip.compress(gzip.compress(d))]
-)
-def test_other_compression_is_refused(save, pack):
-    with pytest.raises(sim.InputError, match="not text, plain or gzipped once; unpack"):
-        rows(save(pack(table(0, 4).encode())), columns=COLUMNS)
-
-
 def test_an_archive_is_named(save):
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
         archive.addfile(tarfile.TarInfo("trace.csv"))
@@ -236,3 +216,11 @@ def test_a_time_that_is_nan_is_not_blamed_on_the_unit(save):
     path = save('{"timestamp": NaN, "input_length": 5, "output_length": 1}\n')
     with pytest.raises(sim.InputError, match="expected a number, not nan"):
         rows(path)
+
+
+@pytest.mark.parametrize(
+    "pack", [bz2.compress, lzma.compress, lambda d: gzip.compress(gzip.compress(d))]
+)
+def test_other_compression_is_refused(save, pack):
+    with pytest.raises(sim.InputError, match="not text, plain or gzipped once; unpack"):
+        rows(save(pack(table(0, 4).encode())), columns=COLUMNS)
