@@ -8,8 +8,10 @@ import sys
 
 import pytest
 
+import sim
 from sim.cli.program import COMMANDS, cli
 from sim.findings import KINDS
+from sim.search import shrink, sweep
 from tests.support import ROOT, command
 
 STALE = "stale-page-reuse"
@@ -152,3 +154,70 @@ def test_a_run_that_prints_json_imports_no_other_command_and_no_report_for_peopl
 
 def test_every_command_is_listed_under_its_own_name():
     assert [cli.commands[name].name for name in COMMANDS] == list(COMMANDS)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Commands run in this empty folder."""
+    monkeypatch.setattr("tests.support.ROOT", tmp_path)
+    return tmp_path
+
+
+def shrunk_to(arguments):
+    return json.loads(command(f"shrink {arguments} --seconds 0.01 --json").out)["scenario"]
+
+
+def test_a_shrink_without_out_keeps_what_earlier_ones_wrote(folder):
+    earlier = [folder / f"{STALE}-shrunk.toml", folder / f"{STALE}-shrunk-2.toml"]
+    for path in earlier:
+        assert shrunk_to(STALE) == path.name
+        assert sim.run(path).kinds == ["stale-page"]
+        path.write_text("edited")
+    assert shrunk_to(STALE) == f"{STALE}-shrunk-3.toml"
+    assert [path.read_text() for path in earlier] == ["edited", "edited"]
+    assert shrunk_to(f"{STALE} --out {earlier[0].name}") == earlier[0].name
+    assert sim.run(earlier[0]).kinds == ["stale-page"]
+
+
+def test_a_shrink_keeps_the_result_of_one_that_ended_while_it_ran(folder, monkeypatch):
+    taken, real = folder / f"{STALE}-shrunk.toml", shrink.shrink
+    monkeypatch.setattr(shrink, "shrink", lambda *given: taken.write_text("other") and real(*given))
+    assert (shrunk_to(STALE), taken.read_text()) == (f"{STALE}-shrunk-2.toml", "other")
+
+
+SWEEP = "sweep ring-overwrite --jobs 1 --json --grid seed=1..3"
+
+
+@pytest.fixture
+def journal(folder, monkeypatch):
+    """A sweep that was interrupted after two rows has left it."""
+    real = sweep._run_cell
+
+    def interrupted(job):
+        if job[0].seed == 3:
+            raise KeyboardInterrupt
+        return real(job)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sweep, "_run_cell", interrupted)
+        assert command(SWEEP).status == 130
+    (path,) = folder.iterdir()
+    return path
+
+
+@pytest.mark.parametrize("other", [",9", " --fixed", " --set config.max_num_seqs=7"])
+def test_a_sweep_keeps_the_hidden_journal_of_another(other, journal, folder):
+    assert json.loads(command(SWEEP + other).out)["rows"][2]["settings"] == {"seed": 3}
+    assert json.loads(command(SWEEP).out)["resumed"] == 2
+    assert not list(folder.iterdir())
+
+
+def test_a_journal_gives_no_row_to_another_scenario(journal):
+    assert json.loads(command(f"{SWEEP} --journal {journal} --fixed").out)["resumed"] == 0
+    assert json.loads(command(f"{SWEEP} --journal {journal}").out)["resumed"] == 2
+
+
+def test_a_hidden_journal_of_the_first_release_is_resumed(journal, folder):
+    journal.rename(folder / f".kvsan-sweep-{sweep.fingerprint('ring-overwrite', None)[:12]}.jsonl")
+    assert json.loads(command(SWEEP).out)["resumed"] == 2
+    assert not list(folder.iterdir())

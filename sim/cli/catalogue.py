@@ -3,25 +3,23 @@
 import click
 
 import sim
-from sim.cli.shared import JSON_VERSION, json_option, print_json, program_name
+from sim.cli.shared import json_option, program_name, report
 from sim.config.bundled import bundled_scenarios
 from sim.errors import InputError, excerpt, suggest
-from sim.report.console import open_console, print_field, styled
-from sim.report.kinds import EXPLANATIONS
+from sim.report.console import Field, styled, title
+from sim.report.facts import EXPLANATIONS
 
 
 @click.command("list")
 @json_option
 def list_scenarios(as_json: bool) -> None:
     """List the bundled scenarios."""
-    entries = _catalogue()
-    if as_json:
-        print_json({"version": JSON_VERSION, "scenarios": entries})
-        return
-    console, width = open_console(), max(len(entry["name"]) for entry in entries) + 2
+    entries, fields = _catalogue(), []
+    width = max(len(entry["name"]) for entry in entries) + 2
     for entry in entries:
         about = styled(entry["description"], "", f" Expect: {entry['expected']}.", "dim")
-        print_field(console, entry["name"], about, width)
+        fields.append(Field(entry["name"], about, width))
+    report(as_json, {"scenarios": entries}, fields)
 
 
 @click.command()
@@ -33,16 +31,10 @@ def explain(kind: str, as_json: bool) -> None:
         raise InputError(f"unknown kind of finding {excerpt(kind)}; {suggest(kind, EXPLANATIONS)}")
     entry = EXPLANATIONS[kind]
     examples = [found["name"] for found in _catalogue() if found["expected"] == kind]
-    if as_json:
-        about = {**entry._asdict(), "checked": True, "examples": examples}
-        print_json({"version": JSON_VERSION, "kind": kind, **about})
-        return
-    console = open_console()
-    console.print(styled(kind, "bold", f": {entry.meaning}"), end="\n\n", soft_wrap=True)
-    print_field(console, "cause", styled(entry.cause))
-    print_field(console, "remedy", styled(entry.remedy))
-    for name in examples:
-        print_field(console, "try", styled(f"{program_name()} run {name}"))
+    fields = [("cause", entry["cause"]), ("remedy", entry["remedy"])]
+    fields += [("try", f"{program_name()} run {name}") for name in examples]
+    about = {"kind": kind, **entry, "checked": True, "examples": examples}
+    report(as_json, about, [title(kind, "bold", f": {entry['meaning']}"), *fields])
 
 
 def _catalogue() -> list[dict[str, str]]:

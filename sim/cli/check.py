@@ -7,23 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click import IntRange
 
-from sim.atomic import require_target
 from sim.cli import shared
+from sim.cli.forms import Forms, command_to_share, form_options
 from sim.cli.outputs import writing
-from sim.cli.pages import Pages, page_options
+from sim.cli.shared import option
 from sim.config.devices import DEVICES
 from sim.config.limits import MAX_REQUESTS
 from sim.config.write import write_scenario
 from sim.engines.vllm.planning.plan import read_model
 from sim.engines.vllm.planning.versions import DEFAULT_VERSION, RELEASES, known_release
 from sim.errors import CannotCheck, InputError
-from sim.report.console import open_console, progress_bar
-from sim.report.deployment import print_verdict
-from sim.report.markdown import verdict_markdown
+from sim.report.console import progress_bar
+from sim.report.deployment import headlines, verdict_markdown, verdict_report
 from sim.search.check.deployment import Deployment
 from sim.search.check.pasted import Pasted, read_pasted
 from sim.search.check.verdict import CheckOptions, CheckResult, ReplayError, judge, refused
+from sim.search.runner import Options
 from sim.status import Status
 from sim.textfile import STDIN
 
@@ -53,26 +54,23 @@ class _Check(click.Command):
     type=click.Choice(list(DEVICES), case_sensitive=False),
     help="It decides the backends, the pool and some sizes. Without it, an H100's are assumed.",
 )
-@click.option(
-    "--vllm-version",
-    metavar="V",
-    help=f"One of {', '.join(RELEASES)}. By default the command's, or else {DEFAULT_VERSION}.",
+@option(
+    "--vllm-version V",
+    f"One of {', '.join(RELEASES)}. By default the command's, or else {DEFAULT_VERSION}.",
 )
-@click.option("--trace", metavar="FILE", help="Also replay this trace on the whole pool.")
-@click.option("--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N of it.")
-@click.option("--save", metavar="FILE", help="Write the scenario that gives this verdict.")
+@option("--trace FILE", "Also replay this trace on the whole pool.")
+@option("--limit N", "Only N of it.", IntRange(1, MAX_REQUESTS))
+@option("--save FILE", "Write the scenario that gives this verdict.")
 @shared.cross_check_option
 @shared.device_option
 @shared.json_option
-@shared.format_option
-@page_options
-def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> int:
+@form_options
+def check(model: str, flags: tuple[str, ...], save: str | None, **options: Any) -> int:
     """Judge MODEL under the flags of `vllm serve`.
 
     MODEL is a config.json, its folder, or a Hugging Face id.
     """
-    markdown = shared.wants_markdown(options, as_json)
-    save, gpu, limit = options.pop("save"), options.pop("gpu"), options.pop("limit")
+    forms, gpu, limit = Forms(options), options.pop("gpu"), options.pop("limit")
     pasted = read_pasted(model, flags, options.pop("vllm_version"))
     trace = STDIN if (trace := options.pop("trace")) == "-" else trace
     if limit and not trace:
@@ -82,12 +80,8 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
     except CannotCheck:
         if not (pasted.flags.refusal and known_release(pasted.version)):
             raise
-        return _report(refused(pasted.model, pasted.flags.refusal), None, as_json, markdown)
-    inputs = [*map(str, read.files.paths), *_files_named(pasted), trace]
-    if save is not None:
-        require_target(Path(save), inputs)
-    if pages := Pages.asked_in(options):
-        pages.prepare(inputs, save)
+        return _report(refused(pasted.model, pasted.flags.refusal), None, forms)
+    forms.prepare([*map(str, read.files.paths), *_files_named(pasted), trace], save)
     deployment = Deployment(read, pasted.flags, gpu, pasted.version)
     with progress_bar() as progress:
         try:
@@ -98,13 +92,13 @@ def check(model: str, flags: tuple[str, ...], as_json: bool, **options: Any) -> 
             raise
     verdict = replace(verdict, notes=(*pasted.notes, *verdict.notes))
     replay = _save(save, verdict, pasted) if save else None
-    if pages:
+    if forms.draws:
+        from sim.report.page.deployments import describe, verdict_sides
+
         with progress_bar() as progress:
-            pages.of_verdict(verdict, deployment, {**options, "progress": progress})
-    status = _report(verdict, replay, as_json, markdown)
-    if pages and not (as_json or markdown):
-        pages.announce()
-    return status
+            sides = verdict_sides(verdict, deployment, Options(progress=progress, **options))
+            forms.draw(sides[0], sides, describe(verdict, deployment), headlines(verdict))
+    return _report(verdict, replay, forms)
 
 
 def _files_named(pasted: Pasted) -> list[str]:
@@ -133,11 +127,11 @@ def _save(path: str, verdict: CheckResult, pasted: Pasted) -> str | None:
     return None
 
 
-def _report(verdict: CheckResult, replay: str | None, as_json: bool, markdown: bool) -> int:
-    if as_json:
+def _report(verdict: CheckResult, replay: str | None, forms: Forms) -> int:
+    if forms.as_json:
         shared.print_json(verdict.to_json())
-    elif markdown:
-        print(verdict_markdown(verdict, shared.typed_command()))
+    elif forms.markdown:
+        print(verdict_markdown(verdict, command_to_share()))
     else:
-        print_verdict(open_console(), verdict, replay)
+        forms.show(verdict_report(verdict, replay))
     return verdict.result.exit_status

@@ -5,15 +5,22 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click import IntRange
 
 import sim
 from sim.atomic import require_folder
 from sim.cli import shared
 from sim.cli.outputs import write_errors
+from sim.cli.shared import option
 from sim.engines.vllm.install import vllm_folder
-from sim.report.console import open_console, print_command, progress_bar
-from sim.report.words import counted
+from sim.report.console import progress_bar
+from sim.report.facts import counted
+from sim.report.fuzzing import fuzzing_report
+from sim.search.failures import known_failures
+from sim.search.fuzz import Fuzzer
 from sim.search.runner import trusted_vllm
+from sim.search.space import load_base, space_around
+from sim.search.workers import open_workers
 from sim.status import Exit
 
 DEFAULT_SECONDS = 30
@@ -22,56 +29,40 @@ DEFAULT_SECONDS = 30
 @click.command()
 @click.argument("scenario", required=False)
 @shared.patch_options
-@click.option(
-    "--seconds",
-    type=shared.SECONDS,
-    metavar="N",
-    help=f"How long to search. The default is {DEFAULT_SECONDS}, unless --cases is given.",
+@option(
+    "--seconds N",
+    f"How long to search. The default is {DEFAULT_SECONDS}, unless --cases is given.",
+    shared.SECONDS,
 )
-@click.option("--cases", type=click.IntRange(1), metavar="N", help="Stop after N cases.")
-@click.option("--max-failures", type=click.IntRange(1), metavar="N", help="Stop after N causes.")
-@click.option("--seed", type=int, default=0, metavar="N", help="Another seed gives other cases.")
-@click.option(
-    "--out",
+@option("--cases N", "Stop after N cases.", IntRange(1))
+@option("--max-failures N", "Stop after N causes.", IntRange(1))
+@option("--seed N", "Another seed gives other cases.", int, default=0)
+@option(
+    "--out DIR",
+    "Where each failure goes, as a shrunk scenario.",
     default="kvsan-failures",
-    metavar="DIR",
     show_default=True,
-    help="Where each failure goes, as a shrunk scenario.",
 )
-@click.option(
-    "--known",
+@option(
+    "--known PATH",
+    "A failing scenario, or a folder of them, whose cause is only counted. May be repeated.",
     multiple=True,
-    metavar="PATH",
-    help="A failing scenario, or a folder of them, whose cause is only counted. May be repeated.",
 )
-@shared.engine_option
-@shared.set_option
-@shared.plugin_option
-@shared.worker_options
-@shared.json_option
-def fuzz(scenario: str | None, engine: str, out: str, as_json: bool, **options: Any) -> int:
+@shared.search_options
+def fuzz(scenario: str | None, engine: str, out: str, seed: int, **options: Any) -> int:
     """Search random cases for faults, and shrink each one found.
 
     SCENARIO keeps its groups, design and kernel, and --set keeps a key. All else varies.
     """
-    from sim.report.fuzzing import print_fuzzing
-    from sim.search.failures import known_failures
-    from sim.search.fuzz import Fuzzer
-    from sim.search.space import load_base, space_around
-    from sim.search.workers import open_workers
-
-    overrides = {name: options[name] for name in ("fixed", "variant", "settings")}
-    if scenario is None and (options["fixed"] or options["variant"]):
+    overrides, cases = shared.take_overrides(options), options["cases"]
+    if scenario is None and (overrides["fixed"] or overrides["variant"]):
         raise sim.InputError("--fixed and --variant need a SCENARIO")
     base = None if scenario is None else load_base(scenario, **overrides)
-    space = space_around(base, options["settings"], engine)
+    space = space_around(base, overrides["settings"], engine)
     require_folder(Path(out))
-    name = f"vllm {trusted_vllm()}" if engine == "vllm" else engine
-    folder = vllm_folder() if engine == "vllm" else None
-    cases = options["cases"]
+    name, folder = (f"vllm {trusted_vllm()}", vllm_folder()) if engine == "vllm" else (engine, None)
     seconds = options["seconds"] or (inf if cases else DEFAULT_SECONDS)
-    known = known_failures(options["known"], engine, shared.note)
-    fuzzer = Fuzzer(space, options["seed"], Path(out), known)
+    fuzzer = Fuzzer(space, seed, Path(out), known_failures(options["known"], engine, shared.note))
     with open_workers(options["jobs"], options["cluster"]) as workers, progress_bar() as bar:
 
         def progress() -> None:
@@ -83,14 +74,9 @@ def fuzz(scenario: str | None, engine: str, out: str, as_json: bool, **options: 
 
         fuzzer.run(workers, seconds, cases, options["max_failures"], progress)
     write_errors().extend(fuzzer.write_errors)
-    if as_json:
-        head = {"version": shared.JSON_VERSION, "engine": name, "vllm_path": folder}
-        shared.print_json(head | fuzzer.to_json())
-    else:
-        console = open_console()
-        print_fuzzing(console, fuzzer, name, workers.size, shared.program_to_share())
-        if folder:
-            print_command(console, "vLLM from", folder)
+    report = fuzzing_report(fuzzer, name, folder, workers.size, shared.program_to_share())
+    about = {"engine": name, "vllm_path": folder, **fuzzer.to_json()}
+    shared.report(options["as_json"], about, report)
     if fuzzer.interrupted:
         return Exit.INTERRUPTED
     return Exit.FAULT if fuzzer.failures else Exit.UNCHECKED if fuzzer.unchecked else Exit.OK

@@ -1,9 +1,10 @@
 """The `needle` command shows the stale-page fault on a real model."""
 
 import click
+from click import IntRange
 
-from sim.cli.shared import json_option, print_json
-from sim.report.console import open_console, progress_bar
+from sim.cli.shared import choice, json_option, option, report
+from sim.report.console import progress_bar
 from sim.search.model.device import DEVICES, choose_model_device
 from sim.status import Exit
 
@@ -13,20 +14,18 @@ MAX_NEEDLES = 200
 
 @click.command()
 @click.argument("model", default=DEFAULT_MODEL)
-@click.option(
-    "--needles",
-    type=click.IntRange(1, MAX_NEEDLES),
+@option(
+    "--needles N",
+    "How many prompts each cache serves.",
+    IntRange(1, MAX_NEEDLES),
     default=12,
     show_default=True,
-    metavar="N",
-    help="How many prompts each cache serves.",
 )
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed the prompts.")
-@click.option(
+@option("--seed N", "Seed the prompts.", IntRange(0), default=0)
+@choice(
     "--device",
-    type=click.Choice(["auto", *DEVICES]),
-    default="auto",
-    help="cpu attends with the torch reference, the others with Triton. auto prefers a GPU.",
+    ["auto", *DEVICES],
+    "cpu attends with the torch reference, the others with Triton. auto prefers a GPU.",
 )
 @json_option
 def needle(model: str, needles: int, seed: int, device: str, as_json: bool) -> int:
@@ -36,13 +35,10 @@ def needle(model: str, needles: int, seed: int, device: str, as_json: bool) -> i
     HuggingFaceTB/SmolLM2-135M-Instruct. It needs the extra `model`.
     """
     device = choose_model_device(device)
-    from sim.report.needles import print_retrieval  # These import torch and transformers.
+    from sim.report.needles import retrieval_report  # These import torch and transformers.
     from sim.search.model.retrieval import retrieve
 
     with progress_bar() as progress:
         retrieval = retrieve(model, needles, seed, device, progress)
-    if as_json:
-        print_json(retrieval.to_json())
-    else:
-        print_retrieval(open_console(), retrieval)
+    report(as_json, retrieval.to_json(), retrieval_report(retrieval))
     return Exit.DISAGREE if any(trial.disagrees for trial in retrieval.caches) else Exit.OK

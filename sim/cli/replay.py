@@ -1,107 +1,125 @@
-"""`run` and `audit`."""
+"""The `run` and `audit` commands judge one run."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 import sim
-from sim.cli.outputs import require_outputs, write_errors
-from sim.cli.pages import Pages, page_options
-from sim.cli.shared import (
-    checking_options,
-    engine_option,
-    format_option,
-    note,
-    patch_options,
-    print_json,
-    report,
-    typed_command,
-    wants_markdown,
-    workload_options,
-)
+from sim.cli import shared
+from sim.cli.forms import Forms, command_to_share, form_options
+from sim.cli.outputs import write_errors
+from sim.cli.shared import option
 from sim.errors import WriteError
-from sim.report.console import open_console, progress_bar
+from sim.report.console import progress_bar
 from sim.result import Result
 from sim.search.runner import ENGINES, Options, audit_in_its_place
+
+_RAN_CLEAN = "scheduled afresh, these requests run clean; what follows is about the recorded steps"
+_checking_options = shared.together(
+    shared.set_option,
+    shared.plugin_option,
+    option("--keep-going", "Go on after the first faulty step."),
+    shared.cross_check_option,
+    shared.device_option,
+    shared.kernels_option,
+    shared.json_option,
+    form_options,
+)
 
 
 @click.command()
 @click.argument("scenario")
-@patch_options
-@workload_options
-@engine_option
+@shared.patch_options
+@shared.workload_options
+@shared.engine_option
 @click.option(
     "--diff",
     type=click.Choice(ENGINES[1:]),
     help="Also show the first step at which the two engines differ.",
 )
-@click.option("--record", metavar="FILE", help="Write the steps to FILE.json, or FILE.jsonl.")
-@click.option("--events", metavar="FILE", help="Write the event stream to FILE.jsonl, for audit.")
-@click.option(
-    "--compare",
-    "key",
-    metavar="design.KEY",
-    help="Run under every policy for this key, and print one table of outcomes and costs.",
+@option("--record FILE", "Write the steps to FILE.json, or FILE.jsonl.")
+@option("--events FILE", "Write the event stream to FILE.jsonl, for audit.")
+@option(
+    "--compare design.KEY",
+    "Run under every policy for this key, and print one table of outcomes and costs.",
 )
-@checking_options
-@format_option
-@page_options
-def run(scenario: str, key: str | None, as_json: bool, **options: Any) -> int:
+@_checking_options
+def run(scenario: str, compare: str | None, **options: Any) -> int:
     """Run SCENARIO, a bundled name or a TOML or JSON file, under the sanitizer."""
-    for_loading = ("fixed", "variant", "settings", "trace", "limit", "seed")
-    overrides = {name: options.pop(name) for name in for_loading}
-    markdown = wants_markdown(options, as_json)
-    pages = Pages.asked_in(options)
-    if key is not None and pages:
-        raise sim.InputError("--compare makes many runs; leave out --html and --perfetto")
-    if key is not None:
-        return _compare(scenario, key, overrides, options, as_json, markdown)
+    overrides, forms = shared.take_overrides(options), Forms(options)
+    if compare is not None:
+        return _compare(scenario, compare, overrides, options, forms)
     loaded = sim.load(scenario, **overrides)
-    require_outputs([options["record"], options["events"]], loaded.input_files)
-    with progress_bar() as progress:
-        try:
-            if pages:
-                result = pages.of_run(loaded, scenario, overrides, options | {"progress": progress})
+    forms.prepare(loaded.input_files, options["record"], options["events"])
+    try:
+        with progress_bar() as progress:
+            if forms.draws:
+                from sim.report.page.subjects import run_side, with_other_design
+
+                chosen = Options(progress=progress, **options)
+                own = run_side(loaded, chosen)
+                sides = (
+                    with_other_design(own, loaded, scenario, overrides, chosen)
+                    if forms.html
+                    else []
+                )
+                forms.draw(own, sides, loaded.description)
+                result = own.result
             else:
                 result = sim.run(loaded, progress=progress, **options)
-        except WriteError as error:
-            if not isinstance(error.result, Result):
-                raise
-            result = error.result
-            write_errors().append(str(error))
+    except WriteError as error:
+        if not isinstance(error.result, Result):
+            raise
+        result = error.result
+        write_errors().append(str(error))
     if (options["record"] or options["events"]) and result.status == "refused":
-        note("a refused run has no steps, so nothing was recorded")
+        shared.note("a refused run has no steps, so nothing was recorded")
     if not _may_fix_it(overrides) and (
         audited := audit_in_its_place(loaded, result, Options(**options))
     ):
-        note("scheduled afresh, these requests run clean; what follows is about the recorded steps")
-        result = audited
-        if pages:
-            pages.of_audit(scenario, options | {"settings": None})
-    status = report(result, as_json, markdown, loaded.path)
-    if pages and not (as_json or markdown):
-        pages.announce()
-    return status
+        shared.note(_RAN_CLEAN)
+        result = _draw_audit(scenario, None, options, forms) if forms.draws else audited
+    return _report(result, forms, loaded.path)
 
 
 @click.command()
 @click.argument("recording")
-@checking_options
-@format_option
-@page_options
-def audit(recording: str, as_json: bool, **options: Any) -> int:
+@_checking_options
+def audit(recording: str, settings: dict[str, Any], **options: Any) -> int:
     """Check RECORDING, which holds any engine's steps or events, without scheduling anything."""
-    markdown = wants_markdown(options, as_json)
-    pages = Pages.asked_in(options)
+    forms = Forms(options)
     with progress_bar() as progress:
-        if pages:
-            result = pages.of_audit(recording, {**options, "progress": progress})
+        if forms.draws:
+            result = _draw_audit(recording, settings, options | {"progress": progress}, forms)
         else:
-            result = sim.audit(recording, progress=progress, **options)
-    status = report(result, as_json, markdown)
-    if pages and not (as_json or markdown):
-        pages.announce()
-    return status
+            result = sim.audit(recording, settings=settings, progress=progress, **options)
+    return _report(result, forms, None)
+
+
+def _draw_audit(recording: str, settings: Any, options: dict[str, Any], forms: Forms) -> Result:
+    from sim.report.page.subjects import audit_side
+
+    forms.prepare([recording])
+    side = audit_side(Path(recording), settings, Options(**options))
+    forms.draw(side, [side], "The file's steps, as they stand.")
+    return side.result
+
+
+def _report(result: Result, forms: Forms, scenario_path: str | None) -> int:
+    if click.get_current_context().params["device"] != "auto" and not result.cross_check:
+        shared.note("no kernel ran: --device says only where --cross-check would")
+    if forms.as_json:
+        shared.print_json(result.to_json())
+    elif forms.markdown:
+        from sim.report.markdown import result_markdown
+
+        print(result_markdown(result, command_to_share(), scenario_path))
+    else:
+        from sim.report.terminal import result_report
+
+        forms.show(result_report(result, command_to_share()))
+    return result.exit_status
 
 
 def _may_fix_it(overrides: dict[str, Any]) -> bool:
@@ -112,15 +130,13 @@ def _may_fix_it(overrides: dict[str, Any]) -> bool:
 
 
 def _compare(
-    scenario: str,
-    key: str,
-    overrides: dict[str, Any],
-    options: dict[str, Any],
-    as_json: bool,
-    markdown: bool,
+    scenario: str, key: str, overrides: dict[str, Any], options: dict[str, Any], forms: Forms
 ) -> int:
+    from sim.report.comparison import comparison_markdown, comparison_report
     from sim.search.comparison import compare
 
+    if forms.draws:
+        raise sim.InputError("--compare makes many runs; leave out --html and --perfetto")
     if options["record"] or options["events"] or options["diff"] or options["engine"] != "builtin":
         raise sim.InputError(
             "--compare makes many runs on the built-in engine; leave out --record, --events, "
@@ -129,14 +145,8 @@ def _compare(
     kernels = {name: options[name] for name in ("cross_check", "device", "kernels")}
     with progress_bar() as progress:
         comparison = compare(scenario, key, overrides, progress=progress, **kernels)
-    if as_json:
-        print_json(comparison.to_json())
-    elif markdown:
-        from sim.report.markdown import comparison_markdown
-
-        print(comparison_markdown(comparison, typed_command()))
+    if forms.markdown:
+        print(comparison_markdown(comparison, command_to_share()))
     else:
-        from sim.report.comparison import print_comparison  # rich's tables are slow to import.
-
-        print_comparison(open_console(), comparison)
+        shared.report(forms.as_json, comparison.to_json(), comparison_report(comparison))
     return comparison.exit_status

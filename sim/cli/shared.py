@@ -1,41 +1,47 @@
-"""The commands share these options, and these ways of printing a result."""
+"""The commands share these options, and these ways of printing."""
 
 import json
 import os
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import click
+from click import IntRange
 
 from sim.cli.outputs import write_errors
 from sim.config.limits import MAX_REQUESTS
 from sim.config.overrides import parse_setting
-from sim.errors import InputError
 from sim.faults.plugins import load_plugin
 from sim.replay.device import DEVICES, KERNELS
-from sim.report.console import open_console, printable
-from sim.result import Result
+from sim.report.console import Report, printable, show
 from sim.search.runner import ENGINES, Progress
 
 JSON_VERSION = 1
 MAX_JOBS = 1024
-_REPORT_OPTIONS = ("--format", "--html", "--perfetto")
+_OVERRIDES = ("fixed", "variant", "settings", "trace", "limit", "seed")
 
-Command = Callable[..., int]
+Option = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*options: Option) -> Option:
     """Combine several options into one decorator. Help lists them in this order."""
-    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
+    return lambda command: reduce(lambda inner, outer: outer(inner), options[::-1], command)
 
 
-def _load_plugins(context: click.Context, option: click.Parameter, paths: list[str]) -> None:
-    for path in paths:
-        load_plugin(path)
+def option(usage: str, about: str, kind: Any = None, **more: Any) -> Option:
+    """Declare an option as the help shows it: "--out FILE" takes a value, and "--fixed" none."""
+    flag, _, value = usage.partition(" ")
+    takes = {"metavar": value, "type": kind} if value else {"is_flag": True}
+    return click.option(flag, help=about, **takes, **more)
+
+
+def choice(flag: str, choices: Sequence[str], about: str) -> Option:
+    """The first choice is the default."""
+    return click.option(flag, type=click.Choice(choices), default=choices[0], help=about)
 
 
 class _Seconds(click.FloatRange):
@@ -49,12 +55,6 @@ SECONDS = _Seconds(0, 10**9, min_open=True)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."
 )
-format_option = click.option(
-    "--format",
-    type=click.Choice(["text", "markdown"]),
-    default="text",
-    help="markdown is for pasting into a pull request.",
-)
 set_option = click.option(
     "--set",
     "settings",
@@ -63,64 +63,45 @@ set_option = click.option(
     callback=lambda context, option, given: dict(map(parse_setting, given)),
     help="Override a key, as in config.groups.0.dtype=bf16. May be repeated.",
 )
-plugin_option = click.option(
-    "--plugin",
+plugin_option = option(
+    "--plugin FILE",
+    "Run a Python file that adds policies with @sim.policy. May be repeated.",
     multiple=True,
-    metavar="FILE",
-    callback=_load_plugins,
+    callback=lambda context, option, paths: list(map(load_plugin, paths)),
     expose_value=False,
-    help="Run a Python file that adds policies with @sim.policy. May be repeated.",
 )
-engine_option = click.option(
-    "--engine",
-    type=click.Choice(ENGINES),
-    default="builtin",
-    help="vllm drives the scheduler of the installed vLLM.",
+engine_option = choice("--engine", ENGINES, "vllm drives the scheduler of the installed vLLM.")
+device_option = choice(
+    "--device", DEVICES, "Where the cross-check runs. auto takes a GPU if there is one."
 )
-device_option = click.option(
-    "--device",
-    type=click.Choice(DEVICES),
-    default="auto",
-    help="Where the cross-check runs. auto takes a GPU if there is one.",
-)
-kernels_option = click.option(
+kernels_option = choice(
     "--kernels",
-    type=click.Choice(KERNELS),
-    default="kvsan",
-    help="vllm cross-checks on the installed vLLM's own write and attention kernels.",
+    KERNELS,
+    "vllm cross-checks on the installed vLLM's own write and attention kernels.",
 )
-cross_check_option = click.option(
-    "--cross-check", is_flag=True, help="Confirm the result on Triton kernels."
+cross_check_option = option("--cross-check", "Confirm the result on Triton kernels.")
+patch_options = together(
+    option("--fixed", "Apply the scenario's [fix]."),
+    option("--variant NAME", "Apply one of the scenario's [variants]."),
 )
-checking_options = _together(
+workload_options = together(
+    option("--trace FILE", "Take the requests from a trace; - is stdin."),
+    option("--limit N", "Only N requests.", IntRange(1, MAX_REQUESTS)),
+    option("--seed N", "Seed traffic, drafts and the cross-check.", int),
+)
+search_options = together(
+    engine_option,
     set_option,
     plugin_option,
-    click.option("--keep-going", is_flag=True, help="Go on after the first faulty step."),
-    cross_check_option,
-    device_option,
-    kernels_option,
+    option("--jobs N", "Local processes. The default is one for each core.", IntRange(1, MAX_JOBS)),
+    option("--cluster ADDRESS", "Run on a Ray cluster: HOST:PORT, or auto."),
     json_option,
 )
-patch_options = _together(
-    click.option("--fixed", is_flag=True, help="Apply the scenario's [fix]."),
-    click.option("--variant", metavar="NAME", help="Apply one of the scenario's [variants]."),
-)
-workload_options = _together(
-    click.option("--trace", metavar="FILE", help="Take the requests from a trace; - is stdin."),
-    click.option(
-        "--limit", type=click.IntRange(1, MAX_REQUESTS), metavar="N", help="Only N requests."
-    ),
-    click.option("--seed", type=int, metavar="N", help="Seed traffic, drafts and the cross-check."),
-)
-worker_options = _together(
-    click.option(
-        "--jobs",
-        type=click.IntRange(1, MAX_JOBS),
-        metavar="N",
-        help="Local processes. The default is one for each core.",
-    ),
-    click.option("--cluster", metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, or auto."),
-)
+
+
+def take_overrides(options: dict[str, Any]) -> dict[str, Any]:
+    """Take those of a command's options out that are meant for `sim.load`."""
+    return {name: options.pop(name) for name in _OVERRIDES if name in options}
 
 
 def stage(bar: Progress | None, name: str) -> Callable[[int, int], None]:
@@ -128,63 +109,11 @@ def stage(bar: Progress | None, name: str) -> Callable[[int, int], None]:
     return partial(bar, name) if bar else lambda done, total: None
 
 
-def wants_markdown(options: dict[str, Any], as_json: bool) -> bool:
-    """Take --format out of a command's options, and tell whether it asks for Markdown."""
-    markdown: bool = options.pop("format") == "markdown"
-    if markdown and as_json:
-        raise InputError("give --json or --format markdown, not both")
-    return markdown
-
-
-def report(
-    result: Result, as_json: bool, markdown: bool = False, scenario_path: str | None = None
-) -> int:
-    """Print a result and return its exit status. Only the form that is asked for is imported."""
-    if click.get_current_context().params["device"] != "auto" and not result.cross_check:
-        note("no kernel ran: --device says only where --cross-check would")
+def report(as_json: bool, document: dict[str, Any], for_people: Report) -> None:
     if as_json:
-        print_json(result.to_json())
-    elif markdown:
-        from sim.report.markdown import result_markdown
-
-        print(result_markdown(result, command_to_share(), scenario_path))
+        print_json({"version": JSON_VERSION, **document})
     else:
-        from sim.report.terminal import print_result
-
-        print_result(open_console(), result, command_to_share())
-    return result.exit_status
-
-
-def note(text: str) -> None:
-    click.echo(f"note: {printable(text)}", err=True)
-
-
-def typed_command() -> str:
-    """Return the command that was typed, less the options that only choose a form of report."""
-    typed, kept = iter(click.get_current_context().obj), []
-    for word in typed:
-        if word == "--":
-            kept += [word, *typed]
-        elif word in _REPORT_OPTIONS:
-            next(typed, None)
-        elif word.partition("=")[0] not in _REPORT_OPTIONS:
-            kept.append(word)
-    return f"{program_name()} {shlex.join(kept)}"
-
-
-def command_to_share() -> str:
-    return _environment() + typed_command()
-
-
-def program_to_share() -> str:
-    return _environment() + program_name()
-
-
-def _environment() -> str:
-    """Return the setting of PYTHONPATH that another shell needs to judge the same vLLM."""
-    given, path = click.get_current_context().params, os.environ.get("PYTHONPATH")
-    judges_vllm = "vllm" in (given.get("engine"), given.get("diff"))
-    return f"PYTHONPATH={shlex.quote(path)} " if path and judges_vllm else ""
+        show(for_people)
 
 
 def print_json(document: dict[str, Any]) -> None:
@@ -192,5 +121,17 @@ def print_json(document: dict[str, Any]) -> None:
     print(json.dumps(failed | document, indent=2))
 
 
+def note(text: str) -> None:
+    click.echo(f"note: {printable(text)}", err=True)
+
+
 def program_name() -> str:
     return "kvsan" if Path(sys.argv[0]).stem == "kvsan" else "python -m sim"
+
+
+def program_to_share() -> str:
+    """Put the PYTHONPATH before it that another shell needs to judge the same vLLM."""
+    given, path = click.get_current_context().params, os.environ.get("PYTHONPATH")
+    if path and "vllm" in (given.get("engine"), given.get("diff")):
+        return f"PYTHONPATH={shlex.quote(path)} {program_name()}"
+    return program_name()

@@ -1,7 +1,7 @@
 """The `sweep` command runs a scenario at every point of a grid."""
 
 import json
-from io import StringIO
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,16 @@ import sim
 from sim.atomic import atomic_text
 from sim.cli import shared
 from sim.cli.outputs import require_outputs, write_errors, writing
+from sim.cli.shared import option
 from sim.engines.vllm.install import vllm_fingerprint
 from sim.errors import CannotCheck
-from sim.report.console import open_console, plain_console, progress_bar
+from sim.faults.plugins import loaded_plugins
+from sim.report.console import as_plain_text, progress_bar
+from sim.report.sweep import as_csv, sweep_report
+from sim.search import sweep as sweeping
+from sim.search.grid import parse_grid
+from sim.search.journal import Journal
+from sim.search.workers import open_workers
 
 FORMATS = ("table", "csv", "json")
 
@@ -31,35 +38,25 @@ FORMATS = ("table", "csv", "json")
 @shared.patch_options
 @shared.workload_options
 @click.option("--format", "form", type=click.Choice(FORMATS), help="By default, as --out ends.")
-@click.option("--out", metavar="FILE", help="Write the rows here.")
-@click.option(
-    "--journal",
-    metavar="FILE",
-    help="Keep finished rows here. By default a hidden file does, until the sweep is done.",
+@option("--out FILE", "Write the rows here.")
+@option(
+    "--journal FILE",
+    "Keep finished rows here. By default a hidden file does, until the sweep is done.",
 )
-@shared.engine_option
-@shared.set_option
-@shared.plugin_option
-@shared.worker_options
-@shared.json_option
+@shared.search_options
 def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **options: Any) -> int:
     """Run SCENARIO at every point of a grid. After a crash, the same command goes on."""
-    from sim.search import sweep as sweeping
-    from sim.search.grid import parse_grid
-    from sim.search.journal import Journal
-    from sim.search.workers import open_workers
-
-    out, form, kept = (options.pop(name) for name in ("out", "form", "journal"))
-    jobs, cluster = options.pop("jobs"), options.pop("cluster")
-    points = sweeping.load_points(scenario, options, parse_grid(axes))
+    out, form, kept = options["out"], options["form"], options["journal"]
+    overrides = shared.take_overrides(options)
+    points = sweeping.load_points(scenario, overrides, parse_grid(axes))
     loaded = [point.scenario for point in points if point.scenario]
     inputs = {name for one in loaded for name in one.input_files}
-    hidden = f".kvsan-sweep-{sweeping.fingerprint(scenario, out)[:12]}.jsonl"
-    place = Path(out or "").parent / hidden if kept is None else Path(kept)
+    command = axes, overrides, engine, [name for name, _ in loaded_plugins()]
+    place = _hidden_journal(scenario, out, command) if kept is None else Path(kept)
     require_outputs([out, place], inputs)
-    expected = sweeping.expected_outcomes(scenario, options)
+    expected = sweeping.expected_outcomes(scenario, overrides)
     release = f"{sim.__version__} {vllm_fingerprint() if engine == 'vllm' else engine}"
-    with open_workers(jobs, cluster) as workers, progress_bar() as bar:
+    with open_workers(options["jobs"], options["cluster"]) as workers, progress_bar() as bar:
         journal = Journal(place)
         progress = shared.stage(bar, "runs")
         try:
@@ -80,23 +77,23 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
         suffix = Path(out.removesuffix(".gz")).suffix.lower().lstrip(".")
         with writing(), atomic_text(Path(out)) as file:
             file.write(_text(whole, form or (suffix if suffix in FORMATS else "table")))
-    if as_json:
-        shared.print_json(whole)
-    elif form and out is None:
+    if form and out is None and not as_json:
         print(_text(whole, form), end="")
     else:
-        from sim.report.sweep import print_sweep
-
-        print_sweep(open_console(), rows)
+        shared.report(as_json, whole, sweep_report(rows))
     if kept is None and not write_errors():
         journal.remove()
     return sweeping.exit_status(rows, expected)
 
 
-def _text(whole: dict[str, Any], form: str) -> str:
-    from sim.report.sweep import as_csv, print_sweep
+def _hidden_journal(scenario: str, out: str | None, command: object) -> Path:
+    """A sweep removes it at the end, so no other command may get the same one."""
+    digests = sweeping.fingerprint(scenario, out), sweeping.fingerprint(scenario, out, command)
+    stored, own = (Path(out or "").parent / f".kvsan-sweep-{one[:12]}.jsonl" for one in digests)
+    return stored if os.path.exists(stored) else own  # 0.1.0 left the command out of the name.
 
-    if form != "table":
-        return as_csv(whole["rows"]) if form == "csv" else json.dumps(whole, indent=2) + "\n"
-    print_sweep(plain_console(text := StringIO()), whole["rows"])
-    return text.getvalue()
+
+def _text(whole: dict[str, Any], form: str) -> str:
+    if form == "table":
+        return as_plain_text(sweep_report(whole["rows"]))
+    return as_csv(whole["rows"]) if form == "csv" else json.dumps(whole, indent=2) + "\n"

@@ -1,6 +1,7 @@
-"""These functions print to the terminal, and never take a user's text for markup.
+"""A report for the terminal is a stream of lines and fields, and this module prints it.
 
-rich is imported when it is first used, so a run that prints JSON starts sooner.
+A user's text is never taken for markup. rich is imported when it is first used, so a run that
+prints JSON starts sooner.
 """
 
 from __future__ import annotations
@@ -8,14 +9,44 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from io import StringIO
 from itertools import zip_longest
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
 PIPE_WIDTH = 100
+LABEL_WIDTH, NOTE_WIDTH = 12, 6
+BLANK = ""
+
+
+class Field(NamedTuple):
+    """The value wraps beside its label. A field whose value is "" is left out."""
+
+    label: str
+    value: str | Text
+    width: int = LABEL_WIDTH
+
+
+Report = Iterable["str | Text | Field | tuple[str, str | Text]"]
+"""A text is one line, however long it is. A pair is a Field of the usual width."""
+
+
+def show(report: Report, console: Console | None = None) -> None:
+    console = console or open_console()
+    for part in report:
+        lines = _wrapped(Field(*part), console) if isinstance(part, tuple) else [_text(part)]
+        for line in lines:
+            console.print(line, soft_wrap=True)
+
+
+def as_plain_text(report: Report) -> str:
+    from rich.console import Console
+
+    show(report, Console(file=(text := StringIO()), width=PIPE_WIDTH, color_system=None))
+    return text.getvalue()
 
 
 def printable(text: str) -> str:
@@ -33,36 +64,30 @@ def styled(*parts: str) -> Text:
     return Text.assemble(*((printable(text), style) for text, style in pairs))
 
 
-def print_field(console: Console, label: str, value: Text, width: int = 12) -> None:
-    """Print a label, and a value that wraps beside it."""
-    lines = value.wrap(console, max(20, console.width - width - 2))
-    for number, line in enumerate(lines):
-        line.rstrip()
-        console.print(
-            styled(f"  {'' if number else label:<{width}}", "bold") + line, soft_wrap=True
-        )
+def title(*parts: str) -> Text:
+    """Return a styled line that a blank one follows."""
+    return styled(*parts) + "\n"
 
 
-def print_command(console: Console, label: str, command: str) -> None:
-    """Print a command on one line, so that it can be pasted."""
-    console.print(styled(f"  {label:<12}", "bold", command), soft_wrap=True)
+def to_paste(label: str, command: str) -> Text:
+    """Return a line that looks like a field and does not wrap, so that it can be pasted."""
+    return styled(f"  {label:<{LABEL_WIDTH}}", "bold", command)
 
 
-def print_table(console: Console, heads: Sequence[str], rows: Iterable[Sequence[Text]]) -> None:
-    """Print a table whose rows stay one line each, however wide they are."""
-    lines = [[styled(head, "bold") for head in heads], *rows]
+def listed(label: str, entries: Iterable[str], later: str = "") -> Report:
+    """Only the first entry has the label. The others have `later`."""
+    return [(later if number else label, entry) for number, entry in enumerate(entries)]
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Report:
+    """The rows stay one line each, however wide they are."""
+    lines = [[styled(head, "bold") for head in heads], *([*map(_text, row)] for row in rows)]
     widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
     for line in lines:
         padded = (c + " " * (width - c.cell_len) for c, width in zip(line, widths, strict=True))
         text = styled("  ").join(padded)
         text.rstrip()
-        console.print(text, soft_wrap=True)
-
-
-def plain_console(file: TextIO) -> Console:
-    from rich.console import Console
-
-    return Console(file=file, width=PIPE_WIDTH, color_system=None)
+        yield text
 
 
 def open_console(stderr: bool = False) -> Console:
@@ -97,3 +122,17 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
 
     with bar:
         yield report
+
+
+def _text(words: str | Text) -> Text:
+    return styled(words) if isinstance(words, str) else words
+
+
+def _wrapped(field: Field, console: Console) -> Iterator[Text]:
+    label, value, width = field
+    if value == "":
+        return
+    for line in _text(value).wrap(console, max(20, console.width - width - 2)):
+        line.rstrip()
+        yield styled(f"  {label:<{width}}", "bold") + line
+        label = ""

@@ -1,14 +1,13 @@
-"""These functions describe a result as labels and values, for the terminal, Markdown and HTML."""
+"""These functions put a result into labels and words, for the terminal, Markdown and the page."""
 
-import json
-from collections.abc import Iterable, Iterator
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from math import inf
-from textwrap import shorten
+from pathlib import Path
 
 from sim.caches.groups import Kind
 from sim.findings import HistoryEntry
-from sim.report.words import counted, in_bytes, reason_for
 from sim.result import CrossCheck, Diff, GroupLayout, Result, ScaleError, Verdict
 from sim.status import Status, Unchecked
 
@@ -17,8 +16,10 @@ Fact = tuple[str, str]
 FINDINGS_SHOWN = 5
 MAP_WIDTH = 64
 IF_UNCHECKED = "no verdict, since part of what was asked for could not be looked at"
-
 DEVICES = {"interpreter": "the Triton interpreter (no GPU used)", "cuda": "the GPU"}
+EXPLANATIONS = tomllib.loads(Path(__file__).with_name("kinds.toml").read_text("utf-8"))
+"""Each kind of finding has a meaning, a cause and a remedy."""
+
 _LEGEND = {
     "w": "written",
     "!": "stale, may be NaN",
@@ -29,14 +30,29 @@ _LEGEND = {
 }
 
 
+def counted(count: int, noun: str) -> str:
+    plural = "" if count == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{plural}"
+
+
+def in_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:.4g} TiB"
+
+
+def refusal(result: Result) -> str | None:
+    if result.status != Status.REFUSED:
+        return None
+    return result.refusal or "with an empty message, so the user is told nothing"
+
+
 def headline(result: Result, if_clean: str) -> str | None:
     """Return the words that follow the status in a report's title. Findings have their own."""
-    words = {
-        Status.CLEAN: if_clean,
-        Status.REFUSED: reason_for(result),
-        Status.UNCHECKED: IF_UNCHECKED,
-    }
-    return words.get(result.status)
+    words = {Status.CLEAN: if_clean, Status.UNCHECKED: IF_UNCHECKED}
+    return words.get(result.status) or refusal(result)
 
 
 def unchecked(entries: Iterable[Unchecked]) -> Iterator[Fact]:
@@ -62,17 +78,9 @@ def legend(slots: str) -> str:
     return "   ".join(f"{mark} {words}" for mark, words in _LEGEND.items() if mark in slots)
 
 
-def kernels(result: Result) -> Iterator[Fact]:
-    if check := result.cross_check:
-        yield "kernels", check.verdict + after_verdict(check, result.stats.steps > 0)
-        yield from scales(check)
-
-
-def summary(result: Result) -> Iterator[Fact]:
-    yield from setting(result)
-    if result.diff:
-        yield "diff", agreement(result.diff)
-    yield "outcome", result.outcome + after_outcome(result)
+def summary(result: Result) -> list[Fact]:
+    diff = [("diff", agreement(result.diff))] if result.diff else []
+    return [*setting(result), *diff, ("outcome", result.outcome + after_outcome(result))]
 
 
 def agreement(diff: Diff) -> str:
@@ -93,51 +101,49 @@ def vllm_version(result: Result) -> str:
     return result.diff.vllm if result.diff else result.engine_version
 
 
-def setting(result: Result) -> list[Fact]:
-    role = "engine" if result.engine_version else "compared"
-    vllm = f"vLLM {vllm_version(result)} in {result.vllm_path}" if result.vllm_path else ""
-    lines = [(role, vllm), ("groups", "; ".join(map(describe_group, result.groups)))]
-    lines += [*workload(result), *paths(result)] if result.stats.steps else []
+def setting(result: Result) -> Iterator[Fact]:
+    if result.vllm_path:
+        role = "engine" if result.engine_version else "compared"
+        yield role, f"vLLM {vllm_version(result)} in {result.vllm_path}"
+    if result.groups:
+        yield "groups", "; ".join(map(describe_group, result.groups))
+    if result.stats.steps:
+        yield from (*workload(result), *paths(result.paths))
     rest = f"steps after {result.stopped_at}: --keep-going runs them"
-    left = [rest] * (result.stopped_at is not None) + result.out_of_scope
-    lines.append(("not checked", "; ".join(left)))
-    return [(label, value) for label, value in lines if value]
+    if left := [rest] * (result.stopped_at is not None) + result.out_of_scope:
+        yield "not checked", "; ".join(left)
 
 
-def workload(result: Result) -> list[Fact]:
+def workload(result: Result) -> Iterator[Fact]:
     stats = result.stats
-    ends = [
-        (stats.requests_aborted, "aborted"),
-        (stats.requests_cut_short, "cut short at max_model_len"),
-        (stats.requests_too_long + stats.requests_empty, "skipped"),
-    ]
-    requests = f"{stats.requests_finished:,} of {stats.requests_total:,} finished"
-    requests += "".join(f", {count:,} {what}" for count, what in ends if count)
+    ends = {
+        "aborted": stats.requests_aborted,
+        "cut short at max_model_len": stats.requests_cut_short,
+        "skipped": stats.requests_too_long + stats.requests_empty,
+    }
+    others = "".join(f", {count:,} {what}" for what, count in ends.items() if count)
+    yield "requests", f"{stats.requests_finished:,} of {stats.requests_total:,} finished{others}"
     work = f"{counted(stats.steps, 'step')}, {counted(stats.tokens_scheduled, 'token')}"
     if stats.drafts_proposed:
         work += f", {stats.drafts_rejected:,} of {stats.drafts_proposed:,} drafts rejected"
-    peak, mean = stats.peak_blocks_used, stats.mean_blocks_used
-    pool = (
-        f"peak {peak:,} of {stats.pool_blocks:,} blocks ({peak / stats.pool_blocks:.0%}), "
-        f"mean {mean / stats.pool_blocks:.0%}; {counted(stats.preemptions, 'preemption')}; "
-        f"{counted(stats.pages_zeroed, 'page')} zeroed"
-    )
-    pool += f" ({in_bytes(stats.bytes_zeroed)})" if stats.pages_zeroed else ""
+    yield "work", f"{work}; {counted(stats.slots_read, 'slot read')} checked"
+    peak, mean, blocks = stats.peak_blocks_used, stats.mean_blocks_used, stats.pool_blocks
+    use = f"peak {peak:,} of {blocks:,} blocks ({peak / blocks:.0%}), mean {mean / blocks:.0%}"
+    zeroed = f"{counted(stats.pages_zeroed, 'page')} zeroed"
+    zeroed += f" ({in_bytes(stats.bytes_zeroed)})" if stats.pages_zeroed else ""
+    yield "pool", f"{use}; {counted(stats.preemptions, 'preemption')}; {zeroed}"
     hits = f"{stats.prefix_hit_rate:.1%} of {counted(stats.prompt_tokens, 'prompt token')}"
-    return [
-        ("requests", requests),
-        ("work", f"{work}; {counted(stats.slots_read, 'slot read')} checked"),
-        ("pool", pool),
-        ("hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"),
-        ("loaded", counted(stats.tokens_loaded, "token") if "load" in result.paths else ""),
-    ]
+    yield "hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"
+    if "load" in result.paths:
+        yield "loaded", counted(stats.tokens_loaded, "token")
 
 
-def paths(result: Result) -> Iterator[Fact]:
-    """Say which dangerous paths the run reached, and which it did not."""
-    reached = [f"{name} {count:,}" for name, count in result.paths.items() if count]
+def paths(counts: Mapping[str, int]) -> Iterator[Fact]:
+    """Say which dangerous paths were reached, and which were not."""
+    reached = [f"{name} {count:,}" for name, count in counts.items() if count]
     yield "reached", ", ".join(reached) or "no dangerous path"
-    yield "not reached", ", ".join(name for name, count in result.paths.items() if not count)
+    if missed := [name for name, count in counts.items() if not count]:
+        yield "not reached", ", ".join(missed)
 
 
 def describe_group(group: GroupLayout) -> str:
@@ -151,8 +157,10 @@ def describe_group(group: GroupLayout) -> str:
     return f"{kind} {group.dtype}{indexer}, block {group.block_size}{kernel}{layers}"
 
 
-def in_brief(value: object) -> str:
-    return shorten(json.dumps(value), 200, placeholder=" ...")
+def kernels(result: Result) -> Iterator[Fact]:
+    if check := result.cross_check:
+        yield "kernels", check.verdict + after_verdict(check, result.stats.steps > 0)
+        yield from scales(check)
 
 
 def after_verdict(check: CrossCheck, started: bool) -> str:
@@ -171,21 +179,15 @@ def after_verdict(check: CrossCheck, started: bool) -> str:
     return detail
 
 
-def scales(check: CrossCheck) -> list[Fact]:
+def scales(check: CrossCheck) -> Iterator[Fact]:
     """Describe the error of the layer to which scales matter most."""
-    if not check.scale_errors:
-        return []
 
     def weight(error: ScaleError) -> float:
         return max(inf if share is None else share for share in (error.as_run, error.uncalibrated))
 
-    worst = max(check.scale_errors, key=weight)
-    as_run, uncalibrated, calibrated = (
-        "NaN" if share is None else f"{share:.1%}"
-        for share in (worst.as_run, worst.uncalibrated, worst.calibrated)
-    )
-    words = (
-        f"against unrounded keys and values, layer {worst.layer} of group {worst.group} is off by "
-        f"{as_run} as run; by {uncalibrated} without calibration, and {calibrated} with it"
-    )
-    return [("scales", words)]
+    if worst := max(check.scale_errors, key=weight, default=None):
+        shares = worst.as_run, worst.uncalibrated, worst.calibrated
+        as_run, without, calibrated = ("NaN" if one is None else f"{one:.1%}" for one in shares)
+        layer = f"against unrounded keys and values, layer {worst.layer} of group {worst.group}"
+        others = f"by {without} without calibration, and {calibrated} with it"
+        yield "scales", f"{layer} is off by {as_run} as run; {others}"

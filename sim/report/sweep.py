@@ -1,4 +1,4 @@
-"""Print a sweep's rows as a table, or write them as CSV."""
+"""This module gives a sweep's rows as a table, or as CSV."""
 
 import csv
 import json
@@ -6,10 +6,10 @@ from dataclasses import fields
 from io import StringIO
 from typing import Any
 
-from rich.console import Console
+from rich.text import Text
 
-from sim.report.console import print_field, print_table, printable, styled
-from sim.report.words import outcome_style
+from sim.report.console import BLANK, NOTE_WIDTH, Field, Report, printable, styled, table
+from sim.report.terminal import style_of
 from sim.result import Stats
 from sim.search.sweep import Cell
 from sim.status import Status, Unchecked
@@ -26,11 +26,11 @@ _SHOWN = {
 }
 
 
-def print_sweep(console: Console, rows: list[Cell]) -> None:
+def sweep_report(rows: list[Cell]) -> Report:
     """A count that is 0 in every row gets no column."""
     shown = {head: name for head, name in _SHOWN.items() if any(r["stats"].get(name) for r in rows)}
     reasons: dict[str, int] = {}
-    lines = []
+    lines: list[list[str | Text]] = []
     notes = [_notes(row) for row in rows if row["status"] in _RAN]
     always = [note for note in next(iter(notes), []) if all(note in own for own in notes)]
     for row in rows:
@@ -39,24 +39,23 @@ def print_sweep(console: Console, rows: list[Cell]) -> None:
             if note not in always:
                 outcome += f" [{reasons.setdefault(note, len(reasons) + 1)}]"
         counts = (_count(row["stats"][name]) if ran else "" for name in shown.values())
-        values = (styled(_text(value)) for value in row["settings"].values())
-        lines.append([*values, styled(outcome, outcome_style(row["status"])), *map(styled, counts)])
-    print_table(console, [*rows[0]["settings"], "outcome", *shown], lines)
-    if reasons or always or any(row["findings"] for row in rows):
-        console.print()
-    if any(row["findings"] for row in rows):
-        print_field(console, "note", styled("a faulty run is counted up to its first finding"), 6)
-    for note in always:
-        print_field(console, "note", styled(f"in every run, {note}"), 6)
-    for reason, number in reasons.items():
-        print_field(console, f"[{number}]", styled(reason), 6)
+        values = map(_text, row["settings"].values())
+        lines.append([*values, styled(outcome, style_of(row["status"])), *counts])
+    yield from table([*rows[0]["settings"], "outcome", *shown], lines)
+    is_faulty = any(row["findings"] for row in rows)
+    if reasons or always or is_faulty:
+        yield BLANK
+    if is_faulty:
+        yield Field("note", "a faulty run is counted up to its first finding", NOTE_WIDTH)
+    yield from (Field("note", f"in every run, {note}", NOTE_WIDTH) for note in always)
+    yield from (Field(f"[{n}]", styled(reason), NOTE_WIDTH) for reason, n in reasons.items())
 
 
 def as_csv(rows: list[Cell]) -> str:
     names, text = [field.name for field in fields(Stats)], StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(
-        map(_inert, [*rows[0]["settings"], "outcome", *names, "message", "not_checked"])
+        [*map(_inert, rows[0]["settings"]), "outcome", *names, "message", "not_checked"]
     )
     for row in rows:
         values = (_inert(v) if isinstance(v, str) else _text(v) for v in row["settings"].values())

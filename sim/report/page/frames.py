@@ -2,43 +2,43 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice
+from math import isfinite
 
+from sim.caches.codecs import Codec
+from sim.caches.formats import FORMATS
 from sim.caches.groups import NULL_BLOCK
-from sim.report.page.codecs import codec_rows
 from sim.report.page.framing import Focus, Framing
-from sim.report.page.histories import Histories
+from sim.report.page.histories import Histories, Jobs
 from sim.report.page.memory import Pages, PoolPicture
 from sim.report.page.narration import decision, narrate
-from sim.report.page.outline import Outline
-from sim.report.page.streams import Action, Jobs
-from sim.report.page.touches import touches
-from sim.report.page.watching import StepWatcher
-from sim.report.page.words import Json, name_of
+from sim.report.page.touches import Json, name_of, touches
+from sim.report.page.watching import Action, Side, StepWatcher
 from sim.trace import events
-from sim.trace.events import Access, Copy, DecodeRun, EndStep, Event, Read, TableEdit
+from sim.trace.events import Access, Copy, DecodeRun, EndStep, Event, Pool, Read, TableEdit, Write
 from sim.trace.request import Request
 
 REQUESTS_DRAWN = 4
 BLOCKS_DRAWN = 20
 EVENTS_TOLD = 40
 WAITING_NAMED = 8
+CACHES_DRAWN = 6
 QUEUE_HEAD, QUEUE_TAIL = 40, 8
-_ENDS_WAITING = (events.Write, DecodeRun, events.Finish, events.Stall)
+_ENDS_WAITING = (Write, DecodeRun, events.Finish, events.Stall)
 
 
 class FrameWatcher(StepWatcher):
     """One frame holds all pools' steps of one number. A slower node joins the latest frame."""
 
-    def __init__(self, outline: Outline, framing: Framing) -> None:
-        super().__init__(max((s for s in framing.steps if s <= outline.last), default=-1))
-        self._outline, self._framing = outline, framing
-        self.row_by_row = outline.first in framing.steps
-        self._histories, self._jobs = Histories(outline.pools, framing.overall), Jobs(outline.pools)
+    def __init__(self, side: Side, framing: Framing) -> None:
+        steps = (step for step in framing.steps if step <= side.outline.last)
+        super().__init__(side, max(steps, default=-1))
+        self._framing, self.row_by_row = framing, side.outline.first in framing.steps
+        self._histories, self._jobs = Histories(self.pools, framing.overall), Jobs(self.pools)
         self._frames: dict[int, Json] = {}
         self._actions: list[Action] = []
         """These belong to the latest frame."""
-        self._as_read: dict[str, Pages] = {name: {} for name in outline.pools}
-        self._newly_read: dict[str, Pages] = {name: {} for name in outline.pools}
+        self._as_read: Pages = {}
+        self._newly_read: Pages = {}
         self._waiting: dict[Request, None] = {}
 
     def see(self, event: Event) -> None:
@@ -52,50 +52,40 @@ class FrameWatcher(StepWatcher):
         super().see(event)
 
     def end_step(self, end: EndStep, actions: list[Action]) -> None:
-        for action in actions if self._outline.concurrent else ():
+        for action in actions if self.outline.concurrent else ():
             self._jobs.note(action, self.now, is_drawn=self.row_by_row)
             self._histories.hear(action.ended, self.now)
         if self.now not in self._frames:
-            self._actions, self._as_read = [], {name: {} for name in self.pools}
-        for name, pages in self._newly_read.items():
-            self._as_read[name] |= pages
-            pages.clear()
+            self._actions, self._as_read = [], {}
+        self._as_read, self._newly_read = self._as_read | self._newly_read, {}
         if self.now in self._framing.steps:
             self._actions += (one for one in actions if not _is_earlier(one.event, end.step))
             self._frames[self.now] = self._frame(self._framing.focus(self.now))
-        near = self.now, self._outline.step_after(self.now)
+        near = self.now, self.outline.step_after(self.now)
         self.row_by_row = not self._framing.steps.isdisjoint(near)
 
     def to_json(self) -> Json:
-        drawn = {
-            (name, block["id"])
-            for frame in self._frames.values()
-            for name, pool in frame["pools"].items()
-            for block in pool["blocks"]
-        }
-        logs = {f"{pool}:{block}": self._histories.of(pool, block) for pool, block in sorted(drawn)}
-        return {"frames": [*self._frames.values()], "histories": logs, "jobs": self._jobs.jobs}
+        frames = list(self._frames.values())
+        logs = {key: self._histories.of(*block) for key, block in drawn_blocks(frames).items()}
+        return {"frames": frames, "histories": logs, "jobs": self._jobs.jobs}
 
     def _keep_as_read(self, read: Read) -> None:
         """Rings and states are read before they are written, so the step's end hides the read."""
-        if not self.pools[read.pool].groups[read.group].is_attention and not read.unit:
+        if read.blocks and not (self.pools[read.pool].groups[read.group].is_attention or read.unit):
             picture = PoolPicture(self.memories[read.pool], (), {})
-            self._newly_read[read.pool] |= {block: picture.page(block) for block in read.blocks[:1]}
+            self._newly_read[read.pool, read.blocks[0]] = picture.page(read.blocks[0])
 
     def _frame(self, focus: Focus) -> Json:
         told = [action.event for action in self._actions]
-        pictures = {
-            name: PoolPicture(memory, told, self._as_read[name])
-            for name, memory in self.memories.items()
-        }
+        pictures = [PoolPicture(memory, told, self._as_read) for memory in self.memories.values()]
         requests, rows = self._requests(focus, pictures, told), _rows(told)
         sentences = list(self._sentences(focus, set(requests)))
-        moving = [t for copy in self.order.transfers_in_flight() for t in touches(copy, self.pools)]
-        pools = {
-            name: picture.to_json(requests, self._blocks(focus, picture, requests), moving)
-            | {"in_use": self.in_use[name] + picture.finishing_blocks(), "free": None}
-            for name, picture in pictures.items()
-        }
+        moving = [t for copy in self.transfers_in_flight() for t in touches(copy, self.pools)]
+        pools = {}
+        for picture in pictures:
+            name, blocks = picture.pool.name, self._blocks(focus, picture, requests)
+            pools[name] = picture.to_json(requests, blocks, moving)
+            pools[name] |= {"in_use": self.in_use[name] + picture.finishing_blocks(), "free": None}
         self._add_free_queue(pools[self.own_pool], told)
         tokens = sum(event.tokens for event in told if isinstance(event, EndStep))
         return {
@@ -107,19 +97,19 @@ class FrameWatcher(StepWatcher):
             "events": sentences[:EVENTS_TOLD],
             "more_events": len(sentences[EVENTS_TOLD:]),
             "pools": pools,
-            "codecs": codec_rows(self.pools[self.own_pool], told, self._framing.layers),
+            "codecs": list(_codecs(self.pools[self.own_pool], told, self._framing.layers)),
         }
 
     def _requests(
-        self, focus: Focus, pictures: Mapping[str, PoolPicture], told: list[Event]
+        self, focus: Focus, pictures: list[PoolPicture], told: list[Event]
     ) -> list[Request]:
         """Return the requests that the frame draws."""
-        present = [request for picture in pictures.values() for request in picture.requests()]
+        present = [request for picture in pictures for request in picture.requests()]
         named = (one.request for one in told if isinstance(one, TableEdit | Copy | Access))
         present += [request for request in named if request and not request.is_dummy]
         if focus.requests is not None:
             present = [one for name in focus.requests for one in present if one.id == name]
-            for picture in pictures.values():
+            for picture in pictures:
                 present += picture.users_of(focus.blocks_in(picture.pool))
             present = list(dict.fromkeys(present))[:REQUESTS_DRAWN]
         return sorted(dict.fromkeys(present), key=lambda request: request.index)
@@ -170,6 +160,13 @@ class FrameWatcher(StepWatcher):
                 yield {**sentence._asdict(), "pool": node, **whose}
 
 
+def drawn_blocks(frames: list[Json]) -> dict[str, tuple[str, int]]:
+    """Return the pool and the number of each block in these frames, by the key of its history."""
+    pools = (pair for frame in frames for pair in frame["pools"].items())
+    drawn = {(name, block["id"]) for name, pool in pools for block in pool["blocks"]}
+    return {f"{name}:{block}": (name, block) for name, block in sorted(drawn)}
+
+
 def _is_earlier(event: Event, step: int) -> bool:
     """Say whether the engine only now tells of rows that ran before this step."""
     return isinstance(event, DecodeRun) and event.step + event.rows <= step
@@ -194,3 +191,35 @@ def _rows(told: list[Event]) -> dict[tuple[str, Request], Json]:
                 "admitted": key in admitted,
             }
     return rows
+
+
+def _codecs(pool: Pool, told: list[Event], layers: Mapping[int, int]) -> Iterator[Json]:
+    """Describe the caches that are nearest to the layer which `layers` gives for each group."""
+    accesses = [one for one in told if isinstance(one, Access) and one.pool == pool.name]
+    for index, layer in layers.items():
+        own, caches = [one for one in accesses if one.group == index], pool.groups[index].caches
+        written = next((one.codecs for one in own if isinstance(one, Write)), ())
+        # Shared layers and prefills may each read in a way of their own.
+        reads = (one.codecs for one in own if isinstance(one, Read))
+        read = max(reads, key=written.__ne__, default=())
+        if not (written and read):
+            continue
+        nearest = sorted(range(len(caches)), key=lambda place: abs(caches[place].layer - layer))
+        for place in sorted(nearest[:CACHES_DRAWN]):
+            cache, codec = caches[place], written[place]
+            limits = [FORMATS[codec.dtype].largest * scale for scale in codec.scales]
+            yield {
+                "group": index,
+                "name": cache.name,
+                "asked": _codec(cache.asked),
+                "written": _codec(codec),
+                "read": _codec(read[place]),
+                "ranges": cache.ranges,
+                "limits": [limit if isfinite(limit) else 0 for limit in limits],
+            }
+
+
+def _codec(codec: Codec) -> Json:
+    """Scales are given as text, because one may be NaN, which JSON lacks."""
+    scales = [f"{scale:.3g}" for scale in codec.scales] if FORMATS[codec.dtype].quantised else None
+    return {"dtype": codec.dtype, "source": codec.source, "scales": scales}

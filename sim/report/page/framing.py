@@ -1,11 +1,15 @@
 """This module chooses the steps, blocks and requests that a page shows slot by slot."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import asdict
 
 from sim.findings import Finding
-from sim.report.page.outline import Outline
-from sim.trace.events import Pool
+from sim.report.page.watching import Action, Side, StepWatcher
+from sim.trace.events import Access, Copy, EndStep, Pool, TableEdit, Zero
+from sim.trace.slots import touched, touched_blocks
 
 WHOLE_STEPS = 400
 WHOLE_BLOCKS = 64
@@ -15,57 +19,57 @@ OPENING_STEPS = 100
 FINDINGS_SHOWN = 8
 BEFORE, AFTER = 4, 2
 """So many steps are drawn around a finding. Each step of its history gets one on either side."""
+FIRST_REACH = 8
+"""Most designs differ early, and a replay row by row is slow."""
 
 
-@dataclass(frozen=True)
-class Focus:
+class Focus(NamedTuple):
     blocks: tuple[tuple[str, int], ...]
     """Each block comes with the name of its pool. Whoever holds one of these is drawn too."""
     requests: tuple[str, ...] | None
     """These requests are drawn with their newest blocks. None stands for all."""
 
     def blocks_in(self, pool: Pool) -> list[int]:
-        named = (block for name, block in self.blocks if name == pool.name)
-        return [block for block in named if block < pool.num_blocks]
+        return [
+            block for name, block in self.blocks if name == pool.name and block < pool.num_blocks
+        ]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Framing:
-    steps: frozenset[int]
-    overall: Focus
-    findings: Sequence[Finding]
-    """Each of these names its pool."""
-    layers: Mapping[int, int]
-    """It has the groups whose codecs are drawn, and the layer that matters in each."""
+    """One framing serves both designs, so that they show the same steps and blocks."""
+
+    def __init__(self, sides: Sequence[Side]) -> None:
+        findings = [finding for side in sides for finding in side.findings][:FINDINGS_SHOWN]
+        outlines = [side.outline for side in sides]
+        self.steps = {step for finding in findings for step in _steps_around(finding)}
+        self.difference = None
+        if len(sides) == 2 and findings and findings[0].step is not None:
+            # If they did not differ by then, the second would have that finding too.
+            self.difference = _first_difference(sides, findings[0].step)
+        if self.difference is not None:
+            self.steps.update(range(self.difference - 1, self.difference + 2))
+        opening = OPENING_STEPS if findings and (findings[0].step or 0) < OPENING_STEPS else 0
+        for outline in outlines:
+            step = outline.first
+            for _ in range(WHOLE_STEPS if outline.steps <= WHOLE_STEPS else opening):
+                self.steps.add(min(step, outline.last))
+                step = outline.step_after(step)
+        self.layers = {
+            f.group: f.layer for f in findings if f.group is not None and f.layer is not None
+        }
+        """It has the groups whose codecs are drawn, and the layer that matters in each."""
+        used = tuple(dict.fromkeys(block for outline in outlines for block in outline.blocks))
+        self.overall, self._findings = _focus_on(findings), findings
+        if len(used) <= WHOLE_BLOCKS and max(one.tables for one in outlines) <= WHOLE_REQUESTS:
+            self.overall, self._findings = Focus((*used, *self.overall.blocks), None), []
+        elif not any(self.overall):
+            self.overall, self._findings = Focus(used[:16], ()), []
 
     def focus(self, step: int) -> Focus:
         """In a large run, a step shows the findings that it has to do with, the nearest first."""
-        if self.overall.requests is None or not self.findings:
-            return self.overall
-        nearest = sorted(self.findings, key=lambda finding: abs((finding.step or 0) - step))
-        return _focus_on([one for one in nearest if step in _steps_around(one)] or nearest[:1])
-
-
-def choose_framing(
-    outlines: Sequence[Outline], findings: Sequence[Finding], difference: int | None
-) -> Framing:
-    """One framing serves both designs, so that they show the same steps and blocks."""
-    findings = findings[:FINDINGS_SHOWN]
-    steps = {step for finding in findings for step in _steps_around(finding)}
-    steps |= set() if difference is None else {difference - 1, difference, difference + 1}
-    for outline in outlines:
-        if outline.steps <= WHOLE_STEPS:
-            steps.update(_opening(outline, WHOLE_STEPS))
-        elif findings and (findings[0].step or 0) < OPENING_STEPS:
-            steps.update(_opening(outline, OPENING_STEPS))
-    layers = {f.group: f.layer for f in findings if f.group is not None and f.layer is not None}
-    used = tuple(dict.fromkeys(block for outline in outlines for block in outline.blocks))
-    overall = _focus_on(findings)
-    if len(used) <= WHOLE_BLOCKS and max(one.tables for one in outlines) <= WHOLE_REQUESTS:
-        overall = Focus((*used, *overall.blocks), None)
-    elif not (overall.blocks or overall.requests):
-        overall, findings = Focus(used[:16], ()), []
-    return Framing(steps=frozenset(steps), overall=overall, findings=findings, layers=layers)
+        nearest = sorted(self._findings, key=lambda finding: abs((finding.step or 0) - step))
+        chosen = [one for one in nearest if step in _steps_around(one)] or nearest[:1]
+        return _focus_on(chosen) if chosen else self.overall
 
 
 def _focus_on(findings: Sequence[Finding]) -> Focus:
@@ -74,16 +78,50 @@ def _focus_on(findings: Sequence[Finding]) -> Focus:
     return Focus(tuple(dict.fromkeys(blocks)), tuple(dict.fromkeys(requests)))
 
 
-def _opening(outline: Outline, most: int) -> list[int]:
-    steps = [outline.first]
-    while steps[-1] < outline.last and len(steps) < most:
-        steps.append(outline.step_after(steps[-1]))
-    return steps
-
-
 def _steps_around(finding: Finding) -> list[int]:
     if finding.step is None:
         return []
     told = [step for event in finding.history for step in (event.step, event.last_step)]
     steps = [step + near for step in told for near in (-1, 0, 1)]
     return [*steps, *range(finding.step - BEFORE, finding.step + AFTER + 1)]
+
+
+def _first_difference(sides: Sequence[Side], last_step: int) -> int | None:
+    """Replay both designs ever further, until they treat the same requests differently."""
+    reach = min(FIRST_REACH, last_step)
+    while True:
+        one, other = (_Fingerprints(side, reach).of_steps for side in sides)
+        unequal = one.items() ^ other.items()
+        if unequal or reach == last_step:
+            return min((step for step, _ in unequal), default=None)
+        reach = min(8 * reach, last_step)
+
+
+class _Fingerprints(StepWatcher):
+    """It makes a hash of what each step does, in whatever order."""
+
+    row_by_row = True
+    """Two runs may bundle the same rows into different DecodeRuns."""
+
+    def __init__(self, side: Side, last_step: int) -> None:
+        super().__init__(side, last_step)
+        self.of_steps: Counter[int] = Counter()
+        self.watch()
+
+    def end_step(self, end: EndStep, actions: list[Action]) -> None:
+        self.of_steps[self.now] += hash((end.tokens, end.blocks_in_use))
+        for event, _, awaited in actions:
+            if isinstance(event, Access | TableEdit | Zero | Copy):
+                self.of_steps[self.now] += _hash_of(event, self.pools[event.pool]) + bool(awaited)
+
+
+def _hash_of(event: Access | TableEdit | Zero | Copy, pool: Pool) -> int:
+    """Each run has Request objects of its own, and of an address only the touched slots count."""
+    values = asdict(event)
+    if request := values.get("request"):
+        values["request"] = request.id
+    if isinstance(event, Access):
+        group = pool.groups[event.group]
+        values["base"] = next(touched(event, group), None)
+        values["blocks"] = touched_blocks(event, group)
+    return hash((type(event), *values.values()))

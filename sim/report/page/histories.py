@@ -1,18 +1,20 @@
-"""This module logs what happens to each block that a page draws. The page picks out one slot."""
+"""A page logs what happens to each block that it draws, and the work on each stream."""
 
 from collections import deque
 from collections.abc import Iterable, Mapping
 
 from sim.report.page.framing import Focus
-from sim.report.page.touches import Touch, may_touch, touches
-from sim.report.page.words import Json, Verb, name_of
+from sim.report.page.touches import Json, Touch, Verb, blocks_of, may_touch, name_of, touches
+from sim.report.page.watching import Action
 from sim.trace import events
 from sim.trace.decode_run import expand
-from sim.trace.events import Allocate, Copy, Event, Free, Pool, Read, Write, Zero
-from sim.trace.names import transfer_verb
+from sim.trace.events import Access, Allocate, Copy, Event, Free, Pool, Read, Write, Zero
+from sim.trace.names import stream_kind, transfer_verb
 
 ENTRIES_KEPT = 1500
 """Each block's log has at most so many entries."""
+BLOCKS_NOTED = 64
+"""A job names at most so many blocks of each pool."""
 
 
 class Histories:
@@ -36,11 +38,10 @@ class Histories:
         elif isinstance(event, Write) and may_touch(event, followed):
             for touch in touches(event, self._pools):
                 self._log(event.pool, touch.run.block, _entry(event, touch))
-        elif isinstance(event, events.DecodeRun) and any(
-            followed & table for table in filter(None, event.tables)
-        ):
-            for one in expand(event, self._pools[event.pool]):
-                self.note(one, with_reads=False)
+        elif isinstance(event, events.DecodeRun):
+            if any(followed & table for table in event.tables if table):
+                for one in expand(event, self._pools[event.pool]):
+                    self.note(one, with_reads=False)
         elif isinstance(event, Allocate | Free):
             self._note_table_edit(event)
         elif isinstance(event, Copy):
@@ -118,6 +119,43 @@ class Histories:
         if (log := self._logs[pool].get(block)) is not None:
             log.append(entry)
             self._last_reads.pop((pool, block), None)
+
+
+class Jobs:
+    """The page draws a bar for each job. A step's rows are one job, and so is a request's load."""
+
+    def __init__(self, pools: Mapping[str, Pool]) -> None:
+        self._pools = pools
+        self.jobs: list[Json] = []
+        self._unheard: dict[int, Json] = {}
+        """It has the job of each piece of work, by the `id` of that event."""
+
+    def note(self, action: Action, step: int, is_drawn: bool) -> None:
+        event = action.event
+        for work in action.ended:
+            self._unheard.pop(id(work), {}).setdefault("heard", step)
+        if not (is_drawn and isinstance(event, Access | Zero | Copy)):
+            return
+        about = {"step": step, **self._describe(event)}
+        if not (self.jobs and about.items() <= self.jobs[-1].items()):
+            self.jobs.append({"id": len(self.jobs), **about, "blocks": {}})
+        job = self._unheard[id(event)] = self.jobs[-1]
+        if action.awaited and (earlier := self._unheard.get(id(action.awaited.work))):
+            job["after"] = earlier["id"]
+        for pool, block in blocks_of(event, self._pools):
+            noted = job["blocks"].setdefault(pool, [])
+            if len(noted) < BLOCKS_NOTED and block not in noted:
+                noted.append(block)
+
+    def _describe(self, event: Access | Zero | Copy) -> Json:
+        """A job on the stream of a pool's forward pass names that pool, and others their stream."""
+        pool = self._pools[event.pool]
+        is_forward = pool.tiles and event.stream == pool.stream
+        place = {"pool": pool.name} if is_forward else {"stream": stream_kind(event.stream)}
+        if isinstance(event, Copy) and event.is_transfer:
+            whose = {"request": event.request and name_of(event.request), "failed": event.failed}
+            return {**place, **whose, "verb": transfer_verb(event, self._pools)}
+        return {**place, "verb": {Zero: Verb.ZERO, Copy: Verb.COPY}.get(type(event), Verb.ROWS)}
 
 
 def _entry(event: Read | Write | Copy, touch: Touch) -> Json:

@@ -11,7 +11,8 @@ from string import Template
 
 from sim.atomic import atomic_text
 from sim.report.console import printable
-from sim.report.page.words import Json
+from sim.report.page.frames import drawn_blocks
+from sim.report.page.touches import Json
 
 MAX_DATA_BYTES = 4_500_000
 """With the scripts, a page stays under 5 MB."""
@@ -43,29 +44,19 @@ def _asset(name: str) -> str:
 
 def _fitted(document: Json) -> str:
     """Until it fits, the half of the steps that lies furthest from a finding is left out."""
-    told = [
-        event["step"]
-        for side in document["sides"]
-        for finding in side["findings"]
-        for event in (finding, *finding["history"])
-        if event["step"] is not None
-    ]
-
-    steps = sorted(
-        {frame["step"] for side in document["sides"] for frame in side["frames"]},
-        key=lambda step: min(abs(step - other) for other in told or [0]),
-    )
+    sides = document["sides"]
+    findings = [finding for side in sides for finding in side["findings"]]
+    events = (event for finding in findings for event in (finding, *finding["history"]))
+    told = {event["step"] for event in events} - {None} or {0}
+    drawn = {frame["step"] for side in sides for frame in side["frames"]}
+    steps = sorted(drawn, key=lambda step: min(abs(step - other) for other in told))
     while len(packed := _packed(document)) > MAX_DATA_BYTES and steps:
         steps = steps[: len(steps) // 2]
-        for side in document["sides"]:
-            kept = side["frames"] = [frame for frame in side["frames"] if frame["step"] in steps]
-            drawn = {
-                f"{name}:{block['id']}"
-                for frame in kept
-                for name, pool in frame["pools"].items()
-                for block in pool["blocks"]
+        for side in sides:
+            side["frames"] = [frame for frame in side["frames"] if frame["step"] in steps]
+            side["histories"] = {
+                key: side["histories"][key] for key in drawn_blocks(side["frames"])
             }
-            side["histories"] = {key: side["histories"][key] for key in sorted(drawn)}
     return packed
 
 

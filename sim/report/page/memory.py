@@ -1,12 +1,11 @@
-"""This module draws one pool for a frame: its block tables, pages, rings and free queue."""
+"""This module draws one pool for a frame: its block tables, pages and rings."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from sim.caches.formats import FORMATS, can_poison
 from sim.caches.groups import NULL_BLOCK, Blocks, Ring, ceil_div
-from sim.report.page.touches import Touch, closing, may_touch, touches
-from sim.report.page.words import Json, Verb, name_of
+from sim.report.page.touches import Json, Touch, Verb, closing, may_touch, name_of, touches
 from sim.sanitizer.memory import Memory
 from sim.sanitizer.shadow import Extent
 from sim.trace.events import NO_COLUMN, Allocate, Cause, Event, Free, Read, Write, Zero
@@ -17,7 +16,7 @@ EXTENTS_DRAWN = 96
 
 Key = tuple[Request, int]
 """It is a request and one of its groups."""
-Pages = dict[int, list[Json]]
+Pages = dict[tuple[str, int], list[Json]]
 
 
 class PoolPicture:
@@ -27,7 +26,9 @@ class PoolPicture:
         """`as_read` has the rings and states as they were before the step wrote over them."""
         self.pool, self._shadow, self._ownership = memory.pool, memory.shadow, memory.ownership
         self._events = [event for event in events if event.pool == self.pool.name]
-        self._as_read = as_read
+        self._as_read = {
+            block: page for (pool, block), page in as_read.items() if pool == self.pool.name
+        }
         self._edits: dict[Key, list[Allocate | Free]] = {}
         self._finishing: dict[Key, Blocks] = {}
         for event in self._events:

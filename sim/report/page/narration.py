@@ -6,9 +6,8 @@ from typing import NamedTuple
 from sim.caches.codecs import Codecs
 from sim.caches.formats import FORMATS
 from sim.caches.groups import NULL_BLOCK, Group, Mamba, Ring
-from sim.report.page.streams import Action
-from sim.report.page.touches import Touch, closing, touches
-from sim.report.page.words import Verb, name_of
+from sim.report.page.touches import Touch, Verb, closing, name_of, touches
+from sim.report.page.watching import Action
 from sim.trace import events
 from sim.trace.events import Allocate, Cause, Copy, Free, Pool, Read, Work, Write
 from sim.trace.names import place_of, stream_kind, transfer_verb

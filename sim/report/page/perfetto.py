@@ -11,11 +11,8 @@ from typing import NamedTuple, TextIO
 
 from sim.atomic import atomic_text
 from sim.findings import Finding
-from sim.report.page.document import Side
 from sim.report.page.narration import Sentence, narrate
-from sim.report.page.streams import Action
-from sim.report.page.watching import StepWatcher
-from sim.report.page.words import Json
+from sim.report.page.watching import Action, Side, StepWatcher
 from sim.trace.events import SCHEDULER, Access, Copy, DecodeRun, EndStep, Preempt, TableEdit, Work
 from sim.trace.names import stream_kind
 
@@ -25,14 +22,12 @@ DETAILED_STEPS = 2000
 """In a longer run, a step's rows and table edits get no slices of their own."""
 
 
-class _Track(NamedTuple):
+class _Point(NamedTuple):
+    """This is a time, in microseconds, on one track. The format gives the fields their names."""
+
     pid: int
     tid: int
-
-
-class _Point(NamedTuple):
-    track: _Track
-    time_us: float
+    ts: float
 
 
 class _Flight(NamedTuple):
@@ -53,47 +48,40 @@ class _Step(NamedTuple):
 
 def write_trace(path: Path, side: Side) -> None:
     with atomic_text(path) as file:
-        tracer = _Tracer(_TraceFile(file), side)
-        side.show_to(tracer)
-        tracer.close()
+        file.write('{"displayTimeUnit": "ms", "traceEvents": [')
+        _Tracer(_TraceFile(file), side).write()
+        file.write("\n]}\n")
 
 
 class _TraceFile:
     """It knows the file format, and nothing of a run."""
 
     def __init__(self, file: TextIO) -> None:
-        self._file = file
-        self._tracks: dict[tuple[str, str], _Track] = {}
+        self._file, self._separator, self._flows = file, "", count(1)
         self._pids: dict[str, int] = {}
+        self._tids: dict[tuple[str, str], int] = {}
         self._counters: dict[tuple[int, str], int] = {}
-        self._flows = count(1)
-        self._separator = ""
-        file.write('{"displayTimeUnit": "ms", "traceEvents": [')
 
-    def close(self) -> None:
-        self._file.write("\n]}\n")
+    def point(self, node: str, track: str, time_us: float) -> _Point:
+        """A process and a track are named when they are first used."""
+        is_new_node, is_new_track = node not in self._pids, (node, track) not in self._tids
+        pid = self._pids.setdefault(node, len(self._pids) + 1)
+        tid = self._tids.setdefault((node, track), 100 + len(self._tids))
+        if is_new_node:
+            self._write("M", _Point(pid, tid, 0), "process_name", args={"name": node})
+        if is_new_track:
+            self._write("M", _Point(pid, tid, 0), "thread_name", args={"name": track})
+        return _Point(pid, tid, time_us)
 
-    def track(self, node: str, name: str) -> _Track:
-        if (node, name) not in self._tracks:
-            is_new = node not in self._pids
-            pid = self._pids.setdefault(node, len(self._pids) + 1)
-            track = self._tracks[node, name] = _Track(pid, 100 + len(self._tracks))
-            if is_new:
-                self._write("M", _Point(track, 0), "process_name", args={"name": node})
-            self._write("M", _Point(track, 0), "thread_name", args={"name": name})
-        return self._tracks[node, name]
+    def slice(self, start: _Point, length_us: float, what: Sentence, **args: object) -> None:
+        self._write("X", start, what.text, cat=what.verb, dur=round(length_us, 3), args=args)
 
-    def slice(self, start: _Point, length_us: float, sentence: Sentence, args: Json) -> None:
-        self._write(
-            "X", start, sentence.text, cat=sentence.verb, dur=round(length_us, 3), args=args
-        )
-
-    def instant(self, at: _Point, name: str, args: Json) -> None:
+    def instant(self, at: _Point, name: str, **args: object) -> None:
         self._write("i", at, name, s="t", args=args)
 
     def counter(self, at: _Point, name: str, value: int) -> None:
-        if self._counters.get((at.track.pid, name)) != value:
-            self._counters[at.track.pid, name] = value
+        if self._counters.get((at.pid, name)) != value:
+            self._counters[at.pid, name] = value
             self._write("C", at, name, args={"count": value})
 
     def arrow(self, source: _Point, target: _Point) -> None:
@@ -103,14 +91,8 @@ class _TraceFile:
         self._write("f", target, "waits for", bp="e", **flow)
 
     def _write(self, phase: str, at: _Point, name: str, **more: object) -> None:
-        event = {
-            "ph": phase,
-            **at.track._asdict(),
-            "name": name,
-            "ts": round(at.time_us, 3),
-            **more,
-        }
-        self._file.write(f"{self._separator}\n{json.dumps(event, separators=(',', ':'))}")
+        event = {"ph": phase, "pid": at.pid, "tid": at.tid, "name": name, "ts": round(at.ts, 3)}
+        self._file.write(f"{self._separator}\n{json.dumps(event | more, separators=(',', ':'))}")
         self._separator = ","
 
 
@@ -118,8 +100,8 @@ class _Tracer(StepWatcher):
     """A step is written once its pool's next one has ended, which tells how long it took."""
 
     def __init__(self, file: _TraceFile, side: Side) -> None:
-        super().__init__(side.outline.last)
-        self._file, self._outline, self._findings = file, side.outline, side.findings
+        super().__init__(side, side.outline.last)
+        self._file, self._findings = file, side.findings
         self.row_by_row = side.outline.steps <= DETAILED_STEPS
         self._unwritten: dict[str, _Step] = {}
         self._length_us, self._end_us = UNTIMED_STEP_US, 0
@@ -129,36 +111,34 @@ class _Tracer(StepWatcher):
         """Both hold work that the scheduler has not heard end, by the `id` of its event."""
 
     def end_step(self, end: EndStep, actions: list[Action]) -> None:
-        start_us = end.time_us if self._outline.has_clock else end.step * UNTIMED_STEP_US
+        start_us = end.time_us if self.outline.has_clock else end.step * UNTIMED_STEP_US
         if last := self._unwritten.get(end.pool):
             length_us = max(1, (start_us - last.start_us) // max(1, end.step - last.end.step))
             may_idle = not last.in_use and self._end_us
             self._write_step(last, min(length_us, self._length_us) if may_idle else length_us)
         self._unwritten[end.pool] = _Step(end, start_us, actions, self.in_use[end.pool])
 
-    def close(self) -> None:
+    def write(self) -> None:
+        self.watch()
         for step in self._unwritten.values():
             self._write_step(step, self._length_us)
         for copy, start, sentence in self._flights.values():
-            length_us = self._end_us + self._length_us - start.time_us
-            self._file.slice(start, length_us, sentence, {"step": copy.step, "ended": False})
+            length_us = self._end_us + self._length_us - start.ts
+            self._file.slice(start, length_us, sentence, step=copy.step, ended=False)
         for finding in self._findings:
             self._write_finding(finding, 0)
-        self._file.close()
 
     def _write_step(self, step: _Step, length_us: int) -> None:
         file, end = self._file, step.end
         self._length_us, self._end_us = length_us, max(self._end_us, step.start_us + length_us)
-        start = _Point(
-            file.track(end.pool, stream_kind(self.pools[end.pool].stream)), step.start_us
-        )
-        file.slice(start, length_us, Sentence("step", f"step {end.step}"), {"tokens": end.tokens})
+        start = file.point(end.pool, stream_kind(self.pools[end.pool].stream), step.start_us)
+        file.slice(start, length_us, Sentence("step", f"step {end.step}"), tokens=end.tokens)
         file.counter(start, "blocks in use", end.blocks_in_use or step.in_use)
         file.counter(start, "batch tokens", end.tokens)
         for event, *_ in step.actions:
             if isinstance(event, Preempt) and not event.load_failed:
-                at = start._replace(track=file.track(end.pool, SCHEDULER))
-                file.instant(at, f"{event.request.id} is preempted", {"step": end.step})
+                at = file.point(end.pool, SCHEDULER, step.start_us)
+                file.instant(at, f"{event.request.id} is preempted", step=end.step)
         self._write_actions(step, length_us)
         for finding in [one for one in self._findings if one.step == end.step]:
             if end.pool in (finding.pool, self.own_pool):
@@ -176,13 +156,12 @@ class _Tracer(StepWatcher):
             if sentence and isinstance(event, Copy) and event.is_transfer:
                 self._begin_transfer(step, event, action, sentence)
             elif sentence:
-                track = self._file.track(event.pool, stream_kind(stream))
-                start = _Point(track, time_us + 0.05 * share)
-                self._file.slice(start, 0.9 * share, sentence, {"step": event.step})
-                last_ends[stream] = _Point(track, time_us + 0.94 * share)
-                self._end_transfers(action, step.start_us, _Point(track, time_us + share / 2))
+                start = self._file.point(event.pool, stream_kind(stream), time_us + 0.05 * share)
+                self._file.slice(start, 0.9 * share, sentence, step=event.step)
+                last_ends[stream] = start._replace(ts=time_us + 0.94 * share)
+                self._end_transfers(action, step.start_us, start._replace(ts=time_us + share / 2))
                 time_us += share
-            if self._outline.concurrent and stream != SCHEDULER and stream in last_ends:
+            if self.outline.concurrent and stream != SCHEDULER and stream in last_ends:
                 self._ends[id(event)] = last_ends[stream]
             for work in action.ended:
                 self._ends.pop(id(work), None)
@@ -194,32 +173,30 @@ class _Tracer(StepWatcher):
     def _begin_transfer(self, step: _Step, copy: Copy, action: Action, sentence: Sentence) -> None:
         """A transfer that waits for nothing starts with its step, beside compute's work."""
         awaited = action.awaited and self._ends.get(id(action.awaited.work))
-        start_us = max(step.start_us, awaited.time_us if awaited else 0)
-        start = _Point(self._free_track(step.end.pool, stream_kind(copy.stream)), start_us)
+        start_us = max(step.start_us, awaited.ts if awaited else 0)
+        # Slices on one track cannot overlap, but transfers can.
+        busy = {flight.start.tid for flight in self._flights.values()}
+        tracks = (f"{stream_kind(copy.stream)} {number}" for number in count(1))
+        points = (self._file.point(step.end.pool, track, start_us) for track in tracks)
+        start = next(point for point in points if point.tid not in busy)
         self._flights[id(copy)] = _Flight(copy, start, sentence)
         if awaited:
-            self._file.arrow(awaited, start._replace(time_us=start_us + 0.002))
+            self._file.arrow(awaited, start._replace(ts=start_us + 0.002))
 
     def _end_transfers(self, action: Action, step_us: int, heard: _Point) -> None:
         for work in action.ended:
             if flight := self._flights.pop(id(work), None):
                 start = flight.start
-                end_us = step_us if step_us > start.time_us else heard.time_us
-                length_us = end_us - start.time_us
-                self._file.slice(start, length_us, flight.sentence, {"step": work.step})
-                self._file.arrow(start._replace(time_us=end_us - length_us / 100), heard)
-
-    def _free_track(self, node: str, stream: str) -> _Track:
-        """Slices on one track cannot overlap, but transfers can."""
-        busy = {flight.start.track for flight in self._flights.values()}
-        tracks = (self._file.track(node, f"{stream} {number}") for number in count(1))
-        return next(track for track in tracks if track not in busy)
+                end_us = step_us if step_us > start.ts else heard.ts
+                length_us = end_us - start.ts
+                self._file.slice(start, length_us, flight.sentence, step=work.step)
+                self._file.arrow(start._replace(ts=end_us - length_us / 100), heard)
 
     def _write_finding(self, finding: Finding, time_us: float) -> None:
         story = [f"step {event.step}: {event.message}" for event in finding.history]
-        at = _Point(self._file.track(self._outline.own_pool, "findings"), time_us)
+        at = self._file.point(self.own_pool, "findings", time_us)
         name = f"error[{finding.kind}]: {finding.message}"
-        self._file.instant(at, name, {"step": finding.step, "history": story})
+        self._file.instant(at, name, step=finding.step, history=story)
 
 
 def _is_transfer(action: Action) -> bool:

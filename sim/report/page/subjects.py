@@ -1,8 +1,10 @@
 """A page shows a run or an audit, often beside another design. This module makes those runs."""
 
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
+from itertools import groupby
 from json import dumps
 from pathlib import Path
 from typing import Any
@@ -13,35 +15,30 @@ from sim.config.schema import Expect, Scenario
 from sim.config.write import as_document
 from sim.errors import InputError
 from sim.faults.presets import PRESETS
-from sim.report import facts
-from sim.report.page.decode_rows import in_own_steps
-from sim.report.page.document import Side
-from sim.report.page.outline import Outline, OutlineWatcher
-from sim.report.page.watching import release_last_run
-from sim.report.page.words import short_name
+from sim.report.facts import summary
+from sim.report.page.outline import Outline
+from sim.report.page.touches import short_name
+from sim.report.page.watching import Side, release_last_run
 from sim.search import runner
-from sim.search.runner import Watcher
+from sim.search.runner import Options, Watcher
 from sim.status import Status
+from sim.trace.decode_run import expand
+from sim.trace.events import DecodeRun, Event, Pool
 
-Options = Mapping[str, Any]
-"""These are the options of `sim.run` or of `sim.audit`."""
-
-KERNEL_OPTIONS = ("cross_check", "device", "kernels", "progress")
+STEPS_HELD_BACK = 2048
 _SETTINGS_NAMED = 4
 _INSTALLED = ("site-packages", "dist-packages")
 
 
 def run_side(scenario: Scenario, options: Options) -> Side:
-    outline = Outline()
     release_last_run()
-    result = runner.observed_run(scenario, OutlineWatcher(outline), runner.Options(**options))
-    again = {name: options[name] for name in ("engine", "progress") if name in options}
+    outline, again = Outline(), Options(options.engine, keep_going=True, progress=options.progress)
+    result = runner.observed_run(scenario, outline, options)
 
     def replay(watcher: Watcher) -> None:
-        runner.observed_run(scenario, watcher, runner.Options(keep_going=True, **again))
+        runner.observed_run(scenario, watcher, again)
 
-    about = list(facts.summary(result))
-    side = Side(label="As run", result=result, outline=outline, replay=replay, facts=about)
+    side = Side("As run", result, outline, replay, summary(result))
     return _of_vllm(side) if result.engine_version else side
 
 
@@ -53,33 +50,57 @@ def _of_vllm(side: Side) -> Side:
     return replace(side, label=label, settings=[folder] if folder else [])
 
 
-def audit_side(path: Path, options: Options) -> Side:
+def audit_side(path: Path, settings: Mapping[str, Any] | None, options: Options) -> Side:
     from sim.trace.reader import EventFile, is_event_file  # The page of a run needs no reader.
 
-    outline, settings = Outline(), options["settings"]
-    chosen = runner.Options(**{name: options[name] for name in options if name != "settings"})
-    result = runner.observed_audit(path, settings, OutlineWatcher(outline), chosen)
+    outline = Outline()
+    result = runner.observed_audit(path, settings, outline, options)
 
     def replay(watcher: Watcher) -> None:
         if is_event_file(path):
             file = EventFile(path)
-            steps = in_own_steps(file.start, file.steps())
+            steps = _in_own_steps(file.steps(), outline.pools)
             runner.Inspection(file.start, file, watcher=watcher).replay(steps, keep_going=True)
         else:
-            runner.observed_audit(path, settings, watcher, runner.Options(keep_going=True))
+            runner.observed_audit(path, settings, watcher, Options(keep_going=True))
 
-    about = list(facts.summary(result))
-    return Side(label="As recorded", result=result, outline=outline, replay=replay, facts=about)
+    return Side("As recorded", result, outline, replay, summary(result))
+
+
+def _in_own_steps(steps: Iterable[list[Event]], pools: dict[str, Pool]) -> Iterator[list[Event]]:
+    """A file tells of decode rows late and in bulk. Put them in their steps, if those are held."""
+    held: deque[list[Event]] = deque()
+    by_step: dict[tuple[str, int], list[Event]] = {}
+    for events in steps:
+        told: list[Event] = []
+        held.append(told)
+        by_step[events[-1].pool, events[-1].step] = told
+        for event in events:
+            if not (isinstance(event, DecodeRun) and _is_at_hand(event, by_step)):
+                told.append(event)
+                continue
+            for step, row in groupby(expand(event, pools[event.pool]), lambda one: one.step):
+                home = by_step[event.pool, step]
+                place = len(home) - (home is not told)  # An earlier step ends with its EndStep.
+                home[place:place] = row
+        if len(held) > STEPS_HELD_BACK:
+            by_step.pop((held[0][-1].pool, held[0][-1].step), None)
+            yield held.popleft()
+    yield from held
+
+
+def _is_at_hand(run: DecodeRun, by_step: dict[tuple[str, int], list[Event]]) -> bool:
+    return all((run.pool, step) in by_step for step in range(run.step, run.step + run.rows))
 
 
 def with_other_design(
-    side: Side, scenario: Scenario, source: str, overrides: Options, options: Options
+    side: Side, scenario: Scenario, source: str, overrides: Mapping[str, Any], options: Options
 ) -> list[Side]:
     """Return the faulty design first. `overrides` are those given to `load`."""
     is_fixed, builtin = overrides["fixed"], not side.result.engine_version
     if side.result.status == Status.CLEAN and not (is_fixed and builtin):
         return [side]
-    kept = {name: options[name] for name in (*KERNEL_OPTIONS, "keep_going")}
+    kept = replace(options, engine="builtin", record=None, events=None, diff=None)
     for design, label in _other_designs(scenario, source, overrides):
         if builtin and replace(design, expect=scenario.expect) == scenario:
             continue
@@ -95,15 +116,13 @@ def with_other_design(
             return [faulty, replace(side, label="Fixed", settings=mine)]
         if not builtin:
             return [side, replace(other, label=f"{label}, built in", settings=theirs)]
-        faulty = replace(
-            side, label="Faulty" if side.result.findings else side.label, settings=mine
-        )
+        faulty = replace(side, label="Faulty" if side.findings else side.label, settings=mine)
         return [faulty, replace(other, label=label, settings=theirs)]
     return [side]
 
 
 def _other_designs(
-    scenario: Scenario, source: str, overrides: Options
+    scenario: Scenario, source: str, overrides: Mapping[str, Any]
 ) -> Iterator[tuple[Scenario, str]]:
     """Yield the file's own fix or its fault, and then the design with every known fix."""
     with suppress(InputError):  # It has no [fix].

@@ -1,12 +1,44 @@
-"""This module says what an event does to which slots, as the address in the event has it."""
+"""This module says what an event does to which slots, in the words that the page's scripts know."""
 
 from collections.abc import Iterator, Mapping, Set
-from typing import NamedTuple
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 from sim.caches.groups import Group
-from sim.report.page.words import Json, Verb
 from sim.trace.events import Access, Copy, Pool, Read, Write, Zero
+from sim.trace.request import Request
 from sim.trace.slots import SlotRun, copied, loaded, locate, masked, nodes, touched, touched_blocks
+
+Json = dict[str, Any]
+
+LONGEST_NAME = 60
+
+
+class Verb(StrEnum):
+    """It says what an event does to a request or a slot."""
+
+    ARRIVE = "arrive"
+    ABORT = "abort"
+    PREEMPT = "preempt"
+    STALL = "stall"
+    ALLOCATE = "allocate"
+    HIT = "hit"
+    FREE = "free"
+    WRITE = "write"
+    GARBAGE = "garbage"
+    READ = "read"
+    MASKED = "masked"
+    """A kernel loads the slot, and gives it no weight."""
+    ZERO = "zero"
+    SPILL = "spill"
+    """The zeroing of the block before runs on into this one."""
+    COPY = "copy"
+    SEND = "send"
+    FILL = "fill"
+    """A transfer sends the slots of its source, and fills those of its destination."""
+    HEAR = "hear"
+    ROWS = "rows"
+    """It stands for all reads and writes of a batch."""
 
 
 class Touch(NamedTuple):
@@ -67,3 +99,13 @@ def closing(row: Access, ring: Group) -> range:
     first = ring.first_needed(row.start)
     stop = first + ring.compress_ratio
     return range(first, stop if stop <= row.stop else first)
+
+
+def name_of(request: Request) -> str:
+    return short_name(request.id)
+
+
+def short_name(name: str) -> str:
+    """Cut a very long name, because it stands in every frame."""
+    half = LONGEST_NAME // 2
+    return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from sim.config.bundled import bundled_scenarios
-from sim.report.page import html, opening
+from sim.report.page import html, outline
 from sim.search import runner
 from sim.search.check import verdict
 from tests.engines.vllm.planning.configs import named
@@ -179,10 +179,10 @@ def test_a_sparse_file_with_every_kind_of_cache_has_its_frames(tmp_path):
 def test_a_short_run_is_drawn_without_running_its_engine_again(name, tmp_path, monkeypatch):
     runs, observed = [], runner.observed_run
     monkeypatch.setattr(runner, "observed_run", lambda *given: runs.append(1) or observed(*given))
-    arguments = f"run {name} --set config.num_blocks={opening.SMALL_POOL + 100}"
+    arguments = f"run {name} --set config.num_blocks={outline.SMALL_POOL + 100}"
     from_kept_events = document_of(write(tmp_path, arguments)[0])
     assert len(runs) == 2
-    monkeypatch.setattr(opening, "EVENTS_KEPT", 0)
+    monkeypatch.setattr(outline, "EVENTS_KEPT", 0)
     assert document_of(write(tmp_path, arguments)[0]) == from_kept_events
     assert len(runs) > 4
 
