@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim.search.runner import inspection
+from sim.search.runner import running
 
 BUSY = {
     "requests": [],
@@ -42,9 +42,30 @@ def test_keep_going_begins_with_the_same_findings_and_names_each_victim_once():
 def test_findings_past_the_limit_are_counted(monkeypatch):
     scenario = sim.load("stale-page-reuse", settings=BUSY)
     total = len(sim.run(scenario, keep_going=True).findings)
-    monkeypatch.setattr(inspection, "MAX_FINDINGS", 3)
+    monkeypatch.setattr("sim.sanitizer.sanitizer.MAX_FINDINGS", 3)
     capped = sim.run(scenario, keep_going=True)
     assert (len(capped.findings), capped.stats.findings_omitted) == (3, total - 3)
+
+
+@pytest.mark.parametrize("keep_going", [False, True])
+def test_buffering_steps_changes_no_result(monkeypatch, keep_going):
+    scenario = sim.load("stale-page-reuse", settings=BUSY)
+    monkeypatch.setattr(running, "UNBUFFERED_STEPS", 10**6)
+    unbuffered = sim.run(scenario, keep_going=keep_going)
+    monkeypatch.setattr(running, "UNBUFFERED_STEPS", 0)
+    assert sim.run(scenario, keep_going=keep_going) == unbuffered
+    assert unbuffered.findings
+
+
+def test_the_steps_before_an_error_leave_the_buffer():
+    def failing():
+        yield from ([step] for step in range(600))
+        raise sim.InputError("a bad row")
+
+    passed = []
+    with pytest.raises(sim.InputError):
+        passed.extend(running._buffered(failing(), None))
+    assert len(passed) == 600
 
 
 def test_progress_reaches_the_total():

@@ -29,7 +29,7 @@ class Outline:
     """It asks for single rows only in the first steps, so it keeps up with a whole trace."""
 
     def __init__(self) -> None:
-        self.row_by_row = True
+        self.row_by_row, self.may_ask_later = True, False
         self.pools: dict[str, Pool] = {}
         """A run that was refused has none."""
         self.own_pool, self.concurrent = "", False

@@ -64,7 +64,7 @@ class _SeenEnough(Exception):
 class StepWatcher(ABC):
     """It gathers the actions of each step, and hands them to `end_step`."""
 
-    row_by_row = False
+    row_by_row, may_ask_later = False, True
 
     def __init__(self, side: Side, last_step: int) -> None:
         """It wants to see nothing after `last_step`."""

@@ -23,6 +23,8 @@ class Watcher(Protocol):
 
     row_by_row: bool
     """While it is set, the watcher wants every row in its own step, and the free queue's ends."""
+    may_ask_later: bool
+    """It may set `row_by_row` again once it has cleared it."""
 
     def start(self, start: Start, sanitizer: Sanitizer) -> None: ...
 
