@@ -133,7 +133,10 @@ def workload(result: Result) -> Iterator[Fact]:
     zeroed += f" ({in_bytes(stats.bytes_zeroed)})" if stats.pages_zeroed else ""
     yield "pool", f"{use}; {counted(stats.preemptions, 'preemption')}; {zeroed}"
     hits = f"{stats.prefix_hit_rate:.1%} of {counted(stats.prompt_tokens, 'prompt token')}"
-    yield "hit rate", hits if "prefix-hit" in result.paths else "0% (prefix caching is off)"
+    if "prefix-hit" in result.paths:
+        yield "hit rate", hits
+    elif result.engine != "events":  # Such a file does not say whether there is a prefix cache.
+        yield "hit rate", "0% (prefix caching is off)"
     if "load" in result.paths:
         yield "loaded", counted(stats.tokens_loaded, "token")
 
