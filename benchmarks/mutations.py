@@ -1,218 +1,227 @@
-"""Plant small slips in the scheduler, pool, prefix cache and worker, and fuzz for each one.
+"""Plant one-line faults in the built-in engine and its worker, and search for a finding for each.
 
-    python benchmarks/mutations.py [SLIP ...]
-
-Exits 1 on an alarm that the independent check does not confirm. A missed target is printed as
-such. docs/mutations.md has the method.
+It exits 1 if a mutant is not what mutations.toml says, or if a finding has no harm behind it.
+docs/mutations.md has the method.
 """
 
 import json
-import multiprocessing
-import os
 import sys
-from collections.abc import Callable
-from pathlib import Path
+import time
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from random import Random
 from statistics import median
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import click
-from mutations_harm import harm_of, memory_use
-from mutations_search import HANG_SECONDS, Catch, Hang, hang_guard, search
-from mutations_slips import Slip, planted, read_slips
+from mutations_mutants import (
+    CLEAN,
+    EXCEPTION,
+    HANG,
+    Mutant,
+    Verdict,
+    Witness,
+    compiled,
+    fingerprint,
+    judge,
+    planted,
+    read_mutants,
+    read_witnesses,
+    write_witnesses,
+)
 
 from sim.config.load import parse
+from sim.config.rules import BadValue
 from sim.config.schema import Scenario
-from sim.search.room import has_room
+from sim.search.choices import Choices
+from sim.search.generate import generate
+from sim.search.space import Space
 
-TARGET = 0.95
-SLOT_CHECKS = 300
-"""Of the cases that a slip changes, this many also go through the slot-by-slot checker."""
-WITNESSES = Path(__file__).with_name("mutations_witnesses.jsonl")
-"""Cases in which rare slips do harm, so that no seed can take those for harmless. They are only
-compared: the fuzzer never sees them."""
+Document = dict[str, Any]
+Code = tuple[FunctionType, CodeType]
+_SOUND = {"design.preset": "sound", "worker": {}}
+_DRAFTING = {"config.policy": "fcfs", "config.speculative": {"k": 2}}
+SPACES = (Space(_SOUND | _DRAFTING), *3 * [Space(_SOUND, wide=True)])
+"""One case in four favours decode runs with drafts, which are rare otherwise."""
+MAX_HANGS = 3
+EFFECTS = ("harmless", "missed", "breaks down", "caught")
+"""Of the effects that a mutant has in its cases, the last in this order counts."""
 
-Baseline = list[tuple[Scenario, int]]
-"""Cases, each with the memory use of the engine as it is."""
 
-
-class Budget(NamedTuple):
-    compared: int
-    most: int
+class Case(NamedTuple):
+    document: Document
+    scenario: Scenario
+    fingerprint: str | None
 
 
 class Outcome(NamedTuple):
-    slip: Slip
-    finding: Catch | None
-    breakdown: Catch | None
-    harm: str | None
-    changed: int
-    """In how many of the cases compared, which end at the first harm."""
-    unconfirmed: bool
+    witness: Witness | None
+    """It is None if the mutant changes no case."""
+    case: int | None
+    """It counts the generated cases up to the witness, unless that is the stored one."""
+    unseen: int
+    """So many cases had harm and no finding."""
+    false_alarm: Document | None
 
     @property
     def effect(self) -> str:
-        return "harmful" if self.harm else "harmless" if self.changed else "none"
+        return effect_of(self.witness.verdict) if self.witness else "no change"
 
 
-def take_baseline(seed: int, budget: int) -> Baseline:
-    control = search(seed, budget)
-    if alarm := control.finding or control.breakdown:
-        raise click.ClickException(f"without any slip, case {alarm.cases} fails: {alarm.message}")
-    documents = [*map(json.loads, WITNESSES.read_text().splitlines()), *control.clean]
-    scenarios = [parse(document) for document in documents if has_room(document)]
-    for number, scenario in enumerate(scenarios):
-        if harm := harm_of(scenario, number < SLOT_CHECKS):
-            raise click.ClickException(f"without any slip, the independent check says: {harm}")
-    return [(scenario, memory_use(scenario)) for scenario in scenarios]
+def effect_of(verdict: Verdict) -> str:
+    if not verdict.harm:
+        return "harmless"
+    return "caught" if verdict.is_caught else "breaks down" if verdict.finding else "missed"
 
 
-def examine(slip: Slip, baseline: Baseline, seed: int, budget: Budget) -> Outcome:
-    harm, changed = _compare(slip, baseline)
-    # A slip that changed no case may only be rare. A harmless one is fuzzed for false alarms.
-    with planted(slip):
-        found = search(seed, budget.compared, None if changed and not harm else budget.most)
-    unconfirmed = False
-    if catch := found.finding or found.breakdown:
-        witness = parse(catch.document)
-        confirmed, _ = _compare(slip, [(witness, memory_use(witness))])
-        unconfirmed = not confirmed or harm_of(witness) is not None
-        if not unconfirmed:
-            harm, changed = confirmed, changed or 1
-    return Outcome(slip, found.finding, found.breakdown, harm, changed, unconfirmed)
-
-
-def _compare(slip: Slip, baseline: Baseline) -> tuple[str | None, int]:
-    changed = 0
-    with planted(slip):
-        for scenario, original in baseline:
-            if (use := _guarded(memory_use, scenario)) == original:
-                continue
-            changed += 1
-            # The Steps settle every access, so a worker has no other right way.
-            harm = "the same Steps give other Ops"
-            if not slip.in_worker:
-                harm = _guarded(harm_of, scenario, changed <= SLOT_CHECKS)
-            if harm or isinstance(use, str):
-                return harm or use, changed
-    return None, changed
-
-
-def _guarded(measure: Callable[..., Any], *arguments: object) -> Any:
+def case_of(document: Document) -> Case | None:
+    """Return None for a scenario that is invalid or does not start."""
     try:
-        with hang_guard(3 * HANG_SECONDS):
-            return measure(*arguments)
-    except Hang:
-        return "it hangs"
-    except Exception as error:
-        return f"it raises {type(error).__name__}"
+        scenario = parse(document)
+    except BadValue:
+        return None
+    original = fingerprint(scenario)
+    return None if original == EXCEPTION else Case(document, scenario, original)
 
 
-def in_a_fork(function: Callable[..., Outcome], *arguments: object) -> Outcome:
-    """So that nothing which one slip leaves behind can reach the next."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: sender.send(function(*arguments)))
-    child.start()
-    sender.close()
-    try:
-        outcome: Outcome = receiver.recv()
-    except EOFError:
-        raise click.ClickException(f"the process for {arguments[0]} died") from None
-    finally:
-        child.join()
-    return outcome
+@cache
+def generated(seed: int, number: int) -> Case | None:
+    space = SPACES[number % len(SPACES)]
+    return case_of(generate(Choices.seeded(Random(f"{seed} {number}")), space))
 
 
-def table_row(outcome: Outcome) -> str:
-    slip, finding, breakdown, harm, changed, unconfirmed = outcome
-    effect = harm or (f"harmless in {changed:,} changed cases" if changed else "no change")
-    caught = f"{finding.kind} | {finding.cases:,} | {finding.seconds:.2f}" if finding else "no | |"
-    broke = f"{breakdown.kind} at case {breakdown.cases:,}" if breakdown else ""
-    remark = " (ALARM NOT CONFIRMED)" if unconfirmed else ""
-    file = slip.file.rpartition("/")[2]
-    return f"| {slip.name} | {file} | {effect}{remark} | {caught} | {broke} |"
+def verdict_on(case: Case | None, code: Code) -> Verdict | None:
+    """Return None if the mutant changes nothing, or if the case fails without it too."""
+    with planted(*code):
+        if case is None or fingerprint(case.scenario) == case.fingerprint:
+            return None
+        verdict = judge(case.scenario)
+    return verdict if verdict == CLEAN or judge(case.scenario) == CLEAN else None
 
 
-def rates(outcomes: list[Outcome]) -> dict[str, dict[str, int]]:
-    denominators = {
-        "harmful": [one for one in outcomes if one.harm],
-        "harmful or unmodelled": [one for one in outcomes if one.harm or one.slip.unmodelled],
-        "any change": [one for one in outcomes if one.changed],
-    }
-    return {
-        name: {
-            "slips": len(members),
-            "findings": sum(bool(one.finding) for one in members),
-            "findings_or_breakdowns": sum(bool(one.finding or one.breakdown) for one in members),
-        }
-        for name, members in denominators.items()
-    }
+def examine(code: Code, stored: Witness | None, seed: int, budget: int) -> Outcome:
+    """Try generated cases up to the first that is caught, and if none is, the stored one."""
+
+    def cases() -> Iterator[tuple[int | None, Case | None]]:
+        for number in range(1, budget + 1):
+            if hangs < MAX_HANGS:
+                yield number, generated(seed, number)
+        if stored:
+            yield None, case_of(stored.scenario)
+
+    best, best_number, best_rank, unseen, hangs, false_alarm = None, None, -1, 0, 0, None
+    for number, case in cases():
+        if not (case and (verdict := verdict_on(case, code))):
+            continue
+        unseen += bool(verdict.harm and not verdict.finding)
+        hangs += HANG in verdict
+        if verdict.finding and not verdict.harm:
+            false_alarm = false_alarm or case.document
+        elif (rank := EFFECTS.index(effect_of(verdict))) > best_rank:
+            best, best_number, best_rank = Witness(verdict, case.document), number, rank
+        if verdict.is_caught:
+            break
+    return Outcome(best, best_number, unseen, false_alarm)
+
+
+def shrunk(witness: Witness, code: Code) -> Witness:
+    """Leave out requests, groups and keys for as long as the verdict stays."""
+    document, tried = witness.scenario, 0
+    while candidate := next(islice(_with_one_part_less(document), tried, None), None):
+        is_sound = candidate.get("design") == document["design"]
+        if is_sound and verdict_on(case_of(candidate), code) == witness.verdict:
+            document = candidate
+        else:
+            tried += 1
+    return Witness(witness.verdict, document)
+
+
+def _with_one_part_less(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        for key in reversed(value):
+            yield {other: part for other, part in value.items() if other != key}
+            for less in _with_one_part_less(value[key]):
+                yield value | {key: less}
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        for index in range(len(value)):
+            yield value[:index] + value[index + 1 :]
+        for index, part in enumerate(value):
+            for less in _with_one_part_less(part):
+                yield [*value[:index], less, *value[index + 1 :]]
+
+
+def expected_effects(mutant: Mutant) -> list[str]:
+    if mutant.equivalent:
+        return ["no change"]
+    return ["harmless"] if mutant.harmless else ["caught", "breaks down"]
+
+
+def complaint(mutant: Mutant, outcome: Outcome) -> str:
+    if outcome.false_alarm:
+        return f"a finding has no harm behind it in {json.dumps(outcome.false_alarm)}"
+    expected = expected_effects(mutant)
+    if outcome.effect in expected:
+        return ""
+    return f"the effect is {outcome.effect!r}, but mutations.toml expects {expected[0]!r}"
+
+
+def table_row(mutant: Mutant, outcome: Outcome) -> str:
+    harm, finding = outcome.witness.verdict if outcome.witness else CLEAN
+    case = (outcome.case or "stored") if harm else ""
+    cells = mutant.name, outcome.effect, harm or "", finding or "", case, outcome.unseen or ""
+    return f"| {' | '.join(map(str, cells))} |"
 
 
 def print_summary(outcomes: list[Outcome]) -> None:
-    print("\n| Slips | Count | Caught by a finding | By a finding, an exception or a hang |")
-    print("|---|---|---|---|")
-    for name, counts in rates(outcomes).items():
-        total, *caught = counts.values()
-        shares = (f"{count} ({count / total:.1%})" if total else "0" for count in caught)
-        print(f"| {name} | {total} | {' | '.join(shares)} |")
-    total, found, _ = rates(outcomes)["harmful"].values()
-    verdict = "met" if found >= TARGET * total else "MISSED"
-    print(f"\nThe target, a finding for {TARGET:.0%} of the harmful slips, is {verdict}.")
-    if findings := [one.finding for one in outcomes if one.finding]:
-        cases, seconds = [one.cases for one in findings], [one.seconds for one in findings]
-        print(f"Cases to a finding: median {median(cases):g}, most {max(cases):,}.")
-        print(f"CPU seconds to a finding: median {median(seconds):.2f}, most {max(seconds):.2f}.")
-    print(f"The whole benchmark took {sum(os.times()[:4]):.0f} CPU seconds.")
-
-
-def as_json(outcome: Outcome) -> dict[str, Any]:
-    catches = {"finding": outcome.finding, "breakdown": outcome.breakdown}
-    return {
-        **outcome._asdict(),
-        "slip": outcome.slip._asdict(),
-        "effect": outcome.effect,
-        **{name: catch._asdict() for name, catch in catches.items() if catch},
-    }
+    effects = Counter(outcome.effect for outcome in outcomes)
+    print("\n" + ", ".join(f"{effect}: {count}" for effect, count in effects.most_common()))
+    if cases := [one.case for one in outcomes if one.effect == "caught" and one.case]:
+        print(f"Generated cases catch {len(cases)}, after a median of {median(cases):g}.")
+    print(f"It took {time.process_time():.0f} CPU seconds.")
 
 
 @click.command(help=__doc__)
-@click.argument("names", nargs=-1, metavar="[SLIP]...")
-@click.option("--cases", default=10_000, type=click.IntRange(1), help="The budget for each slip.")
-@click.option(
-    "--compared",
-    default=2000,
-    type=click.IntRange(1),
-    help="Cases that measure a slip's effect. It is also the budget for a harmless one.",
-)
+@click.argument("names", nargs=-1, metavar="[MUTANT]...")
+@click.option("--cases", default=500, type=click.IntRange(1), help="The budget for each mutant.")
 @click.option("--seed", default=0, help="Another seed gives other cases.")
-@click.option("--json", "json_only", is_flag=True, help="One object, with each catching case.")
-def main(names: tuple[str, ...], cases: int, compared: int, seed: int, json_only: bool) -> None:
-    slips = {slip.name: slip for slip in read_slips()}
-    if unknown := [name for name in names if name not in slips]:
-        raise click.UsageError(f"mutations.toml has no slip named {unknown[0]!r}")
-    budget = Budget(min(compared, cases), cases)
-    baseline, outcomes = take_baseline(seed, budget.compared), []
+@click.option("--refresh", is_flag=True, help="Store a small witness scenario for each mutant.")
+@click.option("--json", "json_only", is_flag=True, help="Print one object, with the scenarios.")
+def main(names: tuple[str, ...], cases: int, seed: int, refresh: bool, json_only: bool) -> None:
+    try:
+        mutants, witnesses = read_mutants(), read_witnesses()
+        if unknown := [name for name in names if name not in mutants]:
+            raise click.UsageError(f"mutations.toml has no mutant named {unknown[0]!r}")
+        codes = {name: compiled(mutants[name]) for name in names or mutants}
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
     if not json_only:
-        print("| Slip | File | Measured effect | Finding | Cases | CPU s | Exception or hang |")
-        print("|---|---|---|---|---|---|---|", flush=True)
-    for name in names or slips:
-        outcomes.append(in_a_fork(examine, slips[name], baseline, seed, budget))
+        print("| Mutant | Effect | Harm | Finding | Case | Harmful cases without a finding |")
+        print("|---|---|---|---|---|---|", flush=True)
+    outcomes, failed = {}, False
+    for name, code in codes.items():
+        outcome = outcomes[name] = examine(code, witnesses.get(name), seed, cases)
         if not json_only:
-            print(table_row(outcomes[-1]), flush=True)
+            print(table_row(mutants[name], outcome), flush=True)
+        if problem := complaint(mutants[name], outcome):
+            click.echo(f"{name}: {problem}", err=True)
+            failed = True
+        elif refresh and outcome.witness:
+            witnesses[name] = shrunk(outcome.witness, code)
+            write_witnesses(witnesses)
     if json_only:
-        report = {
-            "seed": seed,
-            "cases": cases,
-            "compared": budget.compared,
-            "rates": rates(outcomes),
-        }
-        print(json.dumps(report | {"slips": [as_json(one) for one in outcomes]}))
+        print(json.dumps({name: as_json(outcome) for name, outcome in outcomes.items()}))
     else:
-        print_summary(outcomes)
-    total, found, _ = rates(outcomes)["harmful"].values()
-    missed = not names and found < TARGET * total
-    sys.exit(missed or any(one.unconfirmed for one in outcomes))
+        print_summary(list(outcomes.values()))
+    sys.exit(failed)
+
+
+def as_json(outcome: Outcome) -> Document:
+    verdict, scenario = outcome.witness or (CLEAN, None)
+    about = {"effect": outcome.effect, "case": outcome.case, "unseen": outcome.unseen}
+    return about | verdict._asdict() | {"scenario": scenario}
 
 
 if __name__ == "__main__":
