@@ -101,6 +101,7 @@ def interpret(
         expect=Expect() if expect_clean or recorded else scenario.expect,
         path=str(path),
         recorded=recorded,
+        settings=dict(settings or {}),
         variants=tuple(document.get("variants", ())),
     )
 

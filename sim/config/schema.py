@@ -266,6 +266,8 @@ class Scenario:
     recorded: bool = field(default=False, metadata=NOT_A_KEY)
     """Its file is a recording."""
     variants: tuple[str, ...] = field(default=(), compare=False, metadata=NOT_A_KEY)
+    settings: Any = field(default=None, compare=False, repr=False, metadata=NOT_A_KEY)
+    """These are the dotted keys and values that `load` laid over the file, if any."""
 
     def __post_init__(self) -> None:
         within("seed", between, self.seed, 0, (1 << 64) - 1)
