@@ -113,6 +113,9 @@ def _save(path: str, verdict: CheckResult, pasted: Pasted) -> str | None:
     if verdict.scenario is None:
         shared.note(f"no scenario replays this verdict, so {path} is not written")
         return None
+    if verdict.result.status == Status.UNCHECKED:
+        shared.note(f"{path} is not written: a clean run of it would hide what is unchecked")
+        return None
     flags = shlex.join(pasted.flags.argv) or "no flags"
     about = f"{pasted.model} under vLLM {pasted.version}: {flags}"
     if left_out := "; ".join(entry.what for entry in verdict.result.unchecked):
@@ -121,9 +124,7 @@ def _save(path: str, verdict: CheckResult, pasted: Pasted) -> str | None:
         write_scenario(Path(path), {**verdict.scenario, "description": about})
         if verdict.scenario.get("workload", {}).get("trace") == STDIN:
             shared.note(f"{path} does not hold the piped trace: pipe it in again, or give --trace")
-        if verdict.result.status != Status.UNCHECKED:
-            return f"{shared.program_name()} run {shlex.quote(path)}"
-        shared.note(f"{path} holds only the part that was checked, so a run of it says no more")
+        return f"{shared.program_name()} run {shlex.quote(path)}"
     return None
 
 

@@ -157,8 +157,9 @@ def test_a_trace_runs_on_the_whole_pool(check, tmp_path):
 
 
 def test_an_unmodelled_flag_is_listed_and_its_value_is_not(check, tmp_path):
-    _, told = check("Llama", "--api-key sesame --enable-lora", f"--save {tmp_path}/s.toml")
+    _, told = check("Llama", "--api-key sesame --enable-lora")
     assert any("--enable-lora" in entry for entry in told["not_checked"])
+    check("Llama", "--api-key sesame", f"--save {tmp_path}/s.toml")
     assert "sesame" not in json.dumps(told) + (tmp_path / "s.toml").read_text()
 
 

@@ -305,8 +305,17 @@ def test_a_command_that_is_seen_whole_is_judged_on_its_release(paste, line, rele
     assert (status, told["plan"]["version"]) == (0, release)
 
 
-def test_a_saved_part_of_a_deployment_says_so_and_is_offered_as_no_replay(check, tmp_path):
+def test_an_unchecked_verdict_saves_no_scenario_that_would_run_clean(check, tmp_path):
     check("Llama")
     ran = command(f"check {tmp_path} --save {tmp_path}/s.toml -- --enable-lora")
-    assert (ran.status, "s.toml" in ran.out, "only the part" in ran.err) == (2, False, True)
+    assert (ran.status, "s.toml" in ran.out, "s.toml is not written" in ran.err) == (2, False, True)
+    assert not (tmp_path / "s.toml").exists()
+
+
+def test_a_fault_is_saved_although_a_flag_is_unchecked(check, tmp_path):
+    flags = "--attention-backend FLASHINFER --kv-cache-dtype fp8 --enable-lora"
+    flags += " --kv-cache-dtype-skip-layers sliding_window"
+    options = f"--gpu b200 --vllm-version 0.26.0 --save {tmp_path}/s.toml"
+    assert check("GptOss", flags, options)[0] == 1
     assert "leaves out --enable-lora" in (tmp_path / "s.toml").read_text()
+    assert command(f"run {tmp_path}/s.toml").status == 1
