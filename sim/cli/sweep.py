@@ -48,7 +48,7 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
     """Run SCENARIO at every point of a grid. After a crash, the same command goes on."""
     out, form, kept = options["out"], options["form"], options["journal"]
     overrides = shared.take_overrides(options)
-    points = sweeping.load_points(scenario, overrides, parse_grid(axes))
+    points = sweeping.load_points(scenario, overrides, parse_grid(axes), engine)
     loaded = [point.scenario for point in points if point.scenario]
     inputs = {name for one in loaded for name in one.input_files}
     command = axes, overrides, engine, [name for name, _ in loaded_plugins()]

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from importlib import import_module
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sim.config.design import Design
 from sim.config.design_table import hooks_of
-from sim.faults.decisions import DECISIONS, MAIN_CHOICES
+from sim.engines.vllm.install import import_vllm
+from sim.errors import CannotCheck
+from sim.faults.decisions import DECISIONS, MAIN_CHOICES, OF_THE_SCHEDULER
 from sim.faults.presets import PRESETS, VLLM_PRESETS
 
 DRAWN_KEYS = tuple(decision.key for decision in MAIN_CHOICES)
@@ -24,6 +28,12 @@ _KEYS_OF_FEATURES = {
     "media": ("media_key",),
 }
 """The policies of these keys act only through a feature that most cases leave off."""
+
+_NOT_ON_VLLM = {
+    *("preset", "zeroing", "worker_table", *OF_THE_SCHEDULER),
+    *chain(*(_KEYS_OF_FEATURES[name] for name in ("transfer", "cascade", "identity", "media"))),
+}
+"""vLLM decides these keys itself, or is driven without the feature that they act through."""
 
 _SOUND = replace(Design(), **PRESETS["sound"])
 
@@ -73,3 +83,24 @@ def checks_capacity(design: Design) -> bool:
 
 def without_capacity_check(design: Design) -> Design:
     return replace(design, capacity=_SOUND.capacity)
+
+
+def require_followed(settings: Mapping[str, Any] | None, engine: str) -> None:
+    """Refuse a setting that the engine would pass over, since the verdict would not be about it."""
+    if engine == "builtin":
+        return
+    for key, value in (settings or {}).items():
+        table, _, name = key.partition(".")
+        hooks = hooks_of(value) if name.startswith("faults") else {name}
+        if isinstance(value, Mapping):
+            require_followed({f"{key}.{part}": value[part] for part in value}, engine)
+        elif table == "design" and hooks & _NOT_ON_VLLM:
+            what = f"{key}: vLLM follows its own policy, so this setting would change nothing"
+            if name == "preset":
+                what = f"{key}: vLLM follows its own policies, whichever release a preset names"
+            raise CannotCheck(what, "leave it out, or run without --engine vllm")
+        elif key == "config.speculative.lookahead_hashes" and value:
+            version = import_vllm()
+            if not hasattr(import_module("vllm.config").VllmConfig, "num_hash_lookahead_tokens"):
+                what = f"{key}: vLLM {version} has none, and drops a block instead"
+                raise CannotCheck(what, "leave it out, or run without --engine vllm")

@@ -9,6 +9,7 @@ from sim.config.schema import Scenario
 from sim.errors import InputError
 from sim.result import Result
 from sim.search.causes import cause_of
+from sim.search.designs import require_followed
 from sim.search.listing import with_listed_requests
 from sim.search.space import Document, space_around
 from sim.search.trial import Symptom, attempt, attempt_scenario
@@ -42,6 +43,7 @@ def shrink(
     """Groups, design and kernel stay. `progress` takes the runs made and the requests left."""
     from sim.search.shrinker import Shrinker  # Hypothesis is slow to import.
 
+    require_followed(scenario.settings, engine)
     deadline = time.monotonic() + seconds
     if scenario.workload.trace:
         require_rereadable(scenario.workload.trace)

@@ -12,6 +12,7 @@ from sim.config.rules import BadValue
 from sim.config.schema import Scenario
 from sim.config.write import as_document
 from sim.errors import InputError
+from sim.search.designs import require_followed
 
 Document = dict[str, Any]
 """This is a scenario's keys, or one table of them, as a file has them."""
@@ -46,6 +47,7 @@ def space_around(
     for key in settings:
         if key.partition(".")[0] in _NOT_FOR_A_SEARCH and key != "workload.acceptance":
             raise InputError(f"--set {key}: a search makes its own requests and judges them itself")
+    require_followed(settings, engine)
     if scenario is None:
         return Space(dict(settings), engine, wide=engine == "builtin")
     config = as_document(scenario.config)
@@ -65,12 +67,10 @@ def space_around(
         pinned["config.speculative.k"] = scenario.config.max_drafts
     if any(group.mode == "none" for group in scenario.config.groups):
         pinned["config.prefix_caching"] = False
-    whole = Space(pinned)
-    return Space(
-        pinned | {k: v for k, v in settings.items() if not whole.holds(k)},
-        engine,
-        wide=engine == "builtin",
-    )
+    # The scenario has every setting already, but those inside a pinned table need no pin.
+    tables = tuple(f"{key}." for key in pinned)
+    pinned |= {key: value for key, value in settings.items() if not f"{key}.".startswith(tables)}
+    return Space(pinned, engine, wide=engine == "builtin")
 
 
 def load_base(source: str, **overrides: Any) -> Scenario:

@@ -12,6 +12,7 @@ from sim.config.load import load
 from sim.config.schema import Scenario
 from sim.errors import InputError, excerpt
 from sim.faults.plugins import loaded_plugins
+from sim.search.designs import require_followed
 from sim.search.grid import Grid
 from sim.search.journal import Journal
 from sim.search.runner import run
@@ -35,7 +36,7 @@ class Point:
     """It says why these values do not go together."""
 
 
-def load_points(source: str, overrides: Mapping[str, Any], grid: Grid) -> list[Point]:
+def load_points(source: str, overrides: Mapping[str, Any], grid: Grid, engine: str) -> list[Point]:
     """A value that is bad at every point is bad input. One that is bad at some gives error rows."""
     points: list[Point] = []
     working: set[tuple[str, int]] = set()
@@ -46,6 +47,7 @@ def load_points(source: str, overrides: Mapping[str, Any], grid: Grid) -> list[P
         except InputError as error:
             points.append(Point(settings, None, str(error)))
             continue
+        require_followed(scenario.settings, engine)
         points.append(Point(settings, _with_absolute_trace(scenario)))
         working.update(zip(grid, places, strict=True))
     if not working:

@@ -25,6 +25,7 @@ from sim.errors import EngineCrash, Refusal
 from sim.faults.decisions import DECISIONS, OF_THE_SCHEDULER
 from sim.faults.plugins import loaded_plugins
 from sim.result import Diff, Result
+from sim.search.designs import require_followed
 from sim.search.runner.auditing import observed_audit
 from sim.search.runner.inspection import Inspection, Progress, Watcher
 from sim.search.runner.options import Options
@@ -99,6 +100,7 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
         protect_inputs(path, scenario.input_files)
     if options.record is not None:
         require_recordable(scenario)
+    require_followed(scenario.settings, options.engine)
     chosen = options.target()
     if options.needs_vllm:
         require_drivable(scenario)
@@ -156,6 +158,7 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
 
 def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) -> Result:
     """Make a run that shows each Step, with every row that has drafts. It may raise `Refusal`."""
+    require_followed(scenario.settings, engine)
     vllm = None
     if engine == "vllm":
         require_drivable(scenario)
