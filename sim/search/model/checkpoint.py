@@ -12,7 +12,10 @@ import transformers
 
 from sim.errors import InputError, excerpt
 from sim.search.model.caches import Shape
-from sim.search.model.forward import ATTENTION
+from sim.search.model.pool import Attend
+
+ATTENTION = "kvsan_paged"
+"""transformers knows `_attention` by this name."""
 
 MODEL_TYPES = ("llama", "granite", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
 """Each has plain causal softmax attention in every layer: no bias, cap or sink on its scores."""
@@ -24,7 +27,7 @@ MAX_LAYERS = 256
 class Model:
     name: str
     network: Any
-    """Its layers attend through a `ForwardPass`, and compute in fp32."""
+    """Its layers compute in fp32, and attend through the function that `logits` is given."""
     tokenizer: Any
     shape: Shape
     device: str
@@ -35,6 +38,41 @@ class Model:
         listed = self.network.generation_config.eos_token_id
         tokens = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
         return {token for token in tokens if token is not None}
+
+    def logits(
+        self, tokens: list[int], positions: list[int], wanted: list[int], attend: Attend
+    ) -> torch.Tensor:
+        """Return the logits at the `wanted` indices of `tokens`, which holds row after row."""
+        device = self.network.device
+        with torch.inference_mode():
+            logits: torch.Tensor = self.network(
+                input_ids=torch.tensor([tokens], device=device),
+                position_ids=torch.tensor([positions], device=device),
+                logits_to_keep=torch.tensor(wanted, dtype=torch.int64, device=device),
+                use_cache=False,
+                attend=attend,
+            ).logits
+        return logits[0].cpu()
+
+
+def _attention(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: object,
+    *,
+    scaling: float,
+    attend: Attend,
+    **unused: object,
+) -> tuple[torch.Tensor, None]:
+    """transformers gives [1, head, token, element], and wants [1, token, head, element]."""
+    query = query * (scaling * query.shape[-1] ** 0.5)  # The pool divides by that root.
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    return attend(module.layer_idx, query, key, value)[None], None
+
+
+transformers.AttentionInterface.register(ATTENTION, _attention)
 
 
 def load_model(name: str, device: str, positions: int) -> Model:

@@ -5,18 +5,16 @@ even in the same format. The sanitizer sees no values, so it names only the page
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import torch
+from dataclasses import dataclass
 
 from sim.caches.groups import Group
 from sim.errors import InputError
-from sim.findings import Finding
+from sim.sanitizer import Sanitizer
 from sim.trace.events import Write
 from sim.trace.slots import touched
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class FirstNaN:
     """This is the first output of a request's attention that is not finite."""
 
@@ -25,49 +23,29 @@ class FirstNaN:
     group: int
     block: int
     """It is the row's last page. No other has slots that the request has not written."""
-    foreseen: bool = False
+    foreseen: bool
     """The sanitizer has a finding for this request and group, in this step or before."""
     left_by: str | None
     """This harmed request stored a NaN in that page, if any did."""
 
 
 class Contagion:
-    def __init__(self, model: str, groups: Sequence[Group], layers: Sequence[range]) -> None:
-        self._model = model
-        self._groups = groups
-        self._layers = sorted(
-            (layer, group, place)
-            for group, members in enumerate(layers)
-            for place, layer in enumerate(members)
-        )
+    def __init__(self, model: str, groups: Sequence[Group], sanitizer: Sanitizer) -> None:
+        self._model, self._groups, self._sanitizer = model, groups, sanitizer
         self._spoilt: dict[tuple[int, int], str] = {}
         """It names who stored a NaN, for a layer's place in its group and a block."""
-        self._first: dict[str, FirstNaN] = {}
+        self.first: dict[str, FirstNaN] = {}
 
     def zero(self, blocks: Sequence[int]) -> None:
         zeroed = set(blocks)
         self._spoilt = {page: who for page, who in self._spoilt.items() if page[1] not in zeroed}
 
-    def observe(self, writes: Sequence[Sequence[Write]], finite: torch.Tensor) -> None:
-        """Note one step. `writes` is [group, row], and `finite` is [layer, in or out, token]."""
-        rows = torch.split(finite, [row.stop - row.start for row in writes[0]], dim=2)
-        for index, tokens in enumerate(rows):
-            sound = tokens.tolist()
-            for layer, group, place in self._layers:
-                self._attended(writes[group][index], layer, place, *sound[layer])
-
-    def first_nan(self, request: str, findings: Sequence[Finding]) -> FirstNaN | None:
-        first = self._first.get(request)
-        if first is None:
-            return None
-        steps = [f.step or 0 for f in findings if (f.request, f.group) == (request, first.group)]
-        return replace(first, foreseen=any(step <= first.step for step in steps))
-
-    def _attended(
+    def observe(
         self, row: Write, layer: int, place: int, given: list[bool], returned: list[bool]
     ) -> None:
+        """Note for which of a row's tokens one layer's attention took and gave finite values."""
         who, group = row.request.id, self._groups[row.group]
-        if not all(given) and who not in self._first:
+        if not all(given) and who not in self.first:
             raise InputError(
                 f"{self._model}: it overflows fp32 by layer {layer}, "
                 "so a NaN would say nothing of a cache"
@@ -78,9 +56,8 @@ class Contagion:
                 self._spoilt[page] = who
             elif run.slots.stop == group.block_size and self._spoilt.get(page) != who:
                 self._spoilt.pop(page, None)  # Every slot has been written again.
-        if not all(returned) and who not in self._first:
+        if not all(returned) and who not in self.first:
             block = runs[-1].block
-            left_by = self._spoilt.get((place, block))
-            self._first[who] = FirstNaN(
-                step=row.step, layer=layer, group=row.group, block=block, left_by=left_by
-            )
+            flagged = {(finding.request, finding.group) for finding in self._sanitizer.findings}
+            foreseen, left_by = (who, row.group) in flagged, self._spoilt.get((place, block))
+            self.first[who] = FirstNaN(row.step, layer, row.group, block, foreseen, left_by)

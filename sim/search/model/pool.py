@@ -11,7 +11,7 @@ from sim.trace.events import Pool, Read, Write
 from sim.trace.slots import touched
 
 Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
-"""It is given a layer's place in its group and its queries, keys and values, and attends.
+"""It is given a layer, or its place in its group, and its queries, keys and values, and attends.
 
 It first stores the keys and values. Tensors are [token, head, element], with row after row.
 """

@@ -45,9 +45,9 @@ def noting_keys_and_values():
     """Yields what is handed to the pool, before any rounding: by request, layer and row."""
     import torch
 
-    from sim.search.model.forward import ForwardPass
+    from sim.search.model.serving import ModelRunner
 
-    noted, attend = defaultdict(lambda: defaultdict(list)), ForwardPass.attend
+    noted, attend = defaultdict(lambda: defaultdict(list)), ModelRunner.attend
 
     def noting(self, layer, query, key, value):
         rows = self.writes[0]
@@ -56,7 +56,7 @@ def noting_keys_and_values():
             noted[row.request.id][layer].append(part)
         return attend(self, layer, query, key, value)
 
-    with mock.patch.object(ForwardPass, "attend", noting):
+    with mock.patch.object(ModelRunner, "attend", noting):
         yield noted
 
 

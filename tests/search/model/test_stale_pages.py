@@ -39,11 +39,11 @@ def test_the_first_nan_is_in_the_row_and_page_that_the_sanitizer_names(unzeroed)
 
 
 def test_if_no_nan_is_ever_stored_only_flagged_requests_meet_one(model, unzeroed, monkeypatch):
-    from sim.search.model.forward import ForwardPass
+    from sim.search.model.serving import ModelRunner
 
-    attend = ForwardPass.attend
+    attend = ModelRunner.attend
     monkeypatch.setattr(
-        ForwardPass,
+        ModelRunner,
         "attend",
         lambda self, layer, *tensors: attend(self, layer, *(t.nan_to_num() for t in tensors)),
     )
