@@ -1,4 +1,4 @@
-"""How soon the fuzzer finds each bundled public fault, given only its design and layout.
+"""Measure how soon the fuzzer finds each bundled public fault, given only its design and layout.
 
     python benchmarks/catalogue.py [--seeds N] [--seconds N] [NAME ...]
 
@@ -27,7 +27,7 @@ class Found(Exception):
 
 
 def time_to_find(name: str, seed: int, seconds: float) -> tuple[float, int] | None:
-    """CPU seconds until a failure is found and shrunk that the fix mends, and the cases by then."""
+    """Return the CPU seconds until a failure that the fix removes is shrunk, and the cases."""
     fixed, start = sim.load(name, fixed=True), time.process_time()
     faulty = sim.load(name)
     given = replace(faulty, transfer=None, worker=WorkerSpec(memory=faulty.worker.memory))
@@ -36,8 +36,8 @@ def time_to_find(name: str, seed: int, seconds: float) -> tuple[float, int] | No
     def stop_if_found() -> None:
         spent = time.process_time() - start
         for failure in fuzzer.failures if spent <= seconds else ():
-            mended = replace(sim.load(failure.path), design=fixed.design, kernel=fixed.kernel)
-            kinds = {finding.kind for finding in sim.run(mended).findings}
+            repaired = replace(sim.load(failure.path), design=fixed.design, kernel=fixed.kernel)
+            kinds = {finding.kind for finding in sim.run(repaired).findings}
             if failure.cause.symptom.kind not in kinds:
                 finds.append((spent, failure.first_case))
         if finds or spent > seconds:

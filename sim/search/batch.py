@@ -1,8 +1,11 @@
-"""Generate and run one batch of the fuzzer's cases. This is the job that a worker gets."""
+"""A worker runs one batch of the fuzzer's cases: new ones, and mutants of those in the corpus."""
 
 import time
-from collections import Counter
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import combinations
+from operator import itemgetter
 from random import Random
 from typing import NamedTuple
 
@@ -12,15 +15,17 @@ from sim.findings import FindingKind
 from sim.result import Result
 from sim.search.causes import Cause, cause_of
 from sim.search.choices import Choices, ChoiceSequence, mutated
-from sim.search.corpus import Combination
-from sim.search.generate import generate
+from sim.search.generate import generate, with_pool
 from sim.search.room import has_room, needs_of
 from sim.search.space import Document, Space
-from sim.search.traffic import choices_for_pool
 from sim.search.trial import attempt
 from sim.status import Unchecked
 from sim.trace.tokens import stable_hash
 
+Combination = frozenset[str]
+"""These are the dangerous paths that one case reached."""
+
+PARENTS = 12
 _NO_ROOM = "the pool or the batch, as set, is too small for one of the requests"
 
 
@@ -35,12 +40,6 @@ class Batch(NamedTuple):
     """The batch ends at this time on the wall clock, which machines share."""
 
 
-class FailingCase(NamedTuple):
-    number: int
-    """It counts the cases of the batch that started, from 1."""
-    document: Document
-
-
 @dataclass
 class BatchResult:
     cases: int = 0
@@ -48,7 +47,8 @@ class BatchResult:
     paths: Counter[str] = field(default_factory=Counter)
     """It counts the cases that reached each dangerous path, with 0 for one that none reached."""
     combinations: dict[Combination, ChoiceSequence] = field(default_factory=dict)
-    failures: dict[Cause, list[FailingCase]] = field(default_factory=dict)
+    failures: dict[Cause, dict[int, Document]] = field(default_factory=dict)
+    """It has each failing case under its number among those that started, from 1."""
     skipped: Counter[str] = field(default_factory=Counter)
     """It counts the cases that did not start, by what the user is told of them."""
     undriven: Unchecked | None = None
@@ -99,7 +99,7 @@ def _run_case(document: Document, engine: str, found: BatchResult) -> Result | N
         found.paths.update({name: int(count > 0) for name, count in result.paths.items()})
     if symptom:
         cause = cause_of(parse(document), symptom, engine)
-        found.failures.setdefault(cause, []).append(FailingCase(found.cases, document))
+        found.failures.setdefault(cause, {})[found.cases] = document
     return None if symptom else result
 
 
@@ -109,5 +109,43 @@ def _one_block_short(
     """Return the same case on a pool that cannot hold what this run held at its peak."""
     if len(document["requests"]) < 2 or space.holds("config.num_blocks"):
         return None
-    pool = choices_for_pool(result.stats.peak_blocks_used, needs_of(document))
-    return {**made, "pool": pool} if pool else None
+    return with_pool(made, result.stats.peak_blocks_used, needs_of(document))
+
+
+def lag(batch: int) -> int:
+    """A batch mutates only what was found this many batches before it, or more.
+
+    So its cases follow from the seed alone, whatever the workers, and whichever finished first.
+    """
+    return max(8, batch // 4)
+
+
+class Corpus:
+    """It keeps the first case to reach each combination of dangerous paths."""
+
+    def __init__(self) -> None:
+        self._seen: set[Combination] = set()
+        self._by_pair: dict[tuple[str, str], list[tuple[int, ChoiceSequence]]] = defaultdict(list)
+
+    def __len__(self) -> int:
+        return len(self._seen)
+
+    def offer(self, combination: Combination, sequence: ChoiceSequence, batch: int) -> None:
+        if combination not in self._seen:
+            self._seen.add(combination)
+            for pair in combinations(sorted(combination), 2):
+                self._by_pair[pair].append((batch, sequence))
+
+    def parents(self, batch: int, rng: Random) -> tuple[ChoiceSequence, ...]:
+        """Choose cases to mutate, and favour those in which two paths meet that seldom do."""
+        newest = batch - lag(batch)
+        ready = [
+            (count, entries)
+            for _, entries in sorted(self._by_pair.items())
+            if (count := bisect_right(entries, newest, key=itemgetter(0)))
+        ]
+        ready.sort(key=itemgetter(0))
+        chosen = (
+            ready[int(rng.random() ** 3 * len(ready))] for _ in range(PARENTS if ready else 0)
+        )
+        return tuple(entries[int(rng.random() * count)][1] for count, entries in chosen)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement, permutations, product
-from math import comb, factorial, lcm
+from math import comb, lcm
 
 from sim.config.requests import RequestSpec
-from sim.config.schema import Scenario
+from sim.config.schema import Config, Scenario
 from sim.engines.layout import resolve
-from sim.search.traffic import APART
+from sim.search.generate import APART
 
 USUAL_RUNS = 6000
 """For several requests, a bound that the user leaves open is lowered to about this many runs."""
@@ -52,21 +52,23 @@ def default_bounds(scenario: Scenario, **given: int | None) -> list[Bounds]:
 
 
 def estimated_runs(scenario: Scenario, bounds: Bounds) -> int:
-    drafts = scenario.config.max_drafts
+    config, count = scenario.config, bounds.requests
     ways = [1]  # It counts the ways to accept drafts until each output length is reached.
     for length in range(1, bounds.output):
-        ways.append(sum(ways[max(0, length - 1 - kept)] for kept in range(drafts + 1)))
-    each: int = (bounds.prompt * sum(ways)) ** bounds.requests
-    return each * _arrangements(scenario, bounds, bounds.requests)
+        ways.append(sum(ways[max(0, length - 1 - kept)] for kept in range(config.max_drafts + 1)))
+    lengths: int = (bounds.prompt * sum(ways)) ** count
+    arrivals = comb(bounds.delay + count - 1, count - 1)
+    return lengths * arrivals * len(_relations(config, count))
 
 
 def workloads_of(scenario: Scenario, bounds: Bounds) -> Iterator[Requests]:
     """Yield every workload within the bounds, those with the fewest tokens first."""
     count, limits = bounds.requests, (bounds.prompt, bounds.output) * bounds.requests
-    orders = list(_orders(scenario, bounds, count))
+    later = combinations_with_replacement(range(bounds.delay + 1), count - 1)
+    orders = list(product([(0, *steps) for steps in later], _relations(scenario.config, count)))
     for total in range(len(limits), sum(limits) + 1):
         pairs = ((lengths, order) for lengths in _splits(total, limits) for order in orders)
-        for lengths, (arrivals, priorities, prefixes) in pairs:
+        for lengths, (arrivals, (priorities, prefixes)) in pairs:
             yield tuple(
                 RequestSpec(
                     prompt=((APART * prefixes[index] + 1, lengths[2 * index]),),
@@ -92,24 +94,10 @@ def _runs_with_prompt(scenario: Scenario, bounds: Bounds, prompt: int) -> int:
     return estimated_runs(scenario, replace(bounds, prompt=prompt))
 
 
-def _orders(scenario: Scenario, bounds: Bounds, count: int) -> Iterator[tuple[Counts, ...]]:
-    """Yield every mix of arrival steps, priorities, and prompts that share a prefix."""
-    config = scenario.config
-    later = combinations_with_replacement(range(bounds.delay + 1), count - 1)
+def _relations(config: Config, count: int) -> list[tuple[Counts, Counts]]:
+    """List every ranking of `count` requests, with every way in which their prompts are related."""
     ranks = permutations(range(count)) if config.policy == "priority" else [(0,) * count]
-    prefixes = _partitions(count) if config.prefix_caching else [tuple(range(count))]
-    return product([(0, *steps) for steps in later], ranks, prefixes)
-
-
-def _arrangements(scenario: Scenario, bounds: Bounds, count: int) -> int:
-    config = scenario.config
-    ranks = factorial(count) if config.policy == "priority" else 1
-    prefixes = len(_partitions(count)) if config.prefix_caching else 1
-    return comb(bounds.delay + count - 1, count - 1) * ranks * prefixes
-
-
-def _partitions(count: int) -> list[Counts]:
-    found: list[Counts] = [(0,)]
+    prefixes: list[Counts] = [(0,)]
     for _ in range(count - 1):
-        found = [(*head, last) for head in found for last in range(max(head) + 2)]
-    return found
+        prefixes = [(*head, last) for head in prefixes for last in range(max(head) + 2)]
+    return list(product(ranks, prefixes if config.prefix_caching else [tuple(range(count))]))

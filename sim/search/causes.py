@@ -3,9 +3,21 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from sim.config.design import Design
 from sim.config.schema import Scenario
-from sim.search.designs import Remedy, possible_remedies
-from sim.search.trial import Symptom, attempt_scenario
+from sim.faults.decisions import DECISIONS
+from sim.faults.presets import PRESETS
+from sim.search.trial import Symptom, attempt
+
+_SOUND = Design(**PRESETS["sound"])
+
+
+class Remedy(NamedTuple):
+    """A key of `[design]` changes from a faulty policy to the sound one."""
+
+    key: str
+    faulty: str
+    policy: str
 
 
 class Cause(NamedTuple):
@@ -27,11 +39,14 @@ def cause_of(scenario: Scenario, symptom: Symptom, engine: str) -> Cause:
 
 def _remedy(scenario: Scenario, symptom: Symptom, engine: str) -> Remedy | None:
     """Only the built-in engine follows policies, so it must fail in the same way."""
-    if engine != "builtin" and attempt_scenario(scenario, "builtin").symptom != symptom:
+    if engine != "builtin" and attempt(scenario, "builtin").symptom != symptom:
         return None
-    for remedy, design in possible_remedies(scenario.design):
-        if attempt_scenario(replace(scenario, design=design), "builtin").symptom != symptom:
-            return remedy
+    for key, decision in DECISIONS.items():
+        given, sound = decision.policy_in(scenario.design), decision.policy_in(_SOUND)
+        if given != sound:
+            changed = replace(scenario, design=decision.with_policy(scenario.design, sound))
+            if attempt(changed, "builtin").symptom != symptom:
+                return Remedy(key, given, sound)
     return None
 
 

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from sim.config.load import load
 from sim.errors import InputError, excerpt, suggest
+from sim.faults.decisions import DECISIONS
+from sim.faults.presets import PRESETS
 from sim.result import FORMAT_VERSION, Result
-from sim.search.designs import default_policy, policies_by_key
 from sim.search.runner import Progress, run
 from sim.status import Exit, Status, Unchecked, exit_of_variation, worst
 from sim.textfile import require_rereadable
@@ -19,14 +21,14 @@ _COSTS = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Row:
     policy: str
     result: Result
     variants: Mapping[str, Result]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Comparison:
     scenario: str
     key: str
@@ -69,15 +71,12 @@ def compare(
     source: str | os.PathLike[str],
     key: str,
     overrides: Mapping[str, Any],
-    *,
-    cross_check: bool = False,
-    device: str = "auto",
-    kernels: str = "kvsan",
     progress: Progress | None = None,
+    **run_options: Any,
 ) -> Comparison:
     """Each run goes on past its findings, so that costs compare. `load` gets the `overrides`."""
     name = key.removeprefix("design.")
-    policies = policies_by_key()
+    policies = {"preset": PRESETS} | {hook: one.policies for hook, one in DECISIONS.items()}
     if name == "faults":
         raise InputError(f"--compare {key}: give the hook of one fault, as in design.window_count")
     if name not in policies:
@@ -85,35 +84,22 @@ def compare(
     key, base = f"design.{name}", load(source, **overrides)
     require_rereadable(base.workload.trace)
     variants = () if overrides.get("variant") else base.variants
-    total, done = len(policies[name]) * (1 + len(variants)), 0
+    total, done = len(policies[name]) * (1 + len(variants)), count(1)
 
     def under(policy: str, variant: str | None) -> Result:
-        nonlocal done
         settings = {**(overrides.get("settings") or {}), key: policy}
         scenario = load(source, **{**overrides, "settings": settings, "variant": variant})
-        result = run(
-            scenario, keep_going=True, cross_check=cross_check, device=device, kernels=kernels
-        )
-        done += 1
+        result = run(scenario, keep_going=True, **run_options)
         if progress:
-            progress("runs", done, total)
+            progress("runs", next(done), total)
         return result
 
-    rows = tuple(
-        Row(
-            policy=policy,
-            result=under(policy, overrides.get("variant")),
-            variants={variant: under(policy, variant) for variant in variants},
-        )
-        for policy in policies[name]
-    )
-    return Comparison(
-        scenario=base.name,
-        key=key,
-        default=default_policy(name),
-        expected=load(source).expect.outcomes,
-        rows=rows,
-    )
+    rows = []
+    for policy in policies[name]:
+        as_written = under(policy, overrides.get("variant"))
+        rows.append(Row(policy, as_written, {one: under(policy, one) for one in variants}))
+    default = DECISIONS[name].default if name in DECISIONS else None
+    return Comparison(base.name, key, default, load(source).expect.outcomes, tuple(rows))
 
 
 def _cell(result: Result) -> dict[str, Any]:

@@ -1,20 +1,14 @@
-"""This is all that the searches know about the keys of `[design]` and their policies."""
+"""Say which keys of `[design]` act only through some feature, and which an engine passes over."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from importlib import import_module
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
-from sim.config.design import Design
 from sim.config.design_table import hooks_of
 from sim.engines.vllm.install import import_vllm
 from sim.errors import CannotCheck
-from sim.faults.decisions import DECISIONS, MAIN_CHOICES, OF_THE_SCHEDULER
-from sim.faults.presets import PRESETS, VLLM_PRESETS
-
-DRAWN_KEYS = tuple(decision.key for decision in MAIN_CHOICES)
-"""A case that may have any design draws a policy for these keys."""
+from sim.faults.decisions import OF_THE_SCHEDULER
 
 _KEYS_OF_FEATURES = {
     "transfer": (
@@ -35,34 +29,6 @@ _NOT_ON_VLLM = {
 }
 """vLLM decides these keys itself, or is driven without the feature that they act through."""
 
-_SOUND = replace(Design(), **PRESETS["sound"])
-
-
-class Remedy(NamedTuple):
-    """A key of `[design]` changes from a faulty policy to the sound one."""
-
-    key: str
-    faulty: str
-    policy: str
-
-
-def possible_remedies(design: Design) -> Iterator[tuple[Remedy, Design]]:
-    """Yield each single change towards the sound design, with the design that it gives."""
-    for key, decision in DECISIONS.items():
-        given, sound = decision.policy_in(design), decision.policy_in(_SOUND)
-        if given != sound:
-            yield Remedy(key, given, sound), decision.with_policy(design, sound)
-
-
-def policies_by_key() -> dict[str, list[str]]:
-    """List the values of each key, with those that plugins have added."""
-    policies = {key: list(decision.policies) for key, decision in DECISIONS.items()}
-    return {"preset": list(PRESETS), **policies}
-
-
-def default_policy(key: str) -> str | None:
-    return DECISIONS[key].default if key in DECISIONS else None
-
 
 def aims_at(pinned: Mapping[str, Any], feature: str) -> bool:
     """Say whether a search's pinned keys name a policy that acts only through this feature."""
@@ -70,19 +36,6 @@ def aims_at(pinned: Mapping[str, Any], feature: str) -> bool:
     design = design if isinstance(design, dict) else {}
     hooks = {*design, *hooks_of(pinned.get("design.faults", design.get("faults")))}
     return any(key in hooks or f"design.{key}" in pinned for key in _KEYS_OF_FEATURES[feature])
-
-
-def models_vllm(design: Design) -> bool:
-    return design.preset in VLLM_PRESETS
-
-
-def checks_capacity(design: Design) -> bool:
-    """Say whether the design refuses to start with a pool that it takes to be too small."""
-    return design.capacity != _SOUND.capacity
-
-
-def without_capacity_check(design: Design) -> Design:
-    return replace(design, capacity=_SOUND.capacity)
 
 
 def require_followed(settings: Mapping[str, Any] | None, engine: str) -> None:

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from sim.findings import FindingKind
 from sim.search.causes import Cause, cause_of
 from sim.search.room import needs_of
 from sim.search.space import Document
-from sim.search.trial import Symptom, attempt, attempt_scenario
+from sim.search.trial import Symptom, attempt
 
 
 @dataclass
@@ -67,7 +66,7 @@ def describe_failure(path: Path, document: Document, symptom: Symptom, engine: s
     """
     scenario = parse(document)
     cause = cause_of(scenario, symptom, engine)
-    message = attempt_scenario(scenario, engine).message
+    message = attempt(scenario, engine).message
     whole, refuses = {**document, "name": path.stem, "description": message}, False
     whole.pop("expect", None)
     if cause.remedy:
@@ -91,12 +90,6 @@ def write_failure(failure: Failure, engine: str) -> None:
     failure.saved = True
 
 
-def path_in(folder: Path, document: Document, symptom: Symptom) -> Path:
-    """The name follows from the content, so a search that is repeated adds no files."""
-    digest = blake2b(repr([document]).encode(), digest_size=4).hexdigest()
-    return folder / f"{symptom.kind}-{digest}.toml"
-
-
 def replay_arguments(path: Path, engine: str) -> str:
     words = ["run", str(path), *(["--engine", engine] if engine != "builtin" else [])]
     return shlex.join(words + [word for name, _ in loaded_plugins() for word in ("--plugin", name)])
@@ -110,12 +103,10 @@ def known_failures(
     for source in sources:
         for one in sorted(Path(source).glob("*.toml")) if Path(source).is_dir() else [source]:
             scenario = load(one)
-            symptom, message, *_ = attempt_scenario(scenario, engine)
+            symptom, message, *_ = attempt(scenario, engine)
             if symptom:
-                cause = cause_of(scenario, symptom, engine)
-                failures.append(
-                    Failure(cause, message, len(scenario.requests), Path(one), saved=True)
-                )
+                cause, requests = cause_of(scenario, symptom, engine), len(scenario.requests)
+                failures.append(Failure(cause, message, requests, Path(one), saved=True))
             else:
                 warn(f"--known {one}: it does not fail here, so it explains no failure")
     return failures

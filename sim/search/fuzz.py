@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from hashlib import blake2b
 from math import inf
 from pathlib import Path
 from random import Random
@@ -13,11 +14,10 @@ from typing import Any
 from sim.atomic import make_folder
 from sim.config.load import parse
 from sim.errors import CannotCheck, WriteError
-from sim.search.batch import Batch, BatchResult, run_batch
+from sim.search.batch import Batch, BatchResult, Corpus, lag, run_batch
 from sim.search.causes import Cause
-from sim.search.corpus import Corpus, lag
-from sim.search.failures import Failure, describe_failure, path_in, write_failure
-from sim.search.listing import with_listed_requests
+from sim.search.failures import Failure, describe_failure, write_failure
+from sim.search.shrink import with_listed_requests
 from sim.search.space import Document, Space
 from sim.search.trial import CRASH, Symptom, attempt
 from sim.search.workers import Workers, in_order
@@ -146,27 +146,33 @@ class Fuzzer:
         for combination, sequence in result.combinations.items():
             self.corpus.offer(combination, sequence, number)
         for cause, cases in result.failures.items():
-            failure = self._explaining(cause)
-            if failure is None or self._deserves_another_try(failure):
-                failure = self._investigate(cause, cases[0].document, failure)
+            earliest, failure = min(cases), self._explaining(cause)
+            if failure is None:  # It is saved at once, in case that shrinking is interrupted.
+                self.failures.append(failure := self._save(cases[earliest], cause.symptom))
+                failure = self._shrink(failure, cause, cases[earliest])
+            elif failure.requests > FEW_REQUESTS and 0 < failure.shrinkings < MAX_SHRINKINGS:
+                # Shrinking can get stuck, and from another case it may get further.
+                failure = self._shrink(failure, cause, cases[earliest])
             failure.cases += len(cases)
-            first = cases_before + cases[0].number
+            first = cases_before + earliest
             failure.first_case = min(failure.first_case or first, first)
 
     def _explaining(self, cause: Cause) -> Failure | None:
         return next((old for old in self.known + self.failures if old.cause.explains(cause)), None)
 
-    def _deserves_another_try(self, failure: Failure) -> bool:
-        """Shrinking can get stuck, and from another case it may get further."""
-        return failure.requests > FEW_REQUESTS and 0 < failure.shrinkings < MAX_SHRINKINGS
-
-    def _investigate(self, cause: Cause, case: Document, earlier: Failure | None) -> Failure:
+    def _shrink(self, earlier: Failure, cause: Cause, case: Document) -> Failure:
         """Shrink and save a failing case, and return the failure under which it is counted."""
-        if earlier is None:  # It is saved at once, in case that shrinking is interrupted.
-            self.failures.append(earlier := self._save(case, cause.symptom))
+        from sim.search.shrinker import Shrinker  # Hypothesis is slow to import.
+
         if time.time() > self._deadline:
             return earlier
-        document = self._shrunk(cause, case)
+        if cause.symptom.kind != CRASH:
+            requests = with_listed_requests(parse(case), self.space.engine)["requests"]
+            listed = {**case, "requests": requests or case["requests"]}
+            if attempt(listed, self.space.engine).symptom == cause.symptom:
+                case = listed
+        seconds = min(self._deadline - time.time(), SHRINK_SECONDS)
+        document = Shrinker(case, cause, self.space, seconds).shrink()
         earlier.shrinkings += 1
         if earlier.shrinkings > 1 and len(document["requests"]) >= earlier.requests:
             return earlier
@@ -186,17 +192,6 @@ class Fuzzer:
         self.failures.append(failure)
         return failure
 
-    def _shrunk(self, cause: Cause, case: Document) -> Document:
-        from sim.search.shrinker import Shrinker  # Hypothesis is slow to import.
-
-        if cause.symptom.kind != CRASH:
-            requests = with_listed_requests(parse(case), self.space.engine)["requests"]
-            listed = {**case, "requests": requests or case["requests"]}
-            if attempt(listed, self.space.engine).symptom == cause.symptom:
-                case = listed
-        seconds = min(self._deadline - time.time(), SHRINK_SECONDS)
-        return Shrinker(case, cause, self.space, seconds).shrink()
-
     def _forget(self, failure: Failure, keep: Path) -> None:
         self.failures = [other for other in self.failures if other is not failure]
         if failure.path != keep and failure.path in self._created:
@@ -204,19 +199,18 @@ class Fuzzer:
                 failure.path.unlink()
 
     def _save(self, document: Document, symptom: Symptom) -> Failure:
-        path = path_in(self._folder, document, symptom)
+        # The name follows from the content, so a search that is repeated adds no files.
+        digest = blake2b(repr([document]).encode(), digest_size=4).hexdigest()
+        path = self._folder / f"{symptom.kind}-{digest}.toml"
         failure = describe_failure(path, document, symptom, self.space.engine)
+        failure.first_case, failure.first_seconds = self.total.cases, time.time() - self._started
         if os.path.lexists(path):  # An earlier search left it, and the user may have edited it.
             failure.saved = True
-        else:
-            self._write(failure)
-        failure.first_case, failure.first_seconds = self.total.cases, time.time() - self._started
-        return failure
-
-    def _write(self, failure: Failure) -> None:
+            return failure
         try:
             make_folder(self._folder)
             write_failure(failure, self.space.engine)
-            self._created.add(failure.path)
+            self._created.add(path)
         except WriteError as error:
             self.write_errors = [str(error)]
+        return failure

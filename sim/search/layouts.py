@@ -1,21 +1,57 @@
-"""Draw a case's groups, kernel and design, and the switches of its scheduler."""
+"""Draw all that a case needs to start: its groups, kernel, design, switches and transfers."""
 
 from collections.abc import Sequence
-from math import gcd, lcm
+from math import lcm
 from typing import Any
 
 from sim.caches.formats import FORMATS
-from sim.caches.groups import Group
+from sim.faults.decisions import MAIN_CHOICES
 from sim.search.choices import Choices
-from sim.search.designs import DRAWN_KEYS, policies_by_key
-from sim.search.space import Document
+from sim.search.designs import aims_at
+from sim.search.space import Document, Space
+from sim.trace.events import HOST, PREFILL
 
 _KINDS = ("full", "full", "full", "sliding", "sliding", "chunked_local", "mamba", "ring")
 _BLOCK_SIZES = (2, 4, 4, 1, 3, 8, 12, 16)
 _UNQUANTISED = ("bf16", "fp32", "fp16")
 
 
-def draw_switches(choose: Choices) -> Document:
+def draw_layout(choose: Choices, space: Space) -> Document:
+    """Return a scenario without requests, whose pool is yet to be sized."""
+    config: Document = _draw_switches(choose.part("switches")) | {"num_blocks": 2}
+    document: Document = {"config": config, "kernel": {}}
+    if transfer := _draw_transfer(choose.part("transfer"), space, config):
+        document["transfer"] = transfer
+    caching = bool(space.pinned.get("config.prefix_caching", config.get("prefix_caching")))
+    if (groups := space.pinned.get("config.groups")) is None:
+        any_engine = space.engine == "builtin"
+        config["groups"] = groups = _draw_groups(choose.part("groups"), caching, any_engine)
+        if caching and not any_engine:
+            drafts = config.get("speculative", {}).get("k", 0)
+            _draw_checkpoints(choose.part("checkpoints"), groups, drafts)
+    config |= _draw_format_options(choose.part("formats"), _tables(groups))
+    if "kernel" not in space.pinned:
+        document["kernel"] = _draw_kernel(choose.part("kernel"))
+    if space.any_design:
+        _draw_design(choose.part("design"), document)
+    if space.wide:
+        _draw_drafter(choose.part("drafter"), config)
+        if worker := _draw_worker(choose.part("worker"), space):
+            document["worker"] = worker
+    return document
+
+
+def is_wanted(choose: Choices, space: Space, twelfths: int, feature: str) -> bool:
+    """A feature is rare, unless the design names a policy that acts only through it."""
+    return choose.odds(10 if aims_at(space.pinned, feature) else twelfths, 12)
+
+
+def _tables(groups: Any) -> list[Document]:
+    """The groups may be a user's, and not yet valid."""
+    return [one for one in groups if isinstance(one, dict)] if isinstance(groups, list) else []
+
+
+def _draw_switches(choose: Choices) -> Document:
     """Each feature is on or off for a whole case, so that none is always there to mask another."""
     config: Document = {}
     for name, value, chances in (
@@ -41,7 +77,7 @@ def draw_switches(choose: Choices) -> Document:
     return config
 
 
-def draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Document]:
+def _draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Document]:
     """With `any_engine`, it draws only layouts that the built-in engine follows too."""
     kinds = [choose.pick(_KINDS) for _ in range(choose.pick((1, 1, 1, 2, 2, 3)))]
     if set(kinds) == {"ring"}:
@@ -77,7 +113,7 @@ def draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Docume
     return groups
 
 
-def draw_checkpoints(choose: Choices, groups: list[Document], drafts: int) -> None:
+def _draw_checkpoints(choose: Choices, groups: list[Document], drafts: int) -> None:
     """All Mamba layers of a model have one prefill kernel, so they share its alignment."""
     states = [group for group in groups if group["kind"] == "mamba"]
     if states and all(one["block_size"] > drafts for one in states) and choose.odds(1, 2):
@@ -86,18 +122,8 @@ def draw_checkpoints(choose: Choices, groups: list[Document], drafts: int) -> No
             group["checkpoint_alignment"] = alignment
 
 
-def within_pages(kernel: Document, groups: Sequence[Group]) -> Document:
-    """vLLM's tables keep the blocks behind a window, and none of its kernels loads those."""
-    windows = [group.block_size for group in groups if group.window or group.chunk]
-    if "tile" not in kernel:
-        return kernel
-    tile = gcd(kernel["tile"], *windows)
-    return kernel | {"tile": tile} if tile > 1 else {"loads": "exact"}
-
-
-def draw_format_options(choose: Choices, groups: Any) -> Document:
-    """Draw only options on which a group acts. `groups` may be a user's, and not yet valid."""
-    tables = [one for one in groups if isinstance(one, dict)] if isinstance(groups, list) else []
+def _draw_format_options(choose: Choices, tables: list[Document]) -> Document:
+    """Draw only options on which a group acts."""
     acted_on = {
         "calculate_kv_scales": any(one.get("dtype", "bf16") not in _UNQUANTISED for one in tables),
         "sparse_8bit": any(one.get("indexer_dtype") for one in tables),
@@ -105,27 +131,19 @@ def draw_format_options(choose: Choices, groups: Any) -> Document:
     return {name: True for name, matters in acted_on.items() if matters and choose.odds(1, 5)}
 
 
-def draw_kernel(choose: Choices) -> Document:
+def _draw_kernel(choose: Choices) -> Document:
     loads = choose.pick(("page", "page", "page", "tile", "exact"))
     if loads == "tile":
         return {"loads": loads, "tile": choose.pick((4, 2, 8, 32))}
     return {} if loads == "page" else {"loads": loads}
 
 
-def draw_retention(choose: Choices, block_sizes: list[int]) -> Document:
-    interval = choose.pick((0, 0, "dense", 1, 2))
-    if isinstance(interval, int):
-        return {"retention_interval": interval * lcm(*block_sizes)} if interval else {}
-    return {"retention_interval": interval}
-
-
-def draw_design(choose: Choices, document: Document) -> None:
+def _draw_design(choose: Choices, document: Document) -> None:
     """Draw policies, faulty or not, and the scales and formats on which they act."""
-    policies = policies_by_key()
     document["design"] = {
-        key: choose.pick(policies[key])
-        for key in DRAWN_KEYS
-        if choose.odds(1, 8 if key == "dtype_resolution" else 3)
+        decision.key: choose.pick(list(decision.policies))
+        for decision in MAIN_CHOICES
+        if choose.odds(1, 8 if decision.key == "dtype_resolution" else 3)
     }
     for group in document["config"].get("groups", ()):
         if group["kind"] not in ("mamba", "ring") and choose.odds(1, 5):
@@ -138,3 +156,53 @@ def draw_design(choose: Choices, document: Document) -> None:
 
 def _none_all_or_some(choose: Choices, most: int) -> int:
     return choose.pick((0, most, choose.between(0, most)))
+
+
+def _draw_transfer(choose: Choices, space: Space, config: Document) -> Document | None:
+    """Host memory needs prefix caching, so this may switch that on in `config`."""
+    whole = space.pinned.get("transfer")
+    source = space.pinned.get("transfer.source", isinstance(whole, dict) and whole.get("source"))
+    free = space.wide and "transfer" not in space.pinned
+    if not source and not (free and is_wanted(choose, space, 3, "transfer")):
+        return None
+    caching = space.pinned.get("config.prefix_caching", True)
+    source = source or choose.pick((PREFILL, HOST) if caching else (PREFILL,))
+    transfer: Document = {"source": source, "latency": [1, choose.pick((1, 2, 3, 6))]}
+    if choose.odds(1, 3):
+        transfer["failure_share"] = 0.4
+    if source == HOST:
+        config["prefix_caching"] = True
+        transfer |= {"num_blocks": choose.between(2, 12)} if choose.odds(1, 4) else {}
+        return transfer
+    if choose.odds(1, 2):
+        transfer["remote_share"] = 0.6
+    if choose.odds(1, 3) and (sizes := _other_block_sizes(space)):
+        transfer["block_size"] = choose.pick(sizes)
+    return transfer
+
+
+def _other_block_sizes(space: Space) -> Sequence[int]:
+    """A user's groups may have states or kernel blocks that only a multiple of their size holds."""
+    if "config.groups" not in space.pinned:
+        return 2, 4, 8, 16, 3
+    sizes = [one.get("block_size") for one in _tables(space.pinned["config.groups"])]
+    given = [size for size in sizes if isinstance(size, int)]
+    return [2 * lcm(*given)] if given else []
+
+
+def _draw_worker(choose: Choices, space: Space) -> Document:
+    """Memory is never uninitialised: no design that loads whole pages unzeroed is sound on it."""
+    options = {"cascade": True, "dummy_steps": True, "warm_up": choose.pick(("nan", 0.001))}
+    return {name: value for name, value in options.items() if is_wanted(choose, space, 1, name)}
+
+
+def _draw_drafter(choose: Choices, config: Document) -> None:
+    """A drafter's cache is sound only under lookahead hashes, so those stay on."""
+    speculative = config.get("speculative", {})
+    if speculative.get("method") != "eagle":
+        return
+    if choose.odds(1, 3):
+        speculative["span"] = speculative["k"] + 1
+    full = [group for group in config.get("groups", ()) if group["kind"] == "full"]
+    if full and choose.odds(1, 3):
+        full[-1]["drafter"] = True

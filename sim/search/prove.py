@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
 from sim.config.schema import Scenario
-from sim.engines.layout import Layout, resolve
+from sim.engines.layout import resolve
 from sim.engines.layout.capacity import blocks_needed
 from sim.engines.step import Step
 from sim.errors import CannotCheck, InputError
 from sim.search.bounds import Bounds, Requests, estimated_runs, workloads_of
-from sim.search.listing import without_workload
 from sim.search.runner import run, watched_run
+from sim.search.shrink import without_workload
 from sim.search.trial import unchecked_apart_from_requests
 from sim.search.workers import Workers, in_order
 from sim.status import Status, Unchecked
@@ -78,8 +79,9 @@ def prove(
         proof.counterexample = Counterexample(start_up.findings[0].kind, ())
         return proof
     workloads = chain.from_iterable(workloads_of(base, tier) for tier in bounds)
-    batches = _batched(_fitting(base, resolve(base), workloads, proof))
-    for done, runs, found in in_order(workers, _exhaust, ((base, engine, b) for b in batches)):
+    fitting = _fitting(base, workloads, proof)
+    batches = iter(lambda: tuple(islice(fitting, WORKLOADS_PER_JOB)), ())
+    for done, runs, found in in_order(workers, partial(_exhaust, base, engine), batches):
         proof.workloads, proof.runs = proof.workloads + done, proof.runs + runs
         progress(proof.runs, max(total, proof.runs))
         if found:
@@ -93,64 +95,46 @@ def prove(
     return proof
 
 
-def _fitting(
-    scenario: Scenario, layout: Layout, workloads: Iterator[Requests], proof: Proof
-) -> Iterator[Requests]:
-    config = scenario.config
+def _fitting(scenario: Scenario, workloads: Iterator[Requests], proof: Proof) -> Iterator[Requests]:
+    config, groups = scenario.config, resolve(scenario).groups
     for requests in workloads:
         longest = max(one.prompt_length + one.max_tokens for one in requests)
         row = 1 if config.chunked_prefill else min(longest, config.max_model_len) - 1
-        fits = blocks_needed(layout.groups, config, longest) < config.num_blocks
+        fits = blocks_needed(groups, config, longest) < config.num_blocks
         if fits and row <= config.max_num_batched_tokens:
             yield requests
         else:
             proof.too_large += 1
 
 
-def _batched(workloads: Iterator[Requests]) -> Iterator[tuple[Requests, ...]]:
-    while batch := tuple(islice(workloads, WORKLOADS_PER_JOB)):
-        yield batch
-
-
 def _exhaust(
-    job: tuple[Scenario, str, tuple[Requests, ...]],
+    scenario: Scenario, engine: str, workloads: tuple[Requests, ...]
 ) -> tuple[int, int, Counterexample | None]:
-    """Return the workloads and the runs made up to the first fault, and that fault."""
-    scenario, engine, workloads = job
-    runs = 0
-    for done, requests in enumerate(workloads, start=1):
-        for found in _every_acceptance(scenario, engine, requests):
-            runs += 1
-            if found:
-                return done, runs, found
-    return len(workloads), runs, None
+    """Return the workloads and the runs made up to the first fault, and that fault.
 
-
-def _every_acceptance(
-    scenario: Scenario, engine: str, requests: Requests
-) -> Iterator[Counterexample | None]:
-    """Run every number of accepted drafts in every row, counting up from the last row."""
-    draft_rows: list[_DraftRow] = []
-    # Every such row yields a token, but for the last, which may be in flight at the end.
-    padding = 1 + max(one.max_tokens for one in requests) if scenario.config.max_drafts else 0
+    Each workload runs with every number of accepted drafts in every row, counted up from the last.
+    """
+    runs, draft_rows = 0, list[_DraftRow]()
 
     def watch(step: Step) -> None:
         rows = (row for row in step.rows if row.drafts and not row.admitted)
         draft_rows.extend(_DraftRow(row.request.index, row.accepted, row.drafts) for row in rows)
 
-    while True:
-        scripted = _scripted(requests, draft_rows, padding)
-        draft_rows.clear()
-        result = watched_run(replace(scenario, requests=scripted), engine, watch)
-        if result.findings:
-            yield Counterexample(result.findings[0].kind, _scripted(requests, draft_rows, 0))
-        else:
-            yield None
-        while draft_rows and draft_rows[-1].accepted == draft_rows[-1].drafts:
-            draft_rows.pop()
-        if not draft_rows:
-            return
-        draft_rows[-1] = draft_rows[-1]._replace(accepted=draft_rows[-1].accepted + 1)
+    for done, requests in enumerate(workloads, start=1):
+        # Every such row yields a token, but for the last, which may be in flight at the end.
+        padding = 1 + max(one.max_tokens for one in requests) if scenario.config.max_drafts else 0
+        while True:
+            scripted = replace(scenario, requests=_scripted(requests, draft_rows, padding))
+            draft_rows.clear()
+            runs += 1
+            if found := watched_run(scripted, engine, watch).findings:
+                return done, runs, Counterexample(found[0].kind, _scripted(requests, draft_rows, 0))
+            while draft_rows and draft_rows[-1].accepted == draft_rows[-1].drafts:
+                draft_rows.pop()
+            if not draft_rows:
+                break
+            draft_rows[-1] = draft_rows[-1]._replace(accepted=draft_rows[-1].accepted + 1)
+    return len(workloads), runs, None
 
 
 def _scripted(requests: Requests, draft_rows: list[_DraftRow], padding: int) -> Requests:

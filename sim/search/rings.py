@@ -1,4 +1,4 @@
-"""Is a ring safe under every acceptance sequence, of any length? Asked of the worker and sanitizer.
+"""Prove on the worker and the sanitizer that a ring is safe under every acceptance sequence.
 
 The proof is an induction. A ring is *intact* if it holds the committed keys of the open group, and
 no later read needs anything else. From an intact ring, what a row destroys depends only on its
@@ -7,6 +7,7 @@ made once, and followed by a row that closes the group and thereby reads all tha
 """
 
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import count
 from math import lcm
 from typing import NamedTuple
@@ -25,7 +26,7 @@ from sim.trace.tokens import ENDLESS, Tokens
 
 
 class Overwrite(NamedTuple):
-    """The row that breaks a ring."""
+    """This row breaks a ring."""
 
     offset: int
     drafts: int
@@ -36,7 +37,7 @@ class Overwrite(NamedTuple):
 class Widened:
     block_size: int
     capacity: int | None
-    """None if no multiple of the ratio divides the block."""
+    """It is None if no multiple of the ratio divides the block."""
     safe: bool | None
 
 
@@ -46,24 +47,22 @@ class RingAnswer:
     drafts: int
     least_safe: int
     overwrite: Overwrite | None
-    """In a ring of one slot less."""
+    """This row breaks a ring of one slot less."""
     least_safe_multiple: int
-    """Of the ratio."""
+    """It is a multiple of the ratio."""
     vllm: int
     vllm_safe: bool
     wasted: int
-    """By vLLM's rule, against the least safe ring."""
+    """vLLM's rule asks for this many slots beyond the least safe ring."""
     widened: tuple[Widened, ...]
 
 
 def answer(question: tuple[int, int, tuple[int, ...]]) -> RingAnswer:
     ratio, drafts, block_sizes = question
-    known: dict[int, Overwrite | None] = {0: None}
+    overwrite_in = cache(partial(first_overwrite, ratio, drafts))
 
     def is_safe(capacity: int) -> bool:
-        if capacity not in known:
-            known[capacity] = first_overwrite(ratio, drafts, capacity)
-        return known[capacity] is None
+        return overwrite_in(capacity) is None
 
     def widened(block_size: int) -> Widened:
         try:
@@ -78,7 +77,7 @@ def answer(question: tuple[int, int, tuple[int, ...]]) -> RingAnswer:
         ratio=ratio,
         drafts=drafts,
         least_safe=least,
-        overwrite=known[least - 1],
+        overwrite=overwrite_in(least - 1) if least > 1 else None,
         least_safe_multiple=next(filter(is_safe, count(round_up(least, ratio), ratio))),
         vllm=asked,
         vllm_safe=is_safe(asked),
@@ -88,7 +87,7 @@ def answer(question: tuple[int, int, tuple[int, ...]]) -> RingAnswer:
 
 
 def first_overwrite(ratio: int, most_drafts: int, capacity: int) -> Overwrite | None:
-    """None is a proof."""
+    """Return a row that breaks the ring. None proves that no row does."""
     walk, period = _Walk(ratio, capacity), lcm(ratio, capacity)
     # The most harmful rows come first, so that an unsafe ring is soon known.
     rows = [(d, a) for d in range(most_drafts, -1, -1) for a in range(d + 1)]
@@ -105,7 +104,7 @@ def first_overwrite(ratio: int, most_drafts: int, capacity: int) -> Overwrite | 
 
 
 class _Walk:
-    """One endless request with one ring."""
+    """It feeds rows of one endless request, with one ring, to the worker and the sanitizer."""
 
     def __init__(self, ratio: int, capacity: int) -> None:
         ring = GroupSpec(kind="ring", compress_ratio=ratio, block_size=capacity)
@@ -117,7 +116,7 @@ class _Walk:
         self.faulty = False
 
     def close_group(self, until: int, period: int) -> None:
-        """With a row that ends at the offset `until`."""
+        """Close the open group with a row that ends at the offset `until`."""
         closed = round_up(self._position + 1, self._ratio)
         self.row(closed + (until - closed) % period - self._position, drafts=0, accepted=0)
 

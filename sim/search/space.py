@@ -39,6 +39,11 @@ class Space:
             f"{key}.".startswith(f"{pin}.") or pin.startswith(f"{key}.") for pin in self.pinned
         )
 
+    def pin(self, document: Document) -> Document:
+        for key, value in self.pinned.items():
+            document = assign(document, key, value)
+        return document
+
 
 def space_around(
     scenario: Scenario | None, settings: Mapping[str, Any], engine: str = "builtin"

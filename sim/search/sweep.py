@@ -1,19 +1,21 @@
 """Run a scenario at every point of a grid."""
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import product
+from math import prod
 from typing import Any
 
 from sim.config.load import load
+from sim.config.overrides import parse_setting
 from sim.config.schema import Scenario
 from sim.errors import InputError, excerpt
 from sim.faults.plugins import loaded_plugins
 from sim.search.designs import require_followed
-from sim.search.grid import Grid
 from sim.search.journal import Journal
 from sim.search.runner import run
 from sim.search.workers import Workers, in_order
@@ -22,6 +24,10 @@ from sim.textfile import require_rereadable
 from sim.workload.reading import USUAL_ARRIVAL_RATE
 
 Cell = dict[str, Any]
+Grid = dict[str, list[Any]]
+
+MAX_CELLS = 20_000
+_RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})(?:\.\.(\d{1,18}))?")
 
 ERROR = "error"
 """This is the status of a point that could not run."""
@@ -34,6 +40,46 @@ class Point:
     scenario: Scenario | None
     error: str = ""
     """It says why these values do not go together."""
+
+
+def parse_grid(axes: Iterable[str]) -> Grid:
+    """Values are a TOML list, or have commas between them; A..B and A..B..STEP include B."""
+    grid: dict[str, list[Sequence[Any]]] = {}
+    for axis in axes:
+        key, equals, values = (part.strip() for part in axis.partition("="))
+        if not (key and equals and values):
+            raise _bad(axis, "write KEY=VALUES, as in config.speculative.k=1..8")
+        if key in grid:
+            raise _bad(axis, "this key is already in the grid")
+        grid[key] = _axis_values(axis, values)
+    cells = prod(sum(map(len, parts)) for parts in grid.values())
+    if cells > MAX_CELLS:
+        raise InputError(f"--grid: that is {cells:,} runs; the limit is {MAX_CELLS:,}")
+    return {key: [value for part in parts for value in part] for key, parts in grid.items()}
+
+
+def _axis_values(axis: str, values: str) -> list[Sequence[Any]]:
+    if values[0] in "[{":
+        listed = parse_setting(f"list={values}")[1]
+        if not (isinstance(listed, list) and listed):
+            raise _bad(axis, "lists and tables go in one TOML list, as in [{k = 1}, {k = 2}]")
+        return [listed]
+    parts: list[Sequence[Any]] = []
+    for word in (word.strip() for word in values.split(",")):
+        if match := _RANGE.fullmatch(word):
+            first, last, stride = int(match[1]), int(match[2]), int(match[3] or 1)
+            if last < first or not stride:
+                raise _bad(axis, f"the range {word} is empty")
+            parts.append(range(first, last + 1, stride))
+        elif word:
+            parts.append([parse_setting(f"value={word}")[1]])
+        else:
+            raise _bad(axis, "a value is missing between its commas")
+    return parts
+
+
+def _bad(axis: str, cause: str) -> InputError:
+    return InputError(f"--grid {excerpt(axis)}: {cause}")
 
 
 def load_points(source: str, overrides: Mapping[str, Any], grid: Grid, engine: str) -> list[Point]:
@@ -95,16 +141,12 @@ def expected_outcomes(source: str, overrides: Mapping[str, Any]) -> set[str]:
 
 def exit_status(rows: list[Cell], expected: set[str]) -> Exit:
     """A point that could not run was not looked at."""
-    return worst(
-        Exit.UNCHECKED
-        if row["status"] == ERROR
-        else exit_of_variation(_outcomes(row), expected, bool(row["unchecked"]))
-        for row in rows
-    )
-
-
-def _outcomes(row: Cell) -> list[str]:
-    return [finding["kind"] for finding in row["findings"]] or [row["status"]]
+    exits = []
+    for row in rows:
+        kinds = [finding["kind"] for finding in row["findings"]] or [row["status"]]
+        judged = exit_of_variation(kinds, expected, bool(row["unchecked"]))
+        exits.append(Exit.UNCHECKED if row["status"] == ERROR else judged)
+    return worst(exits)
 
 
 def fingerprint(*things: object) -> str:

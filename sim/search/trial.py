@@ -35,15 +35,11 @@ class Trial(NamedTuple):
     """It is set if the engine might have run this case, and kvsan could not make it."""
 
 
-def attempt(document: Document, engine: str) -> Trial:
+def attempt(case: Document | Scenario, engine: str) -> Trial:
     try:
-        scenario = parse(document)
+        scenario = case if isinstance(case, Scenario) else parse(case)
     except BadValue as bad:
         return Trial(message=f"{bad.key}: {bad.cause}")
-    return attempt_scenario(scenario, engine)
-
-
-def attempt_scenario(scenario: Scenario, engine: str) -> Trial:
     try:
         result = run(scenario, engine=engine)
     except CannotDrive as error:

@@ -14,7 +14,7 @@ from sim.config.load import parse
 from sim.config.requests import RequestSpec
 from sim.search.causes import cause_of
 from sim.search.export import BEYOND_A_TRACE, export_trace
-from sim.search.listing import with_listed_requests
+from sim.search.shrink import with_listed_requests
 from sim.search.shrinker import Shrinker
 from sim.search.space import Space
 from sim.search.trial import attempt

@@ -7,7 +7,7 @@ import pytest
 
 import sim
 from sim.search import sweep as sweeping
-from sim.search.grid import parse_grid
+from sim.search.sweep import parse_grid
 from tests.support import command
 
 GRID = "--grid design.ring_sizing=one-group,assert-divides --grid config.speculative.k=1..5..2"

@@ -1,10 +1,17 @@
-"""A deployment is a model under the flags of `vllm serve`, on a GPU and a version of vLLM."""
+"""A deployment is a model under the flags of `vllm serve`. Plan it, and say whether it starts."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from sim.caches.groups import Kind
+from sim.config.devices import DEVICES
+from sim.config.load import parse
+from sim.engines.layout import resolve
 from sim.engines.vllm.planning.plan import DEFAULT_GPU, Flags, Model, Plan, plan
 from sim.engines.vllm.planning.versions import known_release
+from sim.errors import InputError, Refusal
+from sim.search.check.translate import translate
+from sim.status import Unchecked
 
 _PREFILL_KERNEL = "--gdn-prefill-backend"
 
@@ -42,3 +49,36 @@ class Deployment:
 def block_size_of(made: Plan) -> int:
     """Return the largest block size of a group that stores tokens and not a state."""
     return max(group.block_size or 0 for group in made.groups if group.kind != Kind.MAMBA)
+
+
+def refusal_of(plan: Plan) -> str | None:
+    """Say why vLLM would stop at start-up on the plan's GPU, if that is certain."""
+    if plan.refusal is not None:
+        return plan.refusal
+    if plan.shortage and plan.shortage.certain:
+        return plan.shortage.reason
+    try:
+        resolve(parse(translate(plan).document))
+    except Refusal as refusal:
+        return str(refusal)
+    return None
+
+
+def doubt_about_memory(plan: Plan) -> list[Unchecked]:
+    """Report a shortage of memory that rests on the estimate alone."""
+    if not plan.shortage or plan.shortage.certain:
+        return []
+    advice = "give it more memory, or give the --kv-cache-memory-bytes that vLLM measures"
+    if plan.shortage.longest > 1:
+        advice = f"give --max-model-len {plan.shortage.longest}, or {advice}"
+    return [Unchecked(f"whether vLLM starts: by the estimate, {plan.shortage.reason}", advice)]
+
+
+def doubt_about_gpu(deployment: Deployment, refusal: str) -> Unchecked | None:
+    """Report a refusal as uncertain if no GPU is named and vLLM would start on some GPU."""
+    for gpu in () if deployment.gpu else DEVICES:
+        with suppress(InputError, Refusal):
+            if refusal_of(replace(deployment, gpu=gpu).plan()) is None:
+                what = f"whether vLLM starts: on an {DEFAULT_GPU} it would not, since {refusal}"
+                return Unchecked(what, "name your GPU with --gpu")
+    return None

@@ -15,10 +15,10 @@ from sim.engines.layout import Layout, resolve
 from sim.findings import FindingKind
 from sim.result import Result
 from sim.search.choices import Choices
-from sim.search.room import needs_of, prompt_length
+from sim.search.generate import APART, Edges, draw_requests
+from sim.search.room import cut, needs_of, prompt_length
 from sim.search.runner import watched_run
 from sim.search.space import Document
-from sim.search.traffic import APART, Edges, cut, draw_requests
 
 POOLS = 5
 """A workload runs on about this many tight pools, after an ample one."""

@@ -12,9 +12,8 @@ from sim.errors import CannotCheck, InputError, Refusal
 from sim.result import GroupLayout, Result
 from sim.search.causes import cause_of
 from sim.search.check import known_faults
-from sim.search.check.deployment import Deployment
+from sim.search.check.deployment import Deployment, doubt_about_gpu, doubt_about_memory, refusal_of
 from sim.search.check.remedies import Remedy, find_remedies
-from sim.search.check.starting import doubt_about_gpu, doubt_about_memory, refusal_of
 from sim.search.check.stress import churn, stress
 from sim.search.check.translate import translate
 from sim.search.runner import Progress, run

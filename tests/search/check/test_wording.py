@@ -7,7 +7,7 @@ import pytest
 
 from sim.engines.vllm.planning import flags as planner_flags
 from sim.errors import CannotCheck, Refusal
-from sim.search.check import deployment, starting, stress, verdict
+from sim.search.check import deployment, stress, verdict
 from sim.status import Unchecked
 
 MIXED = "--attention-backend FLASHINFER --kv-cache-dtype fp8 --kv-cache-dtype-skip-layers 0 2"
@@ -93,7 +93,7 @@ def test_rewording_every_message_changes_no_verdict_or_remedy(
     for module, name, reword_answer in [
         (planner_flags, "_read", reword_flags),
         (deployment, "plan", reword_plan),
-        (starting, "resolve", lambda layout: layout),
+        (deployment, "resolve", lambda layout: layout),
         (stress, "watched_run", reword_result),
         (verdict, "run", reword_result),
     ]:
