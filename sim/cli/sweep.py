@@ -18,7 +18,6 @@ from sim.faults.plugins import loaded_plugins
 from sim.report.console import as_plain_text, progress_bar
 from sim.report.sweep import as_csv, sweep_report
 from sim.search import sweep as sweeping
-from sim.search.grid import parse_grid
 from sim.search.journal import Journal
 from sim.search.workers import open_workers
 
@@ -48,7 +47,7 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
     """Run SCENARIO at every point of a grid. After a crash, the same command goes on."""
     out, form, kept = options["out"], options["form"], options["journal"]
     overrides = shared.take_overrides(options)
-    points = sweeping.load_points(scenario, overrides, parse_grid(axes), engine)
+    points = sweeping.load_points(scenario, overrides, sweeping.parse_grid(axes), engine)
     loaded = [point.scenario for point in points if point.scenario]
     inputs = {name for one in loaded for name in one.input_files}
     command = axes, overrides, engine, [name for name, _ in loaded_plugins()]
