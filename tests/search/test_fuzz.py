@@ -119,7 +119,7 @@ def test_crashes_at_two_lines_are_two_failures(tmp_path, monkeypatch):
             raise KeyError
         raise KeyError
 
-    monkeypatch.setattr("sim.engines.builtin.scheduler.Scheduler.add", broken)
+    monkeypatch.setattr("sim.engines.builtin.scheduler.Scheduler.add_request", broken)
     failures = fuzz("--set config.max_model_len=99 --cases 20", tmp_path)[1]["failures"]
     places = {failure["message"].rpartition("(")[2] for failure in failures}
     assert {place.partition(":")[0] for place in places} == {"test_fuzz.py"}
