@@ -18,8 +18,8 @@ from sim.report.proof import proof_report, rings_report
 from sim.search import prove as proving
 from sim.search.bounds import default_bounds
 from sim.search.failures import describe_failure, replay_arguments, write_failure
-from sim.search.listing import without_workload
 from sim.search.rings import answer
+from sim.search.shrink import without_workload
 from sim.search.trial import Symptom
 from sim.search.workers import in_order, open_workers
 from sim.status import Exit, Status

@@ -1,7 +1,5 @@
 """A DecodeRun means exactly the Writes and Reads that it expands to."""
 
-from random import Random
-
 from hypothesis import given
 from msgspec.structs import astuple, replace
 

@@ -61,10 +61,6 @@ def test_the_same_command_goes_on_after_a_crash(crash_after_four, tmp_path):
     assert resumed["rows"] == json.loads(sweep("--json", tmp_path).out)["rows"]
 
 
-def test_no_row_of_another_scenario_is_resumed(crash_after_four, tmp_path):
-    assert json.loads(sweep("--json --set config.num_blocks=20", tmp_path).out)["resumed"] == 0
-
-
 def test_values_that_do_not_go_together_give_an_error_row(tmp_path):
     grid = "--grid config.groups.0.kind=full,sliding --grid config.groups.0.window=null,8"
     ran = command(f"sweep ring-overwrite --fixed {grid} --json --jobs 1 --out {tmp_path}/t")

@@ -53,7 +53,7 @@ class ModelRunner:
     A step's accesses come group by group. A model needs them layer by layer, so they wait here.
     """
 
-    row_by_row = True
+    row_by_row, may_ask_later = True, False
     """A model cannot catch up on decode rows later, since each needs the token before it."""
 
     def __init__(self, model: Model, completions: list[Completion], keep_logits: bool) -> None:
