@@ -30,12 +30,10 @@ def prefill_node(scenario: Scenario, layout: Layout) -> tuple[Scenario, Layout]:
     size = transfer.block_size
     widest = max((group.block_size for group in layout.groups if _is_paged(group)), default=1)
     as_many_slots = min(MAX_BLOCKS, config.num_blocks * ceil_div(widest, size or widest))
+    specs = [_group(*pair, size) for pair in zip(config.groups, layout.groups, strict=True)]
     config = replace(
         config,
-        groups=tuple(
-            _group(spec, group, size)
-            for spec, group in zip(config.groups, layout.groups, strict=True)
-        ),
+        groups=tuple(specs),
         num_blocks=transfer.num_blocks or as_many_slots,
         # Its keys would not cover the token after a block, on which a drafter's cache depends.
         prefix_caching=config.prefix_caching and not any(g.drafter for g in layout.groups),
@@ -58,7 +56,5 @@ def _is_paged(group: Group) -> bool:
 
 def _group(spec: GroupSpec, group: Group, block_size: int | None) -> GroupSpec:
     size = block_size if block_size and _is_paged(group) else group.block_size
-    spec = replace(spec, block_size=size, drafter=False, speculative_blocks=None)
-    if group.kind == "mamba":
-        return replace(spec, mode="align" if group.aligned else "none")
-    return spec
+    mode = ("align" if group.aligned else "none") if group.kind == "mamba" else None
+    return replace(spec, block_size=size, mode=mode, drafter=False, speculative_blocks=None)

@@ -8,9 +8,8 @@ from sim.caches.groups import Group
 from sim.config.schema import Config, Kernel, Scenario
 from sim.config.worker import WorkerSpec
 from sim.engines.layout.capacity import check_capacity
-from sim.engines.layout.formats import Storage, resolve_storage
+from sim.engines.layout.groups import Storage, resolve_storage, size_groups
 from sim.engines.layout.policies import Policies, policies_of
-from sim.engines.layout.sizes import size_groups
 from sim.errors import Refusal
 from sim.faults.scale_calibration import Layer, ScaleCalibration
 
@@ -57,27 +56,23 @@ def resolve(scenario: Scenario) -> Layout:
     if config.prefix_caching and paged:
         _check_prefix_caching(config, paged, scheduler_block_size)
         hash_block_size = gcd(*(group.block_size for group in paged))
-    zeroes = [policies.zeroing(group, groups) for group in groups]
-    tiles = tuple(_tile(scenario.kernel, group) for group in groups)
+    zeroed = [index for index, group in enumerate(groups) if policies.zeroing(group, groups)]
+    unsettled = [i for i, g in enumerate(groups) if g.aligned and config.max_drafts >= g.block_size]
+    if config.calculate_kv_scales:
+        policies.scale_calibration(Layer(0, mla=False, calibrated=False), 0)  # It may refuse.
     transfers = scenario.transfer is not None
     return Layout(
         groups=groups,
         storage=storage,
-        calibrate=_calibration(config, policies),
+        calibrate=policies.scale_calibration if config.calculate_kv_scales else None,
         policies=policies,
         num_blocks=config.num_blocks,
-        needs_zeroing=any(zeroes),
-        zeroed=frozenset(
-            index for index, group in enumerate(groups) if zeroes[index] and group.is_attention
-        ),
+        needs_zeroing=bool(zeroed),
+        zeroed=frozenset(index for index in zeroed if groups[index].is_attention),
         scheduler_block_size=scheduler_block_size,
         hash_block_size=hash_block_size,
-        tiles=tiles,
-        unsettled=frozenset(
-            index
-            for index, group in enumerate(groups)
-            if group.aligned and config.max_drafts >= group.block_size
-        ),
+        tiles=tuple(_tile(scenario.kernel, group) for group in groups),
+        unsettled=frozenset(unsettled),
         worker=scenario.worker,
         draft_slots=config.lookahead_slots,
         max_model_len=config.max_model_len,
@@ -98,13 +93,6 @@ def _tile(kernel: Kernel, group: Group) -> int:
     if not group.is_attention or kernel.loads == "exact":
         return 1
     return kernel.tile if kernel.loads == "tile" else group.kernel_block_size
-
-
-def _calibration(config: Config, policies: Policies) -> ScaleCalibration | None:
-    if not config.calculate_kv_scales:
-        return None
-    policies.scale_calibration(Layer(0, mla=False, calibrated=False), 0)  # It may refuse to start.
-    return policies.scale_calibration
 
 
 def _check_prefix_caching(config: Config, paged: list[Group], scheduler_block_size: int) -> None:

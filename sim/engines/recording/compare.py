@@ -34,10 +34,7 @@ def _differences(path: str, ours: Any, theirs: Any) -> list[Difference]:
         return [Difference(key=path, builtin=ours, vllm=theirs)]
     if not path and ours["step"] != theirs["step"]:
         return [Difference(key="step", builtin=ours["step"], vllm=theirs["step"])]
-    return [
-        difference
-        for name in ours | theirs
-        for difference in _differences(
-            f"{path}.{name}".lstrip("."), ours.get(name), theirs.get(name)
-        )
-    ]
+    found = []
+    for name in ours | theirs:
+        found += _differences(f"{path}.{name}".lstrip("."), ours.get(name), theirs.get(name))
+    return found

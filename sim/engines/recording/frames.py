@@ -64,44 +64,30 @@ class Speller:
             frame["checkpoints"] = [[one.request.id, *one[1:]] for one in step.checkpoints]
         if step.stalled:
             frame["stalled"] = {"id": step.stalled[0].id, "reason": step.stalled[1]}
-        return _without_defaults(frame) if self._streamed else frame
+        if self._streamed:
+            return {name: value for name, value in frame.items() if value or name == "step"}
+        return frame
 
     def _whole_tables(self, step: Step) -> Frame:
         self._tables.follow(step)
-        whole = {
-            request.id: [table[:] for table in tables]
-            for request, tables in self._tables.of.items()
-        }
+        whole = {request.id: [*map(list, tables)] for request, tables in self._tables.of.items()}
         self._tables.close([*step.finished, *(step.stalled or ())[:1]])
         return {"tables": whole}
 
     def _row(self, row: Row) -> Frame:
-        spelled = {
-            "id": row.request.id,
-            "tokens": row.tokens,
-            "computed": row.computed,
-            "drafts": row.drafts,
-            "admitted": row.admitted,
-            "samples": row.samples,
-        }
+        spelled: Frame = {"id": row.request.id, "tokens": row.tokens, "computed": row.computed}
+        for name, default in (("drafts", 0), ("admitted", False), ("samples", True)):
+            if not self._streamed or getattr(row, name) != default:
+                spelled[name] = getattr(row, name)
         if row.drafts and self._states_acceptance:
             spelled["accepted"] = row.accepted
-        if self._streamed:
-            for name, default in (("drafts", 0), ("admitted", False), ("samples", True)):
-                if spelled[name] == default:
-                    del spelled[name]
         return spelled
 
 
 def _changes(step: Step) -> Frame:
     nulled = [[d.request.id, d.group, d.start, [0] * (d.stop - d.start)] for d in step.drops]
-    return {
-        "changes": nulled + [[g.request.id, g.group, g.column, g.blocks] for g in step.new_blocks]
-    }
-
-
-def _without_defaults(frame: Frame) -> Frame:
-    return {name: value for name, value in frame.items() if value or name == "step"}
+    added = [[new.request.id, new.group, new.column, new.blocks] for new in step.new_blocks]
+    return {"changes": nulled + added}
 
 
 def _ids(requests: Iterable[Request]) -> list[str]:

@@ -1,5 +1,6 @@
 """These dataclasses declare the keys of one recorded step. docs/recordings.md explains them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -64,3 +65,13 @@ class RecordedStep:
     def __post_init__(self) -> None:
         if self.tables is not None and self.changes:
             raise BadValue("cannot be combined with tables; keep one of them", "changes")
+
+    def named_blocks(self) -> Iterator[tuple[str, Sequence[int]]]:
+        """Yield every list of blocks, with the key that has it."""
+        yield from (("changes", blocks) for *_, blocks in self.changes)
+        for tables in (self.tables or {}).values():
+            yield from (("tables", table) for table in tables)
+        yield "checkpoints", [block for *_, block in self.checkpoints]
+        yield "zero", self.zero or ()
+        yield from (("copies", pair) for pair in self.copies)
+        yield "free_queue", self.free_queue or ()

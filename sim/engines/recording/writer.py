@@ -42,20 +42,20 @@ class Writer:
 
     def write(self, step: Step) -> None:
         arrived = [] if self._listed else [_request(one, step.index) for one in step.arrived]
-        for frame in self._speller.frames(step):
-            if self._streamed:
+        frames = self._speller.frames(step)
+        if self._streamed:
+            for frame in frames:
                 print(_dump({**frame, "requests": arrived} if arrived else frame), file=self._file)
-            else:
-                self._lines.append(_dump(frame))
-                self._size += len(self._lines[-1]) + 2
-        if not self._streamed:
-            self._head["requests"] += arrived
-            self._size += len(_dump(arrived))
-            if self._size > MAX_BYTES * 0.9:
-                raise WriteError(
-                    f"{self._path}: by step {step.index} the recording nears the limit of "
-                    f"{MAX_BYTES >> 20} MiB; name it .jsonl to get the streamed form"
-                )
+            return
+        lines = list(map(_dump, frames))
+        self._lines += lines
+        self._head["requests"] += arrived
+        self._size += sum(len(line) + 2 for line in lines) + len(_dump(arrived))
+        if self._size > MAX_BYTES * 0.9:
+            raise WriteError(
+                f"{self._path}: by step {step.index} the recording nears the limit of "
+                f"{MAX_BYTES >> 20} MiB; name it .jsonl to get the streamed form"
+            )
 
     def finish(self, complete: bool) -> None:
         end = "complete" if complete else "stopped"

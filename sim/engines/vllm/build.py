@@ -21,8 +21,7 @@ from sim.config.limits import MAX_TOKENS
 from sim.config.schema import Config
 from sim.engines.core import Derived
 from sim.engines.layout import Layout
-from sim.engines.vllm.executor import StandInExecutor
-from sim.engines.vllm.versions import Dialect
+from sim.engines.vllm.versions import Dialect, known_to, retention_in_the_environment
 
 _TINY_LLAMA = {
     "architectures": ["LlamaForCausalLM"],
@@ -56,6 +55,41 @@ class Built(NamedTuple):
     """It has each group's `KVCacheSpec`."""
 
 
+def _nothing_to_do(*arguments: Any, **options: Any) -> None:
+    pass
+
+
+class StandInExecutor:
+    """It answers what `EngineCore` asks of its workers at start-up, and owns no device."""
+
+    def __init__(self, layers: dict[str, Any], vllm_config: Any) -> None:
+        self._layers, self._cache_config = layers, vllm_config.cache_config
+
+    def get_kv_cache_specs(self) -> list[dict[str, Any]]:
+        return [dict(self._layers)]
+
+    get_kv_cache_layer_configs = get_kv_cache_specs
+
+    def get_supported_kv_cache_layouts(self) -> list[list[str]]:
+        return [[layout.name for layout in kv_cache_interface.KVCacheLayout]]
+
+    def determine_available_memory(self) -> list[int]:
+        """The pool's size comes from `num_gpu_blocks_override`, so any amount will do."""
+        return [1 << 60]
+
+    def initialize_from_config(self, plans: list[Any]) -> None:
+        """A worker adopts these sizes from its plan, and its metadata builders go by them."""
+        for name in ("hash_block_size", "cache_hit_alignment_tokens"):
+            if hasattr(self._cache_config, name) and hasattr(plans[0], name):
+                setattr(self._cache_config, name, getattr(plans[0], name))
+
+    def collective_rpc(self, *call: Any, **options: Any) -> list[None]:
+        return [None]
+
+    set_kv_cache_layout = set_mamba_block_size = _nothing_to_do
+    compile_or_warm_up_model = get_simple_cpu_offload_num_blocks = shutdown = _nothing_to_do
+
+
 def build(config: Config, layout: Layout, dialect: Dialect) -> Built:
     """Run vLLM's own start-up, so that all that it derives for its scheduler is its own."""
     layers = {
@@ -63,11 +97,10 @@ def build(config: Config, layout: Layout, dialect: Dialect) -> Built:
         for index, group in enumerate(layout.groups)
     }
     # vLLM refuses an interval that no group has a use for.
-    retains = config.prefix_caching and any(
-        isinstance(g, SlidingWindow | Mamba) for g in layout.groups
-    )
-    with dialect.retention(config.retention_interval if retains else None) as cache_options:
-        vllm_config = _vllm_config(config, layout, dialect, cache_options)
+    has_a_use = any(isinstance(group, SlidingWindow | Mamba) for group in layout.groups)
+    interval = config.retention_interval if config.prefix_caching and has_a_use else None
+    with retention_in_the_environment(interval):
+        vllm_config = _vllm_config(config, layout, interval)
         with _with_the_scenarios_pool(dialect):
             core = engine_core.EngineCore(vllm_config, partial(StandInExecutor, layers), False)
     scheduler = core.scheduler
@@ -94,15 +127,12 @@ def _with_the_scenarios_pool(dialect: Dialect) -> Iterator[None]:
     def one_group_each(vllm_config: Any, layers: dict[str, Any]) -> list[Any]:
         return [dialect.cache_group(name, layer) for name, layer in layers.items()]
 
-    def skipped(*arguments: Any, **options: Any) -> None:
-        pass
-
     with (
         patch.object(dialect.planner, "get_kv_cache_groups", one_group_each),
-        patch.object(dialect.planner, "_check_enough_kv_cache_memory", skipped),
+        patch.object(dialect.planner, "_check_enough_kv_cache_memory", _nothing_to_do),
         # These two suit only a process that starts one engine in its life.
-        patch.object(engine_core, "freeze_gc_heap", skipped),
-        patch.object(engine_core, "enable_envs_cache", skipped),
+        patch.object(engine_core, "freeze_gc_heap", _nothing_to_do),
+        patch.object(engine_core, "enable_envs_cache", _nothing_to_do),
     ):
         yield
 
@@ -119,12 +149,11 @@ def _shape(group: Group, layout: Layout) -> dict[str, Any]:
     return {"block_size": group.block_size, **heads, "dtype": dtype, "kv_quant_mode": mode}
 
 
-def _vllm_config(
-    config: Config, layout: Layout, dialect: Dialect, cache_options: dict[str, Any]
-) -> Any:
+def _vllm_config(config: Config, layout: Layout, retention: int | None) -> Any:
     model = _model_config(config.max_model_len)
     sizes = [group.block_size for group in layout.groups if not isinstance(group, Ring)]
-    aligned = any(group.aligned for group in layout.groups)
+    mode = "align" if any(group.aligned for group in layout.groups) else "none"
+    in_some_versions = {"mamba_cache_mode": mode, "prefix_cache_retention_interval": retention}
     vllm_config = vllm_configs.VllmConfig(
         model_config=model,
         scheduler_config=vllm_configs.SchedulerConfig(
@@ -143,10 +172,9 @@ def _vllm_config(
             block_size=min(sizes, default=layout.groups[0].block_size),
             enable_prefix_caching=config.prefix_caching,
             num_gpu_blocks_override=config.num_blocks,
-            **dialect.cache_options(aligned),
-            **cache_options,
+            **known_to(vllm_configs.CacheConfig, in_some_versions),
         ),
-        speculative_config=_speculative_config(config, model, dialect),
+        speculative_config=_speculative_config(config, model),
         device_config=vllm_configs.DeviceConfig("cpu"),
     )
     # vLLM wants no more sequences than batched tokens, which a small scenario's default breaks.
@@ -154,13 +182,14 @@ def _vllm_config(
     return vllm_config
 
 
-def _speculative_config(config: Config, model: Any, dialect: Dialect) -> Any:
+def _speculative_config(config: Config, model: Any) -> Any:
     speculative, cls = config.speculative, vllm_configs.SpeculativeConfig
     if not (speculative and speculative.k):
         return None
     options = {"prompt_lookup_min": 1, "prompt_lookup_max": 2}
     if speculative.method == "eagle":
-        options = {"model": model.model, **dialect.eagle_options(cls, speculative.lookahead_hashes)}
+        hashes = {"disable_lookahead_block_hashes": not speculative.lookahead_hashes}
+        options = {"model": model.model, **known_to(cls, hashes)}
     return cls(
         method=speculative.method,
         num_speculative_tokens=speculative.k,

@@ -1,10 +1,16 @@
 """This module joins vLLM's own scheduler and the stand-in model into one Core."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from inspect import signature
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
+import torch
 from vllm.sampling_params import SamplingParams
+from vllm.v1.kv_cache_interface import MambaSpec
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from vllm.v1.request import Request as VllmRequest
 from vllm.v1.request import RequestStatus
@@ -13,11 +19,10 @@ from sim.config.schema import Scenario
 from sim.engines.core import Oldest
 from sim.engines.layout import Layout
 from sim.engines.model import Drafter
-from sim.engines.step import Row, Step
+from sim.engines.step import Checkpoint, Row, Step
 from sim.engines.tables import Tables
 from sim.engines.vllm.blame import serving, source_of, starting
 from sim.engines.vllm.build import build
-from sim.engines.vllm.checkpoints import checkpoints_of
 from sim.engines.vllm.versions import Dialect
 from sim.engines.vllm.vocabulary import Vocabulary
 from sim.trace.request import Request
@@ -34,8 +39,8 @@ class VllmCore:
         self.row_by_row = True
         with starting(version):
             self._dialect = Dialect(version)
-            self._built = build(self._config, layout, self._dialect)
-            self.scheduler, self._hasher, self.derived, _ = self._built
+            built = build(self._config, layout, self._dialect)
+            self.scheduler, self._hasher, self.derived, self._specs = built
             self._manager = self.scheduler.kv_cache_manager
         self._drafter = Drafter(scenario)
         self._vocabulary = Vocabulary()
@@ -112,26 +117,14 @@ class VllmCore:
     def free_queue(self) -> list[int]:
         """vLLM's own listing would never end on a list that a double free has bent into a loop."""
         queue = self._manager.block_pool.free_block_queue
-        blocks: list[int] = []
-        block = queue.fake_free_list_head.next_free_block
-        while block and block.next_free_block and len(blocks) <= self._config.num_blocks:
-            blocks.append(block.block_id)
-            block = block.next_free_block
-        return blocks
+        return _walk(queue.fake_free_list_head, "next_free_block", self._config.num_blocks + 1)
 
     def free_queue_ends(self, head: int, tail: int) -> tuple[list[int], list[int], int]:
         """Walk in from both ends, so that the cost does not follow the size of the pool."""
         queue = self._manager.block_pool.free_block_queue
         length = queue.num_free_blocks
-
-        def walk(block: Any, link: str, count: int) -> list[int]:
-            blocks: list[int] = []
-            while len(blocks) < count and (block := getattr(block, link)) and block.block_id >= 0:
-                blocks.append(block.block_id)
-            return blocks
-
-        first = walk(queue.fake_free_list_head, "next_free_block", head)
-        last = walk(queue.fake_free_list_tail, "prev_free_block", min(tail, length - head))
+        first = _walk(queue.fake_free_list_head, "next_free_block", head)
+        last = _walk(queue.fake_free_list_tail, "prev_free_block", min(tail, length - head))
         return first, last[::-1], length
 
     def _serving(self, when: str) -> AbstractContextManager[None]:
@@ -174,13 +167,33 @@ class VllmCore:
                 self._tables.replace(step, request, group, table)
         step.zero = list(output.new_block_ids_to_zero or ())
         step.copies = tuple((source, to) for source, to in output.kv_cache_block_copies or ())
-        step.checkpoints = tuple(
-            checkpoints_of(output, step.rows, self._tables, self._built, self._dialect)
-        )
+        step.checkpoints = tuple(self._checkpoints(output, step.rows))
         step.tokens = output.total_num_scheduled_tokens
         free = self._manager.block_pool.get_num_free_blocks()
         step.blocks_in_use = self._config.num_blocks - 1 - free
         return output
+
+    def _checkpoints(self, output: Any, rows: list[Row]) -> Iterator[Checkpoint]:
+        """Ask vLLM's own code where this step stores Mamba's prefill checkpoints."""
+        if self._dialect.schedules_checkpoints:
+            for group, planned in (output.mamba_prefill_checkpoints or {}).items():
+                for row in rows:
+                    if (name := str(row.request.index)) in planned:
+                        offset, block = planned[name]
+                        yield Checkpoint(row.request, group, row.computed + offset, block)
+            return
+        alignment = getattr(self.scheduler, "mamba_prefill_checkpoint_alignment", None)
+        prefills = [row for row in rows if row.tokens > 1 + row.drafts] if alignment else []
+        for group, spec in enumerate(self._specs if prefills else ()):
+            if isinstance(spec, MambaSpec):
+                module = self._dialect.checkpoint_module()
+                make = module.MambaPrefillCheckpointBuilder
+                options = [alignment] * ("checkpoint_alignment" in signature(make).parameters)
+                builder = make(self.scheduler.vllm_config, spec, *options)
+                with patch.object(module, "async_tensor_h2d", torch.tensor):  # It would pin memory.
+                    for row in prefills:
+                        table = self._tables.of[row.request][group]
+                        yield from _planned(builder, row, group, table)
 
     def _deliver(self, output: Any, rows: list[Row], step: Step) -> None:
         names = [str(row.request.index) for row in rows]
@@ -218,3 +231,24 @@ class VllmCore:
         del self._live[str(request.index)]
         self._furthest.pop(request, None)
         self._tables.close([request])
+
+
+def _walk(block: Any, link: str, most: int) -> list[int]:
+    """List the blocks that follow a link from one end of the free queue. Its ends have no ids."""
+    blocks: list[int] = []
+    while len(blocks) < most and (block := getattr(block, link)) and block.block_id >= 0:
+        blocks.append(block.block_id)
+    return blocks
+
+
+def _planned(builder: Any, row: Row, group: int, table: list[int]) -> Iterator[Checkpoint]:
+    """Ask the worker's metadata builder about a batch of this one row."""
+    starts = torch.tensor([0, row.tokens])
+    batch = SimpleNamespace(
+        query_start_loc=starts,
+        query_start_loc_cpu=starts,
+        seq_lens_cpu_upper_bound=torch.tensor([row.computed + row.tokens]),
+        block_table_tensor=torch.tensor([table]),
+    )
+    if (plan := builder.build(batch, [0])) and (block := int(plan.state_indices[0])):
+        yield Checkpoint(row.request, group, row.computed + int(plan.checkpoint_offsets[0]), block)

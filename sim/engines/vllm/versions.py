@@ -19,6 +19,9 @@ from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
 
+from vllm.config import CacheConfig
+from vllm.v1 import kv_cache_interface as interface
+
 from sim.caches.groups import Group, Kind, Mamba
 from sim.errors import CannotCheck
 
@@ -33,20 +36,15 @@ _ATTENTION = {
 class Dialect:
     def __init__(self, version: str) -> None:
         self.version = version
-        self._interface = import_module("vllm.v1.kv_cache_interface")
         self._managers = import_module("vllm.v1.core.single_type_kv_cache_manager")
-        self._has_manager_configs = hasattr(self._interface, "ManagerConfig")
-        self._cache_config = import_module("vllm.config").CacheConfig
-        planner = "vllm.v1.core.kv_cache_planning"
-        self.planner = import_module(
-            planner if find_spec(planner) else "vllm.v1.core.kv_cache_utils"
-        )
+        self._has_manager_configs = hasattr(interface, "ManagerConfig")
+        planner = find_spec("vllm.v1.core.kv_cache_planning")
+        self.planner = import_module(planner.name if planner else "vllm.v1.core.kv_cache_utils")
         output = import_module("vllm.v1.core.sched.output").SchedulerOutput
-        self.schedules_checkpoints = _has_field(output, "mamba_prefill_checkpoints")
+        self.schedules_checkpoints = "mamba_prefill_checkpoints" in output.__dataclass_fields__
 
     def layer(self, group: Group, shape: dict[str, Any]) -> Any:
         """Return what a layer of this group tells the planner. All versions share `shape`."""
-        interface = self._interface
         stem = _ATTENTION.get(group.kind, "Mamba")
         policy: dict[str, Any] = {}
         if group.window:
@@ -59,20 +57,21 @@ class Dialect:
             self.checkpoint_module()
             policy["num_prefill_checkpoint_blocks"] = 1
             policy["prefill_checkpoint_alignment"] = group.checkpoint_alignment
+        is_mamba = isinstance(group, Mamba)
         if self._has_manager_configs:
-            is_mamba = isinstance(group, Mamba)
             spec = (interface.MambaSpec if is_mamba else interface.AttentionSpec)(**shape)
             policy |= {"enable_prefix_caching": group.aligned} if is_mamba else {}
-            manager = self._need(self._managers, f"{stem}Manager", f"{group.kind} groups")
-            return manager.layer_config(spec, **policy)
-        if isinstance(group, Mamba):
-            policy["mamba_cache_mode"] = "align" if group.aligned else "none"
-        return self._need(interface, f"{stem}Spec", f"{group.kind} groups")(**shape, **policy)
+            if manager := getattr(self._managers, f"{stem}Manager", None):
+                return manager.layer_config(spec, **policy)
+        elif spec_class := getattr(interface, f"{stem}Spec", None):
+            policy |= {"mamba_cache_mode": "align" if group.aligned else "none"} if is_mamba else {}
+            return spec_class(**shape, **policy)
+        raise self._lacks(f"{group.kind} groups")
 
     def cache_group(self, name: str, layer: Any) -> Any:
         if self._has_manager_configs:
-            return self._interface.KVCacheGroup.from_layers({name: layer})
-        return self._interface.KVCacheGroupSpec([name], layer)
+            return interface.KVCacheGroup.from_layers({name: layer})
+        return interface.KVCacheGroupSpec([name], layer)
 
     def checkpoint_module(self) -> Any:
         """Return the worker's code for Mamba prefill checkpoints, unless the scheduler has it."""
@@ -83,14 +82,6 @@ class Dialect:
             raise self._lacks("prefill checkpoints that kvsan can drive")
         return import_module(name)
 
-    def cache_options(self, mamba_aligned: bool) -> dict[str, Any]:
-        mode = {"mamba_cache_mode": "align" if mamba_aligned else "none"}
-        return mode if _has_field(self._cache_config, "mamba_cache_mode") else {}
-
-    def eagle_options(self, speculative_class: Any, lookahead_hashes: bool) -> dict[str, Any]:
-        name = "disable_lookahead_block_hashes"
-        return {name: not lookahead_hashes} if _has_field(speculative_class, name) else {}
-
     def hash_lookahead(self, vllm_config: Any, wanted: int) -> int:
         """Return the tokens after a block that its key covers. Older versions drop a block."""
         tokens = int(getattr(vllm_config, "num_hash_lookahead_tokens", 0))
@@ -98,32 +89,28 @@ class Dialect:
             raise self._lacks("way to turn lookahead_hashes off")
         return tokens
 
-    @contextmanager
-    def retention(self, interval: int | None) -> Iterator[dict[str, Any]]:
-        """Start vLLM inside this block, with the options that it yields in its `CacheConfig`."""
-        if _has_field(self._cache_config, "prefix_cache_retention_interval"):
-            yield {"prefix_cache_retention_interval": interval}
-            return
-        variable = "VLLM_PREFIX_CACHE_RETENTION_INTERVAL"
-        with patch.dict(os.environ, {variable: str(interval)}):
-            if interval is None:
-                del os.environ[variable]
-            yield {}
-
     def model_output(self, cls: Any, names: list[str], sampled: list[list[int]]) -> Any:
         places = {"req_id_to_index": {name: place for place, name in enumerate(names)}}
-        wanted = places if _has_field(cls, "req_id_to_index") else {}
-        return cls(req_ids=names, sampled_token_ids=sampled, **wanted)
-
-    def _need(self, module: Any, name: str, feature: str) -> Any:
-        if not hasattr(module, name):
-            raise self._lacks(feature)
-        return getattr(module, name)
+        return cls(req_ids=names, sampled_token_ids=sampled, **known_to(cls, places))
 
     def _lacks(self, feature: str) -> CannotCheck:
         advice = "leave that out of the scenario, or use another release"
         return CannotCheck(f"vLLM {self.version} has no {feature}", advice)
 
 
-def _has_field(cls: Any, name: str) -> bool:
-    return any(field.name == name for field in fields(cls))
+def known_to(cls: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Keep the options for which this version of a dataclass has a field."""
+    return {field.name: options[field.name] for field in fields(cls) if field.name in options}
+
+
+@contextmanager
+def retention_in_the_environment(interval: int | None) -> Iterator[None]:
+    """Start vLLM inside this block, in case its `CacheConfig` does not take the interval."""
+    variable = "VLLM_PREFIX_CACHE_RETENTION_INTERVAL"
+    if known_to(CacheConfig, {"prefix_cache_retention_interval": interval}):
+        yield
+        return
+    with patch.dict(os.environ, {variable: str(interval)}):
+        if interval is None:
+            del os.environ[variable]
+        yield

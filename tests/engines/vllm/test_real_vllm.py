@@ -156,7 +156,7 @@ def test_a_hit_on_a_prefill_checkpoint_is_clean_live_and_recorded(tmp_path, monk
     assert result.paths["prefill-checkpoint"] > 0
     audited = sim.audit(path, cross_check=True)
     assert (audited.status, audited.cross_check.verdict) == ("clean", "clean")
-    monkeypatch.setattr("sim.engines.vllm.driver.checkpoints_of", lambda *_: ())
+    monkeypatch.setattr("sim.engines.vllm.driver.VllmCore._checkpoints", lambda *_: ())
     assert sim.run(built, engine="vllm").outcome == "wrong-read"
 
 
@@ -176,7 +176,7 @@ def test_a_newer_release_that_passes_the_self_test_is_judged(from_the_future):
 @pytest.mark.parametrize(
     ("target", "stand_in", "failure"),
     [
-        ("sim.engines.vllm.driver.checkpoints_of", lambda *_: (), "the sound case"),
+        ("sim.engines.vllm.driver.VllmCore._checkpoints", lambda *_: (), "the sound case"),
         (
             "sim.engines.vllm.driver.VllmCore.free_queue",
             lambda _: None,
