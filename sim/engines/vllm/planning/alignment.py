@@ -5,8 +5,7 @@ from math import lcm
 
 from sim.caches.groups import Kind, ceil_div, round_down, round_up
 from sim.config.backends import Backend
-from sim.engines.vllm.planning.caches import SKIP
-from sim.engines.vllm.planning.pages import Page, token_bytes
+from sim.engines.vllm.planning.pages import SKIP, Page, token_bytes
 from sim.engines.vllm.planning.scheduling import Scheduling
 from sim.engines.vllm.planning.selection import serving
 from sim.engines.vllm.planning.startup import Startup

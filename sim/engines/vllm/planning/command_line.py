@@ -1,12 +1,13 @@
-"""Find the words that reach `vllm serve` in a pasted command."""
+"""Find the words that reach `vllm serve` in a pasted command, and what only a shell could add."""
 
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from sim.errors import InputError
+from sim.status import Unchecked
 
 IMAGE = re.compile(
     r"(?:[\w.:-]+/)+vllm-(?:openai|ascend)[\w-]*(?:[:@].*)?|(?:[\w.:-]+/)*vllm[\w-]*[:@][^/]*"
@@ -20,6 +21,12 @@ _WHOLE_COMMAND = re.compile(r"(?!-).*\s(--?[A-Za-z]|serve\s)", re.DOTALL)
 _END_OF_COMMAND = ("|", "|&", "||", "&", "&&", ";")
 _QUOTED_SERVER = re.compile(r"vllm\s+serve\s|\s-m\s+vllm\.entrypoints\.")
 _REDIRECTION = re.compile(r"[\d&]?>>?(\S*)")
+EXPANSION = re.compile(r"\$[{(A-Za-z_@*\d]|`")
+UNSEEN_WORDS = Unchecked("the words that the shell fills in", "write them out")
+
+_LIST = re.compile(r"\$\{?[@*]|\[[@*]\]\}")
+_READS_A_FILE = re.compile(r"source|\.|eval|xargs|dotenv|direnv|envdir|--env-file(=.*)?|.*\.sh;?")
+_BEFORE_ONE_VALUE = ("cd", "-v", "--volume", "-p", "--publish", "--name", "--gpus", "--user", "-u")
 
 
 class Command(NamedTuple):
@@ -106,3 +113,16 @@ def _words(entry: str, first: bool) -> list[str]:
         except ValueError as error:
             raise InputError(f"the flags cannot be split into words: {error}") from None
     return [word.strip() for word in parts if not word or word.strip() not in ("", "--")]
+
+
+def unseen_parts(command: Command) -> Iterator[Unchecked]:
+    """Yield what may give the server flags or variables that the command does not show."""
+    if any(map(_LIST.search, command.words)):
+        yield UNSEEN_WORDS
+    for word, following in pairwise(["", *command.launcher]):
+        activates_python = following.rstrip(";").endswith("/activate")
+        if _READS_A_FILE.fullmatch(word) and not activates_python:
+            what = "the variables and flags that a file or a script may add"
+            yield Unchecked(what, "leave that part out, and write them before the command")
+        elif EXPANSION.match(following) and "/" not in following and word not in _BEFORE_ONE_VALUE:
+            yield UNSEEN_WORDS

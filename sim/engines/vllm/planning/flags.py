@@ -7,13 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sim.config.backends import BACKENDS
-from sim.engines.vllm.planning.arguments import Argument, arguments_in, with_tables
-from sim.engines.vllm.planning.command_line import Command, split_command
-from sim.engines.vllm.planning.config_file import read_config
+from sim.engines.vllm.planning.arguments import Argument, arguments_in, read_config, with_tables
+from sim.engines.vllm.planning.command_line import (
+    EXPANSION,
+    UNSEEN_WORDS,
+    Command,
+    split_command,
+    unseen_parts,
+)
 from sim.engines.vllm.planning.fields import parse_object
 from sim.engines.vllm.planning.grammar import Spelling, check_count, look_up, parse_value, spellings
 from sim.engines.vllm.planning.options import NEEDS, OPTIONS, SHORTHANDS, TABLES
-from sim.engines.vllm.planning.shell import EXPANSION, UNSEEN_WORDS, unseen_parts
 from sim.engines.vllm.planning.unmodelled import (
     Gap,
     doubt_about_start,
@@ -181,11 +185,11 @@ def _take(flags: Flags, spelling: Spelling, argument: Argument) -> None:
     if any(map(EXPANSION.match, values[1:])):  # It may hold flags as well as further values.
         flags.gaps.append(Gap(UNSEEN_WORDS))
     if spelling.kind != "json" and any(map(EXPANSION.search, values)):
-        if name in (*OPTIONS, *SHORTHANDS, OVERRIDES) or matters(name):
-            _cannot_read(flags, f"{name}, whose value the shell fills in", "write the value out")
-            return
+        is_unknown = name in (*OPTIONS, *SHORTHANDS, OVERRIDES) or matters(name)
         spelling = Spelling(name, True, spelling.count, "text")
-    elif len(values) == 1 and EXPANSION.match(values[0]):
+    else:
+        is_unknown = len(values) == 1 and bool(EXPANSION.match(values[0]))
+    if is_unknown:
         _cannot_read(flags, f"{name}, whose value the shell fills in", "write the value out")
         return
     parsed = [parse_value(spelling, word) for word in values]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from sim.caches.groups import Kind, ceil_div
-from sim.engines.vllm.planning.drafting import Drafting
 from sim.engines.vllm.planning.pages import Page
+from sim.engines.vllm.planning.scheduling import Drafting
 from sim.engines.vllm.planning.startup import Startup
 from sim.errors import Refusal
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sim.caches.groups import Kind
 from sim.engines.vllm.planning.fields import Fields
@@ -96,14 +97,10 @@ def _stack(text: Fields, kinds: list[Kind]) -> list[Layer]:
     return [_attention(text, index, kind) for index, kind in enumerate(kinds)]
 
 
-def _dense(text: Fields) -> list[Layer]:
+def _dense(text: Fields, may_mix: bool = False) -> list[Layer]:
     kind = Kind.SLIDING if text.count("sliding_window") else Kind.FULL
-    return _stack(text, _kinds(text, {f"{kind}_attention": kind}, lambda _: kind))
-
-
-def _windowed(text: Fields) -> list[Layer]:
-    kind = Kind.SLIDING if text.count("sliding_window") else Kind.FULL
-    return _stack(text, _kinds(text, _ATTENTION, lambda _: kind))
+    names = _ATTENTION if may_mix else {f"{kind}_attention": kind}
+    return _stack(text, _kinds(text, names, lambda _: kind))
 
 
 def _without_window(text: Fields) -> None:
@@ -274,7 +271,7 @@ def _qsa(text: Fields) -> list[Layer]:
 
 READERS: dict[str, Callable[[Fields], list[Layer]]] = {
     "dense": _dense,
-    "windowed": _windowed,
+    "windowed": partial(_dense, may_mix=True),
     "qwen": _qwen,
     "alternating": _alternating,
     "gemma3": _gemma3,

@@ -5,15 +5,15 @@ rejects later, and ValueError for one that is not modelled.
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from sim.config.backends import BACKENDS
+from sim.config.limits import MAX_TOKENS
 from sim.errors import Refusal, excerpt
 
 Reader = Callable[[Any], Any]
 
-MAX_TOKENS = 1 << 24
 KV_OPTIONS = ("auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_e5m2", "fp8_ds_mla", "nvfp4")
 _STATE_DTYPES = ("auto", "float32", "float16", "bfloat16")
 _METHODS = ("ngram", "ngram_gpu", "suffix", "mtp", "eagle", "eagle3", "draft_model")
@@ -62,13 +62,12 @@ def _share(without: int) -> Reader:
 
 
 def _choice(*names: str) -> Reader:
-    return lambda value: _one_of(str(value), names)
+    def read(value: Any) -> str:
+        if str(value) not in names:
+            raise ValueError(f"{excerpt(str(value))} is not modelled, only {', '.join(names)}")
+        return str(value)
 
-
-def _one_of(word: str, names: Collection[str]) -> str:
-    if word not in names:
-        raise ValueError(f"{excerpt(word)} is not modelled, only {', '.join(names)}")
-    return word
+    return read
 
 
 def _length(value: Any) -> int:
@@ -83,7 +82,7 @@ def _backend(value: Any) -> str:
 
 
 def _method(value: Any) -> str:
-    return "mtp" if str(value).endswith("_mtp") else _one_of(str(value), _METHODS)
+    return "mtp" if str(value).endswith("_mtp") else str(_choice(*_METHODS)(value))
 
 
 def _retention(value: Any) -> int | str:

@@ -4,17 +4,21 @@ from collections import Counter
 from dataclasses import asdict, replace
 
 from sim.caches.groups import Kind
-from sim.config.backends import Backend, known_bad
+from sim.config.backends import known_bad
 from sim.engines.vllm.planning.alignment import Aligned, align, kernels_of
-from sim.engines.vllm.planning.caches import indexer_dtype, layer_pages, scale_source
-from sim.engines.vllm.planning.drafting import plan_drafting
 from sim.engines.vllm.planning.flags import Flags, parse_flags
 from sim.engines.vllm.planning.grouping import group_pages
 from sim.engines.vllm.planning.model import Model, read_model
-from sim.engines.vllm.planning.pages import Page, conv_dtype
+from sim.engines.vllm.planning.pages import (
+    Page,
+    conv_dtype,
+    indexer_dtype,
+    layer_pages,
+    scale_source,
+)
 from sim.engines.vllm.planning.pool import size_pool
 from sim.engines.vllm.planning.result import Footprint, Plan, PlannedGroup
-from sim.engines.vllm.planning.scheduling import Scheduling, plan_scheduling
+from sim.engines.vllm.planning.scheduling import Scheduling, plan_drafting, plan_scheduling
 from sim.engines.vllm.planning.startup import Startup, start
 from sim.engines.vllm.planning.versions import DEFAULT_VERSION
 
@@ -41,7 +45,10 @@ def plan(
     pool = size_pool(startup, drafting, scheduling, aligned, grouped)
     settings = asdict(replace(scheduling, max_model_len=pool.max_model_len))
     concurrency = pool.num_blocks / pool.blocks_per_request
-    formats = {each for group in groups for each in (*group.layer_dtypes, group.conv_dtype) if each}
+    formats = {dtype for group in groups for dtype in group.layer_dtypes}
+    if startup.model.states:
+        formats.add(conv_dtype(startup))  # A Mamba page begins with its convolution state.
+    kernels = kernels_of(startup, [page for page in pages if page.backend])
     indexer, scales = indexer_dtype(startup), scale_source(startup, pages)
     return Plan(
         architecture=startup.model.architecture,
@@ -50,7 +57,7 @@ def plan(
         device=startup.device.name,
         dtype=startup.dtype,
         kv_option=startup.kv_option,
-        backends=_backends(startup, pages),
+        backends=tuple(dict.fromkeys(kernels)),
         groups=groups,
         formats_share_bytes=len(groups) > 1 and len(formats) > 1,
         state_block_size=aligned.state_block_size,
@@ -97,9 +104,7 @@ def _describe(startup: Startup, aligned: Aligned, pages: list[Page]) -> PlannedG
         return replace(unsized, compress_ratio=page.span)
     if page.kind == Kind.MAMBA:
         mode = "none" if aligned.mamba_mode == "none" else "align"
-        return replace(
-            group, mode=mode, state_bytes=page.state_bytes, conv_dtype=conv_dtype(startup)
-        )
+        return replace(group, mode=mode, state_bytes=page.state_bytes)
     kernel_block_size = _kernel_block_size(startup, pages)
     _note_kernel_faults(startup, page, kernel_block_size)
     return replace(
@@ -153,10 +158,6 @@ def _check_align_mode(
             startup.refusals.append(
                 f"in Mamba's align mode, {flag} {tokens:,} must reach the block size {block_size:,}"
             )
-
-
-def _backends(startup: Startup, pages: list[Page]) -> tuple[Backend, ...]:
-    return tuple(dict.fromkeys(kernels_of(startup, [page for page in pages if page.backend])))
 
 
 def _footprint(pages: list[Page]) -> Footprint:

@@ -7,11 +7,10 @@ from functools import partial
 from sim.caches.formats import FORMATS
 from sim.caches.groups import Kind, ceil_div
 from sim.engines.vllm.planning.alignment import Aligned
-from sim.engines.vllm.planning.drafting import Drafting
 from sim.engines.vllm.planning.pages import Page
 from sim.engines.vllm.planning.quantisation import Quantisation
 from sim.engines.vllm.planning.result import PoolSource, Shortage
-from sim.engines.vllm.planning.scheduling import GIB, Scheduling
+from sim.engines.vllm.planning.scheduling import GIB, Drafting, Scheduling
 from sim.engines.vllm.planning.startup import Startup
 from sim.errors import CannotCheck
 

@@ -49,8 +49,6 @@ class PlannedGroup:
     head_size: int | None = None
     state_bytes: int | None = None
     """This is the size of one layer's state, before padding."""
-    conv_dtype: str | None = None
-    """A Mamba page begins with its convolution state, in this format."""
 
 
 @dataclass(frozen=True, kw_only=True)

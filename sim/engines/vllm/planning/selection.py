@@ -34,6 +34,8 @@ _HEAD_SIZES = {
     "rocm-attn": (32, 64, 80, 96, 128, 160, 192, 224, 256),
     "rocm-aiter-fa": (64, 128, 256),
 }
+_WITHOUT_SINKS = ("flex-attention", "rocm-attn")
+_IN_BF16_ALONE = ("qsa-triton", "flashmla-sparse", "-fa4", "-sm90")
 _COMPOSITES = ("triton-flash-attn", "triton-flashinfer")
 _LATEST_ONLY = (*_COMPOSITES, "flash-attn-mla-sparse-fa4", "flashinfer-mla-sparse-sm90")
 _SPARSE_ON_BLACKWELL = ["flash-attn-mla-sparse-fa4", "flashinfer-mla-sparse", "flashmla-sparse"]
@@ -118,9 +120,7 @@ def _objection(startup: Startup, name: str, layer: Attention, option: str) -> st
         return f"does not take head size {layer.head_size}"
     if startup.dtype == "fp32" and name not in ("triton", "flex-attention", "rocm-attn"):
         return "does not take --dtype float32"
-    if startup.dtype == "fp16" and name.endswith(
-        ("qsa-triton", "flashmla-sparse", "-fa4", "-sm90")
-    ):
+    if startup.dtype == "fp16" and name.endswith(_IN_BF16_ALONE):
         return "needs --dtype bfloat16"
     backend = serving(startup, name)
     asked = startup.flags.get("--block-size")
@@ -151,10 +151,7 @@ def _has_sinks(startup: Startup, name: str) -> bool:
     family = startup.device.family
     if name == "flashinfer":
         return family == "blackwell" or (family == "hopper" and startup.latest)
-    return name not in ("flex-attention", "rocm-attn") and (name, family) != (
-        "flash-attn",
-        "ampere",
-    )
+    return family != "ampere" if name == "flash-attn" else name not in _WITHOUT_SINKS
 
 
 def _flash_objection(startup: Startup, name: str, head_size: int, option: str) -> str | None:

@@ -1,11 +1,11 @@
 """A Startup holds what every step of planning needs to know, and what the steps report."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sim.config.devices import DEVICES, Device
 from sim.engines.vllm.planning.flags import OVERRIDES, Flags
 from sim.engines.vllm.planning.model import Model
-from sim.engines.vllm.planning.parallelism import parallel_refusals
 from sim.engines.vllm.planning.versions import AMENDED, DEFAULT_VERSION, VERSIONS, require_release
 from sim.errors import CannotCheck, InputError, Refusal, excerpt, suggest
 from sim.status import Unchecked
@@ -17,6 +17,7 @@ _DTYPES = {
     "float": "fp32",
     "float32": "fp32",
 }
+_DCP = "--decode-context-parallel-size"
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def start(model: Model, flags: Flags, gpu: str, vllm_version: str) -> Startup:
     version, flags = DEFAULT_VERSION if release == AMENDED else release, flags.under(release)
     if flags.get(OVERRIDES):
         model = model.overridden(flags.get(OVERRIDES))
-    refusals = [*filter(None, [flags.refusal]), *parallel_refusals(model, flags)]
+    refusals = [*filter(None, [flags.refusal]), *_parallel_refusals(model, flags)]
     for gap in (gap for gap in flags.gaps if gap.reshapes):
         raise Refusal(refusals[0]) if refusals else CannotCheck(gap.entry.what, gap.entry.advice)
     if VERSIONS.index(version) < VERSIONS.index(model.traits.since):
@@ -133,3 +134,21 @@ def _check_dtype(startup: Startup) -> None:
         )
     if startup.kv_option == "int8" and startup.device.family != "ascend":
         raise Refusal("--kv-cache-dtype int8 is Ascend's alone")
+
+
+def _parallel_refusals(model: Model, flags: Flags) -> Iterator[str]:
+    if flags.get("--enable-expert-parallel") and not model.weights.experts:
+        yield f"--enable-expert-parallel needs experts, and {model.architecture} has none"
+    ranks, shards = flags.get("--tensor-parallel-size", 1), flags.get(_DCP, 1)
+    if shards == 1 or flags.given.get("--prefill-context-parallel-size", 1) != 1:
+        return
+    counts = {layer.kv_heads for layer in model.attention}
+    if ranks % shards:
+        yield f"{_DCP} {shards} does not divide --tensor-parallel-size {ranks}"
+    elif not model.attention[0].mla and all(
+        shards > ranks // kv_heads or model.heads // kv_heads % shards for kv_heads in counts
+    ):
+        yield (
+            f"{_DCP} {shards} needs that many GPUs for each of the model's {min(counts)} KV heads, "
+            f"among which its query heads divide evenly; --tensor-parallel-size is {ranks}"
+        )

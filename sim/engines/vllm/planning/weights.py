@@ -17,10 +17,6 @@ class Weights:
     projections: int
     experts: int
 
-    @property
-    def parameters(self) -> int:
-        return self.embeddings + self.projections + self.experts
-
     def bytes_in(self, dtype_bits: float, quantisation: Quantisation, replicas: int = 1) -> int:
         """Data-parallel `replicas` share out the experts, and each holds all the rest."""
         narrow = quantisation.weight_bits or dtype_bits
