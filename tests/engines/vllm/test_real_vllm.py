@@ -305,7 +305,9 @@ def test_the_reproductions_show_what_the_manual_says():
 @the_model
 def test_a_crash_is_a_failure_that_fuzz_saves_and_shrink_takes(tmp_path):
     keys = "--set config.speculative.k=3 --set config.long_prefill_token_threshold=2"
-    ran = command(f"fuzz --engine vllm {keys} --cases 50 --jobs 1 --json --out {tmp_path}")
+    keys += " --set config.policy=fcfs --set config.groups=[{kind='\"full\"',block_size=4}]"
+    limits = "--cases 1000 --max-failures 1 --jobs 1"  # About one case in fifty crashes.
+    ran = command(f"fuzz --engine vllm {keys} {limits} --json --out {tmp_path}")
     (crash,) = (one for one in json.loads(ran.out)["failures"] if one["kind"] == "crash")
     ran = command(f"shrink {crash['scenario']} --engine vllm --json --out {tmp_path}/small.toml")
     assert json.loads(ran.out)["requests"] <= crash["requests"] <= 3
