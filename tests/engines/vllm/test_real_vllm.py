@@ -84,7 +84,8 @@ def test_a_request_that_never_fits_is_a_stall():
     ("groups", "keys", "reason"),
     [
         ([full()], {"chunked_prefill": False}, "max_num_batched_tokens"),
-        ([full()], {"long_prefill_token_threshold": 99, "max_model_len": 9}, "long_prefill"),
+        *[([full()], {"long_prefill_token_threshold": 99, "max_model_len": 9}, "long_prefill")]
+        * (RELEASE >= (0, 27)),  # 0.26.0 checks this only with concurrent partial prefills.
         *[([full(), mamba(4)], {"prefix_caching": True, "retention_interval": 8}, "retention")]
         * (RELEASE >= (0, 36)),
         *[([mamba(4)], {"prefix_caching": True, "long_prefill_token_threshold": 2}, "long_prefill")]

@@ -123,7 +123,7 @@ def plan_scheduling(startup: Startup, drafting: Drafting) -> Scheduling:
         defer_block_free=False,  # only a KV connector turns it on
         speculative=_speculative(startup, drafting),
     )
-    startup.refusals.extend(_conflicts(scheduling))
+    startup.refusals.extend(_conflicts(scheduling, startup.version))
     return scheduling
 
 
@@ -185,7 +185,7 @@ def _speculative(startup: Startup, drafting: Drafting) -> dict[str, Any] | None:
     }
 
 
-def _conflicts(scheduling: Scheduling) -> list[str]:
+def _conflicts(scheduling: Scheduling, version: str) -> list[str]:
     tokens, length = scheduling.max_num_batched_tokens, scheduling.max_model_len
     budget = f"--max-num-batched-tokens {tokens:,}"
     conflicts = []
@@ -193,7 +193,8 @@ def _conflicts(scheduling: Scheduling) -> list[str]:
         conflicts.append(f"without chunked prefill, {budget} must reach max_model_len {length:,}")
     if tokens < scheduling.max_num_seqs:
         conflicts.append(f"{budget} is below --max-num-seqs {scheduling.max_num_seqs:,}")
-    if (threshold := scheduling.long_prefill_token_threshold) > length:
+    # 0.26.0 checks the threshold only with concurrent partial prefills.
+    if (threshold := scheduling.long_prefill_token_threshold) > length and version != "0.26.0":
         conflicts.append(
             f"--long-prefill-token-threshold {threshold:,} is above max_model_len {length:,}"
         )

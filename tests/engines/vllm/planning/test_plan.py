@@ -305,3 +305,10 @@ def test_every_architecture_and_flag_is_tested_and_documented():
     stems = [name.split("For")[0] for name in ARCHITECTURES]
     names = [flag.rpartition(".")[2] for flag in OPTIONS]
     assert [word for word in stems + names if f"`{word}`" not in manual] == []
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_prefill_threshold_above_the_context_is_refused_after_0_26(tmp_path, version):
+    flags = parse_flags(["--max-model-len 1K --long-prefill-token-threshold 2000"])
+    made = plan(read_model(saved(tmp_path, named("Llama"))), flags, "h100", version)
+    assert ("is above max_model_len" in (made.refusal or "")) == (version != "0.26.0")

@@ -27,6 +27,7 @@ SHORT = [
     ("Qwen3Next", "h100", "--no-enable-prefix-caching"),
     ("Qwen3Next", "h100", "--no-enable-chunked-prefill"),
     ("Llama", "h100", "-tp 2 -dcp 2"),
+    ("Llama", "h100", "--max-model-len 1K --long-prefill-token-threshold 2000"),
     ("Llama", "h100", "--enable-expert-parallel"),
     ("Qwen4", "h100", "--spec-method mtp --spec-tokens 3"),
     ("Qwen4", "h100", "--spec-method mtp --spec-tokens 5"),
