@@ -47,8 +47,9 @@ def read_document(path: Path) -> dict[str, Any]:
 def _fault(path: Path, text: str, error: ValueError, language: str) -> str:
     """Say why a text is no document. It may be a streamed recording or a trace instead."""
     head = text.lstrip().partition("\n")[0]
-    if not path.is_file() and '"streamed"' in head:
-        return "a streamed recording cannot come through a pipe; save it as a file"
+    if not path.is_file() and ('"streamed"' in head or '"event"' in head):
+        what = "a streamed recording" if '"streamed"' in head else "a file of events"
+        return f"{what} cannot come through a pipe; save it as a file"
     if names_a_stream(path):
         cause = f"{_NO_HEAD}; {_AS_A_TRACE}"
         if head.startswith("{") and head.rstrip() == text.strip() and head.rstrip()[-1] != "}":

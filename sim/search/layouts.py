@@ -27,8 +27,7 @@ def draw_layout(choose: Choices, space: Space) -> Document:
         any_engine = space.engine == "builtin"
         config["groups"] = groups = _draw_groups(choose.part("groups"), caching, any_engine)
         if caching and not any_engine:
-            drafts = config.get("speculative", {}).get("k", 0)
-            _draw_checkpoints(choose.part("checkpoints"), groups, drafts)
+            _draw_checkpoints(choose.part("checkpoints"), groups, _drafts(space, config))
     config |= _draw_format_options(choose.part("formats"), _tables(groups))
     if "kernel" not in space.pinned:
         document["kernel"] = _draw_kernel(choose.part("kernel"))
@@ -111,6 +110,14 @@ def _draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Docum
             group["mla"] = True
         groups.append(group)
     return groups
+
+
+def _drafts(space: Space, config: Document) -> int:
+    """A pinned value may be a user's, and not yet valid."""
+    table = space.pinned.get("config.speculative", config.get("speculative"))
+    drawn = table.get("k") if isinstance(table, dict) else 0
+    drafts = space.pinned.get("config.speculative.k", drawn)
+    return drafts if isinstance(drafts, int) else 0
 
 
 def _draw_checkpoints(choose: Choices, groups: list[Document], drafts: int) -> None:

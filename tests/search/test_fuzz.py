@@ -221,3 +221,10 @@ def test_shrinking_ends_with_the_time_however_slow_a_run_is(tmp_path, monkeypatc
         monkeypatch.setattr(f"sim.search.{name}.time", clock)
     ran = command(f"fuzz ring-overwrite --seconds 200 --jobs 1 --out {tmp_path} --json")
     assert (ran.status, 200 <= now[0] <= 230) == (1, True), now
+
+
+@pytest.mark.parametrize("pinned", [{"config.speculative.k": 3}, {"config.speculative": {"k": 3}}])
+def test_checkpoints_are_drawn_only_for_blocks_above_the_pinned_drafts(pinned):
+    cases = [generate(Choices.seeded(Random(n)), Space(pinned, "vllm")) for n in range(300)]
+    groups = [group for case in cases for group in case["config"]["groups"]]
+    assert min(one["block_size"] for one in groups if "checkpoint_alignment" in one) > 3

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 
@@ -370,3 +371,13 @@ def test_a_group_that_is_only_written_is_unchecked(audit):
     (unchecked,) = audit(*lines).unchecked
     assert unchecked.what == "what group 1 of the device pool holds: nothing reads it"
     assert audit(*lines, read).status == "clean"
+
+
+def test_events_through_a_pipe_are_refused_as_such():
+    text = "".join(json.dumps(one) + "\n" for one in (start(), *PREFILL, line("end")))
+    command = [sys.executable, "-m", "sim", "audit", "/dev/stdin"]
+    ran = subprocess.run(command, input=text, text=True, capture_output=True)
+    assert (ran.returncode, "a file of events cannot come through a pipe" in ran.stderr) == (
+        2,
+        True,
+    )
