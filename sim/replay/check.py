@@ -1,80 +1,72 @@
 """This is the cross-check as a run sees it. Importing it imports torch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from itertools import groupby
 
-from sim.findings import FindingKind
+from msgspec import structs
+
+from sim.caches.groups import Mamba, round_up
 from sim.replay.device import Target
+from sim.replay.evidence import can_be_nan
 from sim.replay.gaps import left_unchecked
-from sim.replay.merging import merged
-from sim.replay.pending import Meeting
-from sim.replay.recorder import Prediction, Recorder
-from sim.replay.verdict import judge
+from sim.replay.journal import Journal
+from sim.replay.recorder import Fault, Recorder
+from sim.replay.trial import Trial
 from sim.result import Result
-from sim.trace.decode_run import expand
+from sim.trace.decode_run import accesses_of, expand, rows_of
 from sim.trace.events import DecodeRun, Event, Start
-
-
-class Fault(Protocol):
-    """The cross-check needs this much of a fault that the sanitizer found in an event.
-
-    A `miscoding` names the faulty `cache` of the group. A `race` names the `earlier` event, which
-    meets this one in `block` of `pool`. A fault `is_new` if it became a finding.
-    """
-
-    @property
-    def kind(self) -> FindingKind: ...
-    @property
-    def event(self) -> Event: ...
-    @property
-    def is_new(self) -> bool: ...
-    @property
-    def miscoding(self) -> Any: ...
-    @property
-    def race(self) -> Any: ...
-    @property
-    def pool(self) -> str | None: ...
-    @property
-    def block(self) -> int | None: ...
+from sim.trace.slots import locate, touched_blocks
 
 
 class KernelCheck:
     def __init__(self, start: Start, target: Target, seed: int) -> None:
         self._recorder = Recorder(start, target, seed)
-        self._is_concurrent = start.concurrent
 
     def observe(self, event: Event, faults: Sequence[Fault]) -> None:
         """Take the next event, with the faults that the sanitizer found in it."""
         recorder = self._recorder
         if not isinstance(event, DecodeRun):
-            recorder.record(event, _prediction(faults))
-        elif faults or self._is_concurrent:
+            recorder.record(event, faults)
+        elif faults or recorder.pending:
             faults_of = defaultdict(list)
             for fault in faults:
                 faults_of[fault.event].append(fault)
             for part in expand(event, recorder.pools[event.pool]):
-                recorder.record(part, _prediction(faults_of[part] if faults else ()))
+                recorder.record(part, faults_of[part] if faults else ())
         else:
-            for access in merged(event, recorder.journal):
-                recorder.record(access, Prediction())
+            for index, table in enumerate(event.tables):
+                for access in () if table is None else _merged(event, index, recorder.journal):
+                    recorder.record(access, ())
 
     def conclude(self, result: Result, progress: Callable[[str, int, int], None] | None) -> Result:
         """Return the result with the kernels' verdict, and with what they could not look at."""
-        check = judge(self._recorder, result.findings, progress)
-        unchecked = left_unchecked(check, result.findings, self._recorder.gaps)
+        check = Trial(self._recorder, result.findings).judge(progress)
+        unchecked = left_unchecked(check, result.findings, list(self._recorder.gaps))
         return replace(result, cross_check=check).with_unchecked(*unchecked)
 
 
-def _prediction(faults: Sequence[Fault]) -> Prediction:
-    """An event has at most one race, and one fault of another kind."""
-    predicted = Prediction()
-    for fault in faults:
-        if fault.race:
-            place = fault.pool or fault.event.pool, fault.block or 0
-            predicted = predicted._replace(race=Meeting(fault.race.earlier, fault.event, *place))
-        else:
-            cache = fault.miscoding.cache if fault.miscoding else None
-            predicted = Prediction(fault.kind, fault.is_new, cache, predicted.race)
-    return predicted
+def _merged(run: DecodeRun, index: int, journal: Journal) -> Iterator[Event]:
+    """Yield few accesses that leave the same bytes in a group as all the run's rows do."""
+    pool, rows = journal.pools[run.pool], list(rows_of(run))
+    group, last = pool.groups[index], rows[-1]
+    if isinstance(group, Mamba) and not run.drafts:
+        # While the state stays in one block, each row overwrites what the last one stored.
+        pairs = (accesses_of(run, row, pool, index) for row in rows)
+        for _, members in groupby(pairs, lambda pair: (pair[0].blocks, pair[1].blocks)):
+            alike = list(members)
+            yield from (alike[0][1], alike[-1][0])
+        return
+    if group.is_attention:
+        # One row has a query for each, unless it would write over bytes that they should meet.
+        kept = last.start + last.accepted - run.start
+        whole = structs.replace(rows[0], stop=last.stop, accepted=kept)
+        write, read = accesses_of(run, whole, pool, index)
+        blocks = touched_blocks(read, group)
+        ahead = locate(read, group, rows[0].stop, round_up(read.stop, read.tile))
+        hides_stale_bytes = read.tile > 1 and can_be_nan(journal, read, ahead)
+        if len(set(blocks)) == len(blocks) and not hides_stale_bytes:
+            yield from (structs.replace(write, step=last.step), read)
+            return
+    yield from expand(run, pool, [index])

@@ -1,17 +1,17 @@
 """The journal keeps the writes that still show in each page, so a read can be replayed alone."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
-from math import ceil
+from itertools import count, groupby
+from math import ceil, lcm
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from sim.caches.groups import ceil_div
-from sim.replay.script import ZEROS, Action, Blank, Piece, Store, Wipe
-from sim.replay.shapes import PoolShapes
+from sim.caches.groups import NULL_BLOCK, ceil_div
+from sim.replay.script import Action, Piece, Script, Wipe
 from sim.trace.events import PADDING, Copy, Pool
-from sim.trace.slots import SlotRun, copied, page_of, renumbered
+from sim.trace.slots import copied, page_of, renumbered
 
 PRUNE_ABOVE = 12
 
@@ -19,61 +19,83 @@ PRUNE_ABOVE = 12
 class Arrival(NamedTuple):
     """This is the part of a copy that lands in consecutive pages of one block."""
 
+    block: int
     copy: Copy
     sent: "dict[int, Page]"
     """The source blocks held this at the time."""
 
 
-Entry = Piece | Blank | Arrival
+Entry = Piece | Wipe | Arrival
 Page = tuple[Entry, ...]
 """The oldest entry comes first."""
 Held = tuple[Piece, int] | None
 """A slot holds one position of a piece, or nothing that the group wrote."""
 Extent = tuple[int, int]
-"""These bytes of a page run from the first number up to the second."""
+"""This part of a page runs from the first number up to the second, in units finer than a byte."""
 
 
 class Journal:
-    def __init__(self, pools: Mapping[str, Pool], shapes: PoolShapes) -> None:
+    def __init__(self, pools: Mapping[str, Pool]) -> None:
         self.pools = pools
         self.pages: dict[str, dict[int, Page]] = {name: {} for name in pools}
-        self._page_bytes = {name: shapes[name].page_bytes for name in pools}
+        sizes = [group.page_slots for pool in pools.values() for group in pool.groups]
+        self.whole: Extent = 0, lcm(*sizes) << 26
+
+    def page(self, pool: str, block: int) -> Page:
+        return self.pages[pool].get(block, ())
 
     def snapshot(self, pool: str, blocks: Iterable[int]) -> dict[int, Page]:
-        pages = self.pages[pool]
-        return {block: pages.get(block, ()) for block in blocks}
+        return {block: self.page(pool, block) for block in blocks}
 
-    def entries(self, action: Action) -> list[tuple[int, Entry]]:
-        """Return what the action would add to each block of its pool."""
-        if isinstance(action, Store):
-            return [(piece.block, piece) for piece in action.pieces]
-        if isinstance(action, Wipe):
-            return [(block, action.blank) for block in action.blocks]
-        return list(self._arrivals(action)) if isinstance(action, Copy) else []
+    def entries(self, action: Action) -> list[Entry]:
+        """Return what the action would add to the pages of its pool."""
+        if isinstance(action, Copy):
+            return list(self._arrivals(action))
+        return [action] if isinstance(action, Piece | Wipe) else []
 
     def apply(self, action: Action) -> None:
-        pages = self.pages[action.pool]
-        for block, entry in self.entries(action):
-            pages[block] = self._with(action.pool, pages.get(block, ()), entry)
+        for entry in self.entries(action):
+            page = self.page(action.pool, entry.block)
+            self.pages[action.pool][entry.block] = self._with(page, entry)
 
-    def pruned(self, pool: str, page: Page) -> Page:
-        """Return the entries that still show.
+    def rebuild(self, pool: str, pages: Mapping[int, Page]) -> Script:
+        """Return a script that leaves these pages. What a copy brought is sent again."""
+        script: Script = []
+        used: dict[str, set[int]] = defaultdict(lambda: {NULL_BLOCK}, {pool: {NULL_BLOCK, *pages}})
+        laid: dict[tuple[str, int], int] = {}
+        spare = count(1)
 
-        What the last zeroing covered is kept, so that a slice tests the zeroing too.
-        """
-        zeroings = [place for place, entry in enumerate(page) if entry is ZEROS]
-        page = page[zeroings[-2] + 1 :] if len(zeroings) > 1 else page
-        written = tuple(entry for entry in page if entry is not ZEROS)
-        showing = {id(entry) for entry, _ in self._showing(pool, written, self.whole(pool))}
-        return tuple(entry for entry in page if entry is ZEROS or id(entry) in showing)
+        def source_of(name: str, block: int, page: Page) -> int:
+            """A sent page keeps its block, unless the script needs that for other content."""
+            if (name, id(page)) not in laid:
+                while block in used[name]:
+                    block = next(spare)
+                used[name].add(block)
+                laid[name, id(page)] = block
+                lay(block, page)
+            return laid[name, id(page)]
+
+        def lay(block: int, page: Page) -> None:
+            for entry in self._pruned(page) if len(page) > 1 else page:
+                if isinstance(entry, Arrival):
+                    name = entry.copy.source_pool
+                    sources = {old: source_of(name, old, sent) for old, sent in entry.sent.items()}
+                    script.append(self._redirected(entry.copy, sources, block))
+                else:
+                    script.append(entry._replace(block=block))
+
+        for block, page in pages.items():
+            lay(block, page)
+        return script
 
     def slots(self, pool: str, page: Page, group: int) -> list[Held]:
         """Return the page as this group's kernels would read it."""
-        size, page_bytes = self.pools[pool].groups[group].page_slots, self._page_bytes[pool]
+        size = self.pools[pool].groups[group].page_slots
+        width = self.whole[1] // size
         held: list[Held] = [None] * size
         for entry in page:
-            low, high = self._extent(pool, entry)
-            low, high = low * size // page_bytes, ceil_div(high * size, page_bytes)
+            low, high = self._extent(entry)
+            low, high = low // width, ceil_div(high, width)
             new: list[Held] = []
             if isinstance(entry, Piece) and entry.group == group:
                 new = [(entry, position) for position in range(entry.start, entry.stop)]
@@ -82,65 +104,80 @@ class Journal:
             held[low:high] = new if len(new) == high - low else [None] * (high - low)
         return held
 
-    def origins(self, pool: str, page: Page, extent: Extent) -> Iterator[Piece | Blank]:
-        """Yield the writes that show in these bytes, also those that a copy brought there."""
-        for entry, (low, high) in self._showing(pool, page, extent):
+    def origins(self, page: Page, extent: Extent) -> Iterator[Piece | Wipe]:
+        """Yield the writes that show in this extent, also those that a copy brought there."""
+        for entry, (low, high) in self._showing(page, extent):
             if not isinstance(entry, Arrival):
                 yield entry
                 continue
             copy = entry.copy
             for theirs, ours in zip(copy.sources, copy.destinations, strict=True):
-                _, (start, stop) = self._place(pool, copy, ours)
+                _, (start, stop) = self._place(copy.pool, copy, ours)
                 if theirs != PADDING and start < high and low < stop:
                     block, (first, last) = self._place(copy.source_pool, copy, theirs)
                     before = max(0, low - start) * (last - first) // (stop - start)
                     after = max(0, stop - high) * (last - first) // (stop - start)
-                    sent = first + before, last - after
-                    yield from self.origins(copy.source_pool, entry.sent[block], sent)
+                    yield from self.origins(entry.sent[block], (first + before, last - after))
 
-    def whole(self, pool: str) -> Extent:
-        return 0, self._page_bytes[pool]
-
-    def bytes_of(self, pool: str, group: int, run: SlotRun | Piece) -> Extent:
-        width = self._page_bytes[pool] // self.pools[pool].groups[group].page_slots
-        return (run.start - run.base) * width, (run.stop - run.base) * width
+    def extent_of(self, pool: str, group: int, slots: range) -> Extent:
+        width = self.whole[1] // self.pools[pool].groups[group].page_slots
+        return slots.start * width, slots.stop * width
 
     def _place(self, pool: str, copy: Copy, page: int) -> tuple[int, Extent]:
-        """Return the block and the bytes of one page of a copy."""
+        """Return the block and the extent of one page of a copy."""
         run = page_of(copy, self.pools[pool].groups[copy.group], page)
-        return run.block, self.bytes_of(pool, copy.group, run)
+        return run.block, self.extent_of(pool, copy.group, run.slots)
 
-    def _extent(self, pool: str, entry: Entry) -> Extent:
+    def _extent(self, entry: Entry) -> Extent:
         if isinstance(entry, Piece):
-            return self.bytes_of(pool, entry.group, entry)
-        if isinstance(entry, Arrival):
-            copy, pages = entry.copy, entry.copy.destinations
-            return self._place(pool, copy, pages[0])[1][0], self._place(pool, copy, pages[-1])[1][1]
-        size = self._page_bytes[pool]
-        return (0, size) if entry is ZEROS else (ceil(entry.low * size), ceil(entry.high * size))
+            return self.extent_of(entry.pool, entry.group, entry.slots)
+        if isinstance(entry, Wipe):
+            return ceil(entry.low * self.whole[1]), ceil(entry.high * self.whole[1])
+        copy = entry.copy
+        _, (low, _) = self._place(copy.pool, copy, copy.destinations[0])
+        _, (_, high) = self._place(copy.pool, copy, copy.destinations[-1])
+        return low, high
 
-    def _showing(self, pool: str, page: Page, extent: Extent) -> Iterator[tuple[Entry, Extent]]:
-        """Yield each part of an entry within these bytes that no later entry covers."""
+    def _showing(self, page: Page, extent: Extent) -> Iterator[tuple[Entry, Extent]]:
+        """Yield each part of an entry within this extent that no later entry covers."""
         gaps = [extent]
         for entry in reversed(page):
-            low, high = self._extent(pool, entry)
+            low, high = self._extent(entry)
             for start, stop in gaps:
                 if start < high and low < stop:
                     yield entry, (max(start, low), min(stop, high))
             halves = [((a, min(b, low)), (max(a, high), b)) for a, b in gaps]
             gaps = [(a, b) for pair in halves for a, b in pair if a < b]
 
-    def _with(self, pool: str, page: Page, entry: Entry) -> Page:
-        if entry is ZEROS:
-            return self.pruned(pool, (*page, entry)) if page and page[-1] is not ZEROS else page
+    def _pruned(self, page: Page) -> Page:
+        """Keep what shows. What the last zeroing covered stays, so that a slice tests that too."""
+        zeroings = [place for place, entry in enumerate(page) if _is_zeroing(entry)]
+        page = page[zeroings[-2] + 1 :] if len(zeroings) > 1 else page
+        written = tuple(entry for entry in page if not _is_zeroing(entry))
+        showing = {id(entry) for entry, _ in self._showing(written, self.whole)}
+        return tuple(entry for entry in page if _is_zeroing(entry) or id(entry) in showing)
+
+    def _with(self, page: Page, entry: Entry) -> Page:
         last = page[-1] if page else None
+        if _is_zeroing(entry):
+            return self._pruned((*page, entry)) if last and not _is_zeroing(last) else page
         if isinstance(entry, Piece) and isinstance(last, Piece) and _follows(entry, last):
             page, entry = page[:-1], entry._replace(start=last.start)
-        if self._extent(pool, entry) == self.whole(pool):
+        if self._extent(entry) == self.whole:
             return (entry,)
-        return self.pruned(pool, (*page, entry)) if len(page) >= PRUNE_ABOVE else (*page, entry)
+        return self._pruned((*page, entry)) if len(page) >= PRUNE_ABOVE else (*page, entry)
 
-    def _arrivals(self, copy: Copy) -> Iterator[tuple[int, Arrival]]:
+    def _redirected(self, copy: Copy, sources: Mapping[int, int], block: int) -> Copy:
+        """Return an arrival's copy from other source blocks, and into this block."""
+        theirs = self.pools[copy.source_pool].groups[copy.group]
+        ours = self.pools[copy.pool].groups[copy.group]
+        return replace(
+            copy,
+            sources=renumbered(copy.sources, copy.unit, theirs, sources.__getitem__),
+            destinations=renumbered(copy.destinations, copy.unit, ours, lambda _: block),
+        )
+
+    def _arrivals(self, copy: Copy) -> Iterator[Arrival]:
         def stretch(place: int) -> tuple[int, int]:
             """A transfer's consecutive pages arrive together, and moved pages one by one."""
             page = copy.destinations[place]
@@ -152,32 +189,28 @@ class Journal:
             one = replace(copy, sources=copy.sources[part], destinations=copy.destinations[part])
             sources = copied(one, self.pools[one.source_pool].groups[one.group], one.sources)
             sent = self.snapshot(one.source_pool, (run.block for run in sources))
-            yield block, self._shortened(Arrival(one, sent))
+            yield self._shortened(Arrival(block, one, sent))
 
     def _shortened(self, arrival: Arrival) -> Arrival:
         """A page can be copied on without end, so its history keeps only what that page needs.
 
         If the page lay in its source's pool before, the copy is taken from there.
         """
-        copy, pool, step = arrival.copy, arrival.copy.source_pool, arrival
-        block, group = min(arrival.sent, default=0), self.pools[pool].groups[copy.group]
+        copy, step = arrival.copy, arrival
         while len(step.copy.sources) == len(step.sent) == 1:
-            where, (page,) = step.copy.source_pool, step.sent.values()
+            where, ((source, page),) = step.copy.source_pool, step.sent.items()
             _, extent = self._place(where, step.copy, step.copy.sources[0])
-            showing = {id(entry): entry for entry, _ in self._showing(where, page, extent)}
-            if where == pool:
-                sources = renumbered(step.copy.sources, copy.unit, group, lambda _: block)
-                needed = tuple(entry for entry in page if id(entry) in showing)
-                arrival = Arrival(replace(copy, sources=sources), {block: needed})
-            earlier = next(iter(showing.values()), None)
-            if not isinstance(earlier, Arrival) or self._extent(where, earlier) != extent:
+            showing = {id(entry) for entry, _ in self._showing(page, extent)}
+            needed = tuple(entry for entry in page if id(entry) in showing)
+            if where == copy.source_pool:
+                direct = replace(copy, sources=step.copy.sources)
+                arrival = Arrival(arrival.block, direct, {source: needed})
+            if len(needed) != 1 or not isinstance(needed[0], Arrival):
                 break
-            if len(showing) > 1 or (earlier.copy.group, earlier.copy.unit) != (
-                copy.group,
-                copy.unit,
-            ):
+            step = needed[0]
+            is_alike = (step.copy.group, step.copy.unit) == (copy.group, copy.unit)
+            if not is_alike or self._extent(step) != extent:
                 break
-            step = earlier
         return arrival
 
     def _arrived(self, arrival: Arrival, index: int) -> list[Held]:
@@ -191,6 +224,10 @@ class Journal:
             empty = [None] * len(run.slots)
             held += empty if page == PADDING else sent[run.block][run.start : run.stop]
         return held
+
+
+def _is_zeroing(entry: Entry) -> bool:
+    return isinstance(entry, Wipe) and (entry.low, entry.high, entry.junk) == (0, 1, False)
 
 
 def _follows(piece: Piece, last: Piece) -> bool:

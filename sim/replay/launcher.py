@@ -1,30 +1,42 @@
-"""The launcher runs kvsan's kernels, or vLLM's wherever those are asked for and can serve."""
+"""The launcher gives a batch of actions to kvsan's kernels, or to vLLM's where those can serve."""
 
-import sys
 from collections.abc import Sequence
 from importlib import import_module
-from itertools import groupby
+from itertools import chain, groupby
 from math import ceil
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from kvsan_kernels import attention, calibrate, mamba, state, transfer, write, zero
-from kvsan_kernels.batch import Indices
-from kvsan_kernels.cache import Cache
-from sim.caches.codecs import Codecs, Pair
-from sim.caches.groups import Group, Kind, ceil_div
+from kvsan_kernels import attention, mamba, ring, state, transfer, write, zero
+from kvsan_kernels.cache import Cache, LaunchRefused
+from kvsan_reference.codecs import round_trip
+from kvsan_reference.mamba import scan
+from kvsan_reference.ring import dense_compress
+from sim.caches.codecs import Codecs
+from sim.caches.groups import NULL_BLOCK, Group, Kind, Mamba, Ring, ceil_div, round_down
+from sim.replay.dense import dense_reads
 from sim.replay.device import Target
-from sim.replay.script import ZEROS, Blank, Piece
-from sim.replay.shapes import Shapes
-from sim.replay.truth import Truth, slot_parts
+from sim.replay.script import Piece, Wipe, query_runs
+from sim.replay.shapes import Shape
+from sim.replay.truth import Truth
 from sim.trace.events import PADDING, Copy, Read
+from sim.trace.slots import loaded_blocks
 
 _BEYOND_VLLM = {Kind.RING: "rings", Kind.MAMBA: "Mamba states"}
 _JUNK = (0x80, 0xFF, 0xFF, 0xFF)
 """Repeated, these bytes hold a NaN of every format that has one."""
+
+
+class Outputs(NamedTuple):
+    """The kernel's outputs and the true ones stand read after read, with `counts` rows each."""
+
+    got: torch.Tensor
+    due: torch.Tensor
+    counts: list[int]
+    masked: bool = False
+    """The kernel that ran loads no slot that it does not need, whatever the read's tile is."""
 
 
 class Launcher:
@@ -39,25 +51,13 @@ class Launcher:
             for kind in (group.kind for group in groups if not group.is_attention):
                 self.unsupported[f"vLLM's kernels take no {_BEYOND_VLLM[kind]}"] = None
 
-    def free_bytes(self) -> int:
-        return torch.cuda.mem_get_info()[0] if self.place == "cuda" else sys.maxsize
-
-    def new_pool(self, shapes: Shapes, num_blocks: int) -> torch.Tensor:
-        size = num_blocks * max(shapes.strides) // shapes.page_bytes, shapes.page_bytes
-        if self.place == "cuda":
-            return torch.zeros(size, dtype=torch.uint8, device="cuda")
-        return torch.from_numpy(np.zeros(size, np.uint8))  # Untouched pages take no memory.
-
-    def absmax(self, values: torch.Tensor) -> float:
-        self.launches += 1
-        return calibrate.absmax(values)
-
-    def wipe(self, pool: torch.Tensor, blocks: Sequence[int], blank: Blank = ZEROS) -> None:
-        low, high = (ceil(share * pool.shape[1]) for share in blank[:2])
-        if blank.junk:  # No kernel of a server's wrote this.
+    def wipe(self, pool: torch.Tensor, wipes: Sequence[Wipe]) -> None:
+        blocks, first, size = [wipe.block for wipe in wipes], wipes[0], pool.shape[1]
+        low, high = ceil(first.low * size), ceil(first.high * size)
+        if first.junk:  # No kernel of a server's wrote this.
             junk = pool.new_tensor(_JUNK).repeat(ceil_div(high - low, len(_JUNK)))
             pool[torch.tensor(blocks, device=pool.device), low:high] = junk[: high - low]
-        elif blank == ZEROS:
+        elif high - low == size:
             self.launches += 1
             zero.zero_pages(pool, blocks)
         else:
@@ -65,61 +65,70 @@ class Launcher:
                 self.launches += 1
                 zero.zero_pages(pool[block, low:high][None], [0])
 
-    def copy(self, pool: torch.Tensor, pairs: Sequence[tuple[int, int]]) -> None:
-        """Copy whole blocks within a pool. Each pair has a source and a destination."""
-        sources, destinations = zip(*pairs, strict=True)
+    def copy(self, copies: Sequence[Copy], *ends: tuple[torch.Tensor, Shape]) -> None:
+        """`ends` are the sender's pool and shape, and then the receiver's."""
+        first, pool = copies[0], ends[1][0]
+        sources = [page for copy in copies for page in copy.sources]
+        destinations = [page for copy in copies for page in copy.destinations]
         self.launches += 1
-        state.copy_pages(pool, state.Copies.of(sources, destinations, pool.device))
+        if not (first.is_transfer or first.unit) and {PADDING, *destinations}.isdisjoint(sources):
+            state.copy_pages(pool, state.Copies.of(sources, destinations, pool.device))
+            return
+        sender, receiver = (_paged(*end, first.unit) for end in ends)
+        if not first.is_transfer:  # Every source is read before any destination is written.
+            sender = sender[torch.tensor(sources, device=pool.device)]
+            sources = [page if page == PADDING else n for n, page in enumerate(sources)]
+        pairs = transfer.Pairs.of(sources, destinations, pool.device)
+        transfer.transfer_pages(sender, receiver, pairs)
 
-    def transfer(self, copy: Copy, *ends: tuple[torch.Tensor, Group]) -> None:
-        """`ends` are the sender's pool and group, and then the receiver's."""
-        source, destination = (_paged(pool, group, copy.unit) for pool, group in ends)
-        sources = copy.sources
-        if not copy.is_transfer:  # Every source is read before any destination is written.
-            source = source[torch.tensor(sources, device=source.device)]
-            sources = tuple(page if page == PADDING else n for n, page in enumerate(sources))
+    def write(self, pool: torch.Tensor, truth: Truth, pieces: Sequence[Piece]) -> None:
+        """The pieces lie in distinct pages."""
+        group, codecs = truth.group, pieces[0].codecs
+        cache = _cache_of(pool, truth, codecs)
+        ids = truth.ids((one.request, one.start, one.stop, one.rejected_from) for one in pieces)
         self.launches += 1
-        pairs = transfer.Pairs.of(sources, copy.destinations, source.device)
-        transfer.transfer_pages(source, destination, pairs)
+        if isinstance(group, Mamba):
+            # Each piece is one token. A request's make a row, which stores a state for each draft.
+            rows = [[one.block for one in row] for _, row in groupby(pieces, attrgetter("request"))]
+            count = len(rows)
+            batch = mamba.StateBatch.of(cache, [*map(len, rows)], [[]] * count, [0] * count, rows)
+            mamba.update_states(cache, batch, *truth.forgetting(ids))
+        elif isinstance(group, Ring):
+            places = [(one.block, one.slots.start, len(one.slots)) for one in pieces]
+            blocks, starts, counts = zip(*places, strict=True)
+            rings = ring.RingBatch.of(cache, blocks, starts, counts, 1)
+            ring.write_rows(cache, rings, truth.slots(ids))
+        else:
+            slots = [one.block * group.page_slots + slot for one in pieces for slot in one.slots]
+            key, value = truth.keys_and_values(ids)
+            given = cache, key, None if group.mla else value, slots, truth.codec(codecs).scales
+            if not self._on_vllm("write_kv", *given):
+                write.write_kv(*given)
 
-    def write_kv(
-        self,
-        cache: Cache,
-        key: torch.Tensor,
-        value: torch.Tensor,
-        slots: torch.Tensor | Indices,
-        scales: Pair,
-    ) -> None:
+    def read(self, pool: torch.Tensor, truth: Truth, reads: Sequence[Read]) -> Outputs:
+        group, cache = truth.group, _cache_of(pool, truth, reads[0].codecs, reads[0].unit)
+        if group.is_attention:
+            outputs = self._attend(cache, truth, reads)
+        else:
+            for one in reads:
+                if (
+                    one.length
+                    and group.needed(one.start, one.stop)
+                    and not loaded_blocks(one, group)
+                ):
+                    raise LaunchRefused(f"the {group.kind} group has no block for the row")
+            outputs = (_compress if isinstance(group, Ring) else _resume)(cache, truth, reads)
         self.launches += 1
-        arguments = cache, key, None if cache.value_dim else value, slots, scales
-        if self._vllm:
-            try:
-                self._vllm.write_kv(*arguments)
-                return
-            except self._vllm.Unsupported as why:
-                self.unsupported[str(why)] = None
-        write.write_kv(*arguments)
+        return outputs
 
-    def write_states(
-        self, cache: Cache, pieces: Sequence[Piece], inputs: Sequence[torch.Tensor]
-    ) -> None:
-        """Each piece is one token. A request's make a row, which stores a state for each draft."""
-        rows = [[piece.block for piece in row] for _, row in groupby(pieces, attrgetter("request"))]
-        count = len(rows)
-        batch = mamba.StateBatch.of(cache, list(map(len, rows)), [[]] * count, [0] * count, rows)
-        self.launches += 1
-        mamba.update_states(cache, batch, *inputs)
-
-    def attend(
-        self, cache: Cache, query: torch.Tensor, reads: list[Read], runs: list[range], truth: Truth
-    ) -> tuple[torch.Tensor, bool]:
-        """Attend from each run of queries, with the table and the length of the read beside it.
-
-        Return the output, and whether the kernel masked at the load.
-        """
+    def _attend(self, cache: Cache, truth: Truth, reads: Sequence[Read]) -> Outputs:
+        """Each row attends with its own table, and with the length that it is told."""
         group, first = truth.group, reads[0]
-        lengths = [run.stop + one.length - one.stop for one, run in zip(reads, runs, strict=True)]
-        batch = cache, query, [read.blocks for read in reads], lengths, [len(run) for run in runs]
+        runs = [list(query_runs(read, group)) for read in reads]
+        rows = list(chain.from_iterable(runs))
+        query, due = dense_reads(truth, rows)
+        tables, lengths = [row.blocks for row in rows], [row.length for row in rows]
+        batch = cache, query, tables, lengths, [row.stop - row.start for row in rows]
         page = first.unit or group.kernel_block_size
         options: dict[str, Any] = {
             "kernel_block_size": page,
@@ -127,30 +136,65 @@ class Launcher:
             "chunk": group.chunk,
             "scales": truth.codec(first.codecs).scales,
         }
-        out = None
+        counts = [sum(row.stop - row.start for row in own) for own in runs]
+        for got in self._on_vllm("paged_attention", *batch, loads="exact", **options):
+            return Outputs(got, due, counts, masked=True)
+        loads = {page: "page", 1: "exact"}.get(first.tile, "tile")
+        got = attention.paged_attention(*batch, loads=loads, tile=first.tile, **options)
+        return Outputs(got, due, counts)
+
+    def _on_vllm(self, kernel: str, *given: Any, **options: Any) -> list[Any]:
+        """Return the one result of vLLM's kernel, or none if kvsan's has to run."""
         if self._vllm:
             try:
-                out = self._vllm.paged_attention(*batch, loads="exact", **options)
+                return [getattr(self._vllm, kernel)(*given, **options)]
             except self._vllm.Unsupported as why:
                 self.unsupported[str(why)] = None
-        masked = out is not None
-        if out is None:
-            loads = {page: "page", 1: "exact"}.get(first.tile, "tile")
-            out = attention.paged_attention(*batch, loads=loads, tile=first.tile, **options)
-        self.launches += 1
-        return out, masked
+        return []
 
 
-def cache_of(pool: torch.Tensor, truth: Truth, codecs: Codecs = (), unit: int = 0) -> Cache:
+def _compress(cache: Cache, truth: Truth, reads: Sequence[Read]) -> Outputs:
+    """A ring's row gives the mean of each set of keys that it completes."""
+    ratio = truth.group.compress_ratio
+    rows = [(read.request, read.start, read.stop, read.rejected_from) for read in reads]
+    closing = [
+        (request, round_down(start, ratio), round_down(stop, ratio), rejected_from)
+        for request, start, stop, rejected_from in rows
+    ]
+    due = dense_compress(round_trip(truth.slots(truth.ids(closing)), truth.group.dtype), ratio)
+    blocks = [read.blocks[0] if read.blocks else NULL_BLOCK for read in reads]
+    starts, lengths = [read.start for read in reads], [read.stop - read.start for read in reads]
+    batch = ring.RingBatch.of(cache, blocks, starts, lengths, ratio)
+    got = ring.compress_rows(cache, batch, truth.slots(truth.ids(rows)))
+    return Outputs(got, due, [(stop - start) // ratio for _, start, stop, _ in closing])
+
+
+def _resume(cache: Cache, truth: Truth, reads: Sequence[Read]) -> Outputs:
+    """A Mamba row gives the recurrence over its first token, from the state at its address."""
+    lengths, count = [max(1, read.start) for read in reads], len(reads)
+    before = truth.ids((one.request, n - 1, n, n) for one, n in zip(reads, lengths, strict=True))
+    first = truth.ids((one.request, one.start, one.start + 1, one.rejected_from) for one in reads)
+    states = round_trip(truth.states(before), truth.group.dtype)
+    # The state after no token is zeros.
+    states *= states.new_tensor([read.start > 0 for read in reads])[:, None, None]
+    x, step, a, b, c = truth.recurrence(first)
+    each = torch.vmap(scan, in_dims=(0, 0, 0, None, 0, 0))
+    due = each(states, x[:, None], step[:, None], a, b[:, None], c[:, None])[0][:, 0]
+    sources = [loaded_blocks(read, truth.group) for read in reads]
+    batch = mamba.StateBatch.of(cache, [1] * count, sources, [0] * count, [[]] * count)
+    return Outputs(mamba.update_states(cache, batch, x, step, a, b, c), due, [1] * count)
+
+
+def _cache_of(pool: torch.Tensor, truth: Truth, codecs: Codecs, unit: int = 0) -> Cache:
     """Return the group's view of the pool, in pages of `unit` slots if that is set."""
-    group, dtype = truth.group, truth.codec(codecs).dtype
-    heads, head_dim, slots = truth.heads, truth.head_dim, unit or group.page_slots
-    pool = pool.view(-1, truth.stride * slots // group.page_slots)
+    shape, group, dtype = truth.shape, truth.group, truth.codec(codecs).dtype
+    slots = unit or group.page_slots
+    pool = pool.view(-1, shape.stride * slots // group.page_slots)
     if group.mla:
-        return Cache(pool, dtype, slots, heads, 2 * head_dim, head_dim)
-    return Cache(pool, dtype, slots, heads, head_dim)
+        return Cache(pool, dtype, slots, shape.kv_heads, 2 * shape.head_dim, shape.head_dim)
+    return Cache(pool, dtype, slots, shape.kv_heads, shape.head_dim)
 
 
-def _paged(pool: torch.Tensor, group: Group, unit: int) -> torch.Tensor:
-    unit = unit or group.page_slots
-    return pool.view(len(pool) * group.page_slots // unit, unit * slot_parts(group), -1)
+def _paged(pool: torch.Tensor, shape: Shape, unit: int) -> torch.Tensor:
+    unit = unit or shape.group.page_slots
+    return pool.view(len(pool) * shape.group.page_slots // unit, unit * shape.slot_parts, -1)

@@ -1,35 +1,44 @@
 """The cross-check keeps its own record of who holds each block."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from sim.caches.groups import NULL_BLOCK
 from sim.findings import FindingKind
-from sim.trace.events import Allocate, Cache, Copy, Event, Evict, Free, Pool, Read, Write, Zero
+from sim.replay.verdict import Ground, Grounds
+from sim.trace import events
+from sim.trace.events import Allocate, Copy, Event, Free, FreeQueue, Pool, Read, Write, Zero
 from sim.trace.request import Request
 from sim.trace.slots import addressed, copied, touched, touched_blocks
 
-Hazards = dict[FindingKind, str]
-"""For each kind of finding that the facts bear out, it says what happened."""
 Holder = tuple[Request, int]
 """A request holds blocks in one group."""
+
+
+class _Hazard(NamedTuple):
+    """The facts bear out this kind of finding. With a `refusal`, a launcher rejects `what`."""
+
+    kind: FindingKind
+    what: str
+    refusal: str = ""
 
 
 class Owners:
     """It follows the block tables of one pool, and shares no state with the sanitizer."""
 
-    def __init__(self, pool: Pool) -> None:
-        self._groups, self._num_blocks = pool.groups, pool.num_blocks
+    def __init__(self, pool: Pool, grounds: Grounds) -> None:
+        self._groups, self._num_blocks, self._grounds = pool.groups, pool.num_blocks, grounds
         self._holders: dict[int, list[Holder]] = {}
         """Each block that is in a table has its holders, in the order of their coming."""
         self._tables: dict[Holder, set[int]] = defaultdict(set)
         self._released_to: dict[Holder, int] = {}
         """A holder has released no block from this position on."""
         self._cached: set[int] = set()
-        self.last_written: dict[int, int] = {}
+        self._last_written: dict[int, int] = {}
         """This is the last step in which a row wrote to each block."""
-
-    def is_held(self, block: int) -> bool:
-        return block in self._holders
+        self.wrongly_free: set[tuple[str, int | None]] = set()
+        """Each entry is a kind of finding, and a block that was free too early."""
 
     def given_up(self, read: Read) -> set[int]:
         """Return the needed blocks that the reader has released, or that nobody owns.
@@ -42,56 +51,67 @@ class Owners:
         return {
             run.block
             for run in (touched(read, group) if foreign else ())
-            if run.block in foreign
-            and (
-                run.start < released_to
-                or not (self.is_held(run.block) or run.block in self._cached)
-            )
+            if run.block in foreign and (run.start < released_to or not self._is_owned(run.block))
         }
 
-    def follow(self, event: Event) -> Hazards:
-        """Take note of any event but a read, and return what is wrong with it."""
+    def weigh(self, event: Event, predicted: FindingKind | None) -> None:
+        """Follow any event but a read, and set the sanitizer's word on it against the tables."""
+        hazards, add, when = list(self._follow(event)), self._grounds.add, f"at step {event.step}"
+        for kind, what, refusal in hazards:
+            if refusal and predicted:
+                add(Ground.REFUSED_EVENT, f"{what} {when} is refused: {refusal}")
+            elif refusal:
+                add(Ground.OUTPUT_DIFFERS, f"with no finding, {what} {when} is refused: {refusal}")
+            elif kind == predicted:
+                add(Ground.UNREAD_DAMAGE, f"{when}, {what}, but no read has met the damage yet")
+            elif not (predicted or isinstance(event, Zero | Copy)):  # Their harm shows in a read.
+                add(Ground.EVIDENCE_DIFFERS, f"with no finding, {what} {when}")
+        if predicted and all(hazard.kind != predicted for hazard in hazards):
+            claim = f"the {events.NAMES[type(event)]} event {when} is a {predicted}"
+            add(Ground.EVIDENCE_DIFFERS, f"{claim}, but the block tables show no such fault")
+
+    def _follow(self, event: Event) -> Iterator[_Hazard]:
         match event:
             case Write():
-                return self._write(event)
+                yield from self._write(event)
             case Allocate():
-                return self._allocate(event)
+                yield from self._allocate(event)
             case Free():
-                return self._free(event)
+                yield from self._free(event)
             case Zero():
-                return self._zero(event)
+                yield from self._zero(event)
             case Copy():
-                return self._copy(event)
-            case Cache():
+                yield from self._copy(event)
+            case events.Cache():
                 self._cached.update(filter(None, event.blocks))
-            case Evict():
+            case events.Evict():
                 self._cached.difference_update(event.blocks)
-        return {}
+            case FreeQueue():
+                for block in event.blocks or ():
+                    if block in self._holders:
+                        self.wrongly_free.add((FindingKind.POOL_ACCOUNTING, block))
+                    elif event.in_flight and self._last_written.get(block) == event.step:
+                        self.wrongly_free.add((FindingKind.RACE, block))
 
-    def _allocate(self, event: Allocate) -> Hazards:
-        hazards: Hazards = {}
+    def _allocate(self, event: Allocate) -> Iterator[_Hazard]:
+        name, holder = event.request.id, (event.request, event.group)
         for block in filter(None, event.blocks):
-            if not event.hit and (self.is_held(block) or block in self._cached):
-                what = (
-                    f"{event.request.id} is given block {block}, which {self._owner(block)} holds"
-                )
-                hazards.setdefault(FindingKind.POOL_ACCOUNTING, what)
-            self._holders.setdefault(block, []).append((event.request, event.group))
-        self._tables[event.request, event.group].update(filter(None, event.blocks))
-        if event.column + len(event.blocks) > self._groups[event.group].table_width > 0:
-            hazards[FindingKind.INDEX_OVERFLOW] = (
-                f"{event.request.id}'s table outgrows the worker's"
-            )
-        return hazards
+            if self._is_owned(block) and not event.hit:
+                yield _Hazard(FindingKind.POOL_ACCOUNTING, f"{name} is given {self._name(block)}")
+            self._holders.setdefault(block, []).append(holder)
+            self._tables[holder].add(block)
+        columns, width = event.column + len(event.blocks), self._groups[event.group].table_width
+        if columns > width > 0:
+            why = f"{columns} columns do not fit a table of {width}"
+            yield _Hazard(FindingKind.INDEX_OVERFLOW, f"{name}'s table", why)
 
-    def _free(self, event: Free) -> Hazards:
-        hazards: Hazards = {}
+    def _free(self, event: Free) -> Iterator[_Hazard]:
         holder = event.request, event.group
         table = self._tables[holder]
         for block in filter(None, event.blocks):
             if block not in table:
                 what = f"{event.request.id} frees block {block}, which it does not hold"
-                hazards.setdefault(FindingKind.POOL_ACCOUNTING, what)
+                yield _Hazard(FindingKind.POOL_ACCOUNTING, what)
                 continue
             holders = self._holders[block]
             holders.remove(holder)
@@ -103,48 +123,51 @@ class Owners:
         self._released_to[holder] = max(end, self._released_to.get(holder, 0))
         if event.cause.is_final and not table:
             del self._tables[holder], self._released_to[holder]
-        return hazards
 
-    def _write(self, write: Write) -> Hazards:
-        group = self._groups[write.group]
-        blocks = touched_blocks(write, group)
-        self.last_written.update(dict.fromkeys(blocks, write.step))
-        for block in blocks:
+    def _write(self, write: Write) -> Iterator[_Hazard]:
+        name, group = write.request.id, self._groups[write.group]
+        for block in touched_blocks(write, group):
+            self._last_written[block] = write.step
             if not self._may_fill(block, (write.request, write.group)):
-                return {FindingKind.WILD_WRITE: f"{write.request.id} writes to {self._name(block)}"}
+                yield _Hazard(FindingKind.WILD_WRITE, f"{name} writes to {self._name(block)}")
         if addressed(write, group).stop < write.stop:
-            return {FindingKind.WILD_WRITE: f"{write.request.id} writes past the end of its table"}
-        return {}
+            why = f"position {write.stop - 1:,} has no slot"
+            yield _Hazard(FindingKind.WILD_WRITE, f"{name}'s write", why)
 
-    def _copy(self, copy: Copy) -> Hazards:
+    def _copy(self, copy: Copy) -> Iterator[_Hazard]:
         if len(copy.sources) != len(copy.destinations):
-            return {FindingKind.BLOCK_SIZE_MISMATCH: "a copy's page lists do not pair up"}
-        targets = () if copy.is_transfer else copy.destinations
-        for block, *_ in copied(copy, self._groups[copy.group], targets):
-            is_stray = copy.request and not self._may_fill(block, (copy.request, copy.group))
-            if block == NULL_BLOCK or is_stray:
-                return {FindingKind.WILD_WRITE: f"a page is copied onto {self._name(block)}"}
-        return {}
+            what = f"{copy.request.id}'s transfer" if copy.request else "the copy"
+            why = f"{len(copy.sources)} source pages do not pair with {len(copy.destinations)}"
+            yield _Hazard(FindingKind.BLOCK_SIZE_MISMATCH, what, why)
+        elif not copy.is_transfer:
+            for block, *_ in copied(copy, self._groups[copy.group], copy.destinations):
+                is_stray = copy.request and not self._may_fill(block, (copy.request, copy.group))
+                if block == NULL_BLOCK or is_stray:
+                    what = f"a page is copied onto {self._name(block)}"
+                    yield _Hazard(FindingKind.WILD_WRITE, what)
 
-    def _zero(self, zero: Zero) -> Hazards:
-        in_service = self._tables or self.last_written
+    def _zero(self, zero: Zero) -> Iterator[_Hazard]:
+        in_service = self._tables or self._last_written
         if NULL_BLOCK in zero.blocks and (in_service or len(zero.blocks) < self._num_blocks):
-            return {FindingKind.WILD_WRITE: "the null block is zeroed"}
+            yield _Hazard(FindingKind.WILD_WRITE, "the null block is zeroed")
         beyond = {block + 1 for block in zero.blocks} - set(zero.blocks) if zero.reach > 1 else ()
         for block in sorted(beyond):
-            if block == self._num_blocks or self.is_held(block):
+            if block == self._num_blocks:
+                why = "it runs past the end of the pool"
+                yield _Hazard(FindingKind.WILD_WRITE, "the zeroing", why)
+            elif block in self._holders:
                 what = f"the zeroing of block {block - 1} runs past its page"
-                return {FindingKind.WILD_WRITE: what}
-        return {}
+                yield _Hazard(FindingKind.WILD_WRITE, what)
+
+    def _is_owned(self, block: int) -> bool:
+        return block in self._holders or block in self._cached
 
     def _may_fill(self, block: int, holder: Holder) -> bool:
         """Of a shared block's holders, only the first may fill it."""
-        return self.is_held(block) and self._holders[block][0] == holder
-
-    def _owner(self, block: int) -> str:
-        if self.is_held(block):
-            return self._holders[block][0][0].id
-        return "the prefix cache" if block in self._cached else "nobody"
+        return block in self._holders and self._holders[block][0] == holder
 
     def _name(self, block: int) -> str:
-        return f"block {block}, which {self._owner(block)} holds" if block else "the null block"
+        owner = "the prefix cache" if block in self._cached else "nobody"
+        if block in self._holders:
+            owner = self._holders[block][0][0].id
+        return f"block {block}, which {owner} holds" if block else "the null block"

@@ -1,26 +1,29 @@
 """The recorder streams a run's events to the kernels, or keeps all of them or slices for later."""
 
 from collections import defaultdict
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, Protocol
 
+import torch
+
+from sim.caches.groups import Ring
 from sim.findings import FindingKind
-from sim.replay.actions import actions_of
 from sim.replay.device import Target
-from sim.replay.evidence import Evidence, ReadFaults
+from sim.replay.evidence import Evidence
 from sim.replay.gaps import Gap, gap_in
 from sim.replay.journal import Journal
 from sim.replay.launcher import Launcher
-from sim.replay.ledger import Ledger
-from sim.replay.orders import Orders
-from sim.replay.pending import Meeting, Pending, Touching
-from sim.replay.refusals import refusal_of
+from sim.replay.owners import Owners
+from sim.replay.pending import Effect, Pending, Touch, Touching
+from sim.replay.races import Races
 from sim.replay.sampler import Sampler
-from sim.replay.script import Action, Probe, Script, has_output
-from sim.replay.shapes import cost_of, shapes_of
-from sim.replay.slices import rebuild
+from sim.replay.schedule import cost_of
+from sim.replay.script import Probe, Script, actions_of
+from sim.replay.shapes import shapes_of
 from sim.replay.stream import Stream
-from sim.trace.events import Allocate, Copy, Event, Read, Record, Start, Wait
+from sim.replay.verdict import Ground, Grounds
+from sim.trace.events import Allocate, Copy, Event, Free, Read, Record, Start, Wait
+from sim.trace.names import name_of
 from sim.trace.slots import from_position_zero, loaded_blocks
 
 BUDGET_TILES = {"interpreter": 1500, "cuda": 30_000}
@@ -30,15 +33,27 @@ MAX_FAULT_SLICES = 16
 DISPUTES_OF_A_SORT = 4
 
 
-class Prediction(NamedTuple):
-    """This is what the sanitizer made of an event. It chooses slices, and no kernel sees it."""
+class Fault(Protocol):
+    """The sanitizer found this in an event. It chooses slices, and no kernel sees it.
 
-    kind: FindingKind | None = None
-    reported: bool = False
-    """The fault became a finding."""
-    cache: int | None = None
-    """Only this one of the group's caches is at fault."""
-    race: Meeting | None = None
+    A `miscoding` names the faulty `cache` of the group. A `race` names the `earlier` event, which
+    meets this one in `block` of `pool`. A fault `is_new` if it became a finding.
+    """
+
+    @property
+    def kind(self) -> FindingKind: ...
+    @property
+    def event(self) -> Event: ...
+    @property
+    def is_new(self) -> bool: ...
+    @property
+    def miscoding(self) -> Any: ...
+    @property
+    def race(self) -> Any: ...
+    @property
+    def pool(self) -> str | None: ...
+    @property
+    def block(self) -> int | None: ...
 
 
 class Recorder:
@@ -48,129 +63,141 @@ class Recorder:
         self.shapes = shapes_of({name: pool.groups for name, pool in self.pools.items()})
         self.budget = BUDGET_TILES[target.device]
         self.launcher = Launcher(target, self.pools[start.pool].groups)
-        self.ledger = Ledger()
-        self.stream: Stream | None = None
-        room = min(STREAMED_POOL_BYTES[target.device], self.launcher.free_bytes() // 2)
-        blocks = self.pools[start.pool].num_blocks
-        if len(self.pools) == 1 and blocks * self.shapes[start.pool].page_bytes <= room:
-            sizes = {start.pool: blocks}
-            self.stream = Stream(self.shapes, sizes, self.launcher, seed, self.ledger.note)
+        self.grounds = Grounds(start.pool, target.kernels)
+        self.stream = self._new_stream()
         self.whole: Script | None = None if self.stream else []
         """Without a stream, it has the run so far, until that outgrows the budget."""
         self.fault_slices: list[Script] = []
         self.faulty_reads = 0
-        self.disputed: dict[object, list[tuple[Script, ReadFaults]]] = defaultdict(list)
+        self.disputed: dict[object, list[Script]] = defaultdict(list)
         """These slices are of reads on which the evidence and the sanitizer differ, by sort."""
         self.predicted_kinds: set[str] = set()
-        self.miscoded: set[int] = set()
-        """In these groups, some layer's format or scale is at fault."""
-        self.refusals: dict[bool, str] = {}
-        """These are the first refused events without an output, by whether they have a finding."""
-        self.gaps: list[Gap] = []
-        self.journal = Journal(self.pools, self.shapes)
+        self.gaps: dict[Gap, None] = {}
+        self.journal = Journal(self.pools)
         self.sampler = Sampler(self.journal, seed)
-        self.orders = Orders(self.journal, MAX_FAULT_SLICES)
-        self.evidence = Evidence(self.journal)
-        self._pending = Pending(self.pools) if start.concurrent else None
-        self._numbers = count()
+        self.races = Races(self.journal)
+        self.owners = {name: Owners(pool, self.grounds) for name, pool in self.pools.items()}
+        self._evidence = {name: Evidence(self.journal, name) for name in self.pools}
+        self.pending = Pending(self.pools) if start.concurrent else None
         self._spent = 0.0
 
-    def record(self, event: Event, predicted: Prediction) -> None:
-        """Take any event but a DecodeRun."""
-        if predicted.kind:
-            self.predicted_kinds.add(predicted.kind)
-        if predicted.race:
-            self.predicted_kinds.add(FindingKind.RACE)
+    def record(self, event: Event, faults: Sequence[Fault]) -> None:
+        """Take any event but a DecodeRun. It has at most one race, and one other fault."""
+        self.predicted_kinds.update(fault.kind for fault in faults)
+        fault = next((one for one in faults if not one.race), None)
         if not isinstance(event, Read):
-            self.evidence.weigh(event, predicted.kind)
-        if refusal := refusal_of(event, self.pools[event.pool]):
-            self.refusals.setdefault(bool(predicted.kind), refusal)
+            self.owners[event.pool].weigh(event, fault.kind if fault else None)
         if isinstance(event, Touching):
-            self._touch(event, predicted)
-        elif isinstance(event, Record | Wait) and self._pending:
-            self.orders.forget(self._pending.order(event))
+            read = self._comparable(event, fault)
+            actions = list(actions_of(event, self.pools))
+            self._issue(event, actions, read, next((one for one in faults if one.race), None))
+            for action in actions:
+                self.journal.apply(action)
+            self._append(actions)
+            if read:
+                self._read(read, fault)
+        elif isinstance(event, Record | Wait) and self.pending:
+            self.pending.order(event)
         elif isinstance(event, Allocate) and event.hit:
-            self.sampler.note_hit(event)
+            self.sampler.just_hit.add((event.request, event.group))
+        elif isinstance(event, Free) and event.cause.is_final:
+            self._evidence[event.pool].forget(event)
 
-    def _touch(self, event: Touching, predicted: Prediction) -> None:
-        number, actions = next(self._numbers), list(actions_of(event, self.pools))
-        read = self._comparable(event, predicted) if isinstance(event, Read) else None
-        if isinstance(event, Copy) and not self._fits(event):
-            self._note_gap(Gap.NARROW_SOURCE)
-        meetings = self._pending.issue(number, event) if self._pending else []
-        race = self.evidence.weigh_race(meetings, predicted.race)
-        is_swappable = self._pending and Gap.NARROW_SOURCE not in self.gaps
-        if is_swappable:
-            self.orders.note(number, event, actions, read)
-        for action in actions:
-            self.journal.apply(action)
-            self._append(action)
-        if is_swappable:
-            if race:
-                self.orders.meet(race)
-            self.orders.claim(number)
-        if read:
-            self._read(read, predicted)
+    def _new_stream(self) -> Stream | None:
+        room, blocks = STREAMED_POOL_BYTES[self.target.device], self.pools[self.own_pool].num_blocks
+        if self.target.device == "cuda":
+            room = min(room, torch.cuda.mem_get_info()[0] // 2)
+        if len(self.pools) > 1 or blocks * self.shapes[self.own_pool][0].stride > room:
+            return None
+        return Stream(self.shapes, {self.own_pool: blocks}, self.launcher, self.seed)
 
-    def _fits(self, copy: Copy) -> bool:
-        """The kernel that copies can drop the heads that a pool repeats, but cannot add them."""
-        theirs, ours = (self.shapes[name] for name in (copy.source_pool, copy.pool))
-        return theirs.kv_heads[copy.group] >= ours.kv_heads[copy.group]
-
-    def _comparable(self, read: Read, predicted: Prediction) -> Read | None:
-        """Return the read as its kernel takes it, or None if it has no output to compare."""
-        group = self.pools[read.pool].groups[read.group]
-        if gap := gap_in(read, group):
-            self._note_gap(gap)
+    def _comparable(self, event: Touching, fault: Fault | None) -> Read | None:
+        """Return a read as its kernel takes it, or None if the event has no output to compare."""
+        if isinstance(event, Copy):
+            # The kernel that copies can drop the heads that a pool repeats, but cannot add them.
+            theirs, ours = self.shapes[event.source_pool], self.shapes[event.pool]
+            if theirs[event.group].kv_heads < ours[event.group].kv_heads:
+                self.gaps[Gap.NARROW_SOURCE] = None
+        if not isinstance(event, Read):
+            return None
+        group = self.pools[event.pool].groups[event.group]
+        if gap := gap_in(event, group):
+            self.gaps[gap] = None
         if gap or Gap.NARROW_SOURCE in self.gaps:
             return None
-        if has_output(read, group):
-            return from_position_zero(read, group) if group.is_attention else read
-        if predicted.kind:
-            what = f"{read.request.id}'s read at step {read.step}"
-            self.evidence.differ(f"{what} is a {predicted.kind}, but loads nothing")
+        if group.is_attention:
+            return from_position_zero(event, group)
+        # A ring gives no output unless the row completes a set of keys to compress.
+        ratio = group.compress_ratio
+        if not isinstance(group, Ring) or event.stop // ratio > event.start // ratio:
+            return event
+        if fault:
+            claim = f"{event.request.id}'s read at step {event.step} is a {fault.kind}"
+            self.grounds.add(Ground.EVIDENCE_DIFFERS, f"{claim}, but loads nothing")
         return None
 
-    def _note_gap(self, gap: Gap) -> None:
-        if gap not in self.gaps:
-            self.gaps.append(gap)
+    def _issue(
+        self, event: Touching, actions: Script, read: Read | None, race: Fault | None
+    ) -> None:
+        """Set the sanitizer's word on a race against the pending work, and swap a true one."""
+        journal, meetings = self.journal, dict[tuple[Event, str, int], tuple[Touch, Touch]]()
+        met = race and (race.race.earlier, race.pool or event.pool, race.block or 0)
+        if self.pending:
+            added = [entry for action in actions for entry in journal.entries(action)]
+            blocks = self._loaded(read) if read else [entry.block for entry in added]
+            effect = Effect(event, journal.snapshot(event.pool, blocks), added, read)
+            for earlier, later in self.pending.issue(effect):
+                meetings.setdefault((earlier.effect.event, *earlier.place), (earlier, later))
+            if Gap.NARROW_SOURCE not in self.gaps:
+                if met in meetings:
+                    self.races.meet(*meetings[met])
+                self.races.claim(effect)
+        if met and met not in meetings:
+            message = f"{self._sides(event, *met)} are a race, but are ordered or do not conflict"
+            self.grounds.add(Ground.EVIDENCE_DIFFERS, message)
+        elif meetings and not met:
+            message = f"with no finding, nothing orders {self._sides(event, *next(iter(meetings)))}"
+            self.grounds.add(Ground.EVIDENCE_DIFFERS, message)
 
-    def _read(self, read: Read, predicted: Prediction) -> None:
-        # Even a whole run is compared only in each group's first layer, and under one seed.
-        faults, kind = self.evidence.of_read(read), predicted.kind
-        probe = Probe(read, kind, predicted.cache, faults.kinds.get(kind) if kind else None)
-        # A read has one fault at most, so a stale page can hide a bad codec.
-        if predicted.cache is not None or (kind == FindingKind.STALE_PAGE and faults.caches):
-            self.miscoded.add(read.group)
-        if predicted.cache is None:
-            self._append(probe)
-        if kind is None and faults.kinds:
-            self._dispute(probe, faults)
-        elif kind is None:
+    def _sides(self, later: Event, earlier: Event, _: str, block: int) -> str:
+        return f"{name_of(earlier, self.pools)} and {name_of(later, self.pools)} in block {block}"
+
+    def _read(self, read: Read, fault: Fault | None) -> None:
+        given_up = self.owners[read.pool].given_up(read)
+        seen, miscoded = self._evidence[read.pool].look(read, given_up)
+        if fault:
+            cache = fault.miscoding.cache if fault.miscoding else None
+            probe = Probe(read, fault.kind, cache, seen.get(fault.kind), miscoded)
+            is_disputed = fault.is_new and fault.kind not in seen
+        else:
+            probe = Probe(read, None, None, seen.get(FindingKind.STALE_PAGE), miscoded)
+            is_disputed = bool(seen)
+        if probe.cache is None:  # The run itself is compared only in each group's first layer.
+            self._append([probe])
+        self.faulty_reads += bool(fault and fault.is_new)
+        if fault and fault.is_new and len(self.fault_slices) < MAX_FAULT_SLICES:
+            self.fault_slices.append(self._slice(probe))
+        elif is_disputed:  # The kernels decide. No sort of dispute may crowd out another.
+            alike = self.disputed[probe.predicted, *seen.items(), miscoded, read.pool, read.group]
+            if len(alike) < DISPUTES_OF_A_SORT:
+                alike.append(self._slice(probe))
+        elif not fault:
             self.sampler.offer(read, lambda: self._slice(probe))
-        elif predicted.reported:
-            self.faulty_reads += 1
-            if len(self.fault_slices) < MAX_FAULT_SLICES:
-                self.fault_slices.append(self._slice(probe))
-            elif kind not in faults.kinds:
-                self._dispute(probe, faults)
 
-    def _dispute(self, probe: Probe, faults: ReadFaults) -> None:
-        """Keep a slice, so that the kernels decide. No sort of dispute may crowd out another."""
-        sort = probe.predicted, *faults.kinds.items(), faults.caches, probe.pool, probe.read.group
-        if len(self.disputed[sort]) < DISPUTES_OF_A_SORT:
-            self.disputed[sort].append((self._slice(probe), faults))
-
-    def _append(self, action: Action) -> None:
+    def _append(self, actions: Script) -> None:
         if self.stream:
-            self.stream.add(action)
-        elif self.whole is not None:
-            self.whole.append(action)
-            self._spent += cost_of([action], self.shapes)
+            for action in actions:
+                self.grounds.weigh(self.stream.add(action))
+        elif self.whole is not None and actions:
+            self.whole += actions
+            self._spent += cost_of(actions, self.shapes)
             if self._spent > self.budget:
                 self.whole = None
 
     def _slice(self, probe: Probe) -> Script:
-        read, journal = probe.read, self.journal
-        blocks = loaded_blocks(read, self.pools[read.pool].groups[read.group])
-        return [*rebuild(journal, read.pool, journal.snapshot(read.pool, blocks)), probe]
+        """A slice rebuilds the pages that one read loads, and ends in that read."""
+        pages = self.journal.snapshot(probe.pool, self._loaded(probe.read))
+        return [*self.journal.rebuild(probe.pool, pages), probe]
+
+    def _loaded(self, read: Read) -> Sequence[int]:
+        return loaded_blocks(read, self.pools[read.pool].groups[read.group])

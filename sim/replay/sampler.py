@@ -8,7 +8,7 @@ from random import Random
 
 from sim.replay.journal import Arrival, Journal
 from sim.replay.script import Piece, Script
-from sim.trace.events import Allocate, Read
+from sim.trace.events import Read
 from sim.trace.request import Request
 from sim.trace.slots import blocks_between, touched_blocks
 
@@ -30,18 +30,16 @@ class _Sort(IntEnum):
 class Sampler:
     def __init__(self, journal: Journal, seed: int) -> None:
         self._journal = journal
-        self._just_hit: set[tuple[Request, int]] = set()
+        self.just_hit: set[tuple[Request, int]] = set()
+        """These requests have had a prefix hit in these groups, and have not read since."""
         self._samples: dict[tuple[_Sort, str, int], list[Script]] = defaultdict(list)
         self._seen: Counter[tuple[_Sort, str, int]] = Counter()
         self._draw = Random(seed).random
 
-    def note_hit(self, hit: Allocate) -> None:
-        self._just_hit.add((hit.request, hit.group))
-
     def offer(self, read: Read, cut: Callable[[], Script]) -> None:
         """Give every read of a sort the same chance, by reservoir sampling."""
         sort = self._sort_of(read), read.pool, read.group
-        self._just_hit.discard((read.request, read.group))
+        self.just_hit.discard((read.request, read.group))
         samples = self._samples[sort]
         self._seen[sort] += 1
         if len(samples) < SAMPLES_OF_A_SORT:
@@ -71,7 +69,7 @@ class Sampler:
             return _Sort.OTHER_GROUPS_PAGE
         if read.rejected_from < read.stop or any(one.rejected_from < one.stop for one in pieces):
             return _Sort.REJECTION
-        if (read.request, read.group) in self._just_hit:
+        if (read.request, read.group) in self.just_hit:
             return _Sort.HIT
         if any(piece.request is not read.request for piece in pieces):
             return _Sort.RECYCLED_PAGE

@@ -1,171 +1,180 @@
-"""A stream replays actions as they come, a window of them at a time, in batched launches."""
+"""A stream plays actions as they come, a window of them at a time, and tells how each read went."""
 
 import gc
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import accumulate, chain, pairwise
-from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from kvsan_kernels.cache import LaunchRefused
-from sim.caches.groups import NULL_BLOCK, Mamba, Ring
-from sim.replay.launcher import Launcher, cache_of
-from sim.replay.outcome import Outcome, misses
-from sim.replay.reads import prepare_reads
-from sim.replay.refusals import require_table
-from sim.replay.schedule import Schedule, Turn
-from sim.replay.script import ZEROS, Action, Probe, Store, Wipe
-from sim.replay.shapes import PoolShapes
+from sim.caches.groups import NULL_BLOCK, Blocks, Mamba
+from sim.replay.launcher import Launcher
+from sim.replay.schedule import Schedule
+from sim.replay.script import Action, Piece, Probe, Script, Wipe
+from sim.replay.shapes import Shape, Shapes
 from sim.replay.truth import Truth
-from sim.replay.writes import prepare_writes
-from sim.trace.events import PADDING, Copy
-from sim.trace.slots import loaded_blocks
+from sim.trace.events import Copy, Read
+from sim.trace.slots import renumbered
 
+TOLERANCE = 2e-4
+"""An output may be off by this share of its row's RMS.
+
+Both sides start from the same rounded K and V, so only fp32's error of about 2e-6 remains. One
+wrong slot in 100,000 moves an output by about 5e-3.
+"""
+MAX_POOL_BYTES = 2 << 30
 WINDOW_ELEMENTS = 1 << 27
 """A window closes when its keys, values and queries come to this many numbers."""
 _BOOKKEEPING = 512
 """Each action counts as this many numbers besides, so that the host's memory is bounded too."""
 
-Launch = tuple[int, Callable[[], None]]
-"""It has a time, and what to do then."""
-Listener = Callable[[Probe, Outcome], None]
+
+class Outcome(NamedTuple):
+    """It says how the output of a read stands to the truth."""
+
+    outputs: int = 0
+    nonfinite: int = 0
+    wrong: int = 0
+    """So many outputs are finite, but outside the tolerance."""
+    refusal: str | None = None
+    masked: bool = False
+    error: float = float("nan")
+    """The reads of the whole launch are off by this share of their RMS."""
+
+    @property
+    def right(self) -> bool:
+        return not (self.nonfinite or self.wrong or self.refusal)
+
+    def __str__(self) -> str:
+        if self.refusal:
+            return f"the launch is refused: {self.refusal}"
+        if self.nonfinite:
+            return f"{self.nonfinite:,} of {self.outputs:,} outputs are NaN"
+        return f"{self.wrong:,} of {self.outputs:,} outputs are wrong"
+
+
+Played = list[tuple[Probe, Outcome]]
 
 
 class Stream:
     def __init__(
-        self,
-        shapes: PoolShapes,
-        num_blocks: Mapping[str, int],
-        launcher: Launcher,
-        seed: int,
-        listener: Listener,
+        self, shapes: Shapes, num_blocks: Mapping[str, int], launcher: Launcher, seed: int
     ) -> None:
-        self._shapes, self._launcher, self._seed, self._listener = shapes, launcher, seed, listener
-        self.pools = {name: launcher.new_pool(shapes[name], n) for name, n in num_blocks.items()}
-        self._schedules = self._new_schedules()
-        self._weight = 0
+        self._shapes, self._launcher, self._seed = shapes, launcher, seed
+        self.pools = {
+            name: _new_pool(shapes[name], count, launcher.place)
+            for name, count in num_blocks.items()
+        }
+        self._schedule, self._weight = Schedule(shapes), 0
         # Unequal pages overlap, so the blocks do not tell which actions depend on each other.
-        self._one_by_one = any(len(set(one.strides)) > 1 for one in shapes.values())
+        self._one_by_one = any(
+            one.stride != own[0].stride for own in shapes.values() for one in own
+        )
 
-    def add(self, action: Action) -> None:
-        schedule, shapes = self._schedules[action.pool], self._shapes[action.pool]
-        if isinstance(action, Store):
-            for piece in action.pieces:
-                schedule.store(piece)
-                self._weight += (piece.stop - piece.start) * shapes.slot_elements(piece.group)
-        elif isinstance(action, Probe):
-            self._add_probe(action)
-        elif isinstance(action, Wipe) and action.blank == ZEROS:
-            schedule.wipe(action.blocks)
-            self._weight += len(action.blocks)
-        elif isinstance(action, Copy) and _is_page_by_page(action):
-            for pair in zip(action.sources, action.destinations, strict=True):
-                schedule.copy(*pair)
-        else:
-            self._launch_alone(action)
+    def add(self, action: Action) -> Played:
+        """Return the reads of the window, if this action closes one."""
+        self._schedule.add(action)
         self._weight += _BOOKKEEPING
-        if self._weight > WINDOW_ELEMENTS or self._one_by_one:
-            self.flush()
+        shapes = self._shapes[action.pool]
+        if isinstance(action, Piece):
+            self._weight += (action.stop - action.start) * shapes[action.group].slot_elements
+        elif isinstance(action, Probe):
+            read, shape = action.read, shapes[action.read.group]
+            rows = 1 if isinstance(shape.group, Mamba) else read.stop - read.start
+            self._weight += (rows + shape.group.compress_ratio) * shape.slot_elements
+            self._weight += len(read.blocks)
+        return self.flush() if self._weight > WINDOW_ELEMENTS or self._one_by_one else []
 
-    def flush(self) -> None:
-        """Play what has been added. The listener hears of each read."""
-        schedules, self._schedules, self._weight = self._schedules, self._new_schedules(), 0
-        while schedules:
-            self._play(*schedules.popitem())
+    def flush(self) -> Played:
+        """Play what has been added, and return its reads in the order of their steps."""
+        batches, played = self._schedule.batches(), Played()
+        self._schedule, self._weight = Schedule(self._shapes), 0
+        for batch in batches:
+            if isinstance(batch[0], Probe):
+                played += self._read(batch)
+            else:
+                with suppress(LaunchRefused):  # The reads that miss these bytes tell of it.
+                    self._store(batch)
         gc.collect(0)  # A run pauses the collector, and torch and Triton leave cycles behind.
+        return sorted(played, key=lambda pair: pair[0].read.step)
 
-    def _new_schedules(self) -> dict[str, Schedule]:
-        return {name: Schedule(len(self._shapes[name].groups)) for name in self.pools}
+    def _store(self, batch: list[Any]) -> None:
+        first, launcher = batch[0], self._launcher
+        if isinstance(first, Wipe):
+            launcher.wipe(self.pools[first.pool], batch)
+        elif isinstance(first, Copy):
+            names = first.source_pool, first.pool
+            ends = [(self.pools[name], self._shapes[name][first.group]) for name in names]
+            launcher.copy(batch, *ends)
+        else:
+            truth = Truth(self._shapes[first.pool][first.group], self._seed, launcher.place)
+            launcher.write(self.pools[first.pool], truth, batch)
 
-    def _launch_alone(self, action: Wipe | Copy) -> None:
-        """Transfers, moved slots and uneven wipes have no turn in a schedule."""
-        self.flush()
-        if isinstance(action, Wipe):
-            self._launcher.wipe(self.pools[action.pool], action.blocks, action.blank)
-            return
-        names = action.source_pool, action.pool
-        ends = [(self.pools[name], self._shapes[name].groups[action.group]) for name in names]
-        with suppress(LaunchRefused):  # The reads that miss these bytes tell of it.
-            self._launcher.transfer(action, *ends)
-
-    def _add_probe(self, probe: Probe) -> None:
-        read, shapes = probe.read, self._shapes[probe.pool]
-        group = shapes.groups[read.group]
+    def _read(self, probes: list[Probe]) -> Played:
+        first, reads = probes[0], [probe.read for probe in probes]
+        shape = self._shapes[first.pool][first.read.group].windowed(first.window)
+        truth = Truth(shape, self._seed, self._launcher.place)
         try:
-            require_table(read, group)
+            got, due, counts, masked = self._launcher.read(self.pools[first.pool], truth, reads)
         except LaunchRefused as refusal:
-            self._listener(probe, Outcome(refusal=str(refusal)))
-            return
-        loaded = loaded_blocks(read, group) or [NULL_BLOCK]
-        self._schedules[read.pool].probe(probe, loaded, alone=isinstance(group, Ring))
-        rows = group.compress_ratio + (1 if isinstance(group, Mamba) else read.stop - read.start)
-        self._weight += rows * shapes.slot_elements(read.group) + len(read.blocks)
-
-    def _play(self, name: str, schedule: Schedule) -> None:
-        """The content of a whole window is made at once, and each launch takes its part."""
-        pool, shapes, launcher = self.pools[name], self._shapes[name], self._launcher
-        launches: list[Launch] = []
-        launches += [(t, partial(launcher.wipe, pool, ids)) for t, ids in schedule.wipes.items()]
-        launches += [(t, partial(launcher.copy, pool, ids)) for t, ids in schedule.copies.items()]
-        for index, turns in schedule.stores.items():
-            pieces, truth = [*chain(*turns.values())], Truth(shapes, index, self._seed)
-            launches += _in_turns(turns, prepare_writes(pool, truth, pieces, launcher))
-        checks = [
-            _Check(Truth(shapes, index, self._seed, window), probes, launcher, pool)
-            for (index, window), probes in schedule.probes.items()
-        ]
-        for check in checks:
-            launches += _in_turns(check.turns, check.launch)
-        for _, launch in sorted(launches, key=itemgetter(0)):
-            with suppress(LaunchRefused):  # The reads that miss these bytes tell of it.
-                launch()
-        for check in checks:
-            for probe, outcome in check.outcomes():
-                self._listener(probe, outcome)
-
-
-def _is_page_by_page(copy: Copy) -> bool:
-    """Say whether it copies whole blocks within a pool, in pairs that can go in any order."""
-    is_independent = {PADDING, *copy.destinations}.isdisjoint(copy.sources)
-    return is_independent and not (copy.is_transfer or copy.unit)
-
-
-def _in_turns(turns: Mapping[Turn, Sized], launch: Callable[[int, int], None]) -> list[Launch]:
-    """`launch` takes a range of the turns' members, which are numbered through."""
-    parts = pairwise([0, *accumulate(map(len, turns.values()))])
-    return [(turn[0], partial(launch, *part)) for turn, part in zip(turns, parts, strict=True)]
-
-
-class _Check:
-    """It has one group's reads in one window. Nothing comes back to the host until all have run."""
-
-    def __init__(
-        self, truth: Truth, turns: dict[Turn, list[Probe]], launcher: Launcher, pool: torch.Tensor
-    ) -> None:
-        self._truth, self.turns, self._pool = truth, turns, pool
-        self._probes = list(chain.from_iterable(turns.values()))
-        self._reads = prepare_reads(truth, [probe.read for probe in self._probes], launcher)
-        self._got = torch.full_like(self._reads.due, torch.nan, dtype=torch.float32)
-        self._launched: list[tuple[int, int, str | None, bool]] = []
-
-    def launch(self, low: int, high: int) -> None:
-        reads, first, refusal = self._reads, self._probes[low].read, None
-        try:
-            cache = cache_of(self._pool, self._truth, first.codecs, first.unit)
-            self._got[reads.bounds[low] : reads.bounds[high]] = reads.launch(cache, low, high)
-        except LaunchRefused as error:
-            refusal = str(error)
-        self._launched.append((low, high, refusal, reads.masked))
-
-    def outcomes(self) -> Iterator[tuple[Probe, Outcome]]:
-        got, due, bounds = self._got, self._reads.due, self._reads.bounds
-        missed = np.add.reduceat(misses(got, due).cpu().numpy(), bounds[:-1]).tolist()
+            if len(probes) == 1:
+                return [(first, Outcome(refusal=str(refusal)))]
+            half = len(probes) // 2  # One bad address must not spoil the others' reads.
+            return self._read(probes[:half]) + self._read(probes[half:])
+        firsts = np.cumsum([0, *counts[:-1]])
+        missed = np.add.reduceat(misses(got, due).cpu().numpy(), firsts).tolist()
         row, error = got[0].numel(), float((got - due).norm() / due.norm())
-        for low, high, refusal, masked in self._launched:
-            for number in range(low, high):
-                outputs, (nonfinite, wrong) = bounds[number + 1] - bounds[number], missed[number]
-                outcome = Outcome(outputs * row, nonfinite, wrong, None, masked, error)
-                yield self._probes[number], Outcome(refusal=refusal) if refusal else outcome
+        return [
+            (probe, Outcome(count * row, nonfinite, wrong, None, masked, error))
+            for probe, count, (nonfinite, wrong) in zip(probes, counts, missed, strict=True)
+        ]
+
+
+def misses(got: torch.Tensor, due: torch.Tensor) -> torch.Tensor:
+    """Count the non-finite and the wrong outputs for each entry of the first dimension."""
+    allowed = TOLERANCE * due.square().mean(dim=-1, keepdim=True).sqrt()
+    finite = got.isfinite()
+    wrong = ~((got - due).abs() <= allowed) & finite  # No output matches a truth that is NaN.
+    return torch.stack([(~finite).flatten(1).sum(dim=1), wrong.flatten(1).sum(dim=1)], dim=1)
+
+
+def play(script: Script, shapes: Shapes, launcher: Launcher, seed: int) -> Played:
+    """Play a whole script on new pools. Blocks keep their ids, unless that would take gigabytes."""
+    ranks = {pool: {NULL_BLOCK: NULL_BLOCK} for pool in shapes}
+
+    def rank(pool: str, block: int) -> int:
+        return ranks[pool].setdefault(block, len(ranks[pool]))
+
+    compact = [_with_blocks(action, shapes, rank) for action in script]
+    sizes = {pool: max(blocks) + 1 for pool, blocks in ranks.items()}
+    if any(size * shapes[pool][0].stride > MAX_POOL_BYTES for pool, size in sizes.items()):
+        script, sizes = compact, {pool: len(blocks) for pool, blocks in ranks.items()}
+    stream = Stream(shapes, sizes, launcher, seed)
+    return [pair for action in script for pair in stream.add(action)] + stream.flush()
+
+
+def _with_blocks(action: Action, shapes: Shapes, new: Callable[[str, int], int]) -> Action:
+    """Return the action with each block of each pool replaced by what `new` makes of it."""
+
+    def pages(event: Read | Copy, pool: str, old: Blocks) -> Blocks:
+        return renumbered(old, event.unit, shapes[pool][event.group].group, lambda b: new(pool, b))
+
+    if isinstance(action, Copy):
+        sources = pages(action, action.source_pool, action.sources)
+        destinations = pages(action, action.pool, action.destinations)
+        return replace(action, sources=sources, destinations=destinations)
+    if isinstance(action, Probe):
+        read = action.read
+        return action._replace(read=replace(read, blocks=pages(read, read.pool, read.blocks)))
+    return action._replace(block=new(action.pool, action.block))
+
+
+def _new_pool(shapes: Sequence[Shape], num_blocks: int, place: str) -> torch.Tensor:
+    strides = [shape.stride for shape in shapes]
+    size = num_blocks * max(strides) // min(strides), min(strides)
+    if place == "cuda":
+        return torch.zeros(size, dtype=torch.uint8, device="cuda")
+    return torch.from_numpy(np.zeros(size, np.uint8))  # Untouched pages take no memory.

@@ -12,7 +12,7 @@ from tests.support import full, scenario, sliding
 def replayed(request, monkeypatch, device):
     room = 1 << 30 if request.param == "as it goes" else 0
     monkeypatch.setattr("sim.replay.recorder.STREAMED_POOL_BYTES", {device: room})
-    monkeypatch.setattr("sim.replay.verdict.MAX_LAYER_SLICES", 0)
+    monkeypatch.setattr("sim.replay.trial.MAX_LAYER_SLICES", 0)
 
 
 def test_a_stale_page_can_hide_a_moved_scale_in_the_same_read():

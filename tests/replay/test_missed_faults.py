@@ -4,9 +4,8 @@ import pytest
 import torch
 
 import sim
-from sim.replay import recorder, sampler, verdict
-from sim.replay.outcome import misses
-from sim.replay.stream import Stream
+from sim.replay import recorder, sampler, trial
+from sim.replay.stream import Stream, misses
 from tests.replay.planting import hide
 from tests.support import full, mamba, scenario
 
@@ -62,7 +61,7 @@ def test_a_scale_that_stores_every_value_as_zero(monkeypatch):
 
 
 def test_a_scale_in_a_layer_that_gets_no_slice_of_its_own(monkeypatch):
-    monkeypatch.setattr(verdict, "MAX_LAYER_SLICES", 0)
+    monkeypatch.setattr(trial, "MAX_LAYER_SLICES", 0)
     hide(monkeypatch, "bad-scale")
     built = scenario([full(4, "fp8") | {"layers": 2, "v_range": [3, 9000]}], [(5, 1)])
     assert judged(built) == (False, "disagree", 3)
@@ -71,9 +70,9 @@ def test_a_scale_in_a_layer_that_gets_no_slice_of_its_own(monkeypatch):
 def test_no_budget_leaves_a_group_without_a_compared_read(monkeypatch, device):
     monkeypatch.setitem(recorder.STREAMED_POOL_BYTES, device, 0)
     monkeypatch.setitem(recorder.BUDGET_TILES, device, 8)
-    probe, groups = Stream._add_probe, set()
+    read, groups = Stream._read, set()
     monkeypatch.setattr(
-        Stream, "_add_probe", lambda self, one: groups.add(one.read.group) or probe(self, one)
+        Stream, "_read", lambda self, probes: groups.add(probes[0].read.group) or read(self, probes)
     )
     assert judged(scenario([full(), mamba()], [(9, 3)])) == (False, "clean", 0)
     assert groups == {0, 1}

@@ -7,7 +7,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import sim
-from sim.replay import reads
+from sim.replay import launcher
 from tests.support import full, mamba, ring, scenario, sliding
 
 CUDA = torch.device("cuda", 0)
@@ -73,7 +73,7 @@ def pretend(monkeypatch, device):
     monkeypatch.setattr(GridExecutor, "__call__", launch)
     monkeypatch.setattr("sim.replay.device.choose_device", lambda asked: "cuda")
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (1 << 30, 1 << 30))
-    monkeypatch.setattr("sim.replay.verdict.SEEDS", range(4, 9))
+    monkeypatch.setattr("sim.replay.trial.SEEDS", range(4, 9))
     with PretendGpu():
         yield
 
@@ -92,7 +92,7 @@ def test_so_do_the_slices_of_a_finding_and_calibration():
 
 
 def test_content_that_stays_on_the_host_is_caught(monkeypatch):
-    real = reads.dense_reads
-    monkeypatch.setattr(reads, "dense_reads", lambda *given: real(*given[:-1], "cpu"))
+    real = launcher.dense_reads
+    monkeypatch.setattr(launcher, "dense_reads", lambda *given: [x.cpu() for x in real(*given)])
     with pytest.raises(AssertionError, match="mixes devices"):
         sim.run(scenario([full()], [(5, 1)]), cross_check=True)

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 import sim
 from kvsan_kernels import attention, mamba, ring, state, write, zero
-from sim.replay import content, dense, recorder, schedule, stream
+from sim.caches.groups import FullAttention
+from sim.replay import dense, recorder, schedule, stream, truth
 from sim.replay.check import KernelCheck
 from sim.replay.launcher import Launcher
-from sim.replay.player import play
-from sim.replay.script import Probe
+from sim.replay.script import Piece, Probe
+from sim.replay.shapes import shapes_of
+from sim.replay.stream import play
 from sim.trace.request import Request
 from sim.trace.tokens import Tokens, stable_hash
 from tests.cases import random_scenario
@@ -42,11 +44,12 @@ def splitmix(bits):
 def test_content_is_bit_for_bit_the_same_on_the_host_and_the_device(device):
     request = Request("r", 3, 0, Tokens([(5, 40), (900, 30)], out_base=7), 70, max_tokens=9)
     spans = [(request, 0, 75, 72), (request, 38, 41, 41), (request, 73, 74, 2)]
-    on_host = torch.cat([content.content_ids([span], "cpu") for span in spans])
-    ids = content.content_ids(spans, "cuda" if device == "cuda" else "cpu")
+    (shape,) = shapes_of({"": [FullAttention(block_size=4, kernel_block_size=4, dtype="bf16")]})[""]
+    on_host = torch.cat([truth.Truth(shape, 0, "cpu").ids([span]) for span in spans])
+    ids = truth.Truth(shape, 0, "cuda" if device == "cuda" else "cpu").ids(spans)
     assert torch.equal(ids.cpu(), on_host)
-    made = content.vectors(ids, 1000, 4, 2).cpu()
-    assert torch.equal(made, content.vectors(on_host, 1000, 4, 2))
+    made = truth.vectors(ids, 1000, 4, 2).cpu()
+    assert torch.equal(made, truth.vectors(on_host, 1000, 4, 2))
     seed = splitmix(int(on_host[-1]) ^ stable_hash(4, 2))
     draws = [splitmix((seed + n * 0x9E3779B97F4A7C15) % 2**64) for n in range(1, 1001)]
     sums = [sum(draw >> shift & 0xFFFF for shift in (0, 16, 32, 48)) for draw in draws]
@@ -58,7 +61,7 @@ def both_ways(built, monkeypatch, most_actions):
     actions, checks = [], []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(KernelCheck, "conclude", lambda *given: checks.append(given[0]) or given[1])
-        patch.setattr(stream.Stream, "add", lambda self, action: actions.append(action))
+        patch.setattr(stream.Stream, "add", lambda self, action: actions.append(action) or [])
         sim.run(built, cross_check=True, keep_going=True)
     kept = checks[0]._recorder
 
@@ -100,7 +103,7 @@ def test_the_verdicts_are_the_same(name, fixed, verdict):
 
 
 def test_more_requests_take_more_reads_and_no_more_launches(monkeypatch):
-    monkeypatch.setattr("sim.replay.verdict.MAX_LAYER_SLICES", 0)
+    monkeypatch.setattr("sim.replay.trial.MAX_LAYER_SLICES", 0)
     groups = [full(), sliding(), {"kind": "ring", "compress_ratio": 2}, {"kind": "mamba"}]
     one, six = (
         sim.run(scenario(groups, [(6, 3)] * count), cross_check=True).cross_check
@@ -134,7 +137,7 @@ BREAKAGES = {
 @pytest.mark.parametrize("breakage", BREAKAGES)
 def test_a_defect_disagrees(breakage, monkeypatch):
     owner, name, broken = BREAKAGES[breakage]
-    monkeypatch.setattr("sim.replay.verdict.MAX_LAYER_SLICES", 0)  # The stream alone judges.
+    monkeypatch.setattr("sim.replay.trial.MAX_LAYER_SLICES", 0)  # The stream alone judges.
     monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
     result = check("stale-page-reuse", fixed=True)
     assert (result.verdict, result.whole_run) == ("disagree", True)
@@ -149,15 +152,16 @@ def test_a_blinded_sanitizer_disagrees(monkeypatch):
 @pytest.mark.parametrize("waits_for", ["nothing", "writes"])
 def test_a_recycled_page_must_wait_for_its_last_read(waits_for, monkeypatch):
     built = scenario([sliding(2, 6)], [(2, 12)], num_blocks=6)
-    write = schedule.Schedule._write
+    book = schedule.Schedule._book
 
-    def too_soon(self, block, *rest):
-        self._touched[block] = self._written[block] if waits_for == "writes" else -1
-        return write(self, block, *rest)
+    def too_soon(self, turn, pool, stored, *loads):
+        for block in stored:
+            self._touched[pool][block] = self._written[pool][block] if waits_for == "writes" else -1
+        return book(self, turn, pool, stored, *loads)
 
-    monkeypatch.setattr("sim.replay.verdict.MAX_LAYER_SLICES", 0)
+    monkeypatch.setattr("sim.replay.trial.MAX_LAYER_SLICES", 0)
     assert sim.run(built, cross_check=True).cross_check.verdict == "clean"
-    monkeypatch.setattr(schedule.Schedule, "_write", too_soon)
+    monkeypatch.setattr(schedule.Schedule, "_book", too_soon)
     assert sim.run(built, cross_check=True).cross_check.verdict == "disagree"
 
 
@@ -179,7 +183,7 @@ def test_states_and_copies_are_replayed(tmp_path, monkeypatch):
         broken.setattr(state, "copy_pages", lambda pool, copies: None)
         assert verdict() == "disagree"
     with monkeypatch.context() as broken:
-        broken.setattr(Launcher, "write_states", lambda *args: None)
+        broken.setattr(Launcher, "write", lambda *args: None)
         assert verdict() == "disagree"
     real = mamba.update_states
     monkeypatch.setattr(
@@ -197,7 +201,7 @@ def test_rejected_drafts_are_rolled_back_in_the_kernel(monkeypatch):
     def from_the_last_draft(self, action):
         if isinstance(action, Probe) and action.read.start > 3:
             action = action._replace(read=replace(action.read, blocks=(3,)))
-        add(self, action)
+        return add(self, action)
 
     monkeypatch.setattr(stream.Stream, "add", from_the_last_draft)
     assert sim.run(built, cross_check=True).cross_check.verdict == "disagree"
@@ -210,10 +214,12 @@ def test_a_long_run_is_replayed_whole_and_one_wrong_slot_shows(monkeypatch):
     result = sim.run(built, cross_check=True).cross_check
     assert (result.verdict, result.whole_run) == ("clean", True)
     assert result.reads > 2 * result.launches
-    store, seen = schedule.Schedule.store, iter(range(1 << 30))
+    add, seen = schedule.Schedule.add, iter(range(1 << 30))
 
-    def spoil_one(self, piece):
-        store(self, piece._replace(rejected_from=piece.stop - 1) if next(seen) == 5000 else piece)
+    def spoil_one(self, action):
+        if isinstance(action, Piece) and next(seen) == 2000:
+            action = action._replace(rejected_from=action.stop - 1)
+        add(self, action)
 
-    monkeypatch.setattr(schedule.Schedule, "store", spoil_one)
+    monkeypatch.setattr(schedule.Schedule, "add", spoil_one)
     assert sim.run(built, cross_check=True).cross_check.verdict == "disagree"

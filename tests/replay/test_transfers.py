@@ -10,10 +10,8 @@ from kvsan_kernels import transfer
 from sim.config.load import parse
 from sim.replay import recorder
 from sim.replay.check import KernelCheck
-from sim.replay.player import play
 from sim.replay.script import Probe
-from sim.replay.slices import rebuild
-from sim.replay.stream import Stream
+from sim.replay.stream import Stream, play
 from sim.search.choices import Choices
 from sim.search.generate import generate
 from sim.search.space import Space
@@ -27,7 +25,7 @@ def check(name, fixed=False, **settings):
 
 @pytest.fixture(params=["whole", "slices"])
 def scope(request, monkeypatch, device):
-    monkeypatch.setattr("sim.replay.verdict.MAX_LAYER_SLICES", 0)
+    monkeypatch.setattr("sim.replay.trial.MAX_LAYER_SLICES", 0)
     if request.param == "slices":
         monkeypatch.setattr(
             recorder.Recorder, "_append", lambda self, _: setattr(self, "whole", None)
@@ -124,7 +122,7 @@ def test_a_slice_leaves_the_bytes_that_the_whole_run_left(source, seed, monkeypa
     assert any(isinstance(action, Copy) for action in whole)
     for pool, pages in run.journal.pages.items():
         left = []
-        for script in (whole, rebuild(run.journal, pool, pages)):
+        for script in (whole, run.journal.rebuild(pool, pages)):
             play(script, run.shapes, run.launcher, seed)
             left.append(pools[pool][sorted(block for block, page in pages.items() if page)])
         assert torch.equal(*left)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 import sim
 from kvsan_kernels import attention, ring, state, write, zero
-from sim.replay import player, recorder, truth
+from sim.replay import recorder, stream, truth
 from sim.trace.events import Read, Write
 from tests.cases import random_scenario
 from tests.replay.planting import hide, plant
@@ -60,7 +60,7 @@ def test_a_refusal_and_a_stall_have_no_numeric_effect():
 
 def test_stale_bytes_that_happen_to_be_finite_are_latent(monkeypatch):
     """Multiples of 1/2 have no low byte that is an fp8 NaN."""
-    monkeypatch.setattr("sim.replay.verdict.SEEDS", range(4, 9))
+    monkeypatch.setattr("sim.replay.trial.SEEDS", range(4, 9))
     real = truth.vectors
     monkeypatch.setattr(truth, "vectors", lambda *args: (real(*args) * 2).round() / 2)
     assert check("stale-page-reuse").verdict == "latent"
@@ -167,7 +167,7 @@ def test_one_wrong_slot_in_a_long_prefill_cannot_hide(group, monkeypatch):
 
 
 def test_a_pool_too_large_to_allocate_is_renumbered(monkeypatch):
-    monkeypatch.setattr(player, "MAX_POOL_BYTES", 0)
+    monkeypatch.setattr(stream, "MAX_POOL_BYTES", 0)
     assert check("stale-page-reuse").verdict == "confirmed"
 
 

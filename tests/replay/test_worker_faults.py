@@ -10,7 +10,7 @@ from sim.config.load import parse
 from sim.replay import recorder
 from sim.replay.device import Target
 from sim.replay.launcher import Launcher
-from sim.replay.script import Blank
+from sim.replay.script import Wipe
 from tests.support import full, mamba, scenario, sliding
 
 
@@ -28,7 +28,7 @@ def judged(built, **settings):
 
 def test_junk_is_nan_in_every_format_that_has_one():
     pool = torch.zeros(2, 36, dtype=torch.uint8)
-    Launcher(Target("interpreter"), []).wipe(pool, [1], Blank(junk=True))
+    Launcher(Target("interpreter"), []).wipe(pool, [Wipe("device", 1, junk=True)])
     finite = {name for name in FORMATS if codecs.decode(pool[1], name).isfinite().all()}
     assert (finite, pool[0].any()) == ({"int8"}, False)
 
