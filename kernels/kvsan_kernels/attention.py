@@ -14,7 +14,7 @@ from kvsan_kernels.batch import Batch, Numbers, Tables
 from kvsan_kernels.cache import Cache, LaunchRefused
 from kvsan_kernels.heads import load_heads, load_queries, product, score, shape_of
 from kvsan_kernels.merge import finish, merge_splits, scratch
-from kvsan_kernels.plan import Plan, fingerprint, granule_of, load_item, plan_attention
+from kvsan_kernels.plan import Plan, fingerprint, load_item, plan_attention, slots_per_load_of
 from kvsan_kernels.runtime import launch, steps
 
 
@@ -82,7 +82,7 @@ def _walk(
     return highest, total, weighted
 
 
-@triton.jit(do_not_specialize=["table_width", "granule"])
+@triton.jit(do_not_specialize=["table_width", "slots_per_load"])
 def attention_kernel(
     out: tl.tensor,
     partials: tl.tuple,
@@ -91,7 +91,7 @@ def attention_kernel(
     tables: tl.tensor,
     work: tl.tensor,
     table_width: tl.tensor,
-    granule: tl.tensor,
+    slots_per_load: tl.tensor,
     score_scale: tl.tensor,
     v_scale: tl.tensor,
     WINDOW: tl.constexpr,
@@ -102,18 +102,20 @@ def attention_kernel(
     request, kv_head, first_row, first_query, queries, length, capacity = load_item(work)
 
     row = first_row + tl.arange(0, TILING.rows)
-    real = row < queries * SHAPE.sharers
-    token = (first_query + row // SHAPE.sharers).to(tl.int64)
-    row_index = (token * SHAPE.kv_heads + kv_head) * SHAPE.sharers + row % SHAPE.sharers
+    real = row < queries * SHAPE.queries_per_kv
+    token = (first_query + row // SHAPE.queries_per_kv).to(tl.int64)
+    first_head = (token * SHAPE.kv_heads + kv_head) * SHAPE.queries_per_kv
+    row_index = first_head + row % SHAPE.queries_per_kv
     q, scale = load_queries(query + row_index * SHAPE.head_dim, real, score_scale, SHAPE, TILING)
-    newest = length - queries + row // SHAPE.sharers
+    newest = length - queries + row // SHAPE.queries_per_kv
     rows = q, scale, _first_visible(newest, WINDOW, CHUNK), newest
 
-    # The granule is 1 for exact loads. Otherwise whole runs are loaded, written or not.
-    first = length - queries + first_row // SHAPE.sharers
-    last = tl.minimum(length - queries + (first_row + TILING.rows - 1) // SHAPE.sharers, length - 1)
-    begin = _first_visible(first, WINDOW, CHUNK) // granule * granule
-    end = tl.minimum((last // granule + 1) * granule, capacity)
+    # Exact loads take one slot at a time. Otherwise whole runs are loaded, written or not.
+    first = length - queries + first_row // SHAPE.queries_per_kv
+    last_row = first_row + TILING.rows - 1
+    last = tl.minimum(length - queries + last_row // SHAPE.queries_per_kv, length - 1)
+    begin = _first_visible(first, WINDOW, CHUNK) // slots_per_load * slots_per_load
+    end = tl.minimum((last // slots_per_load + 1) * slots_per_load, capacity)
     if partials is not None:  # Several programs share a long context.
         share = tl.cdiv(end - begin, tl.num_programs(1) * TILING.keys) * TILING.keys
         begin += tl.program_id(1) * share
@@ -153,7 +155,7 @@ def attend(
     out = query.new_empty(tokens, heads, cache.value_dim or head_dim)
     v_scale = float(scales[0 if cache.value_dim else 1])
     for work, tiling, splits in plan.passes:
-        shape = shape_of(cache, plan.sharers, query.dtype)
+        shape = shape_of(cache, plan.queries_per_kv, query.dtype)
         partials = scratch(work, tiling.rows, splits, shape) if splits > 1 else None
         launch(
             attention_kernel,
@@ -165,7 +167,7 @@ def attend(
             tables,
             work,
             tables.shape[1],
-            plan.granule,
+            plan.slots_per_load,
             scales[0] / head_dim**0.5 * math.log2(math.e),
             v_scale,
             WINDOW=plan.window,
@@ -200,8 +202,8 @@ def paged_attention(
     tile, with the positions in a `tile`. bf16 queries take the fast mode and give bf16; any others
     take the precise mode and give fp32.
     """
-    granule = granule_of(cache, kernel_block_size, loads, tile)
+    slots_per_load = slots_per_load_of(cache, kernel_block_size, loads, tile)
     batch = Batch.of(cache, tables, lengths, query_counts)
-    limits = {"granule": granule, "window": window, "chunk": chunk}
+    limits = {"granule": slots_per_load, "window": window, "chunk": chunk}
     plan = plan_attention(cache, batch, query.shape[1], query.dtype, **limits)
     return attend(cache, query, plan, scales)

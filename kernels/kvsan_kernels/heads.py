@@ -22,7 +22,7 @@ class Shape:
     slot_stride: int
     head_stride: int
     kv_heads: int
-    sharers: int
+    queries_per_kv: int
     head_dim: int
     value_dim: int
     latent: bool
@@ -34,7 +34,7 @@ class Shape:
     """bf16, fp16, ieee, or bf16x6: fp32 as a sum of three bf16, multiplied in six products."""
 
 
-def shape_of(cache: Cache, sharers: int, dtype: torch.dtype) -> Shape:
+def shape_of(cache: Cache, queries_per_kv: int, dtype: torch.dtype) -> Shape:
     value_dim = cache.value_dim or cache.head_dim
     channels = max(16, triton.next_power_of_2(value_dim))
     rest = cache.head_dim - channels
@@ -45,7 +45,7 @@ def shape_of(cache: Cache, sharers: int, dtype: torch.dtype) -> Shape:
         slot_stride=cache.slot_stride,
         head_stride=cache.head_stride,
         kv_heads=cache.kv_heads,
-        sharers=sharers,
+        queries_per_kv=queries_per_kv,
         head_dim=cache.head_dim,
         value_dim=value_dim,
         latent=cache.value_dim > 0,

@@ -47,7 +47,7 @@ def merge_kernel(
     """A program merges some channels of one row."""
     _, kv_head, first_row, first_query, queries, _, _ = load_item(work)
     row = first_row + tl.program_id(1)
-    if row >= queries * SHAPE.sharers:
+    if row >= queries * SHAPE.queries_per_kv:
         return
     split, channel = tl.arange(0, SPLITS), tl.program_id(2) * CHANNELS + tl.arange(0, CHANNELS)
     part = (tl.program_id(0).to(tl.int64) * tl.num_programs(1) + tl.program_id(1)) * splits + split
@@ -59,8 +59,9 @@ def merge_kernel(
     # A split that saw only masked slots has weight 0, and still passes its NaN on.
     weight = tl.exp2(highest - tl.max(highest))
     result = tl.sum(weighted * weight[:, None], axis=0) * (v_scale / tl.sum(total * weight))
-    token = (first_query + row // SHAPE.sharers).to(tl.int64)
-    row_index = (token * SHAPE.kv_heads + kv_head) * SHAPE.sharers + row % SHAPE.sharers
+    token = (first_query + row // SHAPE.queries_per_kv).to(tl.int64)
+    first_head = (token * SHAPE.kv_heads + kv_head) * SHAPE.queries_per_kv
+    row_index = first_head + row % SHAPE.queries_per_kv
     tl.store(out + row_index * SHAPE.value_dim + channel, result, mask=channel < SHAPE.value_dim)
 
 

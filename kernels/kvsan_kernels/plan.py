@@ -30,8 +30,8 @@ class Plan:
 
     batch: Batch
     passes: list[Pass]
-    sharers: int
-    granule: int
+    queries_per_kv: int
+    slots_per_load: int
     window: int
     chunk: int
     made_for: tuple[object, ...]
@@ -42,17 +42,17 @@ def fingerprint(cache: Cache, tokens: int, heads: int, dtype: torch.dtype) -> tu
     return *shape, cache.pool.device, tokens, heads, dtype == torch.bfloat16
 
 
-def granule_of(cache: Cache, kernel_block_size: int, loads: str, tile: int) -> int:
+def slots_per_load_of(cache: Cache, kernel_block_size: int, loads: str, tile: int) -> int:
     """Positions are loaded in aligned runs of this many, needed or not."""
     if kernel_block_size < 1 or cache.block_size % kernel_block_size:
         raise LaunchRefused(
             f"a page of {cache.block_size} slots holds no whole number of kernel blocks "
             f"of {kernel_block_size}"
         )
-    granule = {"page": kernel_block_size, "tile": tile, "exact": 1}.get(loads, 0)
-    if not 0 < granule <= 1 << 29:
+    slots = {"page": kernel_block_size, "tile": tile, "exact": 1}.get(loads, 0)
+    if not 0 < slots <= 1 << 29:
         raise LaunchRefused("loads must be page, exact, or tile with a tile of 1 to 2**29")
-    return granule
+    return slots
 
 
 def plan_attention(
@@ -69,29 +69,29 @@ def plan_attention(
     if heads < 1 or heads % cache.kv_heads or batch.block_size != cache.block_size:
         raise LaunchRefused(f"{heads} query heads and this batch do not fit the cache")
     if min(window, chunk, granule - 1) < 0:
-        raise LaunchRefused("a window or a chunk cannot be negative, nor a granule less than 1")
-    sharers = heads // cache.kv_heads
+        raise LaunchRefused("a window or a chunk cannot be negative, nor a load under 1 slot")
+    queries_per_kv = heads // cache.kv_heads
     window, chunk = min(window, 1 << 30), min(chunk, 1 << 30)
     seen = np.minimum(batch.lengths, min(window or 1 << 30, chunk or 1 << 30) + batch.counts)
-    few = (batch.counts * sharers <= tiling.FEW_ROWS) | runtime.INTERPRETED
+    few = (batch.counts * queries_per_kv <= tiling.FEW_ROWS) | runtime.INTERPRETED
     passes = [
-        _pass(cache, batch, np.flatnonzero(kind), seen, sharers, dtype != torch.bfloat16)
+        _pass(cache, batch, np.flatnonzero(kind), seen, queries_per_kv, dtype != torch.bfloat16)
         for kind in (~few, few)
         if kind.any()
     ]
     made_for = fingerprint(cache, int(batch.counts.sum()), heads, dtype)
-    return Plan(batch, passes, sharers, granule, window, chunk, made_for)
+    return Plan(batch, passes, queries_per_kv, granule, window, chunk, made_for)
 
 
 def _pass(
-    cache: Cache, batch: Batch, requests: Array, seen: Array, sharers: int, precise: bool
+    cache: Cache, batch: Batch, requests: Array, seen: Array, queries_per_kv: int, precise: bool
 ) -> Pass:
-    rows = batch.counts[requests] * sharers
+    rows = batch.counts[requests] * queries_per_kv
     chosen = tiling.choose(cache, int(rows.max()), int(seen[requests].max()), precise)
     run, place = runs(-(-rows // chosen.rows) * cache.kv_heads)
     request, kv_head = requests[run], place % cache.kv_heads
     first_row, count = place // cache.kv_heads * chosen.rows, batch.counts[request]
-    cost = seen[request] - count + np.minimum((first_row + chosen.rows) // sharers, count)
+    cost = seen[request] - count + np.minimum((first_row + chosen.rows) // queries_per_kv, count)
     first_query = (batch.counts.cumsum() - batch.counts)[request]
     fields = request, kv_head, first_row, first_query, count, batch.lengths[request]
     # The longest go first, so that the launch does not end on one of them. A request's programs

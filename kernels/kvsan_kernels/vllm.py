@@ -10,7 +10,7 @@ import triton
 
 from kvsan_kernels.batch import Array, Batch, Indices, Numbers, Tables, on_host, runs
 from kvsan_kernels.cache import Cache, LaunchRefused
-from kvsan_kernels.plan import granule_of
+from kvsan_kernels.plan import slots_per_load_of
 from kvsan_kernels.runtime import INTERPRETED
 from kvsan_kernels.vllm_loader import Unsupported, bind, capability, installed, load
 from kvsan_kernels.write import require_rows
@@ -73,7 +73,7 @@ def paged_attention(
     scales: tuple[float, float] = (1.0, 1.0),
 ) -> torch.Tensor:
     """As `kvsan_kernels.attention.paged_attention`, which it matches under exact loads."""
-    granule_of(cache, kernel_block_size, loads, tile)
+    slots_per_load_of(cache, kernel_block_size, loads, tile)
     if loads != "exact":
         raise Unsupported(f"vLLM's attention masks at the load, so it has no {loads} loads")
     batch = Batch.of(cache, tables, lengths, query_counts)

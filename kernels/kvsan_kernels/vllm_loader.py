@@ -143,10 +143,10 @@ def _faithful() -> Iterator[None]:
                 patch_tensor(tensor, scope)
                 scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
-            mended = mock.patch.multiple(
+            patched = mock.patch.multiple(
                 interpreter, _patch_lang_tensor=with_run_time_ranges, _convert_float=_convert_float
             )
-            stack.enter_context(mended)
+            stack.enter_context(patched)
             stack.enter_context(mock.patch("torch.cuda.get_device_capability", return_value=(9, 0)))
             stack.enter_context(np.errstate(all="ignore"))
         yield

@@ -40,14 +40,14 @@ def check_a_random_batch(place, rng, most_queries):
     torch.manual_seed(rng.randrange(1 << 30))
     dtype, kernel_block = rng.choice(FORMATS), rng.choice([1, 3, 4, 16])
     size, mode = kernel_block * rng.choice([1, 2, 5]), rng.choice(list(TOLERANCE))
-    kv_heads, sharers = rng.randint(1, 2), rng.randint(1, 3)
+    kv_heads, queries_per_kv = rng.randint(1, 2), rng.randint(1, 3)
     head_dim = rng.choice([16, 48] if dtype == "nvfp4" else [5, 16, 40])
     value_dim = rng.choice([0, 0, rng.randint(1, head_dim)])
     limits = {name: rng.randint(1, 70) for name in ("window", "chunk") if rng.random() < 0.35}
     scales = rng.choice([(1.0, 1.0), (0.37, 0.021)])
     lengths = [rng.randint(1, 130) for _ in range(rng.randint(1, 3))]
     counts = [min(length, rng.choice([1, 4, most_queries])) for length in lengths]
-    queries = [torch.randn(count, kv_heads * sharers, head_dim).to(mode) for count in counts]
+    queries = [torch.randn(count, kv_heads * queries_per_kv, head_dim).to(mode) for count in counts]
     cache = new_cache(place, dtype, size, kv_heads, head_dim, 400, value_dim)
     tables, due = serve(cache, write_kv, rng, lengths, queries, scales, **limits)
     options = {"loads": rng.choice(["page", "tile", "exact"]), "tile": rng.randint(1, 70)}

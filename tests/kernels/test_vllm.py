@@ -32,12 +32,12 @@ ROW = torch.ones(1, 2, 16)
 def test_it_writes_the_same_bytes_and_agrees_with_exact_loads(place, dtype, limits):
     rng = Random(f"{dtype} {limits}")
     torch.manual_seed(0)
-    sharers, head_dim, size = rng.randint(1, 3), rng.choice([16, 40]), rng.choice([4, 12])
+    queries_per_kv, head_dim, size = rng.randint(1, 3), rng.choice([16, 40]), rng.choice([4, 12])
     cache = new_cache(place, dtype, size, rng.randint(1, 2), head_dim, blocks=30)
     cache.pool.fill_(0xFF)  # NaN in all four formats.
     scales, lengths = (0.37, 0.021) if dtype == "fp8" else (1.0, 1.0), [45, 6, 22]
     counts = [1, 6, rng.choice([4, 13])]
-    queries = [torch.randn(count, cache.kv_heads * sharers, head_dim) for count in counts]
+    queries = [torch.randn(count, cache.kv_heads * queries_per_kv, head_dim) for count in counts]
     before = set(sys.modules)
     tables, due = serve(cache, vllm.write_kv, rng, lengths, queries, scales, **limits)
     batch = cache, torch.cat(queries), tables, lengths, counts
