@@ -218,3 +218,16 @@ def test_a_copy_that_the_kernels_cannot_make_leaves_later_reads_unchecked(audit)
     copy = line("copy", source_pool="near", sources=[1, 2], destinations=[1, 2], **far)
     result = audit([*PREFILL, PREFILL[0] | far, copy, PREFILL[2] | far], pools=pools)
     assert (result.status, result.cross_check.verdict) == ("unchecked", "not-applicable")
+
+
+def test_a_decode_run_that_comes_back_to_a_block_is_replayed_row_by_row(audit):
+    pools = [{"name": "gpu0", "num_blocks": 8, "groups": [sliding(4, 4)]}]
+    run = line("decode_run", step=1, start=6, rows=6, tables=[[1, 2, 1]])
+    assert judged(audit([*PREFILL, run], pools=pools)) == ("clean", "clean")
+
+
+def test_a_refused_read_spoils_no_other_in_its_launch(audit):
+    read = line("read", start=5, stop=6, blocks=[1, 2])
+    check = audit([*PREFILL, read | {"length": 9}, read]).cross_check
+    assert (check.verdict, "cannot serve 1 queries on 9" in check.message) == ("confirmed", True)
+    assert check.message.endswith("2 other reads match the reference")
