@@ -217,7 +217,7 @@ def test_a_long_run_is_replayed_whole_and_one_wrong_slot_shows(monkeypatch):
     add, seen = schedule.Schedule.add, iter(range(1 << 30))
 
     def spoil_one(self, action):
-        if isinstance(action, Piece) and next(seen) == 2000:
+        if isinstance(action, Piece) and next(seen) == 5000:
             action = action._replace(rejected_from=action.stop - 1)
         add(self, action)
 
