@@ -101,7 +101,7 @@ def attention(
     requests = Requests.of(model, dtype, lengths, count)
     cache, batch = requests.cache, requests.batch
     query = requests.query.float() if precise else requests.query
-    plan = plan_attention(cache, batch, model.heads, query.dtype, granule=BLOCK_SIZE)
+    plan = plan_attention(cache, batch, model.heads, query.dtype, slots_per_load=BLOCK_SIZE)
     calls: dict[str, Callable[[], torch.Tensor]] = {"kvsan": partial(attend, cache, query, plan)}
     with suppress(vllm.Unsupported):
         calls["vLLM"] = vllm.bind_attention(cache, query, batch, BLOCK_SIZE)

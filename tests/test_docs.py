@@ -33,8 +33,8 @@ from tests.support import ROOT, full
 MANUAL = "\n".join(page.text for page in PAGES)
 
 
-def pages_with(lane):
-    return pytest.mark.parametrize("page", [p for p in PAGES if any(wanted(p, lane))], ids=repr)
+def pages_with(job):
+    return pytest.mark.parametrize("page", [p for p in PAGES if any(wanted(p, job))], ids=repr)
 
 
 def snippets(*languages):

@@ -204,6 +204,6 @@ def paged_attention(
     """
     slots_per_load = slots_per_load_of(cache, kernel_block_size, loads, tile)
     batch = Batch.of(cache, tables, lengths, query_counts)
-    limits = {"granule": slots_per_load, "window": window, "chunk": chunk}
+    limits = {"slots_per_load": slots_per_load, "window": window, "chunk": chunk}
     plan = plan_attention(cache, batch, query.shape[1], query.dtype, **limits)
     return attend(cache, query, plan, scales)

@@ -61,14 +61,14 @@ def plan_attention(
     heads: int,
     dtype: torch.dtype,
     *,
-    granule: int = 1,
+    slots_per_load: int = 1,
     window: int = 0,
     chunk: int = 0,
 ) -> Plan:
     """For queries of this many heads and this type. Decodes and prefills get a pass each."""
     if heads < 1 or heads % cache.kv_heads or batch.block_size != cache.block_size:
         raise LaunchRefused(f"{heads} query heads and this batch do not fit the cache")
-    if min(window, chunk, granule - 1) < 0:
+    if min(window, chunk, slots_per_load - 1) < 0:
         raise LaunchRefused("a window or a chunk cannot be negative, nor a load under 1 slot")
     queries_per_kv = heads // cache.kv_heads
     window, chunk = min(window, 1 << 30), min(chunk, 1 << 30)
@@ -80,7 +80,7 @@ def plan_attention(
         if kind.any()
     ]
     made_for = fingerprint(cache, int(batch.counts.sum()), heads, dtype)
-    return Plan(batch, passes, queries_per_kv, granule, window, chunk, made_for)
+    return Plan(batch, passes, queries_per_kv, slots_per_load, window, chunk, made_for)
 
 
 def _pass(

@@ -53,20 +53,20 @@ def paged_attention(
     dtype: str,
     block_size: int,
     value_dim: int = 0,
-    granule: int = 1,
+    slots_per_load: int = 1,
     window: int = 0,
     chunk: int = 0,
     scales: tuple[float, float] = (1.0, 1.0),
 ) -> torch.Tensor:
     """The queries are the last of `length` positions.
 
-    Each aligned run of `granule` slots that holds a needed one is loaded, as far as the table
-    goes. Masked slots get weight zero, and zero times NaN is NaN.
+    Each aligned run of `slots_per_load` slots that holds a needed one is loaded, as far as the
+    table goes. Masked slots get weight zero, and zero times NaN is NaN.
     """
     queries = torch.arange(length - len(query), length)
     needed = visible(queries, torch.arange(length), window, chunk).any(dim=0).nonzero().flatten()
-    runs = torch.unique(needed // granule)
-    loaded = (runs[:, None] * granule + torch.arange(granule)).flatten()
+    runs = torch.unique(needed // slots_per_load)
+    loaded = (runs[:, None] * slots_per_load + torch.arange(slots_per_load)).flatten()
     loaded = loaded[loaded < len(table) * block_size]
     head_bytes = stored_bytes(query.shape[2], dtype)
     slots = pool.view(len(pool), block_size, 1 if value_dim else 2, -1, head_bytes)

@@ -127,16 +127,23 @@ MASKED_NANS = [
 def test_one_masked_nan_matters_only_in_a_loaded_value(place, dtype, mode):
     query, clean = torch.ones(1, 2, 16, dtype=mode), new_cache(place, dtype, block_size=8)
     write_kv(clean, torch.ones(5, 1, 16), torch.ones(5, 1, 16), torch.arange(8, 13))
-    for slot, half, loads, granule, harmful in MASKED_NANS:
+    for slot, half, loads, slots_per_load, harmful in MASKED_NANS:
         cache = replace(clean, pool=clean.pool.clone())
         nan = encode(torch.tensor([torch.nan], device=place), dtype)
         cache.pool.view(8, 8, 2, 16, -1)[1, slot, half, 3] = nan
-        kernel_block = granule if loads == "page" else 8
+        kernel_block = slots_per_load if loads == "page" else 8
         got = paged_attention(
             cache, query, [[1]], [5], [1], kernel_block_size=kernel_block, loads=loads, window=3
         )
         due = paged.paged_attention(
-            cache.pool.cpu(), query, [1], 5, dtype=dtype, block_size=8, granule=granule, window=3
+            cache.pool.cpu(),
+            query,
+            [1],
+            5,
+            dtype=dtype,
+            block_size=8,
+            slots_per_load=slots_per_load,
+            window=3,
         )
         assert got.isnan().nonzero().tolist() == ([[0, 0, 3], [0, 1, 3]] if harmful else [])
         assert torch.equal(got.isnan().cpu(), due.isnan())
@@ -152,7 +159,7 @@ def test_a_tile_crosses_pages_as_far_as_its_table_goes(place, table, stale, tile
     query, options = torch.ones(2, 1, 16), {"kernel_block_size": 4, "loads": "tile", "tile": tile}
     got = paged_attention(cache, query, [table, [3, 4, 5]], [3, 9], [1, 1], **options)
     due = paged.paged_attention(
-        cache.pool.cpu(), query[:1], table, 3, dtype="nvfp4", block_size=4, granule=tile
+        cache.pool.cpu(), query[:1], table, 3, dtype="nvfp4", block_size=4, slots_per_load=tile
     )
     assert got[0].isnan().all().item() == due.isnan().all().item() == harmful
     assert got[1].isfinite().all()

@@ -17,7 +17,7 @@ import pytest
 
 from sim.cli import main
 from tests.manual.pages import commands_in, matches
-from tests.manual.rules import lane, smaller
+from tests.manual.rules import job, smaller
 from tests.support import ROOT
 
 DEFAULT_VLLM = "0.33.0"
@@ -49,12 +49,12 @@ OWN_FILES = {
 
 
 def wanted(page, chosen, vllm=None):
-    """A lane's commands. One for vLLM is for the version that its page last installed."""
+    """These are the commands of one CI job. One for vLLM is for the version that its page last installed."""
     version = DEFAULT_VLLM
     for command in page.commands:
         if installs := re.match(r"scripts/install-vllm (\S+)", command.typed):
             version = installs[1]
-        if lane(command.typed) == chosen and vllm in (None, version):
+        if job(command.typed) == chosen and vllm in (None, version):
             yield command
 
 

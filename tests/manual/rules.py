@@ -16,7 +16,7 @@ LEFT_OUT = {
     "a cluster": [r" --cluster "],
 }
 
-LANES = {
+JOBS = {
     # .ci/vllm runs these.
     "vllm": [r"\.venv-vllm/|vllm-pr\b|vllm_faults\.py", r"--(engine|diff|kernels) vllm"],
     # Benchmarks and test runs. They take three CPU minutes, so only KVSAN_DOCS_TOOLS=1 runs them.
@@ -33,9 +33,9 @@ SMALLER = {
 """Words added to a command that would take minutes, if the page shows no output for it."""
 
 
-def lane(typed):
-    """`pages`, one of LANES, or what the command needs and a test cannot have."""
-    for name, patterns in (LEFT_OUT | LANES).items():
+def job(typed):
+    """`pages`, one of JOBS, or what the command needs and a test cannot have."""
+    for name, patterns in (LEFT_OUT | JOBS).items():
         if any(re.search(pattern, typed) for pattern in patterns):
             return name
     return "pages"

@@ -377,7 +377,5 @@ def test_events_through_a_pipe_are_refused_as_such():
     text = "".join(json.dumps(one) + "\n" for one in (start(), *PREFILL, line("end")))
     command = [sys.executable, "-m", "sim", "audit", "/dev/stdin"]
     ran = subprocess.run(command, input=text, text=True, capture_output=True)
-    assert (ran.returncode, "a file of events cannot come through a pipe" in ran.stderr) == (
-        2,
-        True,
-    )
+    assert ran.returncode == 2
+    assert "a file of events cannot come through a pipe" in ran.stderr

@@ -63,7 +63,7 @@ class ReferencePool(PagedPool):
                     read.length,
                     dtype=loaded.dtype,
                     block_size=group.block_size,
-                    granule=read.tile,
+                    slots_per_load=read.tile,
                     window=group.window,
                     scales=loaded.scales,
                 )
@@ -107,7 +107,12 @@ class TritonPool(PagedPool):
             [read.stop - read.start for read in reads],
         )
         plan = plan_attention(
-            first, batch, shape.heads, torch.float32, granule=reads[0].tile, window=group.window
+            first,
+            batch,
+            shape.heads,
+            torch.float32,
+            slots_per_load=reads[0].tile,
+            window=group.window,
         )
 
         def attend(

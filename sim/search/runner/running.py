@@ -85,7 +85,7 @@ def audit_in_its_place(scenario: Scenario, result: Result, options: Options) -> 
     """Return the audit of a faulty recording that ran clean only because it was scheduled afresh.
 
     Call it only if no override changes the engine. With another engine or a plugin, the
-    question is whether that mends the fault.
+    question is whether that fixes the fault.
     """
     is_plain = options.engine == "builtin" and not loaded_plugins()
     if not (scenario.recorded and is_plain and result.status == Status.CLEAN):
