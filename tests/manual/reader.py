@@ -49,7 +49,7 @@ OWN_FILES = {
 
 
 def wanted(page, chosen, vllm=None):
-    """These are the commands of one CI job. One for vLLM is for the version that its page last installed."""
+    """Yield one job's commands. One for vLLM is for the version that its page last installed."""
     version = DEFAULT_VLLM
     for command in page.commands:
         if installs := re.match(r"scripts/install-vllm (\S+)", command.typed):
