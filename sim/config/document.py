@@ -37,7 +37,7 @@ def read_document(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"{path}: {_TOO_DEEP}") from None
     if not document:
-        raise InputError(f"{path}: the file is empty; config: this key is required")
+        raise InputError(f"{path}: the file is empty")
     if not isinstance(document, dict):
         raise InputError(f"{path}: a scenario is one object, with the key 'config'; {_AS_A_TRACE}")
     _require_shallow({**document, "steps": None}, str(path))
@@ -50,6 +50,8 @@ def _fault(path: Path, text: str, error: ValueError, language: str) -> str:
     if not path.is_file() and ('"streamed"' in head or '"event"' in head):
         what = "a streamed recording" if '"streamed"' in head else "a file of events"
         return f"{what} cannot come through a pipe; save it as a file"
+    if '"event"' in head:
+        return "this is a file of events, not a scenario; check it with: kvsan audit FILE"
     if names_a_stream(path):
         cause = f"{_NO_HEAD}; {_AS_A_TRACE}"
         if head.startswith("{") and head.rstrip() == text.strip() and head.rstrip()[-1] != "}":

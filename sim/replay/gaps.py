@@ -9,7 +9,7 @@ from sim.findings import Finding, FindingKind
 from sim.result import CrossCheck, Verdict
 from sim.status import Unchecked
 from sim.trace.events import Read
-from sim.trace.slots import touched
+from sim.trace.slots import misses_window, touched
 
 _NO_READ = Unchecked(
     "the kernels: the run made no read that the cross-check could compare",
@@ -21,6 +21,7 @@ class Gap(StrEnum):
     """The kernels cannot replay these reads."""
 
     TREE = "the reads of draft trees"
+    OTHER_WINDOW = "the reads with another window than their group's"
     ENCODER = "the reads of an encoder cache"
     CROSS_ATTENTION = "the reads of cross-attention"
     DUMMY = "the reads of a dummy request"
@@ -38,6 +39,8 @@ def gap_in(read: Read, group: Group) -> Gap | None:
         places = {(run.block, run.base % group.block_size) for run in touched(read, group)}
         if read.unit or places - {(block, 0) for block in read.blocks[:1]}:
             return Gap.SHIFTED_RING
+    if misses_window(read, group) is not None:
+        return Gap.OTHER_WINDOW
     if read.tree:
         return Gap.TREE
     return None if read.request.finite else Gap.DUMMY

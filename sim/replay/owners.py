@@ -29,6 +29,7 @@ class Owners:
 
     def __init__(self, pool: Pool, grounds: Grounds) -> None:
         self._groups, self._num_blocks, self._grounds = pool.groups, pool.num_blocks, grounds
+        self._has_kernels = bool(pool.tiles)
         self._holders: dict[int, list[Holder]] = {}
         """Each block that is in a table has its holders, in the order of their coming."""
         self._tables: dict[Holder, set[int]] = defaultdict(set)
@@ -139,10 +140,9 @@ class Owners:
             what = f"{copy.request.id}'s transfer" if copy.request else "the copy"
             why = f"{len(copy.sources)} source pages do not pair with {len(copy.destinations)}"
             yield _Hazard(FindingKind.BLOCK_SIZE_MISMATCH, what, why)
-        elif not copy.is_transfer:
+        elif self._has_kernels or not copy.is_transfer:
             for block, *_ in copied(copy, self._groups[copy.group], copy.destinations):
-                is_stray = copy.request and not self._may_fill(block, (copy.request, copy.group))
-                if block == NULL_BLOCK or is_stray:
+                if block == NULL_BLOCK or not self._may_receive(block, copy):
                     what = f"a page is copied onto {self._name(block)}"
                     yield _Hazard(FindingKind.WILD_WRITE, what)
 
@@ -150,6 +150,8 @@ class Owners:
         in_service = self._tables or self._last_written
         if NULL_BLOCK in zero.blocks and (in_service or len(zero.blocks) < self._num_blocks):
             yield _Hazard(FindingKind.WILD_WRITE, "the null block is zeroed")
+        for block in sorted(self._cached.intersection(zero.blocks).difference(self._holders)):
+            yield _Hazard(FindingKind.WILD_WRITE, f"{self._name(block)}, is zeroed")
         beyond = {block + 1 for block in zero.blocks} - set(zero.blocks) if zero.reach > 1 else ()
         for block in sorted(beyond):
             if block == self._num_blocks:
@@ -165,6 +167,14 @@ class Owners:
     def _may_fill(self, block: int, holder: Holder) -> bool:
         """Of a shared block's holders, only the first may fill it."""
         return block in self._holders and self._holders[block][0] == holder
+
+    def _may_receive(self, block: int, copy: Copy) -> bool:
+        if copy.request is None:
+            return True
+        holder = copy.request, copy.group
+        if copy.is_transfer:
+            return holder in self._holders.get(block, [holder])
+        return self._may_fill(block, holder)
 
     def _name(self, block: int) -> str:
         owner = "the prefix cache" if block in self._cached else "nobody"

@@ -25,7 +25,9 @@ class Census:
 
     def __init__(self, memory: Memory, has_transfers: bool) -> None:
         self._memory, self._ownership = memory, memory.ownership
-        self._has_transfers = has_transfers
+        self.has_transfers = has_transfers
+        self.perhaps_leaked: int | None = None
+        """The last free queue lacked this block, which only a transfer could account for."""
         self._copied: set[int] = set()
         """These blocks take part in a copy whose batch has not ended."""
         self._finished: list[Request] = []
@@ -33,7 +35,7 @@ class Census:
         self._is_wrong = False
 
     def note_finish(self, request: Request) -> None:
-        if not self._has_transfers and any(request in held for held in self._ownership.holdings):
+        if any(request in held for held in self._ownership.holdings):
             self._finished.append(request)
 
     def note_copy(self, copy: Copy) -> None:
@@ -52,18 +54,25 @@ class Census:
             finding = self._count(event)
         else:
             finding = self._listing(event, event.blocks) or self._under_a_row(event, event.blocks)
-        finding = finding or self._never_freed(event)
+        finding = finding or (None if event.in_flight else self._never_freed(event))
         self._is_wrong = finding is not None
         return finding
 
     def _never_freed(self, event: FreeQueue) -> Finding | None:
-        while self._finished and not event.in_flight:
-            request = self._finished.pop(0)
-            for holding in filter(None, (held.get(request) for held in self._ownership.holdings)):
-                if block := next(filter(None, holding.table), None):
-                    claim = f"block {block} has leaked: {request.id} has ended, but still holds it"
-                    finding = self._finding(event.step, block, claim)
-                    return replace(finding, request=request.id, group=holding.group)
+        """Find a block that a request still holds after its end."""
+        tables = self._ownership.holdings
+        holdings = [held[one] for one in self._finished for held in tables if one in held]
+        self._finished = list(dict.fromkeys(holding.request for holding in holdings))
+        kept = [(block, one) for one in holdings for block in (*one.table, *one.outside) if block]
+        if self.has_transfers:
+            unowned = self._unowned()
+            is_short = event.blocks is not None or (event.count or 0) < len(unowned)
+            missing = set(unowned).difference(event.blocks or ()) if is_short else ()
+            self.perhaps_leaked = kept[0][0] if kept else min(missing, default=None)
+        elif kept:
+            block, name = kept[0][0], kept[0][1].request.id
+            claim = f"block {block} has leaked: {name} has ended, but still holds it"
+            return self._finding(event.step, block, claim)
         return None
 
     def _unowned(self) -> list[int]:
@@ -75,7 +84,7 @@ class Census:
 
     def _held_back(self, event: FreeQueue) -> Container[int]:
         freed = self._ownership.freed
-        if self._has_transfers:  # A transfer may hold any block, for as long as it takes.
+        if self.has_transfers:  # A transfer may hold any block, for as long as it takes.
             busy = event.in_flight or any(self._ownership.holdings)
             return range(len(freed) if busy else 0)
         if not event.in_flight:

@@ -46,6 +46,8 @@ class Reason(Enum):
     """A slot holds something else, or a write lands in a block that is not the writer's."""
     LENGTH = auto()
     """The kernel was told another length than the row has."""
+    WINDOW = auto()
+    """The kernel was told another window than the group has."""
     RELEASED = auto()
     """The block of a needed slot has left the reader's table."""
     UNOWNED = auto()

@@ -85,20 +85,26 @@ class Memory:
         writer = Writer(event.request, event.group, event.codecs, None)
         size = self.groups[event.group].page_slots
         self.reads.note_junk()
+        for block in event.blocks if any(self._holdings) else ():
+            self._distrust(block)
         self.shadow.fill(event.blocks, Fill(writer, event.step), event.base, size)
 
     def zero(self, event: Zero) -> Fault | None:
         self.shadow.zero(event)
-        holder, blocks = self.ownership.holder, event.blocks
+        holder, blocks, cached = self.ownership.holder, event.blocks, None
         for block in blocks:
             take, owner = self.ownership.taken[block], holder[block]
             if not (take and take.step == event.step and isinstance(owner, Holding)):
                 self._distrust(block)
+                if owner is None and self.ownership.cached[block]:
+                    cached = cached or block
             elif take.column * self.groups[take.group].block_size < owner.checked_to:
                 owner.checked_to = 0
         # Start-up may clear the whole pool, before anyone holds a block.
         if NULL_BLOCK in blocks and (len(blocks) < len(holder) or any(self._holdings)):
             return Fault(_WILD_WRITE, event, 0, NULL_BLOCK)
+        if cached:
+            return Fault(_WILD_WRITE, event, 0, cached)
         return self._spill(event) if event.reach > 1 else None
 
     def receive(self, received: Received, source: "Memory") -> Fault | None:
@@ -111,9 +117,13 @@ class Memory:
         if len(copy.sources) != len(copy.destinations):
             return Fault(FindingKind.BLOCK_SIZE_MISMATCH, copy, copy.start)
         mover = copy.request and self._holdings[copy.group].get(copy.request)
-        for block in () if copy.is_transfer else blocks:
-            first = self.ownership.first_holder(block)
-            if block == NULL_BLOCK or (copy.request and (first is None or first is not mover)):
+        for block in blocks if self.pool.tiles or not copy.is_transfer else ():
+            holders = self.ownership.holders(block)
+            first = next(iter(holders), None)
+            is_stray = not first or first is not mover
+            if copy.is_transfer:  # It may fill a block that only the prefix cache holds.
+                is_stray = bool(holders) and mover not in holders
+            if block == NULL_BLOCK or (copy.request and is_stray):
                 return Fault(_WILD_WRITE, copy, copy.start, block, rival=first)
         return None
 

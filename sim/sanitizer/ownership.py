@@ -20,6 +20,8 @@ class Holding:
     writer: Writer
     table: list[int] = field(default_factory=list)
     """Allocate and Free events make this table. A kernel may be given another."""
+    outside: Blocks = ()
+    """It also holds these blocks, which have no column or have lost theirs to another."""
     checked_from: int = 0
     checked_to: int = 0
     """These positions were found right where `table` has them, and are untouched since."""
@@ -83,7 +85,10 @@ class Ownership:
         blocks, table = event.blocks, holding.table
         if event.column == len(table):
             table += blocks
-        elif event.column != NO_COLUMN:
+        elif event.column == NO_COLUMN:
+            holding.outside += blocks
+        else:
+            holding.outside += tuple(filter(None, table[event.column : event.column + len(blocks)]))
             table += [NULL_BLOCK] * (event.column - len(table))
             table[event.column : event.column + len(blocks)] = blocks
         if event.hit:
@@ -120,11 +125,13 @@ class Ownership:
                 stray = stray or block
         if event.cause is Cause.PREEMPTED:
             self.last_preemption = event
+        if holding.outside:
+            holding.outside = tuple(block for block in holding.outside if block not in blocks)
         if event.column == NO_COLUMN:
             return stray
         if event.cause is Cause.WINDOW:
             table[event.column : event.column + len(blocks)] = [NULL_BLOCK] * len(blocks)
-        elif list(blocks) == table or not any(set(table) - set(blocks)):
+        elif not holding.outside and (list(blocks) == table or not any(set(table) - set(blocks))):
             del self.holdings[event.group][event.request]
         else:
             gone = set(blocks)

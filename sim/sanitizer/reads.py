@@ -11,7 +11,7 @@ from sim.sanitizer.ownership import Holding, Ownership
 from sim.sanitizer.shadow import Extent, Fill, Shadow, Writer
 from sim.trace.events import Read, Tree
 from sim.trace.request import Request
-from sim.trace.slots import SlotRun, addressed, locate, masked, nodes
+from sim.trace.slots import SlotRun, addressed, locate, masked, misses_window, nodes
 
 _WRONG_READ = FindingKind.WRONG_READ
 _PAGES_AT_ONCE = 512
@@ -42,7 +42,7 @@ class ReadChecker:
         needed = group.needed(read.start, read.stop)
         self.slots_read += len(needed)
         if group.is_attention:
-            return self._attention(read, holding, needed) or self._masked(read, holding)
+            return self._attention(read, group, holding, needed) or self._masked(read, holding)
         if isinstance(group, Ring):
             return self._ring(read, holding, needed)
         if read.start:
@@ -65,10 +65,12 @@ class ReadChecker:
         writers = (extent.writer for block in blocks for extent in self._shadow.page(block))
         return any(self.is_poison(one, holding.group) for one in writers if not holding.wrote(one))
 
-    def _attention(self, read: Read, holding: Holding, needed: range) -> Fault | None:
+    def _attention(self, read: Read, group: Group, holding: Holding, needed: range) -> Fault | None:
         """Look only at positions that are new, or that something has touched since last time."""
         if fault := self._length(read, needed):
             return fault
+        if read.window is not None and (query := misses_window(read, group)) is not None:
+            return Fault(_WRONG_READ, read, query, reason=Reason.WINDOW)
         if read.tree:
             needed = needed[: len(needed) - len(read.tree.parents)]
         if not self._is_through_own_table(read, holding, needed):

@@ -39,7 +39,8 @@ class Sanitizer:
         pools = {pool.name: pool for pool in start.pools}
         self.memories = {name: Memory(pool) for name, pool in pools.items()}
         self._races = RaceChecker(pools) if start.concurrent else None
-        self._census = {name: Census(one, len(pools) > 1) for name, one in self.memories.items()}
+        has_peers = any(pool.tier is not events.Tier.DEVICE for pool in start.pools)
+        self._census = {name: Census(one, has_peers) for name, one in self.memories.items()}
         self._unheard: dict[int, Received] = {}
         """These are the copies whose end the scheduler has not heard of, by their `id`."""
         self._reported: dict[str | None, set[tuple[object, ...]]] = {}
@@ -73,6 +74,11 @@ class Sanitizer:
         handler = self._handlers.get(type(event))
         return (handler and handler(event)) or ()
 
+    def perhaps_leaked(self) -> list[tuple[str, int]]:
+        """List the pools whose last free queue lacked a block that a transfer may have held."""
+        blocks = ((pool, census.perhaps_leaked) for pool, census in self._census.items())
+        return [(pool, block) for pool, block in blocks if block]
+
     def _decode_run(self, run: events.DecodeRun) -> Sequence[Fault]:
         memory, starts, doubtful = self.memories[run.pool], starts_of(run), []
         for index, table in enumerate(run.tables):
@@ -87,7 +93,9 @@ class Sanitizer:
         race, received = self._race(copy), Received(copy, copy.step)
         if not copy.is_transfer:
             self._census[copy.pool].note_copy(copy)
-        elif self._races:
+        else:
+            self._census[copy.pool].has_transfers = True
+            self._census[copy.source_pool].has_transfers = True
             self._unheard[id(copy)] = received
         fault = self.memories[copy.pool].receive(received, self.memories[copy.source_pool])
         return (*race, self._report(fault)) if fault else race

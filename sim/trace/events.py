@@ -304,6 +304,8 @@ class Read(Access, frozen=True):
     tree: Tree | None = None
     mask: tuple[tuple[int, ...], ...] = ()
     """The kernel lets each draft of the tree attend to these drafts. Empty means its path."""
+    window: int | None = None
+    """The kernel is told to attend to so many positions, or with 0 to all. None is the group's."""
 
 
 class DecodeRun(Work, frozen=True):

@@ -7,7 +7,7 @@ from itertools import groupby
 from msgspec import convert, structs
 
 from sim.caches.codecs import Codecs
-from sim.caches.groups import NULL_BLOCK, CrossAttention, Group, Mamba
+from sim.caches.groups import NULL_BLOCK, CrossAttention, EncoderCache, Group, Mamba
 from sim.errors import excerpt, suggest
 from sim.trace import events
 from sim.trace.declarations import (
@@ -68,6 +68,9 @@ class EventParser:
             only_orders = kind in (events.Record, events.Wait)
             is_work = line["stream"] != events.SCHEDULER
             require(is_work or only_orders, "stream: the scheduler's takes only record and wait")
+        cause, causes = value_of(line, "cause", str, Cause.FINISHED), [*map(str, Cause)]
+        if cause not in causes:
+            raise ValueError(f"cause: unknown cause {excerpt(cause)}; {suggest(cause, causes)}")
         if "request" in line or issubclass(kind, Access | TableEdit):
             line["request"] = self._request(line)
         if issubclass(kind, Access | TableEdit | events.Copy):
@@ -100,7 +103,7 @@ class EventParser:
         if is_free:
             line.setdefault("blocks", table[:])
         blocks = value_of(line, "blocks", list[int])
-        cause = value_of(line, "cause", Cause, Cause.FINISHED)
+        cause = Cause(line.get("cause", Cause.FINISHED))
         is_final = is_free and cause.is_final
         if "column" not in line:
             line["column"] = _freed_column(table, blocks, cause) if is_free else len(table)
@@ -121,6 +124,9 @@ class EventParser:
 
     def _accesses(self, kind: type[Access], line: Line, pool: Pool) -> Iterator[Access]:
         index, group = line["group"], pool.groups[line["group"]]
+        known = *kind.__struct_fields__, "slots", "drafts", "parents"
+        for key in line.keys() - known:
+            raise ValueError(f"unknown key {excerpt(key)}; {suggest(key, known)}")
         if kind is Read and isinstance(group, CrossAttention):
             line |= {"start": 0, "stop": line["request"].prompt_length}
         start, stop = value_of(line, "start", Count), value_of(line, "stop", Count)
@@ -128,7 +134,9 @@ class EventParser:
         codecs = self._codecs(value_of(line, "codecs", int, None), pool, index)
         drafts = self._drafts(line, start, stop)
         if kind is Read:
-            line.setdefault("length", stop if group.is_attention else start)
+            listed = len(value_of(line, "slots", list, ())) * (not isinstance(group, EncoderCache))
+            usual = stop if group.is_attention else start
+            line.setdefault("length", value_of(line, "base", int, 0) + listed if listed else usual)
             line.setdefault("tile", pool.tiles[index] if pool.tiles else 1)
         if "slots" in line:
             addresses = list(_by_slots(kind, group, line))
@@ -229,9 +237,14 @@ def _by_slots(kind: type[Access], group: Group, line: Line) -> Iterator[Line]:
     for key in ("blocks", "unit") if kind is Read else ("blocks", "unit", "base"):
         require(key not in line, f"slots: give either these or {key}")
     slots, start, size = value_of(line, "slots", list[int]), line["start"], group.block_size
-    if kind is Read:
-        yield _address(slots, value_of(line, "base", Count, 0), size)
+    lowest, least = min(slots, default=0), 0 if kind is Read else -1
+    require(lowest >= least, f"slots: the pool has no slot {lowest}")
+    if kind is Read:  # Blocks would fill in the positions that a short list leaves out.
+        base = value_of(line, "base", Count, 0)
+        is_whole = base <= group.first_needed(start) and base + len(slots) >= line["stop"]
+        yield _address(slots, base, size) if is_whole else _single_slots(slots, base)
         return
+    require(lowest >= 0 or "tree" not in line, "slots: a row with parents can skip none")
     positions = line["stop"] - start
     require(len(slots) == positions, f"slots: the row has {positions} positions")
     for is_stored, run in groupby(slots, key=lambda slot: slot != -1):
@@ -248,6 +261,10 @@ def _address(slots: list[int], first: int, size: int) -> Line:
     places = enumerate(slots, offset)
     if all(slot == blocks[place // size] * size + place % size for place, slot in places):
         return {"base": first - offset, "blocks": blocks}
+    return _single_slots(slots, first)
+
+
+def _single_slots(slots: list[int], first: int) -> Line:
     return {"base": first, "blocks": slots, "unit": 1}
 
 
@@ -267,6 +284,9 @@ def _check_access(access: Access, group: Group) -> None:
         require(access.base <= access.start, "base: the blocks must reach back to start")
     if isinstance(access, Read):
         require(0 < access.tile <= MAX_POSITION, "tile: it must be at least 1")
+        require(access.tree or not access.mask, "mask: give parents too, even for a chain")
+        is_window = group.is_attention and (access.window or 0) >= 0
+        require(access.window is None or is_window, "window: attention takes one, of 0 or more")
     if isinstance(access, Read | Write) and (tree := access.tree):
         count = len(tree.parents)
         require(group.is_attention, "parents: only attention can have a tree of drafts")

@@ -25,8 +25,9 @@ from sim.trace.declarations import (
     value_of,
     within,
 )
-from sim.trace.events import SCHEDULER, DecodeRun, EndStep, Event, Pool, Read, Start
+from sim.trace.events import SCHEDULER, EndStep, Event, Pool, Start
 from sim.trace.lines import LINES, EventParser
+from sim.trace.unread import Unread
 
 _EVENT_KEY = re.compile(r"""(^|[{,])\s*"event"\s*:|^\{'event':""")
 
@@ -52,9 +53,10 @@ class EventFile:
         """It has the name of each kind of line in the file."""
         self.total = 0
         self.stopped_early = False
-        self._read: dict[tuple[str, int], bool] = {}
-        """For each pool and group that a row has met, it says whether any read did."""
+        self.unread = Unread()
+        """It is known once the steps have run out."""
         self.start = self._survey()
+        self._pools = {pool.name: pool for pool in self.start.pools}
 
     def steps(self) -> Iterator[list[Event]]:
         """Yield the events that follow `start`, a step at a time."""
@@ -68,33 +70,12 @@ class EventFile:
                 parsed = parser.parse(name, step, line)
             told += parsed
             for event in parsed:
-                self._note_use(event)
+                self.unread.note(event, self._pools[event.pool], number)
             if name == "end_step":
                 yield told
                 told = []
         if told:
             yield [*told, _end_of_step(told, self.start.pools[0], held)]
-
-    @property
-    def has_reads(self) -> bool:
-        """This and `unread` are known once the steps have run out."""
-        return any(self._read.values())
-
-    @property
-    def unread(self) -> list[tuple[str, int]]:
-        """List each pool and group whose rows had to read, and are only seen to write."""
-        return [place for place, is_read in self._read.items() if not is_read]
-
-    def _note_use(self, event: Event) -> None:
-        if isinstance(event, Read):
-            self._read[event.pool, event.group] = True
-        elif isinstance(event, DecodeRun):
-            told = (index for index, table in enumerate(event.tables) if table is not None)
-            self._read.update({(event.pool, index): True for index in told})
-        elif isinstance(event, events.Write) and not event.request.is_dummy:
-            pool = next(pool for pool in self.start.pools if pool.name == event.pool)
-            if pool.groups[event.group].needed(event.start, event.stop):
-                self._read.setdefault((event.pool, event.group), False)
 
     def _survey(self) -> Start:
         pools: tuple[Pool, ...] = ()

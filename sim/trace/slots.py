@@ -107,6 +107,15 @@ def loaded(read: Read, group: Group) -> Iterator[SlotRun]:
     return touched(read, group)
 
 
+def misses_window(read: Read, group: Group) -> int | None:
+    """Return a query for which the kernel's window begins elsewhere than the group's, if any."""
+    for query in (read.start, read.stop - 1) if read.window is not None else ():
+        first = query + 1 - read.window if read.window else 0
+        if max(first, read.base, 0) != max(group.first_needed(query), read.base):
+            return query
+    return None
+
+
 def masked(read: Read, group: Group) -> Iterator[SlotRun]:
     """Yield the slots that the kernel loads and gives no weight."""
     first = group.first_needed(read.start)

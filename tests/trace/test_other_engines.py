@@ -379,3 +379,100 @@ def test_events_through_a_pipe_are_refused_as_such():
     ran = subprocess.run(command, input=text, text=True, capture_output=True)
     assert ran.returncode == 2
     assert "a file of events cannot come through a pipe" in ran.stderr
+
+
+SLIDING = {"kind": "sliding", "block_size": 4, "window": 3}
+HOST = {"name": "host", "tier": "host", "num_blocks": 9, "groups": [FULL]}
+DECODE = line("write", "a", step=1, start=6, stop=7, blocks=[2])
+
+
+def with_pool(other):
+    return start() | {"pools": [*start()["pools"], other]}
+
+
+@pytest.mark.parametrize(
+    ("group", "keys", "claim"),
+    [
+        (FULL, {"slots": [4, 5, 6, 7, 8, 9, 10]}, None),
+        (FULL, {"slots": [4, 5, 6, 7, 8, 9, 10, 11], "length": 7}, None),
+        (FULL, {"slots": [4, 5, 6, 7, 8]}, "its kernel is told of 5"),
+        (FULL, {"slots": [4, 5, 6, 7, 8], "length": 7}, "position 5, but its table ends before"),
+        (FULL, {"slots": [4, 5, 6, 7, 8, 9, 10, 11]}, "its kernel is told of 8"),
+        (FULL, {"slots": [5, 6, 7, 8, 9, 10], "base": 1}, "position 0, but its table starts after"),
+        (FULL, {"blocks": [1, 2], "window": 7}, None),
+        (FULL, {"blocks": [1, 2], "window": 6}, "position 0, but its kernel has a window of 6"),
+        (SLIDING, {"slots": [8, 9, 10], "base": 4, "window": 0}, None),
+        (SLIDING, {"slots": [9, 10], "base": 5}, "position 4, but its table starts after"),
+        (SLIDING, {"slots": [7, 8, 9, 10], "base": 3, "window": 0}, "its kernel has no window"),
+        (SLIDING, {"blocks": [1, 2], "window": 3}, None),
+        (SLIDING, {"blocks": [1, 2], "window": 4}, "its kernel has a window of 4"),
+        (SLIDING, {"blocks": [1, 2], "window": 2}, "its kernel has a window of 2"),
+    ],
+)
+def test_a_read_attends_to_just_what_its_row_needs(audit, group, keys, claim):
+    result = audit(start(group), *PREFILL, DECODE, line("read", "a", start=6, stop=7, **keys))
+    assert result.status == ("findings" if claim else "clean")
+    assert all(claim in one for one in claims(result))
+
+
+def test_a_row_that_writes_and_does_not_read_is_unchecked(audit):
+    (unchecked,) = audit(start(), *PREFILL, DECODE).unchecked
+    assert unchecked.what == "1 of the rows: they write and do not read, as in line 6"
+
+
+def test_a_rank_without_accesses_is_unchecked(audit):
+    rank = {"name": "r1", "rank": 1, "stream": "r1", "num_blocks": 9, "groups": [FULL]}
+    assert "group 0 of the r1 pool" in audit(with_pool(rank), *PREFILL).unchecked[0].what
+    leaking = audit(with_pool(rank), *PREFILL, line("finish", "a"), line("free_queue", count=6))
+    assert "block 1 has leaked" in claims(leaking)[0]
+
+
+def test_a_block_that_loses_its_column_is_still_held(audit):
+    lines = start(), *PREFILL, line("allocate", "a", blocks=[3], column=1), line("free", "a")
+    ended = line("finish", "a"), line("free_queue", count=7)
+    assert "block 2 has leaked: a has ended" in claims(audit(*lines, *ended))[0]
+    assert audit(*lines, line("free", "a", blocks=[2]), line("free_queue", count=8)).findings == ()
+
+
+def test_a_block_that_a_transfer_may_hold_at_the_end_is_unchecked(audit):
+    lines = with_pool(HOST), *PREFILL, line("finish", "a"), line("free_queue", count=6)
+    assert "whether block 1 of the device pool has leaked" in audit(*lines).unchecked[0].what
+    assert audit(*lines, line("free", "a"), line("free_queue", count=8)).status == "clean"
+
+
+@pytest.mark.parametrize(
+    ("block", "claim"), [(3, None), (4, None), (0, "the null block"), (1, "a's block 1")]
+)
+def test_a_load_lands_in_nobody_elses_block(audit, block, claim):
+    taken = request("b"), line("allocate", "b", blocks=[3])
+    load = line("copy", "b", source_pool="host", sources=[5], destinations=[block])
+    due = [f"wild-write: b's slots are loaded onto {claim}"] if claim else []
+    assert claims(audit(with_pool(HOST), *PREFILL, *taken, load)) == due
+
+
+def test_a_cached_block_is_not_zeroed(audit):
+    lines = start(), *PREFILL, line("cache", blocks=[1]), line("free", "a")
+    zero = line("zero", step=1, blocks=[1])
+    due = "wild-write: block 1 is zeroed, though the prefix cache holds it"
+    assert claims(audit(*lines, zero)) == [due]
+    assert audit(*lines, line("evict", blocks=[1]), zero).status == "clean"
+
+
+def test_junk_in_a_block_that_was_read_shows_at_the_next_read(audit):
+    junk = line("request", id="j", dummy=True), line("garbage", "j", start=0, stop=1, blocks=[1])
+    result = audit(start(), *PREFILL, *junk, *row("a", 6, 7, [1, 2], step=1))
+    assert "block 1 holds the leftovers of j" in claims(result)[0]
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (line("write", "a", start=6, stop=7, slot=[10]), "unknown key 'slot'; did you mean"),
+        (line("write", "a", start=6, stop=7, slots=[-2]), "slots: the pool has no slot -2"),
+        (line("free", "a", cause="done"), "cause: unknown cause 'done'; choose from finished"),
+        (line("read", "a", start=5, stop=6, blocks=[1, 2], mask=[[0]]), "mask: give parents too"),
+    ],
+)
+def test_a_newcomers_mistake_is_named(audit, bad, cause):
+    with pytest.raises(sim.InputError, match=f"line 6: {cause}"):
+        audit(start(), *PREFILL, bad)

@@ -19,7 +19,9 @@ def tell_overflow(fault: Fault, event: Allocate, group: Group) -> Finding:
 def tell_zero(fault: Fault, event: Zero, ownership: Ownership) -> Finding:
     beyond = fault.block or NULL_BLOCK
     if fault.reason is not Reason.SPILL:
-        return _finding(fault, None, "the null block is zeroed, as if it had been handed out")
+        claim = f"block {beyond} is zeroed, though the prefix cache holds it"
+        null = "the null block is zeroed, as if it had been handed out"
+        return _finding(fault, None, claim if beyond else null)
     block, where = beyond - 1, "off the end of the pool"
     takes = {block: ownership.taken[block]}
     if fault.rival:
@@ -48,7 +50,8 @@ def tell_copy(fault: Fault, copy: Copy) -> Finding:
     source = f"{name}'s slots are" if name else f"block {copy.sources[0]} is"
     target = f"block {fault.block}, which is free" if fault.block else "the null block"
     target = f"{fault.rival.request.id}'s block {fault.block}" if fault.rival else target
-    return _finding(fault, copy, f"{source} copied onto {target}")
+    verb = "loaded" if copy.is_transfer else "copied"
+    return _finding(fault, copy, f"{source} {verb} onto {target}")
 
 
 def _finding(

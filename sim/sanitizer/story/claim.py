@@ -32,6 +32,9 @@ def claim(scene: Scene) -> str:
         if scene.is_state and not event.start:
             subject = "a state of zeros to start from"
         return _of_a_read(scene, event, subject)
+    if fault.rival and fault.rival.request is event.request and fault.rival.group != event.group:
+        own, other = scene.label(event.group), scene.label(fault.rival.group)
+        return f"{name} writes {subject} of {own} into block {block}, which it holds for {other}"
     if fault.rival:
         return f"{name} writes {subject} into {fault.rival.request.id}'s block {block}"
     place = "into the null block" if block == NULL_BLOCK else "past the end of its table"
@@ -46,6 +49,10 @@ def _of_a_read(scene: Scene, read: Read, subject: str) -> str:
     if fault.reason is Reason.LENGTH and not (scene.is_state and not read.length):
         due = group.needed(read.start, read.stop).stop
         return f"{name} has {due} positions in its cache, but its kernel is told of {read.length}"
+    if fault.reason is Reason.WINDOW:
+        due = group.first_needed(fault.position)
+        window = f"a window of {read.window}" if read.window else "no window"
+        return f"{name}'s {subject} must attend from position {due}, but its kernel has {window}"
     if fault.reason is Reason.MASK:
         return f"{name}'s draft at {subject} attends to other drafts than its ancestors"
     if fault.kind is FindingKind.RING_OVERWRITE and fault.found:
@@ -70,7 +77,8 @@ def _what_was_there(scene: Scene) -> str:
     if reason is Reason.UNOWNED:
         return f"the worker's table names block {block}, which is free"
     if block is None:
-        return "its table ends before it"
+        is_before = isinstance(scene.event, Read) and scene.fault.position < scene.event.base
+        return "its table starts after it" if is_before else "its table ends before it"
     if block == NULL_BLOCK:
         return "its table has the null block there"
     if found is None and scene.shadow.zeroed[block]:

@@ -76,14 +76,13 @@ def _audit_events(path: Path, watcher: Watcher | None, options: Options) -> Resu
     result = inspection.conclude(result)
     if result.findings:
         return result
-    unread = [f"group {group} of the {pool} pool" for pool, group in file.unread]
     advice = "write a read line for each row that attends or loads a state"
-    return result.with_unchecked(
-        *(
-            Unchecked(f"what {cache} holds: nothing reads it", advice)
-            for cache in (unread if file.has_reads else ["the cache"])
-        )
-    )
+    unchecked = [Unchecked(part, advice) for part in file.unread.parts(file.start.pools)]
+    for pool, block in inspection.sanitizer.perhaps_leaked():
+        what = f"whether block {block} of the {pool} pool has leaked: a transfer may still hold it"
+        advice = "end the file with a free_queue line from when no request or transfer is left"
+        unchecked.append(Unchecked(what, advice))
+    return result.with_unchecked(*unchecked)
 
 
 def _audit_recording(
