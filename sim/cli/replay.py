@@ -14,6 +14,7 @@ from sim.errors import WriteError
 from sim.report.console import progress_bar
 from sim.result import Result
 from sim.search.runner import ENGINES, Options, audit_in_its_place
+from sim.status import Status
 
 _RAN_CLEAN = "scheduled afresh, these requests run clean; what follows is about the recorded steps"
 _checking_options = shared.together(
@@ -73,7 +74,7 @@ def run(scenario: str, compare: str | None, **options: Any) -> int:
             raise
         result = error.result
         write_errors().append(str(error))
-    if (options["record"] or options["events"]) and result.status == "refused":
+    if (options["record"] or options["events"]) and result.status is Status.REFUSED:
         shared.note("a refused run has no steps, so nothing was recorded")
     if not _may_fix_it(overrides) and (
         audited := audit_in_its_place(loaded, result, Options(**options))

@@ -66,7 +66,8 @@ def _fault(path: Path, text: str, error: ValueError, language: str) -> str:
     steps = _STEP.findall(text, 0, error.pos)
     place = f"in or after step {steps[-1]}: " if steps else ""
     cause = f"{json_fault(error)} (at line {error.lineno} column {error.colno})"
-    return f"{place}not valid JSON: {cause}" + f"; {_AS_A_TRACE}" * (error.msg == "Extra data")
+    has_rows = error.lineno > 1 and head.rstrip().endswith("}")
+    return f"{place}not valid JSON: {cause}" + f"; {_AS_A_TRACE}" * has_rows
 
 
 def names_a_stream(path: Path) -> bool:

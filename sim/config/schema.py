@@ -12,6 +12,7 @@ from msgspec import Meta
 from sim import findings
 from sim.caches import groups
 from sim.caches.formats import FORMATS, canonical
+from sim.caches.groups import DECODER_GROUPS
 from sim.config.backends import BACKENDS
 from sim.config.design import Design
 from sim.config.design_table import read_design
@@ -137,7 +138,7 @@ class GroupSpec:
 
     @property
     def is_attention(self) -> bool:
-        return self.kind not in ("mamba", "ring")
+        return DECODER_GROUPS[self.kind].is_attention
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sim.caches.groups import Kind
 from sim.config.design import Design
 from sim.faults import block_sizing, dtype_resolution, ring_sizing, scale_calibration, zeroing
 from sim.faults.hooks import SOUND
@@ -42,7 +43,7 @@ _CHOICES: dict[str, dict[str, Any]] = {
     # tokens, which leaves a Mamba state as large as it was.
     "page_sizing": {
         "unpadded": lambda kind, own, largest: own,
-        "scale-block-size": lambda kind, own, largest: own if kind == "mamba" else largest,
+        "scale-block-size": lambda kind, own, largest: own if kind == Kind.MAMBA else largest,
         "pad": SOUND.page_sizing,
     },
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from sim.caches.formats import FORMATS
-from sim.caches.groups import Group
+from sim.caches.groups import FullAttention, Group, Mamba
 
 Zeroing = Callable[[Group, Sequence[Group]], bool]
 
@@ -13,17 +13,17 @@ def never(group: Group, groups: Sequence[Group]) -> bool:
 
 
 def mamba(group: Group, groups: Sequence[Group]) -> bool:
-    return any(other.kind == "mamba" for other in groups)
+    return any(isinstance(other, Mamba) for other in groups)
 
 
 def mamba_full_only(group: Group, groups: Sequence[Group]) -> bool:
     """vLLM 0.26.0 does this."""
-    return group.kind == "full" and mamba(group, groups)
+    return isinstance(group, FullAttention) and mamba(group, groups)
 
 
 def dropping_quantized(group: Group, groups: Sequence[Group]) -> bool:
     """The first fix proposed zeroes when a group that drops pages meets a quantised one."""
-    drops = any(other.kind in ("sliding", "chunked_local") for other in groups)
+    drops = any(other.is_attention and other.frees_early for other in groups)
     quantised = any(FORMATS[other.dtype].quantised for other in groups)
     return mamba(group, groups) or (drops and quantised)
 
@@ -35,7 +35,7 @@ def mixed_precision(group: Group, groups: Sequence[Group]) -> bool:
 
 def mixed_precision_full_only(group: Group, groups: Sequence[Group]) -> bool:
     """vLLM 0.27.0 does this."""
-    return group.kind == "full" and mixed_precision(group, groups)
+    return isinstance(group, FullAttention) and mixed_precision(group, groups)
 
 
 def always(group: Group, groups: Sequence[Group]) -> bool:

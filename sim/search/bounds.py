@@ -7,6 +7,7 @@ from functools import partial
 from itertools import combinations_with_replacement, permutations, product
 from math import comb, lcm
 
+from sim.caches.groups import Kind
 from sim.config.requests import RequestSpec
 from sim.config.schema import Config, Scenario
 from sim.engines.layout import resolve
@@ -33,7 +34,7 @@ class Bounds:
 def default_bounds(scenario: Scenario, **given: int | None) -> list[Bounds]:
     """One request reaches every offset in every block and ring, with each window open and full."""
     config, groups = scenario.config, resolve(scenario).groups
-    sizes = [g.block_size for g in groups if g.kind != "mamba" or g.aligned]
+    sizes = [g.block_size for g in groups if g.kind != Kind.MAMBA or g.aligned]
     period = lcm(*sizes, *(group.compress_ratio for group in groups))
     reach = max(group.window or group.chunk for group in groups)
     prompt = min(given["prompt"] or max(period + reach + 1, 16), config.max_model_len - 1)

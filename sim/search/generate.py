@@ -8,7 +8,7 @@ from dataclasses import replace
 from math import gcd, lcm
 from random import Random
 
-from sim.caches.groups import Group, ceil_div
+from sim.caches.groups import Group, Kind, ceil_div
 from sim.config.limits import MAX_BLOCKS
 from sim.config.load import parse
 from sim.config.schema import Config
@@ -87,11 +87,12 @@ def _draw_caching(
     choose: Choices, groups: Sequence[Group], options: Config, config: Document
 ) -> None:
     """Draw the options of prefix caching that only some groups allow."""
-    retains = options.prefix_caching and any(g.kind in ("sliding", "mamba") for g in groups)
+    retains = options.prefix_caching and any(g.kind in (Kind.SLIDING, Kind.MAMBA) for g in groups)
     period = lcm(*(group.block_size for group in groups))
     if retains and (interval := choose.pick((0, 0, "dense", period, 2 * period))):
         config["retention_interval"] = interval
-    alone = len(groups) == 1 and groups[0].kind in ("full", "sliding") and not groups[0].drafter
+    is_plain = groups[0].kind in (Kind.FULL, Kind.SLIDING) and not groups[0].drafter
+    alone = len(groups) == 1 and is_plain
     if options.hash_lookahead and alone and choose.odds(1, 3):
         config["speculative"] = config["speculative"] | {"lookahead_hashes": False}
 
@@ -100,7 +101,7 @@ class Edges:
     """It draws lengths near the ends of the blocks, windows and chunks of a layout."""
 
     def __init__(self, groups: Sequence[Group], limit: int) -> None:
-        sizes = {g.block_size for g in groups if g.kind != "mamba" or g.aligned}
+        sizes = {g.block_size for g in groups if g.kind != Kind.MAMBA or g.aligned}
         reaches = {g.window or g.chunk for g in groups}
         self._marks = sorted(mark for mark in sizes | reaches if 0 < mark < limit) or [4]
         self._limit = limit

@@ -5,6 +5,7 @@ from math import lcm
 from typing import Any
 
 from sim.caches.formats import FORMATS
+from sim.caches.groups import DECODER_GROUPS, Kind
 from sim.faults.decisions import MAIN_CHOICES
 from sim.search.choices import Choices
 from sim.search.designs import aims_at
@@ -93,15 +94,15 @@ def _draw_groups(choose: Choices, caching: bool, any_engine: bool) -> list[Docum
     for kind in kinds:
         size = shared if same_size else choose.pick(_BLOCK_SIZES)
         group: Document = {"kind": kind}
-        if kind == "ring":
+        if kind == Kind.RING:
             group["compress_ratio"] = choose.pick((2, 4, 1))
-        elif kind != "mamba" or caching:
+        elif kind != Kind.MAMBA or caching:
             group["block_size"] = size
-        if kind == "sliding":
+        if kind == Kind.SLIDING:
             group["window"] = max(1, size * choose.between(0, 3) + choose.pick((1, 0, 2, -1)))
-        elif kind == "chunked_local":
+        elif kind == Kind.CHUNKED_LOCAL:
             group["chunk"] = size * choose.between(1, 3) + (0 if caching else choose.between(0, 2))
-        paged = kind not in ("mamba", "ring")
+        paged = DECODER_GROUPS[kind].is_attention
         if mixed and choose.odds(2, 3):
             group["dtype"] = choose.pick(
                 ("fp8", "fp8", *FORMATS) if paged else (*_UNQUANTISED, "fp8")
@@ -122,7 +123,7 @@ def _drafts(space: Space, config: Document) -> int:
 
 def _draw_checkpoints(choose: Choices, groups: list[Document], drafts: int) -> None:
     """All Mamba layers of a model have one prefill kernel, so they share its alignment."""
-    states = [group for group in groups if group["kind"] == "mamba"]
+    states = [group for group in groups if group["kind"] == Kind.MAMBA]
     if states and all(one["block_size"] > drafts for one in states) and choose.odds(1, 2):
         alignment = choose.pick((1, 1, states[0]["block_size"]))
         for group in states:
@@ -153,7 +154,7 @@ def _draw_design(choose: Choices, document: Document) -> None:
         if choose.odds(1, 8 if decision.key == "dtype_resolution" else 3)
     }
     for group in document["config"].get("groups", ()):
-        if group["kind"] not in ("mamba", "ring") and choose.odds(1, 5):
+        if group["kind"] not in (Kind.MAMBA, Kind.RING) and choose.odds(1, 5):
             group |= {"layers": 2, "k_range": [3, choose.pick((0.5, 100, 2000))]}
             if choose.odds(1, 3):
                 group["k_scale"] = choose.pick((0.5, 8, 0))
@@ -210,6 +211,6 @@ def _draw_drafter(choose: Choices, config: Document) -> None:
         return
     if choose.odds(1, 3):
         speculative["span"] = speculative["k"] + 1
-    full = [group for group in config.get("groups", ()) if group["kind"] == "full"]
+    full = [group for group in config.get("groups", ()) if group["kind"] == Kind.FULL]
     if full and choose.odds(1, 3):
         full[-1]["drafter"] = True

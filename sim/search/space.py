@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sim.caches.groups import Kind
 from sim.config.document import read_document
 from sim.config.load import interpret, load
 from sim.config.overrides import assign
@@ -101,6 +102,6 @@ def _is_sized_for_its_drafts(scenario: Scenario) -> bool:
     return any(
         group.speculative_blocks is not None
         or group.drafter
-        or (group.kind == "ring" and group.block_size and scenario.config.max_drafts)
+        or (group.kind == Kind.RING and group.block_size and scenario.config.max_drafts)
         for group in scenario.config.groups
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sim.caches.groups import Group, ceil_div
+from sim.caches.groups import Group, Kind, ceil_div
 from sim.config.schema import Config
 from sim.engines.layout.policies import Policies
 from sim.errors import Refusal
@@ -15,7 +15,7 @@ def blocks_needed(groups: Sequence[Group], config: Config, length: int) -> int:
     total = 0
     for group in groups:
         whole = ceil_div(reach, group.block_size)
-        if group.kind == "ring":
+        if group.kind == Kind.RING:
             whole = 1
         elif group.aligned:
             whole = max(2, min(whole, 3))  # One state is read while another is written.

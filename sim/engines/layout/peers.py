@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sim.caches.groups import Group, ceil_div
+from sim.caches.groups import Group, Kind, ceil_div
 from sim.config.limits import MAX_BLOCKS
 from sim.config.schema import GroupSpec, Scenario
 from sim.config.worker import WorkerSpec
@@ -56,5 +56,5 @@ def _is_paged(group: Group) -> bool:
 
 def _group(spec: GroupSpec, group: Group, block_size: int | None) -> GroupSpec:
     size = block_size if block_size and _is_paged(group) else group.block_size
-    mode = ("align" if group.aligned else "none") if group.kind == "mamba" else None
+    mode = ("align" if group.aligned else "none") if group.kind == Kind.MAMBA else None
     return replace(spec, block_size=size, mode=mode, drafter=False, speculative_blocks=None)

@@ -23,9 +23,7 @@ from tests.search.model.dense import (
 from tests.search.model.traffic import FP32
 from tests.support import command
 
-thorough = pytest.mark.skipif(
-    os.environ.get("KVSAN_PROFILE") != "thorough", reason="takes minutes: KVSAN_PROFILE=thorough"
-)
+THOROUGH = os.environ.get("KVSAN_PROFILE") == "thorough"
 
 
 @pytest.fixture(scope="module")
@@ -52,11 +50,10 @@ def served(model, setup):
     from sim.search.model.needles import make_needles
     from sim.search.model.serving import serve
 
-    prompts = [needle.prompt for needle in make_needles(model, 5, seed=0)]
+    prompts = [needle.prompt for needle in make_needles(model, 5 if THOROUGH else 1, seed=0)]
     return serve(model, setup, prompts, 8, keep_logits=True)[0]
 
 
-@thorough
 def test_an_fp32_cache_gives_the_logits_of_transformers(pretrained):
     completions = served(pretrained, FP32)
     error = largest_error(pretrained, FP32, completions, windowed_layers=8)
@@ -64,7 +61,6 @@ def test_an_fp32_cache_gives_the_logits_of_transformers(pretrained):
     assert error < 1e-3
 
 
-@thorough
 def test_a_bf16_cache_differs_from_transformers_only_in_which_way_values_round(pretrained):
     with noting_keys_and_values() as noted:
         completions = served(pretrained, BF16)
@@ -85,9 +81,8 @@ def test_a_bf16_cache_differs_from_transformers_only_in_which_way_values_round(p
     assert sum(means["kvsan"]) < 1.5 * sum(means["sdpa"])
 
 
-@thorough
 def test_the_unzeroed_mixed_cache_collapses_and_zeroing_restores_it(pretrained):
-    ran = command(f"needle {pretrained.name} --json")
+    ran = command(f"needle {pretrained.name} --needles {12 if THOROUGH else 1} --json")
     caches = json.loads(ran.out)["caches"]
     print("", *(f"{cache['name']}: {cache['score']:.2f}" for cache in caches), sep="\n")
     bf16, fp8, unzeroed, zeroed = (cache["score"] for cache in caches)

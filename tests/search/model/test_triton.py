@@ -1,7 +1,6 @@
 """The tiny model on the Triton kernels, held to transformers and to the torch reference."""
 
 import json
-import os
 
 import pytest
 
@@ -61,12 +60,10 @@ def test_the_zeroing_kernel_repairs_the_mixed_cache(triton, on, lengths):
     assert largest_error(model, ZEROED, completions, 2, noted=noted) < 1e-3
 
 
-def test_the_command_runs_the_four_caches(triton, folder):
-    if triton != "cuda" and os.environ.get("KVSAN_PROFILE") != "thorough":
-        pytest.skip("slow in the interpreter: KVSAN_PROFILE=thorough")
-    needles = 12 if triton == "cuda" else 1
-    ran = command(f"needle {folder} --needles {needles} --device {triton} --json")
+@pytest.mark.gpu
+def test_the_command_runs_the_four_caches(folder):
+    ran = command(f"needle {folder} --needles 12 --device cuda --json")
     report = json.loads(ran.out)
-    assert (ran.status, report["device"]) == (0, triton)
+    assert (ran.status, report["device"]) == (0, "cuda")
     met_nan = [any(answer["nan"] for answer in cache["answers"]) for cache in report["caches"]]
     assert met_nan == [False, False, True, False]
