@@ -114,14 +114,12 @@ class Group:
         return None
 
 
-@dataclass(frozen=True, kw_only=True)
 class FullAttention(Group):
     """Every position attends to all before it."""
 
     kind = Kind.FULL
 
 
-@dataclass(frozen=True, kw_only=True)
 class SlidingWindow(Group):
     """Every position attends to the last `window` positions, itself included."""
 
@@ -138,7 +136,6 @@ class SlidingWindow(Group):
         return columns * self.block_size + self.window - 1
 
 
-@dataclass(frozen=True, kw_only=True)
 class ChunkedLocal(Group):
     """Every position attends from the start of its chunk."""
 
@@ -155,7 +152,6 @@ class ChunkedLocal(Group):
         return round_up(columns * self.block_size, self.chunk)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Mamba(Group):
     """A state fills a whole page, and stands for the last position that it has absorbed."""
 
@@ -185,7 +181,6 @@ class Mamba(Group):
         return columns * self.block_size + 1
 
 
-@dataclass(frozen=True, kw_only=True)
 class Ring(Group):
     """One block keeps the latest keys, until `compress_ratio` of them are compressed into one."""
 
@@ -218,7 +213,6 @@ class Ring(Group):
         return base, table[:1] * max(1, ceil_div(stop - base, self.block_size))
 
 
-@dataclass(frozen=True, kw_only=True)
 class EncoderCache(Group):
     """It holds an encoder's output for an image or a sound, which events name as a request.
 
@@ -235,7 +229,6 @@ class EncoderCache(Group):
         return length if common_prefix >= length else 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class CrossAttention(EncoderCache):
     """It holds the keys and values of an encoder's output, and every row needs all of them."""
 

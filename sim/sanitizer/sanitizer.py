@@ -67,11 +67,12 @@ class Sanitizer:
 
     def apply(self, event: Event) -> Sequence[Fault]:
         """Return the faults in this event. Those of a DecodeRun name an access of its expansion."""
-        if method := _OF_MEMORY.get(type(event)):
+        kind = type(event)
+        if method := _OF_MEMORY.get(kind):
             race = self._race(event) if self._races else ()
             fault = method(self.memories[event.pool], event)
             return (*race, self._report(fault)) if fault else race
-        handler = self._handlers.get(type(event))
+        handler = self._handlers.get(kind)
         return (handler and handler(event)) or ()
 
     def perhaps_leaked(self) -> list[tuple[str, int]]:
@@ -112,9 +113,8 @@ class Sanitizer:
 
     def _end_step(self, event: events.EndStep) -> None:
         self._census[event.pool].end_step(event)
-        if not self._batch_overflowed and (
-            finding := check_batch(event, self.memories[event.pool].pool)
-        ):
+        finding = check_batch(event, self.memories[event.pool].pool)
+        if finding and not self._batch_overflowed:
             self._batch_overflowed = True
             self._add(event.pool, finding)
 

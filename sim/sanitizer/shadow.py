@@ -120,7 +120,8 @@ class Shadow:
         low, high = (start - base) * width, (stop - base) * width
         before: Page = ()
         after: Page = ()
-        for old in self.page(block) if high - low < self.cells else ():
+        page = self.pages[block] if high - low < self.cells else ()
+        for old in page if isinstance(page, tuple) else self.page(block):
             if old.high > high:
                 after += (old if old.low >= high else replace(old, low=high),)
             if old.low >= low:
@@ -130,8 +131,8 @@ class Shadow:
                 low, start, first_step = old.low, old.first_position, old.first_step
             else:
                 before += (old if old.high <= low else replace(old, high=low),)
-        new = Extent(low, high, writer, base, rejected, start, first_step, last_step)
-        self.pages[block] = (*before, new, *after)
+        new = (Extent(low, high, writer, base, rejected, start, first_step, last_step),)
+        self.pages[block] = before + new + after
 
     def zero(self, event: Zero) -> None:
         pages, zeroed = self.pages, self.zeroed

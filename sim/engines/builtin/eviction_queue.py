@@ -30,7 +30,10 @@ class EvictionQueue:
 
     def extend(self, blocks: list[int]) -> None:
         if len(self._entries) > 2 * self.size + _SLACK:
-            self._entries, self._head, self._void = list(self), 0, {}
+            del self._entries[: self._head]
+            self._head = 0
+            if 2 * len(self._entries) > 3 * self.size:
+                self._entries, self._void = list(self), {}
         self._entries += blocks
         self.size += len(blocks)
 

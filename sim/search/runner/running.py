@@ -29,7 +29,7 @@ from sim.search.designs import require_followed
 from sim.search.runner.auditing import observed_audit
 from sim.search.runner.inspection import Inspection, Progress, Watcher
 from sim.search.runner.options import Options
-from sim.search.runner.outputs import Output
+from sim.search.runner.outputs import Item, Output
 from sim.search.runner.shared import (
     as_vllm_runs_it,
     blank_result,
@@ -130,11 +130,14 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
                 watcher=watcher,
             )
             steps = engine.steps(feed.requests())
+            # A watcher or a recording may look at the engine as it stands after a step.
             if watcher:
                 steps = _shown(steps, engine.core, watcher)
+            is_watched = options.record or options.events or (watcher and watcher.may_ask_later)
+            buffers = not (vllm or is_watched)
+            steps = _buffered(steps, watcher) if buffers else steps
             events, outputs = _written(scenario, engine.core, server, steps, options, cleanup)
-            if not (vllm or outputs or (watcher and watcher.may_ask_later)):
-                events = _buffered(events, watcher)
+            events = _buffered(events, watcher) if buffers else events
             complete = inspection.replay(events, options.keep_going)
             for output in outputs:
                 output.finish(complete)
@@ -201,19 +204,20 @@ def _shown(steps: Iterator[Step], core: Core, watcher: Watcher) -> Iterator[Step
         core.row_by_row = always or watcher.row_by_row
 
 
-def _buffered(steps: Iterator[list[Event]], watcher: Watcher | None) -> Iterator[list[Event]]:
-    """Pass on the events of many steps at a time, which keeps each side's code in the CPU's caches.
+def _buffered(steps: Iterator[Item], watcher: Watcher | None) -> Iterator[Item]:
+    """Pass on many steps at a time, which keeps each stage's code in the CPU's caches.
 
     That saves a quarter of a long run's time. A watcher that asks for rows is not kept waiting.
     """
     yield from islice(steps, UNBUFFERED_STEPS)
-    buffer: list[list[Event]] = [[]]
-    while buffer:
-        buffer = []
+    while True:
+        buffer: list[Item] = []
         try:
             buffer += islice(steps, 1 if watcher and watcher.row_by_row else BUFFERED_STEPS)
         finally:  # The steps before an error come first.
             yield from buffer
+        if not buffer:
+            return
 
 
 def _written(
