@@ -66,8 +66,9 @@ class Bench:
     repeats: int
     scenarios: list[Path]
     vllm_python: str
+    scratch: Path
 
-    def kvsan(self, *arguments: object, stdin: Iterable[str] = ()) -> Cost:
+    def kvsan(self, *arguments: object, stdin: Iterable[str] = (), exits: int = 0) -> Cost:
         """One whole process, from the interpreter's start to its exit."""
         command = [sys.executable, "-m", "sim", *map(str, arguments)]
         with TemporaryFile("w+") as output:
@@ -80,7 +81,7 @@ class Bench:
                 child.stdin.writelines(stdin)
             _, status, usage = os.wait4(child.pid, 0)
             wall, child.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-            if child.returncode:
+            if child.returncode != exits:
                 raise click.ClickException(f"{' '.join(command)} exited {child.returncode}")
             output.seek(0)
             megabytes = usage.ru_maxrss / _RSS_PER_MEGABYTE
@@ -135,12 +136,20 @@ def scaling(bench: Bench) -> Iterator[Line]:
         return [f"{synthetic}={{{shape}}}", "config.max_num_seqs=4"]
 
     def sharing(count: int) -> list[str]:
-        shape = "prefixes=1", "prefix_length=2048", "prefix_share=1", "prompt=2304", "rate=50"
+        shape = "prefixes=1", "prefix_length=2048", "prefix_share=1"
         return [f"{synthetic}.{setting}" for setting in (f"count={count}", *shape)]
+
+    def repeating(count: int) -> list[str]:
+        trace = bench.scratch / f"{count}.jsonl"
+        trace.write_text("".join(_equal_prompts(count)))
+        workload = f"trace = {json.dumps(str(trace))}, tokens_per_id = 32, step_ms = 25"
+        # Memory follows the blocks that were ever used, so the smaller run too must fill the pool.
+        return [f"workload={{{workload}}}", "config.num_blocks=2000"]
 
     knobs: list[tuple[str, int, Callable[[int], list[str]]]] = [
         ("requests", 1000, lambda count: [f"{synthetic}.count={count}"]),
         ("requests with one shared prefix", 1000, sharing),
+        ("requests with equal prompts", 2000, repeating),
         ("context length", 10_000, context),
         ("pool", 27_000, lambda blocks: [f"config.num_blocks={blocks}"]),
     ]
@@ -158,17 +167,27 @@ def scaling(bench: Bench) -> Iterator[Line]:
         yield Line([name, f"{size:,}", f"{growth:.1f}", memory], growth <= MOST_GROWTH and flat)
 
 
+def _equal_prompts(count: int) -> Iterator[str]:
+    """Each caches its last block once more, and the longer prompts look beyond the shorter."""
+    for row in range(count):
+        ids = [1] if row < 2 or row % 2 else [1, 2, 3]
+        lengths = {"input_length": 32 * len(ids), "output_length": 2}
+        yield json.dumps({"timestamp": 100 * row, **lengths, "hash_ids": ids}) + "\n"
+
+
 def page(bench: Bench) -> Iterator[Line]:
     """With `--html`, on a million blocks | CPU time, ratio | Peak memory, ratio"""
-    with TemporaryDirectory() as folder:
-        for scenario in (SYNTHETIC, "stale-page-reuse"):
-            plain = "run", scenario, "--set=config.num_blocks=1000000"
-            drawn = *plain, "--html", Path(folder, "page.html")
-            rounds = [(bench.kvsan(*plain), bench.kvsan(*drawn)) for _ in range(bench.repeats)]
-            cpu = median(with_page.cpu / bare.cpu for bare, with_page in rounds)
-            peak = median(with_page.megabytes / bare.megabytes for bare, with_page in rounds)
-            cells = [f"`{Path(scenario).stem}`", f"{cpu:.2f}", f"{peak:.2f}"]
-            yield Line(cells, max(cpu, peak) < MOST_PAGE_COST)
+    for scenario, status in ((SYNTHETIC, 0), ("stale-page-reuse", 1)):
+        plain = "run", scenario, "--set=config.num_blocks=1000000"
+        drawn = *plain, "--html", bench.scratch / "page.html"
+        rounds = [
+            (bench.kvsan(*plain, exits=status), bench.kvsan(*drawn, exits=status))
+            for _ in range(bench.repeats)
+        ]
+        cpu = median(with_page.cpu / bare.cpu for bare, with_page in rounds)
+        peak = median(with_page.megabytes / bare.megabytes for bare, with_page in rounds)
+        cells = [f"`{Path(scenario).stem}`", f"{cpu:.2f}", f"{peak:.2f}"]
+        yield Line(cells, max(cpu, peak) < MOST_PAGE_COST)
 
 
 def memory(bench: Bench) -> Iterator[Line]:
@@ -231,12 +250,12 @@ def _vllm_python() -> str:
 )
 def main(parts: tuple[str, ...], repeats: int, scenarios: tuple[Path, ...]) -> None:
     missed = 0
-    with TemporaryDirectory(prefix="kvsan-bytecode-") as bytecode:
+    with TemporaryDirectory(prefix="kvsan-speed-") as scratch:
         # An installed package has its bytecode, so compiling is no part of a run.
-        environment = {"PYTHONPYCACHEPREFIX": bytecode, **os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        environment = {"PYTHONPYCACHEPREFIX": scratch, **os.environ, "PYTHONDONTWRITEBYTECODE": ""}
         paths = [str(HERE.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment["PYTHONPATH"] = os.pathsep.join(paths)
-        bench = Bench(environment, repeats, list(scenarios or PLAIN), _vllm_python())
+        bench = Bench(environment, repeats, list(scenarios or PLAIN), _vllm_python(), Path(scratch))
         bench.run(SYNTHETIC, "workload.limit=1")
         for part in parts or PARTS:
             heads = [*(PARTS[part].__doc__ or "").split(" | "), "Target"]

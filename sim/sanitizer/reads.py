@@ -62,8 +62,12 @@ class ReadChecker:
 
     def has_poison(self, blocks: Blocks, holding: Holding) -> bool:
         """Say whether another has left bytes in these blocks that can be NaN or Inf to a reader."""
-        writers = (extent.writer for block in blocks for extent in self._shadow.page(block))
-        return any(self.is_poison(one, holding.group) for one in writers if not holding.wrote(one))
+        for block in blocks:
+            for extent in self._shadow.page(block):
+                writer = extent.writer
+                if not holding.wrote(writer) and self.is_poison(writer, holding.group):
+                    return True
+        return False
 
     def _attention(self, read: Read, group: Group, holding: Holding, needed: range) -> Fault | None:
         """Look only at positions that are new, or that something has touched since last time."""

@@ -221,7 +221,9 @@ def _telling_stride(layout: Layout) -> int:
     Telling late hides no finding, but delays it. So where a page can hold bytes that its next owner
     cannot read, the row that first loads them is told in its own step.
     """
-    if len({group.dtype for group in layout.groups}) == 1 and layout.worker == WorkerSpec():
+    attention = {index for index, group in enumerate(layout.groups) if group.is_attention}
+    is_alike = len({group.dtype for group in layout.groups}) == 1
+    if (is_alike or attention.issubset(layout.zeroed)) and layout.worker == WorkerSpec():
         return 0
     return gcd(*(group.kernel_block_size for group in layout.groups), *({*layout.tiles} - {1}))
 
