@@ -61,7 +61,7 @@ def test_other_spellings_give_the_same_scenario(save, content, name):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "config: this key is required"),
+        ("", "the file is empty"),
         (MINIMAL.replace("= 16", "="), "not valid TOML: Invalid value (at line 3"),
         ('{"config": {,}}', "line 1 column 13"),
         ('{"name": "a", "name": "b"}', "'name' is given twice"),
