@@ -54,26 +54,33 @@ class Census:
             finding = self._count(event)
         else:
             finding = self._listing(event, event.blocks) or self._under_a_row(event, event.blocks)
-        finding = finding or (None if event.in_flight else self._never_freed(event))
+        if not (finding or event.in_flight):
+            kept = self._kept_after_end()
+            if self.has_transfers:
+                self.perhaps_leaked = kept[0] if kept else self._first_missing(event)
+            elif kept:
+                block, name = kept
+                claim = f"block {block} has leaked: {name} has ended, but still holds it"
+                finding = self._finding(event.step, block, claim)
         self._is_wrong = finding is not None
         return finding
 
-    def _never_freed(self, event: FreeQueue) -> Finding | None:
-        """Find a block that a request still holds after its end."""
+    def _kept_after_end(self) -> tuple[int, str] | None:
+        """Return a block that a request still holds after its end, and that request's id."""
         tables = self._ownership.holdings
         holdings = [held[one] for one in self._finished for held in tables if one in held]
         self._finished = list(dict.fromkeys(holding.request for holding in holdings))
-        kept = [(block, one) for one in holdings for block in (*one.table, *one.outside) if block]
-        if self.has_transfers:
-            unowned = self._unowned()
-            is_short = event.blocks is not None or (event.count or 0) < len(unowned)
-            missing = set(unowned).difference(event.blocks or ()) if is_short else ()
-            self.perhaps_leaked = kept[0][0] if kept else min(missing, default=None)
-        elif kept:
-            block, name = kept[0][0], kept[0][1].request.id
-            claim = f"block {block} has leaked: {name} has ended, but still holds it"
-            return self._finding(event.step, block, claim)
+        for holding in holdings:
+            for block in filter(None, (*holding.table, *holding.outside)):
+                return block, holding.request.id
         return None
+
+    def _first_missing(self, event: FreeQueue) -> int | None:
+        """Return the lowest block without an owner that the free queue may lack."""
+        unowned = self._unowned()
+        if event.blocks is None and (event.count or 0) >= len(unowned):
+            return None
+        return min(set(unowned).difference(event.blocks or ()), default=None)
 
     def _unowned(self) -> list[int]:
         cached, apart = self._ownership.cached, not self._memory.pool.cached_are_free

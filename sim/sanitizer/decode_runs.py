@@ -68,7 +68,7 @@ def _note_leftovers(
     memory: "Memory", holding: Holding, blocks: Blocks, starts: Sequence[int], width: int
 ) -> None:
     """Count the pages in which a row ends so that its last tile loads another's bytes."""
-    shadow, index, own = memory.shadow, holding.group, holding.writer.holding
+    shadow, index = memory.shadow, holding.group
     size, tile = memory.groups[index].block_size, memory.pool.tiles[index]
     cells, base = shadow.slot_cells[index], starts[0] - starts[0] % size - size
     for block in blocks:
@@ -76,7 +76,7 @@ def _note_leftovers(
         if block == holding.leftovers_in:
             continue
         for old in shadow.page(block):
-            if old.writer.holding is own:
+            if holding.wrote(old.writer):
                 continue
             row = bisect_right(starts, base - width)
             while row < len(starts) - 1 and (slot := starts[row] + width - base) * cells < old.high:
