@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from sim.caches.codecs import Codecs
 from sim.caches.groups import Blocks, Group
-from sim.trace.request import Request
+from sim.trace.request import PLAIN, Identity, Request
 
 DEVICE, PREFILL, HOST = "device", "prefill", "host"
 """These name the pools of a scenario: the server's own, its prefill node's, and host memory."""
@@ -24,6 +24,7 @@ NO_COLUMN = -1
 """It is the column of a block that a request holds outside its table."""
 PADDING = -1
 """It stands for a source page of a Copy whose destination is filled with zeros."""
+UNKNOWN_TOKEN = -1
 
 
 class Tier(StrEnum):
@@ -53,7 +54,12 @@ class Pool(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The engine promises to free no block that a step in flight writes."""
 
 
-class Event(Struct, frozen=True, gc=False, forbid_unknown_fields=True):
+class Sourced(Struct, frozen=True, gc=False, kw_only=True, forbid_unknown_fields=True):
+    source: str | None = None
+    """This place in the engine made the event's address, as "file:line in function"."""
+
+
+class Event(Sourced, frozen=True):
     step: int
     pool: str
 
@@ -121,10 +127,9 @@ class Stall(RequestEvent, frozen=True):
 
 
 class Crash(Event, frozen=True):
-    """The engine raised an exception at this `source`, a file and a line."""
+    """The engine raised an exception at its `source`, or a kernel followed a wild pointer."""
 
     message: str
-    source: str | None = None
 
 
 class Row(RequestEvent, frozen=True):
@@ -136,6 +141,20 @@ class Row(RequestEvent, frozen=True):
     accepted: int = 0
     samples: bool = True
     """It is false for a chunk of a prefill that is not the last."""
+
+
+class Input(RequestEvent, frozen=True):
+    """This is what the model is given in the place of a request's position `start`.
+
+    An engine may tell of any token of a row, and must tell of the first that is not the request's.
+    """
+
+    start: int
+    position: int
+    token: int
+    """It is `UNKNOWN_TOKEN` for an id or an embedding that the engine cannot name."""
+    identity: Identity = PLAIN
+    """The token is computed with this adapter and these weights, and from this item of media."""
 
 
 class TableEdit(RequestEvent, frozen=True):
@@ -177,6 +196,8 @@ class FreeQueue(Event, frozen=True):
     count: int | None = None
     in_flight: bool = False
     """The batch of this step has not ended."""
+    drained: bool = False
+    """No request, batch or transfer is left, so nothing may hold a block back."""
 
 
 class FreeQueueEnds(Event, frozen=True):
@@ -242,6 +263,41 @@ class Copy(Work, frozen=True):
     @property
     def is_transfer(self) -> bool:
         return self.source_pool != self.pool
+
+
+class Transfer(Work, frozen=True):
+    """A connector begins to move bytes between these blocks and a place outside the pool.
+
+    It only has to be ordered with other work. A Load says what has arrived, once it has.
+    """
+
+    reads: Blocks = ()
+    writes: Blocks = ()
+    failed: bool = False
+    """It will end with an error."""
+
+
+class Content(Struct, frozen=True, forbid_unknown_fields=True):
+    """So many slots from `slot` on hold what `request` computed from `position` on."""
+
+    slot: int
+    count: int
+    request: Request | None = None
+    """Without one, they hold bytes that are no position's whole keys and values, or state."""
+    position: int = 0
+    rejected: bool = False
+    """These are drafts that the model rejected."""
+
+
+class Load(Work, frozen=True):
+    """The bytes of a block have changed, by other means than a Write, a Zero or a Copy.
+
+    Read in the layout of `group`, it now holds `contents`, and zeros in all other slots.
+    """
+
+    group: int
+    block: int
+    contents: tuple[Content, ...]
 
 
 class Tree(Struct, frozen=True, forbid_unknown_fields=True):
@@ -333,7 +389,7 @@ NAMES: dict[type[Event], str] = {
     for kind in (
         *(Arrive, Admit, Preempt, Finish, Stall, Crash, Row, Allocate, Free, Cache, Evict),
         *(FreeQueue, FreeQueueEnds, EndStep, Record, Wait, Zero, Copy, Write, Garbage, Read),
-        DecodeRun,
+        *(DecodeRun, Input, Transfer, Load),
     )
 }
 """A file calls the events that follow Start by these names, such as `free_queue`."""

@@ -47,4 +47,5 @@ class Server:
             for step in steps:
                 yield self.workers[step.pool].execute(step)
         except EngineCrash as crash:
-            yield [Crash(getattr(crash.step, "index", -1), DEVICE, crash.message, crash.source)]
+            step = getattr(crash.step, "index", -1)
+            yield [Crash(step, DEVICE, crash.message, source=crash.source)]
