@@ -18,7 +18,7 @@ from sim.engines.layout import resolve
 from sim.engines.model import Drafter
 from sim.engines.step import Row
 from sim.engines.vllm.install import import_vllm
-from sim.engines.vllm.vocabulary import Vocabulary
+from sim.engines.vllm.scheduler_only.vocabulary import Vocabulary
 from sim.trace.request import Request
 from sim.workload.feed import Feed
 
@@ -30,8 +30,8 @@ class BareScheduler:
     """
 
     def __init__(self, scenario: sim.Scenario, version: str) -> None:
-        from sim.engines.vllm.build import build
-        from sim.engines.vllm.versions import Dialect
+        from sim.engines.vllm.scheduler_only.build import build
+        from sim.engines.vllm.scheduler_only.versions import Dialect
 
         self._dialect = Dialect(version)
         self._scheduler, self._hasher, *_ = build(scenario.config, resolve(scenario), self._dialect)

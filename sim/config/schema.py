@@ -177,6 +177,7 @@ class Config:
     calculate_kv_scales: bool = False
     checkpoint_kv_dtype: Format | None = None
     sparse_8bit: bool = False
+    prefix_match_unit: Size | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if FORMATS[self.model_dtype].quantised:
@@ -223,6 +224,7 @@ class Kernel:
     backend: Annotated[str, one_of(BACKENDS)] | None = None
     device: Annotated[str, one_of(DEVICES), ReadBy(_device)] | None = None
     block_sizes: Annotated[tuple[Size, ...], Meta(min_length=1)] | None = None
+    mamba_backend: Annotated[str, one_of(("gdn", "mamba2"))] = field(default="gdn", repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,6 +271,8 @@ class Scenario:
     variants: tuple[str, ...] = field(default=(), compare=False, metadata=NOT_A_KEY)
     settings: Any = field(default=None, compare=False, repr=False, metadata=NOT_A_KEY)
     """These are the dotted keys and values that `load` laid over the file, if any."""
+    kv_transfer_config: str | None = field(default=None, repr=False, metadata=NOT_A_KEY)
+    """This is vLLM's option, as JSON. It names code to run, so no file may set it."""
 
     def __post_init__(self) -> None:
         within("seed", between, self.seed, 0, (1 << 64) - 1)

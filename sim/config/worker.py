@@ -1,6 +1,6 @@
 """The keys of `[worker]` say what a worker does besides the scheduler's rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from sim.config.rules import ReadBy, between, convert, one_of
@@ -17,3 +17,4 @@ class WorkerSpec:
     warm_up: Annotated[float | str, ReadBy(_magnitude)] | None = None
     dummy_steps: bool = False
     cascade: bool = False
+    cuda_graphs: bool = field(default=False, repr=False)

@@ -58,3 +58,11 @@ class Request:
     def full_length(self) -> int:
         """Return the length of prompt and output, if no model length cuts it short."""
         return self.prompt_length + min(self.max_tokens, self.stop_after or self.max_tokens)
+
+
+def dummy(name: str, number: int, finite: bool = False) -> Request:
+    """Make up a request, as a worker does. No real one has a negative index or token."""
+    return Request(name, -number, 0, Tokens((), -number << 48), 1, 1, finite=finite)
+
+
+PADDED_ROW = dummy("a padded row", 5)

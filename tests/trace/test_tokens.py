@@ -4,7 +4,7 @@ from operator import eq
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sim.engines.vllm.vocabulary import Vocabulary
+from sim.engines.vllm.scheduler_only.vocabulary import Vocabulary
 from sim.trace.request import Request
 from sim.trace.tokens import Tokens, stable_hash
 

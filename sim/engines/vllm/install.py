@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,26 +15,27 @@ from sim.errors import CannotCheck
 OLDEST = (0, 26)
 TESTED = ("0.26.0", "0.27.0", "0.33.0", "0.35.0", "0.36.0")
 SKIP_SELF_TEST = "KVSAN_SKIP_SELF_TEST"
-_GUIDE = "docs/vllm.md has a CPU-only install"
+INSTALL_GUIDE = "docs/vllm.md has a CPU-only install"
 
 
-def import_vllm() -> str:
-    """Import vLLM, and return its version."""
+def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
+    """Import vLLM, and return its version. `prepare` is called just before."""
     import logging  # A run on the built-in engine starts sooner without it.
 
     if find_spec("vllm") is None:
-        raise CannotCheck(f"vLLM is not installed for {sys.executable}", _GUIDE)
+        raise CannotCheck(f"vLLM is not installed for {sys.executable}", INSTALL_GUIDE)
     # No usage report, no download, and no probe for this machine's address.
     os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", HF_HUB_OFFLINE="1")
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     logging.getLogger("vllm").setLevel(os.environ["VLLM_LOGGING_LEVEL"].upper())
     os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
-    with setting_up("vLLM cannot be imported", _GUIDE):
+    with setting_up("vLLM cannot be imported", INSTALL_GUIDE):
+        prepare()
         version = str(import_module("vllm").__version__)
     if (release := _release(version)) and release < OLDEST:
         raise CannotCheck(f"vLLM {version} is not supported", "kvsan drives 0.26.0 and later")
-    with setting_up(f"vLLM {version}'s engine cannot be imported", _GUIDE):
+    with setting_up(f"vLLM {version}'s engine cannot be imported", INSTALL_GUIDE):
         import_module("vllm.v1.engine.core")
     return version
 

@@ -7,19 +7,14 @@ from sim.caches.groups import NULL_BLOCK, Blocks
 from sim.engines.layout import Layout
 from sim.engines.worker.calibration import Calibration
 from sim.trace.events import Event, Garbage, Write, Zero
-from sim.trace.request import Request
+from sim.trace.request import Request, dummy
 from sim.trace.tokens import Tokens
 
 Origin = tuple[int, str, str]
 """It is the step, the pool and the stream of an event."""
 
 
-def _dummy(name: str, number: int, finite: bool = False) -> Request:
-    """No real request has a negative index or token."""
-    return Request(name, -number, 0, Tokens((), -number << 48), 1, 1, finite=finite)
-
-
-DUMMY_TOKEN, PADDED_ROW = _dummy("a dummy token", 2), _dummy("a padded row", 5)
+DUMMY_TOKEN = dummy("a dummy token", 2)
 
 
 def start_up(layout: Layout, calibration: Calibration, origin: Origin) -> Iterator[Event]:
@@ -34,17 +29,17 @@ def start_up(layout: Layout, calibration: Calibration, origin: Origin) -> Iterat
         return Garbage(*origin, writer, index, 0, stop, stop, 0, blocks, calibration.written[index])
 
     if worker.memory == "uninitialised":
-        yield garbage(_dummy("uninitialised memory", 3), every_block)
+        yield garbage(dummy("uninitialised memory", 3), every_block)
     if worker.warm_up is not None:
         peak = nan if isinstance(worker.warm_up, str) else worker.warm_up
         calibration.apply(calibration.warm_up(peak))
-        yield garbage(_dummy("warm-up", 4, finite=peak is not nan), every_block[NULL_BLOCK + 1 :])
+        yield garbage(dummy("warm-up", 4, finite=peak is not nan), every_block[NULL_BLOCK + 1 :])
         if layout.policies.warm_up_scrub():
             yield Zero(*origin, every_block)
 
 
 def dummy_write(
-    layout: Layout, calibration: Calibration, origin: Origin, dummy: Request, slot: int
+    layout: Layout, calibration: Calibration, origin: Origin, writer: Request, slot: int
 ) -> Iterator[Event]:
     """Store one token that belongs to no request. The kernel skips a negative slot."""
     for index, group in enumerate(layout.groups):
@@ -52,4 +47,4 @@ def dummy_write(
             block, start = divmod(slot, group.block_size)
             blocks, stop = (block,) if block < layout.num_blocks else (), start + 1
             codecs = calibration.written[index]
-            yield Write(*origin, dummy, index, start, stop, stop, 0, blocks, codecs)
+            yield Write(*origin, writer, index, start, stop, stop, 0, blocks, codecs)

@@ -12,7 +12,7 @@ from sim.engines.worker.state import RequestState
 from sim.engines.worker.streams import Streams
 from sim.trace import events
 from sim.trace.events import COMPUTE, DEVICE, NO_COLUMN, Allocate, Cause, Event, Free
-from sim.trace.request import Request
+from sim.trace.request import PADDED_ROW, Request
 
 
 class Worker:
@@ -170,7 +170,7 @@ class Worker:
             self._events += [row for _, row in batch]
             # A CUDA graph is captured for a power of two of rows, so other batches are padded.
             if self._padded_slot >= 0 and len(batch).bit_count() > 1:
-                padding = dummy_runs.PADDED_ROW, self._padded_slot
+                padding = PADDED_ROW, self._padded_slot
                 self._events += dummy_runs.dummy_write(
                     self.layout, self.calibration, origin, *padding
                 )

@@ -250,7 +250,7 @@ def _engine(
 ) -> Engine:
     if vllm is None:
         return assemble(scenario, layout, feed.step_us, row_by_row)
-    from sim.engines.vllm.driver import VllmCore  # It imports vLLM.
+    from sim.engines.vllm.scheduler_only.driver import VllmCore  # It imports vLLM.
 
     return Engine(scenario, VllmCore(scenario, layout, vllm), Timeline(feed.step_us))
 

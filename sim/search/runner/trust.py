@@ -32,8 +32,8 @@ def trusted_vllm() -> str:
 
 @cache
 def _self_test(version: str) -> str | None:
-    from sim.engines.vllm.driver import VllmCore  # These import vLLM.
-    from sim.engines.vllm.self_test import Plant, first_failure
+    from sim.engines.vllm.scheduler_only.driver import VllmCore  # These import vLLM.
+    from sim.engines.vllm.scheduler_only.self_test import Plant, first_failure
 
     def judge(scenario: Scenario, plant: Plant) -> Result:
         scenario = as_vllm_runs_it(scenario)

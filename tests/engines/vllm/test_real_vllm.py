@@ -125,7 +125,7 @@ def test_a_rejection_at_the_first_request_is_told_from_a_crash(monkeypatch, stat
 
 
 def test_a_search_in_which_kvsan_cannot_drive_vllm_is_unchecked(tmp_path, monkeypatch):
-    from sim.engines.vllm.driver import VllmCore
+    from sim.engines.vllm.scheduler_only.driver import VllmCore
 
     monkeypatch.setattr(VllmCore, "_propose", lambda *_: None.renamed)
     keys = "--set config.prefix_caching=false --set config.groups=[{kind='\"full\"'}]"
@@ -157,7 +157,7 @@ def test_a_hit_on_a_prefill_checkpoint_is_clean_live_and_recorded(tmp_path, monk
     assert result.paths["prefill-checkpoint"] > 0
     audited = sim.audit(path, cross_check=True)
     assert (audited.status, audited.cross_check.verdict) == ("clean", "clean")
-    monkeypatch.setattr("sim.engines.vllm.driver.VllmCore._checkpoints", lambda *_: ())
+    monkeypatch.setattr("sim.engines.vllm.scheduler_only.driver.VllmCore._checkpoints", lambda *_: ())
     assert sim.run(built, engine="vllm").outcome == "wrong-read"
 
 
@@ -177,9 +177,9 @@ def test_a_newer_release_that_passes_the_self_test_is_judged(from_the_future):
 @pytest.mark.parametrize(
     ("target", "stand_in", "failure"),
     [
-        ("sim.engines.vllm.driver.VllmCore._checkpoints", lambda *_: (), "the sound case"),
+        ("sim.engines.vllm.scheduler_only.driver.VllmCore._checkpoints", lambda *_: (), "the sound case"),
         (
-            "sim.engines.vllm.driver.VllmCore.free_queue",
+            "sim.engines.vllm.scheduler_only.driver.VllmCore.free_queue",
             lambda _: None,
             "does not find a leaked block",
         ),

@@ -22,9 +22,10 @@ from sim.engines.model import Drafter
 from sim.engines.step import Checkpoint, Row, Step
 from sim.engines.tables import Tables
 from sim.engines.vllm.blame import serving, source_of, starting
-from sim.engines.vllm.build import build
-from sim.engines.vllm.versions import Dialect
-from sim.engines.vllm.vocabulary import Vocabulary
+from sim.engines.vllm.scheduler_only.build import build
+from sim.engines.vllm.scheduler_only.versions import Dialect
+from sim.engines.vllm.scheduler_only.vocabulary import Vocabulary
+from sim.engines.vllm.free_queue import free_blocks, walk
 from sim.trace.request import Request
 
 AMPLE_BLOCKS = 4096
@@ -115,16 +116,14 @@ class VllmCore:
         )
 
     def free_queue(self) -> list[int]:
-        """vLLM's own listing would never end on a list that a double free has bent into a loop."""
-        queue = self._manager.block_pool.free_block_queue
-        return _walk(queue.fake_free_list_head, "next_free_block", self._config.num_blocks + 1)
+        return free_blocks(self._manager.block_pool.free_block_queue, self._config.num_blocks)
 
     def free_queue_ends(self, head: int, tail: int) -> tuple[list[int], list[int], int]:
         """Walk in from both ends, so that the cost does not follow the size of the pool."""
         queue = self._manager.block_pool.free_block_queue
         length = queue.num_free_blocks
-        first = _walk(queue.fake_free_list_head, "next_free_block", head)
-        last = _walk(queue.fake_free_list_tail, "prev_free_block", min(tail, length - head))
+        first = walk(queue.fake_free_list_head, "next_free_block", head)
+        last = walk(queue.fake_free_list_tail, "prev_free_block", min(tail, length - head))
         return first, last[::-1], length
 
     def _serving(self, when: str) -> AbstractContextManager[None]:
@@ -231,14 +230,6 @@ class VllmCore:
         del self._live[str(request.index)]
         self._furthest.pop(request, None)
         self._tables.close([request])
-
-
-def _walk(block: Any, link: str, most: int) -> list[int]:
-    """List the blocks that follow a link from one end of the free queue. Its ends have no ids."""
-    blocks: list[int] = []
-    while len(blocks) < most and (block := getattr(block, link)) and block.block_id >= 0:
-        blocks.append(block.block_id)
-    return blocks
 
 
 def _planned(builder: Any, row: Row, group: int, table: list[int]) -> Iterator[Checkpoint]:

@@ -1,0 +1,64 @@
+"""Name the line of the engine that made a tensor's values, or that is running now."""
+
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any, ClassVar
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class Sources(TorchDispatchMode):
+    """Kernels always say what they store into. torch's operations do so while this mode is on."""
+
+    roots: ClassVar[list[str]] = []
+    """The engine's code lies in these folders, and a connector's too."""
+    helpers: ClassVar[tuple[str, ...]] = ()
+    """Files with these endings only move values for their callers."""
+    _writers: ClassVar[dict[int, str | None]] = {}
+    """Each storage stands under its address."""
+    is_on: ClassVar[bool] = False
+
+    def __enter__(self) -> "Sources":
+        Sources.is_on = True
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
+        Sources.is_on = False
+        Sources._writers.clear()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **kwargs or {})
+        if not op.is_view and isinstance(result, torch.Tensor):
+            self._writers[result.untyped_storage().data_ptr()] = self.caller()
+        return result
+
+    @classmethod
+    def note(cls, stores: Sequence[tuple[int, str, int, str]]) -> None:
+        for storage, file, line, function in stores:
+            cls._writers[storage] = cls.name(file, line, function)
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> str | None:
+        return cls._writers.get(tensor.untyped_storage().data_ptr()) if cls.is_on else None
+
+    @classmethod
+    def caller(cls) -> str | None:
+        """Return the innermost line of the engine that is running."""
+        frame: FrameType | None = sys._getframe(1)
+        roots = tuple(cls.roots)
+        while frame:
+            file = frame.f_code.co_filename
+            if file.startswith(roots) and not file.endswith(cls.helpers):
+                return cls.name(file, frame.f_lineno, frame.f_code.co_name)
+            frame = frame.f_back
+        return None
+
+    @classmethod
+    def name(cls, file: str, line: int, function: str) -> str:
+        """A file is named from its package on."""
+        root = next((root for root in cls.roots if file.startswith(root)), "")
+        return f"{file[root.rstrip('/').rfind('/') + 1 :]}:{line} in {function}"

@@ -1,0 +1,104 @@
+"""Serve kvsan's jobs, over the two pipes whose descriptors are the arguments."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from importlib import import_module
+from itertools import chain, islice, repeat
+from multiprocessing.connection import Connection
+from typing import Any
+
+from sim.engines.vllm.blame import setting_up
+from sim.engines.vllm.install import INSTALL_GUIDE, import_vllm
+from sim.engines.vllm.messages import Job, Ready, Signal, Steps, dumps
+from sim.errors import CannotCheck, InputError, Refusal
+from sim.trace.request import Request
+
+STEPS_AT_ONCE = 64
+ENVIRONMENT = {
+    "CUDA_VISIBLE_DEVICES": "",  # vLLM then accepts Triton without a driver.
+    "TRITON_INTERPRET": "0",
+    "TORCHDYNAMO_DISABLE": "1",
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+class Server:
+    def __init__(self, inbox: Connection, outbox: Connection) -> None:
+        self._inbox, self._outbox = inbox, outbox
+
+    def serve(self) -> None:
+        try:
+            version = _import_on_a_stand_in_gpu()
+        except InputError as error:
+            self._send(error)
+            return
+        runs = import_module("sim.engines.vllm.cpu.run").Runs(version)
+        self._send(Ready(version, os.path.dirname(sys.modules["vllm"].__file__ or "")))
+        while True:
+            job = self._inbox.recv()
+            try:
+                with setting_up(f"kvsan cannot drive vLLM {version}"):
+                    self._run(runs, job)
+            except (InputError, Refusal) as error:
+                self._send(error)
+
+    def _run(self, runs: Any, job: Job) -> None:
+        with closing(runs.events(job, self._requests())) as events:
+            for count in chain([1], repeat(STEPS_AT_ONCE)):  # The Start goes alone.
+                steps = list(islice(events, count))
+                self._send(Steps(steps, runs.notes, are_last := len(steps) < count))
+                if are_last or self._inbox.recv() is Signal.STOP:
+                    return
+
+    def _requests(self) -> Iterator[Request]:
+        while True:
+            self._send(Signal.MORE_REQUESTS)
+            requests, are_last = self._inbox.recv()
+            yield from requests
+            if are_last:
+                return
+
+    def _send(self, message: object) -> None:
+        self._outbox.send_bytes(dumps(message))
+
+
+def _import_on_a_stand_in_gpu() -> str:
+    os.environ.update(ENVIRONMENT)
+    gc.disable()  # Importing makes millions of objects, and none is garbage.
+    with setting_up("torch and Triton cannot be imported", INSTALL_GUIDE):
+        platform = import_module("sim.engines.vllm.cpu.platform")
+    version = import_vllm(platform.install)
+    with setting_up(f"vLLM {version}'s worker cannot be imported", INSTALL_GUIDE):
+        import_module("sim.engines.vllm.cpu.run")
+        import_module("sim.engines.vllm.cpu.model").install()
+        platform.cuda.claim_cuda()
+    gc.freeze()
+    gc.enable()
+    return version
+
+
+def _refuse_the_network(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in ("socket.connect", "socket.sendto") and arguments[0].family != socket.AF_UNIX:
+        what = f"a connection to {arguments[1][0]}, which vLLM or its connector tried to open"
+        raise CannotCheck(what, "configure it to need no server: kvsan allows it no network")
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # kvsan itself ends this process.
+    sys.addaudithook(_refuse_the_network)
+    inbox, outbox = Connection(int(sys.argv[1]), writable=False), Connection(int(sys.argv[2]), readable=False)
+    try:
+        Server(inbox, outbox).serve()
+    except (EOFError, BrokenPipeError):
+        pass
+    os._exit(0)  # Triton's bindings would print pages about leaks.
+
+
+if __name__ == "__main__":
+    main()

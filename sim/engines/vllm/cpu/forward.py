@@ -1,0 +1,101 @@
+"""Compare what the model is given with what the scheduler meant, and make a batch of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import torch
+
+from sim.engines.device.batch import Batch, Span
+from sim.engines.device.gpu import Gpu
+from sim.engines.device.kernels import Kernels
+from sim.engines.device.sources import Sources
+from sim.engines.device.vocabulary import Vocabulary
+from sim.engines.model import Drafter
+from sim.engines.step import Row
+from sim.trace import events
+from sim.trace.events import UNKNOWN_TOKEN, Input
+from sim.trace.request import Request
+
+
+@dataclass
+class Truth:
+    """This is what a node's workers should be computing."""
+
+    vocabulary: Vocabulary
+    drafter: Drafter
+    rows: dict[str, Row] = field(default_factory=dict)
+    """The step that was last scheduled has these, under vLLM's names for their requests."""
+    positions: dict[Request, int] = field(default_factory=dict)
+    """Each request that has run since its admission has computed so many true tokens."""
+
+
+class Forward:
+    """One worker's model calls this as it begins a pass."""
+
+    current: ClassVar["Forward"]
+    """It belongs to the worker that is loading its model."""
+
+    def __init__(self, gpu: Gpu, is_first_rank: bool) -> None:
+        self._gpu, self._is_first_rank = gpu, is_first_rank
+        self.truth: Truth | None = None
+        """There is none while the engine starts."""
+        self.order: Callable[[], list[str]] = list
+        self._spans: list[Span] = []
+
+    def begin(self, input_ids: torch.Tensor, positions: torch.Tensor, hidden: torch.Tensor) -> None:
+        """Leave each token's true successor in `hidden`, for the sampler."""
+        gpu, truth = self._gpu, self.truth
+        if truth is None:
+            return
+        gpu.pages.compare(gpu.compute)
+        ids, places = input_ids.tolist(), positions.tolist()
+        successors: list[int] = []
+        self._spans = []
+        for name in self.order():
+            row, first = truth.rows[name], len(successors)
+            request, start, stop = row.request, row.computed, row.computed + row.tokens
+            due, given = truth.vocabulary.spell(request, start, stop + 1), ids[first : first + row.tokens]
+            right = _common_length(given, due)
+            row.accepted = max(0, right - (row.tokens - row.drafts))
+            kept = truth.positions[request] = stop - row.drafts + row.accepted
+            if self._is_first_rank:
+                about = start, stop, row.drafts, row.accepted, row.samples
+                gpu.log.events.append(events.Row(gpu.log.step, gpu.pool, request, *about))
+            placed = _common_length(places[first : first + kept - start], list(range(start, kept)))
+            if (wrong := min(right, placed)) < kept - start:
+                place = places[first + wrong] if first + wrong < len(places) else -1
+                source = Sources.of(positions if placed == wrong else input_ids)
+                self._misfed(request, start + wrong, place, right > wrong, source)
+            self._spans.append(Span(request, first, start, stop, kept))
+            successors += due[1:]
+        hidden.view(torch.int32).numpy()[: len(successors), 0] = successors[: len(hidden)]
+        gpu.kernels = Kernels(gpu.log, gpu.compute, Batch(self._spans, len(ids), gpu.log.tags))
+
+    def begin_drafting(self, input_ids: torch.Tensor, positions: torch.Tensor) -> None:
+        self._gpu.kernels = None
+
+    def guesses(self) -> list[list[int]]:
+        """Return each row's drafts, of which the scenario says how many are right."""
+        if (truth := self.truth) is None:
+            return []
+        step, vocabulary, guesses = self._gpu.log.step, truth.vocabulary, []
+        for span in self._spans:
+            row = Row(span.request, span.rejected_from, 0, 0, False, True)
+            row.drafts = truth.drafter.proposed(row, step)
+            samples = truth.rows[str(span.request.index)].samples
+            right = truth.drafter.accepted(row, step + 1) if samples else 0
+            ids = vocabulary.spell(span.request, row.computed + 1, row.computed + 1 + right)
+            guesses.append(ids + [vocabulary.wrong] * (row.drafts - right))
+        return guesses
+
+    def _misfed(self, request: Request, start: int, position: int, has_its_token: bool, source: str | None) -> None:
+        token = request.tokens.runs(start, start + 1)[0][0] if has_its_token else UNKNOWN_TOKEN
+        log, about = self._gpu.log, (request, start, position, token, request.identity)
+        log.events.append(Input(log.step, self._gpu.pool, *about, source=source))
+
+
+def _common_length(given: list[int], due: list[int]) -> int:
+    if given == due[: len(given)]:
+        return len(given)
+    return next(place for place, (one, other) in enumerate(zip(given, due, strict=False)) if one != other)

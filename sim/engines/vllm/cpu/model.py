@@ -1,0 +1,132 @@
+"""The stand-in model calls its layers, and predicts each request's true next token."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import torch
+from vllm import ModelRegistry
+from vllm.model_executor.models.interfaces import IsAttentionFree, IsHybrid
+
+from sim.caches.groups import Mamba
+from sim.engines.device.graphs import launch
+from sim.engines.vllm.cpu.forward import Forward
+from sim.engines.vllm.cpu.layers import attention, mamba
+from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer
+from sim.engines.vllm.plan import EnginePlan, LayerPlan
+
+HIDDEN_SIZE = 32
+
+
+class KvsanForCausalLM(torch.nn.Module):
+    plan: ClassVar[EnginePlan]
+    """The engine that is starting builds its model by this."""
+
+    def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
+        super().__init__()
+        self._forward = Forward.current
+        self._vocabulary_size = vllm_config.model_config.get_vocab_size()
+        self.embed_tokens = torch.nn.Embedding(1, HIDDEN_SIZE)
+        self.layers: Any = torch.nn.ModuleList(
+            self._layer(vllm_config, plan, f"model.layers.{index}.attn")
+            for index, plan in self._layer_plans()
+        )
+
+    @property
+    def model(self) -> "KvsanForCausalLM":
+        """EAGLE's loader looks here for embeddings to share."""
+        return self
+
+    def embed_input_ids(self, input_ids: torch.Tensor) -> torch.Tensor:
+        return input_ids
+
+    def forward(self, input_ids: Any, positions: Any, intermediate_tensors: Any = None, inputs_embeds: Any = None) -> Any:
+        hidden = torch.zeros(len(positions), HIDDEN_SIZE, dtype=torch.bfloat16)
+        launch(self._forward.begin, input_ids, positions, hidden)
+        for layer in self.layers:
+            layer.run(hidden)
+        return hidden
+
+    def compute_logits(self, hidden_states: torch.Tensor) -> torch.Tensor:
+        logits = torch.zeros(len(hidden_states), self._vocabulary_size)
+        launch(_choose, hidden_states, logits)
+        return logits
+
+    def load_weights(self, weights: Iterable[Any]) -> set[str]:
+        return set()
+
+    def _layer_plans(self) -> Iterable[tuple[int, LayerPlan]]:
+        return enumerate(self.plan.layers)
+
+    def _layer(self, vllm_config: Any, plan: LayerPlan, name: str) -> Any:
+        if isinstance(plan.group, Mamba):
+            return mamba.Recurrent(vllm_config, plan, name, self.plan)
+        cls = attention.ChunkedLocal if plan.group.chunk else attention.FullOrSliding
+        return cls(vllm_config, plan, name)
+
+
+def _choose(hidden: torch.Tensor, logits: torch.Tensor) -> None:
+    tokens = hidden.view(torch.int32).numpy()[:, 0]
+    logits.numpy()[range(len(tokens)), tokens % logits.shape[1]] = 100
+
+
+class _WithMamba(KvsanForCausalLM):
+    @classmethod
+    def _first_state(cls) -> LayerPlan:
+        return next(layer for layer in cls.plan.layers if isinstance(layer.group, Mamba))
+
+    @classmethod
+    def get_mamba_state_shape_from_config(cls, vllm_config: Any) -> mamba.Shapes:
+        return mamba.state_shapes(cls._first_state(), cls.plan.config.max_drafts)
+
+    @classmethod
+    def get_mamba_state_dtype_from_config(cls, vllm_config: Any) -> tuple[torch.dtype, ...]:
+        return (STORAGE[cls._first_state().group.dtype],) * 2
+
+    @classmethod
+    def get_mamba_state_copy_func(cls) -> tuple[Any, ...]:
+        return mamba.COPY_FUNCTIONS
+
+
+class KvsanHybridForCausalLM(_WithMamba, IsHybrid):  # type: ignore[misc]
+    """It has attention and Mamba layers."""
+
+
+class KvsanMambaForCausalLM(_WithMamba, IsAttentionFree):  # type: ignore[misc]
+    """It has only Mamba layers."""
+
+    @classmethod
+    def get_mamba_state_copy_funcs(cls, mamba_types: Iterable[Any]) -> dict[Any, Any]:
+        return dict.fromkeys(mamba_types, mamba.COPY_FUNCTIONS)
+
+
+class EagleHead(KvsanForCausalLM):
+    """It is one more layer of full attention."""
+
+    def forward(self, input_ids: Any, positions: Any, hidden_states: Any = None, inputs_embeds: Any = None) -> Any:
+        hidden = torch.zeros(len(positions), HIDDEN_SIZE, dtype=torch.bfloat16)
+        launch(self._forward.begin_drafting, input_ids, positions)
+        self.layers[0].run(hidden)
+        return hidden, hidden
+
+    def _layer_plans(self) -> Iterable[tuple[int, LayerPlan]]:
+        assert self.plan.drafter
+        return [(len(self.plan.layers), self.plan.drafter)]
+
+
+def architecture(plan: EnginePlan) -> str:
+    """Return the name of the model that has these layers, and let it be built with them."""
+    KvsanForCausalLM.plan = plan
+    states = [isinstance(layer.group, Mamba) for layer in plan.layers]
+    hybrid = KvsanMambaForCausalLM if all(states) else KvsanHybridForCausalLM
+    return (hybrid if any(states) else KvsanForCausalLM).__name__
+
+
+def install() -> None:
+    attention.install()
+    for model in (KvsanForCausalLM, KvsanHybridForCausalLM, KvsanMambaForCausalLM):
+        ModelRegistry.register_model(model.__name__, model)
+        ModelRegistry.register_model(f"Eagle{model.__name__}", EagleHead)
+
+
+def layers_of(vllm_config: Any) -> dict[str, StandInLayer]:
+    return dict(vllm_config.compilation_config.static_forward_context)

@@ -1,0 +1,88 @@
+"""Run a scenario on vLLM's engines, and yield its events."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from random import Random
+from secrets import randbelow
+
+from sim.engines.device.graphs import Graph
+from sim.engines.device.log import Log
+from sim.engines.device.sources import Sources
+from sim.engines.device.vocabulary import Vocabulary
+from sim.engines.loop import Engine
+from sim.engines.model import Drafter
+from sim.engines.step import Step
+from sim.engines.timeline import Timeline
+from sim.engines.vllm.blame import starting
+from sim.engines.vllm.cpu.connectors import shut_down_connectors
+from sim.engines.vllm.cpu.forward import Truth
+from sim.engines.vllm.cpu.node import Node
+from sim.engines.vllm.cpu.start import Started, start
+from sim.engines.vllm.messages import Job, Notes
+from sim.errors import EngineCrash
+from sim.status import Unchecked
+from sim.trace.events import DEVICE, Crash, Event, Finish, Stall, Start
+from sim.trace.request import Request
+
+
+class Runs:
+    """It keeps the engine of a run that came to its end, for the next."""
+
+    def __init__(self, version: str) -> None:
+        self._version = version
+        self._idle: Started | None = None
+        self.notes = Notes()
+        """These are about the latest run."""
+
+    def events(self, job: Job, requests: Iterable[Request]) -> Iterator[list[Event]]:
+        """Yield the Start alone, and then the events of each step."""
+        scenario, replays = job.scenario, Graph.replays
+        # A store that outlives the run must not know its prompts from another.
+        first_id = randbelow(1 << 30) if job.plan.kv_transfer_config else 0
+        vocabulary = Vocabulary(Vocabulary.size_for(job.requests), first_id)
+        self.notes = notes = Notes()
+        with ExitStack() as cleanup:
+            cleanup.callback(shut_down_connectors)
+            started, log = self._engine(job, vocabulary.size), _log(job)
+            notes.runner = type(started.workers[0].model_runner).__module__
+            node = Node(started, Truth(vocabulary, Drafter(scenario)), log, self._version)
+            yield [Start(0, DEVICE, tuple(node.pools), log.is_concurrent)]
+            if job.names_sources:
+                cleanup.enter_context(Sources())
+            try:
+                for step in Engine(scenario, node, Timeline(job.step_us)).steps(requests):
+                    notes.graph_replays = Graph.replays - replays
+                    yield _with_stall(step, log.take())
+                node.drain(log.step + 1)
+            except EngineCrash as crash:
+                yield [*log.take(), Crash(log.step, DEVICE, crash.message, source=crash.source)]
+                return
+            if vocabulary.is_ambiguous:
+                what = f"more than {vocabulary.size:,} outputs that follow one prompt"
+                notes.unchecked.append(Unchecked(what, "replay fewer equal prompts at a time"))
+            self._idle = None if job.plan.has_connector else started
+            yield log.take()
+
+    def _engine(self, job: Job, vocabulary_size: int) -> Started:
+        idle, self._idle = self._idle, None
+        with starting(self._version):
+            if job.may_reuse and idle and (idle.plan, idle.vocabulary_size) == (job.plan, vocabulary_size):
+                self.notes.is_fresh, idle.core.scheduler = False, idle.new_scheduler()
+                return idle
+            return start(job.plan, vocabulary_size)
+
+
+def _log(job: Job) -> Log:
+    transfer, rng = job.scenario.transfer, Random(job.scenario.seed)
+    least, most = (transfer.latency[0], transfer.latency[-1]) if transfer else (1, 3)
+    # A transfer that lands in its first step has done so before the scheduler looks again.
+    return Log(is_concurrent=job.plan.has_connector, latency=lambda: rng.randint(least, most) - 1)
+
+
+def _with_stall(step: Step, events: list[Event]) -> list[Event]:
+    """The main loop aborts a request that can never finish, and that is no client's doing."""
+    if not step.stalled:
+        return events
+    request, reason = step.stalled
+    kept = [one for one in events if not (isinstance(one, Finish) and one.request is request)]
+    return [*kept, Stall(step.index, step.pool, request, reason)]

@@ -1,0 +1,74 @@
+"""kvsan and the process in which vLLM runs exchange these messages."""
+
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from sim.config.schema import Scenario
+from sim.engines.vllm.plan import EnginePlan
+from sim.status import Unchecked
+from sim.trace.events import Event
+from sim.trace.request import Request
+
+
+class Ready(NamedTuple):
+    version: str
+    folder: str
+
+
+class Job(NamedTuple):
+    scenario: Scenario
+    plan: EnginePlan
+    requests: int
+    step_us: int | None
+    may_reuse: bool = False
+    """The worker of the last run may serve again, under a new scheduler."""
+    names_sources: bool = False
+    """Each address is traced to the line that made it, which about doubles the time."""
+
+
+@dataclass
+class Notes:
+    """The events do not tell these things about a run."""
+
+    runner: str = ""
+    is_fresh: bool = True
+    graph_replays: int = 0
+    not_checked: list[str] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+
+
+class Steps(NamedTuple):
+    events: list[list[Event]]
+    notes: Notes
+    are_last: bool
+
+
+class Signal(Enum):
+    MORE_REQUESTS = auto()
+    MORE_STEPS = auto()
+    STOP = auto()
+
+
+def dumps(message: object) -> bytes:
+    """Pickle a message from vLLM's process. Requests go by their index, to stay the same objects."""
+    pickler = pickle.Pickler(buffer := io.BytesIO())
+    pickler.dispatch_table = {Request: lambda request: (_request, (request.index,))}
+    pickler.dump(message)
+    return buffer.getvalue()
+
+
+def loads(data: bytes, request: Callable[[int], Request]) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            is_request = (module, name) == (__name__, _request.__name__)
+            return request if is_request else super().find_class(module, name)
+
+    return Unpickler(io.BytesIO(data)).load()
+
+
+def _request(index: int) -> Request:
+    raise AssertionError("`loads` puts the receiver's own function in the place of this one")

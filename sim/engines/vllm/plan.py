@@ -1,0 +1,138 @@
+"""Work out, without importing vLLM, which engine a scenario asks for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import gcd, lcm
+from typing import NamedTuple
+
+from sim.caches.codecs import Codec, LayerCache
+from sim.caches.formats import FORMATS
+from sim.caches.groups import FullAttention, Group, Kind, Mamba, round_up
+from sim.config.backends import BACKENDS
+from sim.config.schema import Config, Scenario
+from sim.config.transfer import TransferSpec
+from sim.engines.layout import Layout
+
+HEAD_SIZE = 32
+STATE_BYTES = 16
+"""A Mamba state has this size, and so has each input that its convolution keeps."""
+MOST_LAYERS = 2
+"""More layers of one kind show nothing new. Without a connector, one is enough."""
+MOST_BYTES = 1 << 31
+STAND_IN_BACKENDS = ("flash-attn", "triton")
+"""kvsan can stand in for the kernels of these."""
+_USUAL = FullAttention(block_size=16, kernel_block_size=16, dtype="bf16", caches=(LayerCache(0, Codec("bf16")),))
+
+
+class LayerPlan(NamedTuple):
+    group: Group
+    tile: int
+    """The kernel loads so many slots at a time, or with 0 a page."""
+    heads: int
+
+
+@dataclass(frozen=True)
+class EnginePlan:
+    """Two scenarios with equal plans can run on one engine."""
+
+    config: Config
+    layers: tuple[LayerPlan, ...]
+    drafter: LayerPlan | None
+    page_bytes: int
+    backend: str | None
+    """This is vLLM's name for it."""
+    mamba_backend: str
+    cuda_graphs: bool
+    transfer: TransferSpec | None
+    kv_transfer_config: str | None
+
+    @property
+    def has_connector(self) -> bool:
+        return bool(self.transfer or self.kv_transfer_config)
+
+    @property
+    def block_size(self) -> int:
+        """vLLM gives Mamba's blocks the size that it is told, and each other layer has its own."""
+        groups = [layer.group for layer in self.layers]
+        paged = [one for one in groups if one.aligned] or [one for one in groups if one.is_attention]
+        return min((group.block_size for group in paged), default=16)
+
+    @property
+    def kernel_block_size(self) -> int | None:
+        """Return the one size that the kernel serves, if blocks are split for it."""
+        groups = [layer.group for layer in self.layers if layer.group.is_attention]
+        is_split = any(group.kernel_block_size != group.block_size for group in groups)
+        return gcd(*(group.kernel_block_size for group in groups)) if is_split else None
+
+
+def plan_engine(scenario: Scenario, layout: Layout) -> EnginePlan:
+    """The layers get so many heads that all pages are equal, which keeps their block sizes."""
+    config, kernel = scenario.config, scenario.kernel
+    if config.speculative:
+        config = replace(config, speculative=replace(config.speculative, accept=None, propose=None))
+    groups = [group for group in layout.groups if not group.drafter] or list(layout.groups)
+    head = [_drafters_group(layout)] * (config.lookahead_slots > 0)
+    paged = [group for group in groups + head if group.is_attention or group.aligned]
+    in_bf16 = (replace(group, dtype="bf16") for group in paged)
+    unit = lcm(*map(_head_bytes, (*paged, *in_bf16)), _head_bytes(_USUAL) if not paged else 1)
+    page_bytes = round_up(STATE_BYTES * (3 + config.max_drafts), unit)
+    most = MOST_LAYERS if scenario.transfer or scenario.kv_transfer_config else 1
+    tile = {"page": 0, "exact": 1, "tile": kernel.tile}[kernel.loads]
+
+    def layer(group: Group) -> LayerPlan:
+        return LayerPlan(group, tile if group.is_attention else 1, page_bytes // _head_bytes(group))
+
+    layers = [layer(replace(one, drafter=False)) for one in groups for _ in range(min(one.layers, most))]
+    return EnginePlan(
+        config=config,
+        layers=tuple(layers),
+        drafter=layer(head[0]) if head else None,
+        page_bytes=page_bytes,
+        backend=BACKENDS[kernel.backend].vllm_name if kernel.backend else None,
+        mamba_backend=kernel.mamba_backend,
+        cuda_graphs=scenario.worker.cuda_graphs,
+        transfer=scenario.transfer,
+        kv_transfer_config=scenario.kv_transfer_config,
+    )
+
+
+def _drafters_group(layout: Layout) -> Group:
+    """Unless the scenario has a group for it, EAGLE's head is like the model's own attention."""
+    paged = [group for group in layout.groups if group.is_attention]
+    like = max(paged, key=lambda group: (group.drafter, group.kind == Kind.FULL), default=None)
+    if like is None:
+        size = next((group.block_size for group in layout.groups if group.aligned), 16)
+        like = replace(_USUAL, block_size=size, kernel_block_size=size)
+    sizes = {"block_size": like.block_size, "kernel_block_size": like.kernel_block_size}
+    return like if like.drafter else FullAttention(**sizes, dtype=like.dtype, caches=like.caches, drafter=True)
+
+
+def _head_bytes(group: Group) -> int:
+    """Return what one head takes of a page. A format of less than a byte is stored as bytes."""
+    return group.block_size * 2 * HEAD_SIZE * max(1, int(FORMATS[group.dtype].bits) // 8)
+
+
+def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
+    """Yield what a scenario asks for, and the stand-in model cannot be made to have."""
+    config, kernel = scenario.config, scenario.kernel
+    if kernel.backend and kernel.backend not in STAND_IN_BACKENDS:
+        yield f"kernel.backend = {kernel.backend}"
+    for index, spec in enumerate(config.groups):
+        keys = "mla", "indexer_dtype", "shared_layers", "checkpoint_alignment"
+        yield from (f"config.groups.{index}.{key}" for key in keys if getattr(spec, key))
+        if spec.speculative_blocks not in (None, config.max_drafts):
+            yield f"config.groups.{index}.speculative_blocks"
+        if spec.kind == Kind.RING:
+            yield f"config.groups.{index}, a ring"
+    groups = [layer.group for layer in plan.layers]
+    states = {group.block_size for group in groups if isinstance(group, Mamba)}
+    if len(states) > 1:
+        yield "Mamba groups of several block sizes"
+    if any(group.aligned for group in groups) != bool(states and config.prefix_caching):
+        yield "Mamba's align mode without prefix caching"
+    if any(group.block_size % group.kernel_block_size for group in groups):
+        yield "blocks that cannot be split into the kernel's"
+    if config.defer_block_free and not plan.has_connector:
+        yield "config.defer_block_free without a connector"
+    if (size := plan.page_bytes * config.num_blocks * len(plan.layers)) > MOST_BYTES:
+        yield f"a pool whose stand-in would take {size / 2**30:.1f} GiB"
