@@ -1,0 +1,103 @@
+"""Know which memory is watched, and which a pointer that is made from an integer may reach."""
+
+import ctypes
+import gc
+import weakref
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from sim.engines.device.triton_c.prelude import MAX_WORK, Find, State
+
+state = State(max_work=MAX_WORK)
+
+interruptions: list[BaseException] = []
+"""It holds what was raised while C called back, such as KeyboardInterrupt, for the launch."""
+
+_buffers: list[tuple[weakref.ref[Any], int, int]] = []
+_starts: list[int] = []
+_storages: list[weakref.ref[torch.UntypedStorage]] = []
+
+
+def merged(bounds: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Sort (low, high) pairs, and join those that touch or overlap."""
+    result: list[tuple[int, int]] = []
+    for low, high in sorted(bounds):
+        if result and low <= result[-1][1]:
+            result[-1] = result[-1][0], max(high, result[-1][1])
+        else:
+            result.append((low, high))
+    return result
+
+
+def watch(ranges: Iterable[tuple[int, int]]) -> None:
+    """Report accesses to these (address, nbytes) from now on, and to no others.
+
+    Any pointer may reach them, so the caller keeps them alive for as long as they are watched.
+    """
+    bounds = merged((address, address + nbytes) for address, nbytes in ranges if nbytes > 0)
+    state.watched = (ctypes.c_uint64 * (2 * len(bounds)))(*(end for pair in bounds for end in pair))
+    state.num_watched = len(bounds)
+
+
+def allow(owner: object, address: int, nbytes: int) -> None:
+    """Let pointers that are made from integers reach this memory while its owner lives."""
+    _buffers[:] = [entry for entry in _buffers if entry[0]() is not None]
+    _buffers.append((weakref.ref(owner), address, address + nbytes))
+
+
+def find(address: int) -> tuple[int, int] | None:
+    """Return the bounds of the live buffer or tensor storage that holds this address."""
+    for owner, low, high in _buffers:
+        if low <= address < high and owner() is not None and not getattr(owner(), "closed", False):
+            return low, high
+    if bounds := _known_storage(address):
+        return bounds
+    _list_storages()
+    return _known_storage(address)
+
+
+def _known_storage(address: int) -> tuple[int, int] | None:
+    for i in reversed(range(bisect_right(_starts, address))):  # Storages may lie inside others.
+        storage = _storages[i]()
+        if storage is not None and 0 <= address - (low := storage.data_ptr()) < storage.nbytes():
+            return low, low + storage.nbytes()
+    return None
+
+
+def _list_storages() -> None:
+    """Look through all of Python's objects. An engine's tables seldom change, so this is rare."""
+    kinds: set[type] = set()
+    unseen: list[type] = [torch.Tensor]
+    while unseen:
+        kinds.add(kind := unseen.pop())
+        unseen += kind.__subclasses__()
+    was_frozen = gc.get_freeze_count()
+    gc.unfreeze()  # Frozen objects are not listed.
+    tensors = [each for each in gc.get_objects() if type(each) in kinds]
+    if was_frozen:
+        gc.freeze()
+    live = {ref() for ref in _storages} - {None}
+    for tensor in tensors:
+        if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ and (
+            tensor.is_cpu and torch._C._has_storage(tensor)
+        ):
+            live.add(tensor.untyped_storage())
+    ordered = sorted((each for each in live if each is not None), key=lambda each: each.data_ptr())
+    _starts[:] = [storage.data_ptr() for storage in ordered]
+    _storages[:] = map(weakref.ref, ordered)
+
+
+def _find_for_c(address: int) -> bool:
+    try:
+        bounds = find(address)
+    except BaseException as error:
+        interruptions.append(error)
+        return False
+    state.found_low, state.found_high = bounds or (0, 0)
+    return bounds is not None
+
+
+state.find = Find(_find_for_c)
