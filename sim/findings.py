@@ -7,6 +7,7 @@ from enum import StrEnum
 class FindingKind(StrEnum):
     STALE_PAGE = "stale-page"
     WRONG_READ = "wrong-read"
+    WRONG_INPUT = "wrong-input"
     RING_OVERWRITE = "ring-overwrite"
     WILD_WRITE = "wild-write"
     RACE = "race"
@@ -30,7 +31,7 @@ class HistoryEntry:
     last_step: int
     """Above `step` when the event went on for several steps."""
     event: str
-    """written, freed, taken, hit, zeroed, copied, transferred or read"""
+    """written, freed, taken, hit, zeroed, copied, transferred, loaded or read"""
     message: str
     request: str | None = None
     """It names the request that did this, or for which it was done."""
@@ -54,6 +55,9 @@ class Finding:
     layer: int | None = None
     """Counted within the group. Only a format or a scale can be wrong in one layer alone."""
     pool: str | None = None
-    """prefill or host, if `block` is not in the server's own pool."""
+    """It names the pool of `block`, such as prefill or host, unless that is the server's own."""
     source: str | None = None
-    """It is the engine's file and line, for a crash."""
+    """This place in the engine raised the crash, or made the address or input that is at fault.
+
+    It reads "file:line in function", and is None unless the engine's events name their sources.
+    """

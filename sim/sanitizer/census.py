@@ -54,25 +54,28 @@ class Census:
             finding = self._count(event)
         else:
             finding = self._listing(event, event.blocks) or self._under_a_row(event, event.blocks)
-        if not (finding or event.in_flight):
-            kept = self._kept_after_end()
-            if self.has_transfers:
+        if event.drained:
+            self.perhaps_leaked = None
+        if not finding and (event.drained or not event.in_flight):
+            kept = self._kept_after_end(event.drained)
+            if self.has_transfers and not event.drained:
                 self.perhaps_leaked = kept[0] if kept else self._first_missing(event)
             elif kept:
-                block, name = kept
-                claim = f"block {block} has leaked: {name} has ended, but still holds it"
-                finding = self._finding(event.step, block, claim)
+                block, request = kept
+                claim = f"block {block} has leaked: {request.id} has ended, but still holds it"
+                finding = self._leak(event.step, block, claim, request)
         self._is_wrong = finding is not None
         return finding
 
-    def _kept_after_end(self) -> tuple[int, str] | None:
-        """Return a block that a request still holds after its end, and that request's id."""
+    def _kept_after_end(self, all_ended: bool) -> tuple[int, Request] | None:
+        """Return a block that a request still holds after its end, and that request."""
         tables = self._ownership.holdings
-        holdings = [held[one] for one in self._finished for held in tables if one in held]
+        ended = [one for held in tables for one in held] if all_ended else self._finished
+        holdings = [held[one] for one in ended for held in tables if one in held]
         self._finished = list(dict.fromkeys(holding.request for holding in holdings))
         for holding in holdings:
             for block in filter(None, (*holding.table, *holding.outside)):
-                return block, holding.request.id
+                return block, holding.request
         return None
 
     def _first_missing(self, event: FreeQueue) -> int | None:
@@ -91,6 +94,8 @@ class Census:
 
     def _held_back(self, event: FreeQueue) -> Container[int]:
         freed = self._ownership.freed
+        if event.drained:
+            return ()
         if self.has_transfers:  # A transfer may hold any block, for as long as it takes.
             busy = event.in_flight or any(self._ownership.holdings)
             return range(len(freed) if busy else 0)
@@ -122,7 +127,7 @@ class Census:
         how = f"nothing runs, yet only {len(free):,} of {usable:,} blocks are free"
         if any(self._ownership.holdings):
             how = "it is neither in a table nor in the free queue"
-        return self._finding(step, lost[0], f"block {lost[0]} has leaked: {how}")
+        return self._leak(step, lost[0], f"block {lost[0]} has leaked: {how}")
 
     def _count(self, event: FreeQueue) -> Finding | None:
         unowned, held_back, count = self._unowned(), self._held_back(event), event.count or 0
@@ -148,6 +153,13 @@ class Census:
                     race = replace(self._finding(step, block, claim), kind=FindingKind.RACE)
                     return replace(race, request=name, group=group, position=position)
         return None
+
+    def _leak(self, step: int, block: int, message: str, keeper: Request | None = None) -> Finding:
+        """The blame goes to the caller that got the block for its keeper, or else got it last."""
+        take, hit = self._ownership.taken[block], self._ownership.hit.get(block)
+        givens = [one for one in (hit, take) if one]
+        given = max(givens, key=lambda one: (one.request is keeper, one.step), default=None)
+        return replace(self._finding(step, block, message), source=given.source if given else None)
 
     def _finding(self, step: int, block: int, message: str) -> Finding:
         take, freed = self._ownership.taken[block], self._ownership.freed[block]

@@ -8,7 +8,7 @@ from sim.caches.formats import FORMATS
 from sim.caches.groups import Group
 from sim.sanitizer.fault import Fault, Flaw, Miscoding
 from sim.sanitizer.shadow import Shadow
-from sim.trace.events import Read, Write
+from sim.trace.events import Read
 from sim.trace.slots import touched
 
 _SLACK = 1 + 1e-6  # A scale fitted exactly to a range must not fail on its last digit.
@@ -32,11 +32,20 @@ class CodecChecker:
         self._varied = [False] * len(groups)
         self._judged: list[tuple[Codecs, Codecs, Miscoding | None] | None] = [None] * len(groups)
 
-    def note(self, write: Write) -> None:
-        earlier = self._last_written[write.group]
-        if write.codecs is not earlier:
-            self._varied[write.group] |= earlier is not None and earlier != write.codecs
-            self._last_written[write.group], self.trusted[write.group] = write.codecs, None
+    def note(self, group: int, codecs: Codecs) -> None:
+        """Call it for all that is stored in a group."""
+        earlier = self._last_written[group]
+        if codecs is not earlier:
+            self._varied[group] |= earlier is not None and earlier != codecs
+            self._last_written[group], self.trusted[group] = codecs, None
+
+    def asked(self, group: int) -> Codecs:
+        """Return the codecs that a group asks for. Calibrated ones are known from its writes."""
+        written = self._last_written[group]
+        return tuple(
+            written[place] if written and cache.asked.source == "calibrated" else cache.asked
+            for place, cache in enumerate(self._groups[group].caches)
+        )
 
     def check(self, read: Read) -> Fault | None:
         """Call it only once the needed slots are known to hold the right content."""

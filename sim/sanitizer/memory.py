@@ -10,7 +10,7 @@ from sim.sanitizer.fault import Fault, Reason
 from sim.sanitizer.ownership import Holding, Ownership
 from sim.sanitizer.reads import ReadChecker
 from sim.sanitizer.shadow import Fill, Received, Shadow, Writer
-from sim.trace.events import Allocate, Cache, Evict, Free, Garbage, Pool, Read, Write, Zero
+from sim.trace.events import Allocate, Cache, Evict, Free, Garbage, Load, Pool, Read, Write, Zero
 from sim.trace.slots import SlotRun, addressed, locate, nodes, positions_of
 
 RING_WRITES_KEPT = 16
@@ -89,6 +89,17 @@ class Memory:
             self._distrust(block)
         self.shadow.fill(event.blocks, Fill(writer, event.step), event.base, size)
 
+    def load(self, event: Load) -> None:
+        """Wherever a load lands, only a read can tell whether it did harm."""
+        codecs = self.codecs.asked(event.group)
+        requests = [content.request for content in event.contents if content.request]
+        if requests:
+            self.codecs.note(event.group, codecs)
+        if not all(request.finite for request in requests):
+            self.reads.note_junk()
+        self.shadow.load(event, codecs)
+        self._distrust(event.block)
+
     def zero(self, event: Zero) -> Fault | None:
         self.shadow.zero(event)
         holder, blocks, cached = self.ownership.holder, event.blocks, None
@@ -132,7 +143,7 @@ class Memory:
         writer, positions = holding.writing_with(event.codecs), positions_of(event, group)
         start, stop, kept = positions.start, positions.stop, event.rejected_from
         self.slots_written += len(positions)
-        self.codecs.note(event)
+        self.codecs.note(event.group, event.codecs)
         if not event.request.finite:
             self.reads.note_junk()
         if isinstance(group, Ring):

@@ -11,15 +11,16 @@ from typing import NamedTuple
 from sim.caches.groups import NULL_BLOCK
 from sim.findings import FindingKind
 from sim.sanitizer.fault import Fault, Race
-from sim.trace.events import SCHEDULER, Access, Copy, Pool, Read, Record, Wait, Zero
+from sim.trace.events import SCHEDULER, Access, Copy, Pool, Read, Record, Transfer, Wait, Zero
 from sim.trace.slots import copied, touched, touched_blocks
 
+Touching = Access | Zero | Copy | Transfer
 Clock = dict[str, int]
 """For each stream, it has the number of the last event that is known to have ended."""
 
 
 class Touch(NamedTuple):
-    event: Access | Zero | Copy
+    event: Touching
     number: int
     pool: str
     blocks: frozenset[int]
@@ -53,7 +54,7 @@ class RaceChecker:
             clock[stream] = max(clock.get(stream, 0), number)
         return []
 
-    def check(self, event: Access | Zero | Copy) -> Fault | None:
+    def check(self, event: Touching) -> Fault | None:
         self._count += 1
         clock, fault = self._clocks[event.stream], None
         clock[event.stream] = self._count
@@ -91,6 +92,8 @@ class RaceChecker:
         event = touch.event
         if isinstance(event, Zero):
             return [(Fraction(0), Fraction(min(event.reach, 1)))]
+        if isinstance(event, Transfer):
+            return [(Fraction(0), Fraction(1))]
         group = self._pools[touch.pool].groups[event.group]
         if isinstance(event, Copy):
             runs = copied(event, group, event.destinations if touch.writes else event.sources)
@@ -111,7 +114,7 @@ class RaceChecker:
         if not pending:  # A stream of the network is used once.
             del self._pending[stream]
 
-    def _touches(self, event: Access | Zero | Copy) -> Iterator[Touch]:
+    def _touches(self, event: Touching) -> Iterator[Touch]:
         def touch(pool: str, blocks: frozenset[int], writes: bool) -> Touch:
             return Touch(event, self._count, pool, blocks - {NULL_BLOCK}, writes)
 
@@ -120,6 +123,9 @@ class RaceChecker:
         elif isinstance(event, Access):
             blocks = touched_blocks(event, self._pools[event.pool].groups[event.group])
             yield touch(event.pool, frozenset(blocks), not isinstance(event, Read))
+        elif isinstance(event, Transfer):
+            yield touch(event.pool, frozenset(event.writes), True)
+            yield touch(event.pool, frozenset(event.reads), False)
         else:
             ends = (event.source_pool, event.sources, False), (event.pool, event.destinations, True)
             for pool, pages, writes in ends:

@@ -5,17 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from sim.findings import Finding, FindingKind
+from sim.sanitizer.blame import Trail
 from sim.sanitizer.census import Census
 from sim.sanitizer.decode_runs import apply_at_once, starts_of
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.geometry import check_batch, check_geometry
+from sim.sanitizer.inputs import check_input
 from sim.sanitizer.memory import Memory
 from sim.sanitizer.races import RaceChecker
 from sim.sanitizer.shadow import Received
 from sim.sanitizer.story import tell
 from sim.trace import events
 from sim.trace.decode_run import expand
-from sim.trace.events import Access, Copy, Event, Start, TableEdit
+from sim.trace.events import Access, Copy, Event, Input, Start, TableEdit, Transfer
 from sim.trace.request import Request
 
 MAX_FINDINGS = 1000
@@ -29,8 +31,9 @@ _OF_MEMORY: dict[type[Event], Callable[[Memory, Any], Fault | None]] = {
     events.Read: Memory.read,
     events.Zero: Memory.zero,
     events.Garbage: Memory.garbage,
+    events.Load: Memory.load,
 }
-_TOUCHES = (Access, events.Zero, Copy)
+_TOUCHES = (Access, events.Zero, Copy, Transfer)
 
 
 class Sanitizer:
@@ -44,6 +47,8 @@ class Sanitizer:
         self._unheard: dict[int, Received] = {}
         """These are the copies whose end the scheduler has not heard of, by their `id`."""
         self._reported: dict[str | None, set[tuple[object, ...]]] = {}
+        self._trails: dict[str, Trail] = {}
+        """It is empty until an event names its source."""
         self._batch_overflowed = False
         self.findings: list[Finding] = []
         self.omitted = 0
@@ -53,6 +58,8 @@ class Sanitizer:
         self._handlers: dict[type[Event], Callable[[Any], Sequence[Fault] | None]] = {
             events.DecodeRun: self._decode_run,
             events.Copy: self._copy,
+            events.Transfer: self._transfer,
+            events.Input: self._input,
             events.EndStep: self._end_step,
             events.FreeQueue: self._free_queue,
             events.Finish: self._finish,
@@ -68,9 +75,13 @@ class Sanitizer:
     def apply(self, event: Event) -> Sequence[Fault]:
         """Return the faults in this event. Those of a DecodeRun name an access of its expansion."""
         kind = type(event)
+        if event.source and not self._trails:
+            self._trails = {name: Trail(memory) for name, memory in self.memories.items()}
         if method := _OF_MEMORY.get(kind):
             race = self._race(event) if self._races else ()
             fault = method(self.memories[event.pool], event)
+            if self._trails:
+                self._trails[event.pool].note(event)
             return (*race, self._report(fault)) if fault else race
         handler = self._handlers.get(kind)
         return (handler and handler(event)) or ()
@@ -82,8 +93,9 @@ class Sanitizer:
 
     def _decode_run(self, run: events.DecodeRun) -> Sequence[Fault]:
         memory, starts, doubtful = self.memories[run.pool], starts_of(run), []
+        one_by_one = self._races or self._trails
         for index, table in enumerate(run.tables):
-            if table is not None and (self._races or not apply_at_once(memory, run, index, starts)):
+            if table is not None and (one_by_one or not apply_at_once(memory, run, index, starts)):
                 doubtful.append(index)
         if not doubtful:
             return ()
@@ -99,7 +111,20 @@ class Sanitizer:
             self._census[copy.source_pool].has_transfers = True
             self._unheard[id(copy)] = received
         fault = self.memories[copy.pool].receive(received, self.memories[copy.source_pool])
+        if self._trails:
+            self._trails[copy.pool].note(copy)
         return (*race, self._report(fault)) if fault else race
+
+    def _transfer(self, transfer: Transfer) -> Sequence[Fault]:
+        self._census[transfer.pool].has_transfers = True
+        self.memories[transfer.pool].shadow.awaited.update(dict.fromkeys(transfer.writes, transfer))
+        if self._trails:
+            self._trails[transfer.pool].note(transfer)
+        return self._race(transfer)
+
+    def _input(self, event: Input) -> Sequence[Fault]:
+        fault = check_input(event)
+        return (self._report(fault),) if fault else ()
 
     def _race(self, event: Event) -> tuple[Fault, ...]:
         race = self._races.check(event) if self._races and isinstance(event, _TOUCHES) else None
@@ -150,7 +175,10 @@ class Sanitizer:
         reported.add(subject)
         pool = fault.pool or fault.event.pool
         if len(self.findings) < MAX_FINDINGS:
-            self._add(pool, tell(fault, self.memories[pool], self.memories))
+            finding = tell(fault, self.memories[pool], self.memories)
+            if self._trails and (culprit := self._trails[pool].culprit(fault)):
+                finding = replace(finding, source=culprit.source)
+            self._add(pool, finding)
         else:
             self.omitted += 1
         return fault._replace(is_new=True)
@@ -168,8 +196,11 @@ def _subject(fault: Fault) -> tuple[Request | None, tuple[object, ...]]:
     """Return whose fault it is, and what sets it apart from that request's others."""
     event = fault.event
     if fault.race:
-        sides = sorted((event, fault.race.earlier), key=lambda side: not isinstance(side, Copy))
+        sides = [event, fault.race.earlier]
+        sides.sort(key=lambda side: (isinstance(side, Transfer), not isinstance(side, Copy)))
         return getattr(sides[0], "request", None), (fault.kind,)
+    if isinstance(event, Input):
+        return event.request, (fault.kind,)
     if fault.miscoding:  # A codec is everyone's.
         return None, (fault.kind, getattr(event, "group", None))
     if isinstance(event, Access | TableEdit | Copy) and event.request:

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from sim.caches.codecs import Codecs
 from sim.caches.groups import Blocks, Group
-from sim.trace.events import PADDING, Copy, Zero
-from sim.trace.request import Request
+from sim.trace.events import PADDING, Copy, Load, Transfer, Zero
+from sim.trace.request import NOBODY, Request
 from sim.trace.slots import SlotRun, page_of
 
 
@@ -22,6 +22,8 @@ class Writer(Struct, frozen=True, gc=False):
     codecs: Codecs
     holding: object
     """It tells this request's writes since its last admission to this pool from all others."""
+    load: Load | None = None
+    """The bytes came with this, and were computed elsewhere or earlier."""
 
 
 class Extent(Struct, frozen=True, gc=False):
@@ -68,6 +70,10 @@ class Shadow:
         """Where a page is a Fill, its slot 0 stands for this position."""
         self.zeroed: list[Zero | None] = [None] * num_blocks
         self.received: dict[int, Received] = {}
+        self.loaded: dict[int, Load] = {}
+        """These blocks have not been zeroed since their last Load."""
+        self.awaited: dict[int, Transfer] = {}
+        """Each of these blocks has been the target of a Transfer, and of no Load since."""
 
     def page(self, block: int) -> Page:
         page = self.pages[block]
@@ -136,6 +142,8 @@ class Shadow:
 
     def zero(self, event: Zero) -> None:
         pages, zeroed = self.pages, self.zeroed
+        for block in event.blocks if self.loaded and event.reach >= 1 else ():
+            self.loaded.pop(block, None)
         if event.reach == 1:
             for block in event.blocks:
                 pages[block] = ()
@@ -148,6 +156,19 @@ class Shadow:
                     whole = int if block == first else ceil
                     self._splice(block, 0, whole(share * self.cells), [])
                     zeroed[block] = event
+
+    def load(self, event: Load, codecs: Codecs) -> None:
+        """Replace a page, and forget the zeroing and the copy that no longer show in it."""
+        block, step = event.block, event.step
+        self.pages[block], self.zeroed[block], self.loaded[block] = (), None, event
+        self.received.pop(block, None)
+        self.awaited.pop(block, None)
+        for content in event.contents:
+            writer = Writer(content.request or NOBODY, event.group, codecs, event, event)
+            start, base = content.position, content.position - content.slot
+            if content.count:
+                run = SlotRun(block, base, start, start + content.count)
+                self.paint(*run, writer, content.rejected, step, step)
 
     def receive(self, received: Received, source: "Shadow") -> list[int]:
         """Apply a copy into this pool, and return the blocks that it was for."""

@@ -18,10 +18,10 @@ def accesses_of(run: DecodeRun, row: Row, pool: Pool, index: int) -> tuple[Write
     group, table, codecs = pool.groups[index], run.tables[index] or (), run.codecs[index]
     start, stop, kept = row.start, row.stop, row.start + 1 + row.accepted
     about = row.step, run.pool, run.stream, run.request, index, start, stop, kept
-    write = Write(*about, *group.write_address(table, start, stop), codecs)
+    write = Write(*about, *group.write_address(table, start, stop), codecs, source=run.source)
     length = stop if group.is_attention else start
-    read = Read(*about, *group.read_address(table, start), codecs, length, pool.tiles[index])
-    return write, read
+    address = group.read_address(table, start)
+    return write, Read(*about, *address, codecs, length, pool.tiles[index], source=run.source)
 
 
 def expand(run: DecodeRun, pool: Pool, groups: Sequence[int] = ()) -> Iterator[Row | Write | Read]:

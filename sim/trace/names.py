@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 
-from sim.trace.events import Access, Copy, Event, Pool, Tier, Zero
+from sim.trace.events import Access, Copy, Event, Pool, Tier, Transfer, Zero
 
 
 def name_of(event: Event, pools: Mapping[str, Pool]) -> str:
     """Return the words for one side of a race."""
     if isinstance(event, Access):
         return f"{event.request.id}'s row of step {event.step}"
+    if isinstance(event, Transfer):
+        verb = "transfer" if event.reads and event.writes else "load" if event.writes else "store"
+        return f"the {verb} of step {event.step}"
     if isinstance(event, Copy) and event.is_transfer and event.request:
         return f"{event.request.id}'s {transfer_verb(event, pools)}"
     return f"the {'zeroing' if isinstance(event, Zero) else 'page copy'} of step {event.step}"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sim.trace.tokens import Span, Tokens, stable_hash
+from sim.trace.tokens import ENDLESS, Span, Tokens, stable_hash
 
 
 class Identity(NamedTuple):
@@ -16,6 +16,11 @@ class Identity(NamedTuple):
     """This is the version of the model's weights."""
     media: tuple[Span, ...] = ()
     """Each span of placeholder tokens has the hash of the image or sound that it stands for."""
+
+    def media_at(self, position: int) -> int | None:
+        """Return the hash of the item that a position stands for, if it stands for one."""
+        items = (item for first, count, item in self.media if first <= position < first + count)
+        return next(items, None)
 
 
 PLAIN = Identity()
@@ -60,6 +65,8 @@ class Request:
         return self.prompt_length + min(self.max_tokens, self.stop_after or self.max_tokens)
 
 
+NOBODY = Request("nobody", -1, 0, Tokens((), -ENDLESS), 0, 0)
+"""It stands as the writer of finite bytes that belong to no position. Nobody shares its tokens."""
 def dummy(name: str, number: int, finite: bool = False) -> Request:
     """Make up a request, as a worker does. No real one has a negative index or token."""
     return Request(name, -number, 0, Tokens((), -number << 48), 1, 1, finite=finite)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from sim.findings import Finding, FindingKind
 from sim.sanitizer.fault import Fault
+from sim.sanitizer.inputs import tell_input
 from sim.sanitizer.memory import Memory
 from sim.sanitizer.story.bounds import tell_copy, tell_overflow, tell_zero
 from sim.sanitizer.story.claim import claim
@@ -11,7 +12,7 @@ from sim.sanitizer.story.history import history
 from sim.sanitizer.story.races import tell_race
 from sim.sanitizer.story.scene import Scene
 from sim.sanitizer.story.slots import slot_map
-from sim.trace.events import Allocate, Copy, Zero
+from sim.trace.events import Allocate, Copy, Input, Zero
 
 
 def tell(fault: Fault, memory: Memory, memories: Mapping[str, Memory]) -> Finding:
@@ -19,6 +20,8 @@ def tell(fault: Fault, memory: Memory, memories: Mapping[str, Memory]) -> Findin
     event, pools = fault.event, {name: one.pool for name, one in memories.items()}
     if fault.race:
         return tell_race(fault, fault.race, memory, pools)
+    if isinstance(event, Input):
+        return tell_input(event)
     if isinstance(event, Zero):
         return tell_zero(fault, event, memory.ownership)
     if isinstance(event, Copy):

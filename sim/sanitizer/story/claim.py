@@ -6,7 +6,7 @@ from sim.sanitizer.fault import Reason
 from sim.sanitizer.story import codecs
 from sim.sanitizer.story.scene import Scene
 from sim.trace.events import Free, Read
-from sim.trace.request import Request
+from sim.trace.request import NOBODY, Request
 
 _PARTS_OF_IDENTITY = ("another adapter", "another salt", "other weights", "other media")
 
@@ -65,7 +65,9 @@ def _of_a_read(scene: Scene, read: Read, subject: str) -> str:
             f"{name} needs {subject} from its ring, but a prefix hit of {first.start} tokens "
             f"skipped it, in the middle of a group of {group.compress_ratio}"
         )
-    return f"{name} needs {subject}, but {_what_was_there(scene)}"
+    load = scene.load() if fault.reason is Reason.CONTENT else None
+    when = f", loaded in step {load.step}" if load else ""
+    return f"{name} needs {subject}, but {_what_was_there(scene)}{when}"
 
 
 def _what_was_there(scene: Scene) -> str:
@@ -81,11 +83,13 @@ def _what_was_there(scene: Scene) -> str:
         return "its table starts after it" if is_before else "its table ends before it"
     if block == NULL_BLOCK:
         return "its table has the null block there"
-    if found is None and scene.shadow.zeroed[block]:
+    if found is None and (scene.shadow.zeroed[block] or scene.load()):
         return f"block {block} holds only zeros there"
     if found is None:
         return f"its slot in block {block} was never written"
     writer = found.writer.request
+    if writer is NOBODY:
+        return f"block {block} holds bytes there that belong to no position"
     if writer.is_dummy:
         return f"block {block} holds the leftovers of {writer.id} there"
     if found.writer.group != scene.event.group:

@@ -8,7 +8,7 @@ from sim.sanitizer.fault import Reason
 from sim.sanitizer.shadow import Extent, Received
 from sim.sanitizer.story import codecs
 from sim.sanitizer.story.scene import Scene
-from sim.sanitizer.story.words import entry, freed, positions
+from sim.sanitizer.story.words import entry, freed, loaded, positions
 from sim.trace.events import PADDING, Access, Allocate, Cause, Free, Read, Tier, Write
 from sim.trace.slots import page_of
 
@@ -37,18 +37,20 @@ def _of_the_page(scene: Scene, block: int, found: Extent | None) -> list[History
     since, received = take.step if take else 0, scene.shadow.received.get(block)
     zero = zero if zero and zero.step >= since else None
     received = received if received and received.copy.step >= since else None
-    ranked: list[tuple[int, HistoryEntry]] = []
+    load = scene.load()
+    ranked = [(3, one) for one in _transfer_into(scene, block, since)]
     if free:
         has_window = scene.groups[free.group].is_attention and scene.groups[free.group].frees_early
         ranked.append((5 if free.cause is Cause.FINISHED else 0, freed(free, block, has_window)))
     if take and take is not scene.event:
-        filled = zero or (received and not received.copy.failed)
+        filled = zero or (received and not received.copy.failed) or (load and load.step >= since)
         stale = found is not None and found.last_step < since and not filled
         ranked.append((1, _taken(scene, take, block, "; it is not zeroed" if stale else "")))
     if hit and hit.step >= since:
         what = f"{hit.request.id} finds block {block} in the prefix cache"
         changes = found and found.last_step, zero and zero.step, received and received.copy.step
         unchanged = all(step is None or step < hit.step for step in changes)  # type: ignore[operator]
+        unchanged = unchanged and not (load and load.step >= hit.step)
         if scene.fault.kind is FindingKind.WRONG_READ and unchanged:
             what += ", though it does not hold this prefix"
             ranked += [(0, one) for one in _preemption_before(scene, hit, free)]
@@ -59,10 +61,21 @@ def _of_the_page(scene: Scene, block: int, found: Extent | None) -> list[History
         ranked.append((3, entry(zero, "zeroed", f"block {block} is zeroed{part}")))
     if received:
         ranked.append((3, _received(scene, received, block)))
-    if found:
+    if load:
+        ranked.append((3 if load.block == block else 2, loaded(load, scene.groups[load.group])))
+    elif found:
         ranked.append((4 if found.writer.holding else -1, _written(scene, found, block)))
     ranked.sort(key=lambda one: (one[1].last_step, one[0]))
     return [one for _, one in ranked]
+
+
+def _transfer_into(scene: Scene, block: int, since: int) -> list[HistoryEntry]:
+    """Tell of a load that was begun for the block's present owner, and has brought nothing."""
+    transfer = scene.shadow.awaited.get(block)
+    if transfer is None or transfer.step < since:
+        return []
+    end = "fails" if transfer.failed else "begins, but nothing has arrived"
+    return [entry(transfer, "transferred", f"a load into block {block} {end}")]
 
 
 def _preemption_before(scene: Scene, hit: Allocate, told: Free | None) -> list[HistoryEntry]:

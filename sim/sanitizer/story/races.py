@@ -8,7 +8,7 @@ from sim.sanitizer.fault import Fault, Race
 from sim.sanitizer.memory import Memory
 from sim.sanitizer.ownership import Ownership
 from sim.sanitizer.story.words import entry, freed, positions
-from sim.trace.events import Access, Copy, Event, Pool, Work, Zero
+from sim.trace.events import Access, Copy, Event, Pool, Transfer, Work, Zero
 from sim.trace.names import name_of, place_of, stream_kind
 from sim.trace.slots import touched
 
@@ -45,6 +45,9 @@ def _happening(
 ) -> HistoryEntry:
     assert isinstance(event, Work)
     stream = f"the {stream_kind(event.stream)} stream"
+    if isinstance(event, Transfer):
+        what = f"load into block {block}" if writes else f"send block {block} out of the pool"
+        return entry(event, "transferred", f"{stream} starts to {what}{remark}")
     if isinstance(event, Copy) and event.is_transfer:
         route = f"from block {block} to {place_of(pools[event.pool])}"
         if writes:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sim.caches.groups import Mamba
 from sim.sanitizer.fault import Fault
 from sim.sanitizer.memory import Memory
-from sim.trace.events import Access, Pool, Read, TableEdit
+from sim.trace.events import Access, Load, Pool, Read, TableEdit
 from sim.trace.slots import locate
 
 
@@ -31,6 +31,14 @@ class Scene:
         """Return the ring's first row, if the faulty position lies before it."""
         first = self.holding.first_ring_read if self.holding else None
         return first if first and self.fault.position < first.start else None
+
+    def load(self) -> Load | None:
+        """Return the Load that put the faulty slot's bytes or zeros there, if one did."""
+        block, found = self.fault.block, self.fault.found
+        if found or not block or not isinstance(self.event, Read):
+            return found.writer.load if found else None
+        load, take = self.shadow.loaded.get(block), self.ownership.taken[block]
+        return load if load and (take is None or load.step >= take.step) else None
 
     def label(self, index: int) -> str:
         group = self.groups[index]

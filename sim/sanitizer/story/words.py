@@ -1,8 +1,10 @@
 """Phrases that every story uses."""
 
+from sim.caches.groups import Group, Mamba
 from sim.findings import HistoryEntry
-from sim.trace.events import Cause, Event, Free
+from sim.trace.events import Cause, Content, Event, Free, Load
 
+_CONTENTS_NAMED = 3
 _FREED_BECAUSE = {
     Cause.WINDOW: "leaves {0}'s window",
     Cause.FINISHED: "is released as {0} finishes,",
@@ -29,3 +31,22 @@ def freed(event: Free, block: int, has_window: bool = True) -> HistoryEntry:
         because = "leaves {0}'s table"
     what = f"block {block} {because.format(event.request.id)} and returns to the pool"
     return entry(event, "freed", what)
+
+
+def loaded(load: Load, group: Group) -> HistoryEntry:
+    parts = list(dict.fromkeys(_content(content, group) for content in load.contents))
+    if len(parts) > _CONTENTS_NAMED:
+        parts[_CONTENTS_NAMED:] = ["more"]
+    what = f"block {load.block} is loaded with {' and '.join(parts) or 'zeros'}"
+    return entry(load, "loaded", what)
+
+
+def _content(content: Content, group: Group) -> str:
+    if content.request is None:
+        return "bytes that belong to no position"
+    what = positions(content.position, content.position + content.count)
+    if isinstance(group, Mamba):
+        what = f"state after {content.position + 1} tokens"
+    elif content.rejected:
+        what = f"rejected drafts at {what}"
+    return f"{content.request.id}'s {what}"

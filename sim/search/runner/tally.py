@@ -51,6 +51,7 @@ class Tally:
             events.Free: self._free,
             events.Evict: self._evict,
             events.DecodeRun: self._decode_run,
+            events.Transfer: self._transfer,
             events.Crash: self._crash,
         }
         if len(start.pools) > 1:
@@ -101,6 +102,8 @@ class Tally:
                 paths["page-changed-group"] += count * (old != new)
                 paths["page-changed-format"] += count * (groups[old].dtype != groups[new].dtype)
         paths["leftovers-loaded"] = memory.reads.leftovers_loaded
+        # An engine may tell of one load twice, with the admission and with a Transfer.
+        paths["load"] = max(paths["load"], self._counts["transfer-in"])
         paths["ring-wrap"] = memory.ring_wraps
         paths["same-step-hit"] = memory.shared_while_written
         return dict(+paths)
@@ -204,6 +207,11 @@ class Tally:
         if copy.failed and copy.request and copy.request not in self._failing:
             self._failing = {copy.request}  # A load is one copy for each group.
             self._counts["failed-load"] += 1
+
+    def _transfer(self, transfer: events.Transfer) -> None:
+        self._counts["offload"] += bool(transfer.reads)
+        if transfer.writes:
+            self._counts.update({"transfer-in": 1, "failed-load": int(transfer.failed)})
 
     def _crash(self, event: events.Crash) -> None:
         self.crashed = True
