@@ -7,6 +7,7 @@ from sim.trace import events as ev
 from sim.trace.events import COMPUTE, COPY, DEVICE, SCHEDULER, Content
 from sim.trace.request import Identity, Request
 from sim.trace.tokens import Tokens
+from sim.trace.writer import EventWriter
 
 SIZE = 16
 CODECS = (Codec("bf16"),)
@@ -175,6 +176,18 @@ def store_before_write(faulty):
     return [*prefill(0, (1, 2)), *order, transfer(0, reads=(1,))]
 
 
+def zero_over_load(faulty):
+    """The race is found when the load is issued, and its victim is known only once it lands."""
+    stream = after_load(Content(0, 16, R0))
+    return [stream[0], zero(0, 1), *([] if faulty else wait(0, COMPUTE, COPY)), *stream[1:]]
+
+
+def load_into_reused_block(faulty):
+    release = ev.Free(0, DEVICE, R1, 0, 0, (1,), ev.Cause.ABORTED)
+    order = [] if faulty else wait(1, COPY)
+    return [take(0, (1,), R1), transfer(0, writes=(1,)), release, *order, *prefill(1, (1, 2))]
+
+
 def write_under_store(faulty):
     return [
         *store_before_write(False),
@@ -278,6 +291,8 @@ FAULTS = {
     read_before_load: ("race", "transfer"),
     load_under_row: ("race", "transfer"),
     store_before_write: ("race", "transfer"),
+    zero_over_load: ("race", "transfer"),
+    load_into_reused_block: ("race", "transfer"),
     write_under_store: ("race", "transfer"),
     wrong_token: ("wrong-input", "gather"),
     given_twice: ("pool-accounting", "take"),
@@ -292,3 +307,13 @@ def findings_of(stream):
     for event in stream:
         sanitizer.apply(event)
     return sanitizer.findings
+
+
+def events_file(folder, stream):
+    """Write the stream as a file of events, and return its path."""
+    path = folder / "events.jsonl"
+    with path.open("w") as file:
+        writer = EventWriter(START, file)
+        writer.write(stream)
+        writer.finish(complete=True)
+    return path

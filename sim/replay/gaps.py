@@ -47,14 +47,14 @@ def gap_in(read: Read, group: Group) -> Gap | None:
 
 
 def is_beyond_kernels(finding: Finding) -> bool:
-    """Say whether a finding concerns the scheduler alone, so that no access can show it.
+    """Say whether a finding concerns only the scheduler or the model, so no access can show it.
 
     Without a request, a finding on the pool's accounts is a leak or a faulty free queue, and an
     overflow during the run is a batch beyond the scheduler's limits.
     """
     if finding.kind in (FindingKind.POOL_ACCOUNTING, FindingKind.INDEX_OVERFLOW):
         return finding.request is None and finding.step is not None
-    return finding.kind in (FindingKind.STALL, FindingKind.CRASH)
+    return finding.kind in (FindingKind.STALL, FindingKind.CRASH, FindingKind.WRONG_INPUT)
 
 
 def left_unchecked(

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from sim.caches.groups import NULL_BLOCK
 from sim.replay.journal import Entry, Page
-from sim.trace.events import SCHEDULER, Access, Copy, Pool, Read, Record, Wait, Zero
+from sim.trace.events import SCHEDULER, Access, Copy, Pool, Read, Record, Transfer, Wait, Zero
 from sim.trace.slots import copied, touched
 
-Touching = Access | Zero | Copy
+Touching = Access | Zero | Copy | Transfer
 Place = tuple[str, int]
 """A place is a pool and one of its blocks."""
 
@@ -90,6 +90,10 @@ class Pending:
         if isinstance(event, Zero):
             for block in event.blocks:
                 yield (event.pool, block), True, 0, min(event.reach, 1)
+            return
+        if isinstance(event, Transfer):
+            for blocks, writes in ((event.writes, True), (event.reads, False)):
+                yield from (((event.pool, block), writes, 0, 1) for block in blocks)
             return
         ends = [(event.source_pool, False)] if isinstance(event, Copy) else []
         for pool, writes in (*ends, (event.pool, not isinstance(event, Read))):

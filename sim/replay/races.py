@@ -7,7 +7,7 @@ from sim.replay.evidence import common_prefix
 from sim.replay.journal import Arrival, Journal, Page
 from sim.replay.pending import Effect, Place, Touch
 from sim.replay.script import Piece, Probe, Script
-from sim.trace.events import Access, Copy, Read, Zero
+from sim.trace.events import Access, Copy, Load, Read, Transfer, Work, Write, Zero
 from sim.trace.names import name_of
 
 MAX_SWAPS = 16
@@ -31,16 +31,22 @@ class Races:
         self.swaps: list[Swap] = []
         self.unplayed: str | None = None
         """It says why the last race has no swap, in case no race has one."""
+        self.has_transfer = False
+        """One side of the last race is a Transfer, whose other end no pool describes."""
         self._journal = journal
         self._unclaimed: dict[Place, tuple[str, Page]] = {}
         """A contested block without a victim yet has an order, and the entries that land last."""
 
     def meet(self, earlier: Touch, later: Touch) -> None:
         first, second, (pool, block) = earlier.effect, later.effect, later.place
-        if any(isinstance(one.event, Copy) and one.event.failed for one in (first, second)):
+        sides = first.event, second.event
+        self.has_transfer = any(isinstance(side, Transfer) for side in sides)
+        if any(isinstance(side, Copy | Transfer) and side.failed for side in sides):
             self.unplayed = "one of the two is a transfer that fails, and moves nothing"
             return
         self.unplayed = "in neither order does a request need what lies in the block"
+        if self.has_transfer:
+            self.unplayed = "the run does not show whose bytes the transfer moves"
         if len(self.swaps) >= MAX_SWAPS:
             return
         one, other = (name_of(effect.event, self._journal.pools) for effect in (first, second))
@@ -59,12 +65,20 @@ class Races:
         """Whoever next has content in a contested block is its victim."""
         event = effect.event
         for block, before in effect.before.items() if self._unclaimed and effect.added else ():
-            if (event.pool, block) in self._unclaimed and not isinstance(event, Zero):
+            if (event.pool, block) in self._unclaimed and not isinstance(event, Zero | Transfer):
                 order, late = self._unclaimed[event.pool, block]
                 page = before + effect.added_to(block)
                 if probe := self._read_back(event, block, page):
                     self._swap(order, probe, {block: page + late}, {block: page})
                     del self._unclaimed[event.pool, block]
+
+    def claim_loaded(self, load: Load) -> None:
+        """So is the request whose content a Load has brought. The journal has heard of this one."""
+        if contested := self._unclaimed.get((load.pool, load.block)):
+            (order, late), page = contested, self._journal.page(load.pool, load.block)
+            if probe := self._read_of_newest(load, load.block, page):
+                self._swap(order, probe, {load.block: page + late}, {load.block: page})
+                del self._unclaimed[load.pool, load.block]
 
     def _swap_reader(
         self, reader: Effect, block: int, other: Page, as_issued: str, swapped: str
@@ -73,6 +87,11 @@ class Races:
         event, before = reader.event, reader.before
         if reader.read:
             self._swap(swapped, Probe(reader.read), before | {block: other}, before)
+        # Whoever later loads what a transfer has stored will read it as it was taken.
+        if isinstance(event, Transfer) and (
+            probe := self._read_of_newest(event, block, before[block])
+        ):
+            self._swap(swapped, probe, {block: other}, {block: before[block]})
         for entry in reader.added:
             if isinstance(entry, Arrival) and isinstance(event, Copy) and block in entry.sent:
                 target, late = entry.block, entry._replace(sent=entry.sent | {block: other})
@@ -105,6 +124,17 @@ class Races:
                 ):
                     own[position] = piece
         return own
+
+    def _read_of_newest(self, event: Work, block: int, page: Page) -> Probe | None:
+        """Make up a read for the request whose content came last to a page, if any shows."""
+        for piece in self._journal.origins(page, self._journal.whole):
+            if isinstance(piece, Piece) and not piece.request.is_dummy:
+                about = event.step, event.pool, event.stream, piece.request, piece.group
+                row = piece.start, piece.stop, piece.rejected_from
+                write = Write(*about, *row, piece.base, (block,), piece.codecs)
+                if probe := self._read_back(write, block, page):
+                    return probe
+        return None
 
     def _read_back(self, event: Access | Copy, block: int, page: Page) -> Probe | None:
         """A run can stop before the victim reads. Make up a read of its last run in this page."""

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import torch
 
+from sim.caches.codecs import Codecs
 from sim.caches.groups import Ring
 from sim.findings import FindingKind
 from sim.replay.device import Target
@@ -18,11 +19,24 @@ from sim.replay.pending import Effect, Pending, Touch, Touching
 from sim.replay.races import Races
 from sim.replay.sampler import Sampler
 from sim.replay.schedule import cost_of
-from sim.replay.script import Probe, Script, actions_of
+from sim.replay.script import Probe, Script, actions_of, landing, noise
 from sim.replay.shapes import shapes_of
 from sim.replay.stream import Stream
 from sim.replay.verdict import Ground, Grounds
-from sim.trace.events import Allocate, Copy, Event, Free, Read, Record, Start, Wait
+from sim.trace.events import (
+    Allocate,
+    Copy,
+    Event,
+    Free,
+    Input,
+    Load,
+    Read,
+    Record,
+    Start,
+    Transfer,
+    Wait,
+    Write,
+)
 from sim.trace.names import name_of
 from sim.trace.slots import from_position_zero, loaded_blocks
 
@@ -80,12 +94,16 @@ class Recorder:
         self._evidence = {name: Evidence(self.journal, name) for name in self.pools}
         self.pending = Pending(self.pools) if start.concurrent else None
         self._spent = 0.0
+        self._codecs: dict[tuple[str, int], Codecs] = {}
+        """Each group of each pool last wrote with these."""
 
     def record(self, event: Event, faults: Sequence[Fault]) -> None:
         """Take any event but a DecodeRun. It has at most one race, and one other fault."""
         self.predicted_kinds.update(fault.kind for fault in faults)
         fault = next((one for one in faults if not one.race), None)
-        if not isinstance(event, Read):
+        if isinstance(event, Write):
+            self._codecs[event.pool, event.group] = event.codecs
+        if not isinstance(event, Read | Input):
             self.owners[event.pool].weigh(event, fault.kind if fault else None)
         if isinstance(event, Touching):
             read = self._comparable(event, fault)
@@ -96,12 +114,31 @@ class Recorder:
             self._append(actions)
             if read:
                 self._read(read, fault)
+        elif isinstance(event, Load):
+            self._load(event)
+        elif isinstance(event, Input) and fault:
+            why = "the kernels cannot confirm a wrong input, since they run no model"
+            self.grounds.add(Ground.GAP, why)
         elif isinstance(event, Record | Wait) and self.pending:
             self.pending.order(event)
         elif isinstance(event, Allocate) and event.hit:
             self.sampler.just_hit.add((event.request, event.group))
         elif isinstance(event, Free) and event.cause.is_final:
             self._evidence[event.pool].forget(event)
+
+    def _load(self, load: Load) -> None:
+        """Contents are stored as their group asks. Only a write can tell a calibrated scale."""
+        group = self.pools[load.pool].groups[load.group]
+        codecs = tuple(cache.asked for cache in group.caches)
+        if written := self._codecs.get((load.pool, load.group)):
+            pairs = zip(codecs, written, strict=True)
+            codecs = tuple(used if asked.source == "calibrated" else asked for asked, used in pairs)
+        actions = list(landing(load, group, codecs))
+        for action in actions:
+            self.journal.apply(action)
+        self._append([*actions])
+        self.races.claim_loaded(load)
+        self.sampler.just_loaded.add((load.pool, load.block))
 
     def _new_stream(self) -> Stream | None:
         room, blocks = STREAMED_POOL_BYTES[self.target.device], self.pools[self.own_pool].num_blocks
@@ -145,6 +182,9 @@ class Recorder:
         if self.pending:
             added = [entry for action in actions for entry in journal.entries(action)]
             blocks = self._loaded(read) if read else [entry.block for entry in added]
+            if isinstance(event, Transfer):  # Only a race's other order lets this noise land.
+                added = [noise(self.pools[event.pool], block) for block in event.writes]
+                blocks = event.reads + event.writes
             effect = Effect(event, journal.snapshot(event.pool, blocks), added, read)
             for earlier, later in self.pending.issue(effect):
                 meetings.setdefault((earlier.effect.event, *earlier.place), (earlier, later))

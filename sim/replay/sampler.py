@@ -32,6 +32,8 @@ class Sampler:
         self._journal = journal
         self.just_hit: set[tuple[Request, int]] = set()
         """These requests have had a prefix hit in these groups, and have not read since."""
+        self.just_loaded: set[tuple[str, int]] = set()
+        """These blocks of these pools have had a Load, and no row has gone on from them since."""
         self._samples: dict[tuple[_Sort, str, int], list[Script]] = defaultdict(list)
         self._seen: Counter[tuple[_Sort, str, int]] = Counter()
         self._draw = Random(seed).random
@@ -55,12 +57,13 @@ class Sampler:
     def _sort_of(self, read: Read) -> _Sort:
         journal = self._journal
         group, pages = journal.pools[read.pool].groups[read.group], journal.pages[read.pool]
+        previous = blocks_between(read, group, read.start - 1, read.start)
+        if previous and (read.pool, previous[-1]) in self.just_loaded:
+            self.just_loaded.remove((read.pool, previous[-1]))
+            return _Sort.COPIED_PAGE
         before, newest = (
             pages.get(blocks[-1], ()) if blocks else ()
-            for blocks in (
-                blocks_between(read, group, read.start - 1, read.start),
-                touched_blocks(read, group),
-            )
+            for blocks in (previous, touched_blocks(read, group))
         )
         if any(isinstance(entry, Arrival) for entry in before):
             return _Sort.COPIED_PAGE

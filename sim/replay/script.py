@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from sim.caches.codecs import Codecs
 from sim.caches.groups import Group
 from sim.findings import FindingKind
-from sim.trace.events import PADDING, Access, Copy, Event, Garbage, Pool, Read, Write, Zero
-from sim.trace.request import Request
+from sim.trace.events import PADDING, Access, Copy, Event, Garbage, Load, Pool, Read, Write, Zero
+from sim.trace.request import NOBODY, Request
 from sim.trace.slots import SlotRun, addressed, locate, nodes, page_of, positions_of
 
 QUERIES_AT_ONCE = 64
@@ -107,14 +107,8 @@ def actions_of(event: Event, pools: Mapping[str, Pool]) -> Iterator[Action]:
     if isinstance(event, Write | Garbage):
         group = pool.groups[event.group]
         for run, rejected_from in _stored(event, group):
-            if event.request.finite:
-                yield Piece(
-                    *run, pool.name, event.request, event.group, rejected_from, event.codecs
-                )
-            else:
-                low = Fraction(run.slots.start, group.page_slots)
-                high = Fraction(run.slots.stop, group.page_slots)
-                yield Wipe(pool.name, run.block, low, high, junk=True)
+            piece = Piece(*run, pool.name, event.request, event.group, rejected_from, event.codecs)
+            yield _or_junk(piece, group)
     elif isinstance(event, Zero):
         reach = Fraction(event.reach).limit_denominator(1 << 30)
         for offset in (0, 1):
@@ -124,6 +118,29 @@ def actions_of(event: Event, pools: Mapping[str, Pool]) -> Iterator[Action]:
                     yield Wipe(pool.name, block + offset, high=share)
     elif isinstance(event, Copy) and event.sources and event.destinations and not event.failed:
         yield _paired(event, pools[event.source_pool])
+
+
+def landing(load: Load, group: Group, codecs: Codecs) -> Iterator[Piece | Wipe]:
+    """Yield the actions that leave a Load's contents in its block, and zeros around them."""
+    yield Wipe(load.pool, load.block)
+    for content in filter(lambda one: one.count, load.contents):
+        start, stop = content.position, content.position + content.count
+        run, request = (load.block, start - content.slot, start, stop), content.request or NOBODY
+        rejected_from = start if content.rejected else stop
+        yield _or_junk(Piece(*run, load.pool, request, load.group, rejected_from, codecs), group)
+
+
+def noise(pool: Pool, block: int) -> Piece:
+    """Return a page of finite bytes that are nobody's keys, values or state."""
+    size, codecs = pool.groups[0].page_slots, tuple(one.asked for one in pool.groups[0].caches)
+    return Piece(block, 0, 0, size, pool.name, NOBODY, 0, size, codecs)
+
+
+def _or_junk(piece: Piece, group: Group) -> Piece | Wipe:
+    if piece.request.finite:
+        return piece
+    low, high = (Fraction(slot, group.page_slots) for slot in (piece.slots.start, piece.slots.stop))
+    return Wipe(piece.pool, piece.block, low, high, junk=True)
 
 
 def _stored(access: Access, group: Group) -> Iterator[tuple[SlotRun, int]]:

@@ -58,8 +58,11 @@ class Trial:
         self._try_other_layers()
         for finding in self._findings:
             self._weigh_untried(finding)
-        if recorder.races.unplayed and not recorder.races.swaps:
-            grounds.add(Ground.HARMLESS_READ, recorder.races.unplayed)
+        if (why := recorder.races.unplayed) and not recorder.races.swaps:
+            if recorder.races.has_transfer:
+                grounds.add(Ground.GAP, f"the kernels cannot confirm the race: {why}")
+            else:
+                grounds.add(Ground.HARMLESS_READ, why)
         for gap in recorder.gaps:
             grounds.add(Ground.GAP, f"the kernels cannot replay {gap}")
         return self._result()

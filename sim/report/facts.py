@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 
 from sim.caches.groups import Kind
-from sim.findings import HistoryEntry
+from sim.findings import Finding, FindingKind, HistoryEntry
 from sim.result import CrossCheck, Diff, GroupLayout, Result, ScaleError, Verdict
 from sim.status import Status, Unchecked
 
@@ -194,3 +194,8 @@ def scales(check: CrossCheck) -> Iterator[Fact]:
         layer = f"against unrounded keys and values, layer {worst.layer} of group {worst.group}"
         others = f"by {without} without calibration, and {calibrated} with it"
         yield "scales", f"{layer} is off by {as_run} as run; {others}"
+
+
+def blamed(finding: Finding) -> str | None:
+    """Return the engine's line behind a finding. The message of a crash names it already."""
+    return None if finding.kind == FindingKind.CRASH else finding.source

@@ -47,6 +47,8 @@ def outcome(result: Result, most: int, if_clean: str) -> Iterator[str]:
             label = f"block {finding.block}  "
             marks = "".join(shown for _, shown in facts.slot_runs(slots))
             yield fenced("text", f"{label}[{marks}]", " " * len(label) + facts.legend(slots))
+        if source := facts.blamed(finding):
+            yield f"**Source:** {code(source)}"
     if more := len(result.findings[most:]) + result.stats.findings_omitted:
         yield f"And {facts.counted(more, 'more finding')}."
     yield bullets(facts.unchecked(result.unchecked))

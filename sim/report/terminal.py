@@ -85,6 +85,9 @@ def finding_report(finding: Finding) -> Report:
         yield Field(block, styled("[", "", *chain.from_iterable(runs), "]"), width)
         yield Field("", styled(facts.legend(slots), "dim"), width)
         yield BLANK
+    if source := facts.blamed(finding):
+        yield styled(f"  {'source':<{width}}", "bold", source)  # Unwrapped, it can be followed.
+        yield BLANK
 
 
 def error_title(kind: str, message: str) -> Text:

@@ -75,15 +75,27 @@ class Media(Struct, forbid_unknown_fields=True):
     id: Annotated[str, Meta(pattern="^[0-9a-fA-F]{1,128}$")]
 
 
-class RequestLine(Struct, forbid_unknown_fields=True):
-    id: str
-    prompt: TokenList = []
-    output: TokenList = []
-    out_base: int | None = None
+class IdentityKeys(Struct, kw_only=True, forbid_unknown_fields=True):
     adapter: str | None = None
     salt: str | None = None
     weights: int = 0
     media: list[Media] = []
+
+    def identity(self, prompt_length: int) -> Identity:
+        media = tuple((one.start, one.count, int(one.id, 16)) for one in self.media)
+        ends = [0, *(start + count for start, count, _ in media)]
+        in_order = all(end <= one.start for end, one in zip(ends, self.media, strict=False))
+        fits = ends[-1] <= prompt_length
+        require(in_order and fits, "media: they must lie in order in the prompt")
+        identity = Identity(self.adapter, self.salt, self.weights, media)
+        return PLAIN if identity == PLAIN else identity
+
+
+class RequestLine(IdentityKeys):
+    id: str
+    prompt: TokenList = []
+    output: TokenList = []
+    out_base: int | None = None
     dummy: bool = False
     finite: bool = False
 
@@ -94,11 +106,6 @@ class RequestLine(Struct, forbid_unknown_fields=True):
         length = sum(count for _, count in runs[: len(self.prompt)])
         require(length or self.dummy, "prompt: a request needs at least one token")
         require(length <= MAX_POSITION, f"prompt: it may have {MAX_POSITION:,} tokens at most")
-        media = tuple((one.start, one.count, int(one.id, 16)) for one in self.media)
-        ends = [0, *(start + count for start, count, _ in media)]
-        in_order = all(end <= one.start for end, one in zip(ends, self.media, strict=False))
-        require(in_order and ends[-1] <= length, "media: they must lie in order in the prompt")
-        identity = Identity(self.adapter, self.salt, self.weights, media)
         own_output = -ENDLESS + (index << 32)
         return Request(
             id=self.id,
@@ -107,7 +114,7 @@ class RequestLine(Struct, forbid_unknown_fields=True):
             tokens=Tokens(runs, own_output if self.out_base is None else self.out_base),
             prompt_length=length,
             max_tokens=MAX_POSITION,
-            identity=PLAIN if identity == PLAIN else identity,
+            identity=self.identity(length),
             finite=self.finite or not self.dummy,
         )
 

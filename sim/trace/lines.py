@@ -10,18 +10,21 @@ from sim.caches.codecs import Codecs
 from sim.caches.groups import NULL_BLOCK, CrossAttention, EncoderCache, Group, Mamba
 from sim.errors import excerpt, suggest
 from sim.trace import events
+from sim.trace.checks import check, pool_named
 from sim.trace.declarations import (
     MAX_POSITION,
     AcceptLine,
     CodecsLine,
     Count,
+    IdentityKeys,
     Line,
     RequestLine,
     TokenList,
     require,
     value_of,
+    within,
 )
-from sim.trace.events import NAMES, PADDING, Access, Cause, Event, Pool, Read, TableEdit, Write
+from sim.trace.events import NAMES, Access, Cause, Event, Pool, Read, TableEdit
 from sim.trace.request import Request
 
 _TYPES = {name: kind for kind, name in NAMES.items()}
@@ -62,23 +65,25 @@ class EventParser:
         return []
 
     def _checked(self, kind: type[Event], line: Line) -> list[Event]:
-        pool = self._pool(value_of(line, "pool", str), "pool")
+        pool = pool_named(value_of(line, "pool", str), "pool", self._pools)
         if issubclass(kind, events.Work):
             line.setdefault("stream", pool.stream)
-            only_orders = kind in (events.Record, events.Wait)
+            is_unordered = kind in (events.Record, events.Wait, events.Load)
             is_work = line["stream"] != events.SCHEDULER
-            require(is_work or only_orders, "stream: the scheduler's takes only record and wait")
+            require(
+                is_work or is_unordered, "stream: the scheduler's takes only record, wait and load"
+            )
         cause, causes = value_of(line, "cause", str, Cause.FINISHED), [*map(str, Cause)]
         if cause not in causes:
             raise ValueError(f"cause: unknown cause {excerpt(cause)}; {suggest(cause, causes)}")
-        if "request" in line or issubclass(kind, Access | TableEdit):
+        if "request" in line or issubclass(kind, Access | TableEdit | events.Input):
             line["request"] = self._request(line)
-        if issubclass(kind, Access | TableEdit | events.Copy):
+        if issubclass(kind, Access | TableEdit | events.Copy | events.Load):
             line["group"] = index = value_of(line, "group", int, 0)
             require(0 <= index < len(pool.groups), f"group: the pool has no group {index}")
         parsed = list(self._events(kind, line, pool))
         for event in parsed:
-            self._check(event, pool)
+            check(event, self._pools)
         return parsed
 
     def _events(self, kind: type[Event], line: Line, pool: Pool) -> Iterator[Event]:
@@ -92,9 +97,23 @@ class EventParser:
             require(len(numbers) == len(pool.groups), "codecs: give one for each group")
             codecs = tuple(self._codecs(number, pool, n) for n, number in enumerate(numbers))
             yield structs.replace(convert(line | {"codecs": []}, kind), codecs=codecs)
+        elif kind is events.Input:
+            yield _input(line)
+        elif kind is events.Load:
+            contents = tuple(self._contents(value_of(line, "contents", list[Line])))
+            yield structs.replace(convert(line | {"contents": []}, kind), contents=contents)
         else:
             own = {"source_pool": pool.name} if kind is events.Copy else {}
             yield convert(own | line, kind)
+
+    def _contents(self, entries: list[Line]) -> Iterator[events.Content]:
+        for index, entry in enumerate(entries):
+            with within(f"contents: entry {index}"):
+                if "request" in entry:
+                    require("position" in entry, "position: with a request, this key is required")
+                    entry["request"] = self._request(entry)
+                content = convert(entry, events.Content)
+            yield content
 
     def _table_edit(self, kind: type[TableEdit], line: Line) -> TableEdit:
         """Without a column, new blocks are appended and freed ones are looked up."""
@@ -186,32 +205,15 @@ class EventParser:
             raise ValueError(f"request: no earlier request line has the id {excerpt(name)}")
         return self._requests[name]
 
-    def _pool(self, name: str, key: str) -> Pool:
-        if name not in self._pools:
-            raise ValueError(f"{key}: unknown pool {excerpt(name)}; {suggest(name, self._pools)}")
-        return self._pools[name]
 
-    def _check(self, event: Event, pool: Pool) -> None:
-        per_block, pages = 1, getattr(event, "blocks", None) or ()
-        if unit := getattr(event, "unit", 0):
-            assert isinstance(event, Access | events.Copy)
-            per_block, odd = divmod(pool.groups[event.group].page_slots, unit)
-            require(unit > 0 and not odd, "unit: it must divide the group's block size")
-        if isinstance(event, events.Copy):
-            _check_copy(event, self._pool(event.source_pool, "source_pool"), pool)
-            pages = event.destinations
-        elif isinstance(event, events.DecodeRun):
-            _check_run(event, pool)
-            pages = sum(filter(None, event.tables), ())
-        elif isinstance(event, Access):
-            _check_access(event, pool.groups[event.group])
-        elif isinstance(event, events.Zero):
-            require(0 <= event.reach <= 2, "reach: it must be from 0 to 2")
-        elif isinstance(event, events.FreeQueue):
-            require(event.blocks is not None or event.count is not None, "give blocks or count")
-        for page in (min(pages), max(pages)) if pages else ():
-            where = f"block {page // per_block}; num_blocks is {pool.num_blocks}"
-            require(0 <= page < pool.num_blocks * per_block, f"the pool has no {where}")
+def _input(line: Line) -> events.Input:
+    """What the line leaves out is taken to be right."""
+    keys = value_of(line, "identity", IdentityKeys, None)
+    with within("identity"):
+        identity = keys.identity(MAX_POSITION) if keys else line["request"].identity
+    line.pop("identity", None)
+    line.setdefault("position", value_of(line, "start", int))
+    return structs.replace(convert(line, events.Input), identity=identity)
 
 
 def _freed_column(table: list[int], blocks: list[int], cause: Cause) -> int:
@@ -266,49 +268,3 @@ def _address(slots: list[int], first: int, size: int) -> Line:
 
 def _single_slots(slots: list[int], first: int) -> Line:
     return {"base": first, "blocks": slots, "unit": 1}
-
-
-def _check_copy(copy: events.Copy, source: Pool, pool: Pool) -> None:
-    theirs, ours = ([(g.kind, len(g.caches)) for g in one.groups] for one in (source, pool))
-    require(theirs == ours, "source_pool: both pools need groups of the same kinds and layers")
-    size, own = source.groups[copy.group].page_slots, pool.groups[copy.group].page_slots
-    require(size % copy.unit == 0 if copy.unit else size == own, "unit: it must divide both blocks")
-    require(min(copy.sources, default=0) >= PADDING, "sources: a page cannot be negative")
-    require(copy.sources and copy.destinations, "a copy needs sources and destinations")
-
-
-def _check_access(access: Access, group: Group) -> None:
-    require(0 <= access.rejected_from <= MAX_POSITION, "rejected_from: it is no position")
-    require(-group.block_size <= access.base <= MAX_POSITION, "base: it is no position")
-    if isinstance(access, Write) and group.is_attention:
-        require(access.base <= access.start, "base: the blocks must reach back to start")
-    if isinstance(access, Read):
-        require(0 < access.tile <= MAX_POSITION, "tile: it must be at least 1")
-        require(access.tree or not access.mask, "mask: give parents too, even for a chain")
-        is_window = group.is_attention and (access.window or 0) >= 0
-        require(access.window is None or is_window, "window: attention takes one, of 0 or more")
-    if isinstance(access, Read | Write) and (tree := access.tree):
-        count = len(tree.parents)
-        require(group.is_attention, "parents: only attention can have a tree of drafts")
-        require(access.rejected_from == access.stop - count, "parents: they must end the row")
-        require(access.rejected_from > access.start, "parents: the row needs a real token too")
-        in_order = all(-1 <= parent < node for node, parent in enumerate(tree.parents))
-        require(in_order, "parents: each must be -1 or an earlier draft")
-        kept = list(tree.accepted)
-        is_path = not kept or (0 <= kept[-1] < count and tree.path(kept[-1]) == kept)
-        require(is_path, "the accepted nodes must be a path from the root down")
-        mask = access.mask if isinstance(access, Read) else ()
-        require(len(mask) in (0, count), "mask: it needs a list for each draft")
-
-
-def _check_run(run: events.DecodeRun, pool: Pool) -> None:
-    require(len(run.tables) == len(pool.groups), "tables: give one for each group")
-    end = run.start + run.rows * (1 + run.drafts)
-    in_range = run.rows > 0 and min(run.start, run.drafts) >= 0 and end <= MAX_POSITION
-    require(in_range, f"rows: they must lie between positions 0 and {MAX_POSITION:,}")
-    is_whole = len(run.accepted) == run.rows * bool(run.drafts)
-    require(
-        is_whole and all(0 <= n <= run.drafts for n in run.accepted), "accepted: give one a row"
-    )
-    has_states = any(isinstance(group, Mamba) for group in pool.groups)
-    require(not (run.drafts and has_states), "drafts: with Mamba, give each row's own lines")

@@ -17,8 +17,9 @@ def name_of(event: Event, pools: Mapping[str, Pool]) -> str:
     return f"the {'zeroing' if isinstance(event, Zero) else 'page copy'} of step {event.step}"
 
 
-def transfer_verb(copy: Copy, pools: Mapping[str, Pool]) -> str:
-    return "load" if pools[copy.pool].tier is Tier.DEVICE else "store"
+def transfer_verb(move: Copy | Transfer, pools: Mapping[str, Pool]) -> str:
+    is_load = move.writes if isinstance(move, Transfer) else pools[move.pool].tier is Tier.DEVICE
+    return "load" if is_load else "store"
 
 
 def place_of(pool: Pool) -> str:

@@ -41,10 +41,14 @@ class Unread:
         if not any(self._is_read.values()):
             yield "what the cache holds: nothing reads it"
             return
+        read = [place for place, is_read in self._is_read.items() if is_read]
+        read_pools, read_groups = map(set, zip(*read, strict=True))
         for pool in pools:
             for index, group in enumerate(pool.groups if pool.tiles else ()):
                 is_read = self._is_read.get((pool.name, index))
-                is_idle = is_read is None and pool.name not in self._copying
+                # With a pool for each layer, a group of fewer layers has no part in some.
+                has_no_layer = pool.name in read_pools and index in read_groups
+                is_idle = is_read is None and not (pool.name in self._copying or has_no_layer)
                 if is_idle or (group.is_attention and is_read is False):
                     yield f"what group {index} of the {pool.name} pool holds: nothing reads it"
         if lines := sorted(self._rows.values()):

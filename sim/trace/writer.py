@@ -10,8 +10,8 @@ from msgspec import structs, to_builtins
 from sim.caches.codecs import Codecs
 from sim.caches.groups import Group
 from sim.trace.declarations import FORMAT_VERSION, Line
-from sim.trace.events import NAMES, Access, DecodeRun, Event, Start, Work
-from sim.trace.request import Request
+from sim.trace.events import NAMES, Access, Content, DecodeRun, Event, Input, Load, Start, Work
+from sim.trace.request import Identity, Request
 
 
 class EventWriter:
@@ -49,7 +49,19 @@ class EventWriter:
             line["codecs"] = self._number(event.codecs)
         elif isinstance(event, DecodeRun):
             line["codecs"] = [*map(self._number, event.codecs)]
+        elif isinstance(event, Load):
+            line["contents"] = [*map(self._content, event.contents)]
+        elif isinstance(event, Input):
+            line["identity"] = _given(_identity(event.identity))
+            if event.identity == event.request.identity:
+                del line["identity"]
         return {"event": NAMES[type(event)], **line}
+
+    def _content(self, content: Content) -> Line:
+        entry: Line = {"slot": content.slot, "count": content.count}
+        if content.request:
+            entry |= {"request": self._name(content.request), "position": content.position}
+        return entry | _given({"position": content.position, "rejected": content.rejected})
 
     def _name(self, request: Request) -> str:
         if request.id not in self._requests:
@@ -76,13 +88,9 @@ def _group(group: Group) -> Line:
 def _request(request: Request) -> Line:
     tokens, prompt = request.tokens, request.prompt_length
     endless = max(prompt, tokens.starts[-2])
-    adapter, salt, weights, media = request.identity
     optional = {
         "output": tokens.runs(prompt, endless),
-        "adapter": adapter,
-        "salt": salt,
-        "weights": weights,
-        "media": [{"start": start, "count": count, "id": f"{id:x}"} for start, count, id in media],
+        **_identity(request.identity),
         "dummy": request.is_dummy,
         "finite": request.is_dummy and request.finite,
     }
@@ -91,5 +99,14 @@ def _request(request: Request) -> Line:
         "id": request.id,
         "prompt": tokens.runs(0, prompt),
         "out_base": tokens.runs(endless, endless + 1)[0][0],
-        **{key: value for key, value in optional.items() if value or value == ""},
+        **_given(optional),
     }
+
+
+def _identity(identity: Identity) -> Line:
+    media = [{"start": at, "count": count, "id": f"{id:x}"} for at, count, id in identity.media]
+    return identity._asdict() | {"media": media}
+
+
+def _given(optional: Line) -> Line:
+    return {key: value for key, value in optional.items() if value or value == ""}

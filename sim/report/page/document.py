@@ -66,6 +66,7 @@ def _finding(finding: Finding) -> Json:
     return asdict(finding) | {
         "request": finding.request and short_name(finding.request),
         "message": _cut(finding.message),
+        "source": (source := facts.blamed(finding)) and _cut(source),
         "history": [asdict(one) | {"message": _cut(one.message)} for one in finding.history],
         **facts.EXPLANATIONS[finding.kind],
     }

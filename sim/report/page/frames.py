@@ -1,8 +1,10 @@
 """This module follows a replay, and makes a frame of each step that the page shows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from math import isfinite
+
+from msgspec.structs import replace
 
 from sim.caches.codecs import Codec
 from sim.caches.formats import FORMATS
@@ -87,11 +89,13 @@ class FrameWatcher(StepWatcher):
             pools[name] = picture.to_json(requests, blocks, moving)
             pools[name] |= {"in_use": self.in_use[name] + picture.finishing_blocks(), "free": None}
         self._add_free_queue(pools[self.own_pool], told)
-        tokens = sum(event.tokens for event in told if isinstance(event, EndStep))
+        ends = [event for event in told if isinstance(event, EndStep)]
+        nodes = {end.pool for end in ends}  # A node's further pools repeat its rows.
+        in_batch, tokens = sum(pool in nodes for pool, _ in rows), sum(end.tokens for end in ends)
         return {
             "step": self.now,
             "rows": [row for (_, request), row in rows.items() if request in requests],
-            "batch": {"rows": len(rows), "tokens": tokens},
+            "batch": {"rows": in_batch, "tokens": tokens},
             "waiting": [*map(name_of, islice(self._waiting, WAITING_NAMED))],
             "more_waiting": max(0, len(self._waiting) - WAITING_NAMED),
             "events": sentences[:EVENTS_TOLD],
@@ -154,6 +158,10 @@ class FrameWatcher(StepWatcher):
                 if event.request not in requests and not event.request.is_dummy:
                     continue
                 whose = {"request": name_of(event.request), "group": event.group}
+            elif isinstance(event, events.Input):
+                if event.request not in requests:
+                    continue
+                whose = {"request": name_of(event.request), "position": event.start}
             if sentence := narrate(action, self.pools):
                 is_transfer = isinstance(event, Copy) and event.is_transfer
                 node = self.own_pool if is_transfer else event.pool
@@ -178,7 +186,7 @@ def _rows(told: list[Event]) -> dict[tuple[str, Request], Json]:
     admissions = [one for one in told if isinstance(one, events.Admit) and not one.loading]
     admitted = {(one.pool, one.request) for one in admissions}
     rows: dict[tuple[str, Request], Json] = {}
-    for access in (one for one in told if isinstance(one, Access) and not one.request.is_dummy):
+    for access in _whole_rows(told):
         if (key := (access.pool, access.request)) not in rows:
             rows[key] = {
                 "pool": access.pool,
@@ -191,6 +199,17 @@ def _rows(told: list[Event]) -> dict[tuple[str, Request], Json]:
                 "admitted": key in admitted,
             }
     return rows
+
+
+def _whole_rows(told: list[Event]) -> Iterable[Access]:
+    """Return a request's first access in each group. A row's several Writes become one."""
+    firsts: dict[tuple[str, Request, int], Access] = {}
+    for one in (one for one in told if isinstance(one, Access) and not one.request.is_dummy):
+        first = firsts.setdefault(key := (one.pool, one.request, one.group), one)
+        goes_on = type(one) is type(first) is Write and one.start == first.stop
+        if goes_on and first.rejected_from >= first.stop:
+            firsts[key] = replace(first, stop=one.stop, rejected_from=one.rejected_from)
+    return firsts.values()
 
 
 def _codecs(pool: Pool, told: list[Event], layers: Mapping[int, int]) -> Iterator[Json]:

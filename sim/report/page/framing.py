@@ -117,7 +117,7 @@ class _Fingerprints(StepWatcher):
 
 def _hash_of(event: Access | TableEdit | Zero | Copy, pool: Pool) -> int:
     """Each run has Request objects of its own, and of an address only the touched slots count."""
-    values = asdict(event)
+    values = asdict(event) | {"source": None}
     if request := values.get("request"):
         values["request"] = request.id
     if isinstance(event, Access):

@@ -4,11 +4,33 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from sim.report.page.framing import Focus
-from sim.report.page.touches import Json, Touch, Verb, blocks_of, may_touch, name_of, touches
+from sim.report.page.touches import (
+    Json,
+    Touch,
+    Verb,
+    blocks_of,
+    is_transfer,
+    may_touch,
+    mover,
+    name_of,
+    touches,
+)
 from sim.report.page.watching import Action
 from sim.trace import events
 from sim.trace.decode_run import expand
-from sim.trace.events import Access, Allocate, Copy, Event, Free, Pool, Read, Write, Zero
+from sim.trace.events import (
+    Access,
+    Allocate,
+    Copy,
+    Event,
+    Free,
+    Load,
+    Pool,
+    Read,
+    Transfer,
+    Write,
+    Zero,
+)
 from sim.trace.names import stream_kind, transfer_verb
 
 ENTRIES_KEPT = 1500
@@ -26,7 +48,7 @@ class Histories:
         self._last_reads: dict[tuple[str, int], dict[tuple[str, Touch], Json]] = {}
         self._followed_since: dict[tuple[str, int], int] = {}
         self._unheard: dict[int, list[Json]] = {}
-        """It has the entries of each transfer in flight, by the `id` of its Copy."""
+        """It has the entries of each transfer in flight, by the `id` of its event."""
         for pool, block in focus.blocks:
             if pool in pools:
                 self._logs[pool][block] = deque(maxlen=ENTRIES_KEPT)
@@ -44,8 +66,10 @@ class Histories:
                     self.note(one, with_reads=False)
         elif isinstance(event, Allocate | Free):
             self._note_table_edit(event)
-        elif isinstance(event, Copy):
+        elif isinstance(event, Copy | Transfer):
             self._note_copy(event)
+        elif isinstance(event, Load):
+            self._log(event.pool, event.block, _landing(event))
         elif isinstance(event, events.Garbage):
             entry = {"verb": Verb.GARBAGE, "step": event.step, "request": name_of(event.request)}
             for block in followed & event.blocks:
@@ -87,9 +111,9 @@ class Histories:
                 spill = {"verb": Verb.SPILL, "step": zero.step, "block": block}
                 self._log(zero.pool, block + 1, spill)
 
-    def _note_copy(self, copy: Copy) -> None:
+    def _note_copy(self, copy: Copy | Transfer) -> None:
         both = list(touches(copy, self._pools))
-        if not copy.is_transfer:
+        if not is_transfer(copy):
             sources = [touch for touch in both if touch.verb is Verb.SEND]
             for source, touch in zip(sources, both[len(sources) :], strict=False):
                 about = {"verb": Verb.COPY, "block": source.run.block}
@@ -97,7 +121,9 @@ class Histories:
             return
         about = {"transfer": transfer_verb(copy, self._pools), "failed": copy.failed}
         for touch in both:
-            other = copy.pool if touch.verb is Verb.SEND else copy.source_pool
+            other = None
+            if isinstance(copy, Copy):
+                other = copy.pool if touch.verb is Verb.SEND else copy.source_pool
             entry = _entry(copy, touch) | about | {"other": other}
             self._unheard.setdefault(id(copy), []).append(entry)
             self._log(touch.pool, touch.run.block, entry)
@@ -134,7 +160,7 @@ class Jobs:
         event = action.event
         for work in action.ended:
             self._unheard.pop(id(work), {}).setdefault("heard", step)
-        if not (is_drawn and isinstance(event, Access | Zero | Copy)):
+        if not (is_drawn and isinstance(event, Access | Zero | Copy | Transfer)):
             return
         about = {"step": step, **self._describe(event)}
         if not (self.jobs and about.items() <= self.jobs[-1].items()):
@@ -147,18 +173,27 @@ class Jobs:
             if len(noted) < BLOCKS_NOTED and block not in noted:
                 noted.append(block)
 
-    def _describe(self, event: Access | Zero | Copy) -> Json:
+    def _describe(self, event: Access | Zero | Copy | Transfer) -> Json:
         """A job on the stream of a pool's forward pass names that pool, and others their stream."""
         pool = self._pools[event.pool]
         is_forward = pool.tiles and event.stream == pool.stream
         place = {"pool": pool.name} if is_forward else {"stream": stream_kind(event.stream)}
-        if isinstance(event, Copy) and event.is_transfer:
-            whose = {"request": event.request and name_of(event.request), "failed": event.failed}
+        if is_transfer(event):
+            whose = {"request": mover(event), "failed": event.failed}
             return {**place, **whose, "verb": transfer_verb(event, self._pools)}
         return {**place, "verb": {Zero: Verb.ZERO, Copy: Verb.COPY}.get(type(event), Verb.ROWS)}
 
 
-def _entry(event: Read | Write | Copy, touch: Touch) -> Json:
+def _entry(event: Read | Write | Copy | Transfer, touch: Touch) -> Json:
     when = {"step": event.step, "last_step": event.step}
     what = {"base": touch.run.base, "rejected_from": touch.rejected_from}
-    return {**touch.to_json(), **when, **what, "request": event.request and name_of(event.request)}
+    return {**touch.to_json(), **when, **what, "request": mover(event)}
+
+
+def _landing(load: Load) -> Json:
+    contents = [
+        {"low": one.slot, "high": one.slot + one.count, "base": one.position - one.slot}
+        | {"request": one.request and name_of(one.request), "rejected": one.rejected}
+        for one in load.contents
+    ]
+    return {"verb": Verb.LAND, "step": load.step, "group": load.group, "contents": contents}

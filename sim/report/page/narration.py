@@ -6,8 +6,9 @@ from typing import NamedTuple
 from sim.caches.codecs import Codecs
 from sim.caches.formats import FORMATS
 from sim.caches.groups import NULL_BLOCK, Group, Mamba, Ring
-from sim.report.page.touches import Touch, Verb, closing, name_of, touches
+from sim.report.page.touches import Touch, Verb, closing, is_transfer, mover, name_of, touches
 from sim.report.page.watching import Action
+from sim.sanitizer.story.words import loaded
 from sim.trace import events
 from sim.trace.events import Allocate, Cause, Copy, Free, Pool, Read, Work, Write
 from sim.trace.names import place_of, stream_kind, transfer_verb
@@ -62,6 +63,16 @@ def narrate(action: Action, pools: Mapping[str, Pool]) -> Sentence | None:
         steps = span(event.step, event.step + event.rows)
         what = f"decodes from position {event.start} on, in steps {steps}"
         return Sentence(Verb.WRITE, f"{name_of(event.request)} {what}")
+    if isinstance(event, events.Load):
+        return Sentence(Verb.LAND, loaded(event, groups[event.group]).message)
+    if isinstance(event, events.Transfer):
+        return Sentence(transfer_verb(event, pools), _transfer(event) + _once(action))
+    if isinstance(event, events.Input):
+        token = (
+            "an unknown token" if event.token == events.UNKNOWN_TOKEN else f"token {event.token}"
+        )
+        what = f"position {event.start} enters the model as {token} at position {event.position}"
+        return Sentence(Verb.INPUT, f"{name_of(event.request)}'s {what}")
     if isinstance(event, Copy):
         sentence: Sentence | None = _copy(event, action, pools)
     elif isinstance(event, Read):
@@ -80,8 +91,8 @@ def narrate(action: Action, pools: Mapping[str, Pool]) -> Sentence | None:
 
 def _heard(ended: Iterable[Work], pools: Mapping[str, Pool]) -> Sentence | None:
     ends: dict[str, None] = {}
-    for copy in (work for work in ended if isinstance(work, Copy) and work.is_transfer):
-        whose = f"{name_of(copy.request)}'s" if copy.request else "a"
+    for copy in filter(is_transfer, ended):
+        whose = f"{name}'s" if (name := mover(copy)) else "a"
         ends[f"{whose} {transfer_verb(copy, pools)} {'fail' if copy.failed else 'end'}"] = None
     return Sentence(Verb.HEAR, f"the scheduler hears {', and '.join(ends)}") if ends else None
 
@@ -100,9 +111,19 @@ def _copy(copy: Copy, action: Action, pools: Mapping[str, Pool]) -> Sentence:
     verb = transfer_verb(copy, pools)
     what = f"starts to {verb} {span(copy.start, copy.stop) if copy.stop else 'pages'}"
     what += f" from {place(sources, copy.source_pool)} to {place(targets, copy.pool)}"
-    if action.awaited:
-        what += f", once {stream_kind(action.awaited.stream)} has done all that is queued"
+    what += _once(action)
     return Sentence(verb, what if copy.request else f"the engine {what}")
+
+
+def _transfer(transfer: events.Transfer) -> str:
+    parts = (("load into", transfer.writes), ("store", transfer.reads))
+    what = " and to ".join(f"{verb} {_blocks(blocks)}" for verb, blocks in parts if blocks)
+    return f"a connector starts to {what or 'move no block'}"
+
+
+def _once(action: Action) -> str:
+    awaited = action.awaited
+    return f", once {stream_kind(awaited.stream)} has done all that is queued" if awaited else ""
 
 
 def _table_edit(edit: Allocate | Free) -> Sentence:

@@ -166,6 +166,10 @@ class Opening:
             applied = replace(event, blocks=tuple(filter(SMALL_POOL.__gt__, event.blocks)))
         blocks = getattr(applied or event, "blocks", None) or ()
         blocks = event.sources + event.destinations if isinstance(event, Copy) else blocks
+        if isinstance(event, events.Transfer | events.Load):
+            blocks = (
+                (event.block,) if isinstance(event, events.Load) else event.reads + event.writes
+            )
         self._room -= 1 + len(blocks) // 16
         if self._room < 0 or (applied and max(blocks, default=0) >= SMALL_POOL):
             return False

@@ -12,14 +12,27 @@ from typing import NamedTuple, TextIO
 from sim.atomic import atomic_text
 from sim.findings import Finding
 from sim.report.page.narration import Sentence, narrate
+from sim.report.page.touches import is_transfer
 from sim.report.page.watching import Action, Side, StepWatcher
-from sim.trace.events import SCHEDULER, Access, Copy, DecodeRun, EndStep, Preempt, TableEdit, Work
+from sim.trace.events import (
+    SCHEDULER,
+    Access,
+    DecodeRun,
+    EndStep,
+    Input,
+    Load,
+    Preempt,
+    TableEdit,
+    Work,
+)
 from sim.trace.names import stream_kind
 
 UNTIMED_STEP_US = 1000
 """Listed requests and recordings count in steps, and have no clock."""
 DETAILED_STEPS = 2000
 """In a longer run, a step's rows and table edits get no slices of their own."""
+_LANDINGS = "landings"
+"""A Load is no work on its stream, so it has this track."""
 
 
 class _Point(NamedTuple):
@@ -33,7 +46,7 @@ class _Point(NamedTuple):
 class _Flight(NamedTuple):
     """This is a transfer. Its slice is written once the scheduler has heard it end."""
 
-    copy: Copy
+    copy: Work
     start: _Point
     sentence: Sentence
 
@@ -147,13 +160,14 @@ class _Tracer(StepWatcher):
 
     def _write_actions(self, step: _Step, length_us: int) -> None:
         told = [(action, self._sentence(action)) for action in step.actions]
-        shares = sum(bool(sentence) and not _is_transfer(action) for action, sentence in told)
+        shares = sum(bool(sentence) and not is_transfer(action.event) for action, sentence in told)
         share, time_us = length_us / max(1, shares), float(step.start_us)
         last_ends: dict[str, _Point] = {}
         for action, sentence in told:
             event = action.event
             stream = event.stream if isinstance(event, Work) else SCHEDULER
-            if sentence and isinstance(event, Copy) and event.is_transfer:
+            stream = _LANDINGS if isinstance(event, Load) else stream
+            if sentence and is_transfer(event):
                 self._begin_transfer(step, event, action, sentence)
             elif sentence:
                 start = self._file.point(event.pool, stream_kind(stream), time_us + 0.05 * share)
@@ -161,16 +175,20 @@ class _Tracer(StepWatcher):
                 last_ends[stream] = start._replace(ts=time_us + 0.94 * share)
                 self._end_transfers(action, step.start_us, start._replace(ts=time_us + share / 2))
                 time_us += share
-            if self.outline.concurrent and stream != SCHEDULER and stream in last_ends:
+            if (
+                self.outline.concurrent
+                and stream not in (SCHEDULER, _LANDINGS)
+                and stream in last_ends
+            ):
                 self._ends[id(event)] = last_ends[stream]
             for work in action.ended:
                 self._ends.pop(id(work), None)
 
     def _sentence(self, action: Action) -> Sentence | None:
-        is_detail = isinstance(action.event, Access | TableEdit | DecodeRun)
+        is_detail = isinstance(action.event, Access | TableEdit | DecodeRun | Input)
         return narrate(action, self.pools) if self.row_by_row or not is_detail else None
 
-    def _begin_transfer(self, step: _Step, copy: Copy, action: Action, sentence: Sentence) -> None:
+    def _begin_transfer(self, step: _Step, copy: Work, action: Action, sentence: Sentence) -> None:
         """A transfer that waits for nothing starts with its step, beside compute's work."""
         awaited = action.awaited and self._ends.get(id(action.awaited.work))
         start_us = max(step.start_us, awaited.ts if awaited else 0)
@@ -196,8 +214,5 @@ class _Tracer(StepWatcher):
         story = [f"step {event.step}: {event.message}" for event in finding.history]
         at = self._file.point(self.own_pool, "findings", time_us)
         name = f"error[{finding.kind}]: {finding.message}"
-        self._file.instant(at, name, step=finding.step, history=story)
-
-
-def _is_transfer(action: Action) -> bool:
-    return isinstance(action.event, Copy) and action.event.is_transfer
+        blame = {"source": finding.source} if finding.source else {}
+        self._file.instant(at, name, step=finding.step, history=story, **blame)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Set
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from sim.caches.groups import Group
-from sim.trace.events import Access, Copy, Pool, Read, Write, Zero
+from sim.trace.events import Access, Copy, Event, Pool, Read, Transfer, Write, Zero
 from sim.trace.request import Request
 from sim.trace.slots import SlotRun, copied, loaded, locate, masked, nodes, touched, touched_blocks
 
@@ -36,6 +36,9 @@ class Verb(StrEnum):
     SEND = "send"
     FILL = "fill"
     """A transfer sends the slots of its source, and fills those of its destination."""
+    LAND = "land"
+    """What a connector has loaded arrives in the block."""
+    INPUT = "input"
     HEAR = "hear"
     ROWS = "rows"
     """It stands for all reads and writes of a batch."""
@@ -54,7 +57,16 @@ class Touch(NamedTuple):
         return {"verb": self.verb, "group": self.group, "low": slots.start, "high": slots.stop}
 
 
-def touches(event: Read | Write | Copy, pools: Mapping[str, Pool]) -> Iterator[Touch]:
+def is_transfer(event: Event) -> TypeGuard[Copy | Transfer]:
+    return isinstance(event, Transfer) or (isinstance(event, Copy) and event.is_transfer)
+
+
+def touches(event: Read | Write | Copy | Transfer, pools: Mapping[str, Pool]) -> Iterator[Touch]:
+    if isinstance(event, Transfer):
+        size = pools[event.pool].groups[0].page_slots  # A whole page is whole in any group's slots.
+        for verb, blocks in ((Verb.SEND, event.reads), (Verb.FILL, event.writes)):
+            yield from (Touch(verb, event.pool, 0, SlotRun(one, 0, 0, size)) for one in blocks)
+        return
     if isinstance(event, Copy):
         ends = (
             (Verb.SEND, event.source_pool, event.sources),
@@ -84,9 +96,11 @@ def may_touch(event: Read | Write, blocks: Set[int]) -> bool:
     return bool(event.unit) or not blocks.isdisjoint(event.blocks)
 
 
-def blocks_of(event: Access | Zero | Copy, pools: Mapping[str, Pool]) -> Iterator[tuple[str, int]]:
+def blocks_of(
+    event: Access | Zero | Copy | Transfer, pools: Mapping[str, Pool]
+) -> Iterator[tuple[str, int]]:
     """Yield each block that the event touches, with the name of its pool."""
-    if isinstance(event, Copy):
+    if isinstance(event, Copy | Transfer):
         return ((touch.pool, touch.run.block) for touch in touches(event, pools))
     if isinstance(event, Zero):
         return ((event.pool, block) for block in event.blocks)
@@ -99,6 +113,11 @@ def closing(row: Access, ring: Group) -> range:
     first = ring.first_needed(row.start)
     stop = first + ring.compress_ratio
     return range(first, stop if stop <= row.stop else first)
+
+
+def mover(event: Read | Write | Copy | Transfer) -> str | None:
+    """Return the name of the request for which slots are touched, if the event has one."""
+    return None if isinstance(event, Transfer) or not event.request else name_of(event.request)
 
 
 def name_of(request: Request) -> str:

@@ -12,11 +12,24 @@ from typing import NamedTuple
 from sim.findings import Finding
 from sim.report.facts import Fact
 from sim.report.page.outline import Outline, change_in_use
+from sim.report.page.touches import is_transfer
 from sim.result import Result
 from sim.sanitizer import Sanitizer
 from sim.sanitizer.memory import Memory
 from sim.search.runner import Watcher
-from sim.trace.events import SCHEDULER, Copy, EndStep, Event, Record, Start, TableEdit, Wait, Work
+from sim.trace.events import (
+    SCHEDULER,
+    Copy,
+    EndStep,
+    Event,
+    Load,
+    Record,
+    Start,
+    TableEdit,
+    Transfer,
+    Wait,
+    Work,
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +115,7 @@ class StepWatcher(ABC):
     def see(self, event: Event) -> None:
         if isinstance(event, TableEdit):
             self.in_use[event.pool] += change_in_use(event, self.memories[event.pool].ownership)
-        if self.outline.concurrent and isinstance(event, Work):
+        if self.outline.concurrent and isinstance(event, Work) and not isinstance(event, Load):
             self._follow(event)
         else:
             self._step.append(Action(event))
@@ -118,9 +131,9 @@ class StepWatcher(ABC):
     @abstractmethod
     def end_step(self, end: EndStep, actions: list[Action]) -> None: ...
 
-    def transfers_in_flight(self) -> Iterator[Copy]:
+    def transfers_in_flight(self) -> Iterator[Copy | Transfer]:
         unheard = (work for queued in self._unheard.values() for _, work in queued)
-        return (work for work in unheard if isinstance(work, Copy) and work.is_transfer)
+        return (work for work in unheard if is_transfer(work))
 
     def _follow(self, work: Work) -> None:
         if isinstance(work, Record):

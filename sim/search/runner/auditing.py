@@ -80,7 +80,7 @@ def _audit_events(path: Path, watcher: Watcher | None, options: Options) -> Resu
     unchecked = [Unchecked(part, advice) for part in file.unread.parts(file.start.pools)]
     for pool, block in inspection.sanitizer.perhaps_leaked():
         what = f"whether block {block} of the {pool} pool has leaked: a transfer may still hold it"
-        advice = "end the file with a free_queue line from when no request or transfer is left"
+        advice = "end the file with a drained free_queue line, from when no transfer is left"
         unchecked.append(Unchecked(what, advice))
     return result.with_unchecked(*unchecked)
 

@@ -52,6 +52,7 @@ function tellEntry(entry, group, slot, slots) {
   if (entry.verb === "hit") return `${who} finds the block in the prefix cache`;
   if (entry.verb === "free")
     return `${who} ${FREED[entry.cause] ?? entry.cause}, and gives up the block`;
+  if (entry.verb === "land") return `a load leaves ${landed(entry, group, slot, slots)} in it`;
   const [low, high] = overlap(entry, group, slot, slots);
   if (low >= high) return null;
   if (entry.verb === "copy") {
@@ -59,15 +60,29 @@ function tellEntry(entry, group, slot, slots) {
     return `${whole ? "" : "part of "}block ${entry.block} is copied onto ${whole ? "the block" : "it"}`;
   }
   const transfer = `${who ? `${who}'s` : "a"} ${entry.transfer}`;
-  if (entry.verb === "send") return `${transfer} sends it to the ${entry.other} pool`;
-  if (entry.verb === "fill")
-    return `${transfer} ${entry.failed ? "fails to fill" : "fills"} it from the ${entry.other} pool`;
+  const other = entry.other ? `the ${entry.other} pool` : "a place outside the pool";
+  if (entry.verb === "send") return `${transfer} sends it to ${other}`;
+  const fills = entry.failed ? "fails to fill" : entry.other ? "fills" : "starts to fill";
+  if (entry.verb === "fill") return `${transfer} ${fills} it from ${other}`;
   const positions = `position${high - low > 1 ? "s" : ""} ${span(entry.base + low, entry.base + high)}`;
   const what = group.kind === "mamba" ? `its state after ${entry.base + 1} tokens` : positions;
   if (entry.verb === "masked") return `${who} loads it as ${group.dtype}, masked`;
   if (entry.verb === "read") return `${who} reads it as ${what}`;
   const rejected = entry.base + low >= entry.rejected_from;
   return `${who} writes ${what}${rejected ? ", a draft that is rejected" : ` as ${group.dtype}`}`;
+}
+
+function landed(entry, group, slot, slots) {
+  for (const content of entry.contents) {
+    const [low, high] = overlap(content, group, slot, slots);
+    if (low >= high) continue;
+    const { request, base, rejected } = content;
+    if (!request) return "bytes that belong to no position";
+    if (group.kind === "mamba") return `${request}'s state after ${base + 1} tokens`;
+    const what = `position${high - low > 1 ? "s" : ""} ${span(base + low, base + high)}`;
+    return `${request}'s ${rejected ? "rejected draft at " : ""}${what}`;
+  }
+  return "zeros";
 }
 
 function historyItems(lines, side, chosen) {

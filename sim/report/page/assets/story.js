@@ -16,6 +16,7 @@ function renderStory() {
     ? [badge("findings", `error[${finding.kind}]`), finding.message]
     : [badge(side.status, side.status), ifNone[side.status]];
   const notes = [
+    finding?.source && note("source", html("code", {}, finding.source)),
     [...side.unchecked, ...page.doc.advice].map(([label, value]) => note(label, value)),
     side.kernels.map(([label, value]) => note(label, value)),
     !side.verdict &&
@@ -163,6 +164,10 @@ function eventList(view) {
 
 function commits(event, fault) {
   if (fault.kind === "stall") return event.verb === "stall";
+  if (fault.kind === "wrong-input")
+    return (
+      event.verb === "input" && event.request === fault.request && event.position === fault.position
+    );
   const verb = ["load", "store"].includes(event.verb) ? "fill" : event.verb;
   const same =
     event.request === undefined || (event.request === fault.request && event.group === fault.group);
