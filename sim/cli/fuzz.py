@@ -12,13 +12,12 @@ from sim.atomic import require_folder
 from sim.cli import shared
 from sim.cli.outputs import write_errors
 from sim.cli.shared import option
-from sim.engines.vllm.install import vllm_folder
 from sim.report.console import progress_bar
 from sim.report.facts import counted
 from sim.report.fuzzing import fuzzing_report
 from sim.search.failures import known_failures
 from sim.search.fuzz import Fuzzer
-from sim.search.runner import trusted_vllm
+from sim.search.runner import BUILTIN, trusted_vllm
 from sim.search.space import load_base, space_around
 from sim.search.workers import open_workers
 from sim.status import Exit
@@ -60,7 +59,8 @@ def fuzz(scenario: str | None, engine: str, out: str, seed: int, **options: Any)
     base = None if scenario is None else load_base(scenario, **overrides)
     space = space_around(base, overrides["settings"], engine)
     require_folder(Path(out))
-    name, folder = (f"vllm {trusted_vllm()}", vllm_folder()) if engine == "vllm" else (engine, None)
+    vllm = None if engine == BUILTIN else trusted_vllm(engine)
+    name, folder = (f"{engine} {vllm.version}", vllm.folder) if vllm else (engine, None)
     seconds = options["seconds"] or (inf if cases else DEFAULT_SECONDS)
     fuzzer = Fuzzer(space, seed, Path(out), known_failures(options["known"], engine, shared.note))
     with open_workers(options["jobs"], options["cluster"]) as workers, progress_bar() as bar:

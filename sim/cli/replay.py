@@ -13,7 +13,7 @@ from sim.cli.shared import option
 from sim.errors import WriteError
 from sim.report.console import progress_bar
 from sim.result import Result
-from sim.search.runner import ENGINES, Options, audit_in_its_place
+from sim.search.runner import DIFFS, Options, audit_in_its_place
 from sim.status import Status
 
 _RAN_CLEAN = "scheduled afresh, these requests run clean; what follows is about the recorded steps"
@@ -36,7 +36,7 @@ _checking_options = shared.together(
 @shared.engine_option
 @click.option(
     "--diff",
-    type=click.Choice(ENGINES[1:]),
+    type=click.Choice(DIFFS),
     help="Also show the first step at which the two engines differ.",
 )
 @option("--record FILE", "Write the steps to FILE.json, or FILE.jsonl.")

@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial, reduce, wraps
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from sim.config.overrides import parse_setting
 from sim.faults.plugins import load_plugin
 from sim.replay.device import DEVICES, KERNELS
 from sim.report.console import Report, printable, show
-from sim.search.runner import ENGINES, Progress
+from sim.search.runner import BUILTIN, ENGINES, Progress, with_connector
 
 JSON_VERSION = 1
 MAX_JOBS = 1024
@@ -42,6 +42,14 @@ def option(usage: str, about: str, kind: Any = None, **more: Any) -> Option:
 def choice(flag: str, choices: Sequence[str], about: str) -> Option:
     """The first choice is the default."""
     return click.option(flag, type=click.Choice(choices), default=choices[0], help=about)
+
+
+def _with_the_engines_connector(command: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(command)
+    def joined(*, engine: str, kv_transfer_config: str | None, **options: Any) -> Any:
+        return command(engine=with_connector(engine, kv_transfer_config), **options)
+
+    return joined
 
 
 class _Seconds(click.FloatRange):
@@ -70,7 +78,15 @@ plugin_option = option(
     callback=lambda context, option, paths: list(map(load_plugin, paths)),
     expose_value=False,
 )
-engine_option = choice("--engine", ENGINES, "vllm drives the scheduler of the installed vLLM.")
+engine_option = together(
+    choice(
+        "--engine",
+        ENGINES,
+        "vllm runs the installed vLLM's scheduler and worker, and vllm-scheduler the first alone.",
+    ),
+    option("--kv-transfer-config JSON", "Load this KV connector, as vLLM's own option does."),
+    _with_the_engines_connector,
+)
 device_option = choice(
     "--device", DEVICES, "Where the cross-check runs. auto takes a GPU if there is one."
 )
@@ -132,6 +148,6 @@ def program_name() -> str:
 def program_to_share() -> str:
     """Put the PYTHONPATH before it that another shell needs to judge the same vLLM."""
     given, path = click.get_current_context().params, os.environ.get("PYTHONPATH")
-    if path and "vllm" in (given.get("engine"), given.get("diff")):
+    if path and (given.get("engine", BUILTIN) != BUILTIN or given.get("diff")):
         return f"PYTHONPATH={shlex.quote(path)} {program_name()}"
     return program_name()

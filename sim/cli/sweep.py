@@ -19,6 +19,7 @@ from sim.report.console import as_plain_text, progress_bar
 from sim.report.sweep import as_csv, sweep_report
 from sim.search import sweep as sweeping
 from sim.search.journal import Journal
+from sim.search.runner import BUILTIN, connector_of, trusted_vllm
 from sim.search.workers import open_workers
 
 FORMATS = ("table", "csv", "json")
@@ -54,7 +55,8 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
     place = _hidden_journal(scenario, out, command) if kept is None else Path(kept)
     require_outputs([out, place], inputs)
     expected = sweeping.expected_outcomes(scenario, overrides)
-    release = f"{sim.__version__} {vllm_fingerprint() if engine == 'vllm' else engine}"
+    judged = [engine] if engine == BUILTIN else [vllm_fingerprint(*trusted_vllm(engine)), engine]
+    release = " ".join(filter(None, [sim.__version__, *judged, connector_of(engine)]))
     with open_workers(options["jobs"], options["cluster"]) as workers, progress_bar() as bar:
         journal = Journal(place)
         progress = shared.stage(bar, "runs")

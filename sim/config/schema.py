@@ -271,8 +271,6 @@ class Scenario:
     variants: tuple[str, ...] = field(default=(), compare=False, metadata=NOT_A_KEY)
     settings: Any = field(default=None, compare=False, repr=False, metadata=NOT_A_KEY)
     """These are the dotted keys and values that `load` laid over the file, if any."""
-    kv_transfer_config: str | None = field(default=None, repr=False, metadata=NOT_A_KEY)
-    """This is vLLM's option, as JSON. It names code to run, so no file may set it."""
 
     def __post_init__(self) -> None:
         within("seed", between, self.seed, 0, (1 << 64) - 1)

@@ -8,10 +8,11 @@ from sim.report.terminal import error_title, finding_report, status_title, unche
 from sim.search.export import Export
 from sim.search.failures import Failure, replay_arguments
 from sim.search.fuzz import Fuzzer
+from sim.search.runner.options import VLLM_SCHEDULER
 from sim.search.shrink import Shrunk
 from sim.status import Status
 
-_NOT_CHECKED_ON_VLLM = "races with KV transfers, but for a free that defer_block_free should defer"
+_OF_THE_WORKER = "vLLM's worker and connectors, which --engine vllm runs"
 
 
 def fuzzing_report(
@@ -20,6 +21,7 @@ def fuzzing_report(
     total, skipped = fuzzer.total, fuzzer.total.skipped.total()
     for failure in fuzzer.failures:
         yield error_title(failure.cause.symptom.kind, failure.message)
+        yield "source", failure.cause.symptom.place
         features = sorted(failure.cause.features)
         yield "shrunk to", ", ".join([counted(failure.requests, "request"), *features])
         yield "fixed by", failure.fixed_by if failure.remedy else ""
@@ -43,7 +45,7 @@ def fuzzing_report(
     yield reached
     yield "", f"in {counted(len(fuzzer.corpus), 'combination')}" if len(fuzzer.corpus) > 1 else ""
     yield from missed or [("not reached", "none" if total.paths else "")]
-    yield "not checked", "" if fuzzer.space.engine == "builtin" else _NOT_CHECKED_ON_VLLM
+    yield "not checked", _OF_THE_WORKER if fuzzer.space.engine == VLLM_SCHEDULER else ""
     yield "note", "interrupted; what was found is kept" if fuzzer.interrupted else ""
     if vllm_folder:
         yield to_paste("vLLM from", vllm_folder)

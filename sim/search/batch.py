@@ -17,8 +17,10 @@ from sim.search.causes import Cause, cause_of
 from sim.search.choices import Choices, ChoiceSequence, mutated
 from sim.search.generate import generate, with_pool
 from sim.search.room import has_room, needs_of
+from sim.search.runner import VLLM
 from sim.search.space import Document, Space
 from sim.search.trial import attempt
+from sim.search.vllm_cases import engine_of, generate_for_vllm
 from sim.status import Unchecked
 from sim.trace.tokens import stable_hash
 
@@ -26,6 +28,7 @@ Combination = frozenset[str]
 """These are the dangerous paths that one case reached."""
 
 PARENTS = 12
+CASES_ON_ONE_ENGINE = 10
 _NO_ROOM = "the pool or the batch, as set, is too small for one of the requests"
 
 
@@ -63,23 +66,29 @@ class BatchResult:
 def run_batch(batch: Batch) -> BatchResult:
     found, rng = BatchResult(), Random(stable_hash(batch.seed, batch.number))
     tighter: ChoiceSequence | None = None
-    for _ in range(batch.size):
+    is_vllm, engine = batch.space.engine == VLLM, None
+    for number in range(batch.size):
         if time.time() > batch.until:
             break
         given, tighter = tighter, None
+        if is_vllm and number % CASES_ON_ONE_ENGINE:
+            given = engine
         if given is None and batch.parents and rng.random() < 0.5:
             given = mutated(batch.parents[int(rng.random() * len(batch.parents))], rng)
         choose = Choices.seeded(rng, given)
         try:
-            document = generate(choose, batch.space)
+            document = (generate_for_vllm if is_vllm else generate)(choose, batch.space)
         except BadValue as bad:
             found.skipped[f"{bad.key}: {bad.cause}"] += 1
             continue
-        if not (result := _run_case(document, batch.space.engine, found)):
+        result = _run_case(document, batch.space.engine, found)
+        # An engine with a connector is started afresh for each case anyway.
+        engine = engine_of(choose.made) if result and "transfer" not in document else None
+        if not result:
             continue
         reached = frozenset(name for name, count in result.paths.items() if count)
         found.combinations.setdefault(reached, choose.made)
-        if rng.random() < 0.75:
+        if not is_vllm and rng.random() < 0.75:
             tighter = _one_block_short(choose.made, document, result, batch.space)
     return found
 

@@ -7,6 +7,7 @@ from sim.config.design import Design
 from sim.config.schema import Scenario
 from sim.faults.decisions import DECISIONS
 from sim.faults.presets import PRESETS
+from sim.search.runner import VLLM
 from sim.search.trial import Symptom, attempt
 
 _SOUND = Design(**PRESETS["sound"])
@@ -39,6 +40,8 @@ def cause_of(scenario: Scenario, symptom: Symptom, engine: str) -> Cause:
 
 def _remedy(scenario: Scenario, symptom: Symptom, engine: str) -> Remedy | None:
     """Only the built-in engine follows policies, so it must fail in the same way."""
+    if engine == VLLM:
+        return None
     if engine != "builtin" and attempt(scenario, "builtin").symptom != symptom:
         return None
     for key, decision in DECISIONS.items():
@@ -74,6 +77,8 @@ def features_of(scenario: Scenario) -> frozenset[str]:
         "aborts": any(request.abort_step is not None for request in scenario.requests),
         "transfers": scenario.transfer,
         "cascade": scenario.worker.cascade,
+        "CUDA graphs": scenario.worker.cuda_graphs,
+        "prefix_match_unit": config.prefix_match_unit,
         "stop tokens": any(request.stop_after for request in scenario.requests),
     }
     kinds = {group.kind for group in config.groups} - {"full"}

@@ -27,7 +27,7 @@ _NOT_ON_VLLM = {
     *("preset", "zeroing", "worker_table", *OF_THE_SCHEDULER),
     *chain(*(_KEYS_OF_FEATURES[name] for name in ("transfer", "cascade", "identity", "media"))),
 }
-"""vLLM decides these keys itself, or is driven without the feature that they act through."""
+"""vLLM's scheduler decides these keys itself, or is driven without the feature that they act through."""
 
 
 def aims_at(pinned: Mapping[str, Any], feature: str) -> bool:
@@ -47,7 +47,7 @@ def require_followed(settings: Mapping[str, Any] | None, engine: str) -> None:
         hooks = hooks_of(value) if name.startswith("faults") else {name}
         if isinstance(value, Mapping):
             require_followed({f"{key}.{part}": value[part] for part in value}, engine)
-        elif table == "design" and hooks & _NOT_ON_VLLM:
+        elif table == "design" and (engine == "vllm" or hooks & _NOT_ON_VLLM):
             what = f"{key}: vLLM follows its own policy, so this setting would change nothing"
             if name == "preset":
                 what = f"{key}: vLLM follows its own policies, whichever release a preset names"

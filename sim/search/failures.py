@@ -13,6 +13,7 @@ from sim.faults.plugins import loaded_plugins
 from sim.findings import FindingKind
 from sim.search.causes import Cause, cause_of
 from sim.search.room import needs_of
+from sim.search.runner import connector_of
 from sim.search.space import Document
 from sim.search.trial import Symptom, attempt
 
@@ -49,6 +50,7 @@ class Failure:
             "scenario": str(self.path) if self.saved else None,
             **({} if self.saved else {"document": self.document}),
             "message": self.message,
+            "source": self.cause.symptom.place or None,
             "features": sorted(self.cause.features),
             "remedy": self.remedy,
             "remedy_refuses": self.remedy_refuses,
@@ -92,6 +94,8 @@ def write_failure(failure: Failure, engine: str) -> None:
 
 def replay_arguments(path: Path, engine: str) -> str:
     words = ["run", str(path), *(["--engine", engine] if engine != "builtin" else [])]
+    if connector := connector_of(engine):
+        words += ["--kv-transfer-config", connector]
     return shlex.join(words + [word for name, _ in loaded_plugins() for word in ("--plugin", name)])
 
 

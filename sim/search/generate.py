@@ -45,9 +45,9 @@ def generate(choose: Choices, space: Space) -> Document:
     except Refusal:
         return document | {"requests": [{"prompt": [[1, 1]], "max_tokens": 1}]}
     options, config = scenario.config, document["config"]
-    if space.engine == "vllm" or scenario.design.preset in VLLM_PRESETS:
-        document["kernel"] = _within_pages(document["kernel"], groups)
-    _draw_caching(choose.part("details"), groups, options, config)
+    if space.engine != "builtin" or scenario.design.preset in VLLM_PRESETS:
+        document["kernel"] = within_pages(document["kernel"], groups)
+    draw_caching(choose.part("details"), groups, options, config)
     if options.max_drafts or scenario.transfer:
         document["seed"] = choose.between(0, 99)
     edges = Edges(groups, options.max_model_len)
@@ -75,7 +75,7 @@ def random_case(rng: Random) -> Document:
     return generate(Choices.seeded(rng), Space(any_design=True))
 
 
-def _within_pages(kernel: Document, groups: Sequence[Group]) -> Document:
+def within_pages(kernel: Document, groups: Sequence[Group]) -> Document:
     """vLLM's tables keep the blocks behind a window, and none of its kernels loads those."""
     if "tile" not in kernel:
         return kernel
@@ -83,7 +83,7 @@ def _within_pages(kernel: Document, groups: Sequence[Group]) -> Document:
     return kernel | {"tile": tile} if tile > 1 else {"loads": "exact"}
 
 
-def _draw_caching(
+def draw_caching(
     choose: Choices, groups: Sequence[Group], options: Config, config: Document
 ) -> None:
     """Draw the options of prefix caching that only some groups allow."""

@@ -19,7 +19,7 @@ _UNQUANTISED = ("bf16", "fp32", "fp16")
 
 def draw_layout(choose: Choices, space: Space) -> Document:
     """Return a scenario without requests, whose pool is yet to be sized."""
-    config: Document = _draw_switches(choose.part("switches")) | {"num_blocks": 2}
+    config: Document = draw_switches(choose.part("switches")) | {"num_blocks": 2}
     document: Document = {"config": config, "kernel": {}}
     if transfer := _draw_transfer(choose.part("transfer"), space, config):
         document["transfer"] = transfer
@@ -29,7 +29,7 @@ def draw_layout(choose: Choices, space: Space) -> Document:
         config["groups"] = groups = _draw_groups(choose.part("groups"), caching, any_engine)
         if caching and not any_engine:
             _draw_checkpoints(choose.part("checkpoints"), groups, _drafts(space, config))
-    config |= _draw_format_options(choose.part("formats"), _tables(groups))
+    config |= _draw_format_options(choose.part("formats"), tables_of(groups))
     if "kernel" not in space.pinned:
         document["kernel"] = _draw_kernel(choose.part("kernel"))
     if space.any_design:
@@ -46,12 +46,12 @@ def is_wanted(choose: Choices, space: Space, twelfths: int, feature: str) -> boo
     return choose.odds(10 if aims_at(space.pinned, feature) else twelfths, 12)
 
 
-def _tables(groups: Any) -> list[Document]:
+def tables_of(groups: Any) -> list[Document]:
     """The groups may be a user's, and not yet valid."""
     return [one for one in groups if isinstance(one, dict)] if isinstance(groups, list) else []
 
 
-def _draw_switches(choose: Choices) -> Document:
+def draw_switches(choose: Choices) -> Document:
     """Each feature is on or off for a whole case, so that none is always there to mask another."""
     config: Document = {}
     for name, value, chances in (
@@ -193,7 +193,7 @@ def _other_block_sizes(space: Space) -> Sequence[int]:
     """A user's groups may have states or kernel blocks that only a multiple of their size holds."""
     if "config.groups" not in space.pinned:
         return 2, 4, 8, 16, 3
-    sizes = [one.get("block_size") for one in _tables(space.pinned["config.groups"])]
+    sizes = [one.get("block_size") for one in tables_of(space.pinned["config.groups"])]
     given = [size for size in sizes if isinstance(size, int)]
     return [2 * lcm(*given)] if given else []
 

@@ -10,7 +10,7 @@ from sim.config.schema import Scenario
 from sim.errors import CannotDrive, InputError
 from sim.findings import FindingKind
 from sim.result import Result
-from sim.search.runner import run
+from sim.search.runner import VLLM, Options, observed_run
 from sim.search.runner.summary import NO_REQUESTS
 from sim.search.space import Document
 from sim.status import Status, Unchecked
@@ -23,7 +23,7 @@ class Symptom(NamedTuple):
 
     kind: str
     place: str = ""
-    """It is the file and line of a crash."""
+    """It is the engine's file and line, where the finding names them."""
 
 
 class Trial(NamedTuple):
@@ -41,7 +41,12 @@ def attempt(case: Document | Scenario, engine: str) -> Trial:
     except BadValue as bad:
         return Trial(message=f"{bad.key}: {bad.cause}")
     try:
-        result = run(scenario, engine=engine)
+        result = observed_run(scenario, None, Options(engine, is_search=True))
+        if result.findings and result.engine.startswith(f"{VLLM} "):
+            seen, result = result.findings[0], observed_run(scenario, None, Options(engine))
+            if not result.findings:
+                what = f"a {seen.kind} that showed only on a worker that had served other cases"
+                raise CannotDrive(what, "fuzz again with another --seed, to find it in one case")
     except CannotDrive as error:
         return Trial(message=str(error), undriven=error.unchecked)
     except InputError as error:

@@ -67,6 +67,8 @@ class Request:
 
 NOBODY = Request("nobody", -1, 0, Tokens((), -ENDLESS), 0, 0)
 """It stands as the writer of finite bytes that belong to no position. Nobody shares its tokens."""
+
+
 def dummy(name: str, number: int, finite: bool = False) -> Request:
     """Make up a request, as a worker does. No real one has a negative index or token."""
     return Request(name, -number, 0, Tokens((), -number << 48), 1, 1, finite=finite)

@@ -37,7 +37,9 @@ class Batch:
         padding = [Span(PADDED_ROW, token, 0, 1, 1) for token in range(self.tokens, size)]
         self._spans = rows + padding
         self._firsts = [span.first for span in self._spans]
-        firsts = [tags.add(one.request, one.start, one.stop, one.rejected_from) for one in self._spans]
+        firsts = [
+            tags.add(one.request, one.start, one.stop, one.rejected_from) for one in self._spans
+        ]
         first = firsts[0] if firsts else 0
         self.tags = np.arange(first, first + max(size, self.tokens), dtype=np.uint32)
 

@@ -75,7 +75,9 @@ def claim_cuda() -> None:
     kind = property(lambda device: both if device == CPU else real.__get__(device))
     gc.get_referents(torch.device.__dict__)[0]["type"] = kind  # The type refuses setattr.
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(torch.device))
-    override(torch.Tensor, is_cuda=True, to=to, cpu=cpu, cuda=lambda tensor, *_, **__: tensor.clone())
+    override(
+        torch.Tensor, is_cuda=True, to=to, cpu=cpu, cuda=lambda tensor, *_, **__: tensor.clone()
+    )
 
 
 def _run_kernel(kernel: Any, *arguments: Any, grid: Any, warmup: bool, **options: Any) -> None:

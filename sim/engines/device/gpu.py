@@ -94,7 +94,13 @@ class Gpu:
             self.pages.landed(name, touched.writes, source)
             self.later(stream, None)
 
-    def copy(self, sources: Sequence[int], targets: Sequence[int], sizes: Sequence[int], stream: "Stream | None" = None) -> None:
+    def copy(
+        self,
+        sources: Sequence[int],
+        targets: Sequence[int],
+        sizes: Sequence[int],
+        stream: "Stream | None" = None,
+    ) -> None:
         """Copy runs of bytes between addresses, as the driver's batched copy does."""
         stream = stream or Stream.current
         name, caller = stream.name, Sources.caller()

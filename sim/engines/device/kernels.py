@@ -46,7 +46,9 @@ class Kernels:
     def __init__(self, log: Log, stream: str, batch: Batch) -> None:
         self._log, self._stream, self.batch = log, stream, batch
 
-    def store(self, layer: Layer, slot_mapping: Sequence[int], source: str | None, first: int = 0) -> None:
+    def store(
+        self, layer: Layer, slot_mapping: Sequence[int], source: str | None, first: int = 0
+    ) -> None:
         """Store the tokens from number `first` on. A negative slot is skipped."""
         size, batch = layer.page_size, self.batch
         for span in batch.spans(first, first + len(slot_mapping)):
@@ -54,7 +56,9 @@ class Kernels:
             for place, end, pages in _runs(slots, size):
                 run = span.cut(span.first + place, span.first + end)
                 address = run.start - slots[place] % size, layer.numbered(pages)
-                write = Write(*self._about(layer, run), *address, layer.codecs, layer.unit, source=source)
+                write = Write(
+                    *self._about(layer, run), *address, layer.codecs, layer.unit, source=source
+                )
                 self._log.events.append(write)
         mapping = np.array(slot_mapping[: len(batch.tags) - first], np.int64)
         (tokens,) = ((mapping >= 0) & (mapping < len(layer.parts[0].live) * size)).nonzero()
@@ -124,7 +128,11 @@ class Kernels:
         for place, tag in enumerate(inputs):
             position = (end.position if end else -1) + 1 + place - CONVOLUTION_INPUTS
             found = tags.find(tag)
-            if tag == ZEROS if position < 0 else found and end and _is_input(found, end.request, position):
+            if (
+                tag == ZEROS
+                if position < 0
+                else found and end and _is_input(found, end.request, position)
+            ):
                 continue
             last = tags.find(inputs[-1]) if inputs[-1] != own else None
             wrong = Content(0, 1, *last) if last and last != end else Content(0, 1)

@@ -45,7 +45,9 @@ class Buffer:
 
     def view(self, words: NDArray[np.generic], like: Words) -> Words:
         """Return the view of `words` that `like` is of the live ones."""
-        return np.ndarray(like.shape, np.uint32, words, like.ctypes.data - self.address, like.strides)
+        return np.ndarray(
+            like.shape, np.uint32, words, like.ctypes.data - self.address, like.strides
+        )
 
     def has_changed(self) -> bool:
         return bool(_memcmp(self.address, self._known_address, self.size))
@@ -92,7 +94,9 @@ class Pages:
         for buffer in self._buffers.values():
             buffer.live[:] = buffer.known[:] = 0
 
-    def transfer(self, stream: str, reads: Ranges, writes: Ranges, source: str | None, failed: bool = False) -> None:
+    def transfer(
+        self, stream: str, reads: Ranges, writes: Ranges, source: str | None, failed: bool = False
+    ) -> None:
         """Tell that a transfer of these bytes is issued. Those outside the cache do not count."""
         read, written = self._places(reads), self._places(writes)
         for pool in self._pools:
@@ -133,7 +137,9 @@ class Pages:
             zeroed = []
             for layer, own in self._by_layer(pool, blocks).items():
                 sources = list(read.get(pool, ()))
-                held = dict(zip(sources, layer.tags(sources).tolist(), strict=True)) if sources else {}
+                held = (
+                    dict(zip(sources, layer.tags(sources).tolist(), strict=True)) if sources else {}
+                )
                 for block, slots in zip(own, layer.tags(own).tolist(), strict=True):
                     equal = [other for other in sources if held[other] == slots]
                     origin = next((other for other in equal if other not in blocks), None)
@@ -147,7 +153,9 @@ class Pages:
             if zeroed:
                 events.append(Zero(step, pool, stream, tuple(zeroed), source=source))
 
-    def _load(self, layer: Layer, stream: str, block: int, slots: list[int], source: str | None) -> None:
+    def _load(
+        self, layer: Layer, stream: str, block: int, slots: list[int], source: str | None
+    ) -> None:
         contents = tuple(self.log.tags.contents(slots))
         about = self.log.step, layer.pool, stream, layer.index, block, contents
         self.log.events.append(Load(*about, source=source))

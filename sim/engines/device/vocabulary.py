@@ -52,6 +52,9 @@ class Vocabulary:
                 ids += [first_id] * (first >= start)
                 later = range(shift + max(start, first + 1), shift + min(stop, end))
                 ids += [1 + number % period for number in later]
-        if request.stop_after and start <= (last := request.prompt_length + request.stop_after - 1) < stop:
+        if (
+            request.stop_after
+            and start <= (last := request.prompt_length + request.stop_after - 1) < stop
+        ):
             ids[last - start] = self.stop
         return ids

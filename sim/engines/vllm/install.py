@@ -58,21 +58,27 @@ def vllm_folder() -> str:
     return os.path.dirname(sys.modules["vllm"].__file__ or "")
 
 
-def vllm_fingerprint() -> str:
+def vllm_fingerprint(version: str, folder: str) -> str:
     """Name the code that is judged. An edited checkout keeps its version, so files count too."""
-    version, folder = import_vllm(), Path(vllm_folder())
-    changed = max(path.stat().st_mtime_ns for path in folder.rglob("*.py"))
+    changed = max(path.stat().st_mtime_ns for path in Path(folder).rglob("*.py"))
     return f"{version} {folder} {changed}"
 
 
-def require_drivable(scenario: Scenario) -> None:
-    """The adapter gives vLLM's scheduler plain requests, and no connector."""
+def beyond_the_scheduler(scenario: Scenario) -> list[str]:
+    """Without vLLM's worker, the scheduler gets plain requests, and no connector."""
     beyond = ["transfer"] * bool(scenario.transfer) + ["worker.cascade"] * scenario.worker.cascade
     if scenario.config.lookahead_slots not in (0, scenario.config.max_drafts):
         beyond.append("config.speculative.span")
     for index, spec in enumerate(scenario.requests):
         names = "adapter", "salt", "weights", "media"
         beyond += [f"requests.{index}.{name}" for name in names if getattr(spec, name)]
-    if beyond:
-        what = f"{scenario.name}: {beyond[0]}: only the built-in engine follows this key"
-        raise CannotCheck(what, "leave the key out, or run without vLLM")
+    return beyond + of_the_real_worker(scenario)
+
+
+def of_the_real_worker(scenario: Scenario) -> list[str]:
+    """List the keys of a scenario that only `--engine vllm` follows."""
+    keys = {
+        "config.prefix_match_unit": scenario.config.prefix_match_unit,
+        "worker.cuda_graphs": scenario.worker.cuda_graphs,
+    }
+    return [key for key, value in keys.items() if value]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from sim.config.schema import Scenario
 from sim.engines.vllm.plan import EnginePlan
+from sim.engines.vllm.self_test import Plant
 from sim.status import Unchecked
 from sim.trace.events import Event
 from sim.trace.request import Request
@@ -28,15 +29,15 @@ class Job(NamedTuple):
     """The worker of the last run may serve again, under a new scheduler."""
     names_sources: bool = False
     """Each address is traced to the line that made it, which about doubles the time."""
+    plant: Plant | None = None
 
 
 @dataclass
 class Notes:
     """The events do not tell these things about a run."""
 
-    runner: str = ""
-    is_fresh: bool = True
-    graph_replays: int = 0
+    paths: dict[str, int] = field(default_factory=dict)
+    """It counts the dangerous paths that only the engine can see."""
     not_checked: list[str] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
 

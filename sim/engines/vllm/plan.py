@@ -9,8 +9,9 @@ from sim.caches.codecs import Codec, LayerCache
 from sim.caches.formats import FORMATS
 from sim.caches.groups import FullAttention, Group, Kind, Mamba, round_up
 from sim.config.backends import BACKENDS
-from sim.config.schema import Config, Scenario
+from sim.config.schema import PER_LAYER_KEYS, Config, Scenario
 from sim.config.transfer import TransferSpec
+from sim.config.worker import WorkerSpec
 from sim.engines.layout import Layout
 
 HEAD_SIZE = 32
@@ -21,7 +22,9 @@ MOST_LAYERS = 2
 MOST_BYTES = 1 << 31
 STAND_IN_BACKENDS = ("flash-attn", "triton")
 """kvsan can stand in for the kernels of these."""
-_USUAL = FullAttention(block_size=16, kernel_block_size=16, dtype="bf16", caches=(LayerCache(0, Codec("bf16")),))
+_USUAL = FullAttention(
+    block_size=16, kernel_block_size=16, dtype="bf16", caches=(LayerCache(0, Codec("bf16")),)
+)
 
 
 class LayerPlan(NamedTuple):
@@ -54,7 +57,9 @@ class EnginePlan:
     def block_size(self) -> int:
         """vLLM gives Mamba's blocks the size that it is told, and each other layer has its own."""
         groups = [layer.group for layer in self.layers]
-        paged = [one for one in groups if one.aligned] or [one for one in groups if one.is_attention]
+        paged = [one for one in groups if one.aligned] or [
+            one for one in groups if one.is_attention
+        ]
         return min((group.block_size for group in paged), default=16)
 
     @property
@@ -65,7 +70,9 @@ class EnginePlan:
         return gcd(*(group.kernel_block_size for group in groups)) if is_split else None
 
 
-def plan_engine(scenario: Scenario, layout: Layout) -> EnginePlan:
+def plan_engine(
+    scenario: Scenario, layout: Layout, kv_transfer_config: str | None = None
+) -> EnginePlan:
     """The layers get so many heads that all pages are equal, which keeps their block sizes."""
     config, kernel = scenario.config, scenario.kernel
     if config.speculative:
@@ -76,13 +83,15 @@ def plan_engine(scenario: Scenario, layout: Layout) -> EnginePlan:
     in_bf16 = (replace(group, dtype="bf16") for group in paged)
     unit = lcm(*map(_head_bytes, (*paged, *in_bf16)), _head_bytes(_USUAL) if not paged else 1)
     page_bytes = round_up(STATE_BYTES * (3 + config.max_drafts), unit)
-    most = MOST_LAYERS if scenario.transfer or scenario.kv_transfer_config else 1
+    most = MOST_LAYERS if scenario.transfer or kv_transfer_config else 1
     tile = {"page": 0, "exact": 1, "tile": kernel.tile}[kernel.loads]
 
     def layer(group: Group) -> LayerPlan:
         return LayerPlan(group, tile if group.is_attention else 1, page_bytes // _head_bytes(group))
 
-    layers = [layer(replace(one, drafter=False)) for one in groups for _ in range(min(one.layers, most))]
+    layers = [
+        layer(replace(one, drafter=False)) for one in groups for _ in range(min(one.layers, most))
+    ]
     return EnginePlan(
         config=config,
         layers=tuple(layers),
@@ -92,7 +101,7 @@ def plan_engine(scenario: Scenario, layout: Layout) -> EnginePlan:
         mamba_backend=kernel.mamba_backend,
         cuda_graphs=scenario.worker.cuda_graphs,
         transfer=scenario.transfer,
-        kv_transfer_config=scenario.kv_transfer_config,
+        kv_transfer_config=kv_transfer_config,
     )
 
 
@@ -104,7 +113,11 @@ def _drafters_group(layout: Layout) -> Group:
         size = next((group.block_size for group in layout.groups if group.aligned), 16)
         like = replace(_USUAL, block_size=size, kernel_block_size=size)
     sizes = {"block_size": like.block_size, "kernel_block_size": like.kernel_block_size}
-    return like if like.drafter else FullAttention(**sizes, dtype=like.dtype, caches=like.caches, drafter=True)
+    return (
+        like
+        if like.drafter
+        else FullAttention(**sizes, dtype=like.dtype, caches=like.caches, drafter=True)
+    )
 
 
 def _head_bytes(group: Group) -> int:
@@ -118,7 +131,7 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
     if kernel.backend and kernel.backend not in STAND_IN_BACKENDS:
         yield f"kernel.backend = {kernel.backend}"
     for index, spec in enumerate(config.groups):
-        keys = "mla", "indexer_dtype", "shared_layers", "checkpoint_alignment"
+        keys = "mla", "indexer_dtype", "shared_layers", "checkpoint_alignment", *PER_LAYER_KEYS
         yield from (f"config.groups.{index}.{key}" for key in keys if getattr(spec, key))
         if spec.speculative_blocks not in (None, config.max_drafts):
             yield f"config.groups.{index}.speculative_blocks"
@@ -132,6 +145,13 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
         yield "Mamba's align mode without prefix caching"
     if any(group.block_size % group.kernel_block_size for group in groups):
         yield "blocks that cannot be split into the kernel's"
+    if config.calculate_kv_scales or config.checkpoint_kv_dtype or config.sparse_8bit:
+        yield "a checkpoint's formats, or the calibration of scales"
+    if config.lookahead_slots not in (0, config.max_drafts):
+        yield "config.speculative.span"
+    worker = scenario.worker
+    if worker != WorkerSpec(cuda_graphs=worker.cuda_graphs):
+        yield "the keys of [worker] that describe kvsan's own"
     if config.defer_block_free and not plan.has_connector:
         yield "config.defer_block_free without a connector"
     if (size := plan.page_bytes * config.num_blocks * len(plan.layers)) > MOST_BYTES:

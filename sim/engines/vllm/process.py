@@ -33,7 +33,10 @@ class VllmProcess:
         ends = its_inbox.fileno(), its_outbox.fileno()
         self._scratch, self._owner = TemporaryDirectory(prefix="kvsan-"), os.getpid()
         # It imports the vLLM that this process would. Set order would follow a random hash seed.
-        environment = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "PYTHONHASHSEED": "0"}
+        environment = {
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "PYTHONHASHSEED": "0",
+        }
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, *map(str, ends)],
             pass_fds=ends,
@@ -51,7 +54,9 @@ class VllmProcess:
         except BaseException as error:
             self.close()
             if isinstance(error, Died):
-                raise CannotDrive(f"vLLM's process {error} as it started", "see its output above") from None
+                raise CannotDrive(
+                    f"vLLM's process {error} as it started", "see its output above"
+                ) from None
             raise
         self.is_in_step = True
 
@@ -95,7 +100,11 @@ class VllmProcess:
 
     def _death(self) -> Died:
         status = self._process.wait()
-        return Died(f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}")
+        return Died(
+            f"was ended by {signal.Signals(-status).name}"
+            if status < 0
+            else f"exited with {status}"
+        )
 
 
 class VllmRun:
@@ -110,7 +119,9 @@ class VllmRun:
             process.send(job)
             ((start,),) = self._receive()
         except Died as error:
-            raise CannotDrive(f"vLLM's process {error} at start-up", "see its output above") from None
+            raise CannotDrive(
+                f"vLLM's process {error} at start-up", "see its output above"
+            ) from None
         assert isinstance(start, Start)
         self.start = start
 

@@ -8,7 +8,6 @@ from sim.engines.layout import Layout
 from sim.engines.worker.calibration import Calibration
 from sim.trace.events import Event, Garbage, Write, Zero
 from sim.trace.request import Request, dummy
-from sim.trace.tokens import Tokens
 
 Origin = tuple[int, str, str]
 """It is the step, the pool and the stream of an event."""

@@ -2,22 +2,35 @@
 
 from sim.search.runner.auditing import audit, observed_audit
 from sim.search.runner.inspection import Inspection, Progress, Watcher
-from sim.search.runner.options import ENGINES, Options
+from sim.search.runner.options import (
+    BUILTIN,
+    DIFFS,
+    ENGINES,
+    VLLM,
+    Options,
+    connector_of,
+    with_connector,
+)
 from sim.search.runner.running import audit_in_its_place, observed_run, run, tapped, watched_run
 from sim.search.runner.trust import trusted_vllm
 
 __all__ = [
+    "BUILTIN",
+    "DIFFS",
     "ENGINES",
+    "VLLM",
     "Inspection",
     "Options",
     "Progress",
     "Watcher",
     "audit",
     "audit_in_its_place",
+    "connector_of",
     "observed_audit",
     "observed_run",
     "run",
     "tapped",
     "trusted_vllm",
     "watched_run",
+    "with_connector",
 ]

@@ -1,7 +1,7 @@
 """Run a scenario on an engine."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
@@ -19,17 +19,25 @@ from sim.engines.layout import Layout, resolve
 from sim.engines.loop import Engine
 from sim.engines.step import Step
 from sim.engines.timeline import Timeline
-from sim.engines.vllm.install import require_drivable, vllm_folder
+from sim.engines.vllm.install import beyond_the_scheduler, of_the_real_worker
 from sim.engines.worker import Server
-from sim.errors import EngineCrash, Refusal
+from sim.errors import CannotCheck, EngineCrash, Refusal
 from sim.faults.decisions import DECISIONS, OF_THE_SCHEDULER
 from sim.faults.plugins import loaded_plugins
 from sim.result import Diff, Result
 from sim.search.designs import require_followed
 from sim.search.runner.auditing import observed_audit
 from sim.search.runner.inspection import Inspection, Progress, Watcher
-from sim.search.runner.options import Options
+from sim.search.runner.options import (
+    BUILTIN,
+    VLLM,
+    VLLM_SCHEDULER,
+    Options,
+    connector_of,
+    with_connector,
+)
 from sim.search.runner.outputs import Item, Output
+from sim.search.runner.real_worker import StepsOfEvents, on_the_real_worker, out_of_reach
 from sim.search.runner.shared import (
     as_vllm_runs_it,
     blank_result,
@@ -37,9 +45,9 @@ from sim.search.runner.shared import (
     refused,
     require_recordable,
 )
-from sim.search.runner.summary import summarize
+from sim.search.runner.summary import of_own_worker, summarize
 from sim.search.runner.trust import trusted_vllm
-from sim.status import Status
+from sim.status import Status, Unchecked
 from sim.trace.events import DEVICE, Event
 from sim.workload.feed import Feed
 
@@ -60,17 +68,21 @@ def run(
     kernels: str = "kvsan",
     keep_going: bool = False,
     progress: Progress | None = None,
+    kv_transfer_config: str | Mapping[str, Any] | None = None,
 ) -> Result:
     """Run a scenario under the sanitizer, up to its first faulty step unless `keep_going`.
 
-    A name or a path is loaded first. `engine` is builtin, or vllm for the scheduler of the
-    installed vLLM. `record` names a file for the steps, and `events` one for the event stream.
+    A name or a path is loaded first. `engine` is builtin, vllm for the installed vLLM's engine
+    core and worker, or vllm-scheduler for its scheduler alone. `kv_transfer_config` is vLLM's
+    option of that name.
+    `record` names a file for the steps, and `events` one for the event stream.
     `diff="vllm"` also compares the two engines, step by step. `cross_check` replays the run on
     Triton kernels, on `device`: auto, cuda or interpreter. `kernels="vllm"` does so on the
     installed vLLM's own.
     `progress` is called with a stage's name, how much of it is done, and its total.
     It raises `InputError` for a bad trace, or a run that cannot be made on this machine.
     """
+    engine = with_connector(engine, kv_transfer_config)
     options = Options(
         engine, record, events, diff, cross_check, device, kernels, keep_going, progress
     )
@@ -101,18 +113,64 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
     if options.record is not None:
         require_recordable(scenario)
     require_followed(scenario.settings, options.engine)
-    chosen = options.target()
-    if options.needs_vllm:
-        require_drivable(scenario)
-    version = trusted_vllm() if options.needs_vllm else None
-    vllm = version if options.engine == "vllm" else None
+    if (
+        options.diff
+        or options.engine == VLLM_SCHEDULER
+        or (options.record and options.engine == VLLM)
+    ):
+        _require_followed_keys(scenario, beyond_the_scheduler(scenario), "vLLM's scheduler alone")
+    elif options.engine == BUILTIN:
+        _require_followed_keys(scenario, of_the_real_worker(scenario), "the built-in engine")
+    if options.engine == VLLM:
+        return _on_vllm(scenario, watcher, options)
+    return _with_own_worker(scenario, watcher, options)
+
+
+def _require_followed_keys(scenario: Scenario, keys: list[str], engine: str) -> None:
+    if keys:
+        what = f"{scenario.name}: {keys[0]}: {engine} does not follow this key"
+        raise CannotCheck(what, "leave the key out, or choose another --engine")
+
+
+def _on_vllm(scenario: Scenario, watcher: Watcher | None, options: Options) -> Result:
+    """What the worker cannot be given still goes to the scheduler, which may show a fault."""
+    alone = replace(options, engine=VLLM_SCHEDULER)
+    try:
+        beyond = out_of_reach(scenario, options.engine)
+    except Refusal as refusal:
+        return refused(blank_result(scenario.name, VLLM), refusal, options.target())
+    if beyond:
+        what = f"vLLM's worker, which kvsan cannot run with {beyond[0]}"
+        if beyond_the_scheduler(scenario) or connector_of(options.engine):
+            raise CannotCheck(what, "leave that out of the scenario")
+        advice = f"leave that out, or ask for the scheduler alone with --engine {VLLM_SCHEDULER}"
+        return _with_own_worker(scenario, watcher, alone).with_unchecked(Unchecked(what, advice))
+    version, folder = trusted_vllm(VLLM)
+    result = replace(blank_result(scenario.name, f"{VLLM} {version}"), vllm_path=folder)
+    if options.record is not None or options.diff:  # Both are about the scheduler's steps.
+        steps = Options(
+            VLLM_SCHEDULER, options.record, diff=options.diff, keep_going=options.keep_going
+        )
+        result = replace(result, diff=_with_own_worker(scenario, None, steps).diff)
+    try:
+        return on_the_real_worker(result, scenario, watcher, options)
+    except Refusal as refusal:
+        return refused(result, refusal, options.target())
+
+
+def _with_own_worker(scenario: Scenario, watcher: Watcher | None, options: Options) -> Result:
+    chosen, is_builtin = options.target(), options.engine == BUILTIN
+    version, folder = (
+        trusted_vllm(VLLM_SCHEDULER) if options.diff or not is_builtin else (None, None)
+    )
+    vllm = None if is_builtin else version
     if vllm:
         scenario = replace(as_vllm_runs_it(scenario), expect=Expect())
     result = replace(
-        blank_result(scenario.name, f"vllm {vllm}" if vllm else "builtin"),
+        blank_result(scenario.name, f"{VLLM_SCHEDULER} {vllm}" if vllm else BUILTIN),
         expected=scenario.expect.outcome,
         also_expected=scenario.expect.also,
-        vllm_path=vllm_folder() if version else None,
+        vllm_path=folder,
     )
     try:
         with ExitStack() as cleanup:
@@ -152,7 +210,8 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
                         inspection.sanitizer.findings.append(crash.finding)
     except Refusal as refusal:
         return refused(result, refusal, chosen)
-    result = summarize(result, scenario, server, inspection, *unchecked)
+    result, paths = of_own_worker(inspection.conclude(result), scenario, server)
+    result = summarize(result, scenario, inspection, paths, *unchecked)
     for failure in filter(None, (output.failure for output in outputs)):
         failure.result = result
         raise failure
@@ -163,9 +222,14 @@ def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) 
     """Make a run that shows each Step, with every row that has drafts. It may raise `Refusal`."""
     require_followed(scenario.settings, engine)
     vllm = None
-    if engine == "vllm":
-        require_drivable(scenario)
-        vllm, scenario = trusted_vllm(), as_vllm_runs_it(scenario)
+    if engine == VLLM and not out_of_reach(scenario, engine):
+        blank = blank_result(scenario.name, engine)
+        return on_the_real_worker(
+            blank, scenario, StepsOfEvents(watch), Options(engine, is_search=True)
+        )
+    if engine != BUILTIN:
+        _require_followed_keys(scenario, beyond_the_scheduler(scenario), "vLLM's scheduler alone")
+        vllm, scenario = trusted_vllm(VLLM_SCHEDULER).version, as_vllm_runs_it(scenario)
     with ExitStack() as cleanup:
         feed, layout = Feed(scenario, cleanup), resolve(scenario)
         server = Server(scenario, layout, tells_of_cache=not vllm)
@@ -173,8 +237,9 @@ def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) 
         node = _engine(scenario, layout, feed, vllm, row_by_row=scenario.config.max_drafts > 0)
         steps = _with_crashed_step(node.steps(feed.requests()), watch)
         inspection.replay(server.events(steps), keep_going=False)
-        blank = blank_result(scenario.name, engine)
-        return summarize(blank, scenario, server, inspection, *feed.unchecked())
+        result = inspection.conclude(blank_result(scenario.name, engine))
+        result, paths = of_own_worker(result, scenario, server)
+        return summarize(result, scenario, inspection, paths, *feed.unchecked())
 
 
 def tapped(steps: Iterable[Step], watch: Callable[[Step], None]) -> Iterator[Step]:

@@ -1,10 +1,11 @@
 """What a result says of its scenario: the paths that it could reach, and all that went unjudged."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sim.caches.codecs import DEFAULT_RANGE
 from sim.caches.formats import FORMATS
-from sim.caches.groups import Ring
+from sim.caches.groups import Group, Ring
 from sim.config.schema import Config, Scenario
 from sim.engines.layout import Layout
 from sim.engines.worker import Server
@@ -26,43 +27,52 @@ NO_STEP = Unchecked(
 def summarize(
     result: Result,
     scenario: Scenario,
-    server: Server,
     inspection: Inspection,
+    paths: dict[str, int],
     *unchecked: Unchecked,
 ) -> Result:
-    """Conclude an inspection, with what only the scenario and kvsan's own worker know."""
-    config, worker, result = scenario.config, server.workers[DEVICE], inspection.conclude(result)
-    layout, lengths = worker.layout, inspection.tally.lengths
-    cut_short = sum(count for length, count in lengths.items() if length > config.max_model_len)
-    stats = replace(
-        result.stats, requests_cut_short=cut_short, calibrations=worker.calibration.count
-    )
-    reached = {**result.paths, "model-length": cut_short, "prefill-checkpoint": worker.checkpoints}
-    reachable = _reachable(scenario, layout, server.start.pools[0].cached_are_free)
+    """Add what only the scenario knows to the conclusion of an inspection.
+
+    `paths` has all that can be reached, with a count where the events do not tell of one.
+    """
+    lengths, longest = inspection.tally.lengths, scenario.config.max_model_len
+    cut_short = sum(count for length, count in lengths.items() if length > longest)
+    reached = paths | dict(result.paths) | {"model-length": cut_short}
+    if not (result.stats.steps or result.findings or unchecked or result.unchecked):
+        unchecked = (NO_STEP if result.stats.requests_total else NO_REQUESTS,)
+    stats = replace(result.stats, requests_cut_short=cut_short)
+    return replace(result, stats=stats, paths=reached).with_unchecked(*unchecked)
+
+
+def of_own_worker(
+    result: Result, scenario: Scenario, server: Server
+) -> tuple[Result, dict[str, int]]:
+    """Add what only kvsan's own worker knows to a result, and return the paths for `summarize`."""
+    config, worker = scenario.config, server.workers[DEVICE]
+    layout, sees_evictions = worker.layout, server.start.pools[0].cached_are_free
+    paths = dict.fromkeys(reachable_paths(scenario, layout.groups, sees_evictions), 0)
+    if worker.checkpoints:
+        paths["prefill-checkpoint"] = worker.checkpoints
     groups = [
         replace(group, indexer_dtype=storage.written[-1].dtype) if group.indexer_dtype else group
         for group, storage in zip(result.groups, layout.storage, strict=True)
     ]
-    if not (stats.steps or result.findings or unchecked):
-        unchecked = (NO_STEP if stats.requests_total else NO_REQUESTS,)
-    return replace(
+    result = replace(
         result,
         groups=tuple(groups),
-        stats=stats,
-        paths={name: reached.get(name, 0) for name, can in reachable if can or reached.get(name)},
+        stats=replace(result.stats, calibrations=worker.calibration.count),
         not_checked=(*result.not_checked, *_blind_spots(config, layout, worker.rewinds)),
-    ).with_unchecked(*unchecked, *_unsettled_states(config, layout))
+    )
+    return result.with_unchecked(*_unsettled_states(config, layout)), paths
 
 
-def _reachable(
-    scenario: Scenario, layout: Layout, sees_evictions: bool
-) -> list[tuple[str, object]]:
-    """List every dangerous path, and whether this configuration can reach it."""
-    config, groups, transfer = scenario.config, layout.groups, scenario.transfer
+def reachable_paths(scenario: Scenario, groups: Sequence[Group], sees_evictions: bool) -> list[str]:
+    """List the dangerous paths that this configuration can reach."""
+    config, transfer = scenario.config, scenario.transfer
     attention = [group for group in groups if group.is_attention]
-    return [
+    paths = [
         ("page-reused", True),
-        ("page-changed-group", len(groups) > 1),
+        ("page-changed-group", len(config.groups) > 1),
         ("page-changed-format", len({group.dtype for group in groups}) > 1),
         ("leftovers-loaded", attention),
         ("window-release", any(group.frees_early for group in attention)),
@@ -85,6 +95,7 @@ def _reachable(
         ("abort-during-load", transfer),
         ("offload", transfer and transfer.source == HOST),
     ]
+    return [name for name, can_be_reached in paths if can_be_reached]
 
 
 def _blind_spots(config: Config, layout: Layout, rewinds: int) -> list[str]:

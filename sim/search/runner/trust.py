@@ -2,50 +2,68 @@
 
 from contextlib import ExitStack
 from functools import cache
+from typing import NamedTuple
 
 from sim.config.schema import Scenario
 from sim.engines.layout import resolve
 from sim.engines.loop import Engine
 from sim.engines.timeline import Timeline
-from sim.engines.vllm.install import SKIP_SELF_TEST, TESTED, import_vllm, needs_self_test
+from sim.engines.vllm import install
+from sim.engines.vllm.self_test import Plant, first_failure
 from sim.engines.worker import Server
 from sim.errors import CannotCheck
 from sim.result import Result
 from sim.search.runner.inspection import Inspection
+from sim.search.runner.options import VLLM, Options
+from sim.search.runner.real_worker import on_the_real_worker, out_of_reach, vllm_process
 from sim.search.runner.shared import as_vllm_runs_it, blank_result
-from sim.search.runner.summary import summarize
+from sim.search.runner.summary import of_own_worker, summarize
 from sim.workload.feed import Feed
 
 
-def trusted_vllm() -> str:
-    """Import vLLM and return its version. One newer than any tested must pass a self-test."""
-    version = import_vllm()
-    if needs_self_test(version) and (failure := _self_test(version)):
+class Vllm(NamedTuple):
+    version: str
+    folder: str
+
+
+def trusted_vllm(engine: str) -> Vllm:
+    """Import vLLM for this engine. One newer than any tested must pass a self-test."""
+    if engine == VLLM:
+        vllm = Vllm(*vllm_process().ready)
+    else:
+        vllm = Vllm(install.import_vllm(), install.vllm_folder())
+    if install.needs_self_test(vllm.version) and (failure := _self_test(vllm.version, str(engine))):
         raise CannotCheck(
-            f"vLLM {version} is newer than {TESTED[-1]}, and kvsan fails its self-test on it: "
-            f"{failure}",
+            f"vLLM {vllm.version} is newer than {install.TESTED[-1]}, and kvsan fails its "
+            f"self-test on it: {failure}",
             f"use a tested release or a newer kvsan; if your own change to vLLM may be the cause, "
-            f"set {SKIP_SELF_TEST}=1 to see the findings",
+            f"set {install.SKIP_SELF_TEST}=1 to see the findings",
         )
-    return version
+    return vllm
 
 
 @cache
-def _self_test(version: str) -> str | None:
-    from sim.engines.vllm.scheduler_only.driver import VllmCore  # These import vLLM.
-    from sim.engines.vllm.scheduler_only.self_test import Plant, first_failure
+def _self_test(version: str, engine: str) -> str | None:
+    blank = blank_result("self-test", engine)
 
-    def judge(scenario: Scenario, plant: Plant) -> Result:
+    def with_its_worker(scenario: Scenario, plant: Plant | None) -> Result | None:
+        if out_of_reach(scenario, VLLM):
+            return None
+        return on_the_real_worker(blank, scenario, None, Options(VLLM), plant)
+
+    def scheduler_alone(scenario: Scenario, plant: Plant | None) -> Result:
+        from sim.engines.vllm.scheduler_only.driver import VllmCore  # It imports vLLM.
+
         scenario = as_vllm_runs_it(scenario)
         with ExitStack() as cleanup:
             feed, layout = Feed(scenario, cleanup), resolve(scenario)
-            plant((core := VllmCore(scenario, layout, version)).scheduler)
-            server, engine = (
-                Server(scenario, layout),
-                Engine(scenario, core, Timeline(feed.step_us)),
-            )
+            core, server = VllmCore(scenario, layout, version), Server(scenario, layout)
+            if plant:
+                plant(core.scheduler)
+            steps = Engine(scenario, core, Timeline(feed.step_us)).steps(feed.requests())
             inspection = Inspection(server.start, feed)
-            inspection.replay(server.events(engine.steps(feed.requests())), keep_going=False)
-        return summarize(blank_result(scenario.name, "vllm"), scenario, server, inspection)
+            inspection.replay(server.events(steps), keep_going=False)
+        result, paths = of_own_worker(inspection.conclude(blank), scenario, server)
+        return summarize(result, scenario, inspection, paths)
 
-    return first_failure(judge)
+    return first_failure(with_its_worker if engine == VLLM else scheduler_alone)

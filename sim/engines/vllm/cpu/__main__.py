@@ -25,6 +25,7 @@ ENVIRONMENT = {
     "TORCHDYNAMO_DISABLE": "1",
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
     "OMP_NUM_THREADS": "1",
+    "TQDM_DISABLE": "1",
 }
 
 
@@ -70,6 +71,7 @@ class Server:
 
 def _import_on_a_stand_in_gpu() -> str:
     os.environ.update(ENVIRONMENT)
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")  # kvsan tells of every error itself.
     gc.disable()  # Importing makes millions of objects, and none is garbage.
     with setting_up("torch and Triton cannot be imported", INSTALL_GUIDE):
         platform = import_module("sim.engines.vllm.cpu.platform")
@@ -92,7 +94,10 @@ def _refuse_the_network(event: str, arguments: tuple[Any, ...]) -> None:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # kvsan itself ends this process.
     sys.addaudithook(_refuse_the_network)
-    inbox, outbox = Connection(int(sys.argv[1]), writable=False), Connection(int(sys.argv[2]), readable=False)
+    inbox, outbox = (
+        Connection(int(sys.argv[1]), writable=False),
+        Connection(int(sys.argv[2]), readable=False),
+    )
     try:
         Server(inbox, outbox).serve()
     except (EOFError, BrokenPipeError):

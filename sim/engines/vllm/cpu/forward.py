@@ -28,6 +28,8 @@ class Truth:
     """The step that was last scheduled has these, under vLLM's names for their requests."""
     positions: dict[Request, int] = field(default_factory=dict)
     """Each request that has run since its admission has computed so many true tokens."""
+    right_drafts: dict[Request, int] = field(default_factory=dict)
+    """So many of a request's drafts are right, until a row verifies them."""
 
 
 class Forward:
@@ -55,11 +57,16 @@ class Forward:
         for name in self.order():
             row, first = truth.rows[name], len(successors)
             request, start, stop = row.request, row.computed, row.computed + row.tokens
-            due, given = truth.vocabulary.spell(request, start, stop + 1), ids[first : first + row.tokens]
+            due, given = (
+                truth.vocabulary.spell(request, start, stop + 1),
+                ids[first : first + row.tokens],
+            )
             right = _common_length(given, due)
             row.accepted = max(0, right - (row.tokens - row.drafts))
             kept = truth.positions[request] = stop - row.drafts + row.accepted
             if self._is_first_rank:
+                if row.drafts and not row.admitted:
+                    truth.right_drafts.pop(request, None)
                 about = start, stop, row.drafts, row.accepted, row.samples
                 gpu.log.events.append(events.Row(gpu.log.step, gpu.pool, request, *about))
             placed = _common_length(places[first : first + kept - start], list(range(start, kept)))
@@ -83,13 +90,16 @@ class Forward:
         for span in self._spans:
             row = Row(span.request, span.rejected_from, 0, 0, False, True)
             row.drafts = truth.drafter.proposed(row, step)
-            samples = truth.rows[str(span.request.index)].samples
-            right = truth.drafter.accepted(row, step + 1) if samples else 0
+            if span.request not in truth.right_drafts and row.drafts:
+                truth.right_drafts[span.request] = truth.drafter.accepted(row, step + 1)
+            right = min(truth.right_drafts.get(span.request, 0), row.drafts)
             ids = vocabulary.spell(span.request, row.computed + 1, row.computed + 1 + right)
             guesses.append(ids + [vocabulary.wrong] * (row.drafts - right))
         return guesses
 
-    def _misfed(self, request: Request, start: int, position: int, has_its_token: bool, source: str | None) -> None:
+    def _misfed(
+        self, request: Request, start: int, position: int, has_its_token: bool, source: str | None
+    ) -> None:
         token = request.tokens.runs(start, start + 1)[0][0] if has_its_token else UNKNOWN_TOKEN
         log, about = self._gpu.log, (request, start, position, token, request.identity)
         log.events.append(Input(log.step, self._gpu.pool, *about, source=source))
@@ -98,4 +108,6 @@ class Forward:
 def _common_length(given: list[int], due: list[int]) -> int:
     if given == due[: len(given)]:
         return len(given)
-    return next(place for place, (one, other) in enumerate(zip(given, due, strict=False)) if one != other)
+    return next(
+        place for place, (one, other) in enumerate(zip(given, due, strict=False)) if one != other
+    )

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 from vllm import ModelRegistry
+from vllm.model_executor.models.config import MODELS_CONFIG_MAP, MambaModelConfig
 from vllm.model_executor.models.interfaces import IsAttentionFree, IsHybrid
 
 from sim.caches.groups import Mamba
@@ -39,7 +40,13 @@ class KvsanForCausalLM(torch.nn.Module):
     def embed_input_ids(self, input_ids: torch.Tensor) -> torch.Tensor:
         return input_ids
 
-    def forward(self, input_ids: Any, positions: Any, intermediate_tensors: Any = None, inputs_embeds: Any = None) -> Any:
+    def forward(
+        self,
+        input_ids: Any,
+        positions: Any,
+        intermediate_tensors: Any = None,
+        inputs_embeds: Any = None,
+    ) -> Any:
         hidden = torch.zeros(len(positions), HIDDEN_SIZE, dtype=torch.bfloat16)
         launch(self._forward.begin, input_ids, positions, hidden)
         for layer in self.layers:
@@ -102,7 +109,9 @@ class KvsanMambaForCausalLM(_WithMamba, IsAttentionFree):  # type: ignore[misc]
 class EagleHead(KvsanForCausalLM):
     """It is one more layer of full attention."""
 
-    def forward(self, input_ids: Any, positions: Any, hidden_states: Any = None, inputs_embeds: Any = None) -> Any:
+    def forward(
+        self, input_ids: Any, positions: Any, hidden_states: Any = None, inputs_embeds: Any = None
+    ) -> Any:
         hidden = torch.zeros(len(positions), HIDDEN_SIZE, dtype=torch.bfloat16)
         launch(self._forward.begin_drafting, input_ids, positions)
         self.layers[0].run(hidden)
@@ -123,6 +132,7 @@ def architecture(plan: EnginePlan) -> str:
 
 def install() -> None:
     attention.install()
+    MODELS_CONFIG_MAP[KvsanMambaForCausalLM.__name__] = MambaModelConfig
     for model in (KvsanForCausalLM, KvsanHybridForCausalLM, KvsanMambaForCausalLM):
         ModelRegistry.register_model(model.__name__, model)
         ModelRegistry.register_model(f"Eagle{model.__name__}", EagleHead)

@@ -113,7 +113,7 @@ class Node:
                 worker.gpu.pages.compare(worker.gpu.compute)
             worker.gpu.pages.expected_copies = ()
         self._follow(ended)
-        is_active = step.tokens or outputs and step.emitted or self._has_transfers()
+        is_active = step.tokens or (outputs and step.emitted) or self._has_transfers()
         self._quiet_steps = 0 if is_active else self._quiet_steps + 1
         free, usable = self._block_pool.get_num_free_blocks(), self._pool.num_blocks - 1
         if free > usable - self._tables.blocks_held:
@@ -123,7 +123,9 @@ class Node:
     def drain(self, first_step: int) -> None:
         """Let a connector hear of its last transfers, and then account for every block."""
         self._quiet_steps, index = 0 if self._has_connector else QUIET_STEPS, first_step
-        self.scheduler.has_requests = self.scheduler.should_schedule = lambda: self._quiet_steps < QUIET_STEPS
+        self.scheduler.has_requests = self.scheduler.should_schedule = lambda: (
+            self._quiet_steps < QUIET_STEPS
+        )
         while self._quiet_steps < QUIET_STEPS or self.core.batch_queue:
             self.begin(step := Step(index))
             self.advance(step)
@@ -153,12 +155,25 @@ class Node:
             request, theirs = self._known[name]
             drafts = min(tokens - 1, len(output.scheduled_spec_decode_tokens.get(name, ())))
             # With a step in flight, the scheduler has not yet heard of that step's rejections.
-            start = min(theirs.num_computed_tokens - tokens, positions.get(request, theirs.num_computed_tokens))
-            row = Row(request, start, tokens, drafts, request not in positions, not theirs.is_prefill_chunk)
+            start = min(
+                theirs.num_computed_tokens - tokens,
+                positions.get(request, theirs.num_computed_tokens),
+            )
+            row = Row(
+                request,
+                start,
+                tokens,
+                drafts,
+                request not in positions,
+                not theirs.is_prefill_chunk,
+            )
             step.rows.append(self._truth.rows.setdefault(name, row))
         step.tokens = output.total_num_scheduled_tokens
         step.blocks_in_use = self._pool.num_blocks - 1 - self._block_pool.get_num_free_blocks()
-        copies, takers = [tuple(pair[:2]) for pair in output.kv_cache_block_copies or ()], self._tables.takers
+        copies, takers = (
+            [tuple(pair[:2]) for pair in output.kv_cache_block_copies or ()],
+            self._tables.takers,
+        )
         takers.update({to: takers[source] for source, to in copies if source in takers})
         for worker in self.workers:
             worker.gpu.pages.expected_copies = copies
@@ -179,7 +194,9 @@ class Node:
         for name in sorted(names - self._holding.keys(), key=int):
             self._admit(name, output.num_scheduled_tokens.get(name, 0) if output else 0)
         if order is not None or self._has_connector:
-            in_order = dict.fromkeys(name for name in (*(order or ()), *self._holding) if name in names)
+            in_order = dict.fromkeys(
+                name for name in (*(order or ()), *self._holding) if name in names
+            )
             self._tables.update((name, self._known[name][0]) for name in in_order)
 
     def _admit(self, name: str, tokens: int) -> None:

@@ -65,5 +65,7 @@ def _same(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _swap_blocks_batch(sources: torch.Tensor, targets: torch.Tensor, sizes: torch.Tensor, *rest: Any) -> None:
+def _swap_blocks_batch(
+    sources: torch.Tensor, targets: torch.Tensor, sizes: torch.Tensor, *rest: Any
+) -> None:
     Gpu.current.copy(sources.tolist(), targets.tolist(), sizes.tolist())

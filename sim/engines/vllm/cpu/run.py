@@ -44,14 +44,16 @@ class Runs:
         with ExitStack() as cleanup:
             cleanup.callback(shut_down_connectors)
             started, log = self._engine(job, vocabulary.size), _log(job)
-            notes.runner = type(started.workers[0].model_runner).__module__
+            if job.plant:
+                job.plant(started.core.scheduler)
             node = Node(started, Truth(vocabulary, Drafter(scenario)), log, self._version)
             yield [Start(0, DEVICE, tuple(node.pools), log.is_concurrent)]
             if job.names_sources:
                 cleanup.enter_context(Sources())
             try:
                 for step in Engine(scenario, node, Timeline(job.step_us)).steps(requests):
-                    notes.graph_replays = Graph.replays - replays
+                    if job.plan.cuda_graphs:
+                        notes.paths["graph-replay"] = Graph.replays - replays
                     yield _with_stall(step, log.take())
                 node.drain(log.step + 1)
             except EngineCrash as crash:
@@ -60,14 +62,18 @@ class Runs:
             if vocabulary.is_ambiguous:
                 what = f"more than {vocabulary.size:,} outputs that follow one prompt"
                 notes.unchecked.append(Unchecked(what, "replay fewer equal prompts at a time"))
-            self._idle = None if job.plan.has_connector else started
+            self._idle = None if job.plan.has_connector or job.plant else started
             yield log.take()
 
     def _engine(self, job: Job, vocabulary_size: int) -> Started:
         idle, self._idle = self._idle, None
         with starting(self._version):
-            if job.may_reuse and idle and (idle.plan, idle.vocabulary_size) == (job.plan, vocabulary_size):
-                self.notes.is_fresh, idle.core.scheduler = False, idle.new_scheduler()
+            if (
+                job.may_reuse
+                and idle
+                and (idle.plan, idle.vocabulary_size) == (job.plan, vocabulary_size)
+            ):
+                idle.core.scheduler = idle.new_scheduler()
                 return idle
             return start(job.plan, vocabulary_size)
 

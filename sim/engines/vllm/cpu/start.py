@@ -44,7 +44,11 @@ class Started:
 
 
 def start(plan: EnginePlan, vocabulary_size: int, node: str = DEVICE) -> Started:
-    sizes = (layer.group.block_size for layer in (*plan.layers, plan.drafter) if layer and layer.group.is_attention)
+    sizes = (
+        layer.group.block_size
+        for layer in (*plan.layers, plan.drafter)
+        if layer and layer.group.is_attention
+    )
     serve_block_sizes(plan.kernel_block_size, gcd(16, *sizes))
     StandInWorker.node, StandInWorker.started = node, []
     options = _options(plan, _model_folder(plan, vocabulary_size)) | connector_options(plan, node)
@@ -110,7 +114,9 @@ def _options(plan: EnginePlan, folder: str) -> dict[str, Any]:
 def _retention(plan: EnginePlan, options: dict[str, Any]) -> Iterator[None]:
     """Early releases take the interval from the environment. All refuse one that has no use."""
     config, groups = plan.config, (layer.group for layer in plan.layers)
-    has_a_use = config.prefix_caching and any(isinstance(one, SlidingWindow | Mamba) for one in groups)
+    has_a_use = config.prefix_caching and any(
+        isinstance(one, SlidingWindow | Mamba) for one in groups
+    )
     interval = config.retention_interval if has_a_use else None
     known = known_to(EngineArgs, {"prefix_cache_retention_interval": interval})
     options |= known
@@ -122,7 +128,9 @@ def _retention(plan: EnginePlan, options: dict[str, Any]) -> Iterator[None]:
 def _one_of_many_engines() -> Iterator[None]:
     with ExitStack() as patches:
         # A scenario's pool need not hold a request of max_model_len.
-        patches.enter_context(patch.object(planner(), "_check_enough_kv_cache_memory", returning(None)))
+        patches.enter_context(
+            patch.object(planner(), "_check_enough_kv_cache_memory", returning(None))
+        )
         # These suit only a process that starts one engine in its life.
         for name in ("freeze_gc_heap", "enable_envs_cache"):
             patches.enter_context(patch.object(engine_core, name, returning(None)))

@@ -44,7 +44,9 @@ class Tables:
 
     def names(self) -> set[str]:
         """Return vLLM's names for the requests that have a table."""
-        return {name for one in self._managers for name, table in one.req_to_blocks.items() if table}
+        return {
+            name for one in self._managers for name, table in one.req_to_blocks.items() if table
+        }
 
     def close(self, request: Request, cause: Cause) -> None:
         for group, table in enumerate(self.of.pop(request)):

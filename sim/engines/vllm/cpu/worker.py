@@ -34,6 +34,9 @@ class StandInWorker(Worker):  # type: ignore[misc]
         self.device_config.device_type = "cuda"  # It refuses any other.
         super().init_device()
 
+    def shutdown(self) -> None:
+        """vLLM's own would take down the process groups, which the next engine uses."""
+
     def determine_available_memory(self) -> int:
         return AMPLE_MEMORY
 
@@ -51,12 +54,23 @@ class StandInWorker(Worker):  # type: ignore[misc]
     def _watch_caches(self, planned: Any) -> None:
         """The first layers of all groups form one pool, the second layers another, and so on."""
         modules, gpu = layers_of(self.vllm_config), self.gpu
-        columns = [[modules[name] for name in group.layer_names] for group in planned.kv_cache_groups]
+        columns = [
+            [modules[name] for name in group.layer_names] for group in planned.kv_cache_groups
+        ]
         for depth in range(max(map(len, columns))):
             pool = gpu.pool + (f" layer {depth}" if depth else "")
-            for index, (column, theirs) in enumerate(zip(columns, planned.kv_cache_groups, strict=True)):
+            for index, (column, theirs) in enumerate(
+                zip(columns, planned.kv_cache_groups, strict=True)
+            ):
                 if depth < len(column):
-                    self._watch(column[depth], theirs.layer_names[depth], pool, index, theirs, planned.num_blocks)
+                    self._watch(
+                        column[depth],
+                        theirs.layer_names[depth],
+                        pool,
+                        index,
+                        theirs,
+                        planned.num_blocks,
+                    )
             caches = [column[min(depth, len(column) - 1)].cache for column in columns]
             scheduler = self.scheduler_config
             self.pools.append(
@@ -74,7 +88,9 @@ class StandInWorker(Worker):  # type: ignore[misc]
             )
         gpu.select()
 
-    def _watch(self, module: Any, name: str, pool: str, index: int, theirs: Any, blocks: int) -> None:
+    def _watch(
+        self, module: Any, name: str, pool: str, index: int, theirs: Any, blocks: int
+    ) -> None:
         group = _as_planned(module.plan.group, versions.block_size_of(theirs))
         codecs = tuple(cache.asked for cache in group.caches)
         cache = module.cache = Layer(name, pool, index, group, codecs, module.plan.tile, blocks)

@@ -22,10 +22,10 @@ from sim.engines.model import Drafter
 from sim.engines.step import Checkpoint, Row, Step
 from sim.engines.tables import Tables
 from sim.engines.vllm.blame import serving, source_of, starting
+from sim.engines.vllm.free_queue import free_blocks, walk
 from sim.engines.vllm.scheduler_only.build import build
 from sim.engines.vllm.scheduler_only.versions import Dialect
 from sim.engines.vllm.scheduler_only.vocabulary import Vocabulary
-from sim.engines.vllm.free_queue import free_blocks, walk
 from sim.trace.request import Request
 
 AMPLE_BLOCKS = 4096

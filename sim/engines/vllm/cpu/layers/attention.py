@@ -61,13 +61,17 @@ class ChunkedLocal(PagedLayer, ChunkedLocalAttention):  # type: ignore[misc]
 
 def install() -> None:
     override(flash_attn, reshape_and_cache_flash=reshape_and_cache, flash_attn_varlen_func=_flash)
-    override(triton_attn, triton_reshape_and_cache_flash=reshape_and_cache, unified_attention=_unified)
+    override(
+        triton_attn, triton_reshape_and_cache_flash=reshape_and_cache, unified_attention=_unified
+    )
     for backend in _BACKENDS:
         if shape := getattr(backend, "get_kv_cache_shape", None):
             override(backend, get_kv_cache_shape=staticmethod(_of_any_block_size(shape)))
 
 
-def serve_block_sizes(only: int | None, multiples_of: int, backends: Sequence[Any] = _BACKENDS) -> None:
+def serve_block_sizes(
+    only: int | None, multiples_of: int, backends: Sequence[Any] = _BACKENDS
+) -> None:
     """Which sizes a kernel serves is the kernel's affair, and the stand-ins serve any."""
     sizes = [only or MultipleOf(multiples_of)]
     for backend in backends:
@@ -88,7 +92,9 @@ def _of_any_block_size(shape_of: Any) -> Any:
     return shape
 
 
-def reshape_and_cache(key: Any, value: Any, keys: Any, values: Any, slot_mapping: Any, *_: Any, **__: Any) -> None:
+def reshape_and_cache(
+    key: Any, value: Any, keys: Any, values: Any, slot_mapping: Any, *_: Any, **__: Any
+) -> None:
     cache = StandInLayer.running.cache
     if not cache.parts:
         Gpu.current.pages.add(cache, (keys, values))

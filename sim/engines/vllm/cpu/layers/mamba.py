@@ -71,14 +71,25 @@ def _gdn_calls(metadata: Any) -> Iterator[Call]:
         if metadata.num_prefills or metadata.num_decodes:
             own, others = metadata.spec_token_indx.tolist(), metadata.non_spec_token_indx.tolist()
         indices, starts = metadata.spec_state_indices_tensor, metadata.spec_query_start_loc.tolist()
-        rows = zip(pairwise(starts[: count + 1]), indices.tolist(), metadata.num_accepted_tokens.tolist(), strict=False)
-        yield indices, [Recurrence(*_among(own, *span), blocks, True, kept) for span, blocks, kept in rows]
+        rows = zip(
+            pairwise(starts[: count + 1]),
+            indices.tolist(),
+            metadata.num_accepted_tokens.tolist(),
+            strict=False,
+        )
+        yield (
+            indices,
+            [Recurrence(*_among(own, *span), blocks, True, kept) for span, blocks, kept in rows],
+        )
     if count := metadata.num_decodes + metadata.num_prefills:
         indices = metadata.non_spec_state_indices_tensor
         starts = metadata.non_spec_query_start_loc.tolist()[: count + 1]
         warm = metadata.has_initial_state.tolist() if metadata.num_prefills else [True] * count
         rows = zip(pairwise(starts), indices.tolist(), warm, strict=False)
-        yield indices, [Recurrence(*_among(others, *span), [block], has) for span, block, has in rows]
+        yield (
+            indices,
+            [Recurrence(*_among(others, *span), [block], has) for span, block, has in rows],
+        )
 
 
 def _among(tokens: list[int], first: int, end: int) -> tuple[int, int]:
@@ -93,9 +104,15 @@ def _mamba2_calls(metadata: Any) -> Iterator[Call]:
         indices = metadata.state_indices_tensor_d
         starts, kept = list(range(count + 1)), [None] * count
         if metadata.num_accepted_tokens is not None:
-            starts, kept = metadata.query_start_loc_d.tolist(), metadata.num_accepted_tokens.tolist()
+            starts, kept = (
+                metadata.query_start_loc_d.tolist(),
+                metadata.num_accepted_tokens.tolist(),
+            )
         rows = zip(pairwise(starts), indices.reshape(len(indices), -1).tolist(), kept, strict=False)
-        yield indices, [Recurrence(*span, blocks, True, accepted) for span, blocks, accepted in rows]
+        yield (
+            indices,
+            [Recurrence(*span, blocks, True, accepted) for span, blocks, accepted in rows],
+        )
     if metadata.num_prefills:
         indices = metadata.state_indices_tensor_p
         starts = (metadata.query_start_loc_p + metadata.num_decode_tokens).tolist()

@@ -14,6 +14,8 @@ from sim.result import Result
 
 Plant = Callable[[Any], None]
 """It changes vLLM's scheduler before the first request."""
+Judge = Callable[[Scenario, Plant | None], Result | None]
+"""It runs a scenario on vLLM, or returns None if the engine under test cannot have its layout."""
 
 _FULL = {"kind": "full", "block_size": 4}
 _WINDOW = {"kind": "sliding", "block_size": 4, "window": 6}
@@ -44,8 +46,8 @@ _SOUND: dict[str, tuple[dict[str, Any], set[str]]] = {
 def _skip_zeroing(scheduler: Any) -> None:
     schedule = scheduler.schedule
 
-    def without_zeroing() -> Any:
-        output = schedule()
+    def without_zeroing(*arguments: Any) -> Any:
+        output = schedule(*arguments)
         output.new_block_ids_to_zero = None
         return output
 
@@ -74,18 +76,19 @@ _PLANTED: dict[str, tuple[Plant, str]] = {
 }
 
 
-def first_failure(judge: Callable[[Scenario, Plant], Result]) -> str | None:
-    """`judge` runs a scenario on vLLM. It returns None if the self-test passes."""
+def first_failure(judge: Judge) -> str | None:
+    """Return None if the self-test passes."""
     try:
         for name, (config, paths) in _SOUND.items():
-            result = judge(_scenario(config), lambda scheduler: None)
+            if (result := judge(_scenario(config), None)) is None:
+                continue
             if result.findings:
                 return f"the sound case of {name} has a finding: {result.findings[0].message}"
             if missed := sorted(path for path in paths if not result.paths.get(path)):
                 return f"the sound case of {name} does not reach {', '.join(missed)}"
         config, _ = next(iter(_SOUND.values()))
         for name, (plant, kind) in _PLANTED.items():
-            if kind not in judge(_scenario(config), plant).outcomes:
+            if not (result := judge(_scenario(config), plant)) or kind not in result.outcomes:
                 return f"it does not find {name}"
     except (InputError, Refusal, AttributeError) as error:
         return str(error)
@@ -97,5 +100,5 @@ def _scenario(config: dict[str, Any]) -> Scenario:
         {"prompt": [[1, 8], [100 * (index + 1), tail]], "max_tokens": 14, "arrival": 2 * index}
         for index, tail in enumerate((3, 1, 7, 2))
     ]
-    limits = {"num_blocks": 22, "max_model_len": 64}
+    limits = {"num_blocks": 22, "max_model_len": 64, "max_num_batched_tokens": 64}
     return parse({"name": "self-test", "config": config | limits, "requests": requests})

@@ -1,0 +1,164 @@
+"""Generate a case for vLLM's own worker: an engine that a user could start, and then its traffic.
+
+The engine does not depend on the traffic, so that one engine can serve several cases.
+"""
+
+from math import gcd
+
+from sim.caches.groups import Kind, ceil_div
+from sim.config.limits import MAX_BLOCKS
+from sim.config.load import parse
+from sim.engines.layout.capacity import blocks_needed
+from sim.engines.vllm.plan import STAND_IN_BACKENDS
+from sim.errors import Refusal
+from sim.search.choices import Choices, ChoiceSequence
+from sim.search.generate import MAX_REQUESTS, Edges, draw_caching, draw_requests, within_pages
+from sim.search.layouts import draw_switches, tables_of
+from sim.search.room import groups_of
+from sim.search.runner import connector_of
+from sim.search.space import Document, Space
+from sim.trace.events import HOST
+
+_MODELS = (
+    *(("full",), ("full",), ("full", "sliding"), ("full", "sliding"), ("sliding",)),
+    *(("full", "mamba"), ("full", "mamba"), ("full", "mamba"), ("mamba",)),
+    *(("full", "chunked_local"), ("full", "sliding", "mamba"), ("full", "mamba", "mamba")),
+)
+"""These are the kinds of layer that published models combine."""
+_BLOCK_SIZES = (4, 4, 8, 8, 16)
+_TRAFFIC = ("traffic", "request", "timing")
+
+
+def engine_of(made: ChoiceSequence) -> ChoiceSequence:
+    """Return the choices for the same engine, which leave its traffic open."""
+    return {name: part for name, part in made.items() if not name.startswith(_TRAFFIC)}
+
+
+def generate_for_vllm(choose: Choices, space: Space) -> Document:
+    """It raises `BadValue` if the pinned keys do not go with what was drawn."""
+    scenario = parse(document := space.pin(_draw_engine(choose, space)))
+    try:
+        groups = groups_of(scenario)
+    except Refusal:
+        return document | {"requests": [{"prompt": [[1, 1]], "max_tokens": 1}]}
+    document["kernel"] = within_pages(document["kernel"], groups)
+    draw_caching(choose.part("details"), groups, scenario.config, config := document["config"])
+    longest = max((one.block_size for one in groups if one.is_attention or one.aligned), default=4)
+    reach = max(longest, *(group.window or group.chunk for group in groups))
+    config |= _draw_limits(
+        choose.part("limits"),
+        longest,
+        reach,
+        scenario.config.max_drafts,
+        scenario.config.chunked_prefill,
+    )
+    options = parse(space.pin(document)).config
+    least = blocks_needed(groups, options, options.max_model_len)
+    spare = choose.part("pool").pick((0, 0, 1, 2, least // 2, least, 3 * least))
+    config["num_blocks"] = min(1 + least + spare, MAX_BLOCKS)
+    document["requests"] = draw_requests(choose, Edges(groups, options.max_model_len), options)
+    if options.max_drafts or scenario.transfer or connector_of(space.engine):
+        document["seed"] = choose.part("timing").between(0, 99)
+    return space.pin(document)
+
+
+def _draw_engine(choose: Choices, space: Space) -> Document:
+    config = draw_switches(choose.part("switches")) | {"num_blocks": 2}
+    config.pop("defer_block_free", None)  # vLLM decides it, by its connector.
+    if choose.odds(1, 3):  # It is vLLM's default.
+        config["async_scheduling"] = True
+    document: Document = {"config": config}
+    if not connector_of(space.engine) and (
+        transfer := _draw_transfer(choose.part("transfer"), space)
+    ):
+        document["transfer"] = transfer
+    if document.get("transfer", {}).get("source") == HOST:
+        config["prefix_caching"] = True
+    caching = bool(space.pinned.get("config.prefix_caching", config.get("prefix_caching")))
+    if (groups := space.pinned.get("config.groups")) is None:
+        config["groups"] = groups = _draw_groups(choose.part("groups"), caching)
+    sizes = [size for one in tables_of(groups) if isinstance(size := one.get("block_size"), int)]
+    has_states = any(one.get("kind") == Kind.MAMBA for one in tables_of(groups))
+    if has_states and sizes and "speculative" in config:  # A real block holds hundreds of tokens.
+        config["speculative"]["k"] = max(1, min(config["speculative"]["k"], min(sizes) - 1))
+    if (
+        choose.part("matching").odds(1, 2)
+        and caching
+        and has_states
+        and gcd(*sizes) % 2 == 0
+        and sizes
+    ):
+        config["prefix_match_unit"] = choose.pick((gcd(*sizes) // 2, 2))
+    document["kernel"] = _draw_kernel(choose.part("kernel"), sizes, has_states)
+    if choose.part("graphs").odds(1, 3):
+        document["worker"] = {"cuda_graphs": True}
+    return document
+
+
+def _draw_groups(choose: Choices, caching: bool) -> list[Document]:
+    kinds, size = choose.pick(_MODELS), choose.pick(_BLOCK_SIZES)
+    is_mixed, layers, groups = choose.odds(1, 3), choose.pick((1, 1, 2)), []
+    for kind in kinds:
+        group: Document = {"kind": kind} | ({"layers": layers} if layers > 1 else {})
+        if kind != Kind.MAMBA or caching:
+            group["block_size"] = size
+        if kind == Kind.SLIDING:
+            if len(kinds) == 2 and choose.odds(1, 4):  # Its heads are wider.
+                group["block_size"] = size // 2
+            group["window"] = max(2, size * choose.between(0, 3) + choose.pick((1, 0, 2, -1)))
+        elif kind == Kind.CHUNKED_LOCAL:
+            group["chunk"] = size * choose.between(1, 3)
+        if is_mixed and choose.odds(1, 2):
+            group["dtype"] = "fp32" if kind == Kind.MAMBA else "fp8"
+        groups.append(group)
+    for group in groups[2:] if kinds[1:] == ("mamba", "mamba") else ():
+        group["dtype"] = groups[1].get("dtype", "bf16")
+    return groups
+
+
+def _draw_kernel(choose: Choices, sizes: list[int], has_states: bool) -> Document:
+    """The stand-in kernels serve smaller blocks than the backends' own, which keeps cases short."""
+    kernel: Document = {}
+    if has_states and choose.odds(1, 2):
+        kernel["mamba_backend"] = "mamba2"
+    if (backend := choose.pick((None, *STAND_IN_BACKENDS[1:]))) and sizes:
+        kernel |= {"backend": backend, "block_sizes": sorted(set(sizes))}
+    if sizes and gcd(*sizes) % 2 == 0 and choose.odds(1, 5):
+        kernel["block_sizes"] = [gcd(*sizes) // 2]
+    return kernel
+
+
+def _draw_transfer(choose: Choices, space: Space) -> Document | None:
+    whole = space.pinned.get("transfer")
+    source = space.pinned.get("transfer.source", isinstance(whole, dict) and whole.get("source"))
+    if not source and (
+        "transfer" in space.pinned
+        or space.pinned.get("config.prefix_caching") is False
+        or not choose.odds(1, 3)
+    ):
+        return None
+    transfer: Document = {"source": source or HOST, "latency": [1, choose.pick((1, 2, 3, 6))]}
+    if transfer["source"] == HOST and choose.odds(1, 3):
+        transfer["num_blocks"] = choose.between(4, 12)
+    return transfer
+
+
+def _draw_limits(
+    choose: Choices, block_size: int, reach: int, drafts: int, is_chunked: bool
+) -> Document:
+    """The limits are so low that requests reach the model's length, and fill the batch."""
+    length = reach + block_size * choose.between(2, 6) + choose.pick((0, 0, 1, -1, 3))
+    least = max(2 * (drafts + 1), ceil_div(length, 8))
+    budget = choose.pick(
+        (length, 2 * length, block_size, 2 * block_size, 2 * block_size + 1, 3 * block_size - 1)
+    )
+    limits = {
+        "max_model_len": length,
+        "max_num_batched_tokens": max(budget, least, 0 if is_chunked else length),
+        "max_num_seqs": choose.pick((MAX_REQUESTS, 4, 4, 3, 2, 1)),
+    }
+    if is_chunked and choose.odds(1, 4):
+        limits["long_prefill_token_threshold"] = max(
+            drafts + 1, block_size + choose.pick((0, 1, block_size))
+        )
+    return limits
