@@ -218,8 +218,7 @@ def test_every_line_of_an_event_file_is_documented_with_its_keys(name):
     text = _section(f"`{name}`") or "".join(rows)
     assert text
     common = {"step", "pool", "stream", "source"}
-    every_line = (ROOT / "docs" / "events.md").read_text().partition("## Every line")[2]
-    assert _unnamed(common, every_line.partition("\n## ")[0]) == []
+    assert _unnamed(common, _section("Every line")) == []
     assert _unnamed(_keys_of(records[name]) - common, text) == []
 
 
