@@ -21,7 +21,10 @@ from sim.engines.device.triton_c import frontend, ir
 from sim.engines.device.triton_c.errors import Untranslatable
 from sim.engines.device.triton_c.translate import Outline, translate
 
-_FLAGS = "-x c - -w -O2 -fno-strict-aliasing -fwrapv -ffp-contract=off -shared -fPIC -pipe -lm"
+_FLAGS = (
+    "-x c - -w -O2 -fno-strict-aliasing -fwrapv -ffp-contract=off -fno-math-errno "
+    "-shared -fPIC -pipe -lm"
+)
 
 
 @dataclass(frozen=True)

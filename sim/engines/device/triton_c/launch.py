@@ -18,7 +18,7 @@ from sim.engines.device.triton_c.errors import (
 )
 from sim.engines.device.triton_c.ir import Source
 from sim.engines.device.triton_c.memory import state
-from sim.engines.device.triton_c.origins import INTEGER
+from sim.engines.device.triton_c.origins import Kind
 from sim.engines.device.triton_c.prelude import Status
 from sim.engines.device.triton_c.translate import Site
 
@@ -98,10 +98,10 @@ class Launch:
     def stores(self) -> list[tuple[int, str, int, str]]:
         """List the address of an argument's storage, and the source, for each store to one."""
         found = (
-            (self._storages[origin].data_ptr(), *site.source)
+            (self._storages[number].data_ptr(), *site.source)
             for site in self._variant.sites
-            for origin in site.origins
-            if site.is_store and origin != INTEGER
+            for kind, number in site.origins
+            if site.is_store and kind == Kind.ARGUMENT
         )
         return list(dict.fromkeys(found))
 
@@ -134,8 +134,8 @@ class Launch:
     def _where(self, site: Site) -> str:
         """Place a wild address against the nearest argument that the pointer can come from."""
         places = []
-        for origin in (origin for origin in site.origins if origin != INTEGER):
-            storage, name = self._storages[origin], self._variant.pointer_name(origin)
+        for number in (number for kind, number in site.origins if kind == Kind.ARGUMENT):
+            storage, name = self._storages[number], self._variant.pointer_name(number)
             offset = (state.address - storage.data_ptr() + 2**63) % 2**64 - 2**63
             beyond = offset + site.width - storage.nbytes()
             whose = f"of {name}, whose storage holds {_bytes(storage.nbytes())}"

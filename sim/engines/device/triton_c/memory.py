@@ -19,6 +19,7 @@ interruptions: list[BaseException] = []
 _buffers: list[tuple[weakref.ref[Any], int, int]] = []
 _starts: list[int] = []
 _storages: list[weakref.ref[torch.UntypedStorage]] = []
+_tensor_addresses = weakref.WeakKeyDictionary[torch.UntypedStorage, set[int]]()
 
 
 def merged(bounds: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -48,51 +49,63 @@ def allow(owner: object, address: int, nbytes: int) -> None:
     _buffers.append((weakref.ref(owner), address, address + nbytes))
 
 
-def find(address: int) -> tuple[int, int] | None:
-    """Return the bounds of the live buffer or tensor storage that holds this address."""
+def find(address: int, at_start: bool) -> tuple[int, int] | None:
+    """Return the bounds of the live buffer or tensor storage that holds this address.
+
+    With `at_start`, a storage counts only if some tensor's first element lies at the address.
+    """
     for owner, low, high in _buffers:
         if low <= address < high and owner() is not None and not getattr(owner(), "closed", False):
             return low, high
-    if bounds := _known_storage(address):
-        return bounds
-    _list_storages()
-    return _known_storage(address)
+    for objects in (list, gc.get_objects, _frozen_objects):  # An engine's tables seldom change.
+        _note_tensors(objects())
+        if bounds := _known_storage(address, at_start):
+            return bounds
+    return None
 
 
-def _known_storage(address: int) -> tuple[int, int] | None:
+def _known_storage(address: int, at_start: bool) -> tuple[int, int] | None:
     for i in reversed(range(bisect_right(_starts, address))):  # Storages may lie inside others.
         storage = _storages[i]()
-        if storage is not None and 0 <= address - (low := storage.data_ptr()) < storage.nbytes():
+        if storage is None or (at_start and address not in _tensor_addresses[storage]):
+            continue
+        if 0 <= address - (low := storage.data_ptr()) < storage.nbytes():
             return low, low + storage.nbytes()
     return None
 
 
-def _list_storages() -> None:
-    """Look through all of Python's objects. An engine's tables seldom change, so this is rare."""
+def _frozen_objects() -> list[object]:
+    """List Python's objects with those that `gc.freeze` hides."""
+    if not gc.get_freeze_count():
+        return []
+    gc.unfreeze()
+    objects = gc.get_objects()
+    gc.freeze()
+    return objects
+
+
+def _note_tensors(objects: list[Any]) -> None:
+    if not objects:
+        return
     kinds: set[type] = set()
-    unseen: list[type] = [torch.Tensor]
+    unseen: list[Any] = [torch.Tensor]
     while unseen:
-        kinds.add(kind := unseen.pop())
-        unseen += kind.__subclasses__()
-    was_frozen = gc.get_freeze_count()
-    gc.unfreeze()  # Frozen objects are not listed.
-    tensors = [each for each in gc.get_objects() if type(each) in kinds]
-    if was_frozen:
-        gc.freeze()
-    live = {ref() for ref in _storages} - {None}
-    for tensor in tensors:
-        if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ and (
-            tensor.is_cpu and torch._C._has_storage(tensor)
-        ):
-            live.add(tensor.untyped_storage())
-    ordered = sorted((each for each in live if each is not None), key=lambda each: each.data_ptr())
+        kind = unseen.pop()
+        if kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:  # Others have no memory.
+            kinds.add(kind)
+            unseen += kind.__subclasses__()
+    with torch._C.DisableTorchFunctionSubclass():
+        for tensor in [each for each in objects if type(each) in kinds]:
+            if tensor.is_cpu and torch._C._has_storage(tensor):
+                _tensor_addresses.setdefault(tensor.untyped_storage(), set()).add(tensor.data_ptr())
+    ordered = sorted(_tensor_addresses, key=lambda storage: storage.data_ptr())
     _starts[:] = [storage.data_ptr() for storage in ordered]
     _storages[:] = map(weakref.ref, ordered)
 
 
-def _find_for_c(address: int) -> bool:
+def _find_for_c(address: int, at_start: int) -> bool:
     try:
-        bounds = find(address)
+        bounds = find(address, bool(at_start))
     except BaseException as error:
         interruptions.append(error)
         return False

@@ -1,32 +1,57 @@
-"""Follow each pointer back to the arguments that it can come from."""
+"""Follow each pointer back to where it can come from."""
 
 from collections import defaultdict
+from enum import IntEnum
+from typing import NamedTuple
 
-from sim.engines.device.triton_c.ir import Block, Value
-
-INTEGER = -1
-"""It is the origin of a pointer that is made from an integer, which may lead to any tensor."""
+from sim.engines.device.triton_c.ir import Block, Operation, Value
 
 _KEEP_A_DISTANCE = {"splat", "broadcast", "expand_dims", "reshape", "divsi", "select"}
 
 
-def origins(blocks: list[Block]) -> dict[Value, set[int]]:
-    """Number the pointer arguments from 0, and give each pointer the numbers of its origins."""
-    found: dict[Value, set[int]] = defaultdict(set)
+class Kind(IntEnum):
+    ARGUMENT = 0
+    """The pointer may reach that argument's storage."""
+    INTEGER = 1
+    """It is made from an integer, and may reach any live tensor."""
+    HOP = 2
+    """An entry of a table was added to it. That is an index, or the distance to another tensor;
+    it counts as a distance only if the sum is the very address of a live tensor."""
+
+
+class Origin(NamedTuple):
+    kind: Kind
+    number: int = 0
+    """It counts the kernel's pointer arguments, or its hops."""
+
+
+def hops(blocks: list[Block]) -> dict[Operation, int]:
+    """Number the additions that may lead from one tensor to another."""
+    found = (
+        operation
+        for block in blocks
+        for operation in block.operations
+        if operation.name == "addptr" and _may_be_a_distance(operation.operands[1])
+    )
+    return {operation: number for number, operation in enumerate(found)}
+
+
+def origins(blocks: list[Block]) -> dict[Value, set[Origin]]:
+    found: dict[Value, set[Origin]] = defaultdict(set)
     arguments = [value for value in blocks[0].parameters if value.is_pointer]
     for number, value in enumerate(arguments):
-        found[value].add(number)
+        found[value].add(Origin(Kind.ARGUMENT, number))
+    for operation, number in hops(blocks).items():
+        found[operation.results[0]].add(Origin(Kind.HOP, number))
     parameters = {block.label: block.parameters for block in blocks}
     flows: list[tuple[Value, Value]] = []
     for operation in (operation for block in blocks for operation in block.operations):
         for label, passed in operation.jumps:
             flows += zip(passed, parameters[label], strict=True)
         for result in (result for result in operation.results if result.is_pointer):
-            pointers = [operand for operand in operation.operands if operand.is_pointer]
-            flows += [(pointer, result) for pointer in pointers]
-            hops = operation.name == "addptr" and _may_be_a_distance(operation.operands[1])
-            if hops or operation.name == "int_to_ptr":
-                found[result].add(INTEGER)
+            flows += [(operand, result) for operand in operation.operands if operand.is_pointer]
+            if operation.name == "int_to_ptr":
+                found[result].add(Origin(Kind.INTEGER))
     while not all(found[old] <= found[new] for old, new in flows):
         for old, new in flows:
             found[new] |= found[old]

@@ -3,6 +3,8 @@
 import ctypes
 from enum import IntEnum
 
+from sim.engines.device.triton_c.origins import Kind
+
 MAX_WORK = 1 << 32
 """A launch may go through this many elements, which takes a few seconds."""
 
@@ -16,7 +18,7 @@ class Status(IntEnum):
     NO_MEMORY = 5
 
 
-Find = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64)
+Find = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64, ctypes.c_int)
 
 
 class State(ctypes.Structure):
@@ -40,7 +42,7 @@ class State(ctypes.Structure):
 
 
 PRELUDE = (
-    f"enum {{ {', '.join(status.name for status in Status)} }};"
+    "".join(f"enum {{ {member.name} = {member} }};" for member in (*Status, *Kind))
     + r"""
 typedef __UINT8_TYPE__ u8; typedef __UINT16_TYPE__ u16;
 typedef __UINT32_TYPE__ u32; typedef __UINT64_TYPE__ u64;
@@ -87,7 +89,7 @@ struct range { u64 low, high; };
 struct entry { u64 site, low, high; };
 struct state {
     struct range *watched; u64 num_watched; i64 max_work;
-    int (*find)(u64); struct range found;
+    int (*find)(u64, int); struct range found;
     struct entry *log; u64 log_length, log_capacity;
     i64 first_load, first_store, site; u64 address;
 };
@@ -95,13 +97,14 @@ struct state {
 /* Each load or store remembers a window of valid addresses, so that most checks are one test.
    A window is watched as a whole or not at all. `run` is the part touched and not yet logged. */
 struct window { u64 low, span, is_watched; struct range run; };
-struct site { int width, is_store, num_origins; const int *origins; };
+struct origin { int kind, number; };
+struct site { int width, is_store, num_origins; const struct origin *origins; };
 static const struct site sites[NUM_SITES];
 static struct window windows[NUM_SITES];
 static struct state *state;
 static const struct range *storages;
 static struct range found[64];
-static u64 num_found, status;
+static u64 landings[NUM_HOPS + 1], num_found, status;
 static i64 work;
 u8 blocks_run[NUM_BLOCKS];
 
@@ -111,16 +114,21 @@ static int holds(struct range range, u64 address, int width) {
 }
 
 static int valid_range(const struct site *site, u64 address, struct range *range) {
-    int from_integer = 0;
     for (int i = 0; i < site->num_origins; i++) {
-        if (site->origins[i] < 0) from_integer = 1;
-        else if (holds(*range = storages[site->origins[i]], address, site->width)) return 1;
+        struct origin origin = site->origins[i];
+        if (origin.kind == ARGUMENT) *range = storages[origin.number];
+        else if (origin.kind == HOP) {
+            if (!state->find(landings[origin.number], 1)) continue;
+            *range = state->found;
+        } else {
+            for (u64 j = 0; j < num_found && j < 64; j++)
+                if (holds(*range = found[j], address, site->width)) return 1;
+            if (!state->find(address, 0)) continue;
+            *range = found[num_found++ % 64] = state->found;
+        }
+        if (holds(*range, address, site->width)) return 1;
     }
-    if (!from_integer) return 0;
-    for (u64 i = 0; i < num_found && i < 64; i++)
-        if (holds(*range = found[i], address, site->width)) return 1;
-    if (!state->find(address)) return 0;
-    return holds(*range = found[num_found++ % 64] = state->found, address, site->width);
+    return 0;
 }
 
 static __attribute__((noinline)) int move_window(int site, u64 address) {

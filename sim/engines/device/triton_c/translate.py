@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from sim.engines.device.triton_c import formulas
 from sim.engines.device.triton_c.formulas import c_type
 from sim.engines.device.triton_c.ir import Block, Operation, Source, Value, message, width
-from sim.engines.device.triton_c.origins import origins
+from sim.engines.device.triton_c.origins import Origin, hops, origins
 from sim.engines.device.triton_c.prelude import PRELUDE
 
 _MAX_DEPTH = 64  # A longer chain of formulas is cut by an array.
@@ -26,6 +26,8 @@ _NO_EFFECT = {
     "grid_dependency_launch_dependents",
 }
 _SAME_ORDER = {"splat", "unsplat", "reshape", "expand_dims"}
+_NEW_ORDER = {"broadcast", "trans", "split", "gather"}
+_OF_TWO = {"join", "cat"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Site:
     width: int = 0
     is_load: bool = False
     is_store: bool = False
-    origins: tuple[int, ...] = ()
+    origins: tuple[Origin, ...] = ()
     message: str = ""
 
 
@@ -54,16 +56,12 @@ def translate(blocks: list[Block]) -> tuple[str, Outline]:
     writer = _Writer(blocks)
     for number, block in enumerate(blocks):
         writer.block(number, block)
-    sites = [
-        f"{{{site.width}, {site.is_store:d}, {len(site.origins)}, "
-        f"(const int[]){{{', '.join(map(str, (*site.origins, 0)))}}}}},"
-        for site in writer.sites
-    ]
     source = [
-        f"enum {{ NUM_SITES = {len(sites)}, NUM_BLOCKS = {len(blocks)} }};",
+        f"enum {{ NUM_SITES = {len(writer.sites)}, NUM_BLOCKS = {len(blocks)} }};",
+        f"enum {{ NUM_HOPS = {len(writer.hops)} }};",
         PRELUDE,
         "static const struct site sites[NUM_SITES] = {",
-        *sites,
+        *map(_initializer, writer.sites),
         "};",
         "static void program(const u64 *arguments, u32 x, u32 y, u32 z) {",
         *writer.declarations,
@@ -71,6 +69,12 @@ def translate(blocks: list[Block]) -> tuple[str, Outline]:
         "}",
     ]
     return "\n".join(source), Outline(writer.sites, [sorted(set(_lines(b))) for b in blocks])
+
+
+def _initializer(site: Site) -> str:
+    pairs = "".join(f"{{{kind.name}, {number}}}, " for kind, number in site.origins)
+    array = f"(const struct origin[]){{{pairs}}}" if pairs else "0"
+    return f"{{{site.width}, {site.is_store:d}, {len(site.origins)}, {array}}},"
 
 
 def _lines(block: Block) -> Iterator[Source]:
@@ -95,7 +99,7 @@ def _flat(coordinates: list[str], shape: tuple[int, ...]) -> str:
 class _Writer:
     def __init__(self, blocks: list[Block]) -> None:
         self.parameters = {block.label: block.parameters for block in blocks}
-        self.origins = origins(blocks)
+        self.origins, self.hops = origins(blocks), hops(blocks)
         self.declarations: list[str] = []
         self.code: list[str] = []
         self.sites: list[Site] = []
@@ -158,15 +162,16 @@ class _Writer:
         operands = operation.operands
         if operation.name in _SAME_ORDER:
             return self.element(operands[0], index)
-        if operation.name in ("join", "cat"):
+        if operation.name in _OF_TWO:
             half = operands[0].size
             joins = operation.name == "join"
             inner = self.let("u32", f"{index} / 2" if joins else f"{index} % {half}")
             first, second = (self.element(operand, inner) for operand in operands)
             return f"{index} {'% 2' if joins else f'>= {half}'} ? {second} : {first}"
-        if operation.name in ("broadcast", "trans", "split", "gather"):
+        if operation.name in _NEW_ORDER:
             return self.element(operands[0], self.let("u32", self.moved(operation, value, index)))
-        return formulas.formula(operation, [self.element(o, index) for o in operands], index)
+        code = formulas.formula(operation, [self.element(o, index) for o in operands], index)
+        return f"landings[{self.hops[operation]}] = {code}" if operation in self.hops else code
 
     def moved(self, operation: Operation, value: Value, index: str) -> str:
         """Return the index in the first operand from which an element comes."""
@@ -221,6 +226,9 @@ class _Writer:
     def pure(self, operation: Operation) -> None:
         if not operation.results:
             raise operation.refuse()
+        if operation.name not in _SAME_ORDER | _NEW_ORDER | _OF_TWO:
+            # An unknown operation may have an effect, so it is refused even if nothing uses it.
+            formulas.formula(operation, [operand.name for operand in operation.operands], "0")
         depth = 1 + max((self.depths.get(operand, 0) for operand in operation.operands), default=0)
         for result in operation.results:
             if result.shape and depth < _MAX_DEPTH:
