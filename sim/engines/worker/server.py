@@ -47,5 +47,5 @@ class Server:
             for step in steps:
                 yield self.workers[step.pool].execute(step)
         except EngineCrash as crash:
-            step = getattr(crash.step, "index", -1)
-            yield [Crash(step, DEVICE, crash.message, source=crash.source)]
+            index = getattr(crash.step, "index", -1)
+            yield [Crash(index, DEVICE, crash.message, source=crash.source)]

@@ -95,6 +95,7 @@ def _options(plan: EnginePlan, folder: str) -> dict[str, Any]:
         "scheduling_policy": config.policy,
         "async_scheduling": config.async_scheduling,
         "attention_backend": plan.backend,
+        "use_tqdm_on_load": False,
         "enforce_eager": not plan.cuda_graphs,
     }
     if plan.cuda_graphs:

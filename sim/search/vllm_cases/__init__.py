@@ -17,15 +17,10 @@ from sim.search.layouts import draw_switches, tables_of
 from sim.search.room import groups_of
 from sim.search.runner import connector_of
 from sim.search.space import Document, Space
+from sim.search.vllm_cases.models import draw_groups, draw_kernel
+from sim.search.vllm_cases.transfers import draw_transfer
 from sim.trace.events import HOST
 
-_MODELS = (
-    *(("full",), ("full",), ("full", "sliding"), ("full", "sliding"), ("sliding",)),
-    *(("full", "mamba"), ("full", "mamba"), ("full", "mamba"), ("mamba",)),
-    *(("full", "chunked_local"), ("full", "sliding", "mamba"), ("full", "mamba", "mamba")),
-)
-"""These are the kinds of layer that published models combine."""
-_BLOCK_SIZES = (4, 4, 8, 8, 16)
 _TRAFFIC = ("traffic", "request", "timing")
 
 
@@ -69,14 +64,14 @@ def _draw_engine(choose: Choices, space: Space) -> Document:
         config["async_scheduling"] = True
     document: Document = {"config": config}
     if not connector_of(space.engine) and (
-        transfer := _draw_transfer(choose.part("transfer"), space)
+        transfer := draw_transfer(choose.part("transfer"), space)
     ):
         document["transfer"] = transfer
     if document.get("transfer", {}).get("source") == HOST:
         config["prefix_caching"] = True
     caching = bool(space.pinned.get("config.prefix_caching", config.get("prefix_caching")))
     if (groups := space.pinned.get("config.groups")) is None:
-        config["groups"] = groups = _draw_groups(choose.part("groups"), caching)
+        config["groups"] = groups = draw_groups(choose.part("groups"), caching)
     sizes = [size for one in tables_of(groups) if isinstance(size := one.get("block_size"), int)]
     has_states = any(one.get("kind") == Kind.MAMBA for one in tables_of(groups))
     if has_states and sizes and "speculative" in config:  # A real block holds hundreds of tokens.
@@ -89,58 +84,10 @@ def _draw_engine(choose: Choices, space: Space) -> Document:
         and sizes
     ):
         config["prefix_match_unit"] = choose.pick((gcd(*sizes) // 2, 2))
-    document["kernel"] = _draw_kernel(choose.part("kernel"), sizes, has_states)
+    document["kernel"] = draw_kernel(choose.part("kernel"), sizes, has_states)
     if choose.part("graphs").odds(1, 3):
         document["worker"] = {"cuda_graphs": True}
     return document
-
-
-def _draw_groups(choose: Choices, caching: bool) -> list[Document]:
-    kinds, size = choose.pick(_MODELS), choose.pick(_BLOCK_SIZES)
-    is_mixed, layers, groups = choose.odds(1, 3), choose.pick((1, 1, 2)), []
-    for kind in kinds:
-        group: Document = {"kind": kind} | ({"layers": layers} if layers > 1 else {})
-        if kind != Kind.MAMBA or caching:
-            group["block_size"] = size
-        if kind == Kind.SLIDING:
-            if len(kinds) == 2 and choose.odds(1, 4):  # Its heads are wider.
-                group["block_size"] = size // 2
-            group["window"] = max(2, size * choose.between(0, 3) + choose.pick((1, 0, 2, -1)))
-        elif kind == Kind.CHUNKED_LOCAL:
-            group["chunk"] = size * choose.between(1, 3)
-        if is_mixed and choose.odds(1, 2):
-            group["dtype"] = "fp32" if kind == Kind.MAMBA else "fp8"
-        groups.append(group)
-    for group in groups[2:] if kinds[1:] == ("mamba", "mamba") else ():
-        group["dtype"] = groups[1].get("dtype", "bf16")
-    return groups
-
-
-def _draw_kernel(choose: Choices, sizes: list[int], has_states: bool) -> Document:
-    """The stand-in kernels serve smaller blocks than the backends' own, which keeps cases short."""
-    kernel: Document = {}
-    if has_states and choose.odds(1, 2):
-        kernel["mamba_backend"] = "mamba2"
-    if (backend := choose.pick((None, *STAND_IN_BACKENDS[1:]))) and sizes:
-        kernel |= {"backend": backend, "block_sizes": sorted(set(sizes))}
-    if sizes and gcd(*sizes) % 2 == 0 and choose.odds(1, 5):
-        kernel["block_sizes"] = [gcd(*sizes) // 2]
-    return kernel
-
-
-def _draw_transfer(choose: Choices, space: Space) -> Document | None:
-    whole = space.pinned.get("transfer")
-    source = space.pinned.get("transfer.source", isinstance(whole, dict) and whole.get("source"))
-    if not source and (
-        "transfer" in space.pinned
-        or space.pinned.get("config.prefix_caching") is False
-        or not choose.odds(1, 3)
-    ):
-        return None
-    transfer: Document = {"source": source or HOST, "latency": [1, choose.pick((1, 2, 3, 6))]}
-    if transfer["source"] == HOST and choose.odds(1, 3):
-        transfer["num_blocks"] = choose.between(4, 12)
-    return transfer
 
 
 def _draw_limits(
