@@ -19,7 +19,7 @@ from sim.search.generate import generate, with_pool
 from sim.search.room import has_room, needs_of
 from sim.search.runner import VLLM
 from sim.search.space import Document, Space
-from sim.search.trial import attempt
+from sim.search.trial import Symptom, attempt
 from sim.search.vllm_cases import engine_of, generate_for_vllm
 from sim.status import Unchecked
 from sim.trace.tokens import stable_hash
@@ -100,7 +100,7 @@ def _run_case(document: Document, engine: str, found: BatchResult) -> Result | N
     if not (symptom or result):
         found.skipped[message] += 1
         return None
-    if symptom and symptom.kind == FindingKind.STALL and not has_room(document):
+    if symptom and symptom.kind == FindingKind.STALL and _lacks_room(document, symptom, engine):
         found.skipped[_NO_ROOM] += 1
         return None
     found.cases += 1
@@ -110,6 +110,11 @@ def _run_case(document: Document, engine: str, found: BatchResult) -> Result | N
         cause = cause_of(parse(document), symptom, engine)
         found.failures.setdefault(cause, {})[found.cases] = document
     return None if symptom else result
+
+
+def _lacks_room(document: Document, stall: Symptom, engine: str) -> bool:
+    """On vLLM's worker, a stall names a line only if that would have refused so small a pool."""
+    return bool(stall.place) if engine == VLLM else not has_room(document)
 
 
 def _one_block_short(

@@ -27,7 +27,7 @@ _NOT_ON_VLLM = {
     *("preset", "zeroing", "worker_table", *OF_THE_SCHEDULER),
     *chain(*(_KEYS_OF_FEATURES[name] for name in ("transfer", "cascade", "identity", "media"))),
 }
-"""vLLM's scheduler decides these keys itself, or is driven without the feature that they act through."""
+"""vLLM's scheduler decides these keys, or runs without the feature that they act through."""
 
 
 def aims_at(pinned: Mapping[str, Any], feature: str) -> bool:

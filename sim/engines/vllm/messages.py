@@ -55,7 +55,7 @@ class Signal(Enum):
 
 
 def dumps(message: object) -> bytes:
-    """Pickle a message from vLLM's process. Requests go by their index, to stay the same objects."""
+    """Pickle a message from vLLM's process. A request goes by its index."""
     pickler = pickle.Pickler(buffer := io.BytesIO())
     pickler.dispatch_table = {Request: lambda request: (_request, (request.index,))}
     pickler.dump(message)

@@ -3,13 +3,13 @@
 The engine does not depend on the traffic, so that one engine can serve several cases.
 """
 
+from collections.abc import Sequence
 from math import gcd
 
-from sim.caches.groups import Kind, ceil_div
+from sim.caches.groups import Group, Kind, ceil_div
 from sim.config.limits import MAX_BLOCKS
 from sim.config.load import parse
-from sim.engines.layout.capacity import blocks_needed
-from sim.engines.vllm.plan import STAND_IN_BACKENDS
+from sim.config.schema import Config
 from sim.errors import Refusal
 from sim.search.choices import Choices, ChoiceSequence
 from sim.search.generate import MAX_REQUESTS, Edges, draw_caching, draw_requests, within_pages
@@ -48,9 +48,9 @@ def generate_for_vllm(choose: Choices, space: Space) -> Document:
         scenario.config.chunked_prefill,
     )
     options = parse(space.pin(document)).config
-    least = blocks_needed(groups, options, options.max_model_len)
-    spare = choose.part("pool").pick((0, 0, 1, 2, least // 2, least, 3 * least))
-    config["num_blocks"] = min(1 + least + spare, MAX_BLOCKS)
+    least = _least_blocks(groups, options)
+    spare = choose.part("pool").pick((0, 0, 1, 2, least // 2, least, 3 * least, 1, 0, -1))
+    config["num_blocks"] = min(max(2, 1 + least + spare), MAX_BLOCKS)
     document["requests"] = draw_requests(choose, Edges(groups, options.max_model_len), options)
     if options.max_drafts or scenario.transfer or connector_of(space.engine):
         document["seed"] = choose.part("timing").between(0, 99)
@@ -109,3 +109,15 @@ def _draw_limits(
             drafts + 1, block_size + choose.pick((0, 1, block_size))
         )
     return limits
+
+
+def _least_blocks(groups: Sequence[Group], config: Config) -> int:
+    """Estimate the smallest pool that vLLM accepts. It has the last word on that itself."""
+    in_flight = config.max_num_batched_tokens * (1 + config.async_scheduling)
+    total = 0
+    for group in groups:
+        if group.kind == Kind.MAMBA:
+            total += 1 + group.aligned + group.speculative_blocks + bool(group.checkpoint_alignment)
+        else:
+            total += group.most_blocks(in_flight, config.max_model_len)
+    return total

@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import import_module
 from itertools import chain, islice, repeat
 from multiprocessing.connection import Connection
@@ -98,10 +98,8 @@ def main() -> None:
         Connection(int(sys.argv[1]), writable=False),
         Connection(int(sys.argv[2]), readable=False),
     )
-    try:
+    with suppress(EOFError, BrokenPipeError):
         Server(inbox, outbox).serve()
-    except (EOFError, BrokenPipeError):
-        pass
     os._exit(0)  # Triton's bindings would print pages about leaks.
 
 

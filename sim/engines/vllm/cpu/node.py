@@ -10,7 +10,7 @@ from vllm.v1.request import RequestStatus
 from sim.engines.core import Oldest
 from sim.engines.device.log import Log
 from sim.engines.step import Row, Step
-from sim.engines.vllm.blame import serving
+from sim.engines.vllm.cpu.crashes import serving
 from sim.engines.vllm.cpu.forward import Truth
 from sim.engines.vllm.cpu.start import Started
 from sim.engines.vllm.cpu.tables import Tables
@@ -228,7 +228,7 @@ class Node:
         self._log.events.append(kind(self._log.step, self._pool.name, *fields))
 
     def _serving(self) -> Any:
-        return serving(self._version, f"step {self._log.step}", lambda source: False)
+        return serving(self._version, self._log.step)
 
     @staticmethod
     def _after(function: Callable[..., Any], then: Callable[[Any], None]) -> Callable[..., Any]:

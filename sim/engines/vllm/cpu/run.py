@@ -54,7 +54,7 @@ class Runs:
                 for step in Engine(scenario, node, Timeline(job.step_us)).steps(requests):
                     if job.plan.cuda_graphs:
                         notes.paths["graph-replay"] = Graph.replays - replays
-                    yield _with_stall(step, log.take())
+                    yield _with_stall(step, log.take(), started.refused_at)
                 node.drain(log.step + 1)
             except EngineCrash as crash:
                 yield [*log.take(), Crash(log.step, DEVICE, crash.message, source=crash.source)]
@@ -85,10 +85,12 @@ def _log(job: Job) -> Log:
     return Log(is_concurrent=job.plan.has_connector, latency=lambda: rng.randint(least, most) - 1)
 
 
-def _with_stall(step: Step, events: list[Event]) -> list[Event]:
+def _with_stall(step: Step, events: list[Event], refused_at: str | None) -> list[Event]:
     """The main loop aborts a request that can never finish, and that is no client's doing."""
     if not step.stalled:
         return events
     request, reason = step.stalled
     kept = [one for one in events if not (isinstance(one, Finish) and one.request is request)]
-    return [*kept, Stall(step.index, step.pool, request, reason)]
+    if refused_at:
+        reason += "; with so few blocks for max_model_len, vLLM would refuse to start"
+    return [*kept, Stall(step.index, step.pool, request, reason, source=refused_at)]

@@ -21,6 +21,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from sim.caches.groups import Mamba, SlidingWindow
 from sim.config.limits import MAX_TOKENS
 from sim.engines.device.cuda import returning
+from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu import model
 from sim.engines.vllm.cpu.connectors import connector_options
 from sim.engines.vllm.cpu.layers.attention import serve_block_sizes
@@ -41,6 +42,8 @@ class Started:
     workers: list[StandInWorker]
     new_scheduler: Any
     """It makes another scheduler with the arguments that the core gave to the first."""
+    refused_at: str | None
+    """vLLM would not start, since this line finds the pool too small for `max_model_len`."""
 
 
 def start(plan: EnginePlan, vocabulary_size: int, node: str = DEVICE) -> Started:
@@ -61,7 +64,7 @@ def start(plan: EnginePlan, vocabulary_size: int, node: str = DEVICE) -> Started
 
         return make
 
-    with _retention(plan, options), _one_of_many_engines():
+    with _retention(plan, options), _one_of_many_engines(), _on_any_pool() as refusals:
         vllm_config = EngineArgs(**options).create_engine_config()
         with patch.object(SchedulerConfig, "get_scheduler_cls", remembering):
             core = engine_core.EngineCore(vllm_config, UniProcExecutor, False)
@@ -70,7 +73,14 @@ def start(plan: EnginePlan, vocabulary_size: int, node: str = DEVICE) -> Started
         with _retention(plan, {}):
             return makers[0]()
 
-    return Started(plan, vocabulary_size, core, StandInWorker.started, new_scheduler)
+    return Started(
+        plan,
+        vocabulary_size,
+        core,
+        StandInWorker.started,
+        new_scheduler,
+        next(iter(refusals), None),
+    )
 
 
 def _options(plan: EnginePlan, folder: str) -> dict[str, Any]:
@@ -126,12 +136,24 @@ def _retention(plan: EnginePlan, options: dict[str, Any]) -> Iterator[None]:
 
 
 @contextmanager
+def _on_any_pool() -> Iterator[list[str]]:
+    """A scenario's pool need not hold a request of max_model_len. Yield where vLLM objects."""
+    check, refusals = planner()._check_enough_kv_cache_memory, []
+
+    def lenient(*arguments: Any, **options: Any) -> None:
+        try:
+            check(*arguments, **options)
+        except ValueError:
+            code = check.__code__
+            refusals.append(Sources.name(code.co_filename, code.co_firstlineno, code.co_name))
+
+    with patch.object(planner(), "_check_enough_kv_cache_memory", lenient):
+        yield refusals
+
+
+@contextmanager
 def _one_of_many_engines() -> Iterator[None]:
     with ExitStack() as patches:
-        # A scenario's pool need not hold a request of max_model_len.
-        patches.enter_context(
-            patch.object(planner(), "_check_enough_kv_cache_memory", returning(None))
-        )
         # These suit only a process that starts one engine in its life.
         for name in ("freeze_gc_heap", "enable_envs_cache"):
             patches.enter_context(patch.object(engine_core, name, returning(None)))

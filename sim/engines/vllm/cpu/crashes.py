@@ -1,0 +1,63 @@
+"""Tell a crash of vLLM, while it serves requests, from a gap in kvsan's stand-ins."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+import torch
+
+import sim
+from sim.engines.device import cuda, graphs, sources
+from sim.engines.device.sources import Sources
+from sim.engines.device.triton_c import WildPointer
+from sim.errors import EngineCrash, InputError, Refusal
+
+_STAND_INS = tuple(
+    os.path.join(os.path.dirname(one.__file__ or ""), "")
+    for one in (sim, torch.cuda, torch.accelerator)
+)
+_PASSING_ON = {module.__file__ for module in (cuda, graphs, sources)}
+"""These only pass vLLM's calls on to torch."""
+
+
+@contextmanager
+def serving(version: str, step: int) -> Iterator[None]:
+    """Raise `EngineCrash` for an exception that is vLLM's own, and leave any other as it is."""
+    lead = f"step {step}: vLLM {version}"
+    try:
+        yield
+    except (InputError, Refusal, EngineCrash, MemoryError):
+        raise
+    except WildPointer as wild:
+        source = Sources.name(wild.file, wild.line, wild.function)
+        raise EngineCrash(f"{lead} makes an illegal memory access: {wild}", source) from None
+    except Exception as error:
+        if _wants_more_of_the_device(error):
+            raise
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if frame.filename.startswith(tuple(Sources.roots)):
+                cause = " ".join(str(error).split()) or frame.line
+                source = Sources.name(frame.filename, frame.lineno or 0, frame.name)
+                raise EngineCrash(
+                    f"{lead} crashed: {type(error).__name__}: {cause}", source
+                ) from None
+            if frame.filename.startswith(_STAND_INS) and frame.filename not in _PASSING_ON:
+                break
+        raise
+
+
+def _wants_more_of_the_device(error: Exception) -> bool:
+    """A package, an operator or a part of torch is missing, which a GPU's install would have."""
+    if not isinstance(error, AttributeError):
+        return isinstance(error, ImportError)
+    home = type(error.obj).__module__
+    is_foreign_module = isinstance(error.obj, ModuleType) and not _is_the_engines(error.obj)
+    return is_foreign_module or home.startswith(("sim.engines.device", "torch._ops"))
+
+
+def _is_the_engines(module: ModuleType) -> bool:
+    file = getattr(sys.modules.get(module.__name__), "__file__", None)
+    return bool(file and file.startswith(tuple(Sources.roots)))
