@@ -31,7 +31,7 @@ def pair(x):
 def integers(x, out):
     a, b = pair(x)
     shift, odd = b & 7, (b >> 4) | 1
-    put(out, (a + b, a - b, a * b, a // odd, a % odd, a & b, a | b, a ^ b, ~a, a << shift))
+    put(out, (a + b, a - b, a * b, a // odd, a % odd, a & b, a | b, a ^ b, ~(a > b), a << shift))
     put(out + 10 * N, (a >> shift, tl.minimum(a, b), tl.maximum(a, b), tl.abs(a), a < b, a >= b))
     put(out + 16 * N, (a == b, a != b, a > b, a <= b, tl.where(a > b, a, shift), a.to(tl.int8)))
     put(out + 22 * N, (a.to(tl.uint16), a.to(tl.float32) > 9, (a > 0) & (b > 0), a.to(tl.int1)))
@@ -82,7 +82,7 @@ def moves(x, out):
     put(out, (left, right, tl.reshape(cube, (N,)), tl.gather(a, b & 15, 0), tl.ravel(rows)))
     put(out + 5 * N, (tl.ravel(tl.trans(tl.reshape(b, (2, 8)))),))
     tl.store(out + 6 * N + tl.arange(0, 2 * N), tl.interleave(a, b))
-    tl.store(out + 8 * N + tl.arange(0, 2 * N), tl.cat(a, a, can_reorder=True).sum())
+    tl.store(out + 8 * N + tl.arange(0, 2 * N), tl.cat(a >> 8, b >> 8, can_reorder=True).sum())
 
 
 @triton.jit
@@ -136,7 +136,7 @@ def branches(x, out):
             place += 1
     tl.debug_barrier()
     tl.store(place + tl.arange(0, N), a, mask=tl.arange(0, N) < 12)
-    tl.store(place + N, tl.sum(tl.load(x + tl.arange(0, N), mask=b > 0, other=-3)))
+    tl.store(place + N, tl.sum(tl.load(x + tl.arange(0, N), mask=b > 0, other=-300) >> 8))
     tl.extra.cuda.gdc_launch_dependents()
 
 

@@ -48,7 +48,7 @@ class _Variant:
             for path, kind, _ in frontend.leaves(specialization)
             if kind != "constexpr"
         ]
-        self.paths = [(name, path) for name, path, _ in passed]
+        self.paths: list[tuple[str, frontend.Path]] = [(name, path) for name, path, _ in passed]
         self.pointers = [i for i, (_, _, kind) in enumerate(passed) if kind[0] == "*"]
         codes = [{"f": "d", "b": "d", "i": "q"}.get(kind[0], "Q") for _, _, kind in passed]
         self.pack_words = struct.Struct("QQQ" + "".join(codes)).pack
@@ -82,7 +82,7 @@ class Launch:
 
     def run(self) -> Touched | None:
         """Run the whole grid, and tell what watched memory it reached, if any."""
-        bounds = []
+        bounds: list[int] = []
         for storage in self._storages:  # One may have been resized, and so moved, since `bind`.
             low = storage.data_ptr()
             bounds += (low, low + storage.nbytes())
@@ -120,10 +120,10 @@ class Launch:
         if memory.interruptions:
             return memory.interruptions.pop()
         site = self._variant.sites[state.site]
-        name = site.source.function
+        file, line, name = site.source
         if status == Status.WILD:
             access = f"{name} {'stores' if site.is_store else 'loads'} {_bytes(site.width)}"
-            return WildPointer(f"{access} {self._where(site)}", *site.source, site.is_store)
+            return WildPointer(f"{access} {self._where(site)}", file, line, name, site.is_store)
         if status == Status.ASSERTION:
             return FailedAssertion(f"an assertion in {name} fails: {site.message}", *site.source)
         if status == Status.RUNAWAY:
