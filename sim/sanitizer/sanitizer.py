@@ -156,7 +156,7 @@ class Sanitizer:
         name = event.request.id
         message = f"{name} can never finish: {event.reason}"
         stall = Finding(kind=FindingKind.STALL, step=event.step, request=name, message=message)
-        self._add(event.pool, stall)
+        self._add(event.pool, replace(stall, source=event.source))
 
     def _crash(self, event: events.Crash) -> None:
         step = event.step if event.step >= 0 else None

@@ -33,7 +33,7 @@ def starting(version: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if isinstance(error, _OUR_OWN) or not (reason := _stated_reason(error)):
+            if isinstance(error, _OUR_OWN) or not (reason := stated_reason(error)):
                 raise
             raise Refusal(f"vLLM {version} will not start: {reason}") from None
 
@@ -50,7 +50,7 @@ def serving(version: str, when: str, fails_any_request: Callable[[str], bool]) -
         except Exception as error:
             if isinstance(error, _OUR_OWN) or not any(map(_is_in_vllm, _frames(error))):
                 raise
-            if (reason := _stated_reason(error)) and fails_any_request(source_of(error)):
+            if (reason := stated_reason(error)) and fails_any_request(source_of(error)):
                 raise Refusal(f"vLLM {version} serves no request: {reason}") from None
             message = f"{when}: vLLM {version} crashed: {_described(error)}"
             raise EngineCrash(message, source_of(error)) from None
@@ -61,7 +61,7 @@ def source_of(error: Exception) -> str:
     return f"{os.path.basename(frame.filename)}:{frame.lineno}"
 
 
-def _stated_reason(error: Exception) -> str | None:
+def stated_reason(error: Exception) -> str | None:
     """Return vLLM's message, if a `raise` or an `assert` of its own gave one."""
     if hasattr(error, "errors"):  # pydantic wraps it in a report on every field.
         cause = error.errors()[0]

@@ -120,4 +120,9 @@ def _least_blocks(groups: Sequence[Group], config: Config) -> int:
             total += 1 + group.aligned + group.speculative_blocks + bool(group.checkpoint_alignment)
         else:
             total += group.most_blocks(in_flight, config.max_model_len)
+    if config.lookahead_slots and [group.kind for group in groups] != [Kind.FULL]:
+        sizes = (group.block_size for group in groups if group.is_attention or group.aligned)
+        total += ceil_div(
+            config.max_model_len, max(sizes, default=16)
+        )  # This is EAGLE's own group.
     return total

@@ -13,7 +13,7 @@ from sim.engines.device.triton_c.errors import (
     WildPointer,
 )
 from sim.engines.device.triton_c.launch import Launch, Touched, bind
-from sim.engines.device.triton_c.memory import allow, watch
+from sim.engines.device.triton_c.memory import allow, note_addresses, watch
 
 __all__ = [
     "FailedAssertion",
@@ -26,5 +26,6 @@ __all__ = [
     "allow",
     "bind",
     "lines_run",
+    "note_addresses",
     "watch",
 ]

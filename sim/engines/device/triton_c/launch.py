@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
+import torch
+
 from sim.engines.device.triton_c import build, frontend, memory
 from sim.engines.device.triton_c.errors import (
     FailedAssertion,
@@ -72,12 +74,10 @@ class Launch:
         ]
         self._storages = []
         for i in variant.pointers:
-            tensor = words[i]
-            words[i] = tensor.data_ptr()
-            try:
-                self._storages.append(tensor.untyped_storage())
-            except AttributeError:  # `triton.reinterpret` wraps a tensor.
-                self._storages.append(tensor.base.untyped_storage())
+            # `triton.reinterpret` wraps a tensor.
+            tensor = words[i] if isinstance(words[i], torch.Tensor) else words[i].base
+            words[i] = memory.address_of(tensor)
+            self._storages.append(tensor.untyped_storage())
         self._words = variant.pack_words(*grid, *words)
 
     def run(self) -> Touched | None:

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import weakref
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,11 +13,13 @@ import torch
 from sim.engines.device.triton_c.prelude import MAX_WORK, Find, State
 
 state = State(max_work=MAX_WORK)
+address_of = torch.Tensor.data_ptr
 
 interruptions: list[BaseException] = []
 """It holds what was raised while C called back, such as KeyboardInterrupt, for the launch."""
 
 _buffers: list[tuple[weakref.ref[Any], int, int]] = []
+_asked: deque[weakref.ref[torch.Tensor]] = deque(maxlen=1024)
 _starts: list[int] = []
 _storages: list[weakref.ref[torch.UntypedStorage]] = []
 _tensor_addresses = weakref.WeakKeyDictionary[torch.UntypedStorage, set[int]]()
@@ -49,6 +52,22 @@ def allow(owner: object, address: int, nbytes: int) -> None:
     _buffers.append((weakref.ref(owner), address, address + nbytes))
 
 
+def note_addresses() -> None:
+    """Remember the tensors whose address is asked for, which spares `find` most of its searches."""
+
+    def data_ptr(tensor: torch.Tensor) -> int:
+        _asked.append(weakref.ref(tensor))
+        return address_of(tensor)
+
+    setattr(torch.Tensor, data_ptr.__name__, data_ptr)
+
+
+def _recently_asked() -> list[object]:
+    tensors: list[object] = [reference() for reference in _asked]
+    _asked.clear()
+    return tensors
+
+
 def find(address: int, at_start: bool) -> tuple[int, int] | None:
     """Return the bounds of the live buffer or tensor storage that holds this address.
 
@@ -57,7 +76,7 @@ def find(address: int, at_start: bool) -> tuple[int, int] | None:
     for owner, low, high in _buffers:
         if low <= address < high and owner() is not None and not getattr(owner(), "closed", False):
             return low, high
-    for objects in (list, gc.get_objects, _frozen_objects):  # An engine's tables seldom change.
+    for objects in (list, _recently_asked, gc.get_objects, _frozen_objects):
         _note_tensors(objects())
         if bounds := _known_storage(address, at_start):
             return bounds
@@ -97,7 +116,9 @@ def _note_tensors(objects: list[Any]) -> None:
     with torch._C.DisableTorchFunctionSubclass():
         for tensor in [each for each in objects if type(each) in kinds]:
             if tensor.is_cpu and torch._C._has_storage(tensor):
-                _tensor_addresses.setdefault(tensor.untyped_storage(), set()).add(tensor.data_ptr())
+                _tensor_addresses.setdefault(tensor.untyped_storage(), set()).add(
+                    address_of(tensor)
+                )
     ordered = sorted(_tensor_addresses, key=lambda storage: storage.data_ptr())
     _starts[:] = [storage.data_ptr() for storage in ordered]
     _storages[:] = map(weakref.ref, ordered)

@@ -81,6 +81,7 @@ def _import_on_a_stand_in_gpu() -> str:
         import_module("sim.engines.vllm.cpu.model").install()
         platform.cuda.claim_cuda()
     gc.freeze()
+    gc.set_threshold(20_000)
     gc.enable()
     return version
 

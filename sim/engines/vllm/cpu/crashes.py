@@ -3,16 +3,20 @@
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 import torch
+from vllm.sampling_params import SamplingParams
+from vllm.v1.request import Request
 
 import sim
 from sim.engines.device import cuda, graphs, sources
 from sim.engines.device.sources import Sources
-from sim.engines.device.triton_c import WildPointer
+from sim.engines.device.triton_c import KernelFault
+from sim.engines.vllm.blame import source_of, stated_reason
 from sim.errors import EngineCrash, InputError, Refusal
 
 _STAND_INS = tuple(
@@ -24,19 +28,26 @@ _PASSING_ON = {module.__file__ for module in (cuda, graphs, sources)}
 
 
 @contextmanager
-def serving(version: str, step: int) -> Iterator[None]:
-    """Raise `EngineCrash` for an exception that is vLLM's own, and leave any other as it is."""
+def serving(
+    version: str, step: int, new_scheduler: Callable[[], Any], hasher: Any
+) -> Iterator[None]:
+    """Raise `EngineCrash` for an exception that is vLLM's own, and leave any other as it is.
+
+    One with a message, which the smallest request meets too, is vLLM's late refusal.
+    """
     lead = f"step {step}: vLLM {version}"
     try:
         yield
     except (InputError, Refusal, EngineCrash, MemoryError):
         raise
-    except WildPointer as wild:
+    except KernelFault as wild:
         source = Sources.name(wild.file, wild.line, wild.function)
-        raise EngineCrash(f"{lead} makes an illegal memory access: {wild}", source) from None
+        raise EngineCrash(f"{lead} has a faulty kernel launch: {wild}", source) from None
     except Exception as error:
         if _wants_more_of_the_device(error):
             raise
+        if (reason := stated_reason(error)) and _fails_any_request(new_scheduler, hasher, error):
+            raise Refusal(f"vLLM {version} serves no request: {reason}") from None
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
             if frame.filename.startswith(tuple(Sources.roots)):
                 cause = " ".join(str(error).split()) or frame.line
@@ -47,6 +58,18 @@ def serving(version: str, step: int) -> Iterator[None]:
             if frame.filename.startswith(_STAND_INS) and frame.filename not in _PASSING_ON:
                 break
         raise
+
+
+def _fails_any_request(new_scheduler: Callable[[], Any], hasher: Any, error: Exception) -> bool:
+    try:
+        scheduler = new_scheduler()
+        scheduler.add_request(
+            Request("0", [0], SamplingParams(max_tokens=1), None, block_hasher=hasher)
+        )
+        scheduler.schedule()
+    except Exception as other:
+        return source_of(other) == source_of(error)
+    return False
 
 
 def _wants_more_of_the_device(error: Exception) -> bool:

@@ -44,6 +44,7 @@ class Forward:
         """There is none while the engine starts."""
         self.order: Callable[[], list[str]] = list
         self._spans: list[Span] = []
+        self._draft_passes = 0
 
     def begin(self, input_ids: torch.Tensor, positions: torch.Tensor, hidden: torch.Tensor) -> None:
         """Leave each token's true successor in `hidden`, for the sampler."""
@@ -53,7 +54,7 @@ class Forward:
         gpu.pages.compare(gpu.compute)
         ids, places = input_ids.tolist(), positions.tolist()
         successors: list[int] = []
-        self._spans = []
+        self._spans, self._draft_passes = [], 0
         for name in self.order():
             row, first = truth.rows[name], len(successors)
             request, start, stop = row.request, row.computed, row.computed + row.tokens
@@ -80,7 +81,22 @@ class Forward:
         gpu.kernels = Kernels(gpu.log, gpu.compute, Batch(self._spans, len(ids), gpu.log.tags))
 
     def begin_drafting(self, input_ids: torch.Tensor, positions: torch.Tensor) -> None:
-        self._gpu.kernels = None
+        """EAGLE's head first runs on the model's own rows, and then on one guess for each."""
+        gpu, truth = self._gpu, self.truth
+        if truth is None:
+            return
+        ids, places, spans = input_ids.tolist(), positions.tolist(), []
+        for index, row in enumerate(self._spans):
+            if self._draft_passes:
+                place = places[index]
+                spans.append(Span(row.request, index, place, place + 1, row.rejected_from))
+            else:
+                # A position goes with the next token, and is a guess unless that is the true one.
+                due = truth.vocabulary.spell(row.request, row.start + 1, row.rejected_from + 1)
+                right = _common_length(ids[row.first : row.first + len(due)], due)
+                spans.append(row._replace(rejected_from=row.start + right))
+        self._draft_passes += 1
+        gpu.kernels = Kernels(gpu.log, gpu.compute, Batch(spans, len(ids), gpu.log.tags))
 
     def guesses(self) -> list[list[int]]:
         """Return each row's drafts, of which the scenario says how many are right."""

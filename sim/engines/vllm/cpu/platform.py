@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from functools import cache
+from importlib import import_module, metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -16,6 +17,7 @@ from sim.engines.device import cuda
 from sim.engines.device.cuda import override, returning
 from sim.engines.device.gpu import Gpu, Stream
 from sim.engines.device.sources import Sources
+from sim.engines.device.triton_c import note_addresses
 
 _BINARIES = "_C", "_C_stable_libtorch", "_moe_C", "_moe_C_stable_libtorch"
 _HELPERS = (
@@ -26,6 +28,10 @@ _HELPERS = (
 
 def install() -> None:
     cuda.install()
+    note_addresses()
+    override(torch, manual_seed=torch.default_generator.manual_seed)  # The GPU has no generator.
+    # vLLM looks for plugins each time that an engine starts, and that reads every package's files.
+    override(metadata, entry_points=cache(metadata.entry_points))
     for name in (*_BINARIES, "vllm_flash_attn._vllm_fa2_C"):
         sys.modules[f"vllm.{name}"] = ModuleType(name)
     sys.modules["vllm.compilation.passes.pass_manager"] = Mock()  # Nothing is ever compiled.

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
@@ -131,7 +131,11 @@ def _retention(plan: EnginePlan, options: dict[str, Any]) -> Iterator[None]:
     interval = config.retention_interval if has_a_use else None
     known = known_to(EngineArgs, {"prefix_cache_retention_interval": interval})
     options |= known
-    with patch.dict(os.environ, {} if known or interval is None else {_RETENTION: str(interval)}):
+    with (
+        nullcontext()
+        if known or interval is None
+        else patch.dict(os.environ, {_RETENTION: str(interval)})
+    ):
         yield
 
 
