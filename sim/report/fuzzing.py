@@ -45,6 +45,8 @@ def fuzzing_report(
     yield reached
     yield "", f"in {counted(len(fuzzer.corpus), 'combination')}" if len(fuzzer.corpus) > 1 else ""
     yield from missed or [("not reached", "none" if total.paths else "")]
+    for place, (part, (done, lines)) in enumerate(total.coverage.by_part().items()):
+        yield "" if place else "coverage", f"{done / lines:4.0%} of {lines:,} lines in the {part}"
     yield "not checked", _OF_THE_WORKER if fuzzer.space.engine == VLLM_SCHEDULER else ""
     yield "note", "interrupted; what was found is kept" if fuzzer.interrupted else ""
     if vllm_folder:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sim.config.load import parse
 from sim.config.rules import BadValue
+from sim.engines.vllm.coverage import Coverage
 from sim.findings import FindingKind
 from sim.result import Result
 from sim.search.causes import Cause, cause_of
@@ -18,6 +19,7 @@ from sim.search.choices import Choices, ChoiceSequence, mutated
 from sim.search.generate import generate, with_pool
 from sim.search.room import has_room, needs_of
 from sim.search.runner import VLLM
+from sim.search.runner.real_worker import vllm_process
 from sim.search.space import Document, Space
 from sim.search.trial import Symptom, attempt
 from sim.search.vllm_cases import engine_of, generate_for_vllm
@@ -56,6 +58,7 @@ class BatchResult:
     """It counts the cases that did not start, by what the user is told of them."""
     undriven: Unchecked | None = None
     """It tells of the first case that the engine could not be driven through."""
+    coverage: Coverage = field(default_factory=Coverage)
 
     @property
     def why_skipped(self) -> str:
@@ -90,6 +93,8 @@ def run_batch(batch: Batch) -> BatchResult:
         found.combinations.setdefault(reached, choose.made)
         if not is_vllm and rng.random() < 0.75:
             tighter = _one_block_short(choose.made, document, result, batch.space)
+    if is_vllm:
+        found.coverage = vllm_process().coverage()
     return found
 
 

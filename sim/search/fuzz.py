@@ -118,6 +118,7 @@ class Fuzzer:
             "interrupted": self.interrupted,
             "paths": dict(self.total.paths),
             "combinations": len(self.corpus),
+            **({"coverage": self.total.coverage.to_json()} if self.total.coverage.files else {}),
         }
 
     def _results(self, workers: Workers, until: float, cases: int | None) -> Iterator[BatchResult]:
@@ -142,6 +143,7 @@ class Fuzzer:
         total.cases += result.cases
         total.paths.update(result.paths)
         total.skipped.update(result.skipped)
+        total.coverage.update(result.coverage)
         total.undriven = total.undriven or result.undriven
         for combination, sequence in result.combinations.items():
             self.corpus.offer(combination, sequence, number)

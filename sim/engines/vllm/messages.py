@@ -52,6 +52,7 @@ class Signal(Enum):
     MORE_REQUESTS = auto()
     MORE_STEPS = auto()
     STOP = auto()
+    COVERAGE = auto()
 
 
 def dumps(message: object) -> bytes:

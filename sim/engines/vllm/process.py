@@ -11,6 +11,7 @@ from multiprocessing import Pipe
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
+from sim.engines.vllm.coverage import Coverage
 from sim.engines.vllm.messages import Job, Notes, Ready, Signal, Steps, loads
 from sim.errors import CannotDrive
 from sim.trace.events import DEVICE, Crash, Event, Start
@@ -70,6 +71,13 @@ class VllmProcess:
             old.close()
         cls._shared = cls()
         return cls._shared
+
+    def coverage(self) -> Coverage:
+        """Return the lines of vLLM that the searches in this process are known to have run."""
+        self.send(Signal.COVERAGE)
+        coverage: Coverage = self.receive({})
+        self.is_in_step = True
+        return coverage
 
     def send(self, message: object) -> None:
         self.is_in_step = False

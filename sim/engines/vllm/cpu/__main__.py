@@ -6,9 +6,9 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from importlib import import_module
-from itertools import chain, islice, repeat
+from itertools import chain, count, islice, repeat
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -19,6 +19,8 @@ from sim.errors import CannotCheck, InputError, Refusal
 from sim.trace.request import Request
 
 STEPS_AT_ONCE = 64
+TRACED_ONE_IN = 7
+"""Tracing lines doubles the time of a case, so a search traces only some."""
 ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",  # vLLM then accepts Triton without a driver.
     "TRITON_INTERPRET": "0",
@@ -40,20 +42,28 @@ class Server:
             self._send(error)
             return
         runs = import_module("sim.engines.vllm.cpu.run").Runs(version)
-        self._send(Ready(version, os.path.dirname(sys.modules["vllm"].__file__ or "")))
-        while True:
-            job = self._inbox.recv()
+        folder = os.path.dirname(sys.modules["vllm"].__file__ or "")
+        tracer = import_module("sim.engines.vllm.cpu.tracer").Tracer(folder)
+        self._send(Ready(version, folder))
+        for number in count():
+            if (job := self._inbox.recv()) is Signal.COVERAGE:
+                self._send(tracer.coverage())
+                continue
+            is_traced = job.may_reuse and number % TRACED_ONE_IN == 0
             try:
-                with setting_up(f"kvsan cannot drive vLLM {version}"):
+                with (
+                    setting_up(f"kvsan cannot drive vLLM {version}"),
+                    tracer.tracing() if is_traced else nullcontext(),
+                ):
                     self._run(runs, job)
             except (InputError, Refusal) as error:
                 self._send(error)
 
     def _run(self, runs: Any, job: Job) -> None:
         with closing(runs.events(job, self._requests())) as events:
-            for count in chain([1], repeat(STEPS_AT_ONCE)):  # The Start goes alone.
-                steps = list(islice(events, count))
-                self._send(Steps(steps, runs.notes, are_last := len(steps) < count))
+            for most in chain([1], repeat(STEPS_AT_ONCE)):  # The Start goes alone.
+                steps = list(islice(events, most))
+                self._send(Steps(steps, runs.notes, are_last := len(steps) < most))
                 if are_last or self._inbox.recv() is Signal.STOP:
                     return
 

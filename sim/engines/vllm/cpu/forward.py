@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 
@@ -24,12 +24,19 @@ class Truth:
 
     vocabulary: Vocabulary
     drafter: Drafter
+    judges_drafter: bool = True
+    """What EAGLE's head reads must be right, and not only where it writes."""
     rows: dict[str, Row] = field(default_factory=dict)
     """The step that was last scheduled has these, under vLLM's names for their requests."""
     positions: dict[Request, int] = field(default_factory=dict)
     """Each request that has run since its admission has computed so many true tokens."""
     right_drafts: dict[Request, int] = field(default_factory=dict)
     """So many of a request's drafts are right, until a row verifies them."""
+
+
+class _WritesOnly(Kernels):
+    def attend(self, *arguments: Any, **options: Any) -> None:
+        pass
 
 
 class Forward:
@@ -96,7 +103,8 @@ class Forward:
                 right = _common_length(ids[row.first : row.first + len(due)], due)
                 spans.append(row._replace(rejected_from=row.start + right))
         self._draft_passes += 1
-        gpu.kernels = Kernels(gpu.log, gpu.compute, Batch(spans, len(ids), gpu.log.tags))
+        kernels = Kernels if truth.judges_drafter else _WritesOnly
+        gpu.kernels = kernels(gpu.log, gpu.compute, Batch(spans, len(ids), gpu.log.tags))
 
     def guesses(self) -> list[list[int]]:
         """Return each row's drafts, of which the scenario says how many are right."""

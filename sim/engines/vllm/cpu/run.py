@@ -18,6 +18,7 @@ from sim.engines.vllm.cpu.connectors import shut_down_connectors
 from sim.engines.vllm.cpu.forward import Truth
 from sim.engines.vllm.cpu.node import Node
 from sim.engines.vllm.cpu.start import Started, start
+from sim.engines.vllm.cpu.versions import is_v1
 from sim.engines.vllm.messages import Job, Notes
 from sim.errors import EngineCrash
 from sim.status import Unchecked
@@ -46,7 +47,8 @@ class Runs:
             started, log = self._engine(job, vocabulary.size), _log(job)
             if job.plant:
                 job.plant(started.core.scheduler)
-            node = Node(started, Truth(vocabulary, Drafter(scenario)), log, self._version)
+            truth = Truth(vocabulary, Drafter(scenario), _judges_drafter(job, started, notes))
+            node = Node(started, truth, log, self._version)
             yield [Start(0, DEVICE, tuple(node.pools), log.is_concurrent)]
             if job.names_sources:
                 cleanup.enter_context(Sources())
@@ -76,6 +78,17 @@ class Runs:
                 idle.core.scheduler = idle.new_scheduler()
                 return idle
             return start(job.plan, vocabulary_size)
+
+
+def _judges_drafter(job: Job, started: Started, notes: Notes) -> bool:
+    """The V1 runner leaves gaps in the head's cache on purpose, which only cost acceptance."""
+    is_asked_for = any(group.drafter for group in job.scenario.config.groups)
+    if is_asked_for or not (job.plan.drafter and is_v1(started.workers[0].model_runner)):
+        return True
+    notes.not_checked.append(
+        "what EAGLE's head reads under the V1 runner, unless a group is its own"
+    )
+    return False
 
 
 def _log(job: Job) -> Log:

@@ -34,12 +34,16 @@ def block_size_of(group: Any) -> int:
     return int(getattr(group, "kv_cache_spec", group).block_size)
 
 
+def is_v1(runner: Any) -> bool:
+    return hasattr(runner, "input_batch")
+
+
 def batch_order(runner: Any) -> Callable[[], list[str]]:
     """Return a function that lists the requests of the batch, in the runner's order.
 
     The V1 runner keeps one batch for good, and the V2 runner makes one in each step.
     """
-    if hasattr(runner, "input_batch"):
+    if is_v1(runner):
         return lambda: list(runner.input_batch.req_ids)
     prepare, latest = runner.prepare_inputs, list[str]()
 
