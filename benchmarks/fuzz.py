@@ -1,6 +1,6 @@
 """Measure how fast the fuzzer runs, and how soon it finds each fault, on one core.
 
-    python benchmarks/fuzz.py [--seeds N] [--sound CASES] [--engine vllm]
+    python benchmarks/fuzz.py [--seeds N] [--sound CASES] [--engine vllm-scheduler]
 
 It exits 1 if the sound design fails, or a fault is found under no seed.
 docs/search.md has the method.
@@ -92,7 +92,7 @@ def report(name: str, space: Space, seeds: int, remedy: str | None = None) -> bo
 @click.command(help=__doc__)
 @click.option("--seeds", default=10, type=click.IntRange(0))
 @click.option("--sound", default=5000, type=click.IntRange(0), help="Cases for the speed.")
-@click.option("--engine", default="builtin", type=click.Choice(["builtin", "vllm"]))
+@click.option("--engine", default="builtin", type=click.Choice(["builtin", "vllm-scheduler"]))
 def main(seeds: int, sound: int, engine: str) -> None:
     passed = [speed(sound)] if sound and engine == "builtin" else []
     if seeds:

@@ -116,15 +116,18 @@ class Edges:
         return max(1, min(length, self._limit - 1))
 
 
-def draw_requests(choose: Choices, edges: Edges, config: Config) -> list[Document]:
+def draw_requests(choose: Choices, edges: Edges, config: Config, least: int = 1) -> list[Document]:
     choose.part("traffic")
     shares, staggers = choose.odds(2, 3), choose.pick((0, 1, 2, 2, 4, 12))
+    shares |= least > 1
     aborts, stops, uneven = choose.odds(1, 4), choose.odds(1, 5), choose.odds(1, 2)
     # Priorities change nothing unless a later request is more urgent than an earlier one.
     overtaking = config.policy == "priority" and choose.odds(2, 3)
     longest_output = choose.pick((3, 3, 6, 6, 6, 12, 24))
     requests: list[Document] = []
-    while not requests or (len(requests) < MAX_REQUESTS and choose.odds(7 - len(requests), 7)):
+    while (more := len(requests) + 1 - least) < 1 or (
+        more < MAX_REQUESTS and choose.odds(7 - more, 7)
+    ):
         choose.part(f"request {len(requests)}")
         own = (len(requests) + 1) * APART
         # Among equals, no request is still in its prefill while another comes and goes.

@@ -27,7 +27,8 @@ class Died(Exception):
 
 
 class VllmProcess:
-    _shared: ClassVar["VllmProcess | None"] = None
+    _shared: ClassVar[dict[tuple[str, ...], "VllmProcess"]] = {}
+    """Each stands under the `sys.path` from which it imported vLLM."""
 
     def __init__(self, module: str = "sim.engines.vllm.cpu") -> None:
         (self._inbox, its_outbox), (its_inbox, self._outbox) = Pipe(False), Pipe(False)
@@ -64,13 +65,17 @@ class VllmProcess:
     @classmethod
     def shared(cls) -> "VllmProcess":
         """Return a process that waits for a job. Starting one takes about ten seconds."""
-        old = cls._shared
+        old = cls._shared.get(path := tuple(sys.path))
         if old and old._owner == os.getpid() and old.is_in_step:
             return old
         if old:
             old.close()
-        cls._shared = cls()
-        return cls._shared
+        cls._shared[path] = cls()
+        return cls._shared[path]
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def coverage(self) -> Coverage:
         """Return the lines of vLLM that the searches in this process are known to have run."""

@@ -12,9 +12,16 @@ from sim.config.load import parse
 from sim.config.schema import Config
 from sim.errors import Refusal
 from sim.search.choices import Choices, ChoiceSequence
-from sim.search.generate import MAX_REQUESTS, Edges, draw_caching, draw_requests, within_pages
+from sim.search.generate import (
+    APART,
+    MAX_REQUESTS,
+    Edges,
+    draw_caching,
+    draw_requests,
+    within_pages,
+)
 from sim.search.layouts import draw_switches, tables_of
-from sim.search.room import groups_of
+from sim.search.room import cut, groups_of, prompt_length
 from sim.search.runner import connector_of
 from sim.search.space import Document, Space
 from sim.search.vllm_cases.models import draw_groups, draw_kernel
@@ -22,6 +29,22 @@ from sim.search.vllm_cases.transfers import draw_transfer
 from sim.trace.events import HOST
 
 _TRAFFIC = ("traffic", "request", "timing")
+
+
+class _Lengths(Edges):
+    """A worker also goes wrong on a prompt that looks like a decode row, and on the longest."""
+
+    def __init__(self, groups: Sequence[Group], config: Config) -> None:
+        super().__init__(groups, config.max_model_len)
+        self._short = 1, min(1 + config.max_drafts, config.max_model_len - 1)
+
+    def length(self, choose: Choices, stretch: int = 1) -> int:
+        kind = choose.between(0, 7)
+        if kind == 7:
+            return choose.pick(self._short)
+        if kind == 6:
+            return max(1, self._limit - choose.between(1, 8))
+        return super().length(choose, min(stretch, 2))
 
 
 def engine_of(made: ChoiceSequence) -> ChoiceSequence:
@@ -51,10 +74,32 @@ def generate_for_vllm(choose: Choices, space: Space) -> Document:
     least = _least_blocks(groups, options)
     spare = choose.part("pool").pick((0, 0, 1, 2, least // 2, least, 3 * least, 1, 0, -1))
     config["num_blocks"] = min(max(2, 1 + least + spare), MAX_BLOCKS)
-    document["requests"] = draw_requests(choose, Edges(groups, options.max_model_len), options)
-    if options.max_drafts or scenario.transfer or connector_of(space.engine):
+    has_connector = bool(scenario.transfer or connector_of(space.engine))
+    least_requests = choose.part("traffic size").pick((1, 1, 1, 3))
+    document["requests"] = draw_requests(choose, _Lengths(groups, options), options, least_requests)
+    is_store = has_connector and (not scenario.transfer or scenario.transfer.source == HOST)
+    if choose.part("traffic again").odds(7 if is_store else 1, 8):
+        document["requests"] += _ask_again(choose, document["requests"], options.max_model_len)
+    if options.max_drafts or has_connector:
         document["seed"] = choose.part("timing").between(0, 99)
     return space.pin(document)
+
+
+def _ask_again(choose: Choices, earlier: list[Document], limit: int) -> list[Document]:
+    """Push the earlier prompts out of the pool with long ones, and then ask for them again."""
+    arrival, later = earlier[-1].get("arrival", 0), list[Document]()
+    longest = sorted(earlier, key=prompt_length, reverse=True)
+    for is_new in [True] * choose.between(1, 2) + [False] * choose.between(1, 3):
+        own = (len(earlier) + len(later) + 1) * APART
+        prompt = [[own, limit - choose.between(1, 2)]]
+        if not is_new:
+            first = choose.pick([longest[0], *longest])
+            output = [first["out_base"], choose.pick((0, first["max_tokens"]))]
+            prompt = cut([*first["prompt"], output, [own, choose.between(0, 2)]], limit - 1)
+        arrival += choose.pick((0, 1, 2, 6))
+        about = {"max_tokens": choose.between(1, 3), "out_base": own + APART // 2}
+        later.append({"prompt": prompt, **about, "arrival": arrival})
+    return later
 
 
 def _draw_engine(choose: Choices, space: Space) -> Document:

@@ -1,0 +1,42 @@
+"""Run the scenario of each known fault of vLLM on several releases, and print what each shows.
+
+    python benchmarks/vllm_faults.py FOLDER [FOLDER ...]
+
+Each folder holds one release, as `pip install --no-deps --target FOLDER vllm==V` leaves it.
+"""
+
+from pathlib import Path
+
+import click
+from vllm_mutants import importing_from
+
+import sim
+from sim.search.runner import VLLM, trusted_vllm
+from sim.search.runner.real_worker import vllm_process
+
+FAULTS = Path(__file__).parents[1] / "docs" / "vllm-faults"
+
+
+def outcome(scenario: Path) -> str:
+    try:
+        return sim.run(scenario, engine=VLLM).outcome
+    except sim.InputError:  # This release lacks a feature that the scenario needs.
+        return "unchecked"
+
+
+@click.command(help=__doc__)
+@click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--faults", default=FAULTS, type=click.Path(exists=True, path_type=Path))
+def main(folders: tuple[Path, ...], faults: Path) -> None:
+    scenarios, columns = sorted(faults.glob("*.toml")), {}
+    for folder in folders:
+        with importing_from(folder.absolute()):
+            columns[trusted_vllm(VLLM).version] = [outcome(scenario) for scenario in scenarios]
+            vllm_process().close()
+    print(f"| Fault | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
+    for scenario, *outcomes in zip(scenarios, *columns.values(), strict=True):
+        print(f"| {scenario.stem} | {' | '.join(outcomes)} |")
+
+
+if __name__ == "__main__":
+    main()
