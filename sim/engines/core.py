@@ -26,11 +26,8 @@ class Oldest(NamedTuple):
     """These are its known tokens, and the most that it had computed when it was preempted."""
 
 
-class Core(Protocol):
-    derived: Derived
-    vllm_version: str | None
-    row_by_row: bool
-    """While it is set, every Step lists all of its rows."""
+class Steppable(Protocol):
+    """The main loop drives an engine through these methods."""
 
     def live_requests(self) -> int:
         """Count the running and the waiting."""
@@ -56,6 +53,15 @@ class Core(Protocol):
 
     def why_not_admitted(self, request: Request) -> str:
         """Say why a request waits although the pool is idle."""
+
+
+class Core(Steppable, Protocol):
+    """kvsan's own worker serves a scheduler that also offers these."""
+
+    derived: Derived
+    vllm_version: str | None
+    row_by_row: bool
+    """While it is set, every Step lists all of its rows."""
 
     def free_queue(self) -> list[int]: ...
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from math import inf
 from operator import attrgetter
+from typing import Generic, TypeVar
 
 from sim.caches.groups import ceil_div
 from sim.config.schema import Scenario
-from sim.engines.core import Core
+from sim.engines.core import Steppable
 from sim.engines.model import step_cost_us
 from sim.engines.step import Step
 from sim.engines.timeline import Process, Timeline
@@ -15,13 +16,14 @@ from sim.errors import EngineCrash
 from sim.trace.events import DEVICE
 from sim.trace.request import Request
 
+AnyCore = TypeVar("AnyCore", bound=Steppable, covariant=True)
 PATIENCE_STEPS = 10_000
 """A stuck request is no stall yet if an abort or an arrival within this many steps may free it."""
 
 
-class Engine:
+class Engine(Generic[AnyCore]):
     def __init__(
-        self, scenario: Scenario, core: Core, timeline: Timeline, pool: str = DEVICE
+        self, scenario: Scenario, core: AnyCore, timeline: Timeline, pool: str = DEVICE
     ) -> None:
         config = self._config = scenario.config
         self.core = core

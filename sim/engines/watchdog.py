@@ -1,7 +1,7 @@
 """Tell when a request can never finish, so that no run hangs."""
 
 from sim.config.schema import Config
-from sim.engines.core import Core
+from sim.engines.core import Steppable
 from sim.engines.step import Step
 from sim.trace.request import Request
 
@@ -14,7 +14,7 @@ FUTILE_ROUNDS = 64
 class Watchdog:
     """It blames the oldest request if it gets nowhere with the whole pool to itself."""
 
-    def __init__(self, config: Config, core: Core) -> None:
+    def __init__(self, config: Config, core: Steppable) -> None:
         self._config = config
         self._core = core
         self._was_busy = False

@@ -45,9 +45,9 @@ def test_the_python_api_refuses_such_a_key_too():
         sim.run(scenario, engine="vllm")
 
 
-def is_followed(key, value):
+def is_followed(key, value, engine="vllm-scheduler"):
     try:
-        require_followed({key: value}, "vllm")
+        require_followed({key: value}, engine)
     except CannotCheck:
         return False
     return True
@@ -60,12 +60,13 @@ def test_only_hooks_that_the_built_in_scheduler_never_calls_can_be_set_on_vllm()
     assert len(called) > 10
     assert not called & followed
     assert {"ring_sizing", "scale_calibration", "dummy_slot", "slot_mapping"} <= followed
+    assert not any(is_followed(f"design.{key}", "any", "vllm") for key in DECISIONS)
 
 
 @pytest.mark.skipif(find_spec("vllm") is None, reason="vLLM is not installed")
 def test_lookahead_hashes_can_be_set_only_on_a_release_that_has_them():
     eagle = {"config.prefix_caching": True, "config.speculative": {"k": 1, "method": "eagle"}}
-    result = sim.run(sim.load("stale-page-reuse", settings=eagle), engine="vllm")
+    result = sim.run(sim.load("stale-page-reuse", settings=eagle), engine="vllm-scheduler")
     has_them = not any(entry.startswith("lookahead_hashes") for entry in result.not_checked)
     assert is_followed("config.speculative.lookahead_hashes", True) == has_them
     assert is_followed("config.speculative.lookahead_hashes", False)

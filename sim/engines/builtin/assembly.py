@@ -2,6 +2,7 @@
 
 from sim.config.schema import Scenario
 from sim.engines.builtin.core import BuiltinCore
+from sim.engines.core import Core
 from sim.engines.layout import Layout
 from sim.engines.layout.peers import host_blocks, prefill_node
 from sim.engines.loop import Engine
@@ -11,7 +12,7 @@ from sim.trace.events import HOST, PREFILL
 
 def assemble(
     scenario: Scenario, layout: Layout, step_us: int | None, row_by_row: bool = False
-) -> Engine:
+) -> Engine[Core]:
     """With `row_by_row` there are no decode runs, and every Step lists all of its rows."""
     timeline, core = Timeline(step_us), BuiltinCore(scenario, layout, row_by_row)
     if scenario.transfer:

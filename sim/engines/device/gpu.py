@@ -83,7 +83,7 @@ class Gpu:
         stream.land()
         touched = launch.run()
         if Sources.is_on:
-            Sources.note(launch.stores)
+            Sources.note(launch.indirect_stores() + launch.stores)
         if touched is None:
             return
         name, source = stream.name, Sources.name(*touched.source)

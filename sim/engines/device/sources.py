@@ -20,6 +20,9 @@ class Sources(TorchDispatchMode):
     """Each storage stands under its address."""
     is_on: ClassVar[bool] = False
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     def __enter__(self) -> "Sources":
         Sources.is_on = True
         super().__enter__()  # type: ignore[no-untyped-call]
@@ -43,7 +46,10 @@ class Sources(TorchDispatchMode):
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> str | None:
-        return cls._writers.get(tensor.untyped_storage().data_ptr()) if cls.is_on else None
+        """Return the line that last wrote a tensor, or else the one that hands it over."""
+        if not cls.is_on:
+            return None
+        return cls._writers.get(tensor.untyped_storage().data_ptr()) or cls.caller()
 
     @classmethod
     def caller(cls) -> str | None:

@@ -18,12 +18,16 @@ SKIP_SELF_TEST = "KVSAN_SKIP_SELF_TEST"
 INSTALL_GUIDE = "docs/vllm.md has a CPU-only install"
 
 
-def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
-    """Import vLLM, and return its version. `prepare` is called just before."""
-    import logging  # A run on the built-in engine starts sooner without it.
-
+def require_installed() -> None:
     if find_spec("vllm") is None:
         raise CannotCheck(f"vLLM is not installed for {sys.executable}", INSTALL_GUIDE)
+
+
+def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
+    """Import vLLM, and return its version. `prepare` is called before its engine is."""
+    import logging  # A run on the built-in engine starts sooner without it.
+
+    require_installed()
     # No usage report, no download, and no probe for this machine's address.
     os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", HF_HUB_OFFLINE="1")
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
@@ -31,11 +35,11 @@ def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
     logging.getLogger("vllm").setLevel(os.environ["VLLM_LOGGING_LEVEL"].upper())
     os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
     with setting_up("vLLM cannot be imported", INSTALL_GUIDE):
-        prepare()
         version = str(import_module("vllm").__version__)
     if (release := _release(version)) and release < OLDEST:
         raise CannotCheck(f"vLLM {version} is not supported", "kvsan drives 0.26.0 and later")
     with setting_up(f"vLLM {version}'s engine cannot be imported", INSTALL_GUIDE):
+        prepare()
         import_module("vllm.v1.engine.core")
     return version
 

@@ -13,7 +13,7 @@ from sim.result import Result
 from sim.search.runner.inspection import Inspection, Progress, Watcher
 from sim.search.runner.options import Options
 from sim.search.runner.shared import blank_result, collector_paused, refused, require_recordable
-from sim.search.runner.summary import summarize
+from sim.search.runner.summary import of_own_worker, summarize
 from sim.status import Unchecked
 
 if TYPE_CHECKING:
@@ -119,8 +119,9 @@ def _audit_recording(
     if not (playback.has_rows or inspection.sanitizer.faults):
         advice = "record a run that serves a request"
         unchecked.insert(0, Unchecked("everything: no step schedules a row", advice))
-    result = replace(result, not_checked=tuple(unseen))
-    return summarize(result, scenario, server, inspection, *unchecked)
+    result = inspection.conclude(replace(result, not_checked=tuple(unseen)))
+    result, paths = of_own_worker(result, scenario, server)
+    return summarize(result, scenario, inspection, paths, *unchecked)
 
 
 def _taken_on_trust(playback: "Playback") -> Iterator[str]:

@@ -312,7 +312,7 @@ def _written(
 
 def _engine(
     scenario: Scenario, layout: Layout, feed: Feed, vllm: str | None, row_by_row: bool
-) -> Engine:
+) -> Engine[Core]:
     if vllm is None:
         return assemble(scenario, layout, feed.step_us, row_by_row)
     from sim.engines.vllm.scheduler_only.driver import VllmCore  # It imports vLLM.

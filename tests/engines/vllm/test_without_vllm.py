@@ -13,13 +13,19 @@ from tests.support import command
 
 @pytest.fixture(autouse=True)
 def no_real_vllm(monkeypatch):
-    with patch.dict(os.environ), patch.dict(sys.modules):
-        for name in [name for name in sys.modules if name.partition(".")[0] == "vllm"]:
-            del sys.modules[name]
+    def of_vllm():
+        return [name for name in sys.modules if name.partition(".")[0] == "vllm"]
+
+    for name in of_vllm():
+        monkeypatch.delitem(sys.modules, name)
+    with patch.dict(os.environ):
         yield
+    for name in of_vllm():
+        if sys.modules[name] is not None:
+            del sys.modules[name]
 
 
-@pytest.mark.parametrize("flag", ["--engine vllm", "--diff vllm"])
+@pytest.mark.parametrize("flag", ["--engine vllm", "--engine vllm-scheduler", "--diff vllm"])
 def test_a_missing_vllm_exits_2(monkeypatch, flag):
     monkeypatch.setitem(sys.modules, "vllm", None)
     ran = command(f"run stale-page-reuse {flag}")
@@ -34,13 +40,14 @@ def test_a_missing_vllm_exits_2(monkeypatch, flag):
         ("print('noise'); __version__ = '0.1.dev7'", "0.1.dev7's engine cannot be imported"),
     ],
 )
-def test_an_unusable_vllm_exits_2_with_the_reason(tmp_path, monkeypatch, source, message):
+@pytest.mark.parametrize("engine", ["vllm", "vllm-scheduler"])
+def test_an_unusable_vllm_exits_2_with_the_reason(tmp_path, monkeypatch, engine, source, message):
     (tmp_path / "vllm.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
-    ran = command("run stale-page-reuse --engine vllm")
+    ran = command(f"run stale-page-reuse --engine {engine}")
     assert (ran.status, ran.out) == (2, "")
     assert message in ran.err
-    assert os.environ["VLLM_NO_USAGE_STATS"] == "1"
+    assert engine == "vllm" or os.environ["VLLM_NO_USAGE_STATS"] == "1"
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,7 @@ class Launch:
             low = storage.data_ptr()
             bounds += (low, low + storage.nbytes())
         with _running:
+            memory.reached.clear()
             status = self._variant.run(_STATE, self._words, self._variant.pack_bounds(*bounds))
             if not status:
                 return None
@@ -104,6 +105,12 @@ class Launch:
             if site.is_store and kind == Kind.ARGUMENT
         )
         return list(dict.fromkeys(found))
+
+    def indirect_stores(self) -> list[tuple[int, str, int, str]]:
+        """List, just after a run, the storages that it may have stored to through integers."""
+        sites = (site for site in self._variant.sites if site.is_store)
+        indirect = [one for one in sites if any(kind != Kind.ARGUMENT for kind, _ in one.origins)]
+        return [(storage, *site.source) for site in indirect[:1] for storage in memory.reached]
 
     def _touched(self) -> Touched:
         sites, words = self._variant.sites, state.log[: 3 * state.log_length]

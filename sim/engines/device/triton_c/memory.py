@@ -18,6 +18,9 @@ address_of = torch.Tensor.data_ptr
 interruptions: list[BaseException] = []
 """It holds what was raised while C called back, such as KeyboardInterrupt, for the launch."""
 
+reached: list[int] = []
+"""It has the storages that the latest launch reached through integers."""
+
 _buffers: list[tuple[weakref.ref[Any], int, int]] = []
 _asked: deque[weakref.ref[torch.Tensor]] = deque(maxlen=1024)
 _starts: list[int] = []
@@ -130,6 +133,7 @@ def _find_for_c(address: int, at_start: int) -> bool:
     except BaseException as error:
         interruptions.append(error)
         return False
+    reached.extend(bounds[:1] if bounds else ())
     state.found_low, state.found_high = bounds or (0, 0)
     return bounds is not None
 

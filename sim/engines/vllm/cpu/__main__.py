@@ -85,6 +85,7 @@ def _import_on_a_stand_in_gpu() -> str:
     gc.disable()  # Importing makes millions of objects, and none is garbage.
     with setting_up("torch and Triton cannot be imported", INSTALL_GUIDE):
         platform = import_module("sim.engines.vllm.cpu.platform")
+        platform.stand_in_for_the_gpu()
     version = import_vllm(platform.install)
     with setting_up(f"vLLM {version}'s worker cannot be imported", INSTALL_GUIDE):
         import_module("sim.engines.vllm.cpu.run")

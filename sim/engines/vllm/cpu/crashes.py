@@ -12,7 +12,7 @@ import torch
 from vllm.sampling_params import SamplingParams
 from vllm.v1.request import Request
 
-import sim
+from sim import errors
 from sim.engines.device import cuda, graphs, sources
 from sim.engines.device.sources import Sources
 from sim.engines.device.triton_c import KernelFault
@@ -21,7 +21,7 @@ from sim.errors import EngineCrash, InputError, Refusal
 
 _STAND_INS = tuple(
     os.path.join(os.path.dirname(one.__file__ or ""), "")
-    for one in (sim, torch.cuda, torch.accelerator)
+    for one in (errors, torch.cuda, torch.accelerator)
 )
 _PASSING_ON = {module.__file__ for module in (cuda, graphs, sources)}
 """These only pass vLLM's calls on to torch."""

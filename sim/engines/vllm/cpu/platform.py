@@ -26,7 +26,8 @@ _HELPERS = (
 )
 
 
-def install() -> None:
+def stand_in_for_the_gpu() -> None:
+    """Call this before any of vLLM is imported."""
     cuda.install()
     note_addresses()
     override(torch, manual_seed=torch.default_generator.manual_seed)  # The GPU has no generator.
@@ -39,6 +40,10 @@ def install() -> None:
         setattr(torch.ops._C, f"cutlass_scaled_mm_supports_{name}", returning(False))
     override(torch.ops._C, get_cuda_view_from_cpu_tensor=_same, weak_ref_tensor=_same)
     override(torch.ops._C_cache_ops, swap_blocks_batch=_swap_blocks_batch)
+
+
+def install() -> None:
+    """Call this before vLLM's engine is imported."""
     base: Any = import_module("vllm.platforms.cuda").NonNvmlCudaPlatform
 
     class Platform(base):  # type: ignore[misc]

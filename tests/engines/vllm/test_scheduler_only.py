@@ -26,16 +26,16 @@ the_model = pytest.mark.skipif(VERSION != "0.33.0", reason="the built-in engine 
 
 
 def test_the_stale_page_is_in_0_26_and_gone_from_0_27_on():
-    ran = command("run stale-page-reuse --engine vllm --json")
+    ran = command("run stale-page-reuse --engine vllm-scheduler --json")
     result = json.loads(ran.out)
     faulty = RELEASE == (0, 26)
     assert [finding["kind"] for finding in result["findings"]] == ["stale-page"] * faulty
-    assert (ran.status, result["engine"]) == (int(faulty), f"vllm {VERSION}")
+    assert (ran.status, result["engine"]) == (int(faulty), f"vllm-scheduler {VERSION}")
     assert any("design.zeroing" in entry for entry in result["not_checked"])
 
 
 def test_a_search_names_the_folder_of_the_vllm_that_it_judged(tmp_path):
-    search = f"fuzz stale-page-reuse --engine vllm --cases 1 --seed 1 --jobs 1 --out {tmp_path}"
+    search = f"fuzz stale-page-reuse --engine vllm-scheduler --cases 1 --seed 1 --jobs 1 --out {tmp_path}"
     folder = find_spec("vllm").submodule_search_locations[0]
     assert (
         json.loads(command(f"{search} --set kernel.loads=exact --json").out)["vllm_path"] == folder
@@ -45,14 +45,14 @@ def test_a_search_names_the_folder_of_the_vllm_that_it_judged(tmp_path):
 def test_an_fp8_window_gets_stale_pages_up_to_0_27():
     traffic = [(length, 3) for length in (128, 9, 100, 40, 70, 20)]
     built = scenario([full(16), sliding(32, 8, "fp8")], traffic, num_blocks=16)
-    kinds = [finding.kind for finding in sim.run(built, engine="vllm").findings]
+    kinds = [finding.kind for finding in sim.run(built, engine="vllm-scheduler").findings]
     assert kinds == ["stale-page"] * (RELEASE <= (0, 27))
 
 
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
 def test_every_feature_runs_or_is_said_to_be_missing(path, tmp_path):
     try:
-        result = sim.run(path, engine="vllm", record=tmp_path / "out.json")
+        result = sim.run(path, engine="vllm-scheduler", record=tmp_path / "out.json")
     except sim.InputError as error:
         result = str(error)
     if isinstance(result, str):
@@ -72,11 +72,13 @@ def test_every_feature_runs_or_is_said_to_be_missing(path, tmp_path):
 @pytest.mark.parametrize("output", [{}, {"output": [7, 8, 7, 7]}])
 def test_a_stop_token_ends_the_request_and_no_earlier_token_does(output):
     request = {"prompt": [[1, 5]], "max_tokens": 30, "stop_after": 4, **output}
-    assert sim.run(scenario([full()], [request]), engine="vllm").stats.steps == 4
+    assert sim.run(scenario([full()], [request]), engine="vllm-scheduler").stats.steps == 4
 
 
 def test_a_request_that_never_fits_is_a_stall():
-    (found,) = sim.run(scenario([full()], [(40, 1)], num_blocks=4), engine="vllm").findings
+    (found,) = sim.run(
+        scenario([full()], [(40, 1)], num_blocks=4), engine="vllm-scheduler"
+    ).findings
     assert (found.kind, "vLLM does not admit" in found.message) == ("stall", True)
 
 
@@ -93,7 +95,7 @@ def test_a_request_that_never_fits_is_a_stall():
     ],
 )
 def test_a_configuration_that_vllm_rejects_is_refused_with_its_reason(groups, keys, reason):
-    result = sim.run(scenario(groups, [(4, 1)], **keys), engine="vllm")
+    result = sim.run(scenario(groups, [(4, 1)], **keys), engine="vllm-scheduler")
     assert (result.status, result.exit_status, reason in result.refusal) == ("refused", 1, True)
 
 
@@ -121,7 +123,7 @@ def raising_in_vllm(monkeypatch, statement):
 )
 def test_a_rejection_at_the_first_request_is_told_from_a_crash(monkeypatch, statement, outcome):
     raising_in_vllm(monkeypatch, statement)
-    assert sim.run(scenario([full()], [(9, 1)]), engine="vllm").outcome == outcome
+    assert sim.run(scenario([full()], [(9, 1)]), engine="vllm-scheduler").outcome == outcome
 
 
 def test_a_search_in_which_kvsan_cannot_drive_vllm_is_unchecked(tmp_path, monkeypatch):
@@ -129,7 +131,9 @@ def test_a_search_in_which_kvsan_cannot_drive_vllm_is_unchecked(tmp_path, monkey
 
     monkeypatch.setattr(VllmCore, "_propose", lambda *_: None.renamed)
     keys = "--set config.prefix_caching=false --set config.groups=[{kind='\"full\"'}]"
-    ran = command(f"fuzz --engine vllm {keys} --cases 15 --jobs 1 --out {tmp_path} --json")
+    ran = command(
+        f"fuzz --engine vllm-scheduler {keys} --cases 15 --jobs 1 --out {tmp_path} --json"
+    )
     assert (ran.status, json.loads(ran.out)["status"]) == (2, "unchecked")
 
 
@@ -137,14 +141,14 @@ def test_a_search_in_which_kvsan_cannot_drive_vllm_is_unchecked(tmp_path, monkey
 @pytest.mark.parametrize("other", [mamba(4), sliding(4, 4)])
 def test_a_hybrid_is_zeroed_as_vllms_own_start_up_decides(other):
     built = scenario([full(4, "fp8"), other], [(9, 9), (5, 9), (7, 9)], num_blocks=14)
-    result = sim.run(built, engine="vllm")
+    result = sim.run(built, engine="vllm-scheduler")
     assert (result.status, result.paths["page-changed-format"] > 0) == ("clean", True)
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
 def test_no_format_makes_the_stand_in_layers_look_like_a_refusal(dtype):
     built = scenario([full(6, dtype), sliding(4, 4)], [(3, 1)], kernel={"loads": "exact"})
-    assert sim.run(built, engine="vllm").status == "clean"
+    assert sim.run(built, engine="vllm-scheduler").status == "clean"
 
 
 @pytest.mark.skipif(RELEASE < (0, 33), reason="they have no prefill checkpoints")
@@ -152,13 +156,15 @@ def test_a_hit_on_a_prefill_checkpoint_is_clean_live_and_recorded(tmp_path, monk
     requests = [{"prompt": [[1, 10 + step]], "max_tokens": 2, "arrival": step} for step in (0, 1)]
     groups = [full(), mamba(4, checkpoint_alignment=1)]
     built, path = scenario(groups, requests, prefix_caching=True), tmp_path / "run.json"
-    result = sim.run(built, engine="vllm", record=path)
+    result = sim.run(built, engine="vllm-scheduler", record=path)
     assert (result.status, result.stats.prefix_hit_tokens) == ("clean", 8)
     assert result.paths["prefill-checkpoint"] > 0
     audited = sim.audit(path, cross_check=True)
     assert (audited.status, audited.cross_check.verdict) == ("clean", "clean")
-    monkeypatch.setattr("sim.engines.vllm.scheduler_only.driver.VllmCore._checkpoints", lambda *_: ())
-    assert sim.run(built, engine="vllm").outcome == "wrong-read"
+    monkeypatch.setattr(
+        "sim.engines.vllm.scheduler_only.driver.VllmCore._checkpoints", lambda *_: ()
+    )
+    assert sim.run(built, engine="vllm-scheduler").outcome == "wrong-read"
 
 
 @pytest.fixture
@@ -171,13 +177,17 @@ def from_the_future(monkeypatch):
 
 
 def test_a_newer_release_that_passes_the_self_test_is_judged(from_the_future):
-    assert command("run stale-page-reuse --engine vllm").status == 0
+    assert command("run stale-page-reuse --engine vllm-scheduler").status == 0
 
 
 @pytest.mark.parametrize(
     ("target", "stand_in", "failure"),
     [
-        ("sim.engines.vllm.scheduler_only.driver.VllmCore._checkpoints", lambda *_: (), "the sound case"),
+        (
+            "sim.engines.vllm.scheduler_only.driver.VllmCore._checkpoints",
+            lambda *_: (),
+            "the sound case",
+        ),
         (
             "sim.engines.vllm.scheduler_only.driver.VllmCore.free_queue",
             lambda _: None,
@@ -190,11 +200,11 @@ def test_a_newer_release_that_fails_the_self_test_is_unchecked(
 ):
     monkeypatch.setattr(target, stand_in)
     for job in ("run stale-page-reuse", f"fuzz --out {tmp_path}"):
-        ran = command(f"{job} --engine vllm --json")
+        ran = command(f"{job} --engine vllm-scheduler --json")
         assert (ran.status, json.loads(ran.out)["status"]) == (2, "unchecked")
         assert failure in ran.err
     monkeypatch.setenv("KVSAN_SKIP_SELF_TEST", "1")
-    assert command("run stale-page-reuse --engine vllm").status == 0
+    assert command("run stale-page-reuse --engine vllm-scheduler").status == 0
 
 
 def test_a_fault_planted_in_vllm_is_found(monkeypatch):
@@ -204,7 +214,7 @@ def test_a_fault_planted_in_vllm_is_found(monkeypatch):
     monkeypatch.setattr(
         SlidingWindowManager, "get_num_skipped_tokens", lambda *args: real(*args) + 1
     )
-    result = sim.run(ROOT / "tests/data/recordings/sliding-window-a.json", engine="vllm")
+    result = sim.run(ROOT / "tests/data/recordings/sliding-window-a.json", engine="vllm-scheduler")
     assert result.findings[0].kind == "wrong-read"
     assert "freed" in [event.event for event in result.findings[0].history]
 
@@ -216,7 +226,7 @@ def test_a_leak_planted_in_vllm_is_found(monkeypatch):
     monkeypatch.setattr(
         BlockPool, "free_blocks", lambda pool, blocks, **_: real(pool, [*blocks][1:])
     )
-    (found,) = sim.run(scenario([full()], [(6, 4)]), engine="vllm").findings
+    (found,) = sim.run(scenario([full()], [(6, 4)]), engine="vllm-scheduler").findings
     assert "has leaked" in found.message
 
 
@@ -224,7 +234,7 @@ def test_a_crash_in_vllm_names_the_step_and_the_line(monkeypatch):
     from vllm.v1.core.block_pool import BlockPool
 
     monkeypatch.setattr(BlockPool, "get_new_blocks", lambda *args, **options: 1 / 0)
-    ran = command("run stale-page-reuse --engine vllm")
+    ran = command("run stale-page-reuse --engine vllm-scheduler")
     assert ran.status == 1
     assert f"error[crash]: step 0: vLLM {VERSION} crashed: ZeroDivisionError" in ran.out
     assert "test_real_vllm.py:" in ran.out
@@ -259,7 +269,7 @@ def test_diff_shows_the_first_step_at_which_the_engines_part():
 def test_a_ring_that_the_design_sized_too_small_fails_on_vllm_too():
     drafts, design = {"k": 3, "accept": [0]}, {"ring_sizing": "one-group"}
     built = scenario([full(16), ring()], [(9, 20)], speculative=drafts, design=design)
-    assert sim.run(built, engine="vllm").findings == sim.run(built).findings != ()
+    assert sim.run(built, engine="vllm-scheduler").findings == sim.run(built).findings != ()
 
 
 @the_model
@@ -291,7 +301,7 @@ def test_the_engines_agree_on_random_scenarios():
 
 @pytest.mark.skipif(RELEASE < (0, 33), reason="they cut this prompt into other chunks")
 def test_vllm_itself_hits_the_blocks_of_a_preempted_row():
-    assert sim.run("preempted-prefix-hit", engine="vllm").outcome == "wrong-read"
+    assert sim.run("preempted-prefix-hit", engine="vllm-scheduler").outcome == "wrong-read"
 
 
 def test_the_reproductions_show_what_the_manual_says():
@@ -308,11 +318,13 @@ def test_a_crash_is_a_failure_that_fuzz_saves_and_shrink_takes(tmp_path):
     keys = "--set config.speculative.k=3 --set config.long_prefill_token_threshold=2"
     keys += " --set config.policy=fcfs --set config.groups=[{kind='\"full\"',block_size=4}]"
     limits = "--cases 1000 --max-failures 1 --jobs 1"  # About one case in fifty crashes.
-    ran = command(f"fuzz --engine vllm {keys} {limits} --json --out {tmp_path}")
+    ran = command(f"fuzz --engine vllm-scheduler {keys} {limits} --json --out {tmp_path}")
     (crash,) = (one for one in json.loads(ran.out)["failures"] if one["kind"] == "crash")
-    ran = command(f"shrink {crash['scenario']} --engine vllm --json --out {tmp_path}/small.toml")
+    ran = command(
+        f"shrink {crash['scenario']} --engine vllm-scheduler --json --out {tmp_path}/small.toml"
+    )
     assert json.loads(ran.out)["requests"] <= crash["requests"] <= 3
-    (found,) = sim.run(tmp_path / "small.toml", engine="vllm").findings
+    (found,) = sim.run(tmp_path / "small.toml", engine="vllm-scheduler").findings
     assert (found.kind, found.source.startswith("scheduler.py:")) == ("crash", True)
 
 
@@ -321,13 +333,13 @@ def test_a_deferred_free_that_does_not_wait_is_a_race(monkeypatch):
 
     request = {"prompt": [[1, 5]], "max_tokens": 4, "stop_after": 1}
     built = scenario([full()], [request], async_scheduling=True, defer_block_free=True)
-    assert sim.run(built, engine="vllm").status == "clean"
+    assert sim.run(built, engine="vllm-scheduler").status == "clean"
     ignored = property(lambda _: False, lambda *_: None)
     monkeypatch.setattr(Scheduler, "defer_block_free", ignored, raising=False)
-    assert sim.run(built, engine="vllm").outcome == "race"
+    assert sim.run(built, engine="vllm-scheduler").outcome == "race"
 
 
-@pytest.mark.parametrize("engine", ["builtin", "vllm"])
+@pytest.mark.parametrize("engine", ["builtin", "vllm-scheduler"])
 def test_a_preempted_decode_row_leaves_an_unwritten_block_too(engine):
     """r2 fills its block in step 2. r3 preempts it, still does not fit, and so takes no block."""
     short = [{"prompt": [[100 * (1 + at), 3]], "max_tokens": 4} for at in range(2)]
