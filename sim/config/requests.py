@@ -1,6 +1,6 @@
 """These dataclasses declare the keys of a listed request. docs/workloads.md explains them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -57,6 +57,9 @@ class RequestSpec:
     remote: bool | None = None
     latency: Latency | None = None
     load_fails: bool | None = None
+    adapter_version: StepNumber = field(default=0, repr=False)
+    load_inplace: bool = field(default=False, repr=False)
+    prompt_embeds: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         within("priority", between, self.priority, -(1 << 63), 1 << 63)
@@ -66,6 +69,11 @@ class RequestSpec:
             raise BadValue("cannot be combined with out_base; keep one of them", "output")
         if self.abort_step is not None and self.abort_step < self.arrival:
             raise BadValue(f"lies before the arrival at step {self.arrival}", "abort_step")
+        for name in ("adapter_version", "load_inplace"):
+            if getattr(self, name) and self.adapter is None:
+                raise BadValue("needs an adapter", name)
+        if self.prompt_embeds and self.media:
+            raise BadValue("cannot be combined with media; keep one of them", "prompt_embeds")
         position = 0
         for index, item in enumerate(self.media):
             if item.start < position:

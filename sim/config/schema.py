@@ -14,6 +14,7 @@ from sim.caches import groups
 from sim.caches.formats import FORMATS, canonical
 from sim.caches.groups import DECODER_GROUPS
 from sim.config.backends import BACKENDS
+from sim.config.calls import CallSpec, check_order
 from sim.config.design import Design
 from sim.config.design_table import read_design
 from sim.config.devices import DEVICES
@@ -178,6 +179,7 @@ class Config:
     checkpoint_kv_dtype: Format | None = None
     sparse_8bit: bool = False
     prefix_match_unit: Size | None = field(default=None, repr=False)
+    max_loras: Annotated[int, Meta(ge=1, le=64)] = field(default=1, repr=False)
 
     def __post_init__(self) -> None:
         if FORMATS[self.model_dtype].quantised:
@@ -263,6 +265,7 @@ class Scenario:
     worker: WorkerSpec = WorkerSpec()
     transfer: TransferSpec | None = None
     requests: tuple[RequestSpec, ...] = ()
+    calls: tuple[CallSpec, ...] = field(default=(), repr=False)
     workload: Workload = Workload()
     expect: Expect = Expect()
     path: str | None = field(default=None, compare=False, metadata=NOT_A_KEY)
@@ -274,6 +277,7 @@ class Scenario:
 
     def __post_init__(self) -> None:
         within("seed", between, self.seed, 0, (1 << 64) - 1)
+        within("calls", check_order, self.calls)
         sources = {
             "requests": self.requests,
             "workload.trace": self.workload.trace,

@@ -26,6 +26,20 @@ class Identity(NamedTuple):
 PLAIN = Identity()
 
 
+class Adapter(NamedTuple):
+    """A server knows an adapter by its name, under which one version is loaded at a time."""
+
+    name: str
+    version: int = 0
+    load_inplace: bool = False
+    """It takes the place of another version without being unloaded first."""
+
+    @property
+    def label(self) -> str:
+        """An identity names the adapter's weights with this."""
+        return f"{self.name} (version {self.version})" if self.version else self.name
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Request:
     id: str
@@ -43,6 +57,10 @@ class Request:
     identity: Identity = PLAIN
     finite: bool = True
     """It is false for junk that a worker makes up, which may be NaN."""
+    adapter: Adapter | None = None
+    """A client asks for the identity's adapter in this way."""
+    prompt_embeds: bool = False
+    """Its prompt is sent as embeddings, which changes no key or value."""
     content: Tokens = field(init=False, repr=False)
     """Two requests have equal keys and values as far as they have equal content."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sim.config.requests import RequestSpec
 from sim.config.schema import Scenario
 from sim.errors import Refusal
-from sim.trace.request import PLAIN, Identity, Request
+from sim.trace.request import PLAIN, Adapter, Identity, Request
 from sim.trace.tokens import Tokens
 from sim.workload.arrival import own_tokens
 
@@ -27,7 +27,10 @@ def listed_requests(scenario: Scenario, count: int, step_us: int) -> Iterator[Re
 def listed_request(spec: RequestSpec, name: str, index: int, step_us: int) -> Request:
     out_base = own_tokens(index)[1] if spec.out_base is None else spec.out_base
     media = tuple((item.start, item.count, int(item.id, 16)) for item in spec.media)
-    identity = Identity(spec.adapter, spec.salt, spec.weights, media)
+    adapter = None
+    if spec.adapter is not None:
+        adapter = Adapter(spec.adapter, spec.adapter_version, spec.load_inplace)
+    identity = Identity(adapter.label if adapter else None, spec.salt, spec.weights, media)
     return Request(
         id=name,
         index=index,
@@ -39,4 +42,6 @@ def listed_request(spec: RequestSpec, name: str, index: int, step_us: int) -> Re
         stop_after=spec.stop_after or sum(count for _, count in spec.output) or None,
         abort_after=None if spec.abort_step is None else spec.abort_step - spec.arrival,
         identity=PLAIN if identity == PLAIN else identity,
+        adapter=adapter,
+        prompt_embeds=spec.prompt_embeds,
     )
