@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from sim.config.calls import WAKE_UP
 from sim.config.design import Design
 from sim.config.schema import Scenario
 from sim.faults.decisions import DECISIONS
@@ -11,6 +12,15 @@ from sim.search.runner import VLLM
 from sim.search.trial import Symptom, attempt
 
 _SOUND = Design(**PRESETS["sound"])
+_OF_A_REQUEST = {
+    "adapter": "adapters",
+    "adapter_version": "reloaded adapters",
+    "load_inplace": "load_inplace",
+    "salt": "salts",
+    "weights": "weight updates",
+    "media": "media",
+    "prompt_embeds": "prompt embeddings",
+}
 
 
 class Remedy(NamedTuple):
@@ -75,11 +85,16 @@ def features_of(scenario: Scenario) -> frozenset[str]:
         "prefill checkpoints": any(group.checkpoint_alignment for group in config.groups),
         "mixed formats": len({group.dtype for group in config.groups}) > 1,
         "aborts": any(request.abort_step is not None for request in scenario.requests),
+        "reset_running_requests": any(one.reset_running_requests for one in scenario.calls),
+        "reset_connector": any(one.reset_connector for one in scenario.calls),
         "transfers": scenario.transfer,
         "cascade": scenario.worker.cascade,
         "CUDA graphs": scenario.worker.cuda_graphs,
         "prefix_match_unit": config.prefix_match_unit,
         "stop tokens": any(request.stop_after for request in scenario.requests),
     }
+    for key, name in _OF_A_REQUEST.items():
+        switches[name] = any(getattr(request, key) for request in scenario.requests)
     kinds = {group.kind for group in config.groups} - {"full"}
-    return frozenset(name for name, on in switches.items() if on) | kinds
+    calls = {one.call for one in scenario.calls} - {WAKE_UP}
+    return frozenset(name for name, on in switches.items() if on) | kinds | calls

@@ -42,14 +42,18 @@ _SETTINGS = settings(
 _REQUIRED = (
     *("groups", "num_blocks", "kind", "block_size", "k", "source"),
     *("id", "prompt", "max_tokens", "accept"),
+    *("step", "call", "start", "count"),
 )
-_OPTIONAL_AT_THE_TOP = ("seed", "transfer", "worker")
-_LEAST = {"num_blocks": 2, "max_model_len": 2, "seed": 0, "arrival": 0, "priority": 0}
+_OPTIONAL_AT_THE_TOP = ("seed", "transfer", "worker", "calls")
+_LEAST = {"num_blocks": 2, "max_model_len": 2} | dict.fromkeys(
+    ("seed", "arrival", "priority", "step", "start"), 0
+)
 _NUMBERS = (
     *_LEAST,
     *("block_size", "window", "chunk", "compress_ratio", "tile", "k"),
     *("max_num_batched_tokens", "long_prefill_token_threshold", "max_num_seqs"),
     *("max_tokens", "abort_step", "stop_after", "latency"),
+    *("weights", "adapter_version", "max_loras", "count", "level"),
 )
 
 
@@ -114,6 +118,7 @@ class Shrinker:
             *(partial(_drop_requests, parts=8**power) for power in range(1, 8)),
             _start_earlier,
             _drop_keys,
+            _drop_entries,
             _simplify_groups,
             partial(_shorten_prompts, by_blocks=True),
             partial(_shorten_prompts, by_blocks=False),
@@ -281,6 +286,17 @@ def _drop_keys(document: Document) -> Iterator[Simplification]:
             yield Simplification(key, None)
 
 
+def _drop_entries(document: Document) -> Iterator[Simplification]:
+    """Any one call may go, and any one item of media."""
+
+    def drop(index: int, entries: list[Document], _: int) -> list[Document]:
+        return entries[:index] + entries[index + 1 :]
+
+    for key, name, entries in _keys(document):
+        for index in reversed(range(len(entries))) if name in ("calls", "media") else ():
+            yield Simplification(key, partial(drop, index))
+
+
 def _simplify_groups(document: Document) -> Iterator[Simplification]:
     """A group stays at 2, becomes full attention at 1, and goes at 0."""
 
@@ -330,6 +346,6 @@ def _keys(table: Document, prefix: str = "") -> Iterator[tuple[str, str, Any]]:
         yield f"{prefix}{name}", name, value
         if isinstance(value, dict):
             yield from _keys(value, f"{prefix}{name}.")
-        elif name in ("groups", "requests"):
+        elif name in ("groups", "requests", "calls", "media"):
             for index, item in enumerate(value):
                 yield from _keys(item, f"{prefix}{name}.{index}.")

@@ -1,0 +1,96 @@
+"""Draw what enters a cache key besides tokens, and the calls that empty the caches."""
+
+from sim.config.calls import PAUSE_MODES, RESET_PREFIX_CACHE, SLEEP, WAKE_UP
+from sim.config.load import parse
+from sim.search.choices import Choices
+from sim.search.generate import MEDIA_IDS, NAMES
+from sim.search.room import prompt_length
+from sim.search.space import Document, Space
+from sim.trace.events import PREFILL
+
+ONE_IN = 10
+"""Each feature is in about one of so many cases."""
+MOST_ITEMS = 3
+
+
+def draw_identities(choose: Choices, space: Space, document: Document, block_size: int) -> None:
+    """Add to a case that has its requests. Only the first part decides what the engine needs."""
+    choose.part("features")
+    has_lora, has_media, has_embeds, sleeps = (choose.odds(1, ONE_IN) for _ in range(4))
+    max_loras, longest = choose.between(1, 2), choose.pick((2, block_size, block_size + 2))
+    requests, scenario = document["requests"], parse(space.pin(document | {"requests": []}))
+    config, is_alone = scenario.config, not scenario.transfer or scenario.transfer.source != PREFILL
+    has_lora |= "config.max_loras" in space.pinned
+    if has_lora:
+        document["config"] |= {"max_loras": max_loras} if max_loras > 1 else {}
+        # With adapters, vLLM wants room in the batch for every request's drafts.
+        most = config.max_num_batched_tokens // (config.max_drafts + 1)
+        document["config"]["max_num_seqs"] = max(1, min(config.max_num_seqs, most))
+        _draw_adapters(choose.part("traffic adapters"), requests, is_alone)
+    if choose.part("traffic salts").odds(ONE_IN // 2 if has_lora else 1, ONE_IN):
+        for request in requests:
+            _give(request, salt=choose.pick(NAMES))
+    if choose.part("traffic weights").odds(1, ONE_IN) and is_alone:
+        version = 0
+        for request in requests[1:]:
+            _give(request, weights=(version := version + choose.between(0, 1)))
+    if has_media:
+        _draw_media(choose.part("traffic media"), requests, longest)
+    if has_embeds and not config.lookahead_slots:
+        choose.part("traffic embeddings")
+        for place, request in enumerate(one for one in requests if "media" not in one):
+            _give(request, prompt_embeds=choose.odds(2, 3) or not place)
+    resets = choose.part("traffic calls").odds(1, ONE_IN)
+    if is_alone and (resets or sleeps):
+        last = max(one.get("arrival", 0) + one["max_tokens"] for one in requests)
+        document["calls"] = _draw_calls(choose, last, resets, sleeps)
+
+
+def _draw_adapters(choose: Choices, requests: list[Document], may_wait: bool) -> None:
+    reloads, in_place = choose.odds(1, 2), choose.odds(1, 2) and may_wait
+    for place, request in enumerate(requests):
+        _give(request, adapter=choose.pick((*NAMES, "x", "z") if place else NAMES[1:]))
+        if reloads and "adapter" in request:
+            _give(request, adapter_version=choose.between(0, 1), load_inplace=in_place)
+
+
+def _draw_media(choose: Choices, requests: list[Document], longest: int) -> None:
+    """All have their placeholders in the same places, so that only the items tell them apart."""
+    lengths = longest, choose.between(1, longest)
+    spans, end = [], 0
+    for _ in range(choose.between(1, MOST_ITEMS)):
+        start, count = end + choose.pick((0, 1, 2, longest)), choose.pick(lengths)
+        spans.append((start, count, _item(choose, count)))
+        end = start + count
+    for request in requests:
+        media = [
+            {"start": start, "count": count, "id": _item(choose, count) if is_own else usual}
+            for start, count, usual in spans
+            if start + count <= prompt_length(request) and not choose.odds(1, 6)
+            for is_own in [choose.odds(1, 3)]
+        ]
+        _give(request, media=media)
+
+
+def _item(choose: Choices, count: int) -> str:
+    """An item has one length, which stands above the bits in which the hashes differ."""
+    return f"{count:x}{choose.pick(MEDIA_IDS):0>17}"
+
+
+def _draw_calls(choose: Choices, last: int, resets: bool, sleeps: bool) -> list[Document]:
+    calls: list[Document] = []
+    if sleeps:
+        step = choose.between(1, last)
+        sleep = {"level": choose.pick((1, 1, 2, 0)), "mode": choose.pick(PAUSE_MODES)}
+        calls.append({"step": step, "call": SLEEP, **sleep})
+        calls.append({"step": step + choose.between(0, 3), "call": WAKE_UP})
+    for _ in range(choose.between(1, 2) if resets else 0):
+        calls.append({"step": choose.between(1, last), "call": RESET_PREFIX_CACHE})
+        _give(
+            calls[-1], reset_running_requests=choose.odds(2, 3), reset_connector=choose.odds(1, 2)
+        )
+    return sorted(calls, key=lambda call: call["step"])
+
+
+def _give(table: Document, **keys: object) -> None:
+    table |= {name: value for name, value in keys.items() if value}
