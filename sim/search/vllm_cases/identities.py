@@ -56,19 +56,20 @@ def _draw_adapters(choose: Choices, requests: list[Document], may_wait: bool) ->
 
 def _draw_media(choose: Choices, requests: list[Document], longest: int) -> None:
     """All have their placeholders in the same places, so that only the items tell them apart."""
-    lengths = longest, choose.between(1, longest)
+    lengths = longest, choose.between(1, longest), 1
     spans, end = [], 0
     for _ in range(choose.between(1, MOST_ITEMS)):
         start, count = end + choose.pick((0, 1, 2, longest)), choose.pick(lengths)
         spans.append((start, count, _item(choose, count)))
         end = start + count
+    # Items at a prompt's end lie in a block that is completed, and hashed, only by its output.
+    shift = max(0, prompt_length(requests[0]) - end) if choose.odds(1, 3) else 0
     for request in requests:
-        media = [
-            {"start": start, "count": count, "id": _item(choose, count) if is_own else usual}
-            for start, count, usual in spans
-            if start + count <= prompt_length(request) and not choose.odds(1, 6)
-            for is_own in [choose.odds(1, 3)]
-        ]
+        media = []
+        for start, count, usual in spans:
+            if shift + start + count <= prompt_length(request) and not choose.odds(1, 6):
+                item = _item(choose, count) if choose.odds(1, 3) else usual
+                media.append({"start": shift + start, "count": count, "id": item})
         _give(request, media=media)
 
 

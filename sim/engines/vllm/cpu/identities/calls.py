@@ -60,7 +60,8 @@ class Operator:
 
     def has_work_in_flight(self) -> bool:
         has_last_calls = self._calls and not self._still_to_come
-        return bool(self._answer or has_last_calls) or self._node.has_work_in_flight()
+        is_to_wake = self._calls and self._node.core.is_sleeping()
+        return bool(self._answer or has_last_calls or is_to_wake) or self._node.has_work_in_flight()
 
     def waits_for_others(self) -> bool:
         is_excused = self._now < self._undisturbed_from or not self._node.live_requests()

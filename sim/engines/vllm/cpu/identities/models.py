@@ -167,7 +167,7 @@ def architecture(plain: str, features: Features) -> str:
 
 @cache
 def _registered(plain: str, has_lora: bool, has_encoder: bool) -> str:
-    parts = [_WithLora] * has_lora + [_WithEncoder] * has_encoder or [_Embedding]
+    parts: list[type] = [_WithLora] * has_lora + [_WithEncoder] * has_encoder or [_Embedding]
     name = plain + "".join(part.__name__ for part in parts)
     cls = type(name, (*parts, getattr(model, plain)), {})
     if has_lora:

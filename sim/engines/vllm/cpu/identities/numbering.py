@@ -21,7 +21,8 @@ def spread(numbers: torch.Tensor) -> torch.Tensor:
 
 def gathered(elements: torch.Tensor) -> NDArray[np.int32]:
     """Undo `spread`."""
-    return np.rint(elements.float().numpy()).astype(np.uint8, order="C").view(np.int32)
+    rounded: NDArray[np.float32] = np.rint(elements.float().numpy())
+    return rounded.astype(np.uint8, order="C").view(np.int32)
 
 
 class Numbering(Generic[Name]):
