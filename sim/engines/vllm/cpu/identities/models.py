@@ -167,7 +167,8 @@ def architecture(plain: str, features: Features) -> str:
 
 @cache
 def _registered(plain: str, has_lora: bool, has_encoder: bool) -> str:
-    parts: list[type] = [_WithLora] * has_lora + [_WithEncoder] * has_encoder or [_Embedding]
+    wanted: dict[type, bool] = {_WithLora: has_lora, _WithEncoder: has_encoder}
+    parts = [part for part, is_wanted in wanted.items() if is_wanted] or [_Embedding]
     name = plain + "".join(part.__name__ for part in parts)
     cls = type(name, (*parts, getattr(model, plain)), {})
     if has_lora:
