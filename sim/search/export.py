@@ -25,6 +25,9 @@ BEYOND_A_TRACE = {
     "salt": "salts",
     "weights": "versions of the weights",
     "media": "media",
+    "adapter_version": "versions of adapters",
+    "load_inplace": "how adapters are replaced",
+    "prompt_embeds": "prompt embeddings",
     "remote": "which requests are prefilled remotely",
     "latency": "the latencies of loads",
     "load_fails": "failed loads",
@@ -72,6 +75,7 @@ def _lost(scenario: Scenario, requests: Sequence[Request]) -> list[str]:
         what: any(getattr(spec, name) != getattr(RequestSpec, name) for spec in specs)
         for name, what in BEYOND_A_TRACE.items()
     }
+    lost["calls"] = bool(scenario.calls)
     lost["priorities"] = len({spec.priority for spec in specs}) > 1
     lost["which drafts are accepted"] = scenario.config.max_drafts > 0
     lost["outputs that a later prompt quotes"] = scenario.config.prefix_caching and any(

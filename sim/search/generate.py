@@ -31,9 +31,9 @@ MOST_CHUNKS = 8
 APART = 1 << 25
 """The token ids of unrelated prompts lie this far apart."""
 
-_NAMES = (None, "x", "y")
+NAMES = (None, "x", "y")
 """Adapters and salts share these names, so that a key which mixes the two up collides."""
-_MEDIA_IDS = tuple(f"{number:x}" for number in (1, 2, 1 + (1 << 16), 1 + (1 << 32), 1 + (1 << 64)))
+MEDIA_IDS = tuple(f"{number:x}" for number in (1, 2, 1 + (1 << 16), 1 + (1 << 32), 1 + (1 << 64)))
 """These hashes agree in ever more of their low bits."""
 
 
@@ -218,9 +218,9 @@ def _draw_identities(choose: Choices, space: Space, requests: list[Document]) ->
     for request in requests:
         identity: Document = {}
         if named:
-            identity |= {"adapter": choose.pick(_NAMES), "salt": choose.pick(_NAMES)}
+            identity |= {"adapter": choose.pick(NAMES), "salt": choose.pick(NAMES)}
         if versioned:
             identity["weights"] = choose.between(0, 1)
         if has_media and start + count <= prompt_length(request):
-            identity["media"] = [{"start": start, "count": count, "id": choose.pick(_MEDIA_IDS)}]
+            identity["media"] = [{"start": start, "count": count, "id": choose.pick(MEDIA_IDS)}]
         request |= {name: value for name, value in identity.items() if value}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sim.config.schema import Scenario
 from sim.engines.vllm.blame import setting_up
+from sim.engines.vllm.features import keys_of_features
 from sim.errors import CannotCheck
 
 OLDEST = (0, 26)
@@ -85,4 +86,4 @@ def of_the_real_worker(scenario: Scenario) -> list[str]:
         "config.prefix_match_unit": scenario.config.prefix_match_unit,
         "worker.cuda_graphs": scenario.worker.cuda_graphs,
     }
-    return [key for key, value in keys.items() if value]
+    return [key for key, value in keys.items() if value] + [*keys_of_features(scenario)]

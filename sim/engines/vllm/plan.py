@@ -13,6 +13,7 @@ from sim.config.schema import PER_LAYER_KEYS, Config, Scenario
 from sim.config.transfer import TransferSpec
 from sim.config.worker import WorkerSpec
 from sim.engines.layout import Layout
+from sim.engines.vllm.features import Features, beyond_the_features, plan_features
 
 HEAD_SIZE = 32
 STATE_BYTES = 16
@@ -48,6 +49,7 @@ class EnginePlan:
     cuda_graphs: bool
     transfer: TransferSpec | None
     kv_transfer_config: str | None
+    features: Features
 
     @property
     def has_connector(self) -> bool:
@@ -102,6 +104,7 @@ def plan_engine(
         cuda_graphs=scenario.worker.cuda_graphs,
         transfer=scenario.transfer,
         kv_transfer_config=kv_transfer_config,
+        features=plan_features(scenario),
     )
 
 
@@ -149,6 +152,7 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
         yield "a checkpoint's formats, or the calibration of scales"
     if config.lookahead_slots not in (0, config.max_drafts):
         yield "config.speculative.span"
+    yield from beyond_the_features(scenario)
     worker = scenario.worker
     if worker != WorkerSpec(cuda_graphs=worker.cuda_graphs):
         yield "the keys of [worker] that describe kvsan's own"

@@ -24,6 +24,7 @@ from sim.search.layouts import draw_switches, tables_of
 from sim.search.room import cut, groups_of, prompt_length
 from sim.search.runner import connector_of
 from sim.search.space import Document, Space
+from sim.search.vllm_cases.identities import draw_identities
 from sim.search.vllm_cases.models import draw_groups, draw_kernel
 from sim.search.vllm_cases.transfers import draw_transfer
 from sim.trace.events import HOST
@@ -80,6 +81,7 @@ def generate_for_vllm(choose: Choices, space: Space) -> Document:
     is_store = has_connector and (not scenario.transfer or scenario.transfer.source == HOST)
     if choose.part("traffic again").odds(7 if is_store else 1, 8):
         document["requests"] += _ask_again(choose, document["requests"], options.max_model_len)
+    draw_identities(choose, space, document, longest)
     if options.max_drafts or has_connector:
         document["seed"] = choose.part("timing").between(0, 99)
     return space.pin(document)

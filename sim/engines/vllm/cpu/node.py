@@ -12,6 +12,7 @@ from sim.engines.device.log import Log
 from sim.engines.step import Row, Step
 from sim.engines.vllm.cpu.crashes import serving
 from sim.engines.vllm.cpu.forward import Truth
+from sim.engines.vllm.cpu.identities.front_end import FrontEnd
 from sim.engines.vllm.cpu.start import Started
 from sim.engines.vllm.cpu.tables import Tables
 from sim.engines.vllm.free_queue import free_blocks
@@ -32,6 +33,7 @@ class Node:
         self._new_scheduler = started.new_scheduler
         self.pools = [pool for worker in self.workers for pool in worker.pools]
         self._pool, self.scheduler = self.pools[0], self.core.scheduler
+        self.front_end = FrontEnd(started)
         manager = self.scheduler.kv_cache_manager
         self._block_pool = manager.block_pool
         self._tables = Tables(manager, [pool.name for pool in self.pools], log)
@@ -75,13 +77,14 @@ class Node:
             limits = {"max_tokens": request.max_tokens, "stop_token_ids": [vocabulary.stop]}
             theirs = VllmRequest(
                 request_id=name,
-                prompt_token_ids=vocabulary.spell(request, 0, request.prompt_length),
                 sampling_params=SamplingParams(temperature=0, **limits | sampling),
                 pooling_params=None,
                 arrival_time=float(request.index),
                 priority=request.priority,
-                cache_salt=request.identity.salt,
                 block_hasher=self.core.request_block_hasher,
+                **self.front_end.inputs(
+                    request, vocabulary.spell(request, 0, request.prompt_length)
+                ),
             )
             self.core.add_request(theirs)
         self._known[name], self._quiet_steps = (request, theirs), 0
@@ -95,6 +98,14 @@ class Node:
         self._quiet_steps = 0
         self._follow([name])
         return True
+
+    def call(self, function: Callable[[Any], Any]) -> Any:
+        """Call the core between two steps. That may abort or preempt requests."""
+        with self._serving():
+            answer = function(self.core)
+        self._quiet_steps = 0
+        self._follow(sorted((n for n in self._live if self._known[n][1].is_finished()), key=int))
+        return answer
 
     def advance(self, step: Step) -> None:
         with self._serving():

@@ -16,6 +16,7 @@ from sim.engines.timeline import Timeline
 from sim.engines.vllm.blame import starting
 from sim.engines.vllm.cpu.connectors import shut_down_connectors
 from sim.engines.vllm.cpu.forward import Truth
+from sim.engines.vllm.cpu.identities.calls import operated
 from sim.engines.vllm.cpu.node import Node
 from sim.engines.vllm.cpu.start import Started, start
 from sim.engines.vllm.cpu.versions import is_v1
@@ -53,7 +54,8 @@ class Runs:
             if job.names_sources:
                 cleanup.enter_context(Sources())
             try:
-                for step in Engine(scenario, node, Timeline(job.step_us)).steps(requests):
+                core = operated(node, job, notes)
+                for step in Engine(scenario, core, Timeline(job.step_us)).steps(requests):
                     if job.plan.cuda_graphs:
                         notes.paths["graph-replay"] = Graph.replays - replays
                     yield _with_stall(step, log.take(), started.refused_at)

@@ -24,6 +24,7 @@ from sim.engines.device.cuda import returning
 from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu import model
 from sim.engines.vllm.cpu.connectors import connector_options
+from sim.engines.vllm.cpu.identities.options import architecture, feature_options
 from sim.engines.vllm.cpu.layers.attention import serve_block_sizes
 from sim.engines.vllm.cpu.platform import stand_in_for_package
 from sim.engines.vllm.cpu.versions import known_to, planner
@@ -118,7 +119,7 @@ def _options(plan: EnginePlan, folder: str) -> dict[str, Any]:
         else:
             stand_in_for_package(["numba"])  # It would search for the n-grams.
         options["speculative_config"] = method | {"num_speculative_tokens": speculative.k}
-    return options
+    return options | feature_options(plan)
 
 
 @contextmanager
@@ -171,7 +172,7 @@ def _model_folder(plan: EnginePlan, vocabulary_size: int) -> str:
     heads = plan.page_bytes // (plan.block_size * 4 * HEAD_SIZE) or 1
     text = json.dumps(
         {
-            "architectures": [model.architecture(plan)],
+            "architectures": [architecture(plan)],
             "model_type": "llama",
             "num_hidden_layers": len(plan.layers),
             "hidden_size": model.HIDDEN_SIZE,
