@@ -3,7 +3,7 @@
 They do no arithmetic. They follow the addresses that they are handed, and tell of them as events.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from sim.engines.device.batch import Batch, Span
 from sim.engines.device.layer import Layer
 from sim.engines.device.log import Log
 from sim.engines.device.tags import ZEROS, Computed
-from sim.trace.events import Content, Load, Read, Write
+from sim.trace.events import NO_COLUMN, Allocate, Cause, Content, Free, Load, Read, Write
 from sim.trace.request import Request
 
 CONVOLUTION_INPUTS = 2
@@ -27,6 +27,8 @@ class Attended(NamedTuple):
     end: int
     length: int
     pages: Sequence[int]
+    sources: tuple[str | None, str | None] | None = None
+    """These made its pages and its length, if not those that made the call's."""
 
 
 class Recurrence(NamedTuple):
@@ -38,6 +40,23 @@ class Recurrence(NamedTuple):
     has_state: bool
     accepted: int | None = None
     """The last row kept so many tokens. With this, a state is stored after every token."""
+
+
+class Pooled(NamedTuple):
+    """This token closes a group of keys. It takes itself for `position`, in this block's ring."""
+
+    token: int
+    position: int
+    block: int
+
+
+class Checkpoint(NamedTuple):
+    """A prefill also leaves the state that it had before token `end` in this block."""
+
+    end: int
+    block: int
+    inputs: range
+    """The convolution's inputs go there too, and are the last of these tokens."""
 
 
 class Kernels:
@@ -89,9 +108,47 @@ class Kernels:
                 base = group.first_needed(span.start) if group.chunk else 0
                 length = max(0, base + sequence.length - (sequence.end - span.end))
                 address = base, pages, layer.codecs, length, layer.tile, layer.unit
-                source = sources[length != span.stop]
+                source = (sequence.sources or sources)[length != span.stop]
                 read = Read(*self._about(layer, span), *address, window=window, source=source)
                 self._log.events.append(read)
+
+    def compress(self, layer: Layer, closing: Sequence[Pooled], source: str | None) -> None:
+        """Only a row's first group can have keys from before the row, which lie in the ring."""
+        size, ratio = layer.page_size, layer.group.compress_ratio
+        for span in self.batch.rows:
+            first = layer.group.first_needed(span.start)
+            base, laps = first, list[int]()
+            pooled = next((one for one in closing if span.first <= one.token < span.end), None)
+            if pooled and span.start + pooled.token - span.first == first + ratio - 1:
+                base = first - (pooled.position + 1 - ratio) % size
+                laps = [pooled.block] * ceil_div(span.start - base, size)
+            address = base, layer.numbered(laps), (), span.start
+            self._log.events.append(Read(*self._about(layer, span), *address, source=source))
+
+    def checkpoint(
+        self,
+        layer: Layer,
+        checkpoint: Checkpoint,
+        table_of: Callable[[Request], Sequence[int]],
+        source: str | None,
+    ) -> None:
+        """A block outside the request's table is held for this one write."""
+        assert layer.convolution
+        end, block, inputs = checkpoint
+        if not (span := next(self.batch.spans(end - 1, end), None)):
+            return
+        blocks, tags, log = layer.numbered([block]), self.batch.tags, self._log
+        write = Write(*self._about(layer, span), span.start, blocks, (), source=source)
+        log.checkpoints += 1
+        if blocks and block not in table_of(span.request):
+            place = log.step, layer.pool, span.request, layer.index, NO_COLUMN, blocks
+            log.events += Allocate(*place, source=source), write, Free(*place, Cause.CHECKPOINT)
+        else:
+            log.events.append(write)
+        if blocks:
+            layer.parts[0].store(([block], [0]), tags[end - 1 : end])
+        if blocks and len(kept := tags[inputs.start : inputs.stop]) >= CONVOLUTION_INPUTS:
+            layer.convolution.store((block, slice(CONVOLUTION_INPUTS)), kept[-CONVOLUTION_INPUTS:])
 
     def recur(self, layer: Layer, rows: Iterable[Recurrence], source: str | None) -> None:
         """Real kernels pass over a row without tokens, and one whose first block is null."""
@@ -169,7 +226,7 @@ def _is_input(found: Computed, request: Request, position: int) -> bool:
 
 
 def _runs(slots: Sequence[int], size: int) -> Iterator[tuple[int, int, list[int]]]:
-    """Split slots into runs that fill pages in order, each with its first, its end and its pages."""
+    """Split slots into runs that fill pages in order, each with its first, end and pages."""
     first = place = 0
     pages: list[int] = []
     while place < len(slots):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sim.caches.codecs import Codec, LayerCache
 from sim.caches.formats import FORMATS
-from sim.caches.groups import FullAttention, Group, Kind, Mamba, round_up
+from sim.caches.groups import FullAttention, Group, Kind, Mamba, Ring, round_up
 from sim.config.backends import BACKENDS
 from sim.config.schema import PER_LAYER_KEYS, Config, Scenario
 from sim.config.transfer import TransferSpec
@@ -16,12 +16,13 @@ from sim.engines.layout import Layout
 from sim.engines.vllm.features import Features, beyond_the_features, plan_features
 
 HEAD_SIZE = 32
+MLA_SIZES = {"qk_nope_head_dim": 8, "qk_rope_head_dim": 8, "v_head_dim": 8}
 STATE_BYTES = 16
 """A Mamba state has this size, and so has each input that its convolution keeps."""
 MOST_LAYERS = 2
 """More layers of one kind show nothing new. Without a connector, one is enough."""
 MOST_BYTES = 1 << 31
-STAND_IN_BACKENDS = ("flash-attn", "triton")
+STAND_IN_BACKENDS = ("flash-attn", "triton", "flashinfer", "triton-mla")
 """kvsan can stand in for the kernels of these."""
 _USUAL = FullAttention(
     block_size=16, kernel_block_size=16, dtype="bf16", caches=(LayerCache(0, Codec("bf16")),)
@@ -33,6 +34,13 @@ class LayerPlan(NamedTuple):
     tile: int
     """The kernel loads so many slots at a time, or with 0 a page."""
     heads: int
+    capacity: int | None = None
+    """A ring has so many slots, whatever vLLM would choose."""
+
+    @property
+    def latent_rank(self) -> int:
+        """MLA's latent and its rotated part together take the room of the keys and values."""
+        return 2 * self.heads * HEAD_SIZE - MLA_SIZES["qk_rope_head_dim"]
 
 
 @dataclass(frozen=True)
@@ -83,13 +91,19 @@ def plan_engine(
     head = [_drafters_group(layout)] * (config.lookahead_slots > 0)
     paged = [group for group in groups + head if group.is_attention or group.aligned]
     in_bf16 = (replace(group, dtype="bf16") for group in paged)
-    unit = lcm(*map(_head_bytes, (*paged, *in_bf16)), _head_bytes(_USUAL) if not paged else 1)
+    forced: dict[Group, int] = {
+        group: spec.block_size
+        for group, spec in zip(layout.groups, config.groups, strict=False)
+        if isinstance(group, Ring) and spec.block_size
+    }
+    unit = lcm(*map(_head_bytes, (*(paged or [_USUAL]), *in_bf16, *forced)))
     page_bytes = round_up(STATE_BYTES * (3 + config.max_drafts), unit)
     most = MOST_LAYERS if scenario.transfer or kv_transfer_config else 1
     tile = {"page": 0, "exact": 1, "tile": kernel.tile}[kernel.loads]
 
     def layer(group: Group) -> LayerPlan:
-        return LayerPlan(group, tile if group.is_attention else 1, page_bytes // _head_bytes(group))
+        heads = page_bytes // _head_bytes(group)
+        return LayerPlan(group, tile if group.is_attention else 1, heads, forced.get(group))
 
     layers = [
         layer(replace(one, drafter=False)) for one in groups for _ in range(min(one.layers, most))
@@ -115,12 +129,9 @@ def _drafters_group(layout: Layout) -> Group:
     if like is None:
         size = next((group.block_size for group in layout.groups if group.aligned), 16)
         like = replace(_USUAL, block_size=size, kernel_block_size=size)
-    sizes = {"block_size": like.block_size, "kernel_block_size": like.kernel_block_size}
-    return (
-        like
-        if like.drafter
-        else FullAttention(**sizes, dtype=like.dtype, caches=like.caches, drafter=True)
-    )
+    kept = "block_size", "kernel_block_size", "dtype", "caches", "mla"
+    head = FullAttention(**{key: getattr(like, key) for key in kept}, drafter=True)
+    return like if like.drafter else head
 
 
 def _head_bytes(group: Group) -> int:
@@ -134,13 +145,12 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
     if kernel.backend and kernel.backend not in STAND_IN_BACKENDS:
         yield f"kernel.backend = {kernel.backend}"
     for index, spec in enumerate(config.groups):
-        keys = "mla", "indexer_dtype", "shared_layers", "checkpoint_alignment", *PER_LAYER_KEYS
+        keys = "indexer_dtype", *PER_LAYER_KEYS
         yield from (f"config.groups.{index}.{key}" for key in keys if getattr(spec, key))
         if spec.speculative_blocks not in (None, config.max_drafts):
             yield f"config.groups.{index}.speculative_blocks"
-        if spec.kind == Kind.RING:
-            yield f"config.groups.{index}, a ring"
     groups = [layer.group for layer in plan.layers]
+    yield from _beyond_the_layers(groups, plan)
     states = {group.block_size for group in groups if isinstance(group, Mamba)}
     if len(states) > 1:
         yield "Mamba groups of several block sizes"
@@ -160,3 +170,23 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
         yield "config.defer_block_free without a connector"
     if (size := plan.page_bytes * config.num_blocks * len(plan.layers)) > MOST_BYTES:
         yield f"a pool whose stand-in would take {size / 2**30:.1f} GiB"
+
+
+def _beyond_the_layers(groups: list[Group], plan: EnginePlan) -> Iterator[str]:
+    """Yield the combinations that no model of vLLM's has, or that the stand-in's cannot have."""
+    paged = [group for group in groups if group.is_attention]
+    if any(group.mla for group in paged):
+        if not all(group.mla and group.kind == Kind.FULL for group in paged):
+            yield "MLA beside other attention, or with a window or chunks"
+        if plan.has_connector and len(paged) < len(groups):
+            yield "a connector for MLA beside Mamba"
+    if any(group.shared_layers and (group.mla or group.chunk) for group in paged):
+        yield "shared_layers for MLA or for chunked local attention"
+    hosts = [group for group in paged if group.kind == Kind.FULL and not group.mla]
+    for group in groups:
+        if isinstance(group, Ring) and group.dtype != "bf16":
+            yield f"a ring in {group.dtype}"
+        if isinstance(group, Ring) and plan.block_size not in (one.block_size for one in hosts):
+            yield "a ring without full attention of the smallest block size, and without MLA"
+        if group.block_size % (group.checkpoint_alignment or 1):
+            yield "a checkpoint_alignment that does not divide the block size"

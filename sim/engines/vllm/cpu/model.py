@@ -1,6 +1,7 @@
 """The stand-in model calls its layers, and predicts each request's true next token."""
 
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any, ClassVar
 
 import torch
@@ -8,14 +9,15 @@ from vllm import ModelRegistry
 from vllm.model_executor.models.config import MODELS_CONFIG_MAP, MambaModelConfig
 from vllm.model_executor.models.interfaces import IsAttentionFree, IsHybrid
 
-from sim.caches.groups import Mamba
+from sim.caches.groups import Mamba, Ring
 from sim.engines.device.graphs import launch
 from sim.engines.vllm.cpu.forward import Forward
-from sim.engines.vllm.cpu.layers import attention, mamba
+from sim.engines.vllm.cpu.layers import attention, flashinfer, mamba, ring
 from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer
-from sim.engines.vllm.plan import EnginePlan, LayerPlan
+from sim.engines.vllm.plan import MLA_SIZES, EnginePlan, LayerPlan
 
-HIDDEN_SIZE = 32
+HIDDEN_SIZE = 8
+"""This is for each head, since transformers wants a multiple of their number."""
 
 
 class KvsanForCausalLM(torch.nn.Module):
@@ -26,11 +28,18 @@ class KvsanForCausalLM(torch.nn.Module):
         super().__init__()
         self._forward = Forward.current
         self._vocabulary_size = vllm_config.model_config.get_vocab_size()
-        self.embed_tokens = torch.nn.Embedding(1, HIDDEN_SIZE)
+        self._hidden_size = vllm_config.model_config.get_hidden_size()
+        self.embed_tokens = torch.nn.Embedding(1, self._hidden_size)
         self.layers: Any = torch.nn.ModuleList(
             self._layer(vllm_config, plan, f"model.layers.{index}.attn")
             for index, plan in self._layer_plans()
         )
+        for layer in list[Any](self.layers):
+            if isinstance(layer.plan.group, Ring):
+                layer.add_pooled_keys()
+            if layer.plan.group.shared_layers:
+                name = f"{layer.layer_name}.sharing"
+                self.layers.append(attention.Sharing(vllm_config, layer, name))
 
     @property
     def model(self) -> "KvsanForCausalLM":
@@ -47,7 +56,7 @@ class KvsanForCausalLM(torch.nn.Module):
         intermediate_tensors: Any = None,
         inputs_embeds: Any = None,
     ) -> Any:
-        hidden = torch.zeros(len(positions), HIDDEN_SIZE, dtype=torch.bfloat16)
+        hidden = torch.zeros(len(positions), self._hidden_size, dtype=torch.bfloat16)
         launch(self._forward.begin, input_ids, positions, hidden)
         for layer in self.layers:
             layer.run(hidden)
@@ -67,6 +76,10 @@ class KvsanForCausalLM(torch.nn.Module):
     def _layer(self, vllm_config: Any, plan: LayerPlan, name: str) -> Any:
         if isinstance(plan.group, Mamba):
             return mamba.Recurrent(vllm_config, plan, name, self.plan)
+        if isinstance(plan.group, Ring):
+            return ring.layer_class()(vllm_config, plan, name, self.plan)
+        if plan.group.mla:  # Other models start sooner without its backend.
+            return import_module("sim.engines.vllm.cpu.layers.mla").Latent(vllm_config, plan, name)
         cls = attention.ChunkedLocal if plan.group.chunk else attention.FullOrSliding
         return cls(vllm_config, plan, name)
 
@@ -112,7 +125,7 @@ class EagleHead(KvsanForCausalLM):
     def forward(
         self, input_ids: Any, positions: Any, hidden_states: Any = None, inputs_embeds: Any = None
     ) -> Any:
-        hidden = torch.zeros(len(positions), HIDDEN_SIZE, dtype=torch.bfloat16)
+        hidden = torch.zeros(len(positions), self._hidden_size, dtype=torch.bfloat16)
         launch(self._forward.begin_drafting, input_ids, positions)
         self.layers[0].run(hidden)
         return hidden, hidden
@@ -125,9 +138,24 @@ class EagleHead(KvsanForCausalLM):
 def architecture(plan: EnginePlan) -> str:
     """Return the name of the model that has these layers, and let it be built with them."""
     KvsanForCausalLM.plan = plan
+    torch.set_default_dtype(torch.float32)  # A model that failed to load may have left its own.
+    flashinfer.offer(plan.backend == "FLASHINFER")
     states = [isinstance(layer.group, Mamba) for layer in plan.layers]
     hybrid = KvsanMambaForCausalLM if all(states) else KvsanHybridForCausalLM
     return (hybrid if any(states) else KvsanForCausalLM).__name__
+
+
+def config_keys(plan: EnginePlan, heads: int) -> dict[str, Any]:
+    """Return the keys of config.json that depend on the kind of attention."""
+    keys: dict[str, Any] = {"hidden_size": HIDDEN_SIZE * heads}
+    has_latents = [layer.group.mla for layer in plan.layers]
+    if any(has_latents):
+        widest = max((layer for layer in plan.layers if layer.group.mla), key=lambda one: one.heads)
+        keys |= MLA_SIZES | {"kv_lora_rank": widest.latent_rank}
+    # vLLM would give a hybrid blocks of 128 tokens, for the sake of other cards' MLA kernels.
+    if all(has_latents):
+        keys |= {"model_type": "deepseek_v2", "n_routed_experts": 0}
+    return keys
 
 
 def install() -> None:
@@ -139,4 +167,6 @@ def install() -> None:
 
 
 def layers_of(vllm_config: Any) -> dict[str, StandInLayer]:
-    return dict(vllm_config.compilation_config.static_forward_context)
+    """Return the layers whose caches are watched."""
+    layers = vllm_config.compilation_config.static_forward_context.items()
+    return {name: one for name, one in layers if isinstance(one, StandInLayer) and one.has_cache}

@@ -1,6 +1,7 @@
 """vLLM's attention layers on FlashAttention and on Triton, down to their innermost calls."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import torch
@@ -17,10 +18,15 @@ from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer, kernels
 from sim.engines.vllm.plan import HEAD_SIZE, LayerPlan
 
-_BACKENDS = flash_attn.FlashAttentionBackend, triton_attn.TritonAttentionBackend
+_block_sizes: list[Any] = []
+"""The kernels of the engine that is starting serve these."""
 
 
 class PagedLayer(StandInLayer):
+    _sequences: Sequence[Attended] = ()
+    _window = 0
+    _sources: tuple[str | None, str | None] = None, None
+
     def take_format(self, plan: LayerPlan) -> None:
         """The planner sees the plan's format. The kernels, which would convert, are stand-ins."""
         self.plan, layer = plan, self.as_vllms
@@ -40,16 +46,45 @@ class PagedLayer(StandInLayer):
 
     def run(self, hidden: torch.Tensor) -> None:
         layer, StandInLayer.running = self.as_vllms, self
-        query = hidden.new_empty(len(hidden), layer.num_kv_heads * layer.head_size)
-        layer(query, query, query)
+        self.call(hidden.new_empty(len(hidden), layer.num_kv_heads * layer.head_size))
+        launch(self._attend)
+
+    def call(self, query: torch.Tensor) -> None:
+        self.as_vllms(query, query, query)
+
+    def reads(
+        self, sequences: list[Attended], window: int, pages: torch.Tensor, lengths: torch.Tensor
+    ) -> None:
+        """A backend may share the batch out among kernels. Each of them says here what it read."""
+        self._window, self._sources = window, (Sources.of(pages), Sources.of(lengths))
+        if Sources.is_on:
+            sequences = [one._replace(sources=self._sources) for one in sequences]
+        self._sequences = [*self._sequences, *sequences]
+
+    def _attend(self) -> None:
+        sequences, self._sequences = sorted(self._sequences, key=lambda one: one.first), []
+        if running := kernels():
+            running.attend(self.cache, sequences, self._window, self._sources)
 
 
 class FullOrSliding(PagedLayer, Attention):  # type: ignore[misc]
-    def __init__(self, vllm_config: Any, plan: LayerPlan, prefix: str) -> None:
-        options = {"cache_config": vllm_config.cache_config, "prefix": prefix}
+    def __init__(self, vllm_config: Any, plan: LayerPlan, prefix: str, **options: Any) -> None:
+        options |= {"cache_config": vllm_config.cache_config, "prefix": prefix}
         window = plan.group.window or None
         super().__init__(plan.heads, HEAD_SIZE, 1.0, per_layer_sliding_window=window, **options)
         self.take_format(plan)
+
+
+class Sharing(FullOrSliding):
+    """It has no cache of its own, and reads that of an earlier layer."""
+
+    has_cache = False
+    cache = property(lambda self: self._owner().cache)
+
+    def __init__(self, vllm_config: Any, owner: FullOrSliding, prefix: str) -> None:
+        name = owner.layer_name
+        super().__init__(vllm_config, owner.plan, prefix, kv_sharing_target_layer_name=name)
+        self._owner = lambda: owner  # torch would make a module one of this layer's own.
 
 
 class ChunkedLocal(PagedLayer, ChunkedLocalAttention):  # type: ignore[misc]
@@ -64,22 +99,31 @@ def install() -> None:
     override(
         triton_attn, triton_reshape_and_cache_flash=reshape_and_cache, unified_attention=_unified
     )
-    for backend in _BACKENDS:
-        if shape := getattr(backend, "get_kv_cache_shape", None):
-            override(backend, get_kv_cache_shape=staticmethod(_of_any_block_size(shape)))
+    lift_limits(flash_attn.FlashAttentionBackend)
+    lift_limits(triton_attn.TritonAttentionBackend)
 
 
-def serve_block_sizes(
-    only: int | None, multiples_of: int, backends: Sequence[Any] = _BACKENDS
-) -> None:
+def lift_limits(backend: Any) -> None:
     """Which sizes a kernel serves is the kernel's affair, and the stand-ins serve any."""
-    sizes = [only or MultipleOf(multiples_of)]
-    for backend in backends:
-        override(
-            backend,
-            get_supported_kernel_block_sizes=staticmethod(lambda *_, **__: sizes),
-            supports_block_size=staticmethod(lambda block_size: True),
-        )
+    override(
+        backend,
+        get_supported_kernel_block_sizes=staticmethod(lambda *_, **__: list(_block_sizes)),
+        supports_block_size=staticmethod(lambda block_size: True),
+    )
+    if hasattr(backend, "get_supported_kernel_block_sizes_for_layers"):
+        sizes = staticmethod(backend.get_supported_kernel_block_sizes)
+        override(backend, get_supported_kernel_block_sizes_for_layers=sizes)
+    if shape := getattr(backend, "get_kv_cache_shape", None):
+        override(backend, get_kv_cache_shape=staticmethod(_of_any_block_size(shape)))
+
+
+def serve_block_sizes(only: int | None, multiples_of: int) -> None:
+    _block_sizes[:] = [only or MultipleOf(multiples_of)]
+
+
+def first_token(query: torch.Tensor) -> int:
+    """Return where a slice of the layer's queries begins in the batch."""
+    return int(query.storage_offset()) // prod(query.shape[1:])
 
 
 def _of_any_block_size(shape_of: Any) -> Any:
@@ -115,11 +159,11 @@ def _flash(*, q: Any, window_size: Any, causal: Any = True, **options: Any) -> N
     names = "cu_seqlens_q", "seqused_k", "block_table", "max_seqlen_q", "max_seqlen_k"
     window = window_size[0] + 1 if window_size else 0
     handed = [options[name] for name in names]
-    launch(_attend, StandInLayer.running.cache, len(q), window, bool(causal), *handed)
+    launch(_read, StandInLayer.running, len(q), window, bool(causal), *handed)
 
 
-def _attend(
-    cache: Layer,
+def _read(
+    layer: PagedLayer,
     tokens: int,
     window: int,
     is_causal: bool,
@@ -129,8 +173,9 @@ def _attend(
     most_queries: int,
     most_keys: int,
 ) -> None:
-    if not (running := kernels()):
+    if not Gpu.current.kernels:
         return
+    cache = layer.cache
     bounds, rows, sequences = starts.tolist(), table.numpy(), []
     for first, end, length, row in zip(bounds, bounds[1:], lengths.tolist(), rows, strict=False):
         if end > first:
@@ -140,4 +185,4 @@ def _attend(
             # Without a mask, the first query sees as much as the last.
             length += 0 if is_causal else last - first - 1
             sequences.append(Attended(first, last, length, pages))
-    running.attend(cache, sequences, window, (Sources.of(table), Sources.of(lengths)))
+    layer.reads(sequences, window, table, lengths)

@@ -1,5 +1,6 @@
 """What the worker asks of every layer of the stand-in model."""
 
+import sys
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +10,7 @@ from sim.engines.device.kernels import Kernels
 from sim.engines.device.layer import Layer
 from sim.engines.vllm.cpu.versions import with_spec
 from sim.engines.vllm.plan import LayerPlan
+from sim.errors import Lacking
 
 STORAGE = {
     "bf16": torch.bfloat16,
@@ -28,6 +30,7 @@ class StandInLayer:
 
     running: ClassVar[Any] = None
     """vLLM's code is calling this layer's kernels."""
+    has_cache: ClassVar[bool] = True
     plan: LayerPlan
     cache: Layer
     """The worker sets it once vLLM has allocated the caches, and then calls `watch`."""
@@ -57,3 +60,8 @@ def kernels() -> Kernels | None:
     if gpu.kernels and gpu.pages.is_watched_closely:
         gpu.pages.compare(Stream.current.name)
     return gpu.kernels
+
+
+def lacks(feature: str) -> Lacking:
+    what = f"{feature}, which vLLM {sys.modules['vllm'].__version__} does not have"
+    return Lacking(what, "leave that out of the scenario, or use a later release")

@@ -8,17 +8,24 @@ import torch
 from vllm.forward_context import get_forward_context
 from vllm.model_executor.layers.mamba import mamba_utils
 from vllm.model_executor.layers.mamba.abstract import MambaBase
+from vllm.v1.attention.backends import gdn_attn
 from vllm.v1.attention.backends.registry import MambaAttentionBackendEnum
 
+from sim.caches.groups import NULL_BLOCK
 from sim.engines.device.gpu import Gpu
 from sim.engines.device.graphs import launch
-from sim.engines.device.kernels import CONVOLUTION_INPUTS, Recurrence
+from sim.engines.device.kernels import CONVOLUTION_INPUTS, Checkpoint, Kernels, Recurrence
 from sim.engines.device.sources import Sources
-from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer, kernels
+from sim.engines.vllm.cpu.forward import Forward
+from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer, kernels, lacks
 from sim.engines.vllm.plan import STATE_BYTES, EnginePlan, LayerPlan
 
 COPY_FUNCTIONS = mamba_utils.get_conv_copy_spec, mamba_utils.get_temporal_copy_spec
 Shapes = tuple[tuple[int, ...], ...]
+_HAS_CHECKPOINTS = hasattr(gdn_attn.GDNAttentionMetadata, "checkpoint")
+_ASKS_FOR_ALIGNMENT = any(
+    hasattr(MambaBase, f"get_{word}_checkpoint_alignment") for word in ("prefill", "cache")
+)
 
 
 def state_shapes(plan: LayerPlan, drafts: int) -> Shapes:
@@ -28,6 +35,7 @@ def state_shapes(plan: LayerPlan, drafts: int) -> Shapes:
 
 class Recurrent(StandInLayer, torch.nn.Module, MambaBase):  # type: ignore[misc]
     mamba_type = None
+    kv_cache: Any
 
     def __init__(self, vllm_config: Any, plan: LayerPlan, prefix: str, engine: EnginePlan) -> None:
         super().__init__()
@@ -35,9 +43,21 @@ class Recurrent(StandInLayer, torch.nn.Module, MambaBase):  # type: ignore[misc]
         self._is_gdn = engine.mamba_backend == "gdn"
         self.mamba_type = MambaAttentionBackendEnum["GDN_ATTN" if self._is_gdn else "MAMBA2"]
         vllm_config.compilation_config.static_forward_context[prefix] = self
+        self._forward = Forward.current
+        if plan.group.checkpoint_alignment and not _HAS_CHECKPOINTS:
+            raise lacks("prefill checkpoints in the GDN and Mamba2 builders")
+
+    def get_cache_checkpoint_alignment(self) -> int | None:
+        return self.plan.group.checkpoint_alignment or None
+
+    get_prefill_checkpoint_alignment = get_cache_checkpoint_alignment
 
     def spec_changes(self) -> dict[str, Any]:
-        return {}
+        """A release that does not ask for the alignment leaves it to the layer to declare it."""
+        alignment = self.plan.group.checkpoint_alignment
+        if not alignment or _ASKS_FOR_ALIGNMENT:
+            return {}
+        return {"num_prefill_checkpoint_blocks": 1, "prefill_checkpoint_alignment": alignment}
 
     def get_state_shape(self) -> Shapes:
         return state_shapes(self.plan, self._engine.config.max_drafts)
@@ -57,19 +77,37 @@ class Recurrent(StandInLayer, torch.nn.Module, MambaBase):  # type: ignore[misc]
         if running := kernels():
             for indices, rows in (_gdn_calls if self._is_gdn else _mamba2_calls)(metadata):
                 running.recur(self.cache, rows, Sources.of(indices))
+            if self.plan.group.checkpoint_alignment:
+                self._store_checkpoints(running, metadata)
+
+    def _store_checkpoints(self, running: Kernels, metadata: Any) -> None:
+        assert self._forward.truth
+        cache, tables = self.cache, self._forward.truth.tables
+        for indices, one in (_gdn_checkpoints if self._is_gdn else _mamba2_checkpoints)(metadata):
+            if one.block != NULL_BLOCK and one.inputs:
+                Gpu.current.pages.takers[one.block] = cache.index
+                source = Sources.of(indices)
+                running.checkpoint(cache, one, lambda request: tables[request][cache.index], source)
 
 
 Call = tuple[torch.Tensor, list[Recurrence]]
 """A kernel is called with these state indices, for these rows."""
 
 
+def _gdn_tokens(metadata: Any) -> tuple[list[int], list[int]]:
+    """Return the tokens of the rows with drafts, and those of the others."""
+    every = list(range(metadata.num_actual_tokens))
+    if not metadata.num_spec_decodes:
+        return [], every
+    if not (metadata.num_prefills or metadata.num_decodes):
+        return every, []
+    return metadata.spec_token_indx.tolist(), metadata.non_spec_token_indx.tolist()
+
+
 def _gdn_calls(metadata: Any) -> Iterator[Call]:
-    """Rows with drafts go to one kernel, and the rest to another."""
-    others = list(range(metadata.num_actual_tokens))
+    """Rows with drafts, decodes and prefills go to a kernel each."""
+    own, others = _gdn_tokens(metadata)
     if count := metadata.num_spec_decodes:
-        own, others = others, []
-        if metadata.num_prefills or metadata.num_decodes:
-            own, others = metadata.spec_token_indx.tolist(), metadata.non_spec_token_indx.tolist()
         indices, starts = metadata.spec_state_indices_tensor, metadata.spec_query_start_loc.tolist()
         rows = zip(
             pairwise(starts[: count + 1]),
@@ -81,15 +119,25 @@ def _gdn_calls(metadata: Any) -> Iterator[Call]:
             indices,
             [Recurrence(*_among(own, *span), blocks, True, kept) for span, blocks, kept in rows],
         )
-    if count := metadata.num_decodes + metadata.num_prefills:
+    if count := metadata.num_decodes:
         indices = metadata.non_spec_state_indices_tensor
         starts = metadata.non_spec_query_start_loc.tolist()[: count + 1]
-        warm = metadata.has_initial_state.tolist() if metadata.num_prefills else [True] * count
-        rows = zip(pairwise(starts), indices.tolist(), warm, strict=False)
-        yield (
-            indices,
-            [Recurrence(*_among(others, *span), [block], has) for span, block, has in rows],
-        )
+        decodes = zip(pairwise(starts), indices.tolist(), strict=False)
+        yield indices, [Recurrence(*_among(others, *at), [block], True) for at, block in decodes]
+    if metadata.num_prefills:
+        indices, warm = metadata.prefill_state_indices, metadata.prefill_has_initial_state
+        starts = (metadata.prefill_query_start_loc + metadata.num_decode_tokens).tolist()
+        rows = zip(pairwise(starts), indices.tolist(), warm.tolist(), strict=False)
+        yield indices, [Recurrence(*_among(others, *at), [block], has) for at, block, has in rows]
+
+
+def _gdn_checkpoints(metadata: Any) -> Iterator[tuple[torch.Tensor, Checkpoint]]:
+    if planned := metadata.checkpoint:
+        others, indices = _gdn_tokens(metadata)[1], planned.state_indices
+        columns = metadata.non_spec_query_start_loc, planned.checkpoint_offsets, indices
+        for start, offset, block in zip(*(one.tolist() for one in columns), strict=False):
+            inputs = range(*_among(others, start, start + offset))
+            yield indices, Checkpoint(inputs.stop, block, inputs)
 
 
 def _among(tokens: list[int], first: int, end: int) -> tuple[int, int]:
@@ -104,10 +152,8 @@ def _mamba2_calls(metadata: Any) -> Iterator[Call]:
         indices = metadata.state_indices_tensor_d
         starts, kept = list(range(count + 1)), [None] * count
         if metadata.num_accepted_tokens is not None:
-            starts, kept = (
-                metadata.query_start_loc_d.tolist(),
-                metadata.num_accepted_tokens.tolist(),
-            )
+            starts = metadata.query_start_loc_d.tolist()
+            kept = metadata.num_accepted_tokens.clamp(min=1).tolist()
         rows = zip(pairwise(starts), indices.reshape(len(indices), -1).tolist(), kept, strict=False)
         yield (
             indices,
@@ -116,6 +162,18 @@ def _mamba2_calls(metadata: Any) -> Iterator[Call]:
     if metadata.num_prefills:
         indices = metadata.state_indices_tensor_p
         starts = (metadata.query_start_loc_p + metadata.num_decode_tokens).tolist()
-        warm = metadata.has_initial_states_p.tolist()
-        rows = zip(pairwise(starts), indices.reshape(len(indices), -1).tolist(), warm, strict=False)
-        yield indices, [Recurrence(*span, blocks[:1], has) for span, blocks, has in rows]
+        warm = (metadata.has_initial_states_p & bool(metadata.prep_initial_states)).tolist()
+        tables = indices.reshape(len(indices), -1).tolist()
+        prefills = zip(pairwise(starts), tables, warm, strict=False)
+        yield indices, [Recurrence(*span, blocks[:1], has) for span, blocks, has in prefills]
+
+
+def _mamba2_checkpoints(metadata: Any) -> Iterator[tuple[torch.Tensor, Checkpoint]]:
+    """The scan has a state at the end of each of its chunks, and one of those is kept."""
+    if metadata.checkpoint_chunk_idx is not None:
+        planned, before = metadata.checkpoint_meta, metadata.num_decode_tokens
+        ends = metadata.cu_chunk_seqlen_p[metadata.checkpoint_chunk_idx + 1] + before
+        starts, indices = metadata.query_start_loc_p + before, planned.state_indices
+        columns = ends, starts, planned.checkpoint_offsets, indices
+        for end, start, offset, block in zip(*(one.tolist() for one in columns), strict=False):
+            yield indices, Checkpoint(end, block, range(start, start + offset))
