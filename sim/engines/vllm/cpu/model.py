@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from importlib import import_module
+from math import gcd
 from typing import Any, ClassVar
 
 import torch
@@ -14,10 +15,9 @@ from sim.engines.device.graphs import launch
 from sim.engines.vllm.cpu.forward import Forward
 from sim.engines.vllm.cpu.layers import attention, flashinfer, mamba, ring
 from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer
-from sim.engines.vllm.plan import MLA_SIZES, EnginePlan, LayerPlan
+from sim.engines.vllm.plan import HEAD_SIZE, MLA_SIZES, EnginePlan, LayerPlan
 
-HIDDEN_SIZE = 8
-"""This is for each head, since transformers wants a multiple of their number."""
+HIDDEN_SIZE = 32
 
 
 class KvsanForCausalLM(torch.nn.Module):
@@ -28,8 +28,7 @@ class KvsanForCausalLM(torch.nn.Module):
         super().__init__()
         self._forward = Forward.current
         self._vocabulary_size = vllm_config.model_config.get_vocab_size()
-        self._hidden_size = vllm_config.model_config.get_hidden_size()
-        self.embed_tokens = torch.nn.Embedding(1, self._hidden_size)
+        self.embed_tokens = torch.nn.Embedding(1, HIDDEN_SIZE)
         self.layers: Any = torch.nn.ModuleList(
             self._layer(vllm_config, plan, f"model.layers.{index}.attn")
             for index, plan in self._layer_plans()
@@ -56,7 +55,7 @@ class KvsanForCausalLM(torch.nn.Module):
         intermediate_tensors: Any = None,
         inputs_embeds: Any = None,
     ) -> Any:
-        hidden = torch.zeros(len(positions), self._hidden_size, dtype=torch.bfloat16)
+        hidden = torch.zeros(len(positions), HIDDEN_SIZE, dtype=torch.bfloat16)
         launch(self._forward.begin, input_ids, positions, hidden)
         for layer in self.layers:
             layer.run(hidden)
@@ -125,7 +124,7 @@ class EagleHead(KvsanForCausalLM):
     def forward(
         self, input_ids: Any, positions: Any, hidden_states: Any = None, inputs_embeds: Any = None
     ) -> Any:
-        hidden = torch.zeros(len(positions), self._hidden_size, dtype=torch.bfloat16)
+        hidden = torch.zeros(len(positions), HIDDEN_SIZE, dtype=torch.bfloat16)
         launch(self._forward.begin_drafting, input_ids, positions)
         self.layers[0].run(hidden)
         return hidden, hidden
@@ -147,7 +146,9 @@ def architecture(plan: EnginePlan) -> str:
 
 def config_keys(plan: EnginePlan, heads: int) -> dict[str, Any]:
     """Return the keys of config.json that depend on the kind of attention."""
-    keys: dict[str, Any] = {"hidden_size": HIDDEN_SIZE * heads}
+    count = gcd(heads, HIDDEN_SIZE)  # transformers wants a divisor. Wider heads keep the page.
+    keys: dict[str, Any] = dict.fromkeys(("num_attention_heads", "num_key_value_heads"), count)
+    keys["head_dim"] = HEAD_SIZE * heads // count
     has_latents = [layer.group.mla for layer in plan.layers]
     if any(has_latents):
         widest = max((layer for layer in plan.layers if layer.group.mla), key=lambda one: one.heads)
