@@ -21,6 +21,10 @@ class CannotCheck(InputError):
         return str(self.unchecked)
 
 
+class Lacking(CannotCheck):
+    """The installed release of the engine does not have a feature."""
+
+
 class CannotDrive(CannotCheck):
     """kvsan's stand-ins do not fit the engine's code, so a part of that code goes unseen."""
 

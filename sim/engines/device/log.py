@@ -16,6 +16,8 @@ class Log:
     """Only a run with a connector tells of the order between streams."""
     latency: Callable[[], int] = lambda: 0
     """It draws the number of steps after which a transfer lands."""
+    checkpoints: int = 0
+    """So many times has a prefill stored a state that is not its last."""
     streams: int = 0
     markers: int = 0
     """These two count the names that have been given out."""

@@ -35,7 +35,8 @@ class Sources(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **kwargs or {})
-        if not op.is_view and isinstance(result, torch.Tensor):
+        # In inference mode, `to` and `contiguous` pass for views even when they copy.
+        if isinstance(result, torch.Tensor) and not (op.is_view and _share(result, args[0])):
             self._writers[result.untyped_storage().data_ptr()] = self.caller()
         return result
 
@@ -68,3 +69,7 @@ class Sources(TorchDispatchMode):
         """A file is named from its package on."""
         root = next((root for root in cls.roots if file.startswith(root)), "")
         return f"{file[root.rstrip('/').rfind('/') + 1 :]}:{line} in {function}"
+
+
+def _share(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()

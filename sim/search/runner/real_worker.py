@@ -99,7 +99,8 @@ def on_the_real_worker(
 
 def _layout(scenario: Scenario) -> Layout:
     """No policy of the scenario's design has a say in what vLLM is asked for."""
-    return resolve(replace(scenario, design=Design()))
+    # vLLM sizes its rings itself, and this policy leaves every refusal to it.
+    return resolve(replace(scenario, design=Design(ring_sizing="one-group")))
 
 
 def _not_followed(scenario: Scenario) -> list[str]:

@@ -11,7 +11,7 @@ from sim.engines.timeline import Timeline
 from sim.engines.vllm import install
 from sim.engines.vllm.self_test import Plant, first_failure
 from sim.engines.worker import Server
-from sim.errors import CannotCheck
+from sim.errors import CannotCheck, Lacking
 from sim.result import Result
 from sim.search.runner.inspection import Inspection
 from sim.search.runner.options import VLLM, Options
@@ -49,7 +49,10 @@ def _self_test(version: str, engine: str) -> str | None:
     def with_its_worker(scenario: Scenario, plant: Plant | None) -> Result | None:
         if out_of_reach(scenario, VLLM):
             return None
-        return on_the_real_worker(blank, scenario, None, Options(VLLM), plant)
+        try:
+            return on_the_real_worker(blank, scenario, None, Options(VLLM), plant)
+        except Lacking:
+            return None
 
     def scheduler_alone(scenario: Scenario, plant: Plant | None) -> Result:
         from sim.engines.vllm.scheduler_only.driver import VllmCore  # It imports vLLM.

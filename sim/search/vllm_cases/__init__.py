@@ -131,7 +131,7 @@ def _draw_engine(choose: Choices, space: Space) -> Document:
         and sizes
     ):
         config["prefix_match_unit"] = choose.pick((gcd(*sizes) // 2, 2))
-    document["kernel"] = draw_kernel(choose.part("kernel"), sizes, has_states)
+    document["kernel"] = draw_kernel(choose.part("kernel"), sizes, tables_of(groups))
     if choose.part("graphs").odds(1, 3):
         document["worker"] = {"cuda_graphs": True}
     return document

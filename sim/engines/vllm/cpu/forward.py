@@ -32,6 +32,8 @@ class Truth:
     """Each request that has run since its admission has computed so many true tokens."""
     right_drafts: dict[Request, int] = field(default_factory=dict)
     """So many of a request's drafts are right, until a row verifies them."""
+    tables: dict[Request, list[list[int]]] = field(default_factory=dict)
+    """The scheduler has these block tables, one for each group."""
 
 
 class _WritesOnly(Kernels):

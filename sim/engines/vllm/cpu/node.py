@@ -37,6 +37,7 @@ class Node:
         manager = self.scheduler.kv_cache_manager
         self._block_pool = manager.block_pool
         self._tables = Tables(manager, [pool.name for pool in self.pools], log)
+        truth.tables = self._tables.of
         self._known: dict[str, tuple[Request, Any]] = {}
         """It has the requests that have not ended, and those that still hold blocks."""
         self._live: set[str] = set()

@@ -58,6 +58,8 @@ class Runs:
                 for step in Engine(scenario, core, Timeline(job.step_us)).steps(requests):
                     if job.plan.cuda_graphs:
                         notes.paths["graph-replay"] = Graph.replays - replays
+                    if log.checkpoints:
+                        notes.paths["prefill-checkpoint"] = log.checkpoints
                     yield _with_stall(step, log.take(), started.refused_at)
                 node.drain(log.step + 1)
             except EngineCrash as crash:

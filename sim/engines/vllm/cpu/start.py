@@ -176,12 +176,10 @@ def _model_folder(plan: EnginePlan, vocabulary_size: int) -> str:
             "model_type": "llama",
             "num_hidden_layers": len(plan.layers),
             "hidden_size": model.HIDDEN_SIZE,
-            "head_dim": HEAD_SIZE,
-            "num_attention_heads": heads,
-            "num_key_value_heads": heads,
             "vocab_size": vocabulary_size,
             "max_position_embeddings": MAX_TOKENS,
         }
+        | model.config_keys(plan, heads)
     )
     folder = Path(_models().name, blake2b(text.encode(), digest_size=8).hexdigest())
     if not folder.exists():

@@ -55,7 +55,8 @@ class StandInWorker(Worker):  # type: ignore[misc]
         """The first layers of all groups form one pool, the second layers another, and so on."""
         modules, gpu = layers_of(self.vllm_config), self.gpu
         columns = [
-            [modules[name] for name in group.layer_names] for group in planned.kv_cache_groups
+            [modules[name] for name in group.layer_names if name in modules]
+            for group in planned.kv_cache_groups
         ]
         for depth in range(max(map(len, columns))):
             pool = gpu.pool + (f" layer {depth}" if depth else "")
