@@ -118,8 +118,8 @@ def _output(rank: Rank, answer: Any) -> Any:
 
 
 def _for_each(message: Any, ranks: int) -> list[Any]:
-    """Workers change what they are sent, and in processes of their own each would have a copy."""
-    return [message, *(deepcopy(message) for _ in range(1, ranks))]
+    """Workers change what they are sent, and only a single one shares the core's process."""
+    return [deepcopy(message) for _ in range(ranks)] if ranks > 1 else [message]
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from sim.trace.request import Request
 
 STEP_SECONDS = 0.008
 IDLE_STEP_SECONDS = 1.0
-"""Time passes faster while all that is left to wait for is the end of a lease."""
+"""Time passes faster while the decode node is idle, and a lease has yet to end."""
 LONGEST_LEASE_SECONDS = 600
 _FOR_REMOTE_DECODE = {"do_remote_decode": True, "do_remote_prefill": False} | dict.fromkeys(
     ("remote_engine_id", "remote_block_ids", "remote_host", "remote_port")
@@ -29,18 +29,8 @@ _FOR_REMOTE_DECODE = {"do_remote_decode": True, "do_remote_prefill": False} | di
 
 
 class PrefillNode(Node):
-    is_awaited: Callable[[], bool]
-    """It says whether the decode node may yet make it free some blocks."""
-
-    def waits_for_others(self) -> bool:
-        return super().waits_for_others() or self.is_awaited()
-
     def holds(self, request: int) -> bool:
         return str(request) in self._holding
-
-    @property
-    def is_quiet(self) -> bool:
-        return self._quiet_steps >= QUIET_STEPS
 
 
 class DecodeNode(Node):
@@ -59,11 +49,15 @@ class DecodeNode(Node):
         self._network = Network(job.scenario, log)
         self._nixl = Nixl(self._network, version, cleanup)
         started = self._nixl.start(theirs, vocabulary_size, PREFILL)
+        if job.plant:
+            job.plant(started.core.scheduler)
         self._prefill = prefill = PrefillNode(started, truth_of(started), log, version)
         self.started = self._nixl.start(ours, vocabulary_size, DEVICE)
+        if job.plant:
+            job.plant(self.started.core.scheduler)
         super().__init__(self.started, truth_of(self.started), log, version)
         self.pools = [*self.pools, *prefill.pools]
-        prefill.on_output, prefill.is_awaited = self._prefilled, self._may_release
+        prefill.on_output = self._prefilled
         self._watchdog = Watchdog(theirs.config, prefill)  # type: ignore[arg-type]
         self._away: set[Request] = set()
         self._returned: list[tuple[Request, Any]] = []
@@ -119,7 +113,8 @@ class DecodeNode(Node):
 
     def advance(self, step: Step) -> None:
         self._prefill.advance(self._their_step)
-        if hopeless := self._watchdog.hopeless(self._their_step):
+        hopeless = self._watchdog.hopeless(self._their_step)
+        if hopeless and not self._may_release():
             self.abort(hopeless[0], step.index)
             step.stalled = hopeless[0], f"on the prefill node, {hopeless[1]}"
         self.workers[0].gpu.select()
@@ -143,10 +138,11 @@ class DecodeNode(Node):
             for request, then in self._failed_at.items()
             if self._prefill.holds(request) and nixl.seconds < then + LONGEST_LEASE_SECONDS
         }
-        is_idle = self._quiet_steps >= QUIET_STEPS and self._prefill.is_quiet
+        is_idle = self._quiet_steps >= QUIET_STEPS
         nixl.seconds += IDLE_STEP_SECONDS if is_idle and self._failed_at else STEP_SECONDS
 
     def _may_release(self) -> bool:
+        """Say whether the prefill node may yet get back some of the blocks that it keeps."""
         is_busy = self._live or self._returned or self._quiet_steps < QUIET_STEPS
         return bool(is_busy or self._failed_at)
 
