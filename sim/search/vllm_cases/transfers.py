@@ -3,10 +3,11 @@
 from sim.config.schema import Scenario
 from sim.config.transfer import FAIL, SIMPLE
 from sim.search.choices import Choices
+from sim.search.generate import APART
 from sim.search.space import Document, Space
 from sim.trace.events import HOST, PREFILL
 
-_RANKS = ((2, 1), (2, 1), (1, 2), (1, 2), (2, 2), (4, 2))
+_RANKS = ((1, 2), (1, 2), (1, 2), (1, 4), (2, 1), (2, 1), (2, 2), (4, 2))
 """These are the tensor-parallel sizes of a prefill node and of a decode node."""
 
 
@@ -27,7 +28,8 @@ def draw_transfer(choose: Choices, space: Space) -> Document | None:
             transfer["num_blocks"] = choose.between(4, 12)
         if choose.odds(1, 3):
             transfer["connector"] = SIMPLE
-    elif choose.odds(1, 3):
+    elif choose.odds(2, 5):
+        transfer["latency"] = [4, 12]  # The reads of two ranks then land steps apart.
         ranks = choose.pick(_RANKS)
         transfer["tensor_parallel_size"], transfer["decode_tensor_parallel_size"] = ranks
     if source == PREFILL and choose.odds(1, 5):
@@ -42,11 +44,17 @@ def draw_prefill_blocks(choose: Choices, sizes: list[int], transfer: Document) -
         transfer["block_size"] = max(sizes) // 2
 
 
-def draw_loads(choose: Choices, scenario: Scenario, requests: list[Document]) -> None:
+def draw_loads(choose: Choices, scenario: Scenario, document: Document, least_blocks: int) -> None:
     """Each request says how its own load fares, so that taking one away changes no other."""
-    if not scenario.transfer or scenario.transfer.source != PREFILL:
+    if not (transfer := scenario.transfer) or transfer.source != PREFILL:
         return
-    latency = scenario.transfer.latency
+    latency, requests = transfer.latency, document["requests"]
+    if choose.part("prefill pool").odds(3 if transfer.decode_tensor_parallel_size > 1 else 1, 4):
+        # This request needs the whole pool, and so takes each block as soon as it is freed.
+        document["transfer"]["num_blocks"] = 1 + least_blocks * (2 if transfer.block_size else 1)
+        own, length = (len(requests) + 1) * APART, document["config"]["max_model_len"] - 1
+        arrival = max(request.get("arrival", 0) for request in requests) + 1
+        requests.append({"prompt": [[own, length]], "max_tokens": 1, "arrival": arrival})
     some_fail, some_stay = choose.part("traffic of loads").odds(1, 3), choose.odds(1, 3)
     for number, request in enumerate(requests):
         choose.part(f"request {number}'s load")
