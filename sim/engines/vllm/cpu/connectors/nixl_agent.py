@@ -148,4 +148,4 @@ class Agent:
 
     def _reject(self, why: str) -> NoReturn:
         message = f"step {self._gpu.log.step}: vLLM asks NIXL for a read {why}"
-        self._agents.fail(EngineCrash(message, Sources.caller()))
+        self._agents.fail(EngineCrash(message, Sources.caller() or "NIXL"))

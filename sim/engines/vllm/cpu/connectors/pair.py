@@ -53,12 +53,13 @@ class DecodeNode(Node):
             job.plant(started.core.scheduler)
         self._prefill = prefill = PrefillNode(started, truth_of(started), log, version)
         self.started = self._nixl.start(ours, vocabulary_size, DEVICE)
+        self.started.refused_at = self.started.refused_at or started.refused_at
         if job.plant:
             job.plant(self.started.core.scheduler)
         super().__init__(self.started, truth_of(self.started), log, version)
         self.pools = [*self.pools, *prefill.pools]
         prefill.on_output = self._prefilled
-        self._watchdog = Watchdog(theirs.config, prefill)  # type: ignore[arg-type]
+        self._watchdog = Watchdog(theirs.config, prefill)
         self._away: set[Request] = set()
         self._returned: list[tuple[Request, Any]] = []
         """The prefill node has answered these requests, each with its `kv_transfer_params`."""
