@@ -203,7 +203,9 @@ class Kernels:
         for token, block in zip(range(first, row.end), row.blocks, strict=False):
             for span in self.batch.spans(token, token + 1) if block > NULL_BLOCK else ():
                 blocks = layer.numbered([block])
-                write = Write(*self._about(layer, span), span.start, blocks, (), source=source)
+                # The state stands for the whole row up to this token.
+                *_, so_far = self.batch.spans(row.first, token + 1)
+                write = Write(*self._about(layer, so_far), span.start, blocks, (), source=source)
                 self._log.events.append(write)
                 if blocks:
                     layer.parts[0].store(([block], [0]), tags[token : token + 1])

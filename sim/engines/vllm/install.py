@@ -86,4 +86,6 @@ def of_the_real_worker(scenario: Scenario) -> list[str]:
         "config.prefix_match_unit": scenario.config.prefix_match_unit,
         "worker.cuda_graphs": scenario.worker.cuda_graphs,
     }
+    if transfer := scenario.transfer:
+        keys |= {f"transfer.{key}": True for key in transfer.keys_of_the_real_worker()}
     return [key for key, value in keys.items() if value] + [*keys_of_features(scenario)]

@@ -58,6 +58,8 @@ class EnginePlan:
     transfer: TransferSpec | None
     kv_transfer_config: str | None
     features: Features
+    ranks: int = 1
+    """Under tensor parallelism, the layers' heads and the page are those of one rank."""
 
     @property
     def has_connector(self) -> bool:

@@ -1,5 +1,6 @@
 """Run a scenario on vLLM's own engine core and worker."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -82,7 +83,7 @@ def on_the_real_worker(
         for output in outputs:
             output.finish(is_complete)
         unchecked, notes = list(feed.unchecked()), run.notes
-        unseen = *feed.passed_over(), *_not_followed(scenario), *notes.not_checked
+        unseen = *feed.passed_over(), *_not_followed(scenario), *dict.fromkeys(notes.not_checked)
     result = inspection.conclude(replace(result, not_checked=unseen))
     groups = [group for pool in run.start.pools for group in pool.groups]
     paths = dict.fromkeys(reachable_paths(scenario, groups, sees_evictions=False), 0)
@@ -120,7 +121,8 @@ class StepsOfEvents:
     row_by_row = may_ask_later = False
 
     def __init__(self, watch: Callable[[Step], None]) -> None:
-        self._watch, self._step = watch, Step(0)
+        self._watch = watch
+        self._steps: defaultdict[str, Step] = defaultdict(lambda: Step(0))
         self._admitted: set[Request] = set()
 
     def start(self, start: events.Start, sanitizer: Sanitizer) -> None:
@@ -128,16 +130,16 @@ class StepsOfEvents:
 
     def see(self, event: events.Event) -> None:
         if isinstance(event, events.Arrive):
-            self._step.arrived.append(event.request)
+            self._steps[event.pool].arrived.append(event.request)
         elif isinstance(event, events.Admit):
             self._admitted.add(event.request)
         elif isinstance(event, events.Row):
             admitted = event.request in self._admitted
             self._admitted.discard(event.request)
             about = event.drafts, admitted, event.samples, event.accepted
-            self._step.rows.append(
+            self._steps[event.pool].rows.append(
                 Row(event.request, event.start, event.stop - event.start, *about)
             )
         elif isinstance(event, events.EndStep | events.Crash):
-            self._watch(replace_fields(self._step, index=event.step, pool=event.pool))
-            self._step = Step(0)
+            step = self._steps.pop(event.pool, None) or Step(0)
+            self._watch(replace_fields(step, index=event.step, pool=event.pool))

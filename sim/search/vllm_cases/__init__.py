@@ -26,7 +26,7 @@ from sim.search.runner import connector_of
 from sim.search.space import Document, Space
 from sim.search.vllm_cases.identities import draw_identities
 from sim.search.vllm_cases.models import draw_groups, draw_kernel
-from sim.search.vllm_cases.transfers import draw_transfer
+from sim.search.vllm_cases.transfers import draw_loads, draw_prefill_blocks, draw_transfer
 from sim.trace.events import HOST
 
 _TRAFFIC = ("traffic", "request", "timing")
@@ -82,6 +82,7 @@ def generate_for_vllm(choose: Choices, space: Space) -> Document:
     if choose.part("traffic again").odds(7 if is_store else 1, 8):
         document["requests"] += _ask_again(choose, document["requests"], options.max_model_len)
     draw_identities(choose, space, document, longest)
+    draw_loads(choose, scenario, document, least)
     if options.max_drafts or has_connector:
         document["seed"] = choose.part("timing").between(0, 99)
     return space.pin(document)
@@ -131,6 +132,7 @@ def _draw_engine(choose: Choices, space: Space) -> Document:
         and sizes
     ):
         config["prefix_match_unit"] = choose.pick((gcd(*sizes) // 2, 2))
+    draw_prefill_blocks(choose.part("prefill"), sizes, document.get("transfer", {}))
     document["kernel"] = draw_kernel(choose.part("kernel"), sizes, tables_of(groups))
     if choose.part("graphs").odds(1, 3):
         document["worker"] = {"cuda_graphs": True}

@@ -34,6 +34,8 @@ class Truth:
     """So many of a request's drafts are right, until a row verifies them."""
     tables: dict[Request, list[list[int]]] = field(default_factory=dict)
     """The scheduler has these block tables, one for each group."""
+    batches: dict[tuple[object, ...], Batch] = field(default_factory=dict)
+    """All ranks give a token of this step the same tag, since a transfer may join their heads."""
 
 
 class _WritesOnly(Kernels):
@@ -61,6 +63,8 @@ class Forward:
         if truth is None:
             return
         gpu.pages.compare(gpu.compute)
+        if self._is_first_rank:
+            truth.batches.clear()
         ids, places = input_ids.tolist(), positions.tolist()
         successors: list[int] = []
         self._spans, self._draft_passes = [], 0
@@ -87,7 +91,7 @@ class Forward:
             self._spans.append(Span(request, first, start, stop, kept))
             successors += due[1:]
         hidden.view(torch.int32).numpy()[: len(successors), 0] = successors[: len(hidden)]
-        gpu.kernels = Kernels(gpu.log, gpu.compute, Batch(self._spans, len(ids), gpu.log.tags))
+        gpu.kernels = Kernels(gpu.log, gpu.compute, self._batch(truth, self._spans, len(ids)))
 
     def begin_drafting(self, input_ids: torch.Tensor, positions: torch.Tensor) -> None:
         """EAGLE's head first runs on the model's own rows, and then on one guess for each."""
@@ -106,7 +110,7 @@ class Forward:
                 spans.append(row._replace(rejected_from=row.start + right))
         self._draft_passes += 1
         kernels = Kernels if truth.judges_drafter else _WritesOnly
-        gpu.kernels = kernels(gpu.log, gpu.compute, Batch(spans, len(ids), gpu.log.tags))
+        gpu.kernels = kernels(gpu.log, gpu.compute, self._batch(truth, spans, len(ids)))
 
     def guesses(self) -> list[list[int]]:
         """Return each row's drafts, of which the scenario says how many are right."""
@@ -122,6 +126,11 @@ class Forward:
             ids = vocabulary.spell(span.request, row.computed + 1, row.computed + 1 + right)
             guesses.append(ids + [vocabulary.wrong] * (row.drafts - right))
         return guesses
+
+    def _batch(self, truth: Truth, spans: list[Span], size: int) -> Batch:
+        if (key := (self._draft_passes, size, *spans)) not in truth.batches:
+            truth.batches[key] = Batch(spans, size, self._gpu.log.tags)
+        return truth.batches[key]
 
     def _misfed(
         self, request: Request, start: int, position: int, has_its_token: bool, source: str | None

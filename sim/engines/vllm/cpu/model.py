@@ -14,7 +14,7 @@ from sim.caches.groups import Mamba, Ring
 from sim.engines.device.graphs import launch
 from sim.engines.vllm.cpu.forward import Forward
 from sim.engines.vllm.cpu.layers import attention, flashinfer, mamba, ring
-from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer
+from sim.engines.vllm.cpu.layers.base import StandInLayer
 from sim.engines.vllm.plan import HEAD_SIZE, MLA_SIZES, EnginePlan, LayerPlan
 
 HIDDEN_SIZE = 32
@@ -99,7 +99,7 @@ class _WithMamba(KvsanForCausalLM):
 
     @classmethod
     def get_mamba_state_dtype_from_config(cls, vllm_config: Any) -> tuple[torch.dtype, ...]:
-        return (STORAGE[cls._first_state().group.dtype],) * 2
+        return mamba.state_dtypes(cls._first_state())
 
     @classmethod
     def get_mamba_state_copy_func(cls) -> tuple[Any, ...]:

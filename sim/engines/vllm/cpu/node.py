@@ -1,6 +1,7 @@
 """One of vLLM's engines, as the main loop drives it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from vllm.sampling_params import SamplingParams
@@ -51,6 +52,11 @@ class Node:
             worker.gpu.pages.takers, worker.forward.truth = self._tables.takers, truth
             worker.gpu.pages.is_watched_closely = started.plan.kv_transfer_config is not None
         self.scheduler.schedule = self._after(self.scheduler.schedule, self._scheduled)
+        self._local_hits: dict[str, int] = {}
+        if connector := self.scheduler.connector:
+            connector.get_num_new_matched_tokens = partial(
+                self._match, connector.get_num_new_matched_tokens
+            )
 
     def live_requests(self) -> int:
         return len(self._live)
@@ -71,9 +77,12 @@ class Node:
                 worker.gpu.land_due()
 
     def add(self, request: Request, **sampling: Any) -> None:
+        self._tell(events.Arrive, request)
+        self._submit(request, **sampling)
+
+    def _submit(self, request: Request, **sampling: Any) -> None:
         vocabulary, name = self._truth.vocabulary, str(request.index)
         vocabulary.add(request)
-        self._tell(events.Arrive, request)
         with self._serving():
             limits = {"max_tokens": request.max_tokens, "stop_token_ids": [vocabulary.stop]}
             theirs = VllmRequest(
@@ -216,7 +225,13 @@ class Node:
         request, theirs = self._known[name]
         self._holding[name], found = None, theirs.num_computed_tokens - tokens
         is_loading = theirs.status == RequestStatus.WAITING_FOR_REMOTE_KVS
-        self._tell(events.Admit, request, *((0, found) if is_loading else (found, 0)))
+        local = min(self._local_hits.pop(name, 0), found)
+        self._tell(events.Admit, request, *((local, found - local) if is_loading else (found, 0)))
+
+    def _match(self, match: Callable[[Any, int], Any], theirs: Any, local_hit: int) -> Any:
+        """Only the connector is told how much of a request that loads is in the prefix cache."""
+        self._local_hits[theirs.request_id] = local_hit
+        return match(theirs, local_hit)
 
     def _close(self, name: str) -> None:
         request, theirs = self._known[name]

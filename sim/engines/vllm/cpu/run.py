@@ -15,6 +15,7 @@ from sim.engines.step import Step
 from sim.engines.timeline import Timeline
 from sim.engines.vllm.blame import starting
 from sim.engines.vllm.cpu.connectors import shut_down_connectors
+from sim.engines.vllm.cpu.connectors.pair import DecodeNode
 from sim.engines.vllm.cpu.forward import Truth
 from sim.engines.vllm.cpu.identities.calls import operated
 from sim.engines.vllm.cpu.node import Node
@@ -23,7 +24,7 @@ from sim.engines.vllm.cpu.versions import is_v1
 from sim.engines.vllm.messages import Job, Notes
 from sim.errors import EngineCrash
 from sim.status import Unchecked
-from sim.trace.events import DEVICE, Crash, Event, Finish, Stall, Start
+from sim.trace.events import DEVICE, PREFILL, Crash, Event, Finish, Stall, Start
 from sim.trace.request import Request
 
 
@@ -43,13 +44,23 @@ class Runs:
         first_id = randbelow(1 << 30) if job.plan.kv_transfer_config else 0
         vocabulary = Vocabulary(Vocabulary.size_for(job.requests), first_id)
         self.notes = notes = Notes()
+
+        def truth_of(started: Started) -> Truth:
+            return Truth(vocabulary, Drafter(scenario), _judges_drafter(job, started, notes))
+
         with ExitStack() as cleanup:
             cleanup.callback(shut_down_connectors)
-            started, log = self._engine(job, vocabulary.size), _log(job)
-            if job.plant:
-                job.plant(started.core.scheduler)
-            truth = Truth(vocabulary, Drafter(scenario), _judges_drafter(job, started, notes))
-            node = Node(started, truth, log, self._version)
+            log = _log(job)
+            node: Node
+            if job.plan.transfer and job.plan.transfer.source == PREFILL:
+                self._idle = None
+                pair = DecodeNode(job, vocabulary.size, truth_of, log, self._version, cleanup)
+                started, node = pair.started, pair
+            else:
+                started = self._engine(job, vocabulary.size)
+                if job.plant:
+                    job.plant(started.core.scheduler)
+                node = Node(started, truth_of(started), log, self._version)
             yield [Start(0, DEVICE, tuple(node.pools), log.is_concurrent)]
             if job.names_sources:
                 cleanup.enter_context(Sources())

@@ -47,7 +47,13 @@ class Started:
     """vLLM would not start, since this line finds the pool too small for `max_model_len`."""
 
 
-def start(plan: EnginePlan, vocabulary_size: int, node: str = DEVICE) -> Started:
+def start(
+    plan: EnginePlan,
+    vocabulary_size: int,
+    node: str = DEVICE,
+    connector: dict[str, Any] | None = None,
+) -> Started:
+    """`connector` has the `EngineArgs` of a node that works with another."""
     sizes = (
         layer.group.block_size
         for layer in (*plan.layers, plan.drafter)
@@ -55,7 +61,9 @@ def start(plan: EnginePlan, vocabulary_size: int, node: str = DEVICE) -> Started
     )
     serve_block_sizes(plan.kernel_block_size, gcd(16, *sizes))
     StandInWorker.node, StandInWorker.started = node, []
-    options = _options(plan, _model_folder(plan, vocabulary_size)) | connector_options(plan, node)
+    options = _options(plan, _model_folder(plan, vocabulary_size))
+    options |= connector or connector_options(plan, node)
+    executor = options.get("distributed_executor_backend", UniProcExecutor)
     get_class, makers = SchedulerConfig.get_scheduler_cls, []
 
     def remembering(config: Any) -> Any:
@@ -68,7 +76,7 @@ def start(plan: EnginePlan, vocabulary_size: int, node: str = DEVICE) -> Started
     with _retention(plan, options), _one_of_many_engines(), _on_any_pool() as refusals:
         vllm_config = EngineArgs(**options).create_engine_config()
         with patch.object(SchedulerConfig, "get_scheduler_cls", remembering):
-            core = engine_core.EngineCore(vllm_config, UniProcExecutor, False)
+            core = engine_core.EngineCore(vllm_config, executor, False)
 
     def new_scheduler() -> Any:
         with _retention(plan, {}):
@@ -169,7 +177,7 @@ def _one_of_many_engines() -> Iterator[None]:
 
 def _model_folder(plan: EnginePlan, vocabulary_size: int) -> str:
     """Make a model that is only a config.json."""
-    heads = plan.page_bytes // (plan.block_size * 4 * HEAD_SIZE) or 1
+    heads = plan.ranks * (plan.page_bytes // (plan.block_size * 4 * HEAD_SIZE) or 1)
     text = json.dumps(
         {
             "architectures": [architecture(plan)],

@@ -95,6 +95,7 @@ class StandInWorker(Worker):  # type: ignore[misc]
         group = _as_planned(module.plan.group, versions.block_size_of(theirs))
         codecs = tuple(cache.asked for cache in group.caches)
         cache = module.cache = Layer(name, pool, index, group, codecs, module.plan.tile, blocks)
+        cache.first_head = self.rank * module.plan.heads
         module.watch()
         if group.is_attention:
             cache.group = replace(group, kernel_block_size=cache.page_size)

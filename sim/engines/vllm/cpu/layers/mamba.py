@@ -26,9 +26,24 @@ _HAS_CHECKPOINTS = hasattr(gdn_attn.GDNAttentionMetadata, "checkpoint")
 _ASKS_FOR_ALIGNMENT = any(
     hasattr(MambaBase, f"get_{word}_checkpoint_alignment") for word in ("prefill", "cache")
 )
+PROJECTIONS, HEAD_BYTES = 3, 8
+"""With its channels first, as NIXL needs it, a convolution has a word for each projection of each
+head, and the state of a head has so many bytes."""
+
+
+def bytes_of_a_head(drafts: int) -> int:
+    return PROJECTIONS * (CONVOLUTION_INPUTS + drafts) * torch.float32.itemsize + HEAD_BYTES
+
+
+def state_dtypes(plan: LayerPlan) -> tuple[torch.dtype, ...]:
+    dtype = STORAGE[plan.group.dtype]
+    return torch.float32 if mamba_utils.is_conv_state_dim_first() else dtype, dtype
 
 
 def state_shapes(plan: LayerPlan, drafts: int) -> Shapes:
+    if mamba_utils.is_conv_state_dim_first():
+        state = plan.heads, 1, HEAD_BYTES // STORAGE[plan.group.dtype].itemsize
+        return (PROJECTIONS * plan.heads, CONVOLUTION_INPUTS + drafts), state
     width = STATE_BYTES // STORAGE[plan.group.dtype].itemsize
     return (CONVOLUTION_INPUTS + drafts, width), (width,)
 
@@ -63,11 +78,23 @@ class Recurrent(StandInLayer, torch.nn.Module, MambaBase):  # type: ignore[misc]
         return state_shapes(self.plan, self._engine.config.max_drafts)
 
     def get_state_dtype(self) -> tuple[torch.dtype, ...]:
-        return (STORAGE[self.plan.group.dtype],) * 2
+        return state_dtypes(self.plan)
+
+    def get_kv_cache_spec(self, vllm_config: Any) -> Any:
+        """Later releases have a layer say which channels belong to which projection."""
+        spec = super().get_kv_cache_spec(vllm_config)
+        split = getattr(mamba_utils, "create_conv_temporal_state_spec", None)
+        if split and mamba_utils.is_conv_state_dim_first():
+            return split(spec, dict.fromkeys("xBC", self.plan.heads))
+        return spec
 
     def watch(self) -> None:
         convolution, state = self.kv_cache
-        Gpu.current.pages.add(self.cache, [state[:, None, None]], convolution[:, :, None])
+        if mamba_utils.is_conv_state_dim_first():
+            inputs = convolution.unflatten(1, (PROJECTIONS, -1)).transpose(1, 3)
+            Gpu.current.pages.add(self.cache, [state.transpose(1, 2)], inputs)
+        else:
+            Gpu.current.pages.add(self.cache, [state[:, None, None]], convolution[:, :, None])
 
     def run(self, hidden: torch.Tensor) -> None:
         if metadata := get_forward_context().attn_metadata:
