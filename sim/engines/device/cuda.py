@@ -4,7 +4,7 @@ import ctypes
 import gc
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -12,8 +12,8 @@ from typing import Any
 import torch
 import triton
 
-from sim.engines.device import gpu
-from sim.engines.device.gpu import CPU, Event, Gpu, Stream
+from sim.engines.device import gpu, operations
+from sim.engines.device.gpu import CPU, Event, Gpu, Stream, here
 from sim.engines.device.graphs import Graph, launch
 from sim.engines.device.triton_c import bind
 
@@ -39,7 +39,7 @@ def override(owner: object, **attributes: Any) -> None:
 def install() -> None:
     """Call this before the engine is imported."""
     import_module("torch._dynamo")  # It must see the real functions.
-    Gpu.current, Stream.current = Gpu(), Stream()
+    Gpu.current, Stream.default, Stream.current = Gpu(), Stream(), Stream()
     Stream.current.is_compute = True
     _stand_in_for_the_card()
     _pin_memory_by_a_mark()
@@ -60,14 +60,27 @@ def claim_cuda() -> None:
             return not self == other
 
     def to(tensor: torch.Tensor, *arguments: Any, **options: Any) -> Any:
+        places = [one for one in (*arguments[:1], options.get("device")) if _is_a_device(one)]
+        if _is_a_device(options.get("device")):
+            options["device"] = CPU
+        elif places:
+            arguments = CPU, *arguments[1:]
         if options.get("non_blocking"):  # Between host and device it is a copy.
             options["copy"] = True
-        if isinstance(options.get("device"), str):
-            options["device"] = CPU
-        return move(tensor, *(CPU if type(one) is str else one for one in arguments), **options)
+        if places and here.is_in_connector:
+            copy = partial(move, tensor, *arguments, **options | {"copy": True})
+            return operations.carry(tensor, places[0], copy, not options.get("non_blocking"))
+        return move(tensor, *arguments, **options)
 
     def cpu(tensor: torch.Tensor) -> torch.Tensor:
+        if here.is_in_connector:
+            return operations.carry(tensor, "cpu", tensor.clone, True)
         Stream.current.synchronize()
+        return tensor.clone()
+
+    def cuda(tensor: torch.Tensor, device: Any = None, non_blocking: bool = False) -> Any:
+        if here.is_in_connector:
+            return operations.carry(tensor, "cuda", tensor.clone, not non_blocking)
         return tensor.clone()
 
     real: Any = torch.device.type
@@ -75,9 +88,11 @@ def claim_cuda() -> None:
     kind = property(lambda device: both if device == CPU else real.__get__(device))
     gc.get_referents(torch.device.__dict__)[0]["type"] = kind  # The type refuses setattr.
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(torch.device))
-    override(
-        torch.Tensor, is_cuda=True, to=to, cpu=cpu, cuda=lambda tensor, *_, **__: tensor.clone()
-    )
+    override(torch.Tensor, is_cuda=True, to=to, cpu=cpu, cuda=cuda)
+
+
+def _is_a_device(argument: object) -> bool:
+    return isinstance(argument, str | torch.device) or type(argument) is int
 
 
 def _run_kernel(kernel: Any, *arguments: Any, grid: Any, warmup: bool, **options: Any) -> None:
@@ -118,6 +133,7 @@ def _stand_in_for_the_card() -> None:
     override(torch, Stream=Stream, Event=Event)
     override(torch.cuda, Stream=Stream, Event=Event, CUDAGraph=Graph, graph=Graph.capture)
     override(torch.cuda, stream=lambda stream: stream or nullcontext())
+    override(torch.cuda, default_stream=lambda device=None: Stream.default)
     override(torch.cuda.memory, get_allocator_backend=returning(card.name))
     override(torch._C, _accelerator_setAllocatorSettings=returning(None))
     override(torch.Tensor, record_stream=returning(None))
@@ -133,9 +149,12 @@ def _pin_memory_by_a_mark() -> None:
     def pinning(factory: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
         @wraps(factory)
         def make(*arguments: Any, pin_memory: bool = False, **options: Any) -> torch.Tensor:
-            if type(options.get("device")) is str and options["device"].startswith("cuda"):
+            place = options.get("device")
+            if place is not None and str(place).startswith("cuda"):
                 options["device"] = CPU
             tensor = factory(*arguments, **options)
+            if here.is_in_connector and not pin_memory and place not in (None, "cpu"):
+                operations.put_on_the_gpu(tensor)
             return pin(tensor) if pin_memory else tensor
 
         return make

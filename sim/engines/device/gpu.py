@@ -6,16 +6,19 @@ other timing is for the sanitizer to judge, from the Record and Wait events.
 """
 
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 
 from sim.engines.device.kernels import Kernels
 from sim.engines.device.log import Log
-from sim.engines.device.pages import Pages
+from sim.engines.device.pages import Pages, Ranges
 from sim.engines.device.sources import Sources
+from sim.engines.device.threads import Threads
 from sim.engines.device.triton_c import Launch, watch
 from sim.trace.events import COMPUTE, COPY, DEVICE, SCHEDULER, Record, Wait
 
@@ -42,6 +45,23 @@ class Job:
                 self.run()
 
 
+class Fate(NamedTuple):
+    """A scenario may settle how a load fares."""
+
+    steps: int | None = None
+    fails: bool = False
+
+
+class _Here(threading.local):
+    """Each thread has its own."""
+
+    stream: "Stream | None" = None
+    is_in_connector = False
+
+
+here = _Here()
+
+
 class Gpu:
     current: ClassVar["Gpu"]
     """The engine's code is working on this one."""
@@ -53,6 +73,7 @@ class Gpu:
         self.kernels: Kernels | None = None
         """They belong to the forward pass that is running. At start-up there are none."""
         self.jobs: list[Job] = []
+        self.fate_of_load: Callable[[set[int]], Fate] = lambda blocks: Fate()
 
     def select(self) -> None:
         Gpu.current = self
@@ -68,9 +89,15 @@ class Gpu:
                 job.land()
         self.jobs = [job for job in self.jobs if not job.has_landed]
 
-    def later(self, stream: "Stream", run: Callable[[], None] | None) -> None:
+    def later(
+        self, stream: "Stream", run: Callable[[], None] | None, steps: int | None = None
+    ) -> None:
         """Put work on a stream. On any but the compute stream, it takes its time."""
-        steps = 0 if stream.is_compute else self.log.latency()
+        if stream.is_compute:
+            steps = 0
+        elif steps is None:
+            # A thread waits for its own work, and a race with it shows only while it does.
+            steps = max(self.log.latency(), int(Threads.is_in_one()))
         job = Job(run, stream.pending(), self.log.step + steps)
         if steps or job.after:
             stream.jobs = [job]
@@ -86,13 +113,22 @@ class Gpu:
             Sources.note(launch.indirect_stores() + launch.stores)
         if touched is None:
             return
-        name, source = stream.name, Sources.name(*touched.source)
-        if stream.is_compute:
-            self.pages.changed(name, touched.reads, touched.writes, source)
+        source = Sources.name(*touched.source)
+        if stream.is_compute and not here.is_in_connector:
+            self.pages.changed(stream.name, touched.reads, touched.writes, source)
         else:
-            self.pages.transfer(name, touched.reads, touched.writes, Sources.caller())
-            self.pages.landed(name, touched.writes, source)
-            self.later(stream, None)
+            self.moved(touched.reads, touched.writes, source)
+
+    def moved(self, reads: Ranges, writes: Ranges, source: str | None) -> None:
+        """Tell of a transfer that has been carried out at once. It still ends only later."""
+        stream, writes = Stream.current, list(writes)
+        fate = self.fate_of_load(self.pages.blocks(writes))
+        self.pages.transfer(stream.name, reads, writes, Sources.caller(), fate.fails)
+        if fate.fails:
+            self.pages.undo(writes)
+            self._fail(stream, fate)
+        self.pages.landed(stream.name, writes, source)
+        self.later(stream, None, fate.steps)
 
     def copy(
         self,
@@ -101,30 +137,48 @@ class Gpu:
         sizes: Sequence[int],
         stream: "Stream | None" = None,
     ) -> None:
-        """Copy runs of bytes between addresses, as the driver's batched copy does."""
+        """Copy runs of bytes between addresses, as the driver's batched copy does.
+
+        It is as unkind as a GPU may be: it reads the cache early, and all else it does late.
+        """
         stream = stream or Stream.current
         name, caller = stream.name, Sources.caller()
         reads, writes = (list(zip(side, sizes, strict=True)) for side in (sources, targets))
-        self.pages.transfer(name, reads, writes, caller)
+        fate = self.fate_of_load(self.pages.blocks(writes))
+        self.pages.catch_up(self.compute)
+        self.pages.transfer(name, reads, writes, caller, fate.fails)
+        if fate.fails:
+            self._fail(stream, fate)
+        taken: dict[tuple[int, int], bytes] = {}
+
+        def take() -> None:
+            taken.update({run: ctypes.string_at(*run) for run in reads if self.pages.holds(run[0])})
 
         def land() -> None:
-            for source, target, size in zip(sources, targets, sizes, strict=True):
-                ctypes.memmove(target, source, size)
+            for (source, size), target in zip(reads, targets, strict=True):
+                ctypes.memmove(target, taken.get((source, size), source), size)
             self.pages.landed(name, writes, caller)
 
-        self.later(stream, land)
+        self.later(stream, take, 0)
+        self.later(stream, land, fate.steps)
+
+    def _fail(self, stream: "Stream", fate: Fate) -> None:
+        self.later(stream, None, fate.steps)
+        raise RuntimeError("CUDA error: the scenario lets this load fail")
 
     def record(self, stream: str) -> int | None:
         """Mark a point on a stream, if the run tells of order."""
         log = self.log
         if not log.is_concurrent:
             return None
+        self.pages.catch_up(self.compute)
         log.markers += 1
         log.events.append(Record(log.step, self.pool, stream, log.markers))
         return log.markers
 
     def wait(self, stream: str, marker: int | None) -> None:
         if marker is not None:
+            self.pages.catch_up(self.compute)
             self.log.events.append(Wait(self.log.step, self.pool, stream, marker))
 
 
@@ -145,10 +199,11 @@ class Event:
         (stream or Stream.current).wait_event(self)
 
     def synchronize(self) -> None:
-        for job in self.jobs:
-            job.land()
-        Gpu.current.wait(SCHEDULER, self.marker)
-        self.jobs, self.marker = [], None
+        jobs, marker = self.jobs, self.marker
+        _wait_for(jobs)
+        Gpu.current.wait(SCHEDULER, marker)
+        if self.marker == marker:  # Another thread may have recorded it again.
+            self.jobs, self.marker = [], None
 
     def query(self) -> bool:
         self._polls += 1
@@ -161,11 +216,22 @@ class Event:
         return 1.0
 
 
-class Stream:
+class _Streams(type):
+    @property
+    def current(cls) -> "Stream":
+        """A new thread is on the default stream, which does not wait for the engine's own."""
+        return here.stream or Stream.default
+
+    @current.setter
+    def current(cls, stream: "Stream") -> None:
+        here.stream = stream
+
+
+class Stream(metaclass=_Streams):
     """This stands in for `torch.Stream`."""
 
-    current: ClassVar["Stream"]
-    every: ClassVar[dict[int, "Stream"]] = {}
+    default: ClassVar["Stream"]
+    every: ClassVar[WeakValueDictionary[int, "Stream"]] = WeakValueDictionary()
     """Those that gave out their `cuda_stream` stand under it."""
     device, device_index = CPU, 0
 
@@ -174,6 +240,10 @@ class Stream:
         self.is_compute = False
         self._named: tuple[Log | None, str] = None, ""
         self._outer: list[Stream] = []
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -1
 
     @property
     def cuda_stream(self) -> int:
@@ -238,8 +308,14 @@ def set_stream(stream: Stream) -> None:
 def synchronize(*arguments: Any) -> None:
     """Wait for all work on the GPU."""
     gpu = Gpu.current
-    for job in gpu.jobs:
-        job.land()
     names = [gpu.compute, *(f"{COPY} {number + 1}" for number in range(gpu.log.streams))]
-    for name in names:
-        gpu.wait(SCHEDULER, gpu.record(name))
+    markers = [gpu.record(name) for name in names]
+    _wait_for(list(gpu.jobs))
+    for marker in markers:
+        gpu.wait(SCHEDULER, marker)
+
+
+def _wait_for(jobs: Sequence[Job]) -> None:
+    Threads.wait_for_the_gpu(lambda: all(job.has_landed for job in jobs))
+    for job in jobs:
+        job.land()

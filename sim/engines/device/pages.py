@@ -6,7 +6,7 @@ comparing the tensors with a copy. What the bytes then hold decides which event 
 
 import ctypes
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,8 @@ Ranges = Iterable[tuple[int, int]]
 """Each is an address and a number of bytes."""
 Places = Mapping[str, Sequence[int]]
 """Each pool has some blocks."""
+Stretch = tuple[tuple[int, int] | None, int]
+"""These are the `slots` and the `group` of a Transfer."""
 
 WORD = 4
 BYTES_COMPARED = 1 << 20
@@ -43,6 +45,11 @@ class Buffer:
         """Each word has the number of its pool and block, or -1 if it is padding."""
         return np.full(len(self.live), -1, np.int32)
 
+    @cached_property
+    def marks(self) -> Words:
+        """While a transfer is being told of, its words have a 1 here."""
+        return np.zeros(len(self.live), np.uint32)
+
     def view(self, words: NDArray[np.generic], like: Words) -> Words:
         """Return the view of `words` that `like` is of the live ones."""
         return np.ndarray(
@@ -64,7 +71,10 @@ class Pages:
         """The step asks for these copies, from one block to another."""
         self.is_watched_closely = False
         """A connector may change the pages at any time, with torch's operations."""
+        self.loads = 0
+        """It counts the times that a request's bytes have come from outside the pool."""
         self._buffers: dict[int, Buffer] = {}
+        self._marks: dict[Layer, list[tuple[Buffer, Part]]] = defaultdict(list)
         self._pools: list[str] = []
         self._unmapped: list[tuple[Layer, Buffer, Part]] = []
         self._credit = 0
@@ -72,6 +82,9 @@ class Pages:
     @property
     def ranges(self) -> list[tuple[int, int]]:
         return [(buffer.address, buffer.size) for buffer in self._buffers.values()]
+
+    def holds(self, address: int) -> bool:
+        return any(0 <= address - one.address < one.size for one in self._buffers.values())
 
     def add(self, layer: Layer, tensors: Sequence[torch.Tensor], *more: torch.Tensor) -> None:
         """Watch a layer's parts, in [page, slot, head, element] order, and its convolution."""
@@ -84,13 +97,15 @@ class Pages:
             shape = pattern(layer.name, number, layer.first_head, *live.shape[2:])
             parts.append(Part(live, buffer.view(buffer.known, live), shape))
             self._unmapped.append((layer, buffer, parts[-1]))
+            self._marks[layer].append((buffer, parts[-1]))
         layer.parts, layer.convolution = parts[: len(tensors)], parts[-1] if more else None
         self.layers[layer.pool, layer.index] = layer
         self._pools += [layer.pool] * (layer.pool not in self._pools)
 
     def clear(self, log: Log) -> None:
         """Begin a run with memory that holds zeros."""
-        self.log, self.takers, self.expected_copies, self._credit = log, {}, (), 0
+        self.log, self.takers, self.expected_copies = log, {}, ()
+        self._credit = self.loads = 0
         for buffer in self._buffers.values():
             buffer.live[:] = buffer.known[:] = 0
 
@@ -98,12 +113,17 @@ class Pages:
         self, stream: str, reads: Ranges, writes: Ranges, source: str | None, failed: bool = False
     ) -> None:
         """Tell that a transfer of these bytes is issued. Those outside the cache do not count."""
-        read, written = self._places(reads), self._places(writes)
-        for pool in self._pools:
-            if pool in read or pool in written:
-                blocks = tuple(read.get(pool, ())), tuple(written.get(pool, ()))
-                event = Transfer(self.log.step, pool, stream, *blocks, failed, source=source)
-                self.log.events.append(event)
+        sides: dict[tuple[str, Stretch], tuple[list[int], list[int]]] = {}
+        for is_write, ranges in enumerate((reads, writes)):
+            for pool, block, stretch in self._stretches(list(ranges), bool(is_write)):
+                sides.setdefault((pool, stretch), ([], []))[is_write].append(block)
+        for (pool, stretch), (read, written) in sides.items():
+            about = self.log.step, pool, stream, tuple(read), tuple(written), failed
+            self.log.events.append(Transfer(*about, *stretch, source=source))
+
+    def blocks(self, ranges: Ranges) -> set[int]:
+        """Return the blocks of any pool in which these bytes lie."""
+        return {block for blocks in self._places(ranges).values() for block in blocks}
 
     def landed(self, stream: str, writes: Ranges, source: str | None) -> None:
         """Tell what a transfer has put into these bytes."""
@@ -111,6 +131,11 @@ class Pages:
             for layer, own in self._by_layer(pool, blocks).items():
                 for block, slots in zip(own, layer.tags(own).tolist(), strict=True):
                     self._load(layer, stream, block, slots, source)
+
+    def undo(self, writes: Ranges) -> None:
+        """Put back what these bytes held when they were last told of."""
+        for buffer, words in self._pieces(writes):
+            buffer.live[words] = buffer.known[words]
 
     def changed(self, stream: str, reads: Ranges, writes: Ranges, source: str | None) -> None:
         """Tell what a kernel has done that read and wrote these bytes."""
@@ -130,6 +155,48 @@ class Pages:
                 buffer.known[:] = buffer.live
                 sources = [block for block, _ in self.expected_copies]
                 self._tell(stream, dict.fromkeys(written, sources), written, source)
+
+    def catch_up(self, stream: str, source: str | None = None) -> None:
+        """Tell of torch's changes now, if any are likely, so that they keep their order."""
+        if self.is_watched_closely or self.expected_copies:
+            self.compare(stream, source)
+
+    def _stretches(
+        self, ranges: Sequence[tuple[int, int]], is_write: bool
+    ) -> list[tuple[str, int, Stretch]]:
+        """Return each block that a transfer touches, with the slots that matter to it."""
+        places, pieces = self._places(ranges), list(self._pieces(ranges))
+        for buffer, words in pieces:
+            buffer.marks[words] = 1
+        stretches = [
+            (pool, block, self._stretch(layer, block, is_write))
+            for pool, blocks in places.items()
+            for layer, own in self._by_layer(pool, blocks).items()
+            for block in own
+        ]
+        for buffer, words in pieces:
+            buffer.marks[words] = 0
+        return stretches
+
+    def _stretch(self, layer: Layer, block: int, is_write: bool) -> Stretch:
+        """A store of a page that is still being filled has no need of the slots that are to come.
+
+        `Gpu.copy` takes its bytes as early as it may, so a load that relies on those shows it.
+        """
+        if not layer.group.is_attention:
+            return None, 0
+        size, page = layer.group.page_slots, block * layer.pages_apart
+        pages = slice(page, page + size // layer.page_size)
+        marks = (one.view(one.marks, part.live)[pages] for one, part in self._marks[layer])
+        (slots,) = np.any([each.any(axis=(-1, -2)) for each in marks], axis=0).ravel().nonzero()
+        first, end = (int(slots[0]), int(slots[-1]) + 1) if len(slots) else (0, size)
+        if not is_write:
+            (tags,) = layer.tags([block]).tolist()
+            for tag in sorted(tags, reverse=True):  # The latest token has the highest tag.
+                if (found := self.log.tags.find(tag)) and not found.rejected:
+                    end = max(first + 1, min(end, tags.index(tag) + 1))
+                    break
+        return (None, 0) if end - first == size else ((first, end), layer.index)
 
     def _tell(self, stream: str, read: Places, written: Places, source: str | None) -> None:
         step, events = self.log.step, self.log.events
@@ -157,6 +224,7 @@ class Pages:
         self, layer: Layer, stream: str, block: int, slots: list[int], source: str | None
     ) -> None:
         contents = tuple(self.log.tags.contents(slots))
+        self.loads += any(content.request for content in contents)
         about = self.log.step, layer.pool, stream, layer.index, block, contents
         self.log.events.append(Load(*about, source=source))
 
@@ -172,15 +240,18 @@ class Pages:
         """Return the blocks in which these bytes lie. With `accept`, they count as told of."""
         self._map()
         numbers = []
+        for buffer, words in self._pieces(ranges):
+            numbers.append(buffer.places[words])
+            if accept:
+                buffer.known[words] = buffer.live[words]
+        return self._named(np.concatenate(numbers)) if numbers else {}
+
+    def _pieces(self, ranges: Ranges) -> Iterator[tuple[Buffer, slice]]:
         for address, size in ranges:
             for buffer in self._buffers.values():
                 low = address - buffer.address
                 if -size < low < buffer.size:
-                    words = slice(max(low, 0) // WORD, -(-(low + size) // WORD))
-                    numbers.append(buffer.places[words])
-                    if accept:
-                        buffer.known[words] = buffer.live[words]
-        return self._named(np.concatenate(numbers)) if numbers else {}
+                    yield buffer, slice(max(low, 0) // WORD, -(-(low + size) // WORD))
 
     def _named(self, numbers: NDArray[np.int32]) -> Places:
         places = defaultdict(list)
