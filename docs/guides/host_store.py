@@ -24,8 +24,8 @@ class HostStore(base.KVConnectorBase_V1):
 
     def __init__(self, vllm_config, role, kv_cache_config):
         super().__init__(vllm_config, role, kv_cache_config)
-        if vllm_config.speculative_config:
-            raise ValueError("it keeps no KV of a drafter")
+        if vllm_config.speculative_config or kv_cache_config.has_mamba_layers:
+            raise ValueError("it keeps no KV of a drafter, and no Mamba state")
         self.block_size = vllm_config.cache_config.block_size
         self.num_blocks = kv_cache_config.num_blocks
         self.requests, self.known, self.moves = {}, set(), Moves()

@@ -3,7 +3,6 @@
 import json
 import linecache
 import os
-import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,13 +11,14 @@ import pytest
 import sim
 from sim.config.load import parse
 from sim.errors import CannotCheck, InputError
+from sim.search.runner import trusted_vllm
 from sim.status import NO_LOAD
 from tests.support import ROOT, command
 
 if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
     pytest.skip("vLLM is not installed; see docs/vllm.md", allow_module_level=True)
 
-HERE, GUIDES = Path(__file__).parent, ROOT / "docs" / "guides"
+RELEASE = tuple(map(int, trusted_vllm("vllm").version.split(".")[:2]))
 CONFIG = {
     "groups": [{"kind": "full", "block_size": 4, "layers": 2}],
     "num_blocks": 7,
@@ -32,8 +32,7 @@ HOSTS = ["offloading", "simple"]
 
 @pytest.fixture(autouse=True)
 def connectors_can_be_found(monkeypatch):
-    monkeypatch.syspath_prepend(HERE)
-    monkeypatch.chdir(GUIDES)
+    monkeypatch.chdir(ROOT)
 
 
 def request(arrival, *prompt, **keys):
@@ -52,7 +51,7 @@ def offload(requests, config=None, events=None, **transfer):
 
 
 def option(name, **keys):
-    module = "host_store" if name == "HostStore" else "twins"
+    module = "docs.guides.host_store" if name == "HostStore" else "tests.engines.vllm.worker.twins"
     return {"kv_connector": name, "kv_connector_module_path": module, "kv_role": "kv_both"} | keys
 
 
@@ -68,8 +67,8 @@ def lines(path, event):
 
 def blamed(finding):
     """Return the text of the line that a finding names."""
-    name, number = re.match(r"(\w+\.py):(\d+)", finding.source).groups()
-    return linecache.getline(str((HERE if name == "twins.py" else GUIDES) / name), int(number))
+    file, number = finding.source.split()[0].split(":")
+    return linecache.getline(str(ROOT / file), int(number))
 
 
 @pytest.mark.parametrize("connector", HOSTS)
@@ -97,9 +96,7 @@ def test_a_load_takes_as_long_as_its_request_says(connector, tmp_path):
 
 
 def test_a_load_fails_if_vllm_can_survive_that():
-    folder = Path(find_spec("vllm").submodule_search_locations[0])
-    worker = folder / "distributed/kv_transfer/kv_connector/v1/offloading/worker.py"
-    if "assert transfer_result.success" in worker.read_text():
+    if RELEASE < (0, 34):
         with pytest.raises(CannotCheck, match=r"requests\.2\.load_fails: the OffloadingConnector"):
             offload(returning(load_fails=True))
         return
@@ -175,14 +172,27 @@ def test_a_fault_is_found_at_its_line(name, kind, text):
 def test_a_key_that_leaves_something_out_is_found(name, requests):
     assert not run("HostStore", requests, prefix_caching=False).findings
     finding = run(name, requests, prefix_caching=False).findings[0]
-    assert (finding.request, finding.source.partition(":")[0]) == ("r2", "host_store.py")
+    assert finding.request == "r2"
+    assert ".copy_(" in blamed(finding)
 
 
 @pytest.mark.parametrize("policy", ["recompute", "fail"])
 def test_a_failed_load_does_harm_only_if_it_is_not_reported(policy):
     assert run(option("LosesLoads", kv_load_failure_policy=policy)).status == "findings"
     result = run(option("ReportsLostLoads", kv_load_failure_policy=policy))
-    assert (result.findings, result.paths["failed-load"]) == ((), 1)
+    # Before 0.36, the V2 runner's count of computed tokens is not set back with the scheduler's.
+    kinds = {"wrong-input"} if policy == "recompute" and RELEASE < (0, 36) else set()
+    assert {finding.kind for finding in result.findings[:1]} == kinds
+    assert result.paths["failed-load"] == 1
+
+
+def test_a_module_is_found_in_the_working_folder(tmp_path, monkeypatch):
+    text = (ROOT / "docs/guides/host_store.py").read_text()
+    (tmp_path / "my_store.py").write_text(text.replace("self.pages[layer, key],", "self.page,"))
+    monkeypatch.chdir(tmp_path)
+    finding = run(option("HostStore", kv_connector_module_path="my_store")).findings[0]
+    assert finding.kind == "crash"
+    assert finding.source.startswith("my_store.py:")
 
 
 def test_a_run_with_threads_is_alike_each_time(tmp_path):
@@ -192,7 +202,7 @@ def test_a_run_with_threads_is_alike_each_time(tmp_path):
     assert paths[0].read_text() == paths[1].read_text()
 
 
-def test_a_connector_that_never_loads_is_unchecked(tmp_path, monkeypatch):
+def test_a_connector_that_never_loads_is_unchecked(tmp_path):
     result = run("HostStore", returning()[:2])
     assert (result.status, list(result.unchecked)) == ("unchecked", [NO_LOAD])
     search = (
@@ -200,7 +210,6 @@ def test_a_connector_that_never_loads_is_unchecked(tmp_path, monkeypatch):
         f"--kv-transfer-config '{json.dumps(option('HostStore'))}' "
         """--set 'config.groups=[{kind="full", block_size=4}]'"""
     )
-    monkeypatch.syspath_prepend(GUIDES)
     loading = json.loads(command(search).out)
     assert (loading["status"], loading["paths"]["load"] > 0) == ("clean", True)
     idle = json.loads(command(f"{search} --set config.max_model_len=4").out)
@@ -236,6 +245,11 @@ def test_a_bad_option_is_an_input_error(keys, message):
     with pytest.raises(InputError, match=f"^--kv-transfer-config: .*{message}") as raised:
         run(option("HostStore") | keys)
     assert not isinstance(raised.value, CannotCheck)
+
+
+def test_lmcache_is_not_judged_by_its_fallback():
+    with pytest.raises(CannotCheck, match="CUDA kernels of its own"):
+        run({"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both"})
 
 
 def test_what_a_connector_raises_on_purpose_is_its_refusal():

@@ -6,7 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from host_store import HostStore
+
+from docs.guides.host_store import HostStore
 
 
 class SwapsKeysAndValues(HostStore):

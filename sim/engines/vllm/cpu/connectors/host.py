@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import time
 from functools import cache
 from tempfile import gettempdir
 from types import ModuleType, SimpleNamespace
@@ -14,6 +15,7 @@ from vllm.utils.math_utils import round_up
 from vllm.v1.kv_offload.cpu import shared_offload_region
 from vllm.v1.kv_offload.cpu.spec import CPUOffloadingSpec
 from vllm.v1.simple_kv_offload import cuda_mem_ops
+from vllm.v1.worker.gpu import kv_connector
 
 from sim.engines.device.cuda import override, returning
 from sim.engines.device.gpu import Gpu, Stream
@@ -49,6 +51,8 @@ def install() -> None:
     # Later releases keep the number of the copy's attributes beside the function.
     found = (_copy_batch, 1) if hasattr(cuda_mem_ops, "_batch_memcpy") else _copy_batch
     override(cuda_mem_ops, _resolve_batch_memcpy=returning(found))
+    if hasattr(kv_connector, "time"):  # It would poll less after a second on the real clock.
+        override(kv_connector, time=SimpleNamespace(**vars(time) | {"monotonic": returning(0.0)}))
     override(shared_offload_region, os=_without_shared_memory())
     for module in (shared_offload_region, sys.modules[CPUOffloadingSpec.__module__]):
         override(module, check_shm_free_space=returning(None))

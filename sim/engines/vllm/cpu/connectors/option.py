@@ -18,8 +18,6 @@ from sim.engines.vllm.blame import stated_reason
 from sim.errors import CannotCheck, InputError, excerpt, suggest
 
 OPTION = "--kv-transfer-config"
-_PACKAGES = {"LMCacheConnectorV1": "lmcache", "FlexKVConnectorV1": "flexkv"}
-"""These connectors of vLLM's hand all their work to a package."""
 
 
 def parse_option(text: str) -> Any:
@@ -35,15 +33,13 @@ def roots_of_option(text: str) -> list[str]:
         packages += [
             cls.__module__.partition(".")[0] for cls in own if issubclass(cls, KVConnectorBase_V1)
         ]
-        if package := _PACKAGES.get(config.kv_connector):
-            if not find_spec(package):
-                raise missing_package(config.kv_connector, package)
-            packages.append(package)
     return [root for name in dict.fromkeys(packages) if name != "vllm" for root in _roots(name)]
 
 
 def missing_package(connector: str, package: str | None) -> CannotCheck:
     what = f"{connector}, which imports {package or 'a module'}, and that is not to be found"
+    if (top := (package or "").partition(".")[0]) in sys.modules:
+        return CannotCheck(what, f"install a release of {top} that has it")
     return CannotCheck(what, "install it beside vLLM, or put it on PYTHONPATH")
 
 
@@ -73,6 +69,12 @@ def _with_children(config: Any, place: str) -> Iterator[tuple[Any, str]]:
 
 def _class_of(config: Any, place: str) -> type:
     name, path = config.kv_connector, config.kv_connector_module_path
+    if name.startswith("LMCache"):
+        what = (
+            f"{name}, which moves KV with CUDA kernels of its own: they cannot run on a CPU, and "
+            "its fallback in torch is other code, which misreads vLLM's pages"
+        )
+        raise CannotCheck(what, "check the rest with another connector, or with none")
     if not path and name not in (known := KVConnectorFactory._registry):
         hint = f"{suggest(name, known)} (for your own, give kv_connector_module_path)"
         raise InputError(f"{place}: kv_connector: vLLM has no {excerpt(name)}; {hint}")

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
+from vllm.distributed.kv_transfer import kv_transfer_state
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, KVConnectorRole
 
@@ -37,6 +38,7 @@ _METHODS = [
     if isfunction(getattr_static(KVConnectorBase_V1, name))
     and not name.startswith(("_", "has_connector_metadata"))
 ]
+CUDA_VERSION = "13.0"
 _SIZE, _FOLDER = "cpu_bytes_to_use", "shared_storage_path"
 
 
@@ -61,8 +63,9 @@ class Store:
             cleanup.enter_context(Threads.taking_turns(in_connector))
         if plan.kv_transfer_config:
             os.environ["DO_NOT_TRACK"] = "1"
-            path = list(dict.fromkeys([*sys.path, *job.import_path]))
-            cleanup.enter_context(patch.object(sys, "path", path))
+            cleanup.enter_context(patch("torch.cuda.is_available", lambda: True))
+            cleanup.enter_context(patch("torch.version.cuda", CUDA_VERSION))
+            cleanup.enter_context(patch.object(sys, "path", [*sys.path, job.working_folder]))
             roots = [*Sources.roots, *roots_of_option(plan.kv_transfer_config)]
             cleanup.enter_context(patch.object(Sources, "roots", roots))
         create = self._creating(KVConnectorFactory.create_connector)
@@ -99,9 +102,11 @@ class Store:
         if loads and self._is_given:
             notes.paths["load"] = 1  # The events count it better, if it had a Transfer.
             notes.unchecked[:] = [one for one in notes.unchecked if one != NO_LOAD]
-        what = "races with a thread of the connector's that waits outside Python's own locks"
-        if Threads.loose() and what not in notes.not_checked:
-            notes.not_checked.append(what)
+        if Threads.loose() and not notes.spoils_the_process:
+            notes.spoils_the_process = True
+            notes.not_checked.append(
+                "races with the connector's threads that wait on a socket or in an event loop"
+            )
 
     def _creating(self, create: Callable[..., Any]) -> Callable[..., Any]:
         def created(config: Any, role: Any, kv_cache_config: Any) -> Any:
@@ -170,6 +175,9 @@ class Store:
 
     def _shut_down(self) -> None:
         """Their threads have to end while they still get turns."""
+        if self._notes.spoils_the_process:  # Closing a socket under its reader aborts.
+            kv_transfer_state._KV_CONNECTOR_AGENT = None
+            return
         shut_down_connectors()
         for connector in self._in_scheduler:
             with suppress(Exception):
