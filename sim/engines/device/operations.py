@@ -40,13 +40,13 @@ def in_connector() -> Iterator[None]:
     gpu.pages.catch_up(gpu.compute)
     here.is_in_connector = True
     try:
-        with Operations():
+        with Operations():  # type: ignore[no-untyped-call]
             yield
     finally:
         here.is_in_connector = False
 
 
-class Operations(TorchDispatchMode):
+class Operations(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with self:  # In inference mode, `reshape` and its like arrive here whole.
@@ -130,7 +130,7 @@ def _ranges(
     for axis, (size, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
         along = (torch.arange(size) * stride).view(size, *[1] * (tensor.dim() - axis - 1))
         offsets = offsets + (select(along.expand(tensor.shape)) if select else along)
-    offsets = offsets.unique()
+    offsets = torch.unique(offsets)
     is_first = torch.diff(offsets, prepend=torch.tensor([-2])) != 1
     firsts, lasts = offsets[is_first].tolist(), offsets[is_first.roll(-1)].tolist()
     address = tensor.data_ptr()

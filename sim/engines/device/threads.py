@@ -19,7 +19,9 @@ from sim.errors import EngineCrash
 
 STEP_SECONDS = 0.008
 PATIENCE_SECONDS = 2.0
-"""A thread that keeps its turn for so long on the real clock is let loose."""
+"""A thread that computes for so long without a pause is taken to spin until another has run."""
+IDLE_SECONDS = 0.002
+"""One that computes less than this in a real second waits for something that kvsan cannot see."""
 MOST_LEFT_OVER = 32
 """So many threads outlive their runs, since a pool of them may belong to a module."""
 
@@ -46,19 +48,20 @@ class Turn:
         return is_waiting and (self.deadline <= Threads.now or self.is_ready())
 
     def give(self) -> None:
+        began = before = time.process_time()
         self._go.release()
-        self.is_loose = not self._back.acquire(timeout=PATIENCE_SECONDS)
+        while not (self.is_loose or self._back.acquire(timeout=1)):
+            now = time.process_time()
+            self.is_loose = now - before < IDLE_SECONDS or now - began > PATIENCE_SECONDS
+            before = now
 
     def give_back(self) -> None:
         if not self.is_loose:
             self._back.release()
 
     def wait(self) -> None:
-        while True:
-            before = Threads.now
-            if self._go.acquire(timeout=PATIENCE_SECONDS):
-                break
-            is_awaited = Threads.is_in_call and Threads.now == before  # The engine may be spinning.
+        while not self._go.acquire(timeout=PATIENCE_SECONDS):
+            is_awaited = time.process_time() - Threads.call_began > PATIENCE_SECONDS
             if is_awaited and (self.waits_for_the_gpu or self.may_run()):
                 self.is_loose = True
                 break
@@ -68,8 +71,8 @@ class Turn:
 
 class Threads:
     now: ClassVar[float] = 0.0
-    is_in_call: ClassVar[bool] = False
-    """The engine's thread is running the connector's code."""
+    call_began: ClassVar[float] = inf
+    """Since this time of the process, the engine's thread has been in the connector's code."""
     _engine: ClassVar[int | None] = None
     """While threads take turns, this one gives them out."""
     _turns: ClassVar[dict[int, Turn]] = {}
@@ -88,7 +91,7 @@ class Threads:
         )
         with ExitStack() as patches:
             for owner, attributes in stand_ins:
-                patches.enter_context(patch.multiple(owner, **attributes))  # type: ignore[call-overload]
+                patches.enter_context(patch.multiple(owner, **attributes))
             cls._engine = _thread.get_ident()
             try:
                 yield
@@ -104,11 +107,11 @@ class Threads:
     @classmethod
     @contextmanager
     def in_call(cls) -> Iterator[None]:
-        cls.is_in_call = True
+        cls.call_began = time.process_time()
         try:
             yield
         finally:
-            cls.is_in_call = False
+            cls.call_began = inf
 
     @classmethod
     def run_ready(cls, seconds: float = 0.0) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 from importlib import import_module, invalidate_caches
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeGuard
 
 from vllm.config import KVTransferConfig
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
@@ -92,13 +92,13 @@ def _class_of(config: Any, place: str) -> type:
     except Exception as error:
         raise InputError(f"{place}: {name} cannot be imported: {_described(error)}") from None
     if _is_a_connector(cls):
-        return cls  # type: ignore[no-any-return]
+        return cls
     others = [key for key, value in vars(module).items() if _is_a_connector(value)]
     hint = f"; {suggest(name, others)}" if others else ""
     raise InputError(f"{place}: kv_connector: {path} has no connector {excerpt(name)}{hint}")
 
 
-def _is_a_connector(cls: object) -> bool:
+def _is_a_connector(cls: object) -> TypeGuard[type]:
     is_derived = isinstance(cls, type) and issubclass(cls, KVConnectorBase_V1)
     return is_derived and cls is not KVConnectorBase_V1
 
