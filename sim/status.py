@@ -27,6 +27,13 @@ class Unchecked:
         return f"{self.what}; {self.advice}"
 
 
+NO_LOAD = Unchecked(
+    "the connector: it never loaded anything",
+    "repeat a prompt of several blocks after it has ended, with config.prefix_caching = false or "
+    "after other prompts have filled the pool",
+)
+
+
 class Exit(IntEnum):
     OK = 0
     FAULT = 1

@@ -93,7 +93,9 @@ class RaceChecker:
         if isinstance(event, Zero):
             return [(Fraction(0), Fraction(min(event.reach, 1)))]
         if isinstance(event, Transfer):
-            return [(Fraction(0), Fraction(1))]
+            size = self._pools[touch.pool].groups[event.group].page_slots
+            first, end = event.slots or (0, size)
+            return [(Fraction(first, size), Fraction(end, size))]
         group = self._pools[touch.pool].groups[event.group]
         if isinstance(event, Copy):
             runs = copied(event, group, event.destinations if touch.writes else event.sources)

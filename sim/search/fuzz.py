@@ -17,11 +17,12 @@ from sim.errors import CannotCheck, WriteError
 from sim.search.batch import Batch, BatchResult, Corpus, lag, run_batch
 from sim.search.causes import Cause
 from sim.search.failures import Failure, describe_failure, write_failure
+from sim.search.runner import connector_of
 from sim.search.shrink import with_listed_requests
 from sim.search.space import Document, Space
 from sim.search.trial import CRASH, Symptom, attempt
 from sim.search.workers import Workers, in_order
-from sim.status import Status, Unchecked
+from sim.status import NO_LOAD, Status, Unchecked
 from sim.trace.tokens import stable_hash
 
 BATCH_SIZE = 50
@@ -92,8 +93,12 @@ class Fuzzer:
     def unchecked(self) -> list[Unchecked]:
         if self.total.undriven:
             return [self.total.undriven]
-        if self.failures or self.total.cases >= self._wanted:
+        if self.failures:
             return []
+        if self.total.cases >= self._wanted:
+            is_unused = connector_of(self.space.engine) and not self.total.paths["load"]
+            advice = "check its options, or pin a layout that it serves with --set"
+            return [Unchecked(NO_LOAD.what, advice)] if is_unused else []
         what = f"only {self.total.cases:,} of the {self._wanted:,} cases that a verdict needs ran"
         if self.total.skipped.total() > self.total.cases:
             return [Unchecked(what, f"fix what stops the others: {self.total.why_skipped}")]

@@ -13,7 +13,7 @@ from sim.result import Result
 from sim.search.runner import VLLM, Options, observed_run
 from sim.search.runner.summary import NO_REQUESTS
 from sim.search.space import Document
-from sim.status import Status, Unchecked
+from sim.status import NO_LOAD, Status, Unchecked
 
 CRASH = FindingKind.CRASH.value
 
@@ -66,5 +66,5 @@ def attempt(case: Document | Scenario, engine: str) -> Trial:
 
 
 def unchecked_apart_from_requests(result: Result) -> list[Unchecked]:
-    """A search makes its own requests, so it is no gap in its verdict that a run has none."""
-    return [entry for entry in result.unchecked if entry != NO_REQUESTS]
+    """A search makes its own requests, so it is no gap that a run has none, or none that loads."""
+    return [entry for entry in result.unchecked if entry not in (NO_REQUESTS, NO_LOAD)]

@@ -37,7 +37,9 @@ def check(event: Event, pools: Mapping[str, Pool]) -> None:
         require(event.blocks is not None or event.count is not None, "give blocks or count")
         require(not (event.drained and event.in_flight), "drained: no batch can then be in_flight")
     elif isinstance(event, events.Transfer):
-        pages = event.reads + event.writes
+        pages, size = event.reads + event.writes, pool.groups[event.group].page_slots
+        first, end = event.slots or (0, size)
+        require(0 <= first < end <= size, f"slots: give [first, end] between 0 and {size}")
     elif isinstance(event, events.Load):
         _check_contents(event.contents, pool.groups[event.group])
         pages = (event.block,)

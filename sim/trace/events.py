@@ -275,6 +275,10 @@ class Transfer(Work, frozen=True):
     writes: Blocks = ()
     failed: bool = False
     """It will end with an error."""
+    slots: tuple[int, int] | None = None
+    """Of each block it needs only the slots from the first to before the second of these."""
+    group: int = 0
+    """The slots are those of this group's layout."""
 
 
 class Content(Struct, frozen=True, forbid_unknown_fields=True):

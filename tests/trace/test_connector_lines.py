@@ -78,6 +78,7 @@ INPUT = {"event": "input", "request": "r0", "start": 0, "token": 100}
         (load(WHOLE | {"slots": 1}), "contents: entry 0: Object contains unknown field `slots`"),
         ({"event": "transfer", "reads": [-1]}, "the pool has no block -1"),
         ({"event": "transfer", "writes": [1], "stream": "scheduler"}, "stream: the scheduler's"),
+        ({"event": "transfer", "reads": [1], "slots": [3, 3]}, "slots: give [first, end]"),
         ({"event": "transfer", "source": 3}, "Expected `str | null`, got `int` - at `$.source`"),
         (INPUT | {"start": -1}, "start: it is no position"),
         (INPUT | {"request": None}, "request: this key is required"),

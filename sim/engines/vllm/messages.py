@@ -1,6 +1,7 @@
 """kvsan and the process in which vLLM runs exchange these messages."""
 
 import io
+import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ class Job(NamedTuple):
     names_sources: bool = False
     """Each address is traced to the line that made it, which about doubles the time."""
     plant: Plant | None = None
+    working_folder: str = os.curdir
+    """A connector's module is looked for here too."""
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Notes:
     """It counts the dangerous paths that only the engine can see."""
     not_checked: list[str] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
+    spoils_the_process: bool = False
+    """It leaves threads behind that cannot be ended, so the next run needs a new process."""
 
 
 class Steps(NamedTuple):

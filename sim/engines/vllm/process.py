@@ -152,6 +152,7 @@ class VllmRun:
         if self._awaits_answer:
             self._process.send(Signal.STOP)
             self._awaits_answer, self._process.is_in_step = False, True
+        self._process.is_in_step &= not self.notes.spoils_the_process
 
     def _receive(self) -> list[list[Event]]:
         while (message := self._process.receive(self._sent)) is Signal.MORE_REQUESTS:

@@ -1,5 +1,6 @@
 """Run a scenario on vLLM's own engine core and worker."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -24,6 +25,7 @@ from sim.search.runner.inspection import Inspection, Watcher
 from sim.search.runner.options import Options, connector_of
 from sim.search.runner.outputs import Output
 from sim.search.runner.summary import reachable_paths, summarize
+from sim.status import NO_LOAD
 from sim.trace import events
 from sim.trace.request import Request
 from sim.workload.feed import Feed
@@ -66,6 +68,8 @@ def on_the_real_worker(
         feed = Feed(scenario, cleanup)
         traces = not options.is_search and feed.total <= FEW_REQUESTS
         job = Job(scenario, plan, feed.total, feed.step_us, options.is_search, traces, plant)
+        if plan.kv_transfer_config:
+            job = job._replace(working_folder=os.getcwd())
         run = cleanup.enter_context(closing(VllmRun(vllm_process(), job, feed.requests())))
         inspection = Inspection(
             run.start,
@@ -85,13 +89,12 @@ def on_the_real_worker(
         unchecked, notes = list(feed.unchecked()), run.notes
         unseen = *feed.passed_over(), *_not_followed(scenario), *dict.fromkeys(notes.not_checked)
     result = inspection.conclude(replace(result, not_checked=unseen))
+    unchecked += [one for one in notes.unchecked if not (result.findings and one == NO_LOAD)]
     groups = [group for pool in run.start.pools for group in pool.groups]
     paths = dict.fromkeys(reachable_paths(scenario, groups, sees_evictions=False), 0)
     if plan.kv_transfer_config:
         paths["load"] = 0
-    result = summarize(
-        result, scenario, inspection, paths | notes.paths, *unchecked, *notes.unchecked
-    )
+    result = summarize(result, scenario, inspection, paths | notes.paths, *unchecked)
     for failure in filter(None, (output.failure for output in outputs)):
         failure.result = result
         raise failure

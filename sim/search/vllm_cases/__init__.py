@@ -28,6 +28,7 @@ from sim.search.vllm_cases.identities import draw_identities
 from sim.search.vllm_cases.models import draw_groups, draw_kernel
 from sim.search.vllm_cases.transfers import draw_loads, draw_prefill_blocks, draw_transfer
 from sim.trace.events import HOST
+from sim.trace.tokens import Tokens
 
 _TRAFFIC = ("traffic", "request", "timing")
 
@@ -99,6 +100,11 @@ def _ask_again(choose: Choices, earlier: list[Document], limit: int) -> list[Doc
             first = choose.pick([longest[0], *longest])
             output = [first["out_base"], choose.pick((0, first["max_tokens"]))]
             prompt = cut([*first["prompt"], output, [own, choose.between(0, 2)]], limit - 1)
+            if choose.odds(1, 6):  # Its later blocks have the same tokens, after another prefix.
+                length = choose.pick((4, 8, 16))
+                head = cut(choose.pick(earlier + later)["prompt"], length)
+                tail = Tokens([(token, count) for token, count in prompt], own)
+                prompt = [*head, *map(list, tail.runs(length, limit - 1))]
         arrival += choose.pick((0, 1, 2, 6))
         about = {"max_tokens": choose.between(1, 3), "out_base": own + APART // 2}
         later.append({"prompt": prompt, **about, "arrival": arrival})

@@ -13,7 +13,7 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.request import Request
 
 from sim import errors
-from sim.engines.device import cuda, graphs, sources
+from sim.engines.device import cuda, graphs, operations, sources
 from sim.engines.device.sources import Sources
 from sim.engines.device.triton_c import KernelFault
 from sim.engines.vllm.blame import source_of, stated_reason
@@ -23,7 +23,7 @@ _STAND_INS = tuple(
     os.path.join(os.path.dirname(one.__file__ or ""), "")
     for one in (errors, torch.cuda, torch.accelerator)
 )
-_PASSING_ON = {module.__file__ for module in (cuda, graphs, sources)}
+_PASSING_ON = {module.__file__ for module in (cuda, graphs, operations, sources)}
 """These only pass vLLM's calls on to torch."""
 
 
@@ -48,16 +48,21 @@ def serving(
             raise
         if (reason := stated_reason(error)) and _fails_any_request(new_scheduler, hasher, error):
             raise Refusal(f"vLLM {version} serves no request: {reason}") from None
-        for frame in reversed(traceback.extract_tb(error.__traceback__)):
-            if frame.filename.startswith(tuple(Sources.roots)):
-                cause = " ".join(str(error).split()) or frame.line
-                source = Sources.name(frame.filename, frame.lineno or 0, frame.name)
-                raise EngineCrash(
-                    f"{lead} crashed: {type(error).__name__}: {cause}", source
-                ) from None
-            if frame.filename.startswith(_STAND_INS) and frame.filename not in _PASSING_ON:
-                break
-        raise
+        raise crash_of(error, lead) or error from None
+
+
+def crash_of(error: Exception, lead: str) -> EngineCrash | None:
+    """Blame the innermost line of vLLM or of its connector, unless a stand-in comes after it."""
+    if _wants_more_of_the_device(error):
+        return None
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.filename.startswith(tuple(Sources.roots)):
+            cause = " ".join(str(error).split()) or frame.line
+            source = Sources.name(frame.filename, frame.lineno or 0, frame.name)
+            return EngineCrash(f"{lead} crashed: {type(error).__name__}: {cause}", source)
+        if frame.filename.startswith(_STAND_INS) and frame.filename not in _PASSING_ON:
+            break
+    return None
 
 
 def _fails_any_request(new_scheduler: Callable[[], Any], hasher: Any, error: Exception) -> bool:

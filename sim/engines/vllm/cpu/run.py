@@ -16,6 +16,7 @@ from sim.engines.timeline import Timeline
 from sim.engines.vllm.blame import starting
 from sim.engines.vllm.cpu.connectors import shut_down_connectors
 from sim.engines.vllm.cpu.connectors.pair import DecodeNode
+from sim.engines.vllm.cpu.connectors.store import Store, crashed_at_start_up
 from sim.engines.vllm.cpu.forward import Truth
 from sim.engines.vllm.cpu.identities.calls import operated
 from sim.engines.vllm.cpu.node import Node
@@ -50,17 +51,22 @@ class Runs:
 
         with ExitStack() as cleanup:
             cleanup.callback(shut_down_connectors)
-            log = _log(job)
+            log, store = _log(job), Store(job, notes, self._version, cleanup)
             node: Node
             if job.plan.transfer and job.plan.transfer.source == PREFILL:
                 self._idle = None
                 pair = DecodeNode(job, vocabulary.size, truth_of, log, self._version, cleanup)
                 started, node = pair.started, pair
             else:
-                started = self._engine(job, vocabulary.size)
+                try:
+                    started = self._engine(job, vocabulary.size)
+                except EngineCrash as crash:
+                    yield from crashed_at_start_up(job, crash)
+                    return
                 if job.plant:
                     job.plant(started.core.scheduler)
                 node = Node(started, truth_of(started), log, self._version)
+                store.attach(node, log)
             yield [Start(0, DEVICE, tuple(node.pools), log.is_concurrent)]
             if job.names_sources:
                 cleanup.enter_context(Sources())
