@@ -176,7 +176,8 @@ class Sanitizer:
         pool = fault.pool or fault.event.pool
         if len(self.findings) < MAX_FINDINGS:
             finding = tell(fault, self.memories[pool], self.memories)
-            if self._trails and (culprit := self._trails[pool].culprit(fault)):
+            if self._trails:
+                culprit = self._trails[pool].culprit(fault) or fault.event
                 finding = replace(finding, source=culprit.source)
             self._add(pool, finding)
         else:

@@ -22,7 +22,7 @@ from sim.search.runner import VLLM
 from sim.search.runner.real_worker import vllm_process
 from sim.search.space import Document, Space
 from sim.search.trial import Symptom, attempt
-from sim.search.vllm_cases import engine_of, generate_for_vllm
+from sim.search.vllm_cases import engine_of, generate_for_vllm, keeps_its_engine
 from sim.status import Unchecked
 from sim.trace.tokens import stable_hash
 
@@ -30,7 +30,7 @@ Combination = frozenset[str]
 """These are the dangerous paths that one case reached."""
 
 PARENTS = 12
-CASES_ON_ONE_ENGINE = 10
+CASES_ON_ONE_ENGINE = 8
 _NO_ROOM = "the pool or the batch, as set, is too small for one of the requests"
 
 
@@ -69,12 +69,12 @@ class BatchResult:
 def run_batch(batch: Batch) -> BatchResult:
     found, rng = BatchResult(), Random(stable_hash(batch.seed, batch.number))
     tighter: ChoiceSequence | None = None
-    is_vllm, engine = batch.space.engine == VLLM, None
-    for number in range(batch.size):
+    is_vllm, engine, served = batch.space.engine == VLLM, None, 0
+    for _ in range(batch.size):
         if time.time() > batch.until:
             break
         given, tighter = tighter, None
-        if is_vllm and number % CASES_ON_ONE_ENGINE:
+        if is_vllm and engine and (served := served + 1) % CASES_ON_ONE_ENGINE:
             given = engine
         if given is None and batch.parents and rng.random() < 0.5:
             given = mutated(batch.parents[int(rng.random() * len(batch.parents))], rng)
@@ -85,8 +85,9 @@ def run_batch(batch: Batch) -> BatchResult:
             found.skipped[f"{bad.key}: {bad.cause}"] += 1
             continue
         result = _run_case(document, batch.space.engine, found)
-        # An engine with a connector is started afresh for each case anyway.
-        engine = engine_of(choose.made) if result and "transfer" not in document else None
+        engine = (
+            engine_of(choose.made) if is_vllm and result and keeps_its_engine(document) else None
+        )
         if not result:
             continue
         reached = frozenset(name for name, count in result.paths.items() if count)

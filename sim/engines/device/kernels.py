@@ -180,7 +180,8 @@ class Kernels:
         tags = self._log.tags
         inputs = layer.convolution.tags(block)[back : back + CONVOLUTION_INPUTS].tolist()
         own = int(layer.parts[0].tags((state, 0)))
-        if (end := tags.find(own)) is None and own != ZEROS:
+        end = tags.find(own)
+        if end.rejected if end else own != ZEROS:  # The read of the state shows that itself.
             return
         for place, tag in enumerate(inputs):
             position = (end.position if end else -1) + 1 + place - CONVOLUTION_INPUTS

@@ -89,6 +89,11 @@ class Layer:
             numbers.append(page // apart * count + page % apart)
         return tuple(numbers)
 
+    def share_of_zeros(self, block: int) -> float:
+        first = block * self.pages_apart
+        pages = slice(first, first + self.group.page_slots // self.page_size)
+        return float(np.mean([np.mean(part.live[pages] == 0) for part in self.parts]))
+
     def tags(self, blocks: Sequence[int]) -> NDArray[np.int64]:
         """Return what each slot of each block holds."""
         count = self.group.page_slots // self.page_size

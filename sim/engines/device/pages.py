@@ -139,7 +139,8 @@ class Pages:
 
     def changed(self, stream: str, reads: Ranges, writes: Ranges, source: str | None) -> None:
         """Tell what a kernel has done that read and wrote these bytes."""
-        self._tell(stream, self._places(reads), self._places(writes, accept=True), source)
+        read, written = self._places(reads), self._places(writes, accept=True)
+        self._tell(stream, read, written, source, only_clears=not read)
 
     def compare(self, stream: str, source: str | None = None) -> None:
         """Tell of what torch's operations have changed."""
@@ -198,7 +199,14 @@ class Pages:
                     break
         return (None, 0) if end - first == size else ((first, end), layer.index)
 
-    def _tell(self, stream: str, read: Places, written: Places, source: str | None) -> None:
+    def _tell(
+        self,
+        stream: str,
+        read: Places,
+        written: Places,
+        source: str | None,
+        only_clears: bool = False,
+    ) -> None:
         step, events = self.log.step, self.log.events
         for pool, blocks in written.items():
             zeroed = []
@@ -212,6 +220,9 @@ class Pages:
                     origin = next((other for other in equal if other not in blocks), None)
                     if not any(slots):
                         zeroed.append(block)
+                    elif only_clears and (share := layer.share_of_zeros(block)):
+                        # The rest keeps its old bytes, which may be NaN to the next reader.
+                        events.append(Zero(step, pool, stream, (block,), share, source=source))
                     elif origin is not None:
                         about = pool, stream, pool, (origin,), (block,)
                         events.append(Copy(step, *about, group=layer.index, source=source))

@@ -22,15 +22,16 @@ class Computed(NamedTuple):
 
 
 class Tags:
-    def __init__(self) -> None:
-        self._next = 1
+    def __init__(self, first: int = 1) -> None:
+        """Lower tags than `first` are junk, as those that an earlier run left in host memory."""
+        self._first = self.next = first
         self._requests: list[Request] = []
         self._firsts, self._starts, self._rejected_from = array("q"), array("q"), array("q")
 
     def add(self, request: Request, start: int, stop: int, rejected_from: int) -> int:
         """Return the tag of a row's first token. Those of the others count up from it."""
-        first = self._next
-        self._next += stop - start
+        first = self.next
+        self.next += stop - start
         self._requests.append(request)
         self._firsts.append(first)
         self._starts.append(start)
@@ -38,7 +39,7 @@ class Tags:
         return first
 
     def find(self, tag: int) -> Computed | None:
-        if not 0 < tag < self._next:
+        if not self._first <= tag < self.next:
             return None
         row = bisect_right(self._firsts, tag) - 1
         position = self._starts[row] + tag - self._firsts[row]

@@ -10,10 +10,11 @@ from sim.caches.formats import FORMATS
 from sim.caches.groups import FullAttention, Group, Kind, Mamba, Ring, round_up
 from sim.config.backends import BACKENDS
 from sim.config.schema import PER_LAYER_KEYS, Config, Scenario
-from sim.config.transfer import TransferSpec
+from sim.config.transfer import OFFLOADING, TransferSpec
 from sim.config.worker import WorkerSpec
 from sim.engines.layout import Layout
 from sim.engines.vllm.features import Features, beyond_the_features, plan_features
+from sim.trace.events import HOST
 
 HEAD_SIZE = 32
 MLA_SIZES = {"qk_nope_head_dim": 8, "qk_rope_head_dim": 8, "v_head_dim": 8}
@@ -64,6 +65,15 @@ class EnginePlan:
     @property
     def has_connector(self) -> bool:
         return bool(self.transfer or self.kv_transfer_config)
+
+    @property
+    def is_reusable(self) -> bool:
+        """Say whether the worker can serve again under a new scheduler. No thread may be left."""
+        offloads = self.transfer and (self.transfer.source, self.transfer.connector) == (
+            HOST,
+            OFFLOADING,
+        )
+        return not self.kv_transfer_config and bool(offloads or not self.transfer)
 
     @property
     def block_size(self) -> int:

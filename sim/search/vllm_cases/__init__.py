@@ -10,6 +10,7 @@ from sim.caches.groups import Group, Kind, ceil_div
 from sim.config.limits import MAX_BLOCKS
 from sim.config.load import parse
 from sim.config.schema import Config
+from sim.config.transfer import SIMPLE
 from sim.errors import Refusal
 from sim.search.choices import Choices, ChoiceSequence
 from sim.search.generate import (
@@ -27,7 +28,7 @@ from sim.search.space import Document, Space
 from sim.search.vllm_cases.identities import draw_identities
 from sim.search.vllm_cases.models import draw_groups, draw_kernel
 from sim.search.vllm_cases.transfers import draw_loads, draw_prefill_blocks, draw_transfer
-from sim.trace.events import HOST
+from sim.trace.events import HOST, PREFILL
 from sim.trace.tokens import Tokens
 
 _TRAFFIC = ("traffic", "request", "timing")
@@ -54,6 +55,12 @@ def engine_of(made: ChoiceSequence) -> ChoiceSequence:
     return {name: part for name, part in made.items() if not name.startswith(_TRAFFIC)}
 
 
+def keeps_its_engine(document: Document) -> bool:
+    """A prefill node, and a connector with a thread, are started afresh for each case."""
+    transfer = document.get("transfer") or {}
+    return transfer.get("source") != PREFILL and transfer.get("connector") != SIMPLE
+
+
 def generate_for_vllm(choose: Choices, space: Space) -> Document:
     """It raises `BadValue` if the pinned keys do not go with what was drawn."""
     scenario = parse(document := space.pin(_draw_engine(choose, space)))
@@ -63,6 +70,12 @@ def generate_for_vllm(choose: Choices, space: Space) -> Document:
         return document | {"requests": [{"prompt": [[1, 1]], "max_tokens": 1}]}
     document["kernel"] = within_pages(document["kernel"], groups)
     draw_caching(choose.part("details"), groups, scenario.config, config := document["config"])
+    if (
+        any(group.aligned for group in groups)
+        and config.get("retention_interval")
+        and choose.odds(5, 6)
+    ):
+        config["retention_interval"] = "dense"  # Later releases refuse a number beside Mamba.
     longest = max((one.block_size for one in groups if one.is_attention or one.aligned), default=4)
     reach = max(longest, *(group.window or group.chunk for group in groups))
     config |= _draw_limits(
@@ -75,9 +88,13 @@ def generate_for_vllm(choose: Choices, space: Space) -> Document:
     options = parse(space.pin(document)).config
     least = _least_blocks(groups, options)
     spare = choose.part("pool").pick((0, 0, 1, 2, least // 2, least, 3 * least, 1, 0, -1))
+    least_requests = choose.part("traffic size").pick((1, 1, 1, 3))
+    if choose.part("busy").odds(2 if scenario.worker.cuda_graphs else 1, 4):
+        # Only a batch of several rows is padded, or has several copies.
+        spare, least_requests = 3 * least, 3
+        config["max_num_seqs"] = choose.pick((4, MAX_REQUESTS))
     config["num_blocks"] = min(max(2, 1 + least + spare), MAX_BLOCKS)
     has_connector = bool(scenario.transfer or connector_of(space.engine))
-    least_requests = choose.part("traffic size").pick((1, 1, 1, 3))
     document["requests"] = draw_requests(choose, _Lengths(groups, options), options, least_requests)
     is_store = has_connector and (not scenario.transfer or scenario.transfer.source == HOST)
     if choose.part("traffic again").odds(7 if is_store else 1, 8):
@@ -112,7 +129,7 @@ def _ask_again(choose: Choices, earlier: list[Document], limit: int) -> list[Doc
 
 
 def _draw_engine(choose: Choices, space: Space) -> Document:
-    config = draw_switches(choose.part("switches")) | {"num_blocks": 2}
+    config: Document = draw_switches(choose.part("switches")) | {"num_blocks": 2}
     config.pop("defer_block_free", None)  # vLLM decides it, by its connector.
     if choose.odds(1, 3):  # It is vLLM's default.
         config["async_scheduling"] = True
@@ -126,17 +143,17 @@ def _draw_engine(choose: Choices, space: Space) -> Document:
     caching = bool(space.pinned.get("config.prefix_caching", config.get("prefix_caching")))
     if (groups := space.pinned.get("config.groups")) is None:
         config["groups"] = groups = draw_groups(choose.part("groups"), caching)
+        has_connector = "transfer" in document or connector_of(space.engine)
+        if has_connector and any(group["kind"] == Kind.MAMBA for group in groups):
+            groups[0].pop("mla", None)  # The stand-in model cannot have all three.
     sizes = [size for one in tables_of(groups) if isinstance(size := one.get("block_size"), int)]
     has_states = any(one.get("kind") == Kind.MAMBA for one in tables_of(groups))
-    if has_states and sizes and "speculative" in config:  # A real block holds hundreds of tokens.
-        config["speculative"]["k"] = max(1, min(config["speculative"]["k"], min(sizes) - 1))
-    if (
-        choose.part("matching").odds(1, 2)
-        and caching
-        and has_states
-        and gcd(*sizes) % 2 == 0
-        and sizes
-    ):
+    if has_states and sizes and isinstance(drafting := config.get("speculative"), dict):
+        drafting["k"] = max(1, min(drafting["k"], min(sizes) - 1))  # A real block is far longer.
+    kinds = {one.get("kind") for one in tables_of(groups)}
+    # Releases differ in the other models for which they refuse it.
+    matches = choose.part("matching").odds(6 if kinds == {Kind.FULL, Kind.MAMBA} else 1, 10)
+    if matches and caching and has_states and sizes and gcd(*sizes) % 2 == 0:
         config["prefix_match_unit"] = choose.pick((gcd(*sizes) // 2, 2))
     draw_prefill_blocks(choose.part("prefill"), sizes, document.get("transfer", {}))
     document["kernel"] = draw_kernel(choose.part("kernel"), sizes, tables_of(groups))

@@ -8,6 +8,7 @@ from secrets import randbelow
 from sim.engines.device.graphs import Graph
 from sim.engines.device.log import Log
 from sim.engines.device.sources import Sources
+from sim.engines.device.tags import Tags
 from sim.engines.device.vocabulary import Vocabulary
 from sim.engines.loop import Engine
 from sim.engines.model import Drafter
@@ -35,70 +36,79 @@ class Runs:
     def __init__(self, version: str) -> None:
         self._version = version
         self._idle: Started | None = None
+        self._first_tag = 1
         self.notes = Notes()
         """These are about the latest run."""
 
     def events(self, job: Job, requests: Iterable[Request]) -> Iterator[list[Event]]:
         """Yield the Start alone, and then the events of each step."""
-        scenario, replays = job.scenario, Graph.replays
         # A store that outlives the run must not know its prompts from another.
         first_id = randbelow(1 << 30) if job.plan.kv_transfer_config else 0
         vocabulary = Vocabulary(Vocabulary.size_for(job.requests), first_id)
-        self.notes = notes = Notes()
-
-        def truth_of(started: Started) -> Truth:
-            return Truth(vocabulary, Drafter(scenario), _judges_drafter(job, started, notes))
-
+        self.notes = Notes()
+        idle, self._idle = self._idle, None
+        if not (
+            job.may_reuse
+            and idle
+            and (idle.plan, idle.vocabulary_size) == (job.plan, vocabulary.size)
+        ):
+            idle, self._first_tag = None, 1
+            shut_down_connectors()
         with ExitStack() as cleanup:
-            cleanup.callback(shut_down_connectors)
-            log, store = _log(job), Store(job, notes, self._version, cleanup)
-            node: Node
-            if job.plan.transfer and job.plan.transfer.source == PREFILL:
-                self._idle = None
-                pair = DecodeNode(job, vocabulary.size, truth_of, log, self._version, cleanup)
-                started, node = pair.started, pair
-            else:
-                try:
-                    started = self._engine(job, vocabulary.size)
-                except EngineCrash as crash:
-                    yield from crashed_at_start_up(job, crash)
-                    return
-                if job.plant:
-                    job.plant(started.core.scheduler)
-                node = Node(started, truth_of(started), log, self._version)
-                store.attach(node, log)
+            cleanup.callback(lambda: self._idle or shut_down_connectors())
+            log = _log(job, self._first_tag)
+            try:
+                started, node = self._node(job, idle, vocabulary, log, cleanup)
+            except EngineCrash as crash:
+                yield from crashed_at_start_up(job, crash)
+                return
             yield [Start(0, DEVICE, tuple(node.pools), log.is_concurrent)]
             if job.names_sources:
                 cleanup.enter_context(Sources())
             try:
-                core = operated(node, job, notes)
-                for step in Engine(scenario, core, Timeline(job.step_us)).steps(requests):
-                    if job.plan.cuda_graphs:
-                        notes.paths["graph-replay"] = Graph.replays - replays
-                    if log.checkpoints:
-                        notes.paths["prefill-checkpoint"] = log.checkpoints
-                    yield _with_stall(step, log.take(), started.refused_at)
-                node.drain(log.step + 1)
+                yield from self._steps(job, started, node, log, requests)
             except EngineCrash as crash:
                 yield [*log.take(), Crash(log.step, DEVICE, crash.message, source=crash.source)]
                 return
             if vocabulary.is_ambiguous:
                 what = f"more than {vocabulary.size:,} outputs that follow one prompt"
-                notes.unchecked.append(Unchecked(what, "replay fewer equal prompts at a time"))
-            self._idle = None if job.plan.has_connector or job.plant else started
+                self.notes.unchecked.append(Unchecked(what, "replay fewer equal prompts at a time"))
+            if job.may_reuse and job.plan.is_reusable and not job.plant:
+                self._idle, self._first_tag = started, log.tags.next
             yield log.take()
 
-    def _engine(self, job: Job, vocabulary_size: int) -> Started:
-        idle, self._idle = self._idle, None
+    def _node(
+        self, job: Job, idle: Started | None, vocabulary: Vocabulary, log: Log, cleanup: ExitStack
+    ) -> tuple[Started, Node]:
+        def truth_of(started: Started) -> Truth:
+            judges_drafter = _judges_drafter(job, started, self.notes)
+            return Truth(vocabulary, Drafter(job.scenario), judges_drafter)
+
+        if job.plan.transfer and job.plan.transfer.source == PREFILL:
+            pair = DecodeNode(job, vocabulary.size, truth_of, log, self._version, cleanup)
+            return pair.started, pair
+        store = Store(job, self.notes, self._version, cleanup)
         with starting(self._version):
-            if (
-                job.may_reuse
-                and idle
-                and (idle.plan, idle.vocabulary_size) == (job.plan, vocabulary_size)
-            ):
+            if idle:
                 idle.core.scheduler = idle.new_scheduler()
-                return idle
-            return start(job.plan, vocabulary_size)
+            started = idle or start(job.plan, vocabulary.size)
+        if job.plant:
+            job.plant(started.core.scheduler)
+        store.attach(node := Node(started, truth_of(started), log, self._version), log)
+        return started, node
+
+    def _steps(
+        self, job: Job, started: Started, node: Node, log: Log, requests: Iterable[Request]
+    ) -> Iterator[list[Event]]:
+        paths, replays = self.notes.paths, Graph.replays
+        engine = Engine(job.scenario, operated(node, job, self.notes), Timeline(job.step_us))
+        for step in engine.steps(requests):
+            if job.plan.cuda_graphs:
+                paths["graph-replay"] = Graph.replays - replays
+            if log.checkpoints:
+                paths["prefill-checkpoint"] = log.checkpoints
+            yield _with_stall(step, log.take(), started.refused_at)
+        node.drain(log.step + 1)
 
 
 def _judges_drafter(job: Job, started: Started, notes: Notes) -> bool:
@@ -112,11 +122,15 @@ def _judges_drafter(job: Job, started: Started, notes: Notes) -> bool:
     return False
 
 
-def _log(job: Job) -> Log:
+def _log(job: Job, first_tag: int) -> Log:
     transfer, rng = job.scenario.transfer, Random(job.scenario.seed)
     least, most = (transfer.latency[0], transfer.latency[-1]) if transfer else (1, 3)
     # A transfer that lands in its first step has done so before the scheduler looks again.
-    return Log(is_concurrent=job.plan.has_connector, latency=lambda: rng.randint(least, most) - 1)
+    return Log(
+        tags=Tags(first_tag),
+        is_concurrent=job.plan.has_connector,
+        latency=lambda: rng.randint(least, most) - 1,
+    )
 
 
 def _with_stall(step: Step, events: list[Event], refused_at: str | None) -> list[Event]:

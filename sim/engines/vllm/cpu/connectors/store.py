@@ -178,7 +178,8 @@ class Store:
         if self._notes.spoils_the_process:  # Closing a socket under its reader aborts.
             kv_transfer_state._KV_CONNECTOR_AGENT = None
             return
-        shut_down_connectors()
+        if self._is_watched:
+            shut_down_connectors()
         for connector in self._in_scheduler:
             with suppress(Exception):
                 connector.shutdown()
