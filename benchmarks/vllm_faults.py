@@ -8,7 +8,7 @@ Each folder holds one release, as `pip install --no-deps --target FOLDER vllm==V
 from pathlib import Path
 
 import click
-from vllm_mutants import importing_from
+from vllm_copy import importing_from
 
 import sim
 from sim.search.runner import VLLM, trusted_vllm
@@ -28,7 +28,7 @@ def outcome(scenario: Path) -> str:
 @click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--faults", default=FAULTS, type=click.Path(exists=True, path_type=Path))
 def main(folders: tuple[Path, ...], faults: Path) -> None:
-    scenarios, columns = sorted(faults.glob("*.toml")), {}
+    scenarios, columns = sorted(faults.rglob("*.toml")), {}
     for folder in folders:
         with importing_from(folder.absolute()):
             columns[trusted_vllm(VLLM).version] = [outcome(scenario) for scenario in scenarios]

@@ -6,55 +6,21 @@ Run it where vLLM 0.36.0 is importable. A mutant is found by the first case that
 it, and none on the release. It exits 1 if one that has no `missed` reason is not found.
 """
 
-import os
-import shutil
-import sys
 import time
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import click
+from vllm_copy import changed, importing_from, linked_copy
 
 from sim.search.batch import Batch, run_batch
-from sim.search.runner import VLLM, trusted_vllm, with_connector
-from sim.search.runner.real_worker import vllm_process
+from sim.search.runner import VLLM, with_connector
 from sim.search.space import Space, space_around
 from sim.search.trial import attempt
 
 MUTANTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["mutant"]
 CASES_AT_ONCE = 10
-
-
-@contextmanager
-def importing_from(folder: Path) -> Iterator[None]:
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-
-
-@contextmanager
-def planted(copy: Path, mutant: dict[str, Any]) -> Iterator[None]:
-    """Every file of the copy is a link to the release's, but for the mutant's."""
-    path = copy / "vllm" / mutant["file"]
-    original, text = path.readlink(), path.read_text()
-    if text.count(mutant["old"]) != 1:
-        raise click.ClickException(f"{mutant['name']} does not fit this release of vLLM")
-    path.unlink()
-    path.write_text(text.replace(mutant["old"], mutant["new"]))
-    try:
-        yield
-    finally:
-        with importing_from(copy):
-            vllm_process().close()
-        path.unlink()
-        path.symlink_to(original)
 
 
 def search(copy: Path, space: Space, seed: int, seconds: float) -> tuple[float, int, str] | None:
@@ -84,12 +50,11 @@ def search(copy: Path, space: Space, seed: int, seconds: float) -> tuple[float, 
 def main(names: tuple[str, ...], seconds: float, seed: int) -> None:
     missed = []
     print("| Mutant | Part | Seconds | Cases | Finding |\n|---|---|---|---|---|")
-    with TemporaryDirectory() as folder:
-        shutil.copytree(trusted_vllm(VLLM).folder, Path(folder, "vllm"), copy_function=os.symlink)
+    with linked_copy() as copy:
         for mutant in (one for one in MUTANTS if one["name"] in names or not names):
             space = space_around(None, {}, with_connector(VLLM, mutant.get("kv_transfer_config")))
-            with planted(Path(folder), mutant):
-                found = search(Path(folder), space, seed, seconds)
+            with changed(copy, [mutant]):
+                found = search(copy, space, seed, seconds)
             row = f"{found[0]:.0f} | {found[1]:,} | {found[2]}" if found else "| | not found"
             print(f"| {mutant['name']} | {mutant['part']} | {row} |", flush=True)
             missed += [mutant["name"]] * (not found and "missed" not in mutant)
