@@ -160,7 +160,7 @@ def test_an_example_of_a_recording_or_of_events_is_clean(snippet, tmp_path):
 
 _SCHEMA_MODULES = {
     f"sim.config.{name}"
-    for name in ("schema", "design", "requests", "transfer", "worker", "workload")
+    for name in ("schema", "calls", "design", "requests", "transfer", "worker", "workload")
 }
 
 

@@ -13,6 +13,7 @@ LEFT_OUT = {
     ],
     "a GPU": [r"^scripts/gpu(?! --rehearse)", r"benchmarks/kernels\.py(?! --tiny)"],
     "a quiet machine": [r"benchmarks/speed\.py"],  # Its exit status depends on timings.
+    "half an hour": [r"benchmarks/vllm_\w+\.py"],
     "a cluster": [r" --cluster "],
 }
 

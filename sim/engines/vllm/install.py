@@ -14,7 +14,7 @@ from sim.engines.vllm.features import keys_of_features
 from sim.errors import CannotCheck
 
 OLDEST = (0, 26)
-TESTED = ("0.26.0", "0.27.0", "0.33.0", "0.35.0", "0.36.0")
+TESTED = tuple(f"0.{minor}.0" for minor in range(OLDEST[1], 37))
 SKIP_SELF_TEST = "KVSAN_SKIP_SELF_TEST"
 INSTALL_GUIDE = "docs/vllm.md has a CPU-only install"
 
@@ -32,7 +32,7 @@ def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
     # No usage report, no download, and no probe for this machine's address.
     os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", HF_HUB_OFFLINE="1")
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")  # kvsan tells of every error itself.
     logging.getLogger("vllm").setLevel(os.environ["VLLM_LOGGING_LEVEL"].upper())
     os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
     with setting_up("vLLM cannot be imported", INSTALL_GUIDE):

@@ -309,7 +309,7 @@ def test_the_reproductions_show_what_the_manual_says():
     column = 3 + (RELEASE >= (0, 33)) + (RELEASE >= (0, 35))
     rows = [row.split("|") for row in (ROOT / "docs/vllm-faults.md").read_text().splitlines()]
     for name, reproduce in faults.items():
-        (said,) = (row[column].strip() for row in rows if len(row) > 5 and name in row[1])
+        (said,) = (row[column].strip() for row in rows if len(row) > 5 and f"`{name}`" in row[1])
         assert bool(reproduce()) == (said == "yes"), name
 
 

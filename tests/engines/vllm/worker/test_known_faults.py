@@ -1,0 +1,42 @@
+"""The scenarios of docs/vllm-faults.md show on the installed release what that page says."""
+
+import os
+import re
+from importlib.util import find_spec
+
+import pytest
+
+import sim
+from sim.search.runner import trusted_vllm
+from tests.support import ROOT
+
+if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
+    pytest.skip("vLLM is not installed; see docs/vllm.md", allow_module_level=True)
+
+VERSION = trusted_vllm("vllm").version
+FAULTS = ROOT / "docs/vllm-faults"
+
+
+def release(version):
+    return tuple(map(int, version.split(".")[:3]))
+
+
+@pytest.mark.skipif(VERSION != "0.36.0", reason="the page is about 0.36.0")
+@pytest.mark.parametrize("path", sorted(FAULTS.glob("open/*.toml")), ids=lambda path: path.stem)
+def test_an_open_fault_is_found(path):
+    result = sim.run(path, engine="vllm")
+    assert result.findings
+    assert "refuse" not in result.findings[0].message
+
+
+@pytest.mark.parametrize("path", sorted(FAULTS.glob("fixed/*.toml")), ids=lambda path: path.stem)
+def test_a_fixed_fault_is_found_up_to_its_fix_and_not_after(path):
+    page = FAULTS.with_suffix(".md").read_text()
+    row = re.search(rf"`{path.stem}` \|.*\| `(\S+)` \| (\S+) (?:to (\S+) )?\| (\S+) \|", page)
+    kind, first, last, fixed = row.groups()
+    if release(VERSION) >= release(fixed):
+        assert sim.run(path, engine="vllm").status == "clean"
+    elif release(first) <= release(VERSION) <= release(last or first):
+        assert kind in sim.run(path, engine="vllm").kinds
+    else:
+        pytest.skip("the fault came later")
