@@ -1,14 +1,17 @@
-"""Tell a crash of vLLM, while it serves requests, from a gap in kvsan's stand-ins."""
+"""Tell a crash of vLLM from its refusal, and from a gap in kvsan's stand-ins."""
 
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from vllm.distributed.kv_transfer import kv_transfer_state
 from vllm.sampling_params import SamplingParams
 from vllm.v1.request import Request
 
@@ -16,8 +19,10 @@ from sim import errors
 from sim.engines.device import cuda, graphs, operations, sources
 from sim.engines.device.sources import Sources
 from sim.engines.device.triton_c import KernelFault
+from sim.engines.vllm import blame
 from sim.engines.vllm.blame import source_of, stated_reason
-from sim.errors import EngineCrash, InputError, Refusal
+from sim.engines.vllm.cpu.start import Started, start
+from sim.errors import EngineCrash, InputError, Lacking, Refusal
 
 _STAND_INS = tuple(
     os.path.join(os.path.dirname(one.__file__ or ""), "")
@@ -28,9 +33,25 @@ _PASSING_ON = {module.__file__ for module in (cuda, graphs, operations, sources)
 
 
 @contextmanager
-def serving(
-    version: str, step: int, new_scheduler: Callable[[], Any], hasher: Any
-) -> Iterator[None]:
+def starting(version: str) -> Iterator[None]:
+    """A release lacks what it cannot start with, even if it has no message to say so."""
+    with blame.starting(version):
+        try:
+            yield
+        except (AttributeError, TypeError, ImportError):  # A stand-in may not fit the release.
+            raise
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            if stated_reason(error) or not frame.filename.startswith(tuple(Sources.roots)):
+                raise
+            source = Sources.name(frame.filename, frame.lineno or 0, frame.name)
+            cause = f"{type(error).__name__} at {source}"
+            what = f"this configuration, with which vLLM {version} fails to start ({cause})"
+            raise Lacking(what, "change the scenario, or use a later release") from None
+
+
+@contextmanager
+def serving(version: str, step: int, started: Started) -> Iterator[None]:
     """Raise `EngineCrash` for an exception that is vLLM's own, and leave any other as it is.
 
     One with a message, which the smallest request meets too, is vLLM's late refusal.
@@ -46,7 +67,7 @@ def serving(
     except Exception as error:
         if _wants_more_of_the_device(error):
             raise
-        if (reason := stated_reason(error)) and _fails_any_request(new_scheduler, hasher, error):
+        if (reason := stated_reason(error)) and _fails_any_request(started, error):
             raise Refusal(f"vLLM {version} serves no request: {reason}") from None
         raise crash_of(error, lead) or error from None
 
@@ -65,16 +86,29 @@ def crash_of(error: Exception, lead: str) -> EngineCrash | None:
     return None
 
 
-def _fails_any_request(new_scheduler: Callable[[], Any], hasher: Any, error: Exception) -> bool:
+def _fails_any_request(started: Started, error: Exception) -> bool:
+    """The worker that failed may be spoiled, so a new one gets the request, without a connector."""
     try:
-        scheduler = new_scheduler()
-        scheduler.add_request(
-            Request("0", [0], SamplingParams(max_tokens=1), None, block_hasher=hasher)
-        )
+        scheduler = started.new_scheduler()
+        scheduler.add_request(_smallest_request(started.core))
         scheduler.schedule()
+        plan = replace(started.plan, transfer=None, kv_transfer_config=None, ranks=1)
+        # A connector may have turned the hybrid manager off, and so joined the groups.
+        key = "disable_hybrid_kv_cache_manager"
+        options = {key: getattr(started.core.vllm_config.scheduler_config, key)}
+        with patch.object(kv_transfer_state, "_KV_CONNECTOR_AGENT", None):
+            core = start(plan, started.vocabulary_size, connector=options).core
+            core.add_request(_smallest_request(core))
+            for _ in range(2):  # Under async scheduling, the second step collects the output.
+                core.step_fn()
     except Exception as other:
         return source_of(other) == source_of(error)
     return False
+
+
+def _smallest_request(core: Any) -> Request:
+    parameters = SamplingParams(temperature=0, max_tokens=1)
+    return Request("0", [0], parameters, None, block_hasher=core.request_block_hasher)
 
 
 def _wants_more_of_the_device(error: Exception) -> bool:

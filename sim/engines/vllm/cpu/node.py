@@ -31,7 +31,7 @@ class Node:
     def __init__(self, started: Started, truth: Truth, log: Log, version: str) -> None:
         self.core, self.workers, self._truth, self._log = started.core, started.workers, truth, log
         self._has_connector, self._version = started.plan.has_connector, version
-        self._new_scheduler = started.new_scheduler
+        self._started = started
         self.pools = [pool for worker in self.workers for pool in worker.pools]
         self._pool, self.scheduler = self.pools[0], self.core.scheduler
         self.front_end = FrontEnd(started)
@@ -256,9 +256,7 @@ class Node:
         self._log.events.append(kind(self._log.step, self._pool.name, *fields))
 
     def _serving(self) -> Any:
-        return serving(
-            self._version, self._log.step, self._new_scheduler, self.core.request_block_hasher
-        )
+        return serving(self._version, self._log.step, self._started)
 
     @staticmethod
     def _after(function: Callable[..., Any], then: Callable[[Any], None]) -> Callable[..., Any]:

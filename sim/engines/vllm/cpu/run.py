@@ -14,15 +14,15 @@ from sim.engines.loop import Engine
 from sim.engines.model import Drafter
 from sim.engines.step import Step
 from sim.engines.timeline import Timeline
-from sim.engines.vllm.blame import starting
 from sim.engines.vllm.cpu.connectors import shut_down_connectors
 from sim.engines.vllm.cpu.connectors.pair import DecodeNode
 from sim.engines.vllm.cpu.connectors.store import Store, crashed_at_start_up
+from sim.engines.vllm.cpu.crashes import starting
 from sim.engines.vllm.cpu.forward import Truth
 from sim.engines.vllm.cpu.identities.calls import operated
 from sim.engines.vllm.cpu.node import Node
 from sim.engines.vllm.cpu.start import Started, start
-from sim.engines.vllm.cpu.versions import is_v1
+from sim.engines.vllm.cpu.versions import forget_requests, is_v1
 from sim.engines.vllm.messages import Job, Notes
 from sim.errors import EngineCrash
 from sim.status import Unchecked
@@ -91,6 +91,7 @@ class Runs:
         with starting(self._version):
             if idle:
                 idle.core.scheduler = idle.new_scheduler()
+                forget_requests(idle.workers[0].model_runner)
             started = idle or start(job.plan, vocabulary.size)
         if job.plant:
             job.plant(started.core.scheduler)

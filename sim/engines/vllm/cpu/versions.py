@@ -77,3 +77,11 @@ def replace_drafts(runner: Any, guess: Callable[[], list[list[int]]], wrong: int
         return answer
 
     drafter.propose = from_lists if type(drafter).__name__ == "NgramProposer" else from_tensor
+
+
+def forget_requests(runner: Any) -> None:
+    """V1 keeps the Mamba column of a request that ends in an empty step, for the next of its name.
+
+    A server never gives out a name twice, but the next run does.
+    """
+    getattr(runner, "mamba_state_idx", {}).clear()

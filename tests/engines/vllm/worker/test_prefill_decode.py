@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from sim.config.load import parse
-from sim.errors import Refusal
+from sim.errors import Lacking, Refusal
 from sim.search.runner.options import VLLM, Options
 from sim.search.runner.real_worker import on_the_real_worker, vllm_process
 from sim.search.runner.shared import blank_result
@@ -131,3 +131,10 @@ def test_a_prefill_pool_that_is_too_small_stalls():
     result = run(requests=[request(100, 20)], num_blocks=3)
     assert kinds(result) == [("stall", None)]
     assert "on the prefill node" in result.findings[0].message
+
+
+def test_a_release_lacks_what_its_own_code_fails_to_start_with():
+    if release() > (0, 26):
+        pytest.skip("later releases differ in what they do without attention")
+    with pytest.raises(Lacking, match=r"fails to start \(StopIteration at vllm/"):
+        run([MAMBA])

@@ -252,6 +252,18 @@ def test_lmcache_is_not_judged_by_its_fallback():
         run({"kv_connector": "LMCacheConnectorV1", "kv_role": "kv_both"})
 
 
+def test_what_the_worker_raises_for_any_request_is_a_refusal():
+    """Without the hybrid manager, one of FlashInfer's builders gets layers of two windows."""
+    groups = [{"kind": "full", "block_size": 4}, {"kind": "sliding", "block_size": 4, "window": 6}]
+    kernel = {"backend": "flashinfer", "block_sizes": [4]}
+    scenario = parse(
+        {"config": CONFIG | {"groups": groups}, "kernel": kernel, "requests": returning()}
+    )
+    given = {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}
+    result = sim.run(scenario, engine="vllm", kv_transfer_config=given)
+    assert "serves no request: Window left is not the same" in result.refusal
+
+
 def test_what_a_connector_raises_on_purpose_is_its_refusal():
     result = run("HostStore", speculative={"k": 1}, async_scheduling=False)
     assert "it keeps no KV of a drafter" in result.refusal

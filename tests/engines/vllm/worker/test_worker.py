@@ -155,6 +155,15 @@ def test_a_search_reuses_engines_and_says_what_it_has_run(tmp_path):
         assert 0.3 < files[name]["reached"] / files[name]["lines"] < 1
 
 
+def test_a_reused_worker_has_forgotten_the_requests_of_its_last_run():
+    """The V1 runner would look for the short request's state in the long one's column."""
+    long, short = (
+        case(HYBRID, {"requests": [{"prompt": [[1, length]], "max_tokens": 2}]})
+        for length in (30, 3)
+    )
+    assert [planted(one, None, is_search=True).status for one in (long, short)] == ["clean"] * 2
+
+
 def test_the_death_of_vllms_process_is_a_crash():
     """It comes last, since the next run has to import vLLM again."""
     (found,) = planted(case([full()]), plants.die).findings

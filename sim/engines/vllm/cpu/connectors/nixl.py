@@ -14,10 +14,10 @@ from vllm.config import KVTransferConfig
 from vllm.platforms import current_platform
 
 from sim.engines.device.cuda import returning
-from sim.engines.vllm.blame import starting
 from sim.engines.vllm.cpu.connectors.network import Network
 from sim.engines.vllm.cpu.connectors.nixl_agent import Agent, Agents
 from sim.engines.vllm.cpu.connectors.side_channel import SideChannel
+from sim.engines.vllm.cpu.crashes import starting
 from sim.engines.vllm.cpu.executor import RanksExecutor
 from sim.engines.vllm.cpu.start import Started, start
 from sim.engines.vllm.plan import EnginePlan
