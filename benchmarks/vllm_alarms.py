@@ -1,14 +1,17 @@
-"""Fuzz vLLM 0.36.0 blindly, and account for every case that has a finding.
+"""Fuzz the importable vLLM blindly, and account for every case that has a finding.
 
-    python benchmarks/vllm_alarms.py [--cases N] [--seed N] [--out FOLDER]
+    python benchmarks/vllm_alarms.py [--cases N] [--seed N] [--newest FOLDER] [--out FOLDER]
 
-A case is explained if it is clean once the faults of docs/vllm-faults.md are cured, or if it
-stalls in the smallest pools only. The others are saved, and it then exits 1.
+A case is explained if it is clean on 0.36.0 once the open faults of docs/vllm-faults.md are cured,
+if it stalls there in the smallest pools only, or if 0.36.0 refuses it. To fuzz another release,
+give the folder that holds 0.36.0. Every case with a finding is saved, and it exits 1 if one is
+unexplained.
 """
 
 import time
 import tomllib
 from collections import Counter
+from contextlib import nullcontext
 from math import inf
 from pathlib import Path
 from random import Random
@@ -24,19 +27,41 @@ from sim.search.batch import Batch, Corpus, run_batch
 from sim.search.fuzz import BATCH_SIZE
 from sim.search.runner import VLLM
 from sim.search.space import Document, Space
-from sim.search.trial import attempt
+from sim.search.trial import Symptom, attempt
 
 CURES = tomllib.loads(Path(__file__).with_name("vllm_cures.toml").read_text())["cure"]
 COVERAGE_SECONDS = 600
-CURED, SMALL_POOL, UNEXPLAINED = "cured", "stall in the smallest pools", "unexplained"
+CURED, SMALL_POOL, REFUSED, UNEXPLAINED = "cured", "small-pool", "refused", "unexplained"
+
+
+def search(cases: int, seed: int) -> dict[int, tuple[Symptom, Document]]:
+    """Return the cases that have a finding, by their numbers."""
+    done, number, corpus, coverage, failing = 0, 0, Corpus(), Coverage(), {}
+    coverage_due = time.time() + COVERAGE_SECONDS
+    while done < cases:
+        parents, size = corpus.parents(number, Random(number)), min(BATCH_SIZE, cases - done)
+        found = run_batch(Batch(Space(engine=VLLM), seed, number, size, parents, inf))
+        for combination, choices in found.combinations.items():
+            corpus.offer(combination, choices, number)
+        if found.undriven:
+            print(f"unchecked in batch {number}: {found.undriven}", flush=True)
+        for cause, documents in found.failures.items():
+            failing |= {done + place: (cause.symptom, one) for place, one in documents.items()}
+        done, number = done + found.cases, number + 1
+        coverage.update(found.coverage)
+        if time.time() > coverage_due:
+            print_coverage("After ten minutes", done, coverage)
+            coverage_due = inf
+    print_coverage("At the end", done, coverage)
+    return failing
 
 
 def explain(document: Document) -> str:
     """Call it while the cured copy is imported."""
     trial = attempt(document, VLLM)
-    if trial.result and not trial.symptom:
-        return CURED
-    if trial.symptom and trial.symptom.kind == FindingKind.STALL:
+    if not trial.symptom:
+        return CURED if trial.result else REFUSED if trial.is_refused else UNEXPLAINED
+    if trial.symptom.kind == FindingKind.STALL:
         roomy = assign(document, "config.num_blocks", 2 * document["config"]["num_blocks"])
         if pool := document.get("transfer", {}).get("num_blocks"):
             roomy = assign(roomy, "transfer.num_blocks", 2 * pool)
@@ -56,38 +81,24 @@ def print_coverage(when: str, cases: int, coverage: Coverage) -> None:
 @click.command(help=__doc__)
 @click.option("--cases", default=10_000, type=click.IntRange(1))
 @click.option("--seed", default=0)
+@click.option("--newest", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--out", default="kvsan-failures", type=click.Path(path_type=Path))
-def main(cases: int, seed: int, out: Path) -> None:
-    done, number, corpus, coverage = 0, 0, Corpus(), Coverage()
-    counts, coverage_due = Counter[str](), time.time() + COVERAGE_SECONDS
-    with linked_copy() as copy, changed(copy, CURES):
-        while done < cases:
-            parents, size = corpus.parents(number, Random(number)), min(BATCH_SIZE, cases - done)
-            found = run_batch(Batch(Space(engine=VLLM), seed, number, size, parents, inf))
-            for combination, choices in found.combinations.items():
-                corpus.offer(combination, choices, number)
-            if found.undriven:
-                print(f"unchecked after {done:,} cases: {found.undriven}", flush=True)
-            for cause, documents in found.failures.items():
-                for place, document in documents.items():
-                    with importing_from(copy):
-                        counts[verdict := explain(document)] += 1
-                    if verdict == UNEXPLAINED:
-                        out.mkdir(parents=True, exist_ok=True)
-                        write_scenario(
-                            out / f"{cause.symptom.kind}-{done + place}.toml", document, ""
-                        )
-            done, number = done + found.cases, number + 1
-            coverage.update(found.coverage)
-            if time.time() > coverage_due:
-                print_coverage("After ten minutes", done, coverage)
-                coverage_due = inf
-    print_coverage("At the end", done, coverage)
-    print(
-        f"{counts.total():,} have a finding:",
-        ", ".join(f"{n:,} {name}" for name, n in counts.items()),
-    )
-    if counts[UNEXPLAINED]:
+def main(cases: int, seed: int, newest: Path | None, out: Path) -> None:
+    failing, counts = search(cases, seed), Counter[tuple[str, Symptom]]()
+    out.mkdir(parents=True, exist_ok=True)
+    with (
+        importing_from(newest) if newest else nullcontext(),
+        linked_copy() as copy,
+        changed(copy, CURES),
+        importing_from(copy),
+    ):
+        for number, (symptom, document) in failing.items():
+            counts[verdict := explain(document), symptom] += 1
+            name = f"{verdict}-{symptom.kind}-{number}.toml"
+            write_scenario(out / name, document, symptom.place)
+    for (verdict, symptom), count in sorted(counts.items()):
+        print(f"{count:5} {verdict}: {' at '.join(filter(None, symptom))}")
+    if any(verdict == UNEXPLAINED for verdict, _ in counts):
         raise click.ClickException(f"the unexplained cases are in {out}")
 
 

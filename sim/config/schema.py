@@ -157,6 +157,14 @@ def _retention(value: Any) -> Any:
     return None if value == "dense" else value
 
 
+def _engine_args(value: Any) -> Any:
+    """Text with a dot or a slash could name code to run, which no scenario may do."""
+    for name, one in convert(value, dict[str, Any]).items():
+        if not (isinstance(one, int | float) or (isinstance(one, str) and one.isidentifier())):
+            raise BadValue("expected a number, true, false or one word", name)
+    return value
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config:
     groups: Annotated[tuple[GroupSpec, ...], Meta(min_length=1, max_length=MAX_GROUPS)]
@@ -180,6 +188,9 @@ class Config:
     sparse_8bit: bool = False
     prefix_match_unit: Size | None = field(default=None, repr=False)
     max_loras: Annotated[int, Meta(ge=1, le=64)] = field(default=1, repr=False)
+    engine_args: Annotated[dict[str, Any], ReadBy(_engine_args)] | None = field(
+        default=None, repr=False, hash=False
+    )
 
     def __post_init__(self) -> None:
         if FORMATS[self.model_dtype].quantised:

@@ -101,7 +101,7 @@ def run_batch(batch: Batch) -> BatchResult:
 
 def _run_case(document: Document, engine: str, found: BatchResult) -> Result | None:
     """Count a case in `found`, and return its result if it is clean."""
-    symptom, message, result, undriven = attempt(document, engine)
+    symptom, message, result, undriven, _ = attempt(document, engine)
     found.undriven = found.undriven or undriven
     if not (symptom or result):
         found.skipped[message] += 1

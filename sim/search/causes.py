@@ -95,6 +95,7 @@ def features_of(scenario: Scenario) -> frozenset[str]:
     }
     for key, name in _OF_A_REQUEST.items():
         switches[name] = any(getattr(request, key) for request in scenario.requests)
+    switches |= dict.fromkeys(config.engine_args or (), True)
     kinds = {group.kind for group in config.groups} - {"full"}
     calls = {one.call for one in scenario.calls} - {WAKE_UP}
     return frozenset(name for name, on in switches.items() if on) | kinds | calls

@@ -33,6 +33,7 @@ class Trial(NamedTuple):
     result: Result | None = None
     undriven: Unchecked | None = None
     """It is set if the engine might have run this case, and kvsan could not make it."""
+    is_refused: bool = False
 
 
 def attempt(case: Document | Scenario, engine: str) -> Trial:
@@ -45,7 +46,8 @@ def attempt(case: Document | Scenario, engine: str) -> Trial:
         if result.findings and result.engine.startswith(f"{VLLM} "):
             seen, result = result.findings[0], observed_run(scenario, None, Options(engine))
             if not result.findings:
-                what = f"a {seen.kind} that showed only on a worker that had served other cases"
+                what = f"a {seen.kind} that only a worker that had served other cases showed"
+                what += f" ({seen.message})"
                 raise CannotDrive(what, "fuzz again with another --seed, to find it in one case")
     except CannotDrive as error:
         return Trial(message=str(error), undriven=error.unchecked)
@@ -56,7 +58,7 @@ def attempt(case: Document | Scenario, engine: str) -> Trial:
         place = f"{Path(frame.filename).name}:{frame.lineno}"
         return Trial(Symptom(CRASH, place), f"kvsan crashed: {error!r} ({place})")
     if result.status == Status.REFUSED:
-        return Trial(message=f"refused: {result.refusal}")
+        return Trial(message=f"refused: {result.refusal}", is_refused=True)
     if result.findings:
         first = result.findings[0]
         return Trial(Symptom(first.kind, first.source or ""), first.message, result)

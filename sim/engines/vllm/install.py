@@ -84,6 +84,7 @@ def of_the_real_worker(scenario: Scenario) -> list[str]:
     """List the keys of a scenario that only `--engine vllm` follows."""
     keys = {
         "config.prefix_match_unit": scenario.config.prefix_match_unit,
+        "config.engine_args": scenario.config.engine_args,
         "worker.cuda_graphs": scenario.worker.cuda_graphs,
     }
     if transfer := scenario.transfer:

@@ -32,6 +32,17 @@ from sim.trace.events import HOST, PREFILL
 from sim.trace.tokens import Tokens
 
 _TRAFFIC = ("traffic", "request", "timing")
+_ENGINE_ARGS: tuple[Document, ...] = (
+    {"enable_kv_cache_events": True, "kv_cache_metrics": True},
+    {"enable_kv_cache_events": True},
+    {"disable_hybrid_kv_cache_manager": True},
+    {"cache_aware_admission_window": 4, "cache_aware_admission_threshold": 0.0},
+    {"enable_mamba_shared_prefix_checkpoint": True, "long_prefill_token_threshold_adaptive": True},
+    {"max_num_inflight_kv_loads": 1, "max_async_kv_loads_per_step": 1, "max_num_active_seqs": 1},
+    {"prefill_schedule_interval": 2},
+    {"async_scheduling_depth": 3},
+)
+"""A case is skipped on a release that lacks one of its options."""
 
 
 class _Lengths(Edges):
@@ -159,6 +170,8 @@ def _draw_engine(choose: Choices, space: Space) -> Document:
     document["kernel"] = draw_kernel(choose.part("kernel"), sizes, tables_of(groups))
     if choose.part("graphs").odds(1, 3):
         document["worker"] = {"cuda_graphs": True}
+    if choose.part("engine args").odds(1, 4):
+        config["engine_args"] = dict(choose.pick(_ENGINE_ARGS))
     return document
 
 

@@ -24,6 +24,7 @@ from sim.engines.device.cuda import returning
 from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu import model
 from sim.engines.vllm.cpu.connectors import connector_options
+from sim.engines.vllm.cpu.engine_args import METRICS, further_options
 from sim.engines.vllm.cpu.identities.options import architecture, feature_options
 from sim.engines.vllm.cpu.layers.attention import serve_block_sizes
 from sim.engines.vllm.cpu.platform import stand_in_for_package
@@ -62,6 +63,7 @@ def start(
     serve_block_sizes(plan.kernel_block_size, gcd(16, *sizes))
     StandInWorker.node, StandInWorker.started = node, []
     options = _options(plan, _model_folder(plan, vocabulary_size))
+    options |= further_options(plan.config.engine_args or {}, options)
     options |= connector or connector_options(plan, node)
     executor = options.get("distributed_executor_backend", UniProcExecutor)
     get_class, makers = SchedulerConfig.get_scheduler_cls, []
@@ -76,7 +78,7 @@ def start(
     with _retention(plan, options), _one_of_many_engines(), _on_any_pool() as refusals:
         vllm_config = EngineArgs(**options).create_engine_config()
         with patch.object(SchedulerConfig, "get_scheduler_cls", remembering):
-            core = engine_core.EngineCore(vllm_config, executor, False)
+            core = engine_core.EngineCore(vllm_config, executor, options.get(METRICS, False))
 
     def new_scheduler() -> Any:
         with _retention(plan, {}):
