@@ -53,7 +53,7 @@ def shrink(
     deadline = time.monotonic() + seconds
     if scenario.workload.trace:
         require_rereadable(scenario.workload.trace)
-    symptom, message, before, _ = attempt(scenario, engine)
+    symptom, message, before, *_ = attempt(scenario, engine)
     if symptom is None:
         outcome = "the run is clean" if before else message
         raise InputError(f"{scenario.path}: there is nothing to shrink: {outcome}")

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from hashlib import blake2b
 from itertools import product
 from math import prod
@@ -176,10 +176,22 @@ def _digest(scenario: Scenario, release: str) -> str:
     with suppress(OSError):
         stat = os.stat(workload.trace or "")
         trace = stat.st_size, stat.st_mtime_ns, workload.arrival_rate, workload.tokens_per_media
-    alignments = [group.checkpoint_alignment for group in scenario.config.groups]
     workload = replace(workload, arrival_rate=workload.arrival_rate or USUAL_ARRIVAL_RATE)
     known_by = replace(scenario, workload=workload), trace, release, loaded_plugins()
-    return fingerprint(*known_by, *[alignments] * any(alignments))
+    return fingerprint(*known_by, *_later_keys(scenario))
+
+
+def _later_keys(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the keys that are set, and that the repr leaves out."""
+    if isinstance(node, tuple):
+        for index, entry in enumerate(node):
+            yield from _later_keys(entry, f"{path}.{index}")
+    for key in fields(node) if is_dataclass(node) else ():
+        value = getattr(node, key.name)
+        if key.repr:
+            yield from _later_keys(value, f"{path}.{key.name}")
+        elif key.compare and value != key.default:
+            yield f"{path}.{key.name}", value
 
 
 def _with_absolute_trace(scenario: Scenario) -> Scenario:

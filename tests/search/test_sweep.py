@@ -6,8 +6,9 @@ import json
 import pytest
 
 import sim
+from sim.config.load import load
 from sim.search import sweep as sweeping
-from sim.search.sweep import parse_grid
+from sim.search.sweep import _digest, parse_grid
 from tests.support import command
 
 GRID = "--grid design.ring_sizing=one-group,assert-divides --grid config.speculative.k=1..5..2"
@@ -117,3 +118,18 @@ def test_a_trace_that_no_point_can_read_is_bad_input(tmp_path):
     assert (ran.status, "line 3" in ran.err) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["trace.csv"]
     assert on_trace(tmp_path, "1,many,2", "--grid workload.skip_bad_rows=true,false").status == 2
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"config.prefix_match_unit": 2},
+        {"config.engine_args": {"async_scheduling_depth": 3}},
+        {"worker.cuda_graphs": True},
+        {"requests.0.prompt_embeds": True},
+    ],
+)
+def test_points_that_differ_in_a_key_outside_the_repr_are_not_taken_for_one(settings):
+    plain, changed = (load("stale-page-reuse", settings=one) for one in ({"seed": 0}, settings))
+    assert repr(plain) == repr(changed)
+    assert _digest(plain, "builtin") != _digest(changed, "builtin")

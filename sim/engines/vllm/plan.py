@@ -21,7 +21,9 @@ MLA_SIZES = {"qk_nope_head_dim": 8, "qk_rope_head_dim": 8, "v_head_dim": 8}
 STATE_BYTES = 16
 """A Mamba state has this size, and so has each input that its convolution keeps."""
 MOST_LAYERS = 2
-"""More layers of one kind show nothing new. Without a connector, one is enough."""
+"""More layers of one kind show nothing new. One is enough, unless a connector moves
+them, or they are to form groups with EAGLE's head.
+"""
 MOST_BYTES = 1 << 31
 STAND_IN_BACKENDS = ("flash-attn", "triton", "flashinfer", "triton-mla")
 """kvsan can stand in for the kernels of these."""
@@ -110,7 +112,7 @@ def plan_engine(
     }
     unit = lcm(*map(_head_bytes, (*(paged or [_USUAL]), *in_bf16, *forced)))
     page_bytes = round_up(STATE_BYTES * (3 + config.max_drafts), unit)
-    most = MOST_LAYERS if scenario.transfer or kv_transfer_config else 1
+    most = MOST_LAYERS if scenario.transfer or kv_transfer_config or head else 1
     tile = {"page": 0, "exact": 1, "tile": kernel.tile}[kernel.loads]
 
     def layer(group: Group) -> LayerPlan:

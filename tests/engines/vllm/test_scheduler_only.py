@@ -35,7 +35,8 @@ def test_the_stale_page_is_in_0_26_and_gone_from_0_27_on():
 
 
 def test_a_search_names_the_folder_of_the_vllm_that_it_judged(tmp_path):
-    search = f"fuzz stale-page-reuse --engine vllm-scheduler --cases 1 --seed 1 --jobs 1 --out {tmp_path}"
+    search = "fuzz stale-page-reuse --engine vllm-scheduler --cases 1 --seed 1 --jobs 1"
+    search += f" --out {tmp_path}"
     folder = find_spec("vllm").submodule_search_locations[0]
     assert (
         json.loads(command(f"{search} --set kernel.loads=exact --json").out)["vllm_path"] == folder

@@ -164,6 +164,26 @@ def test_a_reused_worker_has_forgotten_the_requests_of_its_last_run():
     assert [planted(one, None, is_search=True).status for one in (long, short)] == ["clean"] * 2
 
 
+def test_further_options_reach_the_scheduler():
+    """Without the hybrid manager, a window keeps its blocks."""
+    options = {"disable_hybrid_kv_cache_manager": True, "enable_kv_cache_events": True}
+    plain, changed = (
+        sim.run(case([full(), sliding(6)], num_blocks=60, **keys), engine="vllm")
+        for keys in ({}, {"engine_args": options})
+    )
+    assert (plain.status, changed.status) == ("clean", "clean")
+    assert plain.paths["window-release"] > changed.paths["window-release"] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("watermark", "other keys decide this"), ("trust_remote_code", "do not have")],
+)
+def test_an_option_that_is_not_the_scenarios_to_give_is_an_error(name, cause):
+    with pytest.raises(sim.InputError, match=cause):
+        sim.run(case([full()], engine_args={name: 1}), engine="vllm")
+
+
 def test_the_death_of_vllms_process_is_a_crash():
     """It comes last, since the next run has to import vLLM again."""
     (found,) = planted(case([full()]), plants.die).findings
