@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
+from sim.engines.vllm.process import VllmProcess
 from sim.search.runner import VLLM, trusted_vllm
-from sim.search.runner.real_worker import vllm_process
 
 Change = dict[str, Any]
 """It has a `name`, a `file` of the package, and the `old` and the `new` text."""
@@ -48,7 +48,7 @@ def changed(copy: Path, changes: Sequence[Change]) -> Iterator[None]:
         yield
     finally:
         with importing_from(copy):
-            vllm_process().close()
+            VllmProcess.close_shared()
         for path, original in originals.items():
             path.unlink()
             path.symlink_to(original)

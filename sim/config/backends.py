@@ -1,15 +1,13 @@
 """This table says where each attention backend runs, which sizes it serves, and what it loads."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 
-from sim.config.devices import DEVICES
+from sim.config.devices import DEVICES, devices_of
 from sim.errors import Refusal
 
-HOPPER = ("h100", "h200")
-BLACKWELL = ("b200",)
-CUDA = ("a100", *HOPPER, *BLACKWELL)
-ROCM = ("mi300",)
-ASCEND = ("ascend",)
+HOPPER, BLACKWELL = devices_of("cuda", 9), devices_of("cuda", 10)
+CUDA, ROCM, ASCEND = map(devices_of, ("cuda", "rocm", "ascend"))
 
 _MASKED = "vLLM's Triton source masks the load"
 
@@ -57,7 +55,7 @@ class KnownBad:
     """None stands for every head size."""
     reason: str
     vllm_versions: tuple[str, ...]
-    """These modelled releases ship the faulty kernel."""
+    """These releases are known to ship the faulty kernel."""
     fix: str
     """It says which release of the kernel fixes the fault."""
 
@@ -105,10 +103,10 @@ _TRTLLM = ("page", "its TRT-LLM kernels load whole pages (vLLM #43990, #47574)")
 # Where one name stands for different kernels on different devices. FlashAttention 3 and 4 are
 # reported to load past the last token (flash-attention #1974, #2374), but not at every page size,
 # so "page" stays an assumption for them.
+_FLASH_2 = ("exact", "FlashAttention 2 clears what it masks (its issue #2374)")
 LOADS_ON = {
-    ("flash-attn", "a100"): ("exact", "FlashAttention 2 clears what it masks (its issue #2374)"),
-    ("flashinfer", "b200"): _TRTLLM,
-    ("triton-flashinfer", "b200"): _TRTLLM,
+    **{("flash-attn", device): _FLASH_2 for device in {*CUDA} - {*HOPPER, *BLACKWELL}},
+    **dict.fromkeys(product(("flashinfer", "triton-flashinfer"), BLACKWELL), _TRTLLM),
 }
 
 KNOWN_BAD = (
@@ -129,7 +127,7 @@ KNOWN_BAD = (
         None,
         "FlashInfer 0.6.16 is reported to compute wrong results on Blackwell at pages above 128 "
         "(flashinfer #4347)",
-        vllm_versions=("0.26.0", "0.27.0"),
+        vllm_versions=("0.26.0", "0.27.0", "0.27.1"),
         fix="flashinfer #3849 fixes it, after 0.6.16; vLLM 0.33.0 pins 0.7.2",
     ),
 )

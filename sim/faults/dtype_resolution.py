@@ -36,7 +36,7 @@ class Cache:
     @property
     def needs_static_config(self) -> bool:
         """Ascend's dense and MLA kernels take their scales from the checkpoint alone."""
-        return self.device is not None and self.device.family == "ascend" and not self.sparse
+        return self.device is not None and self.device.platform == "ascend" and not self.sparse
 
 
 DtypeResolution = Callable[[Cache], str | tuple[str, str]]

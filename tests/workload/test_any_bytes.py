@@ -7,9 +7,9 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sim.engines.vllm.planning.model import read_model
 
 import sim
-from sim.engines.vllm.planning.model import read_model
 from tests.support import ROOT
 from tests.workload.samples import TIMED, UNTIMED, on_trace, read
 

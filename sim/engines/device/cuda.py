@@ -15,6 +15,7 @@ import triton
 from sim.engines.device import gpu, operations
 from sim.engines.device.gpu import CPU, Event, Gpu, Stream, here
 from sim.engines.device.graphs import Graph, launch
+from sim.engines.device.patching import override, returning
 from sim.engines.device.triton_c import bind
 
 CAPABILITY = 8, 0
@@ -24,16 +25,6 @@ _ALWAYS_ZERO = (
     *("memory_reserved", "memory_allocated", "max_memory_allocated", "reset_peak_memory_stats"),
 )
 _FACTORIES = "zeros", "ones", "empty", "full", "tensor", "arange", "empty_like", "zeros_like"
-
-
-def returning(value: Any) -> Callable[..., Any]:
-    """Make a new function each time, since Dynamo refuses one under two of torch's names."""
-    return lambda *arguments, **options: value
-
-
-def override(owner: object, **attributes: Any) -> None:
-    for name, value in attributes.items():
-        setattr(owner, name, value)
 
 
 def install() -> None:

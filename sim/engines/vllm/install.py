@@ -1,7 +1,6 @@
 """Import the installed vLLM quietly, or say why that cannot be done."""
 
 import os
-import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -9,36 +8,44 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from sim.config.schema import Scenario
+from sim.engines.vllm import releases
 from sim.engines.vllm.blame import setting_up
 from sim.engines.vllm.features import keys_of_features
 from sim.errors import CannotCheck
 
-OLDEST = (0, 26)
-TESTED = tuple(f"0.{minor}.0" for minor in range(OLDEST[1], 37))
 SKIP_SELF_TEST = "KVSAN_SKIP_SELF_TEST"
-INSTALL_GUIDE = "docs/vllm.md has a CPU-only install"
+INSTALL_GUIDE = "give --vllm-version V, and kvsan installs that release without its GPU libraries"
 
 
 def require_installed() -> None:
-    if find_spec("vllm") is None:
+    if not releases.chosen() and find_spec("vllm") is None:
         raise CannotCheck(f"vLLM is not installed for {sys.executable}", INSTALL_GUIDE)
 
 
-def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
-    """Import vLLM, and return its version. `prepare` is called before its engine is."""
+def put_on_path() -> None:
+    """Let this very process import the chosen release."""
+    sys.path[:0] = [folder for folder in releases.folders() if folder not in sys.path]
+
+
+def quieten() -> None:
+    """vLLM is to send no usage report, download nothing, and not probe for its own address."""
     import logging  # A run on the built-in engine starts sooner without it.
 
-    require_installed()
-    # No usage report, no download, and no probe for this machine's address.
     os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", HF_HUB_OFFLINE="1")
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")  # kvsan tells of every error itself.
     logging.getLogger("vllm").setLevel(os.environ["VLLM_LOGGING_LEVEL"].upper())
     os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
+
+
+def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
+    """Import vLLM, and return its version. `prepare` is called before its engine is."""
+    require_installed()
+    put_on_path()
+    quieten()
     with setting_up("vLLM cannot be imported", INSTALL_GUIDE):
         version = str(import_module("vllm").__version__)
-    if (release := _release(version)) and release < OLDEST:
-        raise CannotCheck(f"vLLM {version} is not supported", "kvsan drives 0.26.0 and later")
+    releases.require_supported(version)
     with setting_up(f"vLLM {version}'s engine cannot be imported", INSTALL_GUIDE):
         prepare()
         import_module("vllm.v1.engine.core")
@@ -47,15 +54,9 @@ def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
 
 def needs_self_test(version: str) -> bool:
     """A checkout that does not know its version is taken to be newer than any tested."""
-    release = _release(version)
-    is_newer = release is None or release > (_release(TESTED[-1]) or ())
+    release = releases.numbers_of(version)
+    is_newer = release is None or release > (releases.numbers_of(releases.TESTED[-1]) or ())
     return is_newer and os.environ.get(SKIP_SELF_TEST) != "1"
-
-
-def _release(version: str) -> tuple[int, ...] | None:
-    """A checkout without tags calls itself dev or 0.1.dev..., and has no release."""
-    numbers = re.match(r"(\d+)\.(\d+)\.(\d+)", version)
-    return tuple(map(int, numbers.groups())) if numbers else None
 
 
 def vllm_folder() -> str:

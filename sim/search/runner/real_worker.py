@@ -15,7 +15,6 @@ from sim.config.design import Design
 from sim.config.schema import Scenario
 from sim.engines.layout import Layout, resolve
 from sim.engines.step import Row, Step
-from sim.engines.vllm.install import require_installed
 from sim.engines.vllm.plan import beyond_the_worker, plan_engine
 from sim.engines.vllm.self_test import Plant
 from sim.faults.decisions import DECISIONS
@@ -40,7 +39,6 @@ FEW_REQUESTS = 64
 def vllm_process() -> "VllmProcess":
     from sim.engines.vllm.process import VllmProcess  # Other runs start sooner without it.
 
-    require_installed()
     return VllmProcess.shared()
 
 

@@ -8,7 +8,7 @@ from sim.config.schema import Scenario
 from sim.engines.layout import resolve
 from sim.engines.loop import Engine
 from sim.engines.timeline import Timeline
-from sim.engines.vllm import install
+from sim.engines.vllm import install, releases
 from sim.engines.vllm.self_test import Plant, first_failure
 from sim.engines.worker import Server
 from sim.errors import CannotCheck, Lacking
@@ -34,7 +34,7 @@ def trusted_vllm(engine: str) -> Vllm:
         vllm = Vllm(install.import_vllm(), install.vllm_folder())
     if install.needs_self_test(vllm.version) and (failure := _self_test(vllm.version, str(engine))):
         raise CannotCheck(
-            f"vLLM {vllm.version} is newer than {install.TESTED[-1]}, and kvsan fails its "
+            f"vLLM {vllm.version} is newer than {releases.TESTED[-1]}, and kvsan fails its "
             f"self-test on it: {failure}",
             f"use a tested release or a newer kvsan; if your own change to vLLM may be the cause, "
             f"set {install.SKIP_SELF_TEST}=1 to see the findings",

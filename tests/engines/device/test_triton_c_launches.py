@@ -260,7 +260,7 @@ def test_the_disk_cache_skips_the_front_end_and_survives_damage(tmp_path):
         run_afresh()
         run_afresh()
         assert front_end.call_count == 1
-        (library,) = build.cache_folder().iterdir()
+        (library,) = build.cache_folder("triton").iterdir()
         content = library.read_bytes()
         library.unlink()
         library.write_bytes(content[:5000])

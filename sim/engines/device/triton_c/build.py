@@ -17,6 +17,7 @@ from typing import Any
 import msgspec
 import triton
 
+from sim.cache import cache_folder
 from sim.engines.device.triton_c import frontend, ir
 from sim.engines.device.triton_c.errors import Untranslatable
 from sim.engines.device.triton_c.translate import Outline, translate
@@ -38,15 +39,11 @@ class Program:
 _programs: dict[str, Program] = {}
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kvsan/triton")
-
-
 def load(kernel: Any, specialization: frontend.Specialization) -> Program:
     identity = _own_source() + frontend.identity(kernel, specialization)
     key = hashlib.sha256(identity.encode()).hexdigest()[:32]
     if key not in _programs:
-        path = cache_folder() / f"{kernel.__name__[:80]}-{key}.so"
+        path = cache_folder("triton") / f"{kernel.__name__[:80]}-{key}.so"
         try:
             _programs[key] = _open(path)
         except (OSError, ValueError):

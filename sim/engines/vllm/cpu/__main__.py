@@ -1,9 +1,8 @@
 """Serve kvsan's jobs, over the two pipes whose descriptors are the arguments."""
 
 import gc
+import logging
 import os
-import signal
-import socket
 import sys
 from collections.abc import Iterator
 from contextlib import closing, nullcontext, suppress
@@ -13,9 +12,10 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from sim.engines.vllm.blame import setting_up
+from sim.engines.vllm.child import pipes_without_network
 from sim.engines.vllm.install import INSTALL_GUIDE, import_vllm
 from sim.engines.vllm.messages import Job, Ready, Signal, Steps, dumps
-from sim.errors import CannotCheck, InputError, Refusal
+from sim.errors import InputError, Refusal
 from sim.trace.request import Request
 
 STEPS_AT_ONCE = 64
@@ -97,23 +97,8 @@ def _import_on_a_stand_in_gpu() -> str:
     return version
 
 
-def _refuse_the_network(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in ("socket.connect", "socket.sendto") and arguments[0].family != socket.AF_UNIX:
-        what = f"a connection to {arguments[1][0]}, which vLLM or its connector tried to open"
-        raise CannotCheck(what, "configure it to need no server: kvsan allows it no network")
-
-
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # kvsan itself ends this process.
-    sys.addaudithook(_refuse_the_network)
-    inbox, outbox = (
-        Connection(int(sys.argv[1]), writable=False),
-        Connection(int(sys.argv[2]), readable=False),
-    )
-    with suppress(EOFError, BrokenPipeError):
-        Server(inbox, outbox).serve()
-    os._exit(0)  # Triton's bindings would print pages about leaks.
-
-
 if __name__ == "__main__":
-    main()
+    logging.getLogger("concurrent.futures").disabled = True  # kvsan tells of every error itself.
+    with suppress(EOFError, BrokenPipeError):
+        Server(*pipes_without_network()).serve()
+    os._exit(0)  # Triton's bindings would print pages about leaks.

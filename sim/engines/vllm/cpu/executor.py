@@ -17,7 +17,7 @@ from vllm.v1.serial_utils import run_method
 from vllm.v1.worker import gpu_worker
 from vllm.v1.worker.worker_base import WorkerWrapperBase
 
-from sim.engines.device.cuda import returning
+from sim.engines.device.patching import returning
 
 
 class TensorParallelGroup:

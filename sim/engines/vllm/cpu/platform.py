@@ -14,8 +14,8 @@ from unittest.mock import MagicMock, Mock
 import torch
 
 from sim.engines.device import cuda
-from sim.engines.device.cuda import override, returning
 from sim.engines.device.gpu import Gpu, Stream
+from sim.engines.device.patching import override, returning
 from sim.engines.device.sources import Sources
 from sim.engines.device.triton_c import note_addresses
 

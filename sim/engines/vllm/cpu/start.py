@@ -20,7 +20,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 from sim.caches.groups import Mamba, SlidingWindow
 from sim.config.limits import MAX_TOKENS
-from sim.engines.device.cuda import returning
+from sim.engines.device.patching import returning
 from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu import model
 from sim.engines.vllm.cpu.connectors import connector_options

@@ -1,1 +1,1 @@
-"""The planner derives vLLM's cache layout from a model's config and `vllm serve` flags."""
+"""Ask a release of vLLM how it would lay out the KV cache of a deployment."""

@@ -126,3 +126,9 @@ def unseen_parts(command: Command) -> Iterator[Unchecked]:
             yield Unchecked(what, "leave that part out, and write them before the command")
         elif EXPANSION.match(following) and "/" not in following and word not in _BEFORE_ONE_VALUE:
             yield UNSEEN_WORDS
+
+
+def flag_name(word: str) -> str:
+    """Return the flag that a word gives, without its value or its dotted key, or else nothing."""
+    match = re.match(r"--?[A-Za-z][\w-]*", word)
+    return match[0].replace("_", "-") if match else ""

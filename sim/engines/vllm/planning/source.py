@@ -1,104 +1,103 @@
-"""Find a model's config and its side files: on disk, or on the Hugging Face hub."""
+"""Find the small files of a model, on disk or on the Hugging Face hub. No weight is read."""
 
+import atexit
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from hashlib import blake2b
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from sim.engines.vllm.planning.fields import Fields, parse_object, read_text
-from sim.errors import CannotCheck, InputError, excerpt
-from sim.textfile import as_typed
+from sim.cache import stamp
+from sim.engines.vllm.planning.hub import fetch_files, tensor_names_on_hub
+from sim.engines.vllm.planning.json_files import Json, read_object, safetensors_header
+from sim.engines.vllm.planning.plan import ModelFolder
+from sim.errors import InputError, excerpt
 
-CONFIG = "config.json"
-MODELOPT = "hf_quant_config.json"
+CONFIG, MISTRAL_CONFIG, INDEX = "config.json", "params.json", "model.safetensors.index.json"
 MODELSLIM = "quant_model_description.json"
-SIDE_FILES = (MODELOPT, MODELSLIM)
-
+SIDE_FILES = (*("hf_quant_config.json", "quantize_config.json", MODELSLIM, INDEX),)
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+_SCALE = re.compile(r".*[._](k|v|kv|kv_cache)_scale|.*\.[kv]_proj\.output_scale")
 
 
 @dataclass(frozen=True)
-class Files:
-    config: Fields
-    side: Mapping[str, Fields]
+class Model:
+    folder: ModelFolder
+    """It is kvsan's own, and has these files in plain UTF-8."""
+    files: dict[str, Json]
     paths: tuple[Path, ...]
-    """These are the files that were read."""
-    not_checked: tuple[str, ...] = ()
+    digest: str
 
 
-def find_files(source: str, revision: str | None = None) -> Files:
+@cache
+def find_model(name: str, revision: str | None = None, with_code: bool = False) -> Model:
     """As in vLLM, `revision` means nothing for a model on disk."""
     try:
-        path = Path(source).expanduser()
-        is_folder, exists = path.is_dir(), bool(source) and path.exists()
+        path = Path(name).expanduser()
+        is_folder, exists = path.is_dir(), bool(name) and path.exists()
     except (OSError, RuntimeError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{excerpt(source)}: cannot read the model: {cause}") from None
+        raise InputError(f"{excerpt(name)}: cannot read the model: {cause}") from None
     if exists:
-        config = path / CONFIG if is_folder else path
-        beside = {name: config.with_name(name) for name in SIDE_FILES}
-        side = {name: _read(file, str(file)) for name, file in beside.items() if file.is_file()}
-        return Files(_read(config, str(config)), side, (config, *map(beside.__getitem__, side)))
-    if not _HUB_ID.fullmatch(source) or source.lower().endswith(".json") or path.parent.is_dir():
+        return _on_disk(
+            name, path if is_folder else path.parent, None if is_folder else path, with_code
+        )
+    if not _HUB_ID.fullmatch(name) or name.lower().endswith(".json") or path.parent.is_dir():
         raise InputError(
-            f"{source or repr(source)}: no such file or folder; give a config.json, its folder, "
+            f"{name or repr(name)}: no such file or folder; give a config.json, its folder, "
             "or a Hugging Face id such as Qwen/Qwen3-8B"
         )
-    return _fetch(source, revision)
+    paths = fetch_files(name, revision, (CONFIG, MISTRAL_CONFIG), SIDE_FILES, with_code)
+    files = {
+        one: read_object(paths[one], f"{name}/{one}") for one in paths if one.endswith(".json")
+    }
+    is_quantised = "quantization_config" in files.get(CONFIG, ()) or SIDE_FILES[0] in files
+    tensors = _indexed(files)
+    if tensors is None and is_quantised:
+        tensors = tensor_names_on_hub(name, revision)
+    return _staged(name, files, list(paths.values()), tensors)
 
 
-def _read(path: Path, name: str) -> Fields:
-    return Fields(parse_object(as_typed(read_text(path, name)), name), name)
+def _on_disk(name: str, folder: Path, config: Path | None, with_code: bool) -> Model:
+    """A config of another name than config.json need not belong to the weights beside it."""
+    is_whole = config is None or config.name == CONFIG
+    is_mistral = not (folder / CONFIG).exists() and (folder / MISTRAL_CONFIG).exists()
+    first = MISTRAL_CONFIG if is_mistral and config in (None, folder / MISTRAL_CONFIG) else CONFIG
+    beside = [one for one in SIDE_FILES if (folder / one).is_file() and (is_whole or one != INDEX)]
+    paths = {first: config or folder / first} | {one: folder / one for one in beside}
+    files = {one: read_object(path, str(path)) for one, path in paths.items()}
+    tensors = _indexed(files)
+    if tensors is None and is_whole and (shards := sorted(folder.glob("*.safetensors"))):
+        with suppress(InputError):  # A clone without its large files has only pointers.
+            tensors = [tensor for shard in shards for tensor in safetensors_header(shard)]
+    return _staged(
+        name, files, [*paths.values(), *(folder.glob("*.py") if with_code else ())], tensors
+    )
 
 
-def _fetch(repository: str, revision: str | None) -> Files:
-    from huggingface_hub import constants, errors, hf_hub_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    disable_progress_bars("huggingface_hub.http_get")
-    paths, unreached = {}, []
-    for name in (CONFIG, *SIDE_FILES):
-        try:
-            paths[name] = Path(hf_hub_download(repository, name, revision=revision))
-        except Exception as error:  # Each release of the client has transport errors of its own.
-            uncached = isinstance(error, errors.LocalEntryNotFoundError)
-            if name != CONFIG and uncached and constants.HF_HUB_OFFLINE:
-                unreached.append(f"{name}: the hub was not asked whether there is one")
-            elif name == CONFIG or uncached or not isinstance(error, errors.EntryNotFoundError):
-                raise _failure(error, repository, revision) from None
-    files = {name: _read(path, f"{repository}/{name}") for name, path in paths.items()}
-    return Files(files.pop(CONFIG), files, tuple(paths.values()), tuple(unreached))
+def _indexed(files: dict[str, Json]) -> list[str] | None:
+    names = files.pop(INDEX, {}).get("weight_map")
+    return list(names) if isinstance(names, dict) else None
 
 
-def _failure(error: Exception, repository: str, revision: str | None) -> InputError:
-    """The client wraps most of the hub's answers in the error for a file that is not cached."""
-    from huggingface_hub import errors
-
-    responses = [getattr(each, "response", None) for each in (error, error.__cause__)]
-    status = next((each.status_code for each in responses if each is not None), 0)
-    local = f"a local {CONFIG} works too"
-    if status == 429 or status >= 500:
-        trouble = (
-            "it limits the rate of requests" if status == 429 else "it has an error of its own"
-        )
-        what = f"{repository}: the hub answered {status}: {trouble}"
-        return CannotCheck(what, f"try again later; {local}")
-    if isinstance(error, errors.GatedRepoError):
-        cause = "the model is gated: accept its terms and set HF_TOKEN"
-    elif isinstance(error, errors.RevisionNotFoundError):
-        cause = f"the model has no revision {excerpt(revision)} on the hub"
-    elif status == 401:
-        cause = "the hub answered 401: HF_TOKEN is missing or not valid, or there is no such model"
-    elif status == 403:
-        cause = "the hub answered 403: this HF_TOKEN, or this network, may not read the model"
-    elif isinstance(error, errors.RepositoryNotFoundError):
-        cause = "no such folder, and no such model on the hub (a private one needs HF_TOKEN)"
-    elif isinstance(error, errors.LocalEntryNotFoundError) and not status:
-        cause = "no such folder, and the Hugging Face hub cannot be reached"
-    elif isinstance(error, errors.EntryNotFoundError) and status == 404:
-        cause = f"the model has no {CONFIG} on the hub"
-    elif status:
-        cause = f"the hub answered {status}"
-    else:
-        cause = f"the hub's client failed: {type(error).__name__}: {excerpt(str(error))}"
-    return InputError(f"{repository}: {cause}; {local}")
+def _staged(
+    name: str, files: dict[str, Json], paths: list[Path], tensors: Iterable[str] | None
+) -> Model:
+    """vLLM tells some kinds of drafter by their path, so the folder is named after the model."""
+    scratch = TemporaryDirectory(prefix="kvsan-")
+    atexit.register(scratch.cleanup)
+    folder = Path(scratch.name, re.sub(r"\W", "-", name)[-200:])
+    folder.mkdir()
+    for file, content in files.items():
+        (folder / file).write_text(json.dumps(content))
+    code = [path for path in paths if path.suffix == ".py"]
+    for path in code:
+        (folder / path.name).write_bytes(path.read_bytes())
+    scales = None if tensors is None else tuple(filter(_SCALE.fullmatch, tensors))
+    digest = blake2b(repr((name, files, scales, stamp(code))).encode()).hexdigest()
+    has_code = "auto_map" in files.get(CONFIG, ())
+    return Model(ModelFolder(str(folder), scales, has_code), files, tuple(paths), digest)

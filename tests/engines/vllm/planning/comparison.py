@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from random import Random
 
 import pytest
+from sim.engines.vllm.planning.versions import known_release
 
 from sim.config.backends import BACKENDS, CUDA
 from sim.engines.vllm.planning.plan import parse_flags, plan, read_model
-from sim.engines.vllm.planning.versions import known_release
 from sim.errors import Refusal
 from tests.support import ROOT
 

@@ -3,12 +3,12 @@ import shlex
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from sim.engines.vllm.planning.flags import parse_flags
 from sim.engines.vllm.planning.grammar import SERVE_TABLE, rows_of, spellings
 from sim.engines.vllm.planning.options import OPTIONS, SHORTHANDS, TABLES
 from sim.engines.vllm.planning.unmodelled import _ON_TOP, _RESHAPING
 from sim.engines.vllm.planning.versions import RELEASES
+
 from sim.errors import InputError
 from tests.engines.vllm.planning.lines import REJECTED, TAKEN
 from tests.engines.vllm.planning.write_table import table_text

@@ -3,8 +3,8 @@ import json
 from dataclasses import astuple
 
 import pytest
-
 from sim.engines.vllm.planning.fields import MAX_FILE_BYTES
+
 from sim.engines.vllm.planning.plan import parse_flags, plan, read_model
 from sim.errors import InputError, Refusal
 from tests.engines.vllm.planning.configs import CONFIGS, flat, named, planned, saved

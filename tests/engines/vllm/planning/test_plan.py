@@ -6,13 +6,13 @@ from dataclasses import fields
 from random import Random
 
 import pytest
+from sim.engines.vllm.planning.architectures import ARCHITECTURES
+from sim.engines.vllm.planning.options import OPTIONS
+from sim.engines.vllm.planning.versions import AMENDED, VERSIONS
 
 from sim.config.devices import DEVICES
 from sim.config.schema import Config
-from sim.engines.vllm.planning.architectures import ARCHITECTURES
-from sim.engines.vllm.planning.options import OPTIONS
 from sim.engines.vllm.planning.plan import parse_flags, plan, read_model
-from sim.engines.vllm.planning.versions import AMENDED, VERSIONS
 from sim.errors import CannotCheck, InputError, Refusal
 from tests.engines.vllm.planning.comparison import random_flags
 from tests.engines.vllm.planning.configs import CONFIGS, named, planned, saved

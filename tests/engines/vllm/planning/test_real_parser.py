@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from sim.engines.vllm.planning.grammar import rows_of, spellings
+
 from sim.engines.vllm.planning.plan import parse_flags
 from tests.engines.vllm.planning.comparison import release_to_compare
 from tests.engines.vllm.planning.lines import BY_RELEASE, FILES, REJECTED, TAKEN

@@ -17,8 +17,8 @@ from vllm.v1.kv_offload.cpu.spec import CPUOffloadingSpec
 from vllm.v1.simple_kv_offload import cuda_mem_ops
 from vllm.v1.worker.gpu import kv_connector
 
-from sim.engines.device.cuda import override, returning
 from sim.engines.device.gpu import Gpu, Stream
+from sim.engines.device.patching import override, returning
 from sim.engines.vllm.plan import EnginePlan
 
 HOST_BLOCKS_FOR_EACH = 4

@@ -13,7 +13,7 @@ from unittest.mock import patch
 from vllm.config import KVTransferConfig
 from vllm.platforms import current_platform
 
-from sim.engines.device.cuda import returning
+from sim.engines.device.patching import returning
 from sim.engines.vllm.cpu.connectors.network import Network
 from sim.engines.vllm.cpu.connectors.nixl_agent import Agent, Agents
 from sim.engines.vllm.cpu.connectors.side_channel import SideChannel

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from sim.engines.device.cuda import override, returning
 from sim.engines.device.gpu import Gpu
+from sim.engines.device.patching import override, returning
 from sim.engines.device.sources import Sources
 
 

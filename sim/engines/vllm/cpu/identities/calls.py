@@ -15,7 +15,7 @@ import torch
 from vllm.v1.engine.core import EngineCoreProc
 
 from sim.config.calls import RESET_PREFIX_CACHE, SLEEP, CallSpec
-from sim.engines.device.cuda import returning
+from sim.engines.device.patching import returning
 from sim.engines.step import Step
 from sim.engines.vllm.cpu.node import QUIET_STEPS, Node
 from sim.engines.vllm.messages import Job, Notes

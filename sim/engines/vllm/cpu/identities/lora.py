@@ -13,8 +13,8 @@ import torch
 from safetensors.torch import save_file
 from vllm.lora.request import LoRARequest
 
-from sim.engines.device.cuda import override
 from sim.engines.device.graphs import launch
+from sim.engines.device.patching import override
 from sim.engines.vllm.cpu.identities.numbering import BYTES, Numbering, spread
 from sim.trace.request import Adapter
 

@@ -15,9 +15,9 @@ from vllm.model_executor.models.utils import _merge_multimodal_embeddings
 from vllm.multimodal import MULTIMODAL_REGISTRY
 
 from sim.engines.device.batch import Span
-from sim.engines.device.cuda import returning
 from sim.engines.device.gpu import Gpu
 from sim.engines.device.graphs import launch
+from sim.engines.device.patching import returning
 from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu import model
 from sim.engines.vllm.cpu.identities import embeddings, lora

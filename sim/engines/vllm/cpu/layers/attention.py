@@ -9,11 +9,11 @@ from vllm.model_executor.layers.attention import Attention, ChunkedLocalAttentio
 from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends import flash_attn, triton_attn
 
-from sim.engines.device.cuda import override
 from sim.engines.device.gpu import Gpu
 from sim.engines.device.graphs import launch
 from sim.engines.device.kernels import Attended
 from sim.engines.device.layer import Layer
+from sim.engines.device.patching import override
 from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer, kernels
 from sim.engines.vllm.plan import HEAD_SIZE, LayerPlan

@@ -16,9 +16,9 @@ import torch
 from vllm.utils import flashinfer as probes
 from vllm.v1.kv_cache_interface import KVQuantMode
 
-from sim.engines.device.cuda import override, returning
 from sim.engines.device.graphs import launch
 from sim.engines.device.kernels import Attended
+from sim.engines.device.patching import override, returning
 from sim.engines.vllm.cpu.layers import attention
 from sim.engines.vllm.cpu.layers.base import StandInLayer
 from sim.engines.vllm.plan import HEAD_SIZE

@@ -16,10 +16,10 @@ from vllm.v1.attention.backends.mla import triton_mla
 from vllm.v1.attention.backends.mla.prefill import flash_attn
 
 from sim.caches.groups import ceil_div
-from sim.engines.device.cuda import override, returning
 from sim.engines.device.gpu import Gpu
 from sim.engines.device.graphs import launch
 from sim.engines.device.kernels import Attended
+from sim.engines.device.patching import override, returning
 from sim.engines.vllm.cpu.layers import attention
 from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer
 from sim.engines.vllm.plan import MLA_SIZES, LayerPlan

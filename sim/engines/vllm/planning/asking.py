@@ -1,0 +1,90 @@
+"""Put a query to vLLM's start-up, or find its answer from an earlier time."""
+
+import os
+import subprocess
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import ClassVar
+
+from sim.cache import Memo, cache_folder, stamp
+from sim.engines.vllm.child import SEE_THE_LOG, Child, Died, import_path
+from sim.engines.vllm.planning.plan import Answer, Query, Wanted
+from sim.engines.vllm.planning.source import Model, find_model
+from sim.errors import CannotDrive, InputError
+
+
+class Planner(Child):
+    """vLLM reads the card and some variables as it is imported, so each choice has a process."""
+
+    _latest: ClassVar[tuple[object, "Planner"] | None] = None
+
+    @classmethod
+    def of(cls, query: Query) -> "Planner":
+        key = import_path(), query.gpu, query.variables
+        if cls._latest and cls._latest[0] == key and cls._latest[1].is_usable:
+            return cls._latest[1]
+        if cls._latest:
+            cls._latest[1].close()
+        log = 2 if "VLLM_LOGGING_LEVEL" in os.environ else subprocess.DEVNULL
+        variables = dict(query.variables) | {"VLLM_CACHE_ROOT": str(cache_folder("vllm"))}
+        cls._latest = key, cls("sim.engines.vllm.planning.meta", variables, log, query.gpu)
+        return cls._latest[1]
+
+
+def judged_code() -> object:
+    """Return something that changes with the vLLM that is judged, and with its variables."""
+    path = list(import_path())
+    specs = (
+        PathFinder.find_spec(name, path) or find_spec(name) for name in ("vllm", "transformers")
+    )
+    vllm, transformers = (Path(spec.origin) if spec and spec.origin else None for spec in specs)
+    files = [*(vllm.parent.rglob("*.py") if vllm else ()), *filter(None, [transformers])]
+    variables = sorted(item for item in os.environ.items() if item[0].startswith("VLLM_"))
+    return stamp(files), variables
+
+
+def files_named(query: Query) -> list[Path]:
+    """List the `--config` file, and any other that the words name."""
+    words = [*query.words, *(word.partition("=")[2] for word in query.words)]
+    return [Path(word) for word in words if os.path.isfile(word)]
+
+
+def ask(query: Query) -> tuple[Answer, list[Model]]:
+    """Return the answer, and the models that vLLM asked for. It may raise `InputError`."""
+    memo = Memo(query, judged_code(), stamp(files_named(query)))
+    if known := memo.get():
+        answer, digests = known
+        models = _found_again(query, list(digests))
+        if [model.digest for model in models] == list(digests.values()):
+            return answer, models
+    planner, found = Planner.of(query), dict[Wanted, Model]()
+    try:
+        planner.send(query)
+        while isinstance(message := planner.receive({}), Wanted):
+            try:
+                found[message] = _find(query, message, list(found.values()))
+                planner.send(found[message].folder)
+            except InputError as error:
+                planner.send(error)
+    except Died as error:
+        raise CannotDrive(f"vLLM's start-up, whose process {error}", SEE_THE_LOG) from None
+    planner.is_in_step = True
+    memo.put((message, {wanted: model.digest for wanted, model in found.items()}))
+    return message, list(found.values())
+
+
+def _found_again(query: Query, wanted: list[Wanted]) -> list[Model]:
+    models: list[Model] = []
+    for one in wanted:
+        models.append(_find(query, one, models))
+    return models
+
+
+def _find(query: Query, wanted: Wanted, earlier: list[Model]) -> Model:
+    """A drafter's folder may also lie beside the target's config."""
+    name = wanted.name
+    if wanted.is_drafter and earlier and not os.path.exists(name):
+        beside = earlier[0].paths[0].parent / name
+        name = str(beside) if os.path.exists(beside) else name
+    return find_model(name, wanted.revision, query.trusts_remote_code)

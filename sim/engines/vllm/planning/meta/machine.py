@@ -1,0 +1,162 @@
+"""Make this process look like a machine with the given card, so that vLLM finds its platform."""
+
+import os
+import sys
+from contextlib import nullcontext, suppress
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from sim.config.devices import ROCM, Device
+from sim.engines.device.patching import override, returning
+from sim.engines.vllm.planning.meta import shells, tensors
+from sim.engines.vllm.planning.meta.shells import Shell
+
+CARDS = 1024
+"""The cluster is taken to be as large as the flags need."""
+_NVML = "vllm.third_party.pynvml"
+_OPERATORS = "_C", "_moe_C", "_C_cuda_utils", "_flashkda_C", "_rocm_C"
+
+
+def stand_in(card: Device) -> None:
+    """Call this before vLLM is imported. It cannot be undone."""
+    for name in ("torch._dynamo", "transformers", "tvm_ffi"):  # They must see the real machine.
+        with suppress(ImportError):
+            import_module(name)
+    _tolerate_missing_operators()
+    shells.install(card.platform == ROCM)
+    _stand_in_for_torch(card)
+    _stand_in_for_operators()
+    tensors.install()
+    (_stand_in_for_amdsmi if card.platform == ROCM else _stand_in_for_nvml)(card)
+    # vLLM keeps Triton only if that has a driver, or if no card is visible while it looks.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    import_module("vllm.triton_utils")
+    del os.environ["CUDA_VISIBLE_DEVICES"]
+
+
+def adjust_vllm() -> None:
+    platform = import_module("vllm.platforms").current_platform
+    assert platform.is_cuda_alike(), "vLLM did not take the stand-in for a GPU"
+    override(type(platform), device_count=returning(CARDS))
+    # A new process would lack the stand-ins.
+    override(import_module("vllm.model_executor.models.registry"), _run_in_subprocess=_call)
+    override(import_module("ray"), is_initialized=returning(False))
+
+
+def _call(function: Any) -> Any:
+    return function()
+
+
+class _Idle:
+    """This stands in for a stream, an event and a choice of device."""
+
+    cuda_stream = 0
+    __init__ = __enter__ = __exit__ = returning(None)
+    record = wait = wait_event = wait_stream = synchronize = returning(None)
+
+
+def _stand_in_for_torch(card: Device) -> None:
+    properties = SimpleNamespace(
+        name=card.driver_name,
+        major=card.capability[0],
+        minor=card.capability[1],
+        total_memory=card.memory_bytes,
+        multi_processor_count=card.processors,
+        shared_memory_per_block_optin=card.shared_memory_bytes,
+        shared_memory_per_block=card.shared_memory_bytes,
+        is_integrated=False,  # Or vLLM would ask how much memory this very machine has free.
+        gcnArchName=card.architecture,
+        warp_size=64 if card.platform == ROCM else 32,
+        L2_cache_size=50 << 20,
+    )
+    answers: dict[str, Any] = {
+        "get_device_properties": properties,
+        "get_device_capability": card.capability,
+        "get_device_name": card.driver_name,
+        "device_count": CARDS,
+        "memory_stats": {},
+        "is_current_stream_capturing": False,
+        **dict.fromkeys(("mem_get_info", "get_memory_info"), (card.memory_bytes,) * 2),
+        **dict.fromkeys(("current_device", "current_device_index"), 0),
+        **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
+        **dict.fromkeys(("set_device", "set_device_index", "set_stream", "synchronize")),
+        **dict.fromkeys(("empty_cache", "reset_peak_memory_stats", "manual_seed_all")),
+        **dict.fromkeys(("current_stream", "default_stream", "graph_pool_handle"), Shell()),
+        **dict.fromkeys(("stream", "device_index"), nullcontext()),
+        "cudart": Shell(cudaHostRegister=returning(SimpleNamespace(value=0))),
+    }
+    for module in (torch.cuda, torch.accelerator):
+        known = {name: answer for name, answer in answers.items() if hasattr(module, name)}
+        override(module, **{name: returning(answer) for name, answer in known.items()})
+    override(torch, Stream=_Idle, Event=_Idle)
+    override(torch.cuda, Stream=_Idle, Event=_Idle, device=_Idle)
+    override(torch.cuda.memory, get_allocator_backend=returning("none"))
+    override(torch.version, **{"hip": "7.2.0"} if card.platform == ROCM else {"cuda": "13.0"})
+
+
+def _stand_in_for_operators() -> None:
+    """The sizes of scratch buffers do not shape the cache."""
+    override(torch.ops, **{name: Shell() for name in _OPERATORS})
+    override(torch.ops._C, get_cuda_view_from_cpu_tensor=lambda tensor: tensor)
+    override(torch.ops._flashkda_C, get_workspace_size=returning(1))
+    flashinfer = import_module("flashinfer.utils")
+    override(flashinfer, get_trtllm_gen_multi_ctas_kv_counter_bytes=returning(1))
+
+
+def _tolerate_missing_operators() -> None:
+    """vLLM describes operators that were never loaded."""
+    register = torch.library.register_fake
+
+    def register_if_loaded(operator: Any, function: Any = None, **options: Any) -> Any:
+        def decorate(function: Any) -> Any:
+            with suppress(RuntimeError):
+                register(operator, function, **options)
+            return function
+
+        return decorate(function) if function else decorate
+
+    override(torch.library, register_fake=register_if_loaded)
+
+
+def _stand_in_for_nvml(card: Device) -> None:
+    """Earlier releases look for a platform while `vllm` itself is imported, so NVML comes first."""
+    answers = {
+        **dict.fromkeys(("Init", "Shutdown")),
+        "DeviceGetCount": CARDS,
+        "DeviceGetHandleByIndex": 0,
+        "DeviceGetName": card.driver_name,
+        "DeviceGetUUID": "GPU-0",
+        "DeviceGetP2PStatus": 0,
+        "DeviceGetCudaComputeCapability": card.capability,
+        "DeviceGetMemoryInfo": SimpleNamespace(total=card.memory_bytes),
+        "SystemGetConfComputeState": SimpleNamespace(ccFeature=0),
+    }
+    vllm = find_spec("vllm")
+    assert vllm
+    assert vllm.origin
+    home = Path(vllm.origin).parent
+    spec: Any = spec_from_file_location(_NVML, home / "third_party" / "pynvml.py")
+    package: Any = PathFinder.find_spec("vllm.third_party", [str(home)])
+    nvml = sys.modules[_NVML] = module_from_spec(spec)
+    spec.loader.exec_module(nvml)
+    override(nvml, **{f"nvml{name}": returning(answer) for name, answer in answers.items()})
+    sys.modules[package.name] = module_from_spec(package)
+    override(sys.modules[package.name], pynvml=nvml)
+
+
+def _stand_in_for_amdsmi(card: Device) -> None:
+    about = {"target_graphics_version": card.architecture, "market_name": card.driver_name}
+    override(
+        import_module("amdsmi"),
+        AmdSmiException=OSError,
+        amdsmi_get_processor_handles=returning([*range(CARDS)]),
+        amdsmi_get_gpu_asic_info=returning(about | {"device_id": ""}),
+        amdsmi_get_gpu_memory_total=returning(card.memory_bytes),
+        amdsmi_topo_get_link_type=returning({"hops": 1, "type": 2}),
+    )

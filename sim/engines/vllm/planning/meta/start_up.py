@@ -1,0 +1,145 @@
+"""Take one deployment through vLLM's start-up, and say how far it came."""
+
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+from vllm.v1.core import kv_cache_utils
+
+from sim.caches.formats import canonical
+from sim.engines.vllm.planning.meta import arguments, engine, groups, options, tokenizers
+from sim.engines.vllm.planning.meta.arguments import Finder
+from sim.engines.vllm.planning.meta.layers import format_faults
+from sim.engines.vllm.planning.meta.refusals import judged
+from sim.engines.vllm.planning.meta.scales import Scales, uses_static_scales
+from sim.engines.vllm.planning.plan import (
+    Answer,
+    ModelFolder,
+    Plan,
+    PoolSource,
+    Query,
+    Stage,
+    Wanted,
+)
+from sim.engines.vllm.traits import traits_of
+from sim.errors import CannotCheck, InputError, Refusal
+
+
+class StartUp:
+    def __init__(self, query: Query, find: Finder) -> None:
+        self._query, self._ask = query, find
+        self._answer, self._progress = Answer(), engine.Progress()
+        self._folders: dict[str, ModelFolder] = {}
+        self._names: dict[str, str] = {}
+        self._options: Any = None
+        self._config: Any = None
+        self._asks_for_trust = False
+
+    def answer(self) -> Answer:
+        """It raises `InputError` where vLLM's own answer cannot be had."""
+        try:
+            self._run()
+        except Exception as error:
+            self._stopped(judged(error))
+        return self._answer
+
+    def _run(self) -> None:
+        query, answer = self._query, self._answer
+        tokenizers.stand_in()
+        answer.sections = arguments.sections(query.words)
+        self._options = parsed = arguments.parse(query)
+        answer.stage, answer.model = Stage.CONFIG, parsed.model
+        self._asks_for_trust = parsed.trust_remote_code
+        self._config = arguments.configure(parsed, query, self._find)
+        answer.stage = Stage.MODEL
+        core = engine.start(self._config, query, Scales(self._folders), self._progress)
+        answer.stage = Stage.CACHE
+        answer.plan = replace(self._plan(), traits=traits_of(core, self._progress.runner))
+
+    def _find(self, wanted: Wanted) -> ModelFolder:
+        if wanted.name not in self._folders:
+            folder = self._ask(wanted)
+            self._folders[folder.path], self._names[folder.path] = folder, wanted.name
+            return folder
+        return self._folders[wanted.name]
+
+    def _stopped(self, error: Exception) -> None:
+        answer = self._answer
+        if self._progress.has_model:
+            answer.stage = Stage.CACHE
+        if isinstance(error, CannotCheck | Refusal) and self._withholds_code():
+            raise CannotCheck(
+                f"the model without its remote code ({self._in_users_words(error.args[0])})",
+                "if you trust that code, give --trust-remote-code to kvsan itself, before the --",
+            )
+        if isinstance(error, CannotCheck):
+            raise type(error)(self._in_users_words(error.args[0]), error.args[1])
+        if isinstance(error, InputError):
+            raise error
+        assert isinstance(error, Refusal)
+        answer.refusal = self._in_users_words(error.args[0])
+        answer.source = next(iter(error.args[1:]), None)
+        if self._progress.pool:
+            with suppress(Exception):
+                answer.plan = self._plan()
+
+    def _withholds_code(self) -> bool:
+        """Only a model that vLLM could not even read, or does not know, may have needed it."""
+        has_code = any(folder.has_remote_code for folder in self._folders.values())
+        is_withheld = self._asks_for_trust and not self._query.trusts_remote_code
+        return has_code and is_withheld and not arguments.models_read
+
+    def _in_users_words(self, message: str) -> str:
+        for path, name in self._names.items():
+            message = message.replace(path, name)
+        return message
+
+    def _plan(self) -> Plan:
+        config, progress = self._config, self._progress
+        pool, stages, caches = progress.pool, progress.stages, progress.caches
+        theirs, cache_config = groups.groups_of(pool), config.cache_config
+        specs = {name: spec for group in theirs for name, spec in groups.specs_of(group).items()}
+        sized = zip_longest(theirs, stages[0].kernel_block_sizes[: len(theirs)])
+        described = tuple(groups.describe(group, caches, size) for group, size in sized)
+        tokens, concurrency = (
+            kv_cache_utils.get_kv_cache_capacity(config, pool) if theirs else (0, 0)
+        )
+        tightest = min(stages, key=lambda stage: stage.room_bytes)
+        is_given = cache_config.num_gpu_blocks_override or cache_config.kv_cache_memory_bytes
+        measured = PoolSource.LOG if self._query.kv_memory_bytes else PoolSource.ESTIMATE
+        return Plan(
+            architecture=config.model_config.architecture,
+            version=sys.modules["vllm"].__version__,
+            device=self._query.gpu,
+            dtype=canonical(str(config.model_config.dtype).removeprefix("torch.")),
+            groups=described,
+            backends=tuple(dict.fromkeys(caches[name].backend for name in specs)),
+            num_blocks=pool.num_blocks,
+            pool_source=PoolSource.FLAG if is_given else measured,
+            block_bytes=max(map(groups.bytes_per_block, pool.kv_cache_groups), default=0),
+            token_capacity=tokens,
+            concurrency=concurrency,
+            weight_bytes=tightest.weight_bytes,
+            room_bytes=tightest.room_bytes,
+            footprint=groups.footprint(theirs, caches),
+            config=options.scenario_config(config, self._options),
+            features=options.features(
+                config, getattr(progress.runner, "supports_mm_inputs", False)
+            ),
+            scale_source=self._scale_source(config),
+            layer_faults=(
+                *(fault for stage in stages for fault in stage.faults),
+                *format_faults(specs, caches, cache_config),
+            ),
+            unloaded=tuple(dict.fromkeys(one for stage in stages for one in stage.not_checked)),
+            has_static_scales=any(uses_static_scales(str(caches[one].option)) for one in specs),
+            knows_tensor_names=self._folders[config.model_config.model].scales is not None,
+        )
+
+    def _scale_source(self, config: Any) -> str:
+        if getattr(config.cache_config, "calculate_kv_scales", False):
+            return "calibrated"
+        is_used = any(stage.uses_the_checkpoints_scales for stage in self._progress.stages)
+        return "checkpoint" if is_used else "default"
