@@ -142,14 +142,24 @@ class GroupSpec:
         return DECODER_GROUPS[self.kind].is_attention
 
 
+DFLASH = "dflash"
+OTHER_DRAFT_MODELS = DFLASH, "draft_model"
+"""These methods keep a cache, as EAGLE does, but only vLLM's own worker runs them."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Speculative:
     k: Drafts
-    method: Annotated[str, one_of(("ngram", "eagle"))] = "ngram"
+    method: Annotated[str, one_of(("ngram", "eagle", *OTHER_DRAFT_MODELS))] = "ngram"
     lookahead_hashes: bool = True
     span: Annotated[int, Meta(ge=1, le=MAX_DRAFTS + 1)] | None = None
     propose: DraftCounts | None = None
     accept: DraftCounts | None = None
+
+    @property
+    def usual_span(self) -> int:
+        """DFlash's queries are the sampled token and a mask for each draft."""
+        return self.k + (self.method == DFLASH)
 
 
 def _retention(value: Any) -> Any:
@@ -210,9 +220,20 @@ class Config:
     def lookahead_slots(self) -> int:
         """The drafter writes this many positions after a row."""
         drafting = self.speculative
-        if drafting is None or drafting.method != "eagle" or not drafting.k:
+        if drafting is None or drafting.method == "ngram" or not drafting.k:
             return 0
-        return drafting.span or drafting.k
+        return drafting.span or drafting.usual_span
+
+    @property
+    def has_unusual_span(self) -> bool:
+        drafting = self.speculative
+        return drafting is not None and self.lookahead_slots not in (0, drafting.usual_span)
+
+    @property
+    def other_draft_model(self) -> str | None:
+        """Return the method, if it is one of `OTHER_DRAFT_MODELS` and makes any drafts."""
+        method = self.speculative.method if self.speculative and self.speculative.k else None
+        return method if method in OTHER_DRAFT_MODELS else None
 
     @property
     def hash_lookahead(self) -> int:

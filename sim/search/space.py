@@ -68,7 +68,7 @@ def space_around(
         pinned |= {"transfer.block_size": transfer.block_size} if transfer.block_size else {}
     pinned |= {f"worker.{name}": value for name, value in as_document(scenario.worker).items()}
     if any(group.drafter for group in scenario.config.groups):
-        pinned["config.speculative.method"] = "eagle"
+        pinned["config.speculative.method"] = scenario.config.other_draft_model or "eagle"
     if _is_sized_for_its_drafts(scenario):
         pinned["config.speculative.k"] = scenario.config.max_drafts
     if any(group.mode == "none" for group in scenario.config.groups):

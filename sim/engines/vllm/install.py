@@ -72,7 +72,7 @@ def vllm_fingerprint(version: str, folder: str) -> str:
 def beyond_the_scheduler(scenario: Scenario) -> list[str]:
     """Without vLLM's worker, the scheduler gets plain requests, and no connector."""
     beyond = ["transfer"] * bool(scenario.transfer) + ["worker.cascade"] * scenario.worker.cascade
-    if scenario.config.lookahead_slots not in (0, scenario.config.max_drafts):
+    if scenario.config.has_unusual_span:
         beyond.append("config.speculative.span")
     for index, spec in enumerate(scenario.requests):
         names = "adapter", "salt", "weights", "media"
@@ -85,6 +85,7 @@ def of_the_real_worker(scenario: Scenario) -> list[str]:
     keys = {
         "config.prefix_match_unit": scenario.config.prefix_match_unit,
         "config.engine_args": scenario.config.engine_args,
+        "config.speculative.method": scenario.config.other_draft_model,
         "worker.cuda_graphs": scenario.worker.cuda_graphs,
     }
     if transfer := scenario.transfer:

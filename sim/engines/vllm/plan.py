@@ -13,6 +13,7 @@ from sim.config.schema import PER_LAYER_KEYS, Config, Scenario
 from sim.config.transfer import OFFLOADING, TransferSpec
 from sim.config.worker import WorkerSpec
 from sim.engines.layout import Layout
+from sim.engines.vllm.draft_models import beyond_the_draft_model
 from sim.engines.vllm.features import Features, beyond_the_features, plan_features
 from sim.trace.events import HOST
 
@@ -103,6 +104,8 @@ def plan_engine(
         config = replace(config, speculative=replace(config.speculative, accept=None, propose=None))
     groups = [group for group in layout.groups if not group.drafter] or list(layout.groups)
     head = [_drafters_group(layout)] * (config.lookahead_slots > 0)
+    if config.other_draft_model:  # A position in its cache does not depend on the next token.
+        head = [replace(head[0], drafter=False)]
     paged = [group for group in groups + head if group.is_attention or group.aligned]
     in_bf16 = (replace(group, dtype="bf16") for group in paged)
     forced: dict[Group, int] = {
@@ -174,8 +177,9 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
         yield "blocks that cannot be split into the kernel's"
     if config.calculate_kv_scales or config.checkpoint_kv_dtype or config.sparse_8bit:
         yield "a checkpoint's formats, or the calibration of scales"
-    if config.lookahead_slots not in (0, config.max_drafts):
+    if config.has_unusual_span:
         yield "config.speculative.span"
+    yield from beyond_the_draft_model(scenario)
     yield from beyond_the_features(scenario)
     worker = scenario.worker
     if worker != WorkerSpec(cuda_graphs=worker.cuda_graphs):

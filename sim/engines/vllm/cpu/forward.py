@@ -75,7 +75,7 @@ class Forward:
                 truth.vocabulary.spell(request, start, stop + 1),
                 ids[first : first + row.tokens],
             )
-            right = _common_length(given, due)
+            right = common_length(given, due)
             row.accepted = max(0, right - (row.tokens - row.drafts))
             kept = truth.positions[request] = stop - row.drafts + row.accepted
             if self._is_first_rank:
@@ -83,11 +83,11 @@ class Forward:
                     truth.right_drafts.pop(request, None)
                 about = start, stop, row.drafts, row.accepted, row.samples
                 gpu.log.events.append(events.Row(gpu.log.step, gpu.pool, request, *about))
-            placed = _common_length(places[first : first + kept - start], list(range(start, kept)))
+            placed = common_length(places[first : first + kept - start], list(range(start, kept)))
             if (wrong := min(right, placed)) < kept - start:
                 place = places[first + wrong] if first + wrong < len(places) else -1
                 source = Sources.of(positions if placed == wrong else input_ids)
-                self._misfed(request, start + wrong, place, right > wrong, source)
+                self.misfed(request, start + wrong, place, right > wrong, source)
             self._spans.append(Span(request, first, start, stop, kept))
             successors += due[1:]
         hidden.view(torch.int32).numpy()[: len(successors), 0] = successors[: len(hidden)]
@@ -106,11 +106,21 @@ class Forward:
             else:
                 # A position goes with the next token, and is a guess unless that is the true one.
                 due = truth.vocabulary.spell(row.request, row.start + 1, row.rejected_from + 1)
-                right = _common_length(ids[row.first : row.first + len(due)], due)
+                right = common_length(ids[row.first : row.first + len(due)], due)
                 spans.append(row._replace(rejected_from=row.start + right))
         self._draft_passes += 1
         kernels = Kernels if truth.judges_drafter else _WritesOnly
         gpu.kernels = kernels(gpu.log, gpu.compute, self._batch(truth, spans, len(ids)))
+
+    def rows(self) -> list[Span]:
+        """Return the rows of the model's latest pass."""
+        return self._spans
+
+    def begin_pass(self, kernels: Callable[..., Kernels], spans: list[Span], size: int) -> None:
+        """Let a draft model's layers work on these spans."""
+        assert self.truth
+        gpu = self._gpu
+        gpu.kernels = kernels(gpu.log, gpu.compute, self._batch(self.truth, spans, size))
 
     def guesses(self) -> list[list[int]]:
         """Return each row's drafts, of which the scenario says how many are right."""
@@ -132,7 +142,7 @@ class Forward:
             truth.batches[key] = Batch(spans, size, self._gpu.log.tags)
         return truth.batches[key]
 
-    def _misfed(
+    def misfed(
         self, request: Request, start: int, position: int, has_its_token: bool, source: str | None
     ) -> None:
         token = request.tokens.runs(start, start + 1)[0][0] if has_its_token else UNKNOWN_TOKEN
@@ -140,7 +150,7 @@ class Forward:
         log.events.append(Input(log.step, self._gpu.pool, *about, source=source))
 
 
-def _common_length(given: list[int], due: list[int]) -> int:
+def common_length(given: list[int], due: list[int]) -> int:
     if given == due[: len(given)]:
         return len(given)
     return next(

@@ -23,6 +23,8 @@ HIDDEN_SIZE = 32
 class KvsanForCausalLM(torch.nn.Module):
     plan: ClassVar[EnginePlan]
     """The engine that is starting builds its model by this."""
+    supports_eagle3, has_own_lm_head, has_own_embed_tokens = True, False, False
+    """DFlash takes the target's hidden states through EAGLE-3's interface."""
 
     def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
         super().__init__()
@@ -65,6 +67,12 @@ class KvsanForCausalLM(torch.nn.Module):
         logits = torch.zeros(len(hidden_states), self._vocabulary_size)
         launch(_choose, hidden_states, logits)
         return logits
+
+    def get_eagle3_default_aux_hidden_state_layers(self) -> tuple[int, ...]:
+        return (1,)
+
+    def set_aux_hidden_state_layers(self, layers: tuple[int, ...]) -> None:
+        self.register_forward_hook(lambda model, inputs, hidden: (hidden, [hidden] * len(layers)))
 
     def load_weights(self, weights: Iterable[Any]) -> set[str]:
         return set()

@@ -24,6 +24,7 @@ from sim.engines.device.cuda import returning
 from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu import model
 from sim.engines.vllm.cpu.connectors import connector_options
+from sim.engines.vllm.cpu.drafters.options import draft_model_options, require_the_v2_runner
 from sim.engines.vllm.cpu.engine_args import METRICS, further_options
 from sim.engines.vllm.cpu.identities.options import architecture, feature_options
 from sim.engines.vllm.cpu.layers.attention import serve_block_sizes
@@ -77,6 +78,7 @@ def start(
 
     with _retention(plan, options), _one_of_many_engines(), _on_any_pool() as refusals:
         vllm_config = EngineArgs(**options).create_engine_config()
+        require_the_v2_runner(plan, vllm_config)
         with patch.object(SchedulerConfig, "get_scheduler_cls", remembering):
             core = engine_core.EngineCore(vllm_config, executor, options.get(METRICS, False))
 
@@ -126,6 +128,8 @@ def _options(plan: EnginePlan, folder: str) -> dict[str, Any]:
         if speculative.method == "eagle":
             hashes = {"disable_lookahead_block_hashes": not speculative.lookahead_hashes}
             method = {"method": "eagle", "model": folder, **known_to(SpeculativeConfig, hashes)}
+        elif config.other_draft_model:
+            method = draft_model_options(plan, folder)
         else:
             stand_in_for_package(["numba"])  # It would search for the n-grams.
         options["speculative_config"] = method | {"num_speculative_tokens": speculative.k}

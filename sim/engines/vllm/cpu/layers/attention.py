@@ -23,6 +23,7 @@ _block_sizes: list[Any] = []
 
 
 class PagedLayer(StandInLayer):
+    is_causal = True
     _sequences: Sequence[Attended] = ()
     _window = 0
     _sources: tuple[str | None, str | None] = None, None
@@ -39,9 +40,11 @@ class PagedLayer(StandInLayer):
 
     def watch(self) -> None:
         """Store no token, to see which views of its tensor the backend hands to its kernel."""
+        self.store(torch.empty(0, dtype=torch.int64))
+
+    def store(self, slots: torch.Tensor) -> None:
         layer, StandInLayer.running = self.as_vllms, self
-        key = torch.empty(0, layer.num_kv_heads, layer.head_size, dtype=torch.bfloat16)
-        slots = torch.empty(0, dtype=torch.int64)
+        key = torch.empty(len(slots), layer.num_kv_heads, layer.head_size, dtype=torch.bfloat16)
         layer.impl.do_kv_cache_update(layer, key, key, layer.kv_cache, slots)
 
     def run(self, hidden: torch.Tensor) -> None:
@@ -183,6 +186,6 @@ def _read(
             last = min(end, first + most_queries, tokens)
             length = min(length, most_keys) - (end - last)
             # Without a mask, the first query sees as much as the last.
-            length += 0 if is_causal else last - first - 1
+            length += (layer.is_causal - is_causal) * (last - first - 1)
             sequences.append(Attended(first, last, length, pages))
     layer.reads(sequences, window, table, lengths)

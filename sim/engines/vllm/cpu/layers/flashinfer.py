@@ -103,7 +103,7 @@ def _read(
     for (first, end), (low, high), in_last_page in rows:
         if (last := min(end, tokens.stop)) > first:
             length = (high - low - 1) * page_size + in_last_page if high > low else 0
-            length += last - end + (0 if is_causal else last - first - 1)
+            length += last - end + (layer.is_causal - is_causal) * (last - first - 1)
             sequences.append(Attended(first, last, length, indices[low:high].tolist()))
     layer.reads(sequences, window, lists.indices, lists.last_page_len)
 

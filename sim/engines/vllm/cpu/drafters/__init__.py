@@ -1,0 +1,1 @@
+"""Stand-ins for the draft models other than EAGLE's head."""
