@@ -40,7 +40,7 @@ from sim.config.rules import (
     one_or_many,
     within,
 )
-from sim.config.transfer import TransferSpec
+from sim.config.transfer import Ranks, TransferSpec
 from sim.config.worker import WorkerSpec
 from sim.config.workload import Workload
 from sim.trace.events import HOST
@@ -188,6 +188,8 @@ class Config:
     sparse_8bit: bool = False
     prefix_match_unit: Size | None = field(default=None, repr=False)
     max_loras: Annotated[int, Meta(ge=1, le=64)] = field(default=1, repr=False)
+    decode_context_parallel_size: Ranks = field(default=1, repr=False)
+    pipeline_parallel_size: Ranks = field(default=1, repr=False)
     engine_args: Annotated[dict[str, Any], ReadBy(_engine_args)] | None = field(
         default=None, repr=False, hash=False
     )

@@ -91,6 +91,8 @@ def features_of(scenario: Scenario) -> frozenset[str]:
         "cascade": scenario.worker.cascade,
         "CUDA graphs": scenario.worker.cuda_graphs,
         "prefix_match_unit": config.prefix_match_unit,
+        "context parallelism": config.decode_context_parallel_size > 1,
+        "pipeline parallelism": config.pipeline_parallel_size > 1,
         "stop tokens": any(request.stop_after for request in scenario.requests),
     }
     for key, name in _OF_A_REQUEST.items():

@@ -69,6 +69,12 @@ class Kernels:
         self, layer: Layer, slot_mapping: Sequence[int], source: str | None, first: int = 0
     ) -> None:
         """Store the tokens from number `first` on. A negative slot is skipped."""
+        self.tell_of_stores(layer, slot_mapping, source, first)
+        self.store_tags(layer, slot_mapping, first)
+
+    def tell_of_stores(
+        self, layer: Layer, slot_mapping: Sequence[int], source: str | None, first: int = 0
+    ) -> None:
         size, batch = layer.page_size, self.batch
         for span in batch.spans(first, first + len(slot_mapping)):
             slots = slot_mapping[span.first - first : span.end - first]
@@ -79,6 +85,9 @@ class Kernels:
                     *self._about(layer, run), *address, layer.codecs, layer.unit, source=source
                 )
                 self._log.events.append(write)
+
+    def store_tags(self, layer: Layer, slot_mapping: Sequence[int], first: int = 0) -> None:
+        size, batch = layer.page_size, self.batch
         mapping = np.array(slot_mapping[: len(batch.tags) - first], np.int64)
         (tokens,) = ((mapping >= 0) & (mapping < len(layer.parts[0].live) * size)).nonzero()
         index, tags = np.divmod(mapping[tokens], size), batch.tags[tokens + first]

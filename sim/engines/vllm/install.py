@@ -85,6 +85,8 @@ def of_the_real_worker(scenario: Scenario) -> list[str]:
     keys = {
         "config.prefix_match_unit": scenario.config.prefix_match_unit,
         "config.engine_args": scenario.config.engine_args,
+        "config.decode_context_parallel_size": scenario.config.decode_context_parallel_size > 1,
+        "config.pipeline_parallel_size": scenario.config.pipeline_parallel_size > 1,
         "worker.cuda_graphs": scenario.worker.cuda_graphs,
     }
     if transfer := scenario.transfer:

@@ -14,6 +14,7 @@ from sim.config.transfer import OFFLOADING, TransferSpec
 from sim.config.worker import WorkerSpec
 from sim.engines.layout import Layout
 from sim.engines.vllm.features import Features, beyond_the_features, plan_features
+from sim.engines.vllm.parallel import beyond_the_ranks
 from sim.trace.events import HOST
 
 HEAD_SIZE = 32
@@ -165,6 +166,7 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
             yield f"config.groups.{index}.speculative_blocks"
     groups = [layer.group for layer in plan.layers]
     yield from _beyond_the_layers(groups, plan)
+    yield from beyond_the_ranks(scenario, groups, plan.has_connector)
     states = {group.block_size for group in groups if isinstance(group, Mamba)}
     if len(states) > 1:
         yield "Mamba groups of several block sizes"
@@ -182,7 +184,8 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
         yield "the keys of [worker] that describe kvsan's own"
     if config.defer_block_free and not plan.has_connector:
         yield "config.defer_block_free without a connector"
-    if (size := plan.page_bytes * config.num_blocks * len(plan.layers)) > MOST_BYTES:
+    workers = config.decode_context_parallel_size * config.pipeline_parallel_size
+    if (size := plan.page_bytes * config.num_blocks * len(plan.layers) * workers) > MOST_BYTES:
         yield f"a pool whose stand-in would take {size / 2**30:.1f} GiB"
 
 

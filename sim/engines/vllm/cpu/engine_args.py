@@ -10,12 +10,15 @@ from vllm.engine.arg_utils import EngineArgs
 from sim.errors import InputError, Lacking, suggest
 
 KV_EVENTS, METRICS = "enable_kv_cache_events", "kv_cache_metrics"
+INTERLEAVE = "cp_kv_cache_interleave_size"
 
 
 def further_options(given: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """Return them as `EngineArgs`. The scenario's other keys have given those in `own`."""
     about_kv = {one.name for config in (SchedulerConfig, CacheConfig) for one in fields(config)}
-    known = {one.name for one in fields(EngineArgs)} & {*about_kv, METRICS} | {KV_EVENTS}
+    known = {one.name for one in fields(EngineArgs)} & {*about_kv, METRICS, INTERLEAVE} | {
+        KV_EVENTS
+    }
     for name in given:
         if name in own:
             raise InputError(f"config.engine_args.{name}: the scenario's other keys decide this")

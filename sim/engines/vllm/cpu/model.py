@@ -13,8 +13,9 @@ from vllm.model_executor.models.interfaces import IsAttentionFree, IsHybrid
 from sim.caches.groups import Mamba, Ring
 from sim.engines.device.graphs import launch
 from sim.engines.vllm.cpu.forward import Forward
-from sim.engines.vllm.cpu.layers import attention, flashinfer, mamba, ring
+from sim.engines.vllm.cpu.layers import attention, flashinfer, mamba, ring, sharded
 from sim.engines.vllm.cpu.layers.base import StandInLayer
+from sim.engines.vllm.cpu.stages import Stage, empty_intermediate_tensors
 from sim.engines.vllm.plan import HEAD_SIZE, MLA_SIZES, EnginePlan, LayerPlan
 
 HIDDEN_SIZE = 32
@@ -23,10 +24,12 @@ HIDDEN_SIZE = 32
 class KvsanForCausalLM(torch.nn.Module):
     plan: ClassVar[EnginePlan]
     """The engine that is starting builds its model by this."""
+    supports_pp = True
+    make_empty_intermediate_tensors = staticmethod(empty_intermediate_tensors)
 
     def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
         super().__init__()
-        self._forward = Forward.current
+        self._forward, self._stage = Forward.current, Stage()
         self._vocabulary_size = vllm_config.model_config.get_vocab_size()
         self.embed_tokens = torch.nn.Embedding(1, HIDDEN_SIZE)
         self.layers: Any = torch.nn.ModuleList(
@@ -56,10 +59,11 @@ class KvsanForCausalLM(torch.nn.Module):
         inputs_embeds: Any = None,
     ) -> Any:
         hidden = torch.zeros(len(positions), HIDDEN_SIZE, dtype=torch.bfloat16)
+        input_ids = self._stage.input_ids(input_ids, intermediate_tensors)
         launch(self._forward.begin, input_ids, positions, hidden)
         for layer in self.layers:
             layer.run(hidden)
-        return hidden
+        return self._stage.output(input_ids, hidden)
 
     def compute_logits(self, hidden_states: torch.Tensor) -> torch.Tensor:
         logits = torch.zeros(len(hidden_states), self._vocabulary_size)
@@ -70,7 +74,7 @@ class KvsanForCausalLM(torch.nn.Module):
         return set()
 
     def _layer_plans(self) -> Iterable[tuple[int, LayerPlan]]:
-        return enumerate(self.plan.layers)
+        return enumerate(self.plan.layers, self._stage.number * len(self.plan.layers))
 
     def _layer(self, vllm_config: Any, plan: LayerPlan, name: str) -> Any:
         if isinstance(plan.group, Mamba):
@@ -79,6 +83,8 @@ class KvsanForCausalLM(torch.nn.Module):
             return ring.layer_class()(vllm_config, plan, name, self.plan)
         if plan.group.mla:  # Other models start sooner without its backend.
             return import_module("sim.engines.vllm.cpu.layers.mla").Latent(vllm_config, plan, name)
+        if self.plan.config.decode_context_parallel_size > 1:
+            return sharded.Sharded(vllm_config, plan, name)
         cls = attention.ChunkedLocal if plan.group.chunk else attention.FullOrSliding
         return cls(vllm_config, plan, name)
 
@@ -149,6 +155,9 @@ def config_keys(plan: EnginePlan, heads: int) -> dict[str, Any]:
     count = gcd(heads, HIDDEN_SIZE)  # transformers wants a divisor. Wider heads keep the page.
     keys: dict[str, Any] = dict.fromkeys(("num_attention_heads", "num_key_value_heads"), count)
     keys["head_dim"] = HEAD_SIZE * heads // count
+    if (ranks := plan.config.decode_context_parallel_size) > 1:  # They share one head of keys.
+        keys = {"num_attention_heads": ranks, "num_key_value_heads": 1}
+        keys["head_dim"] = HEAD_SIZE * heads
     has_latents = [layer.group.mla for layer in plan.layers]
     if any(has_latents):
         widest = max((layer for layer in plan.layers if layer.group.mla), key=lambda one: one.heads)

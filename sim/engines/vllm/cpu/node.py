@@ -67,7 +67,9 @@ class Node:
         return self._has_transfers() or (bool(is_busy) and self._quiet_steps < QUIET_STEPS)
 
     def waits_for_others(self) -> bool:
-        return self._has_connector and self._quiet_steps < QUIET_STEPS
+        has_stages = self._started.plan.config.pipeline_parallel_size > 1
+        is_draining = has_stages and self._quiet_steps <= self.core.batch_queue_size
+        return is_draining or (self._has_connector and self._quiet_steps < QUIET_STEPS)
 
     def begin(self, step: Step) -> None:
         self._step, self._log.step = step, step.index

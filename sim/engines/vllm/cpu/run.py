@@ -91,7 +91,8 @@ class Runs:
         with starting(self._version):
             if idle:
                 idle.core.scheduler = idle.new_scheduler()
-                forget_requests(idle.workers[0].model_runner)
+                for worker in idle.workers:
+                    forget_requests(worker.model_runner)
             started = idle or start(job.plan, vocabulary.size)
         if job.plant:
             job.plant(started.core.scheduler)

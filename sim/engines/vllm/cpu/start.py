@@ -25,6 +25,7 @@ from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu import model
 from sim.engines.vllm.cpu.connectors import connector_options
 from sim.engines.vllm.cpu.engine_args import METRICS, further_options
+from sim.engines.vllm.cpu.executor import parallel_options
 from sim.engines.vllm.cpu.identities.options import architecture, feature_options
 from sim.engines.vllm.cpu.layers.attention import serve_block_sizes
 from sim.engines.vllm.cpu.platform import stand_in_for_package
@@ -129,7 +130,7 @@ def _options(plan: EnginePlan, folder: str) -> dict[str, Any]:
         else:
             stand_in_for_package(["numba"])  # It would search for the n-grams.
         options["speculative_config"] = method | {"num_speculative_tokens": speculative.k}
-    return options | feature_options(plan)
+    return options | feature_options(plan) | parallel_options(config)
 
 
 @contextmanager
@@ -184,7 +185,7 @@ def _model_folder(plan: EnginePlan, vocabulary_size: int) -> str:
         {
             "architectures": [architecture(plan)],
             "model_type": "llama",
-            "num_hidden_layers": len(plan.layers),
+            "num_hidden_layers": len(plan.layers) * plan.config.pipeline_parallel_size,
             "hidden_size": model.HIDDEN_SIZE,
             "vocab_size": vocabulary_size,
             "max_position_embeddings": MAX_TOKENS,

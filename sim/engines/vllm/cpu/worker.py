@@ -1,8 +1,10 @@
 """vLLM's own GPU worker, without the profiling and the warm-up that need a real model."""
 
+from bisect import insort
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from vllm.distributed import get_pp_group
 from vllm.v1.worker.gpu_worker import CompilationTimes, Worker
 
 from sim.caches.codecs import Codec, LayerCache
@@ -11,6 +13,7 @@ from sim.engines.device.gpu import CPU, Gpu
 from sim.engines.device.layer import Layer
 from sim.engines.vllm.cpu import versions
 from sim.engines.vllm.cpu.forward import Forward
+from sim.engines.vllm.cpu.layers.sharded import joint_pools
 from sim.engines.vllm.cpu.model import layers_of
 from sim.trace.events import COMPUTE, DEVICE, Pool, Tier
 
@@ -25,12 +28,14 @@ class StandInWorker(Worker):  # type: ignore[misc]
     device = property(lambda self: CPU, lambda self, device: None)
 
     def init_device(self) -> None:
-        name = self.node + (f" rank {self.rank}" if self.rank else "")
+        stage, rank = divmod(self.rank, self.parallel_config.tensor_parallel_size)
+        has_own_pool = rank > 0 and self.parallel_config.decode_context_parallel_size == 1
+        name = self.node + f" stage {stage}" * bool(stage) + f" rank {rank}" * has_own_pool
         self.gpu = Gpu(name, COMPUTE if name == DEVICE else f"{COMPUTE} {name}")
         self.gpu.select()
         Forward.current = self.forward = Forward(self.gpu, is_first_rank=not self.rank)
         self.pools: list[Pool] = []
-        self.started.append(self)
+        insort(self.started, self, key=lambda worker: worker.rank)
         self.device_config.device_type = "cuda"  # It refuses any other.
         super().init_device()
 
@@ -43,10 +48,11 @@ class StandInWorker(Worker):  # type: ignore[misc]
     def compile_or_warm_up_model(self) -> Any:
         runner = self.model_runner
         self._watch_caches(runner.kv_cache_config)
+        self.pools = joint_pools(self.pools)
         if not self.model_config.enforce_eager:
             runner.capture_model()
         self.forward.order = versions.batch_order(runner)
-        if self.speculative_config:
+        if self.speculative_config and get_pp_group().is_last_rank:
             wrong = self.model_config.get_vocab_size() - 1
             versions.replace_drafts(runner, self.forward.guesses, wrong)
         return CompilationTimes(0.0, 0.0)
