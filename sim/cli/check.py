@@ -16,21 +16,26 @@ from sim.cli.shared import option
 from sim.config.devices import DEVICES
 from sim.config.limits import MAX_REQUESTS
 from sim.config.write import write_scenario
-from sim.engines.vllm.planning.plan import read_model
-from sim.engines.vllm.planning.versions import DEFAULT_VERSION, RELEASES, known_release
-from sim.errors import CannotCheck, InputError
+from sim.engines.vllm import releases
+from sim.engines.vllm.planning.asking import files_named
+from sim.engines.vllm.planning.memory import read_log
+from sim.engines.vllm.planning.source import find_model, is_hub_id
+from sim.errors import InputError
 from sim.report.console import progress_bar
 from sim.report.deployment import headlines, verdict_markdown, verdict_report
+from sim.search.check import remedies
 from sim.search.check.deployment import Deployment
-from sim.search.check.pasted import Pasted, read_pasted
-from sim.search.check.verdict import CheckOptions, CheckResult, ReplayError, judge, refused
+from sim.search.check.examine import CheckOptions, ReplayError, examine
+from sim.search.check.pasted import read_pasted
+from sim.search.check.verdict import CheckResult
+from sim.search.failures import replay_arguments
 from sim.search.runner import Options
 from sim.status import Status
 from sim.textfile import STDIN
 
 _NO_SET = (
     "check has no --set. If the trace needs a key of [workload], check with --save FILE and no "
-    "--trace, and then: run FILE --trace TRACE --set config.num_blocks=BLOCKS "
+    "--trace, and then: run FILE --engine vllm --trace TRACE --set config.num_blocks=BLOCKS "
     "--set workload.KEY=VALUE"
 )
 
@@ -56,8 +61,12 @@ class _Check(click.Command):
 )
 @option(
     "--vllm-version V",
-    f"One of {', '.join(RELEASES)}. By default the command's, or else {DEFAULT_VERSION}.",
+    "It is fetched if need be. By default the command's, or the installed one, or else "
+    f"{releases.TESTED[-1]}.",
 )
+@option("--log FILE", "Take the memory for the cache from this log of a start-up.")
+@option("--trust-remote-code", "Let vLLM run the model's own code, if its flags ask for that too.")
+@option("--no-remedies", "Do not look for a remedy, which may fetch later releases.")
 @option("--trace FILE", "Also replay this trace on the whole pool.")
 @option("--limit N", "Only N of it.", IntRange(1, MAX_REQUESTS))
 @option("--save FILE", "Write the scenario that gives this verdict.")
@@ -70,28 +79,27 @@ def check(model: str, flags: tuple[str, ...], save: str | None, **options: Any) 
 
     MODEL is a config.json, its folder, or a Hugging Face id.
     """
-    forms, gpu, limit = Forms(options), options.pop("gpu"), options.pop("limit")
+    forms, limit, log = Forms(options), options.pop("limit"), options.pop("log")
     pasted = read_pasted(model, flags, options.pop("vllm_version"))
     trace = STDIN if (trace := options.pop("trace")) == "-" else trace
     if limit and not trace:
         raise InputError("--limit counts the requests of a --trace, and none is given")
-    try:
-        read = read_model(pasted.model, pasted.flags.get("--revision"))
-    except CannotCheck:
-        if not (pasted.flags.refusal and known_release(pasted.version)):
-            raise
-        return _report(refused(pasted.model, pasted.flags.refusal), None, forms)
-    forms.prepare([*map(str, read.files.paths), *_files_named(pasted), trace], save)
-    deployment = Deployment(read, pasted.flags, gpu, pasted.version)
+    deployment = Deployment(
+        pasted.model,
+        pasted.command,
+        options.pop("gpu"),
+        pasted.version or releases.by_default(),
+        options.pop("trust_remote_code"),
+        read_log(Path(log)) if log else None,
+    )
+    named = [*map(str, files_named([*pasted.command.launcher, *pasted.command.words])), trace, log]
+    forms.prepare([*_files_on_disk(pasted.model), *named], save)
+    wants_remedies = not options.pop("no_remedies")
     with progress_bar() as progress:
-        try:
-            verdict = judge(deployment, CheckOptions(pasted.model, trace, limit, progress, options))
-        except ReplayError:
-            if os.path.exists(trace):
-                shared.note(_NO_SET)
-            raise
+        verdict = _judge(deployment, CheckOptions(trace, limit, progress, options), wants_remedies)
+    forms.prepare([*(str(path) for one in verdict.models for path in one.paths), *named], save)
     verdict = replace(verdict, notes=(*pasted.notes, *verdict.notes))
-    replay = _save(save, verdict, pasted) if save else None
+    replay = _save(save, verdict, deployment) if save else None
     if forms.draws:
         from sim.report.page.deployments import describe, verdict_sides
 
@@ -101,14 +109,26 @@ def check(model: str, flags: tuple[str, ...], save: str | None, **options: Any) 
     return _report(verdict, replay, forms)
 
 
-def _files_named(pasted: Pasted) -> list[str]:
-    """List the `--config` file, and any other that the command or that file names."""
-    command = pasted.flags.command
-    words = [*command.launcher, *command.words, *map(str, pasted.flags.given.values())]
-    return [*filter(os.path.isfile, [*words, *(word.partition("=")[2] for word in words)])]
+def _files_on_disk(model: str | None) -> list[str]:
+    """A model that cannot be read is told of before any release is fetched."""
+    is_elsewhere = model is None or (is_hub_id(model) and not os.path.exists(model))
+    return [] if is_elsewhere else [*map(str, find_model(model or "").paths)]
 
 
-def _save(path: str, verdict: CheckResult, pasted: Pasted) -> str | None:
+def _judge(deployment: Deployment, options: CheckOptions, wants_remedies: bool) -> CheckResult:
+    try:
+        verdict = examine(deployment, options)
+    except ReplayError:
+        if os.path.exists(options.trace or ""):
+            shared.note(_NO_SET)
+        raise
+    if not (verdict.is_faulty and wants_remedies):
+        return verdict
+    found = tuple((search := remedies.Search(deployment, verdict, options)).remedies())
+    return replace(verdict, remedies=found, notes=(*verdict.notes, *search.notes))
+
+
+def _save(path: str, verdict: CheckResult, deployment: Deployment) -> str | None:
     """Save the verdict's scenario. Return the command that replays the verdict, if one does."""
     if verdict.scenario is None:
         shared.note(f"no scenario replays this verdict, so {path} is not written")
@@ -116,15 +136,15 @@ def _save(path: str, verdict: CheckResult, pasted: Pasted) -> str | None:
     if verdict.result.status == Status.UNCHECKED:
         shared.note(f"{path} is not written: a clean run of it would hide what is unchecked")
         return None
-    flags = shlex.join(pasted.flags.argv) or "no flags"
-    about = f"{pasted.model} under vLLM {pasted.version}: {flags}"
+    flags = shlex.join(deployment.command.words) or "no flags"
+    about = f"{verdict.result.scenario} under vLLM {verdict.answer.version}: {flags}"
     if left_out := "; ".join(entry.what for entry in verdict.result.unchecked):
         about += f". It covers only a part of that deployment, and leaves out {left_out}"
-    with writing():
+    with writing(), deployment.in_force():
         write_scenario(Path(path), {**verdict.scenario, "description": about})
         if verdict.scenario.get("workload", {}).get("trace") == STDIN:
             shared.note(f"{path} does not hold the piped trace: pipe it in again, or give --trace")
-        return f"{shared.program_name()} run {shlex.quote(path)}"
+        return f"{shared.program_name()} {replay_arguments(Path(path), verdict.engine)}"
     return None
 
 

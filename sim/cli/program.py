@@ -27,6 +27,7 @@ COMMANDS = {
     "shrink": "shrink.shrink",
     "prove": "prove.prove",
     "sweep": "sweep.sweep",
+    "engines": "engines.engines",
     "needle": "model.needle",
     "list": "catalogue.list_scenarios",
     "explain": "catalogue.explain",

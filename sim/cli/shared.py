@@ -15,10 +15,11 @@ from click import IntRange
 from sim.cli.outputs import write_errors
 from sim.config.limits import MAX_REQUESTS
 from sim.config.overrides import parse_setting
+from sim.errors import InputError
 from sim.faults.plugins import load_plugin
 from sim.replay.device import DEVICES, KERNELS
-from sim.report.console import Report, printable, show
-from sim.search.runner import BUILTIN, ENGINES, Progress, with_connector
+from sim.report.console import Report, printable, progress_bar, show
+from sim.search.runner import BUILTIN, ENGINES, VLLM, Progress, with_connector
 
 JSON_VERSION = 1
 MAX_JOBS = 1024
@@ -44,12 +45,29 @@ def choice(flag: str, choices: Sequence[str], about: str) -> Option:
     return click.option(flag, type=click.Choice(choices), default=choices[0], help=about)
 
 
-def _with_the_engines_connector(command: Callable[..., Any]) -> Callable[..., Any]:
+def _with_the_engines_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(command)
-    def joined(*, engine: str, kv_transfer_config: str | None, **options: Any) -> Any:
+    def joined(
+        *, engine: str, kv_transfer_config: str | None, vllm_version: str | None, **options: Any
+    ) -> Any:
+        if vllm_version:
+            source = click.get_current_context().get_parameter_source("engine")
+            has_another_use = options.get("diff") or options.get("kernels") == VLLM
+            if engine == BUILTIN and not has_another_use:
+                if source != click.core.ParameterSource.DEFAULT:
+                    raise InputError("--vllm-version has no use with --engine builtin")
+                engine = VLLM
+            _use_release(vllm_version)
         return command(engine=with_connector(engine, kv_transfer_config), **options)
 
     return joined
+
+
+def _use_release(version: str) -> None:
+    from sim.engines.vllm import releases  # Other runs start sooner without it.
+
+    with progress_bar() as progress:
+        click.get_current_context().with_resource(releases.using(version, progress))
 
 
 class _Seconds(click.FloatRange):
@@ -82,10 +100,13 @@ engine_option = together(
     choice(
         "--engine",
         ENGINES,
-        "vllm runs the installed vLLM's scheduler and worker, and vllm-scheduler the first alone.",
+        "vllm runs vLLM's own scheduler and worker, and vllm-scheduler the first alone.",
+    ),
+    option(
+        "--vllm-version V", "Judge this release, and fetch it if need be. Implies --engine vllm."
     ),
     option("--kv-transfer-config JSON", "Load this KV connector, as vLLM's own option does."),
-    _with_the_engines_connector,
+    _with_the_engines_options,
 )
 device_option = choice(
     "--device", DEVICES, "Where the cross-check runs. auto takes a GPU if there is one."

@@ -18,3 +18,4 @@ class WorkerSpec:
     dummy_steps: bool = False
     cascade: bool = False
     cuda_graphs: bool = field(default=False, repr=False)
+    model_runner: Annotated[str, one_of(("v1", "v2"))] | None = field(default=None, repr=False)

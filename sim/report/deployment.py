@@ -4,21 +4,21 @@ import shlex
 from collections.abc import Iterator
 from itertools import groupby
 
-from sim.engines.vllm.planning.plan import Plan
-from sim.engines.vllm.planning.result import PoolSource
+from sim.engines.vllm.planning.plan import Plan, PoolSource
 from sim.report import facts, markdown, terminal
 from sim.report.console import BLANK, Report, listed, to_paste
 from sim.report.facts import Fact, counted, in_bytes
 from sim.result import GroupLayout
-from sim.search.check.remedies import Remedy
-from sim.search.check.verdict import CheckResult
+from sim.search.check.translate import backend_name
+from sim.search.check.verdict import CheckResult, Remedy
 
-_POOLS = {
-    PoolSource.FLAG: "as the flags say",
-    PoolSource.ESTIMATE: "estimated from the weights' size",
-    PoolSource.MINIMUM: "assumed: the weights leave no room for any",
+_POOLS = {PoolSource.FLAG: "as the flags say", PoolSource.LOG: "by the log"}
+_SCALES = {
+    "checkpoint": "the checkpoint's own",
+    "calibrated": "calibrated on the first batch",
+    "default": "1.0, as none comes from the checkpoint",
 }
-_NO_REMEDY = "no single flag or modelled version that gives a clean verdict"
+_NO_REMEDY = "no single flag or later release that kvsan tried"
 
 
 def verdict_report(verdict: CheckResult, replay: str | None) -> Report:
@@ -27,7 +27,9 @@ def verdict_report(verdict: CheckResult, replay: str | None) -> Report:
     if result.findings:
         yield from terminal.finding_report(result.findings[0])
     yield from terminal.status_report(result, _if_clean(verdict))
-    if verdict.is_faulty:
+    if result.refusal and verdict.answer.source:
+        yield "source", verdict.answer.source
+    if verdict.is_faulty and verdict.remedies is not None:
         yield from listed("fixed by", [*map(change, verdict.remedies)] or [_NO_REMEDY], later="or")
     if replay:
         yield to_paste("replay", replay)
@@ -58,50 +60,67 @@ def about(verdict: CheckResult) -> Iterator[Fact]:
     result = verdict.result
     if plan := verdict.plan:
         yield _model(plan)
-        yield from (_groups(group, len(list(alike))) for group, alike in groupby(result.groups))
-        pool = f"{counted(plan.num_blocks, 'block')} of {in_bytes(plan.block_bytes)}"
-        yield "blocks", f"{pool} on each GPU, {_POOLS[plan.pool_source]}"
-        yield _capacity(plan)
-    if verdict.runs:
+        yield from (_groups(group, len(list(alike))) for group, alike in groupby(verdict.groups))
+        yield from (_memory(plan), _capacity(plan))
+        if plan.has_static_scales and plan.knows_tensor_names and not plan.unloaded:
+            yield "scales", _SCALES[plan.scale_source]
+    else:
+        yield "release", f"vLLM {verdict.answer.version}"
+    if verdict.stress.runs:
         yield from facts.workload(result) if "workload" in (verdict.scenario or {}) else ()
-        yield from facts.paths(result.paths)
+        yield "exercised", "; ".join(verdict.stress.exercised)
+        yield from facts.paths(result.paths) if not verdict.is_faulty else ()
     yield from (("note", note) for note in verdict.notes)
-    yield from (("not checked", entry) for entry in result.out_of_scope)
+    if result.out_of_scope:
+        yield "not checked", "; ".join(result.out_of_scope)
 
 
 def change(remedy: Remedy) -> str:
     """Describe a remedy as the change that the user would make."""
-    if remedy.vllm_version:
-        return f"vLLM {remedy.vllm_version}"
     words = f"leaving out {remedy.drop}" if remedy.drop else shlex.join(remedy.add)
-    return words + (f" (blocks then hold {remedy.block_size} tokens)" if remedy.block_size else "")
+    words = f"vLLM {remedy.vllm_version}" if remedy.vllm_version else words
+    words += f" (blocks then hold {remedy.block_size} tokens)" if remedy.block_size else ""
+    return words + (
+        f" (a prompt of one token then meets a {remedy.leaves})" if remedy.leaves else ""
+    )
 
 
 def _if_clean(verdict: CheckResult) -> str:
-    return f"no finding in {counted(verdict.runs, 'run')}"
+    return f"no finding in {counted(verdict.stress.runs, 'run')} of vLLM's scheduler and worker"
 
 
 def _advice(verdict: CheckResult) -> Iterator[Fact]:
-    if verdict.is_faulty:
+    if verdict.is_faulty and verdict.remedies is not None:
         yield "fixed by", "; or ".join(map(change, verdict.remedies)) or _NO_REMEDY
 
 
 def _model(plan: Plan) -> Fact:
-    backends = ", ".join(dict.fromkeys(backend.name for backend in plan.backends))
-    engine = f"vLLM {plan.release} on {plan.device}; {backends}"
+    backends = ", ".join(dict.fromkeys(backend_name(one.backend or "") for one in plan.groups))
+    engine = f"vLLM {plan.version} on {plan.device}; {backends}"
     return "model", f"{plan.architecture} in {plan.dtype}; {engine}"
 
 
+def _memory(plan: Plan) -> Fact:
+    weights = f"{in_bytes(plan.weight_bytes)} of weights on each GPU"
+    if plan.pool_source in _POOLS:
+        pool = f"{counted(plan.num_blocks, 'block')} of {in_bytes(plan.block_bytes)}"
+        return "memory", f"{weights}, and {pool}, {_POOLS[plan.pool_source]}"
+    least, most = (size / 2**30 for size in plan.memory_range)
+    return "memory", f"{weights}, and {least:.1f} to {most:.1f} GiB of cache (--log makes it exact)"
+
+
 def _capacity(plan: Plan) -> Fact:
-    if plan.pool_source == PoolSource.MINIMUM:
-        return "capacity", "none, by the estimate: the model does not fit"
-    requests = f"{plan.concurrency:,.1f} requests of {plan.config['max_model_len']:,}"
-    return "capacity", f"{counted(plan.token_capacity, 'token')}: {requests}"
+    length = plan.config["max_model_len"]
+    if plan.pool_source in _POOLS:
+        tokens, requests = f"{plan.token_capacity:,}", f"{plan.concurrency:,.1f}"
+    else:
+        tokens = " to ".join(f"{int(float(f'{one:.3g}')):,}" for one in plan.capacity_range)
+        requests = " to ".join(f"{one / length:,.1f}" for one in plan.capacity_range)
+    return "capacity", f"{tokens} tokens: {requests} requests of {length:,}"
 
 
 def _groups(group: GroupLayout, times: int) -> Fact:
-    words = facts.describe_group(group) if group.block_size else f"ring {group.dtype}, not sized"
-    reach = group.window or group.chunk
+    words, reach = facts.describe_group(group), group.window or group.chunk
     words += f", {'window' if group.window else 'chunk'} {reach:,}" if reach else ""
     words += f", page {in_bytes(group.page_bytes)}" if group.page_bytes else ""
     return "groups", f"{times} x {words}" if times > 1 else words

@@ -22,6 +22,7 @@ from sim.trace.request import Request
 
 PATIENCE_SECONDS = 600
 """A process that says nothing for so long is taken to hang."""
+_READ_BY_VLLM = "VLLM_", "PYTORCH_CUDA_"
 SEE_THE_LOG = "set VLLM_LOGGING_LEVEL=INFO to see vLLM's log"
 
 
@@ -33,6 +34,11 @@ def import_path() -> tuple[str, ...]:
     """A child imports the chosen release, or else the vLLM that this process would."""
     require_installed()
     return *releases.folders(), *map(os.path.abspath, sys.path)
+
+
+def variables_of_vllm() -> tuple[tuple[str, str], ...]:
+    """A child reads some of them only as it starts."""
+    return tuple(sorted(one for one in os.environ.items() if one[0].startswith(_READ_BY_VLLM)))
 
 
 class Child:

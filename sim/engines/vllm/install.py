@@ -89,6 +89,7 @@ def of_the_real_worker(scenario: Scenario) -> list[str]:
         "config.speculative.method": scenario.config.other_draft_model,
         "config.decode_context_parallel_size": scenario.config.decode_context_parallel_size > 1,
         "config.pipeline_parallel_size": scenario.config.pipeline_parallel_size > 1,
+        "worker.model_runner": scenario.worker.model_runner,
         "worker.cuda_graphs": scenario.worker.cuda_graphs,
     }
     if transfer := scenario.transfer:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from sim.config.schema import Scenario
 from sim.engines.vllm.plan import EnginePlan
 from sim.engines.vllm.self_test import Plant
+from sim.engines.vllm.traits import Traits
 from sim.status import Unchecked
 from sim.trace.events import Event
 from sim.trace.request import Request
@@ -43,6 +44,7 @@ class Notes:
     """It counts the dangerous paths that only the engine can see."""
     not_checked: list[str] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
+    traits: Traits | None = None
     spoils_the_process: bool = False
     """It leaves threads behind that cannot be ended, so the next run needs a new process."""
 

@@ -60,6 +60,7 @@ class EnginePlan:
     """This is vLLM's name for it."""
     mamba_backend: str
     cuda_graphs: bool
+    model_runner: str | None
     transfer: TransferSpec | None
     kv_transfer_config: str | None
     features: Features
@@ -134,6 +135,7 @@ def plan_engine(
         backend=BACKENDS[kernel.backend].vllm_name if kernel.backend else None,
         mamba_backend=kernel.mamba_backend,
         cuda_graphs=scenario.worker.cuda_graphs,
+        model_runner=scenario.worker.model_runner,
         transfer=scenario.transfer,
         kv_transfer_config=kv_transfer_config,
         features=plan_features(scenario),
@@ -184,7 +186,7 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
     yield from beyond_the_draft_model(scenario)
     yield from beyond_the_features(scenario)
     worker = scenario.worker
-    if worker != WorkerSpec(cuda_graphs=worker.cuda_graphs):
+    if worker != WorkerSpec(cuda_graphs=worker.cuda_graphs, model_runner=worker.model_runner):
         yield "the keys of [worker] that describe kvsan's own"
     if config.defer_block_free and not plan.has_connector:
         yield "config.defer_block_free without a connector"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import ClassVar
 
-from sim.engines.vllm.child import Child, Died, import_path
+from sim.engines.vllm.child import Child, Died, import_path, variables_of_vllm
 from sim.engines.vllm.coverage import Coverage
 from sim.engines.vllm.messages import Job, Notes, Signal, Steps
 from sim.errors import CannotDrive
@@ -15,22 +15,22 @@ REQUESTS_AT_ONCE = 256
 
 
 class VllmProcess(Child):
-    _shared: ClassVar[dict[tuple[str, ...], "VllmProcess"]] = {}
-    """Each stands under the path from which it imported vLLM."""
+    _shared: ClassVar[dict[object, "VllmProcess"]] = {}
+    """Each stands under the path from which it imported vLLM, and its variables."""
 
     @classmethod
     def shared(cls) -> "VllmProcess":
-        old = cls._shared.get(path := import_path())
+        old = cls._shared.get(key := (import_path(), variables_of_vllm()))
         if old and old.is_usable:
             return old
         if old:
             old.close()
-        cls._shared[path] = cls("sim.engines.vllm.cpu", {})
-        return cls._shared[path]
+        cls._shared[key] = cls("sim.engines.vllm.cpu", {})
+        return cls._shared[key]
 
     @classmethod
     def close_shared(cls) -> None:
-        if old := cls._shared.pop(import_path(), None):
+        if old := cls._shared.pop((import_path(), variables_of_vllm()), None):
             old.close()
 
     def coverage(self) -> Coverage:

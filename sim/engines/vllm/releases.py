@@ -57,6 +57,11 @@ def chosen() -> str | None:
     return spelled_out(version) if (version := os.environ.get(VARIABLE)) else None
 
 
+def by_default() -> str | None:
+    """Return the release for a command that cannot do without vLLM, and is told of none."""
+    return None if chosen() or find_spec("vllm") else TESTED[-1]
+
+
 @contextmanager
 def using(version: str | None, progress: Progress | None = None) -> Iterator[None]:
     before = os.environ.get(VARIABLE, "")

@@ -1,84 +1,136 @@
-"""A deployment is a model under the flags of `vllm serve`. Plan it, and say whether it starts."""
+"""A deployment is a model under the flags of `vllm serve`. Ask vLLM whether it starts, and how."""
 
-from contextlib import suppress
-from dataclasses import dataclass, replace
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from unittest.mock import patch
 
-from sim.caches.groups import Kind
-from sim.config.devices import DEVICES
-from sim.config.load import parse
-from sim.engines.layout import resolve
-from sim.engines.vllm.planning.plan import DEFAULT_GPU, Flags, Model, Plan, plan
-from sim.engines.vllm.planning.versions import known_release
-from sim.errors import InputError, Refusal
-from sim.search.check.translate import translate
+from sim.config.devices import ASCEND, DEVICES
+from sim.engines.vllm import releases
+from sim.engines.vllm.planning import ascend
+from sim.engines.vllm.planning.asking import ask
+from sim.engines.vllm.planning.command_line import (
+    EXPANSION,
+    UNSEEN_WORDS,
+    Command,
+    Given,
+    by_flag,
+    unseen_parts,
+)
+from sim.engines.vllm.planning.memory import Measured
+from sim.engines.vllm.planning.plan import Answer, Query, Stage
+from sim.engines.vllm.planning.source import Model
+from sim.errors import InputError
 from sim.status import Unchecked
 
-_PREFILL_KERNEL = "--gdn-prefill-backend"
+DEFAULT_GPU, LARGEST_GPU = "h100", "b300"
+FRONT_END = "Frontend"
+_ONLY_NAMES = "--served-model-name", "--download-dir", "--hf-token", "--master-addr", "--seed"
+_FOLLOWED = re.compile(r"VLLM_\w+|PYTORCH_CUDA_ALLOC_CONF")
+_OF_THE_MACHINE = re.compile(
+    r"VLLM_(LOGGING_\w+|HOST_IP|PORT|API_KEY|USE_MODELSCOPE|\w+_(ROOT|DIR|PATH))"
+)
+
+
+@dataclass
+class Planned:
+    answer: Answer
+    models: list[Model]
+    unchecked: list[Unchecked] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Deployment:
-    model: Model
-    flags: Flags
+    model: str | None
+    command: Command
     gpu: str | None
-    version: str
+    version: str | None
+    """With none, it is the vLLM that Python would import."""
+    trusts_remote_code: bool = False
+    measured: Measured | None = None
 
     @property
-    def refusal(self) -> str | None:
-        """It says why this release's parser rejects the flags, whatever the model is."""
-        release = known_release(self.version)
-        return self.flags.under(release).refusal if release else None
+    def flags(self) -> list[Given]:
+        return by_flag(self.command.words)
 
-    def plan(self) -> Plan:
-        """Plan the cache. If no GPU is named, assume an H100 but not its rounding of blocks."""
-        made = plan(self.model, self.flags, self.gpu or DEFAULT_GPU, self.version)
-        if self.gpu or self.flags.get(_PREFILL_KERNEL) or not made.state_block_size:
-            return made
-        portable = self.flags.then([_PREFILL_KERNEL, "triton"])
-        plain = plan(self.model, portable, DEFAULT_GPU, self.version)
-        if block_size_of(plain) == block_size_of(made):
-            return made
-        note = (
-            f"a block of {block_size_of(plain):,} tokens holds one state. On Hopper and Blackwell, "
-            f"vLLM {made.release} rounds that up to {block_size_of(made):,} for FlashInfer's "
-            "gated-delta prefill: give --gpu to check those sizes"
-        )
-        return replace(plain, notes=(note, *plain.notes))
+    def with_flags(self, flags: list[Given]) -> "Deployment":
+        """A log was about the flags as they were."""
+        words = [word for flag in flags for word in flag.words]
+        return replace(self, command=self.command._replace(words=words), measured=None)
+
+    @contextmanager
+    def in_force(self, progress: releases.Progress | None = None) -> Iterator[None]:
+        """Within this, vLLM's processes have the deployment's release and variables."""
+        known = {name: text for name, text in self._variables() if not EXPANSION.search(text)}
+        with patch.dict(os.environ, known), releases.using(self.version, progress):
+            yield
+
+    def plan(self, meanwhile: Callable[[], object] = lambda: None) -> Planned:
+        """Call it while the deployment is in force. It may raise `InputError`."""
+        flags = [flag for flag in self.flags if not _is_left_to_the_shell(flag)]
+        gpu = self.gpu or DEFAULT_GPU
+        is_ascend = DEVICES[gpu].platform == ASCEND
+        words = ascend.words_for_vllm(flags) if is_ascend else self.with_flags(flags).command.words
+        memory = self.measured.kv_memory_bytes if self.measured else None
+        query = Query(tuple(words), self.model, gpu, self.trusts_remote_code, memory)
+        planned = Planned(*ask(query, meanwhile))
+        if planned.answer.refusal and planned.answer.stage == Stage.CACHE and not memory:
+            _doubt_the_memory(planned, query)
+        if is_ascend and planned.models:
+            planned.answer = ascend.as_on_ascend(planned.answer, flags, planned.models[0])
+            planned.notes.append(ascend.NOTE)
+        if not self.gpu and planned.answer.stage > Stage.FLAGS:
+            _doubt_the_gpu(planned, query)
+        planned.unchecked += self._unseen(planned.answer)
+        return planned
+
+    def _variables(self) -> Iterator[tuple[str, str]]:
+        for name, text in self.command.variables.items():
+            if _FOLLOWED.fullmatch(name) and not _OF_THE_MACHINE.fullmatch(name):
+                yield name, text
+
+    def _unseen(self, answer: Answer) -> Iterator[Unchecked]:
+        yield from unseen_parts(self.command)
+        for name, text in self._variables():
+            if EXPANSION.search(text):
+                yield Unchecked(f"{name}, which the shell fills in", "write its value out")
+        for flag in filter(_is_left_to_the_shell, self.flags):
+            known, values = (
+                answer.flags.get(flag.name),
+                len(flag.words) - ("=" not in flag.words[0]),
+            )
+            if not (known and known.takes_a_value and values == 1):
+                yield UNSEEN_WORDS
+            elif known.section != FRONT_END and flag.name not in _ONLY_NAMES:
+                yield Unchecked(f"{flag.name}, which the shell fills in", "write its value out")
 
 
-def block_size_of(made: Plan) -> int:
-    """Return the largest block size of a group that stores tokens and not a state."""
-    return max(group.block_size or 0 for group in made.groups if group.kind != Kind.MAMBA)
+def _is_left_to_the_shell(flag: Given) -> bool:
+    """The first word is the model, which kvsan may have been given in its own way."""
+    words = flag.words if flag.name else flag.words[1:]
+    return flag.name != "--model" and any(map(EXPANSION.search, words))
 
 
-def refusal_of(plan: Plan) -> str | None:
-    """Say why vLLM would stop at start-up on the plan's GPU, if that is certain."""
-    if plan.refusal is not None:
-        return plan.refusal
-    if plan.shortage and plan.shortage.certain:
-        return plan.shortage.reason
-    try:
-        resolve(parse(translate(plan).document))
-    except Refusal as refusal:
-        return str(refusal)
-    return None
+def _doubt_the_memory(planned: Planned, query: Query) -> None:
+    """A refusal is certain only if it holds with nothing set aside for activations."""
+    refusal = planned.answer.refusal
+    planned.answer, _ = ask(replace(query, sets_memory_aside=False), lambda: None)
+    if not planned.answer.refusal:
+        what = f"whether vLLM starts: with the usual memory for activations it says: {refusal}"
+        advice = "give the start-up's --log, or the --kv-cache-memory-bytes that vLLM measures"
+        planned.unchecked.append(Unchecked(what, advice))
 
 
-def doubt_about_memory(plan: Plan) -> list[Unchecked]:
-    """Report a shortage of memory that rests on the estimate alone."""
-    if not plan.shortage or plan.shortage.certain:
-        return []
-    advice = "give it more memory, or give the --kv-cache-memory-bytes that vLLM measures"
-    if plan.shortage.longest > 1:
-        advice = f"give --max-model-len {plan.shortage.longest}, or {advice}"
-    return [Unchecked(f"whether vLLM starts: by the estimate, {plan.shortage.reason}", advice)]
-
-
-def doubt_about_gpu(deployment: Deployment, refusal: str) -> Unchecked | None:
-    """Report a refusal as uncertain if no GPU is named and vLLM would start on some GPU."""
-    for gpu in () if deployment.gpu else DEVICES:
-        with suppress(InputError, Refusal):
-            if refusal_of(replace(deployment, gpu=gpu).plan()) is None:
-                what = f"whether vLLM starts: on an {DEFAULT_GPU} it would not, since {refusal}"
-                return Unchecked(what, "name your GPU with --gpu")
-    return None
+def _doubt_the_gpu(planned: Planned, query: Query) -> None:
+    if not (refusal := planned.answer.refusal):
+        planned.notes.append(f"an {DEFAULT_GPU} is assumed, as no --gpu is given")
+        return
+    with suppress(InputError):
+        if ask(replace(query, gpu=LARGEST_GPU), lambda: None)[0].refusal:
+            return
+    what = f"whether vLLM starts: on an {DEFAULT_GPU} it would not, since {refusal}"
+    planned.answer = replace(planned.answer, refusal=None, plan=None)
+    planned.unchecked.append(Unchecked(what, "name your GPU with --gpu"))

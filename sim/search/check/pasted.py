@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
-from sim.engines.vllm.planning.command_line import IMAGE, Command, split_command
-from sim.engines.vllm.planning.flags import Flags, parse_flags
-from sim.engines.vllm.planning.versions import DEFAULT_VERSION, known_release
+from sim.engines.vllm.planning.command_line import IMAGE, Command, flag_name, split_command
+from sim.engines.vllm.releases import numbers_of
 from sim.errors import CannotCheck, InputError
 
 _TAG = re.compile(r".*:v?(\d+\.\d+\.\d+)(-(cu\d+|x86_64|aarch64|ubuntu\d+))*(@.*)?")
@@ -18,46 +17,39 @@ _MAY_BE_VLLM = re.compile(r"(.*[=/])?(vllm([^\w-].*|-\d.*)?|.*\.txt;?|\.;?)")
 _CONTAINERS = ("docker", "podman", "nerdctl", "apptainer", "singularity", "kubectl")
 _OUR_OPTIONS = (
     *("--gpu", "--vllm-version", "--trace", "--save", "--cross-check"),
-    *("--json", "--html", "--perfetto"),
+    *("--json", "--html", "--perfetto", "--log", "--no-remedies"),
 )
 
 
 class Pasted(NamedTuple):
-    model: str
-    flags: Flags
-    version: str
-    """If an image or a package does not say which release it holds, this is its name."""
+    model: str | None
+    """There is none if the command itself is to name it."""
+    command: Command
+    version: str | None
     notes: list[str]
-    """They say where the command names another model or release than the one that is judged."""
+    """They say where the command names another release than the one that is judged."""
 
 
 def read_pasted(first: str, rest: Sequence[str], version: str | None) -> Pasted:
     line = " ".join((first, *rest))
     names_a_model = os.path.exists(first) or re.fullmatch(r"[^\s=]*(/[^\s=]*|\.json)", first)
     is_command = not names_a_model and re.search(r"\b(vllm|sglang)\b", line)
-    argv = (first, *rest) if is_command else rest
-    command = split_command(argv)
+    command = split_command((first, *rest) if is_command else rest)
     if command.starts_sglang:
         raise CannotCheck("this command, which starts SGLang", "give one that starts vLLM")
     if command.has_other_servers:
         raise CannotCheck("this command, which starts several servers", "check each by itself")
-    if misplaced := [word for word in command.words if word.partition("=")[0] in _OUR_OPTIONS]:
-        name = misplaced[0].partition("=")[0]
-        raise InputError(f"{name} is kvsan's own option, so it goes before the two dashes")
+    if misplaced := [name for name in map(flag_name, command.words) if name in _OUR_OPTIONS]:
+        raise InputError(f"{misplaced[0]} is kvsan's own option, so it goes before the two dashes")
     installed = _release_installed(command)
-    named = installed or _release_in_image(command)
-    judged = version or named or DEFAULT_VERSION
-    flags = parse_flags(argv, known_release(judged) or DEFAULT_VERSION)
-    if is_command and not flags.model:
-        raise InputError("the pasted command names no model; write check MODEL -- FLAGS")
-    model, notes = flags.model if is_command and flags.model else first, []
-    if flags.model not in (None, model):
-        notes.append(f"the flags name the model {flags.model}, but {model} is judged")
-    if named and named != version and (version or known_release(named)):
+    named, notes = installed or _release_in_image(command), []
+    if named and not (version or numbers_of(named)):
+        raise CannotCheck(f"vLLM {named}, whose release is not known", "give --vllm-version")
+    if named and named != version:
         which = f"but {version} is judged" if version else "so that is judged"
         source = "the command installs" if installed else "the image is"
         notes.append(f"{source} vLLM {named}, {which}")
-    return Pasted(model, flags, judged, notes)
+    return Pasted(None if is_command else first, command, version or named, notes)
 
 
 def _release_installed(command: Command) -> str | None:

@@ -1,96 +1,175 @@
-"""Look for one change of flag or version under which a faulty deployment starts and runs clean."""
+"""Look for one change of flag or release under which a faulty deployment starts and runs clean."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 
-from sim.engines.vllm.planning.flags import OVERRIDES
-from sim.engines.vllm.planning.options import OPTIONS, SHORTHANDS, TABLES
-from sim.engines.vllm.planning.plan import Flags, Plan
-from sim.engines.vllm.planning.versions import RELEASES, require_release
-from sim.errors import InputError, Refusal
-from sim.faults import ring_sizing
-from sim.search.check.deployment import Deployment, block_size_of
+from sim.engines.vllm import releases
+from sim.engines.vllm.planning.command_line import Given, by_flag, flag_name
+from sim.engines.vllm.planning.plan import Stage
+from sim.engines.vllm.process import VllmProcess
+from sim.errors import InputError
+from sim.search.check.deployment import FRONT_END, Deployment
+from sim.search.check.examine import CheckOptions, examine
+from sim.search.check.verdict import CheckResult, Remedy, block_size_of
+from sim.search.check.workloads import ONE_TOKEN, Workload
+from sim.status import Status
+from sim.textfile import STDIN
 
-MOST_RANKS = 64
-_DRAFTS = "--speculative-config.num_speculative_tokens"
-_RANKS = "--tensor-parallel-size"
+MOST_OF_THE_FLAGS = 2
+_SPECULATIVE = "--speculative-config", "-sc"
+_DRAFTS = "num_speculative_tokens"
+_RANKS = "--tensor-parallel-size", "-tp"
+_SHAPE_THE_CACHE = "CacheConfig", "SchedulerConfig", "AttentionConfig", "LoRAConfig", "VllmConfig"
 _WORTH_ADDING = (
-    ("--attention-backend", "TRITON_ATTN"),
-    ("--kv-cache-dtype", "bfloat16"),
     ("--no-enable-prefix-caching",),
     ("--no-async-scheduling",),
+    ("--attention-backend", "TRITON_ATTN"),
+    ("--kv-cache-dtype", "bfloat16"),
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Remedy:
-    """A remedy is one change: another version, a flag to drop, or words to add."""
-
-    vllm_version: str | None = None
-    drop: str | None = None
-    add: tuple[str, ...] = ()
-    block_size: int | None = None
-    """If vLLM enlarges the --block-size that is added, this is the size that it then uses."""
-
-    def applied(self, deployment: Deployment) -> Deployment:
-        flags = deployment.flags.without(self.drop) if self.drop else deployment.flags
-        version = self.vllm_version or deployment.version
-        flags = flags.under(require_release(version)).then(self.add)
-        return replace(deployment, flags=flags, version=version)
+def applied(remedy: Remedy, deployment: Deployment) -> Deployment:
+    if remedy.vllm_version:
+        return replace(deployment, version=remedy.vllm_version, measured=None)
+    names = {remedy.drop, *map(flag_name, remedy.add[:1])} - {None}
+    is_dotted = "." in "".join(remedy.add[:1])
+    kept = [flag for flag in deployment.flags if is_dotted or flag.name not in names]
+    return deployment.with_flags([*kept, *by_flag(remedy.add)])
 
 
-def find_remedies(
-    deployment: Deployment, plan: Plan | None, is_clean: Callable[[Deployment], bool]
-) -> list[Remedy]:
-    """Return the changes under which the deployment gets a clean verdict of its own."""
+class Search:
+    """Each remedy gets a verdict of its own, on the failing requests and the trace too."""
 
-    def fixes(remedy: Remedy) -> bool:
+    def __init__(self, deployment: Deployment, verdict: CheckResult, options: CheckOptions) -> None:
+        self._deployment, self._verdict = deployment, verdict
+        self.notes: list[str] = []
+        failing = (verdict.scenario or {}).get("requests") if verdict.stress.has_failed else None
+        first = (Workload(verdict.stress.workload, failing, 4),) if failing else ()
+        trace = None if options.trace == STDIN else options.trace  # A pipe is read only once.
+        self._options = replace(options, kernels={}, first=first, shrinks=False, trace=trace)
+        self._is_possible = trace or "workload" not in (verdict.scenario or {})
+
+    def remedies(self) -> list[Remedy]:
+        if not self._is_possible:
+            return []
+        firsts = (next(filter(None, map(self._checked, alike)), None) for alike in self._of_flags())
+        of_flags = list(islice(filter(None, firsts), MOST_OF_THE_FLAGS))
+        return [*filter(None, [self._first_release()]), *of_flags]
+
+    def _examine(self, remedy: Remedy) -> CheckResult | None:
+        with suppress(InputError):
+            return examine(applied(remedy, self._deployment), self._options)
+        return None
+
+    def _checked(self, remedy: Remedy, verdict: CheckResult | None = None) -> Remedy | None:
+        verdict = verdict or self._examine(remedy)
+        if not (verdict and verdict.plan) or verdict.result.unchecked:
+            return None
+        if verdict.result.status != Status.CLEAN:
+            if not self._is_rarer(verdict):
+                return None
+            remedy = replace(remedy, leaves=verdict.result.outcome)
+        size = block_size_of(verdict.plan)
+        is_enlarged = remedy.add[:1] == ("--block-size",) and str(size) != remedy.add[1]
+        return replace(remedy, block_size=size) if is_enlarged else remedy
+
+    def _is_rarer(self, verdict: CheckResult) -> bool:
+        return verdict.stress.workload == ONE_TOKEN != self._verdict.stress.workload
+
+    def _first_release(self) -> Remedy | None:
+        """Each release costs a download, so try the next, then the newest, and then bisect."""
+        later = releases.later_than(self._verdict.answer.version)
+        if self._verdict.answer.stage == Stage.FLAGS and not self._unknown_flags():
+            later = []
+        verdicts: dict[str, CheckResult | None] = {}
+
+        def is_gone(version: str) -> bool:
+            with releases.using(version, self._options.progress):
+                verdict = verdicts[version] = self._examine(Remedy(vllm_version=version))
+                VllmProcess.close_shared()
+            return verdict is not None and not self._is_alike(verdict)
+
+        low, high = 0, len(later) - 1
         try:
-            return is_clean(remedy.applied(deployment))
-        except (InputError, Refusal):
-            return False
+            if not later or is_gone(later[0]):
+                high = 0
+            elif high == 0 or not is_gone(later[-1]):
+                return None
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (low, middle) if is_gone(later[middle]) else (middle, high)
+        except InputError as error:
+            self.notes.append(f"later releases were not tried: {error}")
+            return None
+        verdict = verdicts[later[high]] if later else None
+        return verdict and self._checked(Remedy(vllm_version=later[high]), verdict)
 
-    firsts = (next(filter(fixes, options), None) for options in _candidates(deployment, plan))
-    return [_with_block_size(remedy, deployment) for remedy in firsts if remedy]
+    def _is_alike(self, verdict: CheckResult) -> bool:
+        ours, theirs = self._verdict, verdict
+        same_way = (ours.result.kinds[:1], ours.answer.stage) == (
+            theirs.result.kinds[:1],
+            theirs.answer.stage,
+        )
+        return theirs.is_faulty and same_way and not self._is_rarer(theirs)
 
+    def _unknown_flags(self) -> list[Given]:
+        known = self._verdict.answer.flags
+        return [flag for flag in self._deployment.flags if flag.name and flag.name not in known]
 
-def _with_block_size(remedy: Remedy, deployment: Deployment) -> Remedy:
-    if remedy.add[:1] != ("--block-size",):
-        return remedy
-    size = block_size_of(remedy.applied(deployment).plan())
-    return remedy if str(size) == remedy.add[1] else replace(remedy, block_size=size)
+    def _of_flags(self) -> Iterator[list[Remedy]]:
+        """Yield lists of similar changes. Only the first of a list that works is worth telling."""
+        answer, known = self._verdict.answer, self._verdict.answer.flags
+        names = dict.fromkeys(flag.name for flag in self._deployment.flags if flag.name)
+        if answer.stage == Stage.FLAGS:
+            unknown = [flag.name for flag in self._unknown_flags()]
+            yield [Remedy(drop=name) for name in unknown or names]
+            return
+        if answer.refusal:
+            yield from self._for_a_refusal()
+        sections = {name: known[name].section for name in names if name in known}
+        for name, section in sections.items():
+            is_suspect = section != FRONT_END if answer.refusal else section in _SHAPE_THE_CACHE
+            if is_suspect and name not in (*_RANKS, "--model", "--revision", "--trust-remote-code"):
+                yield [Remedy(drop=name)]
+        if not answer.refusal:
+            yield from ([Remedy(add=words)] for words in _WORTH_ADDING if words[0] not in names)
 
+    def _for_a_refusal(self) -> Iterator[list[Remedy]]:
+        answer = self._verdict.answer
+        if answer.stage == Stage.CACHE:
+            yield from self._shorter()
+        yield [*self._fewer_drafts()][:4]
+        if (plan := answer.plan) and plan.num_blocks < plan.config["max_num_seqs"]:
+            yield [Remedy(add=("--max-num-seqs", str(plan.num_blocks)))]
+        given = [flag for flag in self._deployment.flags if flag.name in _RANKS]
+        last = given[-1].words[-1].rpartition("=")[2] if given else "1"
+        ranks = int(last) if last.isdecimal() else 1
+        nearest = sorted(
+            (1 << power for power in range(6)), key=lambda one: (one < ranks, abs(one - ranks))
+        )
+        name = given[-1].name if given else _RANKS[0]
+        yield [Remedy(add=(name, str(count))) for count in nearest if count != ranks][:5]
 
-def _candidates(deployment: Deployment, plan: Plan | None) -> Iterator[list[Remedy]]:
-    """Yield lists of similar changes. Only the first of a list that works is worth reporting."""
-    flags = deployment.flags
-    later = RELEASES[RELEASES.index(require_release(deployment.version)) + 1 :]
-    yield [Remedy(vllm_version=version) for version in later]
-    if drafts := flags.get(_DRAFTS):
-        fewer = range(drafts - 1, max(0, drafts - 9), -1)
-        yield [Remedy(add=flags.words_for(_DRAFTS, count)) for count in fewer]
-        rings = [group.compress_ratio for group in plan.groups] if plan else []
-        for ratio in set(filter(None, rings)):
-            span = ring_sizing.assert_divides(ratio, drafts, None)
-            sizes = (size for size in range(16, 16 * span + 1, 16) if size % span == 0)
-            yield [Remedy(add=("--block-size", str(size))) for size in sizes][:4]
-    if plan and plan.shortage:
-        more = range(flags.get(_RANKS, 1) + 1, MOST_RANKS + 1)
-        yield [Remedy(add=(_RANKS, str(count))) for count in more]
-        # The older releases start with a pool that is one block short.
-        lengths = (plan.shortage.longest, plan.shortage.longest - block_size_of(plan))
-        yield [Remedy(add=("--max-model-len", str(length))) for length in lengths if length > 1]
-    elif ranks := flags.get(_RANKS):
-        nearest = sorted((1 << power for power in range(8)), key=lambda n: (abs(n - ranks), -n))
-        yield [Remedy(add=(_RANKS, str(count))) for count in nearest if count != ranks][:3]
-    yield from ([Remedy(drop=name)] for name in _droppable(flags))
-    for words in _WORTH_ADDING:
-        if not flags.get("--kv-cache-dtype") or words[0] != "--kv-cache-dtype":
-            yield [Remedy(add=words)]
+    def _shorter(self) -> Iterator[list[Remedy]]:
+        """vLLM finds the longest context that fits. It must do so at the low end of the range."""
+        probe = applied(Remedy(add=("--max-model-len", "-1")), self._deployment)
+        with suppress(InputError), probe.in_force():
+            answer = replace(probe, measured=self._deployment.measured).plan().answer
+            if (plan := answer.plan) and not answer.refusal:
+                length = min(plan.config["max_model_len"], plan.capacity_range[0] * 63 // 64)
+                length -= length % 1024 if length > 1024 else 0
+                yield [Remedy(add=("--max-model-len", str(length)))] * (length > 1)
 
-
-def _droppable(flags: Flags) -> list[str]:
-    modelled = (*OPTIONS, *TABLES, OVERRIDES)
-    names = [name if name in modelled else SHORTHANDS.get(name, "") for name in flags.given]
-    heads = dict.fromkeys([*flags.rejected, *(name.partition(".")[0] for name in names)])
-    return [name for name in heads if name not in ("", _RANKS, "--revision")]
+    def _fewer_drafts(self) -> Iterator[Remedy]:
+        """Answer in the form in which the number was given, since dotted keys replace JSON."""
+        for flag in (one for one in self._deployment.flags if one.name in _SPECULATIVE):
+            head, _, value = "=".join(flag.words).partition("=")
+            with suppress(ValueError, KeyError, TypeError):
+                given = json.loads(value)
+                is_dotted = head.replace("-", "_").endswith(_DRAFTS)
+                for count in range((given if is_dotted else given[_DRAFTS]) - 1, 0, -1):
+                    fewer = count if is_dotted else given | {_DRAFTS: count}
+                    yield Remedy(add=(head, json.dumps(fewer)))

@@ -1,191 +1,141 @@
-"""This module runs awkward workloads on one configuration, with pools that are a block short."""
+"""Run a plan's workloads on vLLM's scheduler and worker, in ample pools and in tight ones."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
-from random import Random
 
-from sim.caches.groups import Kind
 from sim.config.limits import MAX_BLOCKS
 from sim.config.load import parse
 from sim.config.overrides import assign
-from sim.config.schema import Config
-from sim.engines.layout import Layout, resolve
 from sim.findings import FindingKind
 from sim.result import Result
-from sim.search.choices import Choices
-from sim.search.generate import APART, Edges, draw_requests
-from sim.search.room import cut, needs_of, prompt_length
-from sim.search.runner import watched_run
+from sim.search.check import workloads
+from sim.search.check.translate import ON_A_GPU, Translation
+from sim.search.check.workloads import Workload
+from sim.search.room import end_of, needs_of
+from sim.search.runner import Progress, connector_of, watched_run
+from sim.search.runner.real_worker import out_of_reach
 from sim.search.space import Document
+from sim.status import Unchecked
 
-POOLS = 5
-"""A workload runs on about this many tight pools, after an ample one."""
-MOST_ROWS = 256
-MOST_BLOCKS = 40_000
-"""One prompt takes at most MOST_ROWS prefill chunks, and at most this many blocks."""
+FEW_SEQUENCES = 16
+LONGEST = "the longest request"
 
 
 @dataclass
 class Stress:
     """This sums up the runs so far. They end at the first finding."""
 
-    document: Document
-    result: Result
-    """`document` gave this. It is the run with the finding, or else the first on a tight pool."""
+    document: Document = field(default_factory=dict)
+    """It is the run with the finding, or else the first on a tight pool."""
+    result: Result | None = None
+    workload: str = ""
     runs: int = 0
-    work: int = 0
     paths: Counter[str] = field(default_factory=Counter)
+    unchecked: dict[Unchecked, None] = field(default_factory=dict)
+    exercised: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.result and self.result.findings)
 
 
-def stress(
-    base: Document, work: int, first: Iterable[list[Document]] = (), own_pool: bool = False
-) -> Stress:
-    """Run the fixed workloads, and then random ones until `work` is spent. It raises `Refusal`.
-
-    Work is counted and not timed, so that every machine gives the same verdict. With `own_pool`,
-    the longest request also runs on the pool that `base` has.
-    """
-    scenario = parse(base)
-    config, layout = scenario.config, resolve(scenario)
-    fixed = [*first, churn(config), *_overtaking(config), *_ending_mid_block(config)]
-    fixed += _longest(config) if work else ()
-    done = Stress(base, watched_run(scenario, "builtin", lambda step: None))
-    for requests in _longest(config) if own_pool else ():
-        if not done.result.findings:
-            _run({**base, "requests": _within(requests, config)}, config.num_blocks, done, False)
-    drawn = _drawn(config, layout)
-    while not done.result.findings and (fixed or done.work < work):
-        requests = fixed.pop(0) if fixed else next(drawn)
-        _squeeze({**base, "requests": _within(requests, config)}, done)
+def stress(made: Translation, first: Iterable[Workload], progress: Progress | None) -> Stress:
+    """The work is fixed, so that every machine gives the same verdict. It may raise `Refusal`."""
+    scenario, done = parse(made.document), Stress()
+    has_connector = bool(scenario.transfer or connector_of(made.engine))
+    due = [
+        *first,
+        *workloads.workloads(scenario, made.features, has_connector),
+        _longest(made),
+        *workloads.last_workloads(scenario.config),
+    ]
+    for number, workload in enumerate(due):
+        if progress:
+            progress(workload.name, number, len(due))
+        _squeeze(made, workload, done)
+        if done.has_failed:
+            break
     return done
 
 
-def _squeeze(document: Document, done: Stress) -> None:
-    """Run a workload on an ample pool, and then on pools too small for one of its steps."""
-    needs = needs_of(document)
-    in_use = _run(document, 1 + 2 * sum(needs), done, may_stall=False)
-    # The null block is not counted in a step's use, so each of these is one block short of it.
-    short = sorted({blocks for blocks in in_use if blocks > 1} | {1 + max(needs)})
-    if len(short) > 2 * POOLS:
-        short = [blocks for blocks in short if blocks > max(needs)]
-        short = sorted({short[place * (len(short) - 1) // (POOLS - 1)] for place in range(POOLS)})
-    for pool in sorted(short, key=lambda blocks: blocks <= max(needs)):
-        if not done.result.findings:
-            _run(document, pool, done, may_stall=pool <= max(needs))
+def sized_for(base: Document, workload: Workload) -> Document:
+    """Lower the limits that a workload cannot reach, since the worker's tables grow with them."""
+    document, config = {**base, "requests": workload.requests}, base["config"]
+    for key, value in workload.settings:
+        document = assign(document, key, value)
+    drafts = config.get("speculative", {}).get("k", 0)
+    blocks = [group.get("block_size", 0) for group in config["groups"]]
+    reach = max(map(end_of, workload.requests), default=0) + 4 * drafts + 2 * max(blocks) + 2
+    reach = max(
+        reach, config["long_prefill_token_threshold"], *(_span(one) for one in config["groups"])
+    )
+    limits = {
+        "max_model_len": min(config["max_model_len"], reach),
+        "max_num_seqs": min(config["max_num_seqs"], max(FEW_SEQUENCES, len(workload.requests))),
+    }
+    document["config"] = document["config"] | limits
+    return assign(document, "config.num_blocks", min(1 + 2 * sum(needs_of(document)), MAX_BLOCKS))
 
 
-def _run(document: Document, pool: int, done: Stress, may_stall: bool) -> list[int]:
-    """Run a workload on `pool` blocks, and return how many were in use at each step.
+def _span(group: Document) -> int:
+    """vLLM takes a window that is as long as the model for full attention."""
+    return 1 + int(group.get("window") or group.get("chunk") or 0)
+
+
+def _longest(made: Translation) -> Workload:
+    """It runs on the deployment's own pool, if that is tight, so a stall there is a fault."""
+    config = parse(made.document).config
+    length = min(config.max_model_len, workloads.most_tokens(config))
+    while True:
+        name = LONGEST if length == config.max_model_len else f"a request of {length:,} tokens"
+        workload = Workload(name, workloads.longest(config, length))
+        if length < 64 or not out_of_reach(parse(_on_own_pool(made, workload)), made.engine):
+            return workload
+        length //= 2
+
+
+def _on_own_pool(made: Translation, workload: Workload) -> Document:
+    document = sized_for(made.document, workload)
+    own = made.document["config"]["num_blocks"]
+    return assign(document, "config.num_blocks", min(own, document["config"]["num_blocks"]))
+
+
+def _squeeze(made: Translation, workload: Workload, done: Stress) -> None:
+    is_own = workload.name == LONGEST
+    document = _on_own_pool(made, workload) if is_own else sized_for(made.document, workload)
+    in_use = _run(document, made.engine, workload, done, may_stall=False)
+    for pool in _tight_pools(in_use, max(needs_of(document), default=0), workload.pools):
+        if not done.has_failed:
+            _run(assign(document, "config.num_blocks", pool), made.engine, workload, done, True)
+
+
+def _tight_pools(in_use: list[int], least: int, count: int) -> Iterator[int]:
+    """The null block is not counted in a step's use, so each of these is one block short of it."""
+    short = sorted({blocks for blocks in in_use if blocks > 1})
+    if len(short) > count:
+        short = [blocks for blocks in short if blocks > least] or short[-1:]
+        short = [short[place * len(short) // (count + 1)] for place in range(1, count + 1)]
+    yield from dict.fromkeys(short)
+
+
+def _run(
+    document: Document, engine: str, workload: Workload, done: Stress, may_stall: bool
+) -> list[int]:
+    """Return how many blocks were in use at each step.
 
     A pool that `may_stall` stands for what a busy server has left, so a stall there is no fault.
     """
-    document = assign(document, "config.num_blocks", min(pool, MAX_BLOCKS))
-    scenario, in_use = parse(document), list[int]()
-    result = watched_run(scenario, "builtin", lambda step: in_use.append(step.blocks_in_use))
-    only_stalls = result.kinds == [FindingKind.STALL]
-    if (result.findings or done.runs < 2) and not (may_stall and only_stalls):
-        done.document, done.result = document, result
+    in_use, scenario = list[int](), parse(document)
+    if beyond := out_of_reach(scenario, engine):
+        done.unchecked[Unchecked(f"{workload.name}: kvsan cannot run {beyond[0]}", ON_A_GPU)] = None
+        return in_use
+    result = watched_run(scenario, engine, lambda step: in_use.append(step.blocks_in_use))
+    if (result.findings or done.runs < 2) and not (
+        may_stall and result.kinds == [FindingKind.STALL]
+    ):
+        done.document, done.result, done.workload = document, result, workload.name
     done.runs += 1
-    per_step = (40 + 2 * scenario.config.max_drafts) * (1 + len(result.groups))
-    done.work += per_step * (5 + len(in_use)) + 4 * max(in_use, default=0)
     done.paths.update(result.paths)
+    done.exercised[workload.name] = None
     return in_use
-
-
-def churn(config: Config) -> list[Document]:
-    """Return prompts that share a prefix and outgrow every window, with rejections and aborts."""
-    block = _block(config)
-    reach = max(block, *(group.window or group.chunk or 0 for group in config.groups))
-    drafts = config.max_drafts
-    scripts = ([0], [drafts], [1, 0, drafts], [drafts // 2, drafts, 0, 0])
-    requests = []
-    for index, tail in enumerate((reach + 1, 3, block - 1, reach + block, 1, 2 * block + 5) * 2):
-        prefix = [[1, reach + block + index % 3]] if index % 4 != 1 else []
-        request = {
-            "prompt": [*prefix, [(index + 1) * APART, max(1, tail)]],
-            "max_tokens": 8 + min(3 * drafts, 16) + 7 * (index % 3),
-            "arrival": index // 3 * 2,
-            "priority": -(index % 3),
-        }
-        request |= {"accept": scripts[index % 4]} if drafts else {}
-        request |= {"abort_step": index + 1} if index % 5 == 2 else {}
-        requests.append(request)
-    return _within(requests, config)
-
-
-def _overtaking(config: Config) -> Iterator[list[Document]]:
-    """An urgent request crosses a block boundary while a long prompt is computed in chunks."""
-    block = _block(config)
-    row = min(config.long_prefill_token_threshold or 4 * block, config.max_num_batched_tokens)
-    # A window's blocks go back as the prompt is computed, so there it takes more to fill the pool.
-    for rows, urgent in ((3, block), (4, block), (3, row - row % block)):
-        filling = max(1, min(urgent - config.lookahead_slots, row))
-        yield [
-            {"prompt": [[APART, rows * row - 1]], "max_tokens": 2, "priority": 2},
-            {"prompt": [[2 * APART, 1]], "max_tokens": 1, "priority": 2},
-            {"prompt": [[3 * APART, filling]], "max_tokens": 2, "arrival": rows - 2},
-        ]
-    if config.policy == "priority":
-        # The victim's decode row fills a block, and a later turn of its conversation hits that.
-        victim, answer = [APART, 2 * block - 2], [4 * APART, 2]
-        slow: Document = {"max_tokens": 8, "out_base": answer[0], "priority": 2}
-        slow |= {"accept": [0]} if config.max_drafts else {}
-        urgent = max(1, block - config.lookahead_slots)
-        yield [
-            {"prompt": [victim], **slow},
-            {"prompt": [[2 * APART, urgent]], "max_tokens": 2, "arrival": 1},
-            {"prompt": [victim, answer, [3 * APART, 1]], "max_tokens": 1, "arrival": 3},
-        ]
-
-
-def _ending_mid_block(config: Config) -> Iterator[list[Document]]:
-    """The token budget ends a prefill inside a Mamba block, which a later request then hits."""
-    block, budget = _block(config), config.max_num_batched_tokens
-    if config.prefix_caching and any(group.kind == Kind.MAMBA for group in config.groups):
-        yield [
-            {"prompt": [[APART, max(1, budget - block // 2)]], "max_tokens": 1},
-            {"prompt": [[2 * APART, block + 2]], "max_tokens": 1},
-            {"prompt": [[2 * APART, block + 4]], "max_tokens": 1, "arrival": 8},
-        ]
-        # The first prompt's tail makes the second's aligned row leave room for an urgent one.
-        for rows in (2, 3, 4) if config.policy == "priority" else ():
-            long = rows * (budget - budget % block) - 2 * block + 1
-            urgent = max(1, block - 1 - config.max_drafts)
-            yield [
-                {"prompt": [[APART, block + (budget + 1) % block]], "max_tokens": 1, "priority": 1},
-                {"prompt": [[2 * APART, max(1, long)]], "max_tokens": 2, "priority": 2},
-                {"prompt": [[3 * APART, urgent]], "max_tokens": 4, "arrival": 1},
-            ]
-
-
-def _longest(config: Config) -> Iterator[list[Document]]:
-    """One prompt takes several batches beside a decode, and another meets the model length."""
-    several = 2 * config.max_num_batched_tokens + 1
-    decode = {"prompt": [[1, _block(config) - 1 or 1]], "max_tokens": 8}
-    sizes = [group.block_size for group in config.groups if group.block_size]
-    for length, others in ((several, [decode]), (max(1, config.max_model_len - 3), [])):
-        if sum(length // size for size in sizes) <= MOST_BLOCKS:
-            yield [*others, {"prompt": [[APART, length]], "max_tokens": 8}]
-
-
-def _drawn(config: Config, layout: Layout) -> Iterator[list[Document]]:
-    edges = Edges(layout.groups, config.max_model_len)
-    for seed in count():
-        yield draw_requests(Choices.seeded(Random(seed)), edges, config)
-
-
-def _within(requests: list[Document], config: Config) -> list[Document]:
-    """Cut each prompt to fit the model length, and to take at most MOST_ROWS chunks."""
-    row = min(config.long_prefill_token_threshold or 1 << 30, config.max_num_batched_tokens)
-    longest = min(config.max_model_len - 1, MOST_ROWS * row)
-    return [
-        one | {"prompt": cut(one["prompt"], longest)} if prompt_length(one) > longest else one
-        for one in requests
-    ]
-
-
-def _block(config: Config) -> int:
-    """Return the largest attention block. A Mamba block may stand for a whole request."""
-    return max((group.block_size or 1 for group in config.groups if group.is_attention), default=16)

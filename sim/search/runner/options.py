@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sim.engines.vllm.install import put_on_path
 from sim.errors import InputError, suggest
 from sim.replay.device import DEVICES, KERNELS, Target, choose_target
 from sim.search.runner.inspection import Progress
@@ -69,6 +70,8 @@ class Options:
     def target(self) -> Target | None:
         """Return where the cross-check runs, if there is one. This imports torch."""
         wanted = self.cross_check or self.kernels != "kvsan"
+        if self.kernels == VLLM:
+            put_on_path()
         return choose_target(self.device, self.kernels) if wanted else None
 
 

@@ -17,6 +17,7 @@ from sim.engines.layout import Layout, resolve
 from sim.engines.step import Row, Step
 from sim.engines.vllm.plan import beyond_the_worker, plan_engine
 from sim.engines.vllm.self_test import Plant
+from sim.engines.vllm.traits import Traits
 from sim.faults.decisions import DECISIONS
 from sim.result import Result
 from sim.sanitizer import Sanitizer
@@ -99,6 +100,16 @@ def on_the_real_worker(
     return result
 
 
+def traits_of_engine(scenario: Scenario, engine: str) -> Traits | None:
+    """Start the engine of a scenario, and run nothing on it. It may raise `Refusal`."""
+    from sim.engines.vllm.messages import Job
+    from sim.engines.vllm.process import VllmRun
+
+    plan = plan_engine(scenario, _layout(scenario), connector_of(engine))
+    with closing(VllmRun(vllm_process(), Job(scenario, plan, 1, None), ())) as run:
+        return run.notes.traits
+
+
 def _layout(scenario: Scenario) -> Layout:
     """No policy of the scenario's design has a say in what vLLM is asked for."""
     # vLLM sizes its rings itself, and this policy leaves every refusal to it.
@@ -143,4 +154,7 @@ class StepsOfEvents:
             )
         elif isinstance(event, events.EndStep | events.Crash):
             step = self._steps.pop(event.pool, None) or Step(0)
-            self._watch(replace_fields(step, index=event.step, pool=event.pool))
+            in_use = event.blocks_in_use if isinstance(event, events.EndStep) else 0
+            self._watch(
+                replace_fields(step, index=event.step, pool=event.pool, blocks_in_use=in_use)
+            )

@@ -22,8 +22,9 @@ from sim.engines.vllm.cpu.forward import Truth
 from sim.engines.vllm.cpu.identities.calls import operated
 from sim.engines.vllm.cpu.node import Node
 from sim.engines.vllm.cpu.start import Started, start
-from sim.engines.vllm.cpu.versions import forget_requests, is_v1
+from sim.engines.vllm.cpu.versions import forget_requests
 from sim.engines.vllm.messages import Job, Notes
+from sim.engines.vllm.traits import is_v1, traits_of
 from sim.errors import EngineCrash
 from sim.status import Unchecked
 from sim.trace.events import DEVICE, PREFILL, Crash, Event, Finish, Stall, Start
@@ -62,6 +63,7 @@ class Runs:
             except EngineCrash as crash:
                 yield from crashed_at_start_up(job, crash)
                 return
+            self.notes.traits = traits_of(started.core, started.workers[0].model_runner)
             yield [Start(0, DEVICE, tuple(node.pools), log.is_concurrent)]
             if job.names_sources:
                 cleanup.enter_context(Sources())

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
@@ -77,14 +77,19 @@ def start(
 
         return make
 
-    with _retention(plan, options), _one_of_many_engines(), _on_any_pool() as refusals:
+    with (
+        _retention(plan, options),
+        _model_runner(plan),
+        _one_of_many_engines(),
+        _on_any_pool() as refusals,
+    ):
         vllm_config = EngineArgs(**options).create_engine_config()
         require_the_v2_runner(plan, vllm_config)
         with patch.object(SchedulerConfig, "get_scheduler_cls", remembering):
             core = engine_core.EngineCore(vllm_config, executor, options.get(METRICS, False))
 
     def new_scheduler() -> Any:
-        with _retention(plan, {}):
+        with _retention(plan, {}), _model_runner(plan):
             return makers[0]()
 
     return Started(
@@ -153,6 +158,11 @@ def _retention(plan: EnginePlan, options: dict[str, Any]) -> Iterator[None]:
         else patch.dict(os.environ, {_RETENTION: str(interval)})
     ):
         yield
+
+
+def _model_runner(plan: EnginePlan) -> AbstractContextManager[object]:
+    choice = {"VLLM_USE_V2_MODEL_RUNNER": str(int(plan.model_runner == "v2"))}
+    return patch.dict(os.environ, choice) if plan.model_runner else nullcontext()
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from sim.engines.vllm.traits import is_v1
+
 
 def known_to(cls: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Keep the options for which this release's dataclass has a field."""
@@ -32,10 +34,6 @@ def with_spec(answer: Any, **changes: Any) -> Any:
 
 def block_size_of(group: Any) -> int:
     return int(getattr(group, "kv_cache_spec", group).block_size)
-
-
-def is_v1(runner: Any) -> bool:
-    return hasattr(runner, "input_batch")
 
 
 def batch_order(runner: Any) -> Callable[[], list[str]]:

@@ -1,14 +1,17 @@
 """Put a query to vLLM's start-up, or find its answer from an earlier time."""
 
 import os
+import re
 import subprocess
+from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 from typing import ClassVar
 
 from sim.cache import Memo, cache_folder, stamp
-from sim.engines.vllm.child import SEE_THE_LOG, Child, Died, import_path
+from sim.engines.vllm.child import SEE_THE_LOG, Child, Died, import_path, variables_of_vllm
+from sim.engines.vllm.planning.json_files import read_text
 from sim.engines.vllm.planning.plan import Answer, Query, Wanted
 from sim.engines.vllm.planning.source import Model, find_model
 from sim.errors import CannotDrive, InputError
@@ -21,13 +24,13 @@ class Planner(Child):
 
     @classmethod
     def of(cls, query: Query) -> "Planner":
-        key = import_path(), query.gpu, query.variables
+        key = import_path(), query.gpu, variables_of_vllm()
         if cls._latest and cls._latest[0] == key and cls._latest[1].is_usable:
             return cls._latest[1]
         if cls._latest:
             cls._latest[1].close()
         log = 2 if "VLLM_LOGGING_LEVEL" in os.environ else subprocess.DEVNULL
-        variables = dict(query.variables) | {"VLLM_CACHE_ROOT": str(cache_folder("vllm"))}
+        variables = {"VLLM_CACHE_ROOT": str(cache_folder("vllm"))}
         cls._latest = key, cls("sim.engines.vllm.planning.meta", variables, log, query.gpu)
         return cls._latest[1]
 
@@ -40,25 +43,34 @@ def judged_code() -> object:
     )
     vllm, transformers = (Path(spec.origin) if spec and spec.origin else None for spec in specs)
     files = [*(vllm.parent.rglob("*.py") if vllm else ()), *filter(None, [transformers])]
-    variables = sorted(item for item in os.environ.items() if item[0].startswith("VLLM_"))
-    return stamp(files), variables
+    return stamp(files), variables_of_vllm()
 
 
-def files_named(query: Query) -> list[Path]:
-    """List the `--config` file, and any other that the words name."""
-    words = [*query.words, *(word.partition("=")[2] for word in query.words)]
+def files_named(words: Sequence[str]) -> list[Path]:
+    """List the files that the words name, and those that a `--config` file names in turn."""
+    files = _files_among([*words, *(word.partition("=")[2] for word in words)])
+    for config in [file for file in files if file.suffix in (".yaml", ".yml")]:
+        files += _files_among(re.split(r"[\s\"']+", read_text(config, str(config))))
+    return files
+
+
+def _files_among(words: Sequence[str]) -> list[Path]:
     return [Path(word) for word in words if os.path.isfile(word)]
 
 
-def ask(query: Query) -> tuple[Answer, list[Model]]:
-    """Return the answer, and the models that vLLM asked for. It may raise `InputError`."""
-    memo = Memo(query, judged_code(), stamp(files_named(query)))
+def ask(query: Query, meanwhile: Callable[[], object]) -> tuple[Answer, list[Model]]:
+    """Return the answer, and the models that vLLM asked for. It may raise `InputError`.
+
+    `meanwhile` is called if there is a start-up to wait for.
+    """
+    memo = Memo(query, judged_code(), stamp(files_named(query.words)))
     if known := memo.get():
         answer, digests = known
         models = _found_again(query, list(digests))
         if [model.digest for model in models] == list(digests.values()):
             return answer, models
     planner, found = Planner.of(query), dict[Wanted, Model]()
+    meanwhile()
     try:
         planner.send(query)
         while isinstance(message := planner.receive({}), Wanted):

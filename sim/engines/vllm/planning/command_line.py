@@ -132,3 +132,15 @@ def flag_name(word: str) -> str:
     """Return the flag that a word gives, without its value or its dotted key, or else nothing."""
     match = re.match(r"--?[A-Za-z][\w-]*", word)
     return match[0].replace("_", "-") if match else ""
+
+
+class Given(NamedTuple):
+    name: str
+    """It is empty for the words before the first flag."""
+    words: tuple[str, ...]
+
+
+def by_flag(words: Sequence[str]) -> list[Given]:
+    """Put each flag together with the values that follow it."""
+    starts = sorted({0, len(words), *(at for at, word in enumerate(words) if flag_name(word))})
+    return [Given(flag_name(words[at]), tuple(words[at:end])) for at, end in pairwise(starts)]

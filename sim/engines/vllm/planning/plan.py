@@ -6,6 +6,7 @@ from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 from sim.caches.groups import Kind
+from sim.engines.vllm.planning.memory import Overhead
 from sim.engines.vllm.traits import Traits
 
 
@@ -16,12 +17,11 @@ class Query:
     model: str | None
     """It takes the place of any model that the words name."""
     gpu: str
-    variables: tuple[tuple[str, str], ...] = ()
     trusts_remote_code: bool = False
     kv_memory_bytes: int | None = None
     """A GPU was measured to have so much room for the cache."""
-    overhead_bytes: int = 0
-    """Otherwise, so much is set aside for activations and CUDA graphs."""
+    sets_memory_aside: bool = True
+    """With no such figure, activations and CUDA graphs get what they usually take."""
 
 
 class Wanted(NamedTuple):
@@ -77,6 +77,8 @@ class PlannedGroup:
     checkpoint_alignment: int | None = None
     kv_heads: int | None = None
     head_size: int | None = None
+    token_bytes: int = 0
+    """One layer's own cache has so many for each token."""
     state_bytes: int | None = None
     """This is the size of one layer's state, before padding."""
     builder: str | None = None
@@ -130,6 +132,7 @@ class Plan:
     weight_bytes: int
     room_bytes: int
     """vLLM may use so much of a GPU beside the weights."""
+    overhead: Overhead
     footprint: Footprint
     config: Mapping[str, Any]
     """This is a scenario's `config` table, less `groups` and `num_blocks`."""
@@ -145,15 +148,39 @@ class Plan:
     unloaded: tuple[str, ...] = ()
     """These say why the checkpoint's scales could not be followed."""
 
+    @property
+    def memory_range(self) -> tuple[int, int]:
+        """Return the least and the most that a GPU may leave for the cache."""
+        if self.pool_source != PoolSource.ESTIMATE:
+            return (self.num_blocks * self.block_bytes,) * 2
+        return max(0, self.room_bytes - self.overhead.most), max(
+            0, self.room_bytes - self.overhead.least
+        )
+
+    @property
+    def capacity_range(self) -> tuple[int, int]:
+        least, most = (
+            self.token_capacity * size // (self.num_blocks * self.block_bytes or 1)
+            for size in self.memory_range
+        )
+        return least, most
+
+
+class Flag(NamedTuple):
+    section: str
+    """It stands under this heading in `vllm serve --help`."""
+    takes_a_value: bool
+
 
 @dataclass
 class Answer:
     """It has a plan, a refusal, or both if vLLM stops only once it has planned."""
 
+    version: str
     stage: Stage = Stage.FLAGS
     model: str | None = None
-    sections: dict[str, str] = field(default_factory=dict)
-    """Each flag that the parser knows stands with its section of `vllm serve --help`."""
+    flags: dict[str, Flag] = field(default_factory=dict)
+    """The parser knows these."""
     plan: Plan | None = None
     refusal: str | None = None
     source: str | None = None

@@ -2,11 +2,11 @@
 
 import atexit
 import json
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,7 +33,11 @@ class Model:
     digest: str
 
 
-@cache
+def is_hub_id(name: str) -> bool:
+    is_a_path = name.lower().endswith(".json") or os.path.isdir(os.path.dirname(name))
+    return bool(_HUB_ID.fullmatch(name)) and not is_a_path
+
+
 def find_model(name: str, revision: str | None = None, with_code: bool = False) -> Model:
     """As in vLLM, `revision` means nothing for a model on disk."""
     try:
@@ -46,7 +50,7 @@ def find_model(name: str, revision: str | None = None, with_code: bool = False) 
         return _on_disk(
             name, path if is_folder else path.parent, None if is_folder else path, with_code
         )
-    if not _HUB_ID.fullmatch(name) or name.lower().endswith(".json") or path.parent.is_dir():
+    if not is_hub_id(name):
         raise InputError(
             f"{name or repr(name)}: no such file or folder; give a config.json, its folder, "
             "or a Hugging Face id such as Qwen/Qwen3-8B"

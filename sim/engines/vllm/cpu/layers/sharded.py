@@ -13,9 +13,9 @@ from vllm.distributed import get_dcp_group
 from vllm.v1.attention.backends import flash_attn
 
 from sim.caches.groups import ceil_div
-from sim.engines.device.patching import returning
 from sim.engines.device.gpu import Gpu
 from sim.engines.device.graphs import launch
+from sim.engines.device.patching import returning
 from sim.engines.device.shards import Context, Shards, Share, joint_group
 from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu.layers.attention import FullOrSliding, first_token

@@ -15,7 +15,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from sim.engines.device.patching import override
 from sim.engines.vllm.planning.command_line import flag_name
-from sim.engines.vllm.planning.plan import ModelFolder, Query, Wanted
+from sim.engines.vllm.planning.plan import Flag, ModelFolder, Query, Wanted
 from sim.errors import InputError, Refusal
 
 Finder = Callable[[Wanted], ModelFolder]
@@ -44,19 +44,19 @@ def _reject(parser: argparse.ArgumentParser, message: str) -> NoReturn:
     raise Refusal(" ".join(message.split()))
 
 
-def sections(words: tuple[str, ...]) -> dict[str, str]:
-    titles = {
-        spelling: group.title
+def flags() -> dict[str, Flag]:
+    return {
+        spelling: Flag(group.title, action.nargs != 0)
         for group in parsers()[1]._action_groups
         for action in group._group_actions
         for spelling in action.option_strings
     }
-    return {name: titles[name] for name in map(flag_name, words) if name in titles}
 
 
 def parse(query: Query) -> Any:
     words = list(query.words)
-    if query.model and (not words or words[0].startswith("-")):
+    names_one = "--model" in map(flag_name, words) or (words and not words[0].startswith("-"))
+    if query.model and not names_one:
         words.insert(0, query.model)
     try:
         options = parsers()[0].parse_args(["serve", *words])

@@ -19,7 +19,9 @@ from vllm.v1.engine import core as engine_core
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from vllm.v1.worker import gpu_worker
 
+from sim.config.devices import DEVICES
 from sim.engines.device.patching import override, returning
+from sim.engines.vllm.planning.memory import Overhead, overhead_on
 from sim.engines.vllm.planning.meta.layers import Cache, Stage, describe_stage
 from sim.engines.vllm.planning.meta.refusals import judged
 from sim.engines.vllm.planning.meta.scales import Scales
@@ -82,6 +84,10 @@ def start(config: Any, query: Query, scales: Scales, progress: Progress) -> Any:
     return engine_core.EngineCore(config, Executor, False)
 
 
+def overhead(config: Any, query: Query) -> Overhead:
+    return overhead_on(DEVICES[query.gpu], config.parallel_config.world_size_across_dp > 1)
+
+
 class _Rank:
     """Its worker answers the engine itself, unless the answer takes a GPU."""
 
@@ -108,7 +114,10 @@ class _Rank:
             measured = (
                 self._config.cache_config.kv_cache_memory_bytes or self._query.kv_memory_bytes
             )
-            return measured or room - self._query.overhead_bytes
+            return (
+                measured
+                or room - overhead(self._config, self._query).usual * self._query.sets_memory_aside
+            )
         if method == "compile_or_warm_up_model":
             return gpu_worker.CompilationTimes(0.0, 0.0)
         if method in _LEFT_OUT:

@@ -58,6 +58,7 @@ def describe(group: Any, caches: dict[str, Cache], kernel_block_size: int | None
         checkpoint_alignment=getattr(rules, "prefill_checkpoint_alignment", None),
         kv_heads=getattr(spec, "num_kv_heads", None),
         head_size=getattr(spec, "head_size", None),
+        token_bytes=0 if is_state(spec) else _unpadded(spec) // block_size,
         state_bytes=_unpadded(spec) if is_state(spec) else None,
         builder=cache.builder,
         shares_layers=any(caches[one].is_shared for one in specs),

@@ -27,6 +27,7 @@ _IN_THE_PLAN = {
     *("calculate_kv_scales", "scheduler_cls"),
 }
 """The plan, the traits or a key of the scenario already have what these options do."""
+_WITHOUT_A_CACHE = "ngram_gpu", "suffix", "medusa", "mlp_speculator"
 _RETENTION = "VLLM_PREFIX_CACHE_RETENTION_INTERVAL"
 
 
@@ -77,9 +78,11 @@ def _speculative(config: Any) -> dict[str, Any] | None:
         return None
     keys = {"k": drafting.num_speculative_tokens, "method": drafting.method}
     if drafting.method in ("eagle", "eagle3", "mtp"):
-        keys["method"] = "parallel drafting" if drafting.parallel_drafting else "eagle"
-    elif not (drafting.use_eagle() or drafting.uses_draft_model()):
+        keys["method"] = "eagle"
+    elif drafting.method in _WITHOUT_A_CACHE:
         keys["method"] = "ngram"
+    if drafting.parallel_drafting and drafting.method != "dflash":
+        keys["method"] = f"{drafting.method} with parallel_drafting"
     is_off = getattr(drafting, "disable_lookahead_block_hashes", False)
     return keys | ({"lookahead_hashes": False} if is_off else {})
 

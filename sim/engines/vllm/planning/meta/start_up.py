@@ -24,13 +24,13 @@ from sim.engines.vllm.planning.plan import (
     Wanted,
 )
 from sim.engines.vllm.traits import traits_of
-from sim.errors import CannotCheck, InputError, Refusal
+from sim.errors import CannotCheck, CannotDrive, InputError, Refusal
 
 
 class StartUp:
     def __init__(self, query: Query, find: Finder) -> None:
         self._query, self._ask = query, find
-        self._answer, self._progress = Answer(), engine.Progress()
+        self._answer, self._progress = Answer(sys.modules["vllm"].__version__), engine.Progress()
         self._folders: dict[str, ModelFolder] = {}
         self._names: dict[str, str] = {}
         self._options: Any = None
@@ -42,13 +42,13 @@ class StartUp:
         try:
             self._run()
         except Exception as error:
-            self._stopped(judged(error))
+            self._stopped(error)
         return self._answer
 
     def _run(self) -> None:
         query, answer = self._query, self._answer
         tokenizers.stand_in()
-        answer.sections = arguments.sections(query.words)
+        answer.flags = arguments.flags()
         self._options = parsed = arguments.parse(query)
         answer.stage, answer.model = Stage.CONFIG, parsed.model
         self._asks_for_trust = parsed.trust_remote_code
@@ -65,8 +65,8 @@ class StartUp:
             return folder
         return self._folders[wanted.name]
 
-    def _stopped(self, error: Exception) -> None:
-        answer = self._answer
+    def _stopped(self, cause: Exception) -> None:
+        answer, error = self._answer, judged(cause)
         if self._progress.has_model:
             answer.stage = Stage.CACHE
         if isinstance(error, CannotCheck | Refusal) and self._withholds_code():
@@ -74,6 +74,8 @@ class StartUp:
                 f"the model without its remote code ({self._in_users_words(error.args[0])})",
                 "if you trust that code, give --trust-remote-code to kvsan itself, before the --",
             )
+        if isinstance(error, CannotDrive) and answer.stage == Stage.FLAGS:
+            raise InputError(f"vLLM cannot read the flags: {' '.join(str(cause).split())}")
         if isinstance(error, CannotCheck):
             raise type(error)(self._in_users_words(error.args[0]), error.args[1])
         if isinstance(error, InputError):
@@ -111,7 +113,7 @@ class StartUp:
         measured = PoolSource.LOG if self._query.kv_memory_bytes else PoolSource.ESTIMATE
         return Plan(
             architecture=config.model_config.architecture,
-            version=sys.modules["vllm"].__version__,
+            version=self._answer.version,
             device=self._query.gpu,
             dtype=canonical(str(config.model_config.dtype).removeprefix("torch.")),
             groups=described,
@@ -123,6 +125,7 @@ class StartUp:
             concurrency=concurrency,
             weight_bytes=tightest.weight_bytes,
             room_bytes=tightest.room_bytes,
+            overhead=engine.overhead(config, self._query),
             footprint=groups.footprint(theirs, caches),
             config=options.scenario_config(config, self._options),
             features=options.features(
