@@ -65,8 +65,8 @@ class Shards:
         # The ranks exchange their queries by place, so one with another batch serves none of them.
         shares = [one if one.batch is kernels.batch else Share() for one in self._shares]
         self._shares = []
-        wider = {"group": joint_group(own.group, self._ranks), "tile": own.tile * self._ranks}
-        layer, mappings = _JointLayer(**vars(own) | wider), self._slot_mappings(shares)
+        wider = replace(own, group=joint_group(own.group, self._ranks), tile=own.tile * self._ranks)
+        layer, mappings = _JointLayer(**vars(wider)), self._slot_mappings(shares)
         for mapping in mappings:
             kernels.tell_of_stores(layer, mapping, share.slots_source)
         stored = mappings[0] if mappings else []

@@ -28,3 +28,9 @@ class Stage:
 
 def empty_intermediate_tensors(batch_size: int, *_: Any, **__: Any) -> Any:
     return IntermediateTensors({_KEY: torch.zeros(batch_size, 1, dtype=torch.int32)})
+
+
+def allocate_received(runner: Any) -> None:
+    """The V1 runner makes the buffer that a later stage receives into only as it profiles."""
+    if not get_pp_group().is_first_rank and runner.intermediate_tensors is None:
+        runner.intermediate_tensors = empty_intermediate_tensors(runner.max_num_tokens)

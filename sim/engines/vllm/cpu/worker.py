@@ -15,6 +15,7 @@ from sim.engines.vllm.cpu import versions
 from sim.engines.vllm.cpu.forward import Forward
 from sim.engines.vllm.cpu.layers.sharded import joint_pools
 from sim.engines.vllm.cpu.model import layers_of
+from sim.engines.vllm.cpu.stages import allocate_received
 from sim.trace.events import COMPUTE, DEVICE, Pool, Tier
 
 AMPLE_MEMORY = 1 << 35
@@ -49,6 +50,7 @@ class StandInWorker(Worker):  # type: ignore[misc]
         runner = self.model_runner
         self._watch_caches(runner.kv_cache_config)
         self.pools = joint_pools(self.pools)
+        allocate_received(runner)
         if not self.model_config.enforce_eager:
             runner.capture_model()
         self.forward.order = versions.batch_order(runner)
