@@ -1,5 +1,6 @@
 """Work out, without importing vLLM, which engine a scenario asks for."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import gcd, lcm
@@ -79,6 +80,12 @@ class EnginePlan:
             OFFLOADING,
         )
         return not self.kv_transfer_config and bool(offloads or not self.transfer)
+
+    @property
+    def block_bytes(self) -> int:
+        """Groups share the pool's bytes, and each has as many layers as the rarest kind."""
+        kinds = Counter(layer.group.kind for layer in (*self.layers, self.drafter) if layer)
+        return self.page_bytes * min(kinds.values())
 
     @property
     def block_size(self) -> int:
@@ -191,7 +198,7 @@ def beyond_the_worker(scenario: Scenario, plan: EnginePlan) -> Iterator[str]:
     if config.defer_block_free and not plan.has_connector:
         yield "config.defer_block_free without a connector"
     workers = config.decode_context_parallel_size * config.pipeline_parallel_size
-    if (size := plan.page_bytes * config.num_blocks * len(plan.layers) * workers) > MOST_BYTES:
+    if (size := plan.block_bytes * config.num_blocks * workers) > MOST_BYTES:
         yield f"a pool whose stand-in would take {size / 2**30:.1f} GiB"
 
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sim.config.load import parse
-from sim.config.overrides import assign
 from sim.errors import InputError
 from sim.report.deployment import about, change
 from sim.report.page.outline import Outline
@@ -13,7 +12,7 @@ from sim.report.page.subjects import run_side
 from sim.report.page.watching import Side
 from sim.search.check.deployment import Deployment
 from sim.search.check.remedies import applied
-from sim.search.check.stress import sized_for
+from sim.search.check.stress import sized_for, with_pool
 from sim.search.check.translate import translate
 from sim.search.check.verdict import CheckResult
 from sim.search.check.workloads import Workload
@@ -40,7 +39,7 @@ def verdict_sides(verdict: CheckResult, deployment: Deployment, options: Options
     # On the same pool, the same blocks are drawn on both sides. It may be too small for the remedy.
     for one in (verdict.scenario, fixed):
         with suppress(InputError):
-            document = assign(fixed, "config.num_blocks", one["config"]["num_blocks"])
+            document = with_pool(fixed, one["config"]["num_blocks"])
             other = _run(changed, document, replace(options, engine=made.engine))
             if other.result.status == Status.CLEAN:
                 return [side, replace(other, label="Fixed", settings=[change(verdict.remedies[0])])]

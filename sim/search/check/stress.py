@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from sim.config.limits import MAX_BLOCKS
 from sim.config.load import parse
 from sim.config.overrides import assign
+from sim.engines.step import Step
 from sim.findings import FindingKind
 from sim.result import Result
 from sim.search.check import workloads
@@ -14,11 +15,12 @@ from sim.search.check.translate import ON_A_GPU, Translation
 from sim.search.check.workloads import Workload
 from sim.search.room import end_of, needs_of
 from sim.search.runner import Progress, connector_of, watched_run
-from sim.search.runner.real_worker import out_of_reach
+from sim.search.runner.real_worker import block_bytes, out_of_reach
 from sim.search.space import Document
 from sim.status import Unchecked
 
 FEW_SEQUENCES = 16
+POOL_BYTES = 1 << 29
 LONGEST = "the longest request"
 
 
@@ -75,7 +77,18 @@ def sized_for(base: Document, workload: Workload) -> Document:
         "max_num_seqs": min(config["max_num_seqs"], max(FEW_SEQUENCES, len(workload.requests))),
     }
     document["config"] = document["config"] | limits
-    return assign(document, "config.num_blocks", min(1 + 2 * sum(needs_of(document)), MAX_BLOCKS))
+    needs, fitting = needs_of(document), POOL_BYTES // block_bytes(parse(document))
+    return with_pool(document, 1 + max(min(2 * sum(needs), fitting), 2 * max(needs, default=1)))
+
+
+def with_pool(document: Document, blocks: int) -> Document:
+    """Under CUDA graphs, vLLM wants a Mamba block for each sequence of a full batch."""
+    config = document["config"]
+    limits = {
+        "num_blocks": min(blocks, MAX_BLOCKS),
+        "max_num_seqs": min(config["max_num_seqs"], blocks),
+    }
+    return {**document, "config": config | limits}
 
 
 def _span(group: Document) -> int:
@@ -98,16 +111,17 @@ def _longest(made: Translation) -> Workload:
 def _on_own_pool(made: Translation, workload: Workload) -> Document:
     document = sized_for(made.document, workload)
     own = made.document["config"]["num_blocks"]
-    return assign(document, "config.num_blocks", min(own, document["config"]["num_blocks"]))
+    return with_pool(document, min(own, document["config"]["num_blocks"]))
 
 
 def _squeeze(made: Translation, workload: Workload, done: Stress) -> None:
     is_own = workload.name == LONGEST
     document = _on_own_pool(made, workload) if is_own else sized_for(made.document, workload)
     in_use = _run(document, made.engine, workload, done, may_stall=False)
-    for pool in _tight_pools(in_use, max(needs_of(document), default=0), workload.pools):
+    least = max(needs_of(document), default=0)
+    for pool in (*_tight_pools(in_use, least, workload.pools), *[1 + least] * workload.evicts):
         if not done.has_failed:
-            _run(assign(document, "config.num_blocks", pool), made.engine, workload, done, True)
+            _run(with_pool(document, pool), made.engine, workload, done, may_stall=True)
 
 
 def _tight_pools(in_use: list[int], least: int, count: int) -> Iterator[int]:
@@ -126,16 +140,18 @@ def _run(
 
     A pool that `may_stall` stands for what a busy server has left, so a stall there is no fault.
     """
-    in_use, scenario = list[int](), parse(document)
+    steps, scenario = list[Step](), parse(document)
     if beyond := out_of_reach(scenario, engine):
         done.unchecked[Unchecked(f"{workload.name}: kvsan cannot run {beyond[0]}", ON_A_GPU)] = None
-        return in_use
-    result = watched_run(scenario, engine, lambda step: in_use.append(step.blocks_in_use))
+        return []
+    result = watched_run(scenario, engine, steps.append)
     if (result.findings or done.runs < 2) and not (
         may_stall and result.kinds == [FindingKind.STALL]
     ):
         done.document, done.result, done.workload = document, result, workload.name
     done.runs += 1
     done.paths.update(result.paths)
-    done.exercised[workload.name] = None
-    return in_use
+    rows = max((len(step.rows) for step in steps), default=0)
+    is_batch = workload.name == workloads.FULL_BATCH
+    done.exercised[f"a batch of {rows:,}" if is_batch else workload.name] = None
+    return [step.blocks_in_use for step in steps]

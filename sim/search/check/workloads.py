@@ -18,7 +18,7 @@ MOST_ROWS = 160
 """One prompt takes at most so many prefill chunks."""
 MOST_SEQUENCES = 1024
 DRAWN = 4
-ONE_TOKEN = "prompts of one token"
+FULL_BATCH, ONE_TOKEN = "a full batch", "prompts of one token"
 _ON_ONE_WORKER = ("config.decode_context_parallel_size", 1), ("config.pipeline_parallel_size", 1)
 """The stand-in model has these features only there."""
 
@@ -29,6 +29,8 @@ class Workload(NamedTuple):
     pools: int = 0
     """After an ample pool, it runs on about so many that are a block short at some step."""
     settings: tuple[tuple[str, object], ...] = ()
+    evicts: bool = False
+    """It also runs on a pool that holds only its longest request."""
 
 
 def workloads(scenario: Scenario, features: Features, has_connector: bool) -> Iterator[Workload]:
@@ -48,11 +50,11 @@ def workloads(scenario: Scenario, features: Features, has_connector: bool) -> It
         calls = [{"step": 3, "call": SLEEP}, {"step": 5, "call": WAKE_UP}]
         yield Workload("sleep", churn(config)[:6], 0, (("calls", calls), *_ON_ONE_WORKER))
     if has_connector:
-        yield Workload("loads", _asked_again(config, is_remote), 2)
+        yield Workload("loads", _asked_again(config, is_remote), evicts=True)
     yield from (Workload("prefills that end inside a block", one) for one in _mid_block(config))
     if config.policy == "priority":
         yield from (Workload("preemption by priority", one, 8) for one in _overtaking(config))
-    yield Workload("a full batch", _full_batch(config))
+    yield Workload(FULL_BATCH, _full_batch(config), 0, (("worker.cuda_graphs", False),))
     edges = Edges(groups_of(scenario), config.max_model_len)
     for seed in range(DRAWN):
         drawn = within(draw_requests(Choices.seeded(Random(seed)), edges, config, 3), config)

@@ -100,6 +100,11 @@ def on_the_real_worker(
     return result
 
 
+def block_bytes(scenario: Scenario) -> int:
+    """One block of the stand-in model takes so much memory here."""
+    return plan_engine(scenario, _layout(scenario)).block_bytes
+
+
 def traits_of_engine(scenario: Scenario, engine: str) -> Traits | None:
     """Start the engine of a scenario, and run nothing on it. It may raise `Refusal`."""
     from sim.engines.vllm.messages import Job

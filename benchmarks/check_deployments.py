@@ -1,0 +1,98 @@
+"""Check each deployment in a folder, and print its verdict and what it cost.
+
+    python benchmarks/check_deployments.py FOLDER [--vllm-version V] [--plan-only]
+
+Each subfolder has a model's config.json. It may have a deployment.json with `gpu`, `flags`, `env`
+and `vllm`, and the `start-up.log` of a real server, whose figures are put beside kvsan's. Answers
+from an earlier time are not used.
+"""
+
+import json
+import re
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import click
+
+from sim.cache import Memo
+from sim.engines.vllm import releases
+from sim.engines.vllm.planning.command_line import Command
+from sim.engines.vllm.planning.memory import GIB, read_log
+from sim.engines.vllm.planning.plan import Plan
+from sim.errors import CannotCheck
+from sim.search.check.deployment import Deployment
+from sim.search.check.examine import CheckOptions, examine
+from sim.search.check.verdict import block_size_of
+
+LOG = "start-up.log"
+
+
+def read(folder: Path, version: str, gpu: str, flags: list[str]) -> Deployment:
+    file, log = folder / "deployment.json", folder / LOG
+    given: dict[str, Any] = json.loads(file.read_text()) if file.exists() else {}
+    command = Command([], given.get("env", {}), given.get("flags", flags))
+    measured = read_log(log) if log.exists() else None
+    version = given.get("vllm", version)
+    return Deployment(str(folder), command, given.get("gpu", gpu), version, measured=measured)
+
+
+def outcome(deployment: Deployment, plans_only: bool) -> tuple[str, str, Plan | None]:
+    """Return the verdict, its cause, and the plan."""
+    try:
+        if plans_only:
+            with deployment.in_force():
+                answer = deployment.plan().answer
+            return "refused" if answer.refusal else "planned", answer.refusal or "", answer.plan
+        verdict = examine(deployment, CheckOptions(shrinks=False))
+    except CannotCheck as error:
+        return "unchecked", error.unchecked.what, None
+    result = verdict.result
+    causes = [result.refusal, verdict.stress.workload * bool(result.findings)]
+    causes += [entry.what for entry in result.unchecked]
+    return result.outcome, "; ".join(filter(None, causes)), verdict.plan
+
+
+def beside_the_log(plan: Plan, log: Path) -> str:
+    text, measured = log.read_text(), read_log(log)
+    block, weights = (
+        match[1] if (match := re.search(words, text)) else "none"
+        for words in (r"attention block size to (\d+)", r"Model loading took ([\d.]+)")
+    )
+    least, most = (plan.room_bytes - one for one in (plan.overhead.most, plan.overhead.least))
+    return (
+        f"block {block_size_of(plan)} ({block}), {plan.token_capacity:,} tokens "
+        f"({measured.tokens:,}), weights {plan.weight_bytes / GIB:.2f} ({weights}), cache "
+        f"{least / GIB:.1f} to {most / GIB:.1f} ({measured.kv_memory_bytes / GIB:.2f})"
+    )
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(exists=True, resolve_path=True, path_type=Path))
+@click.argument("flags", nargs=-1)
+@click.option("--vllm-version", default=releases.TESTED[-1])
+@click.option("--gpu", default="b300", help="It and the FLAGS are for a model with none.")
+@click.option("--plan-only", is_flag=True, help="Run no workload.")
+def main(
+    folder: Path, flags: tuple[str, ...], vllm_version: str, gpu: str, plan_only: bool
+) -> None:
+    found = [read(one.parent, vllm_version, gpu, [*flags]) for one in folder.glob("*/config.json")]
+    found.sort(key=lambda one: (one.version, one.gpu, str(one.command.variables), one.model))
+    counts = Counter[str]()
+    with patch.object(Memo, "get", lambda memo: None):
+        for deployment in found:
+            start, place = time.time(), Path(deployment.model or "")
+            verdict, cause, plan = outcome(deployment, plan_only)
+            counts[verdict] += 1
+            if plan and deployment.measured:
+                cause += beside_the_log(plan, place / LOG)
+            print(
+                f"| {place.name} | {verdict} | {time.time() - start:.0f} s | {cause} |", flush=True
+            )
+    print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+
+
+if __name__ == "__main__":
+    main()
