@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
+import psutil
 
 from sim.engines.vllm.process import VllmProcess
 from sim.search.runner import VLLM, trusted_vllm
@@ -52,3 +54,9 @@ def changed(copy: Path, changes: Sequence[Change]) -> Iterator[None]:
         for path, original in originals.items():
             path.unlink()
             path.symlink_to(original)
+
+
+def cpu_seconds() -> float:
+    """Count the time of this process, and of the one that runs vLLM for it."""
+    times = psutil.Process(VllmProcess.shared().pid).cpu_times()
+    return float(time.process_time() + times.user + times.system)

@@ -11,8 +11,8 @@ import click
 from vllm_copy import importing_from
 
 import sim
+from sim.engines.vllm.process import VllmProcess
 from sim.search.runner import VLLM, trusted_vllm
-from sim.search.runner.real_worker import vllm_process
 
 FAULTS = Path(__file__).parents[1] / "docs" / "vllm-faults"
 
@@ -32,7 +32,7 @@ def main(folders: tuple[Path, ...], faults: Path) -> None:
     for folder in folders:
         with importing_from(folder.absolute()):
             columns[trusted_vllm(VLLM).version] = [outcome(scenario) for scenario in scenarios]
-            vllm_process().close()
+            VllmProcess.close_shared()
     print(f"| Fault | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
     for scenario, *outcomes in zip(scenarios, *columns.values(), strict=True):
         print(f"| {scenario.stem} | {' | '.join(outcomes)} |")

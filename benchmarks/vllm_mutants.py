@@ -1,4 +1,4 @@
-"""Plant one-line mutants in a copy of vLLM, and fuzz each blindly on one core.
+"""Plant one-line mutants in a copy of vLLM, and fuzz each blindly for some CPU seconds.
 
     python benchmarks/vllm_mutants.py [--seconds N] [--seed N] [NAME ...]
 
@@ -9,10 +9,11 @@ it, and none on the release. It exits 1 if one that has no `missed` reason is no
 import time
 import tomllib
 from itertools import count
+from math import inf
 from pathlib import Path
 
 import click
-from vllm_copy import changed, importing_from, linked_copy
+from vllm_copy import changed, cpu_seconds, importing_from, linked_copy
 
 from sim.search.batch import Batch, run_batch
 from sim.search.runner import VLLM, with_connector
@@ -24,21 +25,17 @@ CASES_AT_ONCE = 10
 
 
 def search(copy: Path, space: Space, seed: int, seconds: float) -> tuple[float, int, str] | None:
-    """Return the seconds, with start-up, the cases, and the finding's kind and source."""
-    start, cases = time.time(), 0
+    """Return the CPU seconds, with start-up, the cases, and the finding's kind and source."""
+    start, cases = time.process_time(), 0
     for number in count():
-        if time.time() > start + seconds:
-            break
         with importing_from(copy):
-            found = run_batch(Batch(space, seed, number, CASES_AT_ONCE, (), start + seconds))
+            found = run_batch(Batch(space, seed, number, CASES_AT_ONCE, (), inf))
+            if (spent := cpu_seconds() - start) > seconds:
+                break
         for cause, documents in found.failures.items():
             for place, document in documents.items():
                 if not attempt(document, space.engine).symptom:
-                    return (
-                        time.time() - start,
-                        cases + place,
-                        " at ".join(filter(None, cause.symptom)),
-                    )
+                    return spent, cases + place, " at ".join(filter(None, cause.symptom))
         cases += found.cases
     return None
 

@@ -9,17 +9,15 @@ that drives vLLM's worker with no sanitizer, takes the options in ROWS, and prin
 import re
 import subprocess
 import sys
-import time
 from math import inf
 from typing import Any
 
 import click
-import psutil
+from vllm_copy import cpu_seconds
 
 from sim.search.batch import Batch, run_batch
 from sim.search.fuzz import BATCH_SIZE
 from sim.search.runner import VLLM
-from sim.search.runner.real_worker import vllm_process
 from sim.search.space import Space
 
 _FULL = {"kind": "full", "block_size": 16}
@@ -48,11 +46,6 @@ ROWS: dict[str, tuple[dict[str, Any], list[str] | None]] = {
     "No key pinned": ({}, None),
 }
 """Each has the keys that the search pins, and the same for the baseline."""
-
-
-def cpu_seconds() -> float:
-    times = psutil.Process(vllm_process().pid).cpu_times()
-    return float(time.process_time() + times.user + times.system)
 
 
 def rate(space: Space, cases: int) -> float:
