@@ -1,7 +1,6 @@
 """The `check` command judges a model under the flags of `vllm serve`."""
 
 import os
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from sim.config.limits import MAX_REQUESTS
 from sim.config.write import write_scenario
 from sim.engines.vllm import releases
 from sim.engines.vllm.planning.asking import files_named
+from sim.engines.vllm.planning.command_line import without_secrets
 from sim.engines.vllm.planning.memory import read_log
 from sim.engines.vllm.planning.source import find_model, is_hub_id
 from sim.errors import InputError
@@ -136,8 +136,9 @@ def _save(path: str, verdict: CheckResult, deployment: Deployment) -> str | None
     if verdict.result.status == Status.UNCHECKED:
         shared.note(f"{path} is not written: a clean run of it would hide what is unchecked")
         return None
-    flags = shlex.join(deployment.command.words) or "no flags"
-    about = f"{verdict.result.scenario} under vLLM {verdict.answer.version}: {flags}"
+    about = (
+        f"{verdict.result.scenario} under vLLM {verdict.answer.version}: {deployment.shown_flags}"
+    )
     if left_out := "; ".join(entry.what for entry in verdict.result.unchecked):
         about += f". It covers only a part of that deployment, and leaves out {left_out}"
     with writing(), deployment.in_force():
@@ -152,7 +153,7 @@ def _report(verdict: CheckResult, replay: str | None, forms: Forms) -> int:
     if forms.as_json:
         shared.print_json(verdict.to_json())
     elif forms.markdown:
-        print(verdict_markdown(verdict, command_to_share()))
+        print(verdict_markdown(verdict, without_secrets(command_to_share())))
     else:
         forms.show(verdict_report(verdict, replay))
     return verdict.result.exit_status

@@ -129,13 +129,15 @@ def fetch(version: str, progress: Progress | None = None) -> list[Path]:
 def _install(part: str, version: str, folder: Path) -> None:
     if not part.startswith(_LEAD):
         _pip(version, folder, *[_CPU_TORCH] * (part == "torch"), *_TABLE[part])
+        if alone := _TABLE.get(f"{part}_alone"):
+            _pip(version, folder, "--no-deps", *alone)
         return
     _pip(version, folder, "--no-deps", f"vllm=={version}")
     for binary in folder.glob("vllm/**/*.so"):
         binary.write_bytes(b"")  # They are for a GPU, and only their names are of use here.
     (vllm,) = metadata.distributions(name="vllm", path=[str(folder)])
     needs = {re.split(r"[^\w-]", one)[0]: one for one in vllm.requires or () if "extra" not in one}
-    _pip(version, folder, "--no-deps", *(needs[one] for one in _TABLE["beside"] if one in needs))
+    _pip(version, folder, "--no-deps", *(needs[one] for one in _TABLE["own_alone"] if one in needs))
     pin = _TABLE["transformers"].get(version)
     _pip(version, folder, f"transformers=={pin}" if pin else needs["transformers"])
 

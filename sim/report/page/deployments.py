@@ -1,6 +1,5 @@
 """The page of `check` shows the run behind the verdict, and its requests under the first remedy."""
 
-import shlex
 from contextlib import suppress
 from dataclasses import replace
 
@@ -47,7 +46,7 @@ def verdict_sides(verdict: CheckResult, deployment: Deployment, options: Options
 
 
 def describe(verdict: CheckResult, deployment: Deployment) -> str:
-    flags, runs = shlex.join(deployment.command.words) or "no flags", verdict.stress.runs
+    flags, runs = deployment.shown_flags, verdict.stress.runs
     is_drawn = runs > 1 and verdict.scenario is not None
     drawn = f" One of the verdict's {runs:,} runs is drawn." if is_drawn else ""
     return f"Under vLLM {verdict.answer.version}, with {flags}.{drawn}"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from sim.engines.vllm.planning.command_line import (
     Given,
     by_flag,
     unseen_parts,
+    without_secrets,
 )
 from sim.engines.vllm.planning.memory import Measured
 from sim.engines.vllm.planning.plan import Answer, Query, Stage
@@ -55,6 +57,10 @@ class Deployment:
     @property
     def flags(self) -> list[Given]:
         return by_flag(self.command.words)
+
+    @property
+    def shown_flags(self) -> str:
+        return without_secrets(shlex.join(self.command.words)) or "no flags"
 
     def with_flags(self, flags: list[Given]) -> "Deployment":
         """A log was about the flags as they were."""

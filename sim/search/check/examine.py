@@ -231,6 +231,8 @@ def _notes(deployment: Deployment, planned: Planned) -> Iterator[str]:
         yield f"the flags name the model {answer.model}, but {deployment.model} is judged"
     if not plan or answer.refusal:
         return
+    if answer.lacks_remote_code:
+        yield "config.json is read without the model's own class, which --trust-remote-code runs"
     if measured and measured.tokens and abs(plan.token_capacity / measured.tokens - 1) > 0.01:
         yield f"the log says {measured.tokens:,} tokens, so its model, flags or release may differ"
     if (

@@ -139,6 +139,8 @@ class Search:
 
     def _for_a_refusal(self) -> Iterator[list[Remedy]]:
         answer = self._verdict.answer
+        if any(model.folder.has_remote_code for model in self._verdict.models):
+            yield [Remedy(add=("--trust-remote-code",))]
         if answer.stage == Stage.CACHE:
             yield from self._shorter()
         yield [*self._fewer_drafts()][:4]

@@ -24,6 +24,10 @@ _REDIRECTION = re.compile(r"[\d&]?>>?(\S*)")
 EXPANSION = re.compile(r"\$[{(A-Za-z_@*\d]|`")
 UNSEEN_WORDS = Unchecked("the words that the shell fills in", "write them out")
 
+_SECRET = re.compile(
+    r"(--(?:api[-_]keys?|hf[-_]token)(?:=| +)|\b[A-Z_]*(?:TOKEN|KEY|SECRET|PASSWORD)=)"
+    r"[^\s'\"]+(?: +[^\s'\"-][^\s'\"=]*(?= --|$))*"
+)
 _LIST = re.compile(r"\$\{?[@*]|\[[@*]\]\}")
 _READS_A_FILE = re.compile(r"source|\.|eval|xargs|dotenv|direnv|envdir|--env-file(=.*)?|.*\.sh;?")
 _BEFORE_ONE_VALUE = ("cd", "-v", "--volume", "-p", "--publish", "--name", "--gpus", "--user", "-u")
@@ -144,3 +148,8 @@ def by_flag(words: Sequence[str]) -> list[Given]:
     """Put each flag together with the values that follow it."""
     starts = sorted({0, len(words), *(at for at, word in enumerate(words) if flag_name(word))})
     return [Given(flag_name(words[at]), tuple(words[at:end])) for at, end in pairwise(starts)]
+
+
+def without_secrets(text: str) -> str:
+    """Hide the keys and tokens in a command, or in a message that quotes one."""
+    return _SECRET.sub(r"\1***", text)

@@ -185,3 +185,5 @@ class Answer:
     refusal: str | None = None
     source: str | None = None
     """vLLM refuses at this line."""
+    lacks_remote_code: bool = False
+    """A plain class read config.json in the place of the model's own."""

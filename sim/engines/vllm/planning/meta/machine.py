@@ -20,7 +20,7 @@ from sim.engines.vllm.planning.meta.shells import Shell
 CARDS = 1024
 """The cluster is taken to be as large as the flags need."""
 _NVML = "vllm.third_party.pynvml"
-_OPERATORS = "_C", "_moe_C", "_C_cuda_utils", "_flashkda_C", "_rocm_C"
+_OPERATORS = "_C", "_moe_C", "_C_cuda_utils", "_flashkda_C", "_rocm_C", "deep_select"
 
 
 def stand_in(card: Device) -> None:
@@ -105,6 +105,7 @@ def _stand_in_for_operators() -> None:
     override(torch.ops, **{name: Shell() for name in _OPERATORS})
     override(torch.ops._C, get_cuda_view_from_cpu_tensor=lambda tensor: tensor)
     override(torch.ops._flashkda_C, get_workspace_size=returning(1))
+    override(torch.ops.deep_select, get_alignment_requirement=returning((16, 16)))
     flashinfer = import_module("flashinfer.utils")
     override(flashinfer, get_trtllm_gen_multi_ctas_kv_counter_bytes=returning(1))
 

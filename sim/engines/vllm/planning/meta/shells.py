@@ -21,6 +21,7 @@ GPU_LIBRARIES = {
 }
 ROCM_LIBRARIES = {"aiter", "amdsmi", "flash_attn", "quark"}
 _IMPORTED_AS = {"opencv_python_headless": "cv2", "python_json_logger": "pythonjsonlogger"}
+VERSION = "99.0.0"
 
 guesses: set[tuple[CodeType, int]] = set()
 
@@ -37,6 +38,9 @@ class Shell(MagicMock):
 
     def __mro_entries__(self, bases: Any) -> tuple[type, ...]:
         return (type("Shell", (), {}),)
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> dict[str, str]:
+        return {"type": "any"}
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -64,10 +68,22 @@ class _Shells(MetaPathFinder, Loader):
         return ModuleSpec(name, self, is_package=True) if is_wanted else None
 
     def create_module(self, spec: ModuleSpec) -> Any:
-        return Shell(__name__=spec.name, __path__=[], __spec__=spec, __version__="99.0.0")
+        return Shell(__name__=spec.name, __path__=[], __spec__=spec, __version__=VERSION)
 
     def exec_module(self, module: ModuleType) -> None:
         pass
+
+    def find_distributions(self, context: Any) -> list[metadata.Distribution]:
+        """vLLM asks some packages for their versions."""
+        return [_Distribution()] * (str(context.name).replace("-", "_") in self._packages)
+
+
+class _Distribution(metadata.Distribution):
+    def read_text(self, filename: str) -> str | None:
+        return f"Name: shell\nVersion: {VERSION}\n" if filename == "METADATA" else None
+
+    def locate_file(self, path: Any) -> Any:
+        return path
 
 
 class _Missing(MetaPathFinder):
@@ -85,7 +101,8 @@ def install(is_rocm: bool) -> None:
         needs = []
     names = {re.split(r"[^\w-]", one)[0] for one in needs}
     lacking = {name.lower().replace("-", "_") for name in names if not _is_installed(name)}
-    packages = {_IMPORTED_AS.get(name, name) for name in lacking} - {"six", "setuptools"}
+    modules = {_IMPORTED_AS.get(name, name) for name in lacking} - {"six", "setuptools"}
+    packages = {name for name in modules if not PathFinder.find_spec(name)}
     packages |= GPU_LIBRARIES | ({*ROCM_LIBRARIES, "vllm._rocm_C"} if is_rocm else set())
     sys.meta_path[:] = [_Shells(packages), *sys.meta_path, _Missing()]
 

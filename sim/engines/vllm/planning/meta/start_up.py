@@ -9,7 +9,15 @@ from typing import Any
 from vllm.v1.core import kv_cache_utils
 
 from sim.caches.formats import canonical
-from sim.engines.vllm.planning.meta import arguments, engine, groups, options, tokenizers
+from sim.engines.vllm.planning.command_line import without_secrets
+from sim.engines.vllm.planning.meta import (
+    arguments,
+    engine,
+    groups,
+    options,
+    remote_code,
+    tokenizers,
+)
 from sim.engines.vllm.planning.meta.arguments import Finder
 from sim.engines.vllm.planning.meta.layers import format_faults
 from sim.engines.vllm.planning.meta.refusals import judged
@@ -62,8 +70,19 @@ class StartUp:
         if wanted.name not in self._folders:
             folder = self._ask(wanted)
             self._folders[folder.path], self._names[folder.path] = folder, wanted.name
+            if model_type := remote_code.needs_its_code(folder):
+                self._do_without_code(wanted.name, model_type)
             return folder
         return self._folders[wanted.name]
+
+    def _do_without_code(self, name: str, model_type: str) -> None:
+        if not self._asks_for_trust:
+            raise Refusal(
+                f"{name} has a class of its own for its config, and needs --trust-remote-code"
+            )
+        if not self._query.trusts_remote_code:
+            remote_code.stand_in_for(model_type)
+            self._answer.lacks_remote_code = True
 
     def _stopped(self, cause: Exception) -> None:
         answer, error = self._answer, judged(cause)
@@ -91,12 +110,14 @@ class StartUp:
         """Only a model that vLLM could not even read, or does not know, may have needed it."""
         has_code = any(folder.has_remote_code for folder in self._folders.values())
         is_withheld = self._asks_for_trust and not self._query.trusts_remote_code
-        return has_code and is_withheld and not arguments.models_read
+        return self._answer.lacks_remote_code or (
+            has_code and is_withheld and not arguments.models_read
+        )
 
     def _in_users_words(self, message: str) -> str:
         for path, name in self._names.items():
             message = message.replace(path, name)
-        return message
+        return without_secrets(message)
 
     def _plan(self) -> Plan:
         config, progress = self._config, self._progress

@@ -1,9 +1,13 @@
 """Do without a model's tokenizer and its processors for media, which do not shape the cache."""
 
+import re
 from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from transformers import AutoTokenizer
 from vllm.config.reasoning import ReasoningConfig
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.processing import BaseProcessingInfo
@@ -14,6 +18,7 @@ from sim.engines.vllm.planning.meta.shells import Shell
 
 TOKENS_OF_AN_ITEM = 16
 """So few never make vLLM raise its budget of tokens, or refuse it."""
+_DISTINCT = re.compile(r'compressed_vocab_size": (\d+)')
 _their_info = MULTIMODAL_REGISTRY.get_processing_info
 
 
@@ -28,8 +33,22 @@ class _Info(BaseProcessingInfo):  # type: ignore[misc]
         return dict.fromkeys(mm_counts, TOKENS_OF_AN_ITEM)
 
 
+class _Tokenizer:
+    """A model that hashes n-grams counts its distinct tokens, and holds its config to that."""
+
+    def __init__(self, folder: str, **_: Any) -> None:
+        text = Path(folder, "config.json").read_text()
+        self._size = int(match[1]) if (match := _DISTINCT.search(text)) else 1
+        self.backend_tokenizer = SimpleNamespace(decode=lambda ids, **_: str(ids[0]))
+
+    def __len__(self) -> int:
+        return self._size
+
+
 def stand_in() -> None:
     override(registry, cached_get_tokenizer=returning(Shell()))
+    override(import_module("vllm.config.model"), processor_has_attr=returning(False))
+    override(AutoTokenizer, from_pretrained=_Tokenizer)
     override(ReasoningConfig, initialize_token_ids=returning(None))
     override(
         MULTIMODAL_REGISTRY,
