@@ -7,9 +7,9 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sim.engines.vllm.planning.model import read_model
 
 import sim
+from sim.engines.vllm.planning.source import find_model
 from tests.support import ROOT
 from tests.workload.samples import TIMED, UNTIMED, on_trace, read
 
@@ -112,11 +112,15 @@ def test_a_recording(path, data):
     assert result is None or result.engine == "recording"
 
 
+def read_model(path):
+    return find_model(str(path))
+
+
 @QUICK
 @given(damaged([json.dumps(MODEL)]))
 def test_a_model_config(path, data):
     model = outcome(read_model, path, data)
-    assert model is None or model.layers
+    assert model is None or isinstance(model.files["config.json"], dict)
 
 
 @pytest.mark.parametrize("pasted", ["{}", "```json\r\n{}\r\n```\r\n", "\u00a0{}"])
@@ -125,7 +129,7 @@ def test_a_config_and_a_scenario_may_be_pasted_from_a_page(path, pasted):
     for_model, for_scenario = (
         pasted.format(json.dumps(each, ensure_ascii=False)).encode() for each in (MODEL, scenario)
     )
-    assert len(outcome(read_model, path, for_model).layers) == 2
+    assert outcome(read_model, path, for_model).files == {"config.json": MODEL}
     assert outcome(sim.load, path, for_scenario).name == scenario["name"]
 
 

@@ -10,6 +10,7 @@ from sim.config.backends import known_bad
 from sim.config.load import parse
 from sim.config.rules import BadValue
 from sim.config.write import as_document
+from sim.engines.vllm.plan import MOST_BYTES
 from sim.engines.vllm.planning.asking import judged_code
 from sim.engines.vllm.planning.plan import Answer, Plan, PoolSource
 from sim.engines.vllm.process import VllmProcess
@@ -23,7 +24,7 @@ from sim.search.check.translate import ON_A_GPU, Translation, backend_name, diff
 from sim.search.check.verdict import CheckResult
 from sim.search.check.workloads import Workload, churn
 from sim.search.runner import VLLM, Options, Progress, observed_run, trusted_vllm
-from sim.search.runner.real_worker import out_of_reach, traits_of_engine
+from sim.search.runner.real_worker import block_bytes, out_of_reach, traits_of_engine
 from sim.search.space import Document, Space
 from sim.search.trial import Symptom
 from sim.status import NO_LOAD, Status, Unchecked
@@ -104,6 +105,11 @@ def _stressed(
         replayed = _with_the_trace(made.document, options)
         traced = _replay(replayed, made.engine, options)
         made.unchecked += traced.unchecked
+        notes += [
+            f"the trace runs with {key} = {size:,}, since more would not fit this machine"
+            for key in ("max_num_seqs", "num_blocks")
+            if (size := replayed["config"][key]) < made.document["config"][key]
+        ]
         done.paths.update(traced.paths)
         done.runs, done.exercised = done.runs + 1, done.exercised | {"the trace": None}
         if traced.findings or not result.findings:
@@ -182,7 +188,9 @@ def _with_the_trace(base: Document, options: CheckOptions) -> Document:
         {"trace": os.path.abspath(options.trace or ""), "limit": options.limit},
     )
     sequences = min(config["max_num_seqs"], MOST_TABLE_ENTRIES // config["max_model_len"])
-    return {**base, "config": config | {"max_num_seqs": sequences}, "workload": workload}
+    blocks = min(config["num_blocks"], MOST_BYTES // block_bytes(parse(base)))
+    limits = {"max_num_seqs": sequences, "num_blocks": blocks}
+    return {**base, "config": config | limits, "workload": workload}
 
 
 def _replay(document: Document, engine: str, options: CheckOptions) -> Result:

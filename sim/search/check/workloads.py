@@ -38,6 +38,7 @@ def workloads(scenario: Scenario, features: Features, has_connector: bool) -> It
     config = scenario.config
     is_remote = bool(scenario.transfer and scenario.transfer.source == PREFILL)
     yield Workload("shared prefixes, rejections and aborts", churn(config), 1)
+    yield Workload("preemption", _outgrowing(config), 2)
     if features.max_loras or features.media or features.prompt_embeds:
         kinds = {
             "adapters": features.max_loras,
@@ -144,6 +145,18 @@ def _mid_block(config: Config) -> Iterator[list[Document]]:
                 {"prompt": [[2 * APART, max(1, long)]], "max_tokens": 2, "priority": 2},
                 {"prompt": [[3 * APART, urgent]], "max_tokens": 4, "arrival": 1},
             ]
+
+
+def _outgrowing(config: Config) -> list[Document]:
+    """Requests that were all let in cross the end of a block, one after another."""
+    length = max(2, 2 * _block(config) - config.max_drafts - 6)
+    return within(
+        [
+            {"prompt": [[(index + 1) * APART, length + index]], "max_tokens": 12, "accept": [0, 1]}
+            for index in range(5)
+        ],
+        config,
+    )
 
 
 def _with_features(requests: list[Document], features: Features) -> list[Document]:

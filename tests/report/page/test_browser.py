@@ -247,13 +247,13 @@ def test_a_wide_name_keeps_to_its_place(name, browse, tmp_path):
 
 
 def test_an_unchecked_verdict_is_no_plain_yes(browse, tmp_path):
-    tab = browse(write(tmp_path, "check docs/guides/hybrid.json", "-- --enable-lora")[0])
-    assert "LoRA" in tab.locator("#story").inner_text()
+    tab = browse(write(tmp_path, "run stale-page-reuse --set requests=[]")[0])
+    assert "no requests" in tab.locator("#story").inner_text()
     assert (tab.locator(".badge.clean").count(), tab.locator(".badge.unchecked").count()) == (0, 2)
 
 
 def test_a_page_with_no_steps_offers_no_keys_for_them(browse, tmp_path):
-    tab = browse(write(tmp_path, "check docs/guides/hybrid.json", "-- -tp 7")[0])
+    tab = browse(write(tmp_path, "run stale-page-reuse --set kernel.backend=flashmla")[0])
     assert texts(tab, "kbd") == ["T"]
 
 

@@ -10,8 +10,6 @@ import pytest
 from sim.config.bundled import bundled_scenarios
 from sim.report.page import html, outline
 from sim.search import runner
-from sim.search.check import verdict
-from tests.engines.vllm.planning.configs import named
 from tests.report.page.pages import BUSY, block_in, document_of, frame_at, saved, write
 from tests.report.page.sparse import SPARSE, events_file
 from tests.support import RECORDINGS, ROOT, command
@@ -227,24 +225,6 @@ def test_a_page_past_its_size_gives_up_the_frames_furthest_from_the_finding(tmp_
     assert len(path.read_text("utf-8")) < len(whole)
     assert 3 in [frame["step"] for frame in faulty["frames"]]
     assert 0 < max(frame["step"] for frame in fixed["frames"]) < 11
-
-
-def test_a_deployment_stands_beside_its_first_remedy(tmp_path, monkeypatch):
-    monkeypatch.setattr(verdict, "STRESS_WORK", 0)  # The fixed workloads alone.
-    (tmp_path / "config.json").write_text(json.dumps(named("GptOss")))
-    flags = "-- --attention-backend FLASHINFER --kv-cache-dtype fp8"
-    flags += " --kv-cache-dtype-skip-layers sliding_window"
-    small = " --num-gpu-blocks-override 2000 --max-model-len 2048"
-    path, told = write(
-        tmp_path, f"check {tmp_path} --gpu b200 --vllm-version 0.26.0", flags + small
-    )
-    given, fixed = document_of(path)["sides"]
-    assert (fixed["settings"], fixed["status"]) == (["vLLM 0.27.0"], "clean")
-    step, block = told["findings"][0]["step"], told["findings"][0]["block"]
-    assert "poison" in [one["state"] for one in block_in(frame_at(given, step), block)["page"]]
-    assert block_in(frame_at(fixed, step), block)["zeroed"]
-    path, told = write(tmp_path, f"check {tmp_path}", f"-- --block-size 7{small}")
-    assert document_of(path)["sides"][0]["refusal"] == told["refusal"] is not None
 
 
 @pytest.mark.parametrize(

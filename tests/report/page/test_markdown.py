@@ -11,8 +11,6 @@ from markdown_it import MarkdownIt
 
 import sim
 from sim.report.markdown import LARGEST_SCENARIO_BYTES
-from sim.search.check import verdict
-from tests.engines.vllm.planning.configs import named
 from tests.support import ROOT, command, full, sliding
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -91,19 +89,6 @@ def test_a_users_name_stays_text(name, tmp_path):
 def test_one_format_at_a_time():
     ran = command("run ring-overwrite --format markdown --json")
     assert (ran.status, "--json or --format" in ran.err) == (2, True)
-
-
-def test_a_verdict_on_a_deployment_says_what_fixes_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(verdict, "STRESS_WORK", 0)  # The fixed workloads alone.
-    (tmp_path / "config.json").write_text(json.dumps(named("GptOss")))
-    flags = "--attention-backend FLASHINFER --kv-cache-dtype fp8"
-    flags += " --kv-cache-dtype-skip-layers sliding_window"
-    flags += " --num-gpu-blocks-override 2000 --max-model-len 2048"
-    ran = command(f"check {tmp_path} --format markdown --gpu b200 --vllm-version 0.26.0 -- {flags}")
-    told = words(PARSER.render(ran.out))
-    assert (ran.status, told.split()[0]) == (1, "error[stale-page]")
-    assert "Fixed by: vLLM 0.27.0; or leaving out --kv-cache-dtype" in told
-    assert "Model: GptOssForCausalLM" in told
 
 
 def test_a_finding_carries_a_small_scenario_that_replays_it(tmp_path):

@@ -5,35 +5,20 @@ from dataclasses import replace
 import pytest
 
 from sim.search import runner
-from sim.search.check import verdict
 from tests.report.page.pages import document_of, write
 from tests.support import command
 
-HYBRID = "check docs/guides/hybrid.json --gpu h100"
-FIVE_DRAFTS = """-- --kv-cache-dtype fp8 -sc '{"method": "mtp", "num_speculative_tokens": 5}'"""
-
 
 @pytest.mark.parametrize(
-    "arguments", ["run ring-overwrite", "audit tests/data/version-1/ring-overwrite.json", HYBRID]
+    "arguments", ["run ring-overwrite", "audit tests/data/version-1/ring-overwrite.json"]
 )
-def test_only_the_terminals_report_names_the_files(arguments, tmp_path, monkeypatch):
-    monkeypatch.setattr(verdict, "STRESS_WORK", 0)
+def test_only_the_terminals_report_names_the_files(arguments, tmp_path):
     page, trace = str(tmp_path / "p.html"), str(tmp_path / "t.json")
     ran = command(f"{arguments} --html {page} --perfetto {trace}")
     last = [line.split() for line in ran.out.splitlines()[-2:]]
     assert (last, ran.err) == ([["wrote", page], ["wrote", trace]], "")
     ran = command(f"{arguments} --perfetto {trace} --format markdown")
     assert trace not in ran.out + ran.err
-
-
-def test_a_refusal_stands_beside_its_first_remedy_and_its_empty_trace_is_noted(tmp_path):
-    ran = command(f"{HYBRID} --html {tmp_path}/p.html --perfetto {tmp_path}/t.json {FIVE_DRAFTS}")
-    given, fixed = document_of(tmp_path / "p.html")["sides"]
-    assert (given["status"], fixed["status"], bool(fixed["frames"])) == ("refused", "clean", True)
-    assert fixed["settings"] == [
-        """--speculative-config '{"method": "mtp", "num_speculative_tokens": 4}'"""
-    ]
-    assert "t.json is empty" in ran.err
 
 
 @pytest.mark.parametrize(

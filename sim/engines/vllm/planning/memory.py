@@ -26,7 +26,7 @@ def overhead_on(card: Device, is_one_of_several: bool) -> Overhead:
     """Several ranks need buffers to talk to each other, and serve larger models."""
     memory = card.memory_bytes
     if is_one_of_several:
-        return Overhead(GIB, min(8 * GIB, memory // 12), min(18 * GIB, memory // 4))
+        return Overhead(GIB, min(8 * GIB, memory // 12), min(20 * GIB, memory // 4))
     return Overhead(GIB // 2, 2 * GIB, max(4 * GIB, memory // 12))
 
 

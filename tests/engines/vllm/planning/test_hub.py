@@ -15,25 +15,27 @@ from tests.engines.vllm.planning.configs import named
 from tests.support import ROOT
 
 SIDE = {"producer": {"name": "modelopt"}, "quantization": {"kv_cache_quant_algo": "FP8"}}
+INDEX = "model.safetensors.index.json"
+WEIGHTS = {"weight_map": {"layers.0.attn.k_scale": "a", "layers.0.mlp.weight_scale": "a"}}
 REPOSITORIES = {
     "org/plain": {"config.json": named("Llama") | {"auto_map": {"AutoConfig": "code.Config"}}},
-    "org/scaled": {"config.json": named("Llama"), "hf_quant_config.json": SIDE},
-    "org/broken": {"config.json": named("Llama") | {"hidden_size": 0}},
+    "org/scaled": {"config.json": named("Llama"), "hf_quant_config.json": SIDE, INDEX: WEIGHTS},
+    "org/broken": {"config.json": [1]},
     "org/empty": {},
     "org/flaky": {"config.json": named("Llama")},
 }
-OLD = {"config.json": named("Gemma2")}
+OLD = {"config.json": named("GptOss")}
 """Every repository has these files at the revision v1."""
 SCRIPT = """
 import logging, sys, time
 time.sleep = lambda seconds: None  # The client waits before it asks again.
 logging.disable()
 from sim.errors import InputError
-from sim.engines.vllm.planning.plan import plan, read_model
+from sim.engines.vllm.planning.source import find_model
 for source in sys.argv[1:]:
     try:
-        made = plan(read_model(*source.split("@")))
-        print(made.architecture, made.checkpoint_kv, *made.not_checked)
+        model = find_model(*source.split("@"))
+        print(model.files["config.json"]["model_type"], *sorted(model.files), model.folder.scales)
     except InputError as error:
         print(error)
 """
@@ -100,12 +102,12 @@ def hub(tmp_path):
 
 def test_only_config_files_are_fetched_and_they_serve_offline(hub):
     read, paths = hub
-    assert read("org/plain", "org/scaled") == ["LlamaForCausalLM None", "LlamaForCausalLM fp8"]
-    fetched = {path.rpartition("/")[2] for path in paths}
-    assert fetched == {"config.json", "hf_quant_config.json", "quant_model_description.json"}
+    scaled = "llama config.json hf_quant_config.json ('layers.0.attn.k_scale',)"
+    assert read("org/plain", "org/scaled") == ["llama config.json None", scaled]
+    assert all(path.endswith(".json") for path in paths)
     paths.clear()
     cached, other = read("org/scaled", "org/other", HF_HUB_OFFLINE="1")
-    assert cached.startswith("LlamaForCausalLM fp8")
+    assert cached == scaled
     assert "the Hugging Face hub cannot be reached" in other
     assert paths == []
 
@@ -115,7 +117,7 @@ def test_each_failure_has_its_own_message(hub):
         "org/gated": "org/gated: the model is gated",
         "org/missing": "org/missing: no such folder, and no such model on the hub",
         "org/empty": "org/empty: the model has no config.json",
-        "org/broken": "org/broken/config.json: hidden_size: expected",
+        "org/broken": "org/broken/config.json: expected a JSON object",
         "org/plain@v9": "org/plain: the model has no revision 'v9'",
         "org/e401": "org/e401: the hub answered 401: HF_TOKEN is missing or not valid",
         "org/e403": "org/e403: the hub answered 403: this HF_TOKEN",
@@ -127,10 +129,8 @@ def test_each_failure_has_its_own_message(hub):
         assert line.startswith(cause)
 
 
-def test_check_reads_the_revision_that_the_flags_name(hub):
-    script = "from sim.cli import main; main()"
-    told = hub[0]("check", "org/plain", "--json", "--", "--revision", "v1", script=script)
-    assert json.loads("".join(told))["plan"]["architecture"] == "Gemma2ForCausalLM"
+def test_a_revision_has_its_own_files(hub):
+    assert hub[0]("org/plain@v1") == ["gpt_oss config.json None"]
 
 
 def test_a_mistyped_path_never_reaches_the_hub(hub, tmp_path):

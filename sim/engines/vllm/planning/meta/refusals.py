@@ -1,13 +1,14 @@
 """Tell vLLM's own refusal from a failure that a stand-in may have caused."""
 
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType
 
 from sim.engines.vllm.child import SEE_THE_LOG
-from sim.engines.vllm.planning.meta.shells import Shell, guesses
+from sim.engines.vllm.planning.meta.shells import Shell, guesses, missing
 from sim.errors import CannotDrive, InputError, Refusal
 
 NEAR_LINES = 12
@@ -66,7 +67,9 @@ def _is_on_purpose(error: BaseException) -> bool:
     is_of_the_machine = isinstance(error, ImportError | OSError)
     if is_of_the_machine or not (is_stated and last.filename.startswith(_home())):
         return False
-    return not _rests_on_a_guess(frame, line)
+    # vLLM may have found a package lacking long before, and kept that in a flag.
+    names_what_is_lacking = not missing.isdisjoint(re.findall(r"\w{4,}", str(error)))
+    return not (names_what_is_lacking or _rests_on_a_guess(frame, line))
 
 
 def _rests_on_a_guess(frame: FrameType, line: int) -> bool:

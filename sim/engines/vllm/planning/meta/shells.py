@@ -20,10 +20,16 @@ GPU_LIBRARIES = {
     *("nvtx", "quack", "tilelang", "tokenspeed_mla", "torchvision", "ray"),
 }
 ROCM_LIBRARIES = {"aiter", "amdsmi", "flash_attn", "quark"}
-_IMPORTED_AS = {"opencv_python_headless": "cv2", "python_json_logger": "pythonjsonlogger"}
+_IMPORTED_AS = {
+    "opentelemetry_sdk": "opentelemetry",
+    "opencv_python_headless": "cv2",
+    "python_json_logger": "pythonjsonlogger",
+}
 VERSION = "99.0.0"
 
 guesses: set[tuple[CodeType, int]] = set()
+missing: set[str] = set()
+"""These packages were looked for, and are not here."""
 
 
 def note_guess() -> None:
@@ -91,6 +97,8 @@ class _Missing(MetaPathFinder):
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         note_guess()
+        if path is None:
+            missing.add(name)
 
 
 def install(is_rocm: bool) -> None:
@@ -99,7 +107,7 @@ def install(is_rocm: bool) -> None:
         needs = [one for one in metadata.requires("vllm") or () if "extra" not in one]
     except metadata.PackageNotFoundError:  # It is a checkout.
         needs = []
-    names = {re.split(r"[^\w-]", one)[0] for one in needs}
+    names = {re.split(r"[^\w-]", one)[0] for one in needs} | {"uvicorn"}
     lacking = {name.lower().replace("-", "_") for name in names if not _is_installed(name)}
     modules = {_IMPORTED_AS.get(name, name) for name in lacking} - {"six", "setuptools"}
     packages = {name for name in modules if not PathFinder.find_spec(name)}
