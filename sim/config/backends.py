@@ -10,6 +10,7 @@ HOPPER, BLACKWELL = devices_of("cuda", 9), devices_of("cuda", 10)
 CUDA, ROCM, ASCEND = map(devices_of, ("cuda", "rocm", "ascend"))
 
 _MASKED = "vLLM's Triton source masks the load"
+_LISTED = "vLLM hands its kernel a list of the slots to load"
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,9 @@ _SPARSE = (
     Backend("flashmla-sparse", (64,), True, "FLASHMLA_SPARSE", HOPPER + BLACKWELL),
     Backend("flashinfer-mla-sparse", (32,), True, "FLASHINFER_MLA_SPARSE", BLACKWELL),
     Backend("flashinfer-mla-sparse-sm90", (64,), True, "FLASHINFER_MLA_SPARSE_SM90", HOPPER),
+    Backend("flashmla-sparse-dsv4", (256,), False, "FLASHMLA_SPARSE_DSV4", CUDA, "exact", _LISTED),
+    Backend("deepseek-sparse-swa", (64,), True, "DEEPSEEK_SPARSE_SWA", CUDA, "exact", _LISTED),
+    Backend("compressor", (1,), True, "CompressorBackend", CUDA, "exact", _MASKED),
     Backend("rocm-aiter-mla-sparse", (16,), True, "ROCM_AITER_MLA_SPARSE", ROCM),
     Backend("ascend-sfa", (128,), False, "ASCEND_SFA", ASCEND),
 )

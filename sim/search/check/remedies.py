@@ -23,6 +23,8 @@ _SPECULATIVE = "--speculative-config", "-sc"
 _DRAFTS = "num_speculative_tokens"
 _RANKS = "--tensor-parallel-size", "-tp"
 _SHAPE_THE_CACHE = "CacheConfig", "SchedulerConfig", "AttentionConfig", "LoRAConfig", "VllmConfig"
+_FOR_A_RING = 192, 320, 448
+"""A ring grows with the drafts, and some releases need its slots to divide the block."""
 _WORTH_ADDING = (
     ("--no-enable-prefix-caching",),
     ("--no-async-scheduling",),
@@ -143,7 +145,9 @@ class Search:
             yield [Remedy(add=("--trust-remote-code",))]
         if answer.stage == Stage.CACHE:
             yield from self._shorter()
-        yield [*self._fewer_drafts()][:4]
+        if fewer := [*self._fewer_drafts()][:4]:
+            yield fewer
+            yield [Remedy(add=("--block-size", str(size))) for size in _FOR_A_RING]
         if (plan := answer.plan) and plan.num_blocks < plan.config["max_num_seqs"]:
             yield [Remedy(add=("--max-num-seqs", str(plan.num_blocks)))]
         given = [flag for flag in self._deployment.flags if flag.name in _RANKS]

@@ -82,6 +82,11 @@ def test_what_vllm_rejects_is_refused_in_its_own_words(check, flags, cause):
     assert cause in told["refusal"].lower() + told["refusal"]
 
 
+def test_a_model_that_the_release_does_not_know_is_refused(check):
+    _, told = check(named("Llama") | {"model_type": "novel", "architectures": ["NovelForCausalLM"]})
+    assert told["refusal"].endswith("knows NovelForCausalLM")
+
+
 def test_more_sequences_than_mamba_blocks_are_refused_and_the_plan_is_kept(check):
     status, told = check("Qwen3Next", "--num-gpu-blocks-override 40 --max-num-seqs 64")
     assert (status, told["plan"]["num_blocks"]) == (1, 40)
@@ -126,7 +131,8 @@ def test_a_refusal_for_want_of_a_library_is_not_taken_for_vllms(check):
 
 def test_remote_code_runs_only_if_kvsan_itself_is_told_to_trust_it(check, tmp_path):
     model = named("GptOss") | {"model_type": "novel", "auto_map": {"AutoConfig": "novel.Config"}}
-    code = "from transformers import GptOssConfig as Base\nclass Config(Base):\n model_type = 'novel'\n"
+    code = "from transformers import GptOssConfig\n"
+    code += "class Config(GptOssConfig):\n model_type = 'novel'\n"
     (tmp_path / "novel.py").write_text(f"{code}open({str(tmp_path / 'ran')!r}, 'w')\n")
     assert outcome(check(model)) == (1, "refused")
     check(model, "--trust-remote-code")

@@ -70,7 +70,7 @@ class StartUp:
         if wanted.name not in self._folders:
             folder = self._ask(wanted)
             self._folders[folder.path], self._names[folder.path] = folder, wanted.name
-            if model_type := remote_code.needs_its_code(folder):
+            if folder.has_remote_code and (model_type := remote_code.unknown_type(folder)):
                 self._do_without_code(wanted.name, model_type)
             return folder
         return self._folders[wanted.name]
@@ -93,6 +93,11 @@ class StartUp:
                 f"the model without its remote code ({self._in_users_words(error.args[0])})",
                 "if you trust that code, give --trust-remote-code to kvsan itself, before the --",
             )
+        unknown = next(
+            filter(None, map(remote_code.unknown_architecture, self._folders.values())), None
+        )
+        if isinstance(error, CannotDrive) and unknown:
+            error = Refusal(f"neither vLLM {answer.version} nor its transformers knows {unknown}")
         if isinstance(error, CannotDrive) and answer.stage == Stage.FLAGS:
             raise InputError(f"vLLM cannot read the flags: {' '.join(str(cause).split())}")
         if isinstance(error, CannotCheck):
