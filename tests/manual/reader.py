@@ -49,12 +49,13 @@ OWN_FILES = {
 
 
 def wanted(page, chosen, vllm=None):
-    """Yield one job's commands. One for vLLM is for the version that its page last installed."""
+    """Yield one job's commands. One for vLLM is for the version that it or its page names."""
     version = DEFAULT_VLLM
     for command in page.commands:
         if installs := re.match(r"scripts/install-vllm (\S+)", command.typed):
             version = installs[1]
-        if job(command.typed) == chosen and vllm in (None, version):
+        named = re.search(r"--vllm-version (\S+)", command.typed)
+        if job(command.typed) == chosen and vllm in (None, named[1] if named else version):
             yield command
 
 

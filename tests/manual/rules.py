@@ -5,7 +5,7 @@ import re
 LEFT_OUT = {
     "the network": [
         r"\bpip install |^git (clone|-C \S+ (fetch|checkout)) ",
-        r"^scripts/gpu --fetch\b",
+        r"^scripts/gpu --fetch\b|^kvsan engines (fetch|remove) ",
         r"^scripts/install-vllm ",  # .ci/vllm runs it, and then the commands that follow it.
         r"^scripts/(setup|demo)$|^source ",  # .ci/run runs them.
         r"^kvsan check '?(vllm serve )?[\w-]+/[\w.-]+ ",  # A Hugging Face id.
@@ -13,13 +13,16 @@ LEFT_OUT = {
     ],
     "a GPU": [r"^scripts/gpu(?! --rehearse)", r"benchmarks/kernels\.py(?! --tiny)"],
     "a quiet machine": [r"benchmarks/speed\.py"],  # Its exit status depends on timings.
-    "half an hour": [r"benchmarks/vllm_\w+\.py"],
+    "half an hour": [r"benchmarks/(vllm_\w+|check_deployments)\.py"],
     "a cluster": [r" --cluster "],
 }
 
 JOBS = {
     # .ci/vllm runs these.
-    "vllm": [r"\.venv-vllm/|vllm-pr\b|vllm_faults\.py", r"--(engine|diff|kernels) vllm"],
+    "vllm": [
+        r"\.venv-vllm/|vllm-pr\b|vllm_faults\.py",
+        r"--(engine|diff|kernels) vllm|--vllm-version",
+    ],
     # Benchmarks and test runs. They take three CPU minutes, so only KVSAN_DOCS_TOOLS=1 runs them.
     "tools": [r"\bpytest ", r"scripts/(test|gpu)\b", r"^python benchmarks/", "^kvsan cross-check$"],
 }

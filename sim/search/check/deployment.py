@@ -83,7 +83,7 @@ class Deployment:
         memory = self.measured.kv_memory_bytes if self.measured else None
         query = Query(tuple(words), self.model, gpu, self.trusts_remote_code, memory)
         planned = Planned(*ask(query, meanwhile))
-        if planned.answer.refusal and planned.answer.stage == Stage.CACHE and not memory:
+        if planned.answer.refusal and planned.answer.has_asked_for_memory and not memory:
             _doubt_the_memory(planned, query)
         if is_ascend and planned.models:
             planned.answer = ascend.as_on_ascend(planned.answer, flags, planned.models[0])

@@ -50,6 +50,8 @@ class CheckOptions:
     """These are `run`'s options for a cross-check."""
     first: tuple[Workload, ...] = ()
     shrinks: bool = True
+    is_remedy: bool = False
+    """Only a whole verdict is of use, so it ends at the first thing that is unchecked."""
 
 
 def examine(deployment: Deployment, options: CheckOptions) -> CheckResult:
@@ -83,6 +85,8 @@ def _started(verdict: CheckResult, plan: Plan, options: CheckOptions) -> CheckRe
         return replace(verdict, result=verdict.result.with_unchecked(Unchecked(what, ON_A_GPU)))
     made = translate(plan)
     try:
+        if made.unchecked and options.is_remedy:
+            raise CannotCheck(made.unchecked[0].what, ON_A_GPU)
         verdict = _stressed(verdict, made, plan, options)
     except (Refusal, BadValue) as error:  # It is about the stand-in model, and not the real one.
         made.unchecked.append(Unchecked(f"this plan on a stand-in model: {error}", ON_A_GPU))
@@ -155,6 +159,8 @@ def _stress(made: Translation, plan: Plan, options: CheckOptions) -> tuple[Stres
         raise CannotCheck(f"vLLM's worker, which kvsan cannot run with {beyond[0]}", ON_A_GPU)
     ours = traits_of_engine(usual, made.engine)
     gaps = list(differences(plan.traits, ours, plan)) if plan.traits and ours else []
+    if gaps and options.is_remedy:
+        raise CannotCheck(gaps[0].what, gaps[0].advice)
     done = stress(made, options.first, options.progress)
     assert done.result
     if done.has_failed and gaps:  # The fault may be the stand-in's alone.

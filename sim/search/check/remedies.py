@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 
 from sim.engines.vllm import releases
 from sim.engines.vllm.planning.command_line import Given, by_flag, flag_name
@@ -19,6 +19,8 @@ from sim.status import Status
 from sim.textfile import STDIN
 
 MOST_OF_THE_FLAGS = 2
+MOST_RUNS = 60
+"""Once the changes of flags have taken so many runs, no further one is tried."""
 _SPECULATIVE = "--speculative-config", "-sc"
 _DRAFTS = "num_speculative_tokens"
 _RANKS = "--tensor-parallel-size", "-tp"
@@ -48,22 +50,28 @@ class Search:
     def __init__(self, deployment: Deployment, verdict: CheckResult, options: CheckOptions) -> None:
         self._deployment, self._verdict = deployment, verdict
         self.notes: list[str] = []
+        self._runs = 0
         failing = (verdict.scenario or {}).get("requests") if verdict.stress.has_failed else None
         first = (Workload(verdict.stress.workload, failing, 4),) if failing else ()
         trace = None if options.trace == STDIN else options.trace  # A pipe is read only once.
-        self._options = replace(options, kernels={}, first=first, shrinks=False, trace=trace)
+        self._options = replace(
+            options, kernels={}, first=first, shrinks=False, is_remedy=True, trace=trace
+        )
         self._is_possible = trace or "workload" not in (verdict.scenario or {})
 
     def remedies(self) -> list[Remedy]:
         if not self._is_possible:
             return []
-        firsts = (next(filter(None, map(self._checked, alike)), None) for alike in self._of_flags())
+        lists = (takewhile(lambda _: self._runs < MOST_RUNS, one) for one in self._of_flags())
+        firsts = (next(filter(None, map(self._checked, alike)), None) for alike in lists)
         of_flags = list(islice(filter(None, firsts), MOST_OF_THE_FLAGS))
         return [*filter(None, [self._first_release()]), *of_flags]
 
     def _examine(self, remedy: Remedy) -> CheckResult | None:
         with suppress(InputError):
-            return examine(applied(remedy, self._deployment), self._options)
+            verdict = examine(applied(remedy, self._deployment), self._options)
+            self._runs += verdict.stress.runs
+            return verdict
         return None
 
     def _checked(self, remedy: Remedy, verdict: CheckResult | None = None) -> Remedy | None:
@@ -143,7 +151,7 @@ class Search:
         answer = self._verdict.answer
         if any(model.folder.has_remote_code for model in self._verdict.models):
             yield [Remedy(add=("--trust-remote-code",))]
-        if answer.stage == Stage.CACHE:
+        if answer.has_asked_for_memory:
             yield from self._shorter()
         if fewer := [*self._fewer_drafts()][:4]:
             yield fewer

@@ -20,7 +20,7 @@ from sim.search.space import Document
 from sim.status import Unchecked
 
 FEW_SEQUENCES = 16
-POOL_BYTES = 1 << 29
+POOL_BYTES = 1 << 26
 LONGEST = "the longest request"
 
 
@@ -78,7 +78,7 @@ def sized_for(base: Document, workload: Workload) -> Document:
     }
     document["config"] = document["config"] | limits
     needs, fitting = needs_of(document), POOL_BYTES // block_bytes(parse(document))
-    return with_pool(document, 1 + max(min(2 * sum(needs), fitting), 2 * max(needs, default=1)))
+    return with_pool(document, 1 + max(min(2 * sum(needs), fitting), 3 * max(needs, default=1)))
 
 
 def with_pool(document: Document, blocks: int) -> Document:
@@ -117,6 +117,14 @@ def _on_own_pool(made: Translation, workload: Workload) -> Document:
 def _squeeze(made: Translation, workload: Workload, done: Stress) -> None:
     is_own = workload.name == LONGEST
     document = _on_own_pool(made, workload) if is_own else sized_for(made.document, workload)
+    if (
+        workload.name == workloads.FULL_BATCH
+    ):  # Those for which the pool has no room would only wait.
+        room = (
+            document["config"]["num_blocks"]
+            // needs_of(document | {"requests": workload.requests[:1]})[0]
+        )
+        document["requests"] = workload.requests[: 2 * room]
     in_use = _run(document, made.engine, workload, done, may_stall=False)
     least = max(needs_of(document), default=0)
     for pool in (*_tight_pools(in_use, least, workload.pools), *[1 + least] * workload.evicts):

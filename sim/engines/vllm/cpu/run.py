@@ -1,5 +1,6 @@
 """Run a scenario on vLLM's engines, and yield its events."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from random import Random
@@ -30,6 +31,8 @@ from sim.status import Unchecked
 from sim.trace.events import DEVICE, PREFILL, Crash, Event, Finish, Stall, Start
 from sim.trace.request import Request
 
+GARBAGE_BYTES = 1 << 27
+
 
 class Runs:
     """It keeps the engine of a run that came to its end, for the next."""
@@ -37,7 +40,7 @@ class Runs:
     def __init__(self, version: str) -> None:
         self._version = version
         self._idle: Started | None = None
-        self._first_tag = 1
+        self._first_tag, self._pool_bytes = 1, 0
         self.notes = Notes()
         """These are about the latest run."""
 
@@ -55,6 +58,7 @@ class Runs:
         ):
             idle, self._first_tag = None, 1
             shut_down_connectors()
+            self._collect_garbage(job.plan.block_bytes * job.plan.config.num_blocks)
         with ExitStack() as cleanup:
             cleanup.callback(lambda: self._idle or shut_down_connectors())
             log = _log(job, self._first_tag)
@@ -78,6 +82,13 @@ class Runs:
             if job.may_reuse and job.plan.is_reusable and not job.plant:
                 self._idle, self._first_tag = started, log.tags.next
             yield log.take()
+
+    def _collect_garbage(self, pool_bytes: int) -> None:
+        """An old engine has cycles, and Python counts its objects and not its tensors' bytes."""
+        if self._pool_bytes > GARBAGE_BYTES:
+            gc.collect()
+            self._pool_bytes = 0
+        self._pool_bytes += pool_bytes
 
     def _node(
         self, job: Job, idle: Started | None, vocabulary: Vocabulary, log: Log, cleanup: ExitStack

@@ -10,6 +10,7 @@ from vllm.model_executor.layers.mamba import mamba_utils
 from vllm.model_executor.layers.mamba.abstract import MambaBase
 from vllm.v1.attention.backends import gdn_attn
 from vllm.v1.attention.backends.registry import MambaAttentionBackendEnum
+from vllm.v1.kv_cache_interface import MambaSpec
 
 from sim.caches.groups import NULL_BLOCK
 from sim.engines.device.gpu import Gpu
@@ -18,14 +19,12 @@ from sim.engines.device.kernels import CONVOLUTION_INPUTS, Checkpoint, Kernels, 
 from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu.forward import Forward
 from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer, kernels, lacks
+from sim.engines.vllm.cpu.versions import known_to
 from sim.engines.vllm.plan import STATE_BYTES, EnginePlan, LayerPlan
 
 COPY_FUNCTIONS = mamba_utils.get_conv_copy_spec, mamba_utils.get_temporal_copy_spec
 Shapes = tuple[tuple[int, ...], ...]
 _HAS_CHECKPOINTS = hasattr(gdn_attn.GDNAttentionMetadata, "checkpoint")
-_ASKS_FOR_ALIGNMENT = any(
-    hasattr(MambaBase, f"get_{word}_checkpoint_alignment") for word in ("prefill", "cache")
-)
 PROJECTIONS, HEAD_BYTES = 3, 8
 """With its channels first, as NIXL needs it, a convolution has a word for each projection of each
 head, and the state of a head has so many bytes."""
@@ -68,11 +67,10 @@ class Recurrent(StandInLayer, torch.nn.Module, MambaBase):  # type: ignore[misc]
     get_prefill_checkpoint_alignment = get_cache_checkpoint_alignment
 
     def spec_changes(self) -> dict[str, Any]:
-        """A release that does not ask for the alignment leaves it to the layer to declare it."""
+        """Earlier releases leave it to the layer to put its checkpoints into its spec."""
         alignment = self.plan.group.checkpoint_alignment
-        if not alignment or _ASKS_FOR_ALIGNMENT:
-            return {}
-        return {"num_prefill_checkpoint_blocks": 1, "prefill_checkpoint_alignment": alignment}
+        declared = {"num_prefill_checkpoint_blocks": 1, "prefill_checkpoint_alignment": alignment}
+        return known_to(MambaSpec, declared) if alignment else {}
 
     def get_state_shape(self) -> Shapes:
         return state_shapes(self.plan, self._engine.config.max_drafts)

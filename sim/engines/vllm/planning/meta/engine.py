@@ -37,6 +37,7 @@ class Progress:
     """It has what the start-up has come to so far."""
 
     has_model: bool = False
+    has_asked_for_memory: bool = False
     pool: Any = None
     """This is the `KVCacheConfig` of the first stage."""
     stages: list[Stage] = field(default_factory=list)
@@ -64,6 +65,7 @@ def start(config: Any, query: Query, scales: Scales, progress: Progress) -> Any:
         def collective_rpc(
             self, method: Any, timeout: Any = None, args: Any = (), kwargs: Any = None, **_: Any
         ) -> list[Any]:
+            progress.has_asked_for_memory |= method == "determine_available_memory"
             if method != "initialize_from_config":
                 return self._ask(method, args, kwargs or {})
             progress.pool, progress.stages = args[0][0], self._ask(_DESCRIBE, (), {})

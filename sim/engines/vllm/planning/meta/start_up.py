@@ -86,6 +86,7 @@ class StartUp:
 
     def _stopped(self, cause: Exception) -> None:
         answer, error = self._answer, judged(cause)
+        answer.has_asked_for_memory = self._progress.has_asked_for_memory
         if self._progress.has_model:
             answer.stage = Stage.CACHE
         if isinstance(error, CannotCheck | Refusal) and self._withholds_code():

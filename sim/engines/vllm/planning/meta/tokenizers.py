@@ -19,7 +19,7 @@ from sim.engines.vllm.planning.meta.shells import Shell
 TOKENS_OF_AN_ITEM = 16
 """So few never make vLLM raise its budget of tokens, or refuse it."""
 _DISTINCT = re.compile(r'compressed_vocab_size": (\d+)')
-_their_info = MULTIMODAL_REGISTRY.get_processing_info
+_their_info = MULTIMODAL_REGISTRY._create_processing_info
 
 
 class _Info(BaseProcessingInfo):  # type: ignore[misc]
@@ -53,6 +53,7 @@ def stand_in() -> None:
     override(
         MULTIMODAL_REGISTRY,
         get_processing_info=_info,
+        _create_processing_info=lambda config, **_: _info(config),
         create_processor=lambda config, *_, **__: SimpleNamespace(info=_info(config)),
     )
 
@@ -64,5 +65,5 @@ def _info(model_config: Any) -> _Info:
         SimpleNamespace(model_config=model_config, get_mm_config=model_config.get_multimodal_config)
     )
     with suppress(Exception):
-        info.limits = _their_info(model_config).supported_mm_limits
+        info.limits = _their_info(model_config, tokenizer=None).supported_mm_limits
     return info
