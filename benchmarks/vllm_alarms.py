@@ -36,7 +36,8 @@ CURED, SMALL_POOL, REFUSED, UNEXPLAINED = "cured", "small-pool", "refused", "une
 
 def search(cases: int, seed: int) -> dict[int, tuple[Symptom, Document]]:
     """Return the cases that have a finding, by their numbers."""
-    done, number, corpus, coverage, failing = 0, 0, Corpus(), Coverage(), {}
+    done, number, corpus, coverage = 0, 0, Corpus(), Coverage()
+    failing: dict[int, tuple[Symptom, Document]] = {}
     coverage_due = time.time() + COVERAGE_SECONDS
     while done < cases:
         parents, size = corpus.parents(number, Random(number)), min(BATCH_SIZE, cases - done)

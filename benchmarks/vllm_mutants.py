@@ -44,12 +44,14 @@ def search(copy: Path, space: Space, seed: int, seconds: float) -> tuple[float, 
 @click.argument("names", nargs=-1, type=click.Choice([one["name"] for one in MUTANTS]), metavar="")
 @click.option("--seconds", default=120.0)
 @click.option("--seed", default=0)
-def main(names: tuple[str, ...], seconds: float, seed: int) -> None:
+@click.option("--aimed", is_flag=True, help="Pin the keys in a mutant's `aim`, as --set would.")
+def main(names: tuple[str, ...], seconds: float, seed: int, aimed: bool) -> None:
     missed = []
     print("| Mutant | Part | Seconds | Cases | Finding |\n|---|---|---|---|---|")
     with linked_copy() as copy:
         for mutant in (one for one in MUTANTS if one["name"] in names or not names):
-            space = space_around(None, {}, with_connector(VLLM, mutant.get("kv_transfer_config")))
+            engine = with_connector(VLLM, mutant.get("kv_transfer_config"))
+            space = space_around(None, mutant.get("aim", {}) if aimed else {}, engine)
             with changed(copy, [mutant]):
                 found = search(copy, space, seed, seconds)
             row = f"{found[0]:.0f} | {found[1]:,} | {found[2]}" if found else "| | not found"

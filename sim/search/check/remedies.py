@@ -115,7 +115,7 @@ class Search:
             self.notes.append(f"later releases were not tried: {error}")
             return None
         verdict = verdicts[later[high]] if later else None
-        return verdict and self._checked(Remedy(vllm_version=later[high]), verdict)
+        return self._checked(Remedy(vllm_version=later[high]), verdict) if verdict else None
 
     def _is_alike(self, verdict: CheckResult) -> bool:
         ours, theirs = self._verdict, verdict

@@ -10,6 +10,7 @@ _MODELS = (
     *(("full",), ("full",), ("full", "sliding"), ("full", "sliding"), ("sliding",)),
     *(("full", "mamba"), ("full", "mamba"), ("full", "mamba"), ("mamba",)),
     *(("full", "chunked_local"), ("full", "sliding", "mamba"), ("full", "mamba", "mamba")),
+    ("full", "sliding", "sliding"),
 )
 """These are the kinds of layer that published models combine."""
 _BLOCK_SIZES = (4, 4, 8, 8, 16)
@@ -33,8 +34,8 @@ def draw_groups(choose: Choices, caching: bool) -> list[Document]:
         if is_mixed and choose.odds(1, 2):
             group["dtype"] = "fp32" if kind == Kind.MAMBA else "fp8"
         groups.append(group)
-    for group in groups[2:] if kinds[1:] == ("mamba", "mamba") else ():
-        group["dtype"] = groups[1].get("dtype", "bf16")
+    if len(kinds) == 3 and kinds[1] == kinds[2]:  # Equal groups share one builder's metadata.
+        groups[2] = dict(groups[1])
     _draw_variants(choose, groups, size, caching)
     return groups
 

@@ -60,7 +60,7 @@ class Runs:
             shut_down_connectors()
             self._collect_garbage(job.plan.block_bytes * job.plan.config.num_blocks)
         with ExitStack() as cleanup:
-            cleanup.callback(lambda: self._idle or shut_down_connectors())
+            cleanup.callback(lambda: None if self._idle else shut_down_connectors())
             log = _log(job, self._first_tag)
             try:
                 started, node = self._node(job, idle, vocabulary, log, cleanup)

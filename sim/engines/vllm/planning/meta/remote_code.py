@@ -36,7 +36,7 @@ def stand_in_for(model_type: str) -> None:
 
     class StandInConfig(PretrainedConfig):  # type: ignore[misc]
         def __init__(self, **values: Any) -> None:
-            vars(self).update(values)  # The base class reads some before it has set them.
+            self.__dict__.update(values)  # The base class reads some before it has set them.
             super().__init__(**values)
 
     StandInConfig.model_type = model_type

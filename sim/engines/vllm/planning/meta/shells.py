@@ -50,7 +50,7 @@ class Shell(MagicMock):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        type(self).__bool__ = _yes  # type: ignore[assignment]
+        type(self).__bool__ = _yes
 
 
 def _yes(shell: Shell) -> bool:

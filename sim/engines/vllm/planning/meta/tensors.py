@@ -21,6 +21,7 @@ _MAP_NORESERVE = 0x4000
 _READERS = torch.Tensor.item, torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__bool__
 
 Function = Callable[..., Any]
+_BLANK: tuple[Function, ...] = torch.zeros, torch.empty
 
 
 def install() -> None:
@@ -33,7 +34,7 @@ def install() -> None:
         return function(*arguments, **options)
 
     # `with torch.device(...)` puts itself under every other mode, so it needs its own mending.
-    DeviceContext.__torch_function__ = within_device  # type: ignore[method-assign,assignment]
+    DeviceContext.__torch_function__ = within_device  # type: ignore[method-assign]
     _ToMeta().__enter__()  # type: ignore[no-untyped-call]
 
 
@@ -89,7 +90,7 @@ def _made(function: Function, arguments: Any, options: dict[str, Any]) -> Any:
         if isinstance(made, torch.Tensor) and _is_small(made) and is_known:
             return function(*arguments, **options | {"device": "cpu"})
         return made
-    if function in (torch.zeros, torch.empty) and str(options["device"]) == "cpu":
+    if function in _BLANK and str(options["device"]) == "cpu":
         shape = function(*arguments, **options | {"device": META})
         if shape.nbytes > LARGE_BYTES:
             return _untouched(shape)
@@ -107,7 +108,7 @@ def _moved(function: Function, tensor: torch.Tensor, rest: Any, options: dict[st
     if function is not torch.Tensor.to:
         return tensor.to(place)
     if "device" in options:
-        return tensor.to(*rest, **options | {"device": place})
+        return function(tensor, *rest, **options | {"device": place})
     return tensor.to(place, *rest[1:], **options)
 
 
