@@ -190,8 +190,8 @@ class Kernels:
         inputs = layer.convolution.tags(block)[back : back + CONVOLUTION_INPUTS].tolist()
         own = int(layer.parts[0].tags((state, 0)))
         end = tags.find(own)
-        if end.rejected if end else own != ZEROS:  # The read of the state shows that itself.
-            return
+        if (end.rejected or end.position != span.start - 1) if end else own != ZEROS:
+            return  # The read of the state shows that itself.
         for place, tag in enumerate(inputs):
             position = (end.position if end else -1) + 1 + place - CONVOLUTION_INPUTS
             found = tags.find(tag)
@@ -201,8 +201,10 @@ class Kernels:
                 else found and end and _is_input(found, end.request, position)
             ):
                 continue
-            last = tags.find(inputs[-1]) if inputs[-1] != own else None
-            wrong = Content(0, 1, *last) if last and last != end else Content(0, 1)
+            # What is told of must not be what the row needs, or it would hide a wrong state.
+            last = tags.find(inputs[-1])
+            is_off = last and last.position != span.start - 1
+            wrong = Content(0, 1, *last) if last and is_off else Content(0, 1)
             about = self._log.step, layer.pool, self._stream, layer.index, state, (wrong,)
             self._log.events.append(Load(*about, source=source))
             return

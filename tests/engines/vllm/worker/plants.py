@@ -40,6 +40,25 @@ def skip_copies(scheduler):
     _after_schedule(scheduler, lambda output: setattr(output, "kv_cache_block_copies", None))
 
 
+def keep_an_older_state(scheduler):
+    """Each draft's state is the one before it, and the convolution's inputs stay right."""
+    runner = _runner()
+    sample = runner.sample_tokens
+    layers = runner.vllm_config.compilation_config.static_forward_context.values()
+    (states,) = (layer.kv_cache[1] for layer in layers if hasattr(layer, "mamba_type"))
+    managers = scheduler.kv_cache_manager.coordinator.single_type_managers
+    (manager,) = (one for one in managers if type(one).__name__ == "MambaManager")
+
+    def sample_tokens(*arguments):
+        output = sample(*arguments)
+        for first, second in (blocks for blocks in manager.req_to_blocks.values() if blocks):
+            if states[second.block_id].ne(0).any():
+                states[second.block_id] = states[first.block_id]
+        return output
+
+    runner.sample_tokens = sample_tokens
+
+
 def zero_a_block_beyond_the_pool(scheduler):
     _after_schedule(scheduler, lambda output: setattr(output, "new_block_ids_to_zero", [1 << 30]))
 

@@ -164,6 +164,14 @@ def test_a_reused_worker_has_forgotten_the_requests_of_its_last_run():
     assert [planted(one, None, is_search=True).status for one in (long, short)] == ["clean"] * 2
 
 
+def test_a_right_convolution_does_not_hide_a_wrong_state():
+    drafts = {"k": 1, "method": "ngram", "accept": [1]}
+    request = {"requests": [{"prompt": [[1, 5]], "max_tokens": 8}]}
+    scenario = case([mamba(), full()], request, speculative=drafts, prefix_caching=False)
+    assert planted(scenario, None).status == "clean"
+    assert planted(scenario, plants.keep_an_older_state).kinds == ["wrong-read"]
+
+
 def test_further_options_reach_the_scheduler():
     """Without the hybrid manager, a window keeps its blocks."""
     options = {"disable_hybrid_kv_cache_manager": True, "enable_kv_cache_events": True}
