@@ -34,7 +34,7 @@ def as_document(node: Any) -> Any:
 
 def write_scenario(path: Path, document: dict[str, Any], comment: str = "") -> None:
     """Write JSON if the name says so, and otherwise TOML. Only TOML has room for the `comment`."""
-    kept = {name: value for name, value in document.items() if value not in ({}, [], "")}
+    kept = {name: value for name, value in document.items() if value not in ({}, [], "", None)}
     kept = {"version": FORMAT_VERSION} | {n: kept[n] for n in _FIRST_KEYS if n in kept} | kept
     is_json = ".json" in path.suffixes[-2:]
     text = json.dumps(kept, indent=2) + "\n" if is_json else _toml(kept, comment)

@@ -39,4 +39,4 @@ def test_a_fixed_fault_is_found_up_to_its_fix_and_not_after(path):
     elif release(first) <= release(VERSION) <= release(last or first):
         assert kind in sim.run(path, engine="vllm").kinds
     else:
-        pytest.skip("the fault came later")
+        pytest.skip("the fault came later, or had another form")
