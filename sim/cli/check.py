@@ -124,7 +124,7 @@ def _judge(deployment: Deployment, options: CheckOptions, wants_remedies: bool) 
         raise
     if not (verdict.is_faulty and wants_remedies):
         return verdict
-    found = tuple((search := remedies.Search(deployment, verdict, options)).remedies())
+    found = (search := remedies.Search(deployment, verdict, options)).remedies()
     return replace(verdict, remedies=found, notes=(*verdict.notes, *search.notes))
 
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from itertools import groupby
 
+from sim.config.devices import DEVICES
 from sim.engines.vllm.planning.plan import Plan, PoolSource
 from sim.report import facts, markdown, terminal
 from sim.report.console import BLANK, Report, listed, to_paste
@@ -65,7 +66,11 @@ def about(verdict: CheckResult) -> Iterator[Fact]:
         if plan.has_static_scales and plan.knows_tensor_names and not plan.unloaded:
             yield "scales", _SCALES[plan.scale_source]
     else:
-        yield "release", f"vLLM {verdict.answer.version}"
+        answer = verdict.answer
+        yield "release", f"vLLM {answer.version}"
+        if answer.weight_bytes:
+            card = f"{in_bytes(DEVICES[answer.gpu].memory_bytes)} of each {answer.gpu}"
+            yield "memory", f"the weights take {in_bytes(answer.weight_bytes)} of the {card}"
     if verdict.stress.runs:
         yield from facts.workload(result) if "workload" in (verdict.scenario or {}) else ()
         yield "exercised", "; ".join(verdict.stress.exercised)

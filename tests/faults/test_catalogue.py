@@ -159,8 +159,8 @@ def test_a_search_needs_nothing_but_groups_and_design(tmp_path):
     ],
 )
 def test_vllm_is_not_judged_by_keys_that_it_was_never_given(name, key):
-    with pytest.raises(sim.InputError, match=f"{key}: only the built-in engine"):
-        sim.run(name, engine="vllm")
+    with pytest.raises(sim.InputError, match=f"{key}: vLLM's scheduler alone does not"):
+        sim.run(name, engine="vllm-scheduler")
 
 
 @pytest.mark.parametrize("preset", VLLM_PRESETS)

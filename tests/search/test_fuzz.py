@@ -215,7 +215,7 @@ def test_shrinking_ends_with_the_time_however_slow_a_run_is(tmp_path, monkeypatc
         now[0] += 1
         return real(*arguments, **options)
 
-    monkeypatch.setattr(trial, "run", slow)
+    monkeypatch.setattr(trial, "observed_run", slow)
     clock = SimpleNamespace(time=lambda: now[0], monotonic=lambda: now[0])
     for name in ("fuzz", "batch", "shrinker", "workers"):
         monkeypatch.setattr(f"sim.search.{name}.time", clock)

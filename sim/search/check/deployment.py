@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from unittest.mock import patch
 
 from sim.config.devices import ASCEND, DEVICES
@@ -62,6 +63,12 @@ class Deployment:
     def shown_flags(self) -> str:
         return without_secrets(shlex.join(self.command.words)) or "no flags"
 
+    def misspelt(self, answer: Answer) -> dict[Given, str]:
+        """Each flag that the parser does not know stands with the one that it is very like."""
+        unknown = (flag for flag in self.flags if flag.name and flag.name not in answer.flags)
+        near = {flag: get_close_matches(flag.name, answer.flags, 1, 0.9) for flag in unknown}
+        return {flag: names[0] for flag, names in near.items() if names}
+
     def with_flags(self, flags: list[Given]) -> "Deployment":
         """A log was about the flags as they were."""
         words = [word for flag in flags for word in flag.words]
@@ -83,7 +90,7 @@ class Deployment:
         memory = self.measured.kv_memory_bytes if self.measured else None
         query = Query(tuple(words), self.model, gpu, self.trusts_remote_code, memory)
         planned = Planned(*ask(query, meanwhile))
-        if planned.answer.refusal and planned.answer.has_asked_for_memory and not memory:
+        if planned.answer.refusal and planned.answer.weight_bytes and not memory:
             _doubt_the_memory(planned, query)
         if is_ascend and planned.models:
             planned.answer = ascend.as_on_ascend(planned.answer, flags, planned.models[0])

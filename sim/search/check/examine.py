@@ -12,7 +12,7 @@ from sim.config.rules import BadValue
 from sim.config.write import as_document
 from sim.engines.vllm.plan import MOST_BYTES
 from sim.engines.vllm.planning.asking import judged_code
-from sim.engines.vllm.planning.plan import Answer, Plan, PoolSource
+from sim.engines.vllm.planning.plan import Answer, Plan, PoolSource, Stage
 from sim.engines.vllm.process import VllmProcess
 from sim.errors import CannotCheck, InputError, Refusal
 from sim.findings import Finding, FindingKind
@@ -243,6 +243,9 @@ def _notes(deployment: Deployment, planned: Planned) -> Iterator[str]:
     answer, plan, measured = planned.answer, planned.answer.plan, deployment.measured
     if deployment.model and answer.model not in (None, deployment.model):
         yield f"the flags name the model {answer.model}, but {deployment.model} is judged"
+    if answer.stage == Stage.FLAGS:
+        for flag, name in deployment.misspelt(answer).items():
+            yield f"for {flag.name}, did you mean {name}?"
     if not plan or answer.refusal:
         return
     if answer.lacks_remote_code:

@@ -59,13 +59,16 @@ class Search:
         )
         self._is_possible = trace or "workload" not in (verdict.scenario or {})
 
-    def remedies(self) -> list[Remedy]:
-        if not self._is_possible:
-            return []
+    def remedies(self) -> tuple[Remedy, ...] | None:
+        """Return None where no search is made. To leave a misspelt flag out would be no help."""
+        answer = self._verdict.answer
+        is_a_slip = answer.stage == Stage.FLAGS and self._deployment.misspelt(answer)
+        if is_a_slip or not self._is_possible:
+            return None
         lists = (takewhile(lambda _: self._runs < MOST_RUNS, one) for one in self._of_flags())
         firsts = (next(filter(None, map(self._checked, alike)), None) for alike in lists)
         of_flags = list(islice(filter(None, firsts), MOST_OF_THE_FLAGS))
-        return [*filter(None, [self._first_release()]), *of_flags]
+        return *filter(None, [self._first_release()]), *of_flags
 
     def _examine(self, remedy: Remedy) -> CheckResult | None:
         with suppress(InputError):
@@ -151,7 +154,7 @@ class Search:
         answer = self._verdict.answer
         if any(model.folder.has_remote_code for model in self._verdict.models):
             yield [Remedy(add=("--trust-remote-code",))]
-        if answer.has_asked_for_memory:
+        if answer.weight_bytes:
             yield from self._shorter()
         if fewer := [*self._fewer_drafts()][:4]:
             yield fewer

@@ -70,8 +70,8 @@ class Options:
     def target(self) -> Target | None:
         """Return where the cross-check runs, if there is one. This imports torch."""
         wanted = self.cross_check or self.kernels != "kvsan"
-        if self.kernels == VLLM:
-            put_on_path()
+        if wanted:
+            put_on_path()  # A release in the cache has torch, if this Python has none.
         return choose_target(self.device, self.kernels) if wanted else None
 
 

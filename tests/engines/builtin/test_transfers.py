@@ -141,7 +141,7 @@ def test_a_sound_design_raises_no_alarm_and_every_block_comes_back(rng):
     ("arguments", "cause"),
     [
         ("--record steps.json", "a recording cannot hold transfers"),
-        ("--engine vllm", "transfer: only the built-in engine"),
+        ("--engine vllm-scheduler", "transfer: vLLM's scheduler alone does not"),
         ("--set transfer.source=host", "needs config.prefix_caching = true"),
         (
             "--set transfer.latency=[3,1]",

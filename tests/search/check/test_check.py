@@ -82,6 +82,11 @@ def test_what_vllm_rejects_is_refused_in_its_own_words(check, flags, cause):
     assert cause in told["refusal"].lower() + told["refusal"]
 
 
+def test_a_misspelt_flag_gets_its_spelling_and_no_remedy(check):
+    _, told = check("Llama", "--kv-cache-dtpye fp8", "")
+    assert (told["remedies"], told["notes"][0].endswith("mean --kv-cache-dtype?")) == ([], True)
+
+
 def test_a_model_that_the_release_does_not_know_is_refused(check):
     _, told = check(named("Llama") | {"model_type": "novel", "architectures": ["NovelForCausalLM"]})
     assert told["refusal"].endswith("knows NovelForCausalLM")
@@ -267,6 +272,14 @@ def test_mixed_formats_are_stale_until_new_blocks_are_zeroed(check, release):
     _, told = check("GptOss", f"{MIXED} --attention-backend FLASHINFER", "--gpu b200 --no-remedies")
     kinds = [finding["kind"] for finding in told["findings"]]
     assert (kinds, told["unchecked"]) == (["stale-page"] if release < (0, 27) else [], [])
+
+
+def test_an_amd_card_gets_its_own_backends_and_fp8(check, release):
+    if release < (0, 36):
+        pytest.skip("one release is enough, and each card costs a start-up")
+    status, told = check("Llama", "--kv-cache-dtype fp8", "--gpu mi300")
+    (group,) = told["groups"]
+    assert (status, group["dtype"], group["backend"][:4]) == (0, "fp8_e4m3fnuz", "rocm")
 
 
 def test_ascend_is_said_to_be_a_model_and_needs_static_scales(check, release):

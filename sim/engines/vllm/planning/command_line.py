@@ -16,7 +16,9 @@ IMAGE = re.compile(
 _VARIABLE = re.compile(r"(?:--env=|-e=?)?([A-Z][A-Z0-9_]*)=(.*)", re.DOTALL)
 _MODULE = "vllm.entrypoints."
 _SGLANG = re.compile(r"sglang(\.launch_server)?|(.*/)?lmsysorg/sglang([:@].*)?")
-_SEVERAL_WORDS = re.compile(r"(--?[\w.-]+(=[^\s{\[]\S*)?|vllm|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s")
+_SEVERAL_WORDS = re.compile(
+    r"(--?[\w.-]+(=[^\s{\[]\S*)?|vllm|docker|podman|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s"
+)
 _WHOLE_COMMAND = re.compile(r"(?!-).*\s(--?[A-Za-z]|serve\s)", re.DOTALL)
 _END_OF_COMMAND = ("|", "|&", "||", "&", "&&", ";")
 _QUOTED_SERVER = re.compile(r"vllm\s+serve\s|\s-m\s+vllm\.entrypoints\.")

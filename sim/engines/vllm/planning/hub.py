@@ -34,11 +34,9 @@ def fetch_files(
             try:
                 paths[name] = Path(hf_hub_download(repository, name, revision=revision))
             except errors.EntryNotFoundError as error:
-                if (
-                    isinstance(error, errors.LocalEntryNotFoundError)
-                    and not constants.HF_HUB_OFFLINE
-                ):
-                    raise
+                is_unanswered = isinstance(error, errors.LocalEntryNotFoundError)
+                if is_unanswered and not (constants.HF_HUB_OFFLINE or _status(error) == 404):
+                    raise  # A mirror may answer with a bare 404, which the client takes so too.
                 missing.append(error)
         if with_code:
             folder = snapshot_download(repository, revision=revision, allow_patterns="*.py")
@@ -58,10 +56,14 @@ def tensor_names_on_hub(repository: str, revision: str | None) -> list[str] | No
     return None
 
 
-def _failure(error: Exception, repository: str, revision: str | None) -> InputError:
+def _status(error: Exception) -> int:
     """The client wraps most of the hub's answers in the error for a file that is not cached."""
     responses = [getattr(each, "response", None) for each in (error, error.__cause__)]
-    status = next((each.status_code for each in responses if each is not None), 0)
+    return next((each.status_code for each in responses if each is not None), 0)
+
+
+def _failure(error: Exception, repository: str, revision: str | None) -> InputError:
+    status = _status(error)
     local = f"a local {_CONFIG} works too"
     if status == 429 or status >= 500:
         trouble = (

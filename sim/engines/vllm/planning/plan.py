@@ -185,7 +185,8 @@ class Answer:
     refusal: str | None = None
     source: str | None = None
     """vLLM refuses at this line."""
-    has_asked_for_memory: bool = False
-    """Only then can a refusal be for want of it."""
+    gpu: str = ""
+    weight_bytes: int | None = None
+    """It is known once vLLM has asked for memory. Only then can a refusal be for want of that."""
     lacks_remote_code: bool = False
     """A plain class read config.json in the place of the model's own."""

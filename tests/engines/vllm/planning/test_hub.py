@@ -57,6 +57,8 @@ class Hub(BaseHTTPRequestHandler):
             status, code = 404, "RevisionNotFound"
         if repository[-3:].isdigit():
             status, code = int(repository[-3:]), ""
+        if repository == "org/plain" and not content and revision == "main":
+            code = ""  # So a mirror answers.
         if repository == "org/flaky" and not content:
             status, code = 503, ""
         self.send_response(status)

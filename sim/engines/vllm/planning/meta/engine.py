@@ -37,7 +37,7 @@ class Progress:
     """It has what the start-up has come to so far."""
 
     has_model: bool = False
-    has_asked_for_memory: bool = False
+    weight_bytes: int | None = None
     pool: Any = None
     """This is the `KVCacheConfig` of the first stage."""
     stages: list[Stage] = field(default_factory=list)
@@ -65,7 +65,8 @@ def start(config: Any, query: Query, scales: Scales, progress: Progress) -> Any:
         def collective_rpc(
             self, method: Any, timeout: Any = None, args: Any = (), kwargs: Any = None, **_: Any
         ) -> list[Any]:
-            progress.has_asked_for_memory |= method == "determine_available_memory"
+            if method == "determine_available_memory":
+                progress.weight_bytes = self._first.weight_bytes
             if method != "initialize_from_config":
                 return self._ask(method, args, kwargs or {})
             progress.pool, progress.stages = args[0][0], self._ask(_DESCRIBE, (), {})
@@ -106,12 +107,12 @@ class _Rank:
         )
         self.wrapper = self._executor.driver_worker
         self.worker = self.wrapper.worker
-        self._weight_bytes = _weight_bytes(scales.models)
+        self.weight_bytes = _weight_bytes(scales.models)
 
     def answer(self, method: Any, arguments: Any, options: Any) -> Any:
-        room = int(self.worker.requested_memory) - self._weight_bytes
+        room = int(self.worker.requested_memory) - self.weight_bytes
         if method == _DESCRIBE:
-            return describe_stage(self.worker, self._scales, self._weight_bytes, room)
+            return describe_stage(self.worker, self._scales, self.weight_bytes, room)
         if method == "determine_available_memory":
             measured = (
                 self._config.cache_config.kv_cache_memory_bytes or self._query.kv_memory_bytes

@@ -9,6 +9,7 @@ from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -35,9 +36,8 @@ def stand_in(card: Device) -> None:
     tensors.install()
     (_stand_in_for_amdsmi if card.platform == ROCM else _stand_in_for_nvml)(card)
     # vLLM keeps Triton only if that has a driver, or if no card is visible while it looks.
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    import_module("vllm.triton_utils")
-    del os.environ["CUDA_VISIBLE_DEVICES"]
+    with patch.dict(os.environ, CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES=""):
+        assert import_module("vllm.triton_utils").HAS_TRITON, "vLLM has turned Triton off"
 
 
 def adjust_vllm() -> None:
@@ -73,6 +73,7 @@ def _stand_in_for_torch(card: Device) -> None:
         is_integrated=False,  # Or vLLM would ask how much memory this very machine has free.
         gcnArchName=card.architecture,
         warp_size=64 if card.platform == ROCM else 32,
+        uuid="0",
         L2_cache_size=50 << 20,
     )
     answers: dict[str, Any] = {

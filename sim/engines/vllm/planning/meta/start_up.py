@@ -86,7 +86,7 @@ class StartUp:
 
     def _stopped(self, cause: Exception) -> None:
         answer, error = self._answer, judged(cause)
-        answer.has_asked_for_memory = self._progress.has_asked_for_memory
+        answer.gpu, answer.weight_bytes = self._query.gpu, self._progress.weight_bytes
         if self._progress.has_model:
             answer.stage = Stage.CACHE
         if isinstance(error, CannotCheck | Refusal) and self._withholds_code():
