@@ -44,7 +44,7 @@ def result_report(result: Result, command: str | None) -> Report:
     for kind in result.kinds:
         remedy = facts.EXPLANATIONS[kind]["remedy"]
         if kind == FindingKind.STALE_PAGE and result.engine != "builtin":
-            remedy += " Here the engine itself must do the zeroing, as vLLM 0.33.0 does."
+            remedy += " Here the engine itself must do the zeroing, as vLLM does from 0.27.0 on."
         yield "help", styled(f"{kind}: " if len(result.kinds) > 1 else "", "bold", remedy)
     if result.findings and command:
         yield to_paste("replay", command)

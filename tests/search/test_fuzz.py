@@ -209,7 +209,7 @@ def test_a_strategy_that_can_make_nothing_says_why():
 
 def test_shrinking_ends_with_the_time_however_slow_a_run_is(tmp_path, monkeypatch):
     """The clock is made up: every run of a case takes one second."""
-    now, real = [0.0], trial.run
+    now, real = [0.0], trial.observed_run
 
     def slow(*arguments, **options):
         now[0] += 1

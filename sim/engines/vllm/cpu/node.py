@@ -67,9 +67,10 @@ class Node:
         return self._has_transfers() or (bool(is_busy) and self._quiet_steps < QUIET_STEPS)
 
     def waits_for_others(self) -> bool:
-        has_stages = self._started.plan.config.pipeline_parallel_size > 1
-        is_draining = has_stages and self._quiet_steps <= self.core.batch_queue_size
-        return is_draining or (self._has_connector and self._quiet_steps < QUIET_STEPS)
+        """The main loop allows for one batch in flight. A longer queue takes longer to empty."""
+        depth = self.core.batch_queue_size
+        is_deep = depth > 2 or self._started.plan.config.pipeline_parallel_size > 1
+        return (self._has_connector or is_deep) and self._quiet_steps < max(QUIET_STEPS, depth + 1)
 
     def begin(self, step: Step) -> None:
         self._step, self._log.step = step, step.index

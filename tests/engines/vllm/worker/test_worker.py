@@ -172,6 +172,16 @@ def test_a_right_convolution_does_not_hide_a_wrong_state():
     assert planted(scenario, plants.keep_an_older_state).kinds == ["wrong-read"]
 
 
+def test_a_request_that_waits_for_a_deep_queue_to_empty_is_no_stall():
+    if RELEASE < (0, 36):
+        pytest.skip("the depth is an option of later releases")
+    requests = [{"prompt": [[100, 10]], "max_tokens": 8}, {"prompt": [[100, 1]], "max_tokens": 9}]
+    deep = {"async_scheduling": True, "engine_args": {"async_scheduling_depth": 3}}
+    scenario = case([full()], {"requests": requests}, num_blocks=8, max_model_len=27, **deep)
+    result = sim.run(scenario, engine="vllm")
+    assert (result.status, result.paths["preemption"] > 0) == ("clean", True)
+
+
 def test_further_options_reach_the_scheduler():
     """Without the hybrid manager, a window keeps its blocks."""
     options = {"disable_hybrid_kv_cache_manager": True, "enable_kv_cache_events": True}

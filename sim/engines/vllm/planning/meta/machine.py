@@ -74,6 +74,7 @@ def _stand_in_for_torch(card: Device) -> None:
         gcnArchName=card.architecture,
         warp_size=64 if card.platform == ROCM else 32,
         uuid="0",
+        **dict.fromkeys(("pci_domain_id", "pci_bus_id", "pci_device_id"), 0),
         L2_cache_size=50 << 20,
     )
     answers: dict[str, Any] = {
