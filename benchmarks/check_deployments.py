@@ -4,18 +4,21 @@
 
 Each subfolder has a model's config.json. It may have a deployment.json with `gpu`, `flags`, `env`
 and `vllm`, and the `start-up.log` of a real server, whose figures are put beside kvsan's. Answers
-from an earlier time are not used.
+from an earlier time are not used. It needs psutil.
 """
 
 import json
 import re
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 from typing import Any
 from unittest.mock import patch
 
 import click
+import psutil
 
 from sim.cache import Memo
 from sim.engines.vllm import releases
@@ -28,6 +31,20 @@ from sim.search.check.examine import CheckOptions, examine
 from sim.search.check.verdict import block_size_of
 
 LOG = "start-up.log"
+
+
+class Memory(Thread):
+    """It notes the most that kvsan and vLLM's processes hold together."""
+
+    peak_bytes = 0
+
+    def run(self) -> None:
+        while True:
+            with suppress(psutil.Error):
+                processes = psutil.Process(), *psutil.Process().children(recursive=True)
+                held = sum(process.memory_info().rss for process in processes)
+                self.peak_bytes = max(self.peak_bytes, held)
+            time.sleep(0.5)
 
 
 def read(folder: Path, version: str, gpu: str, flags: list[str]) -> Deployment:
@@ -80,7 +97,8 @@ def main(
 ) -> None:
     found = [read(one.parent, vllm_version, gpu, [*flags]) for one in folder.glob("*/config.json")]
     found.sort(key=lambda one: (one.version, one.gpu, str(one.command.variables), one.model))
-    counts = Counter[str]()
+    counts, memory = Counter[str](), Memory(daemon=True)
+    memory.start()
     with patch.object(Memo, "get", lambda memo: None):
         for deployment in found:
             start, place = time.time(), Path(deployment.model or "")
@@ -92,6 +110,7 @@ def main(
                 f"| {place.name} | {verdict} | {time.time() - start:.0f} s | {cause} |", flush=True
             )
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    print(f"All processes together held at most {memory.peak_bytes / GIB:.1f} GiB.")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from math import inf
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from sim.engines.vllm import releases
 from sim.errors import InputError
 from sim.faults.plugins import Plugin, loaded_plugins, run_plugin
 
@@ -178,7 +179,10 @@ def _connect(address: str) -> Any:
             if not (place.hostname and place.port):
                 raise ValueError("write HOST:PORT, ray://HOST:PORT or auto")
             socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
-        ray.init(address=address, logging_level="ERROR", log_to_driver=False)
+        choice = (
+            {"env_vars": {releases.VARIABLE: version}} if (version := releases.chosen()) else None
+        )
+        ray.init(address=address, logging_level="ERROR", log_to_driver=False, runtime_env=choice)
     except (OSError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"--cluster {address}: cannot reach a Ray cluster: {cause}") from None

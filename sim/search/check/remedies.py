@@ -21,7 +21,7 @@ from sim.textfile import STDIN
 MOST_OF_THE_FLAGS = 2
 MOST_RUNS = 60
 """Once the changes of flags have taken so many runs, no further one is tried."""
-_SPECULATIVE = "--speculative-config", "-sc"
+_SPECULATIVE = "--speculative-config", "-sc", "--spec-tokens"
 _DRAFTS = "num_speculative_tokens"
 _RANKS = "--tensor-parallel-size", "-tp"
 _SHAPE_THE_CACHE = "CacheConfig", "SchedulerConfig", "AttentionConfig", "LoRAConfig", "VllmConfig"
@@ -186,7 +186,7 @@ class Search:
             head, _, value = "=".join(flag.words).partition("=")
             with suppress(ValueError, KeyError, TypeError):
                 given = json.loads(value)
-                is_dotted = head.replace("-", "_").endswith(_DRAFTS)
-                for count in range((given if is_dotted else given[_DRAFTS]) - 1, 0, -1):
-                    fewer = count if is_dotted else given | {_DRAFTS: count}
+                is_alone = head.endswith("tokens")
+                for count in range((given if is_alone else given[_DRAFTS]) - 1, 0, -1):
+                    fewer = count if is_alone else given | {_DRAFTS: count}
                     yield Remedy(add=(head, json.dumps(fewer)))

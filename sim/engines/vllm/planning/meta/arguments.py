@@ -79,6 +79,7 @@ def configure(options: Any, query: Query, find: Finder) -> Any:
         options.hf_config_path = find(Wanted(options.hf_config_path, options.revision)).path
     options.trust_remote_code &= query.trusts_remote_code
     options.tokenizer = options.revision = None
+    options.reasoning_parser = options.reasoning_parser_plugin = ""  # A model may ship that file.
     options.load_format, options.model_loader_extra_config = "auto", {}
     arguments = arg_utils.AsyncEngineArgs.from_cli_args(options)
     make_model, make_drafter = arguments.create_model_config, arg_utils.SpeculativeConfig
