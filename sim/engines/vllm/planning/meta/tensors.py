@@ -108,8 +108,9 @@ def _moved(function: Function, tensor: torch.Tensor, rest: Any, options: dict[st
     if function is not torch.Tensor.to:
         return tensor.to(place)
     if "device" in options:
-        return function(tensor, *rest, **options | {"device": place})
-    return tensor.to(place, *rest[1:], **options)
+        options["device"] = place
+        return function(tensor, *rest, **options)
+    return function(tensor, place, *rest[1:], **options)
 
 
 def _untouched(like: torch.Tensor) -> torch.Tensor:
