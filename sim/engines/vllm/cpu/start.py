@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
@@ -35,7 +35,7 @@ from sim.engines.vllm.cpu.worker import StandInWorker
 from sim.engines.vllm.plan import HEAD_SIZE, EnginePlan
 from sim.trace.events import DEVICE
 
-_RETENTION = "VLLM_PREFIX_CACHE_RETENTION_INTERVAL"
+_RETENTION, _V2 = "VLLM_PREFIX_CACHE_RETENTION_INTERVAL", "VLLM_USE_V2_MODEL_RUNNER"
 
 
 @dataclass
@@ -77,19 +77,21 @@ def start(
 
         return make
 
-    with (
-        _retention(plan, options),
-        _model_runner(plan),
-        _one_of_many_engines(),
-        _on_any_pool() as refusals,
-    ):
+    interval = _retention_interval(plan)
+    options |= (known := known_to(EngineArgs, {"prefix_cache_retention_interval": interval}))
+    variables = {_V2: str(int(plan.model_runner == "v2"))} if plan.model_runner else {}
+    with patch.dict(os.environ, variables), _one_of_many_engines(), _on_any_pool() as refusals:
         vllm_config = EngineArgs(**options).create_engine_config()
         require_the_v2_runner(plan, vllm_config)
+        # Early releases take the interval from the environment, and refuse it for joined groups.
+        is_joined = vllm_config.scheduler_config.disable_hybrid_kv_cache_manager
+        if not (known or is_joined or interval is None):
+            os.environ[_RETENTION] = variables[_RETENTION] = str(interval)
         with patch.object(SchedulerConfig, "get_scheduler_cls", remembering):
             core = engine_core.EngineCore(vllm_config, executor, options.get(METRICS, False))
 
     def new_scheduler() -> Any:
-        with _retention(plan, {}), _model_runner(plan):
+        with patch.dict(os.environ, variables):
             return makers[0]()
 
     return Started(
@@ -142,27 +144,11 @@ def _options(plan: EnginePlan, folder: str) -> dict[str, Any]:
     return options | feature_options(plan) | parallel_options(config)
 
 
-@contextmanager
-def _retention(plan: EnginePlan, options: dict[str, Any]) -> Iterator[None]:
-    """Early releases take the interval from the environment. All refuse one that has no use."""
+def _retention_interval(plan: EnginePlan) -> int | None:
+    """vLLM refuses one that has no use."""
     config, groups = plan.config, (layer.group for layer in plan.layers)
-    has_a_use = config.prefix_caching and any(
-        isinstance(one, SlidingWindow | Mamba) for one in groups
-    )
-    interval = config.retention_interval if has_a_use else None
-    known = known_to(EngineArgs, {"prefix_cache_retention_interval": interval})
-    options |= known
-    with (
-        nullcontext()
-        if known or interval is None
-        else patch.dict(os.environ, {_RETENTION: str(interval)})
-    ):
-        yield
-
-
-def _model_runner(plan: EnginePlan) -> AbstractContextManager[object]:
-    choice = {"VLLM_USE_V2_MODEL_RUNNER": str(int(plan.model_runner == "v2"))}
-    return patch.dict(os.environ, choice) if plan.model_runner else nullcontext()
+    has_a_use = any(isinstance(one, SlidingWindow | Mamba) for one in groups)
+    return config.retention_interval if has_a_use and config.prefix_caching else None
 
 
 @contextmanager

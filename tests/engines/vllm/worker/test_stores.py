@@ -254,6 +254,8 @@ def test_lmcache_is_not_judged_by_its_fallback():
 
 def test_what_the_worker_raises_for_any_request_is_a_refusal():
     """Without the hybrid manager, one of FlashInfer's builders gets layers of two windows."""
+    if trusted_vllm("vllm").version.startswith("0.26."):
+        pytest.skip("this release serves them")
     groups = [{"kind": "full", "block_size": 4}, {"kind": "sliding", "block_size": 4, "window": 6}]
     kernel = {"backend": "flashinfer", "block_sizes": [4]}
     scenario = parse(

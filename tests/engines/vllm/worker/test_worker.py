@@ -46,10 +46,11 @@ def planted(scenario, plant, **options):
     return on_the_real_worker(blank, scenario, None, Options("vllm", **options), plant)
 
 
+TRITON = {"kernel": {"backend": "triton", "block_sizes": [2]}}
 GRAPHS = {"worker": {"cuda_graphs": True}}
 SOUND = {
     "preemption": case([full()], num_blocks=12),
-    "window-release": case(WINDOWED, {"kernel": {"backend": "triton", "block_sizes": [2]}}),
+    "window-release": case(WINDOWED, TRITON),
     "chunked-prefill": case(
         [full(), {"kind": "chunked_local", "block_size": 4, "chunk": 8}], max_num_batched_tokens=11
     ),
@@ -88,7 +89,7 @@ def test_the_stale_page_is_in_0_26_and_gone_from_0_27_on():
     [
         (plants.withhold_new_blocks, case([full()]), "wild-write", "block_table.py"),
         (plants.start_a_token_late, case([full()]), "wrong-input", "vllm/v1/worker/"),
-        (plants.widen_the_window, case(WINDOWED), "wrong-read", "vllm/v1/"),
+        (plants.widen_the_window, case(WINDOWED, TRITON), "wrong-read", "vllm/v1/"),
         (plants.zero_a_block_beyond_the_pool, case(HYBRID), "crash", "in _zero_kv_blocks_kernel"),
         (plants.lose_a_table, case([full()]), "crash", "vllm/v1/core/"),
     ],
@@ -186,7 +187,7 @@ def test_further_options_reach_the_scheduler():
     """Without the hybrid manager, a window keeps its blocks."""
     options = {"disable_hybrid_kv_cache_manager": True, "enable_kv_cache_events": True}
     plain, changed = (
-        sim.run(case([full(), sliding(6)], num_blocks=60, **keys), engine="vllm")
+        sim.run(case([full(), sliding()], num_blocks=60, **keys), engine="vllm")
         for keys in ({}, {"engine_args": options})
     )
     assert (plain.status, changed.status) == ("clean", "clean")

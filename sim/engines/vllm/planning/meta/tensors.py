@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device
 from torch.utils._device import DeviceContext, _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -51,6 +52,8 @@ class _ToMeta(TorchFunctionMode):
             return arguments[0]
         if function is torch.Tensor.is_pinned:
             return True
+        if function in _BLANK and options.get("device") is None and not _device.CURRENT_DEVICE:
+            options["device"] = "cpu"
         if options.get("device") is not None and function is not torch.device:
             return _made(function, arguments, options)
         try:
