@@ -38,7 +38,7 @@ def summarize(
     lengths, longest = inspection.tally.lengths, scenario.config.max_model_len
     cut_short = sum(count for length, count in lengths.items() if length > longest)
     reached = paths | dict(result.paths) | {"model-length": cut_short}
-    if not (result.stats.steps or result.findings or unchecked or result.unchecked):
+    if not (result.stats.steps or result.findings or unchecked):
         unchecked = (NO_STEP if result.stats.requests_total else NO_REQUESTS,)
     stats = replace(result.stats, requests_cut_short=cut_short)
     return replace(result, stats=stats, paths=reached).with_unchecked(*unchecked)
