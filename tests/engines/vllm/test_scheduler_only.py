@@ -238,7 +238,7 @@ def test_a_crash_in_vllm_names_the_step_and_the_line(monkeypatch):
     ran = command("run stale-page-reuse --engine vllm-scheduler")
     assert ran.status == 1
     assert f"error[crash]: step 0: vLLM {VERSION} crashed: ZeroDivisionError" in ran.out
-    assert "test_real_vllm.py:" in ran.out
+    assert "test_scheduler_only.py:" in ran.out
 
 
 def test_diff_counts_a_skipped_request_once():
