@@ -166,6 +166,10 @@ def _stress(made: Translation, plan: Plan, options: CheckOptions) -> tuple[Stres
     if done.has_failed and gaps:  # The fault may be the stand-in's alone.
         seen = f"a {done.result.findings[0].kind} on a stand-in that is not quite this engine"
         raise CannotCheck(f"{gaps[0].what}, and {seen}", ON_A_GPU)
+    is_sharded = done.document["config"].get("decode_context_parallel_size", 1) > 1
+    if done.has_failed and is_sharded and "backend" not in made.document["kernel"]:
+        what = "context parallelism: FlashAttention stands in for this backend, and goes wrong"
+        raise CannotCheck(what, "use a later release, or test that part on a GPU")
     if done.has_failed and options.shrinks:
         done.document, done.result = _shrunk(done.document, made.engine)
     if not done.has_failed and done.paths.get("load") == 0:
