@@ -2,7 +2,22 @@
 
     python benchmarks/catalogue.py [--seeds N] [--seconds N] [NAME ...]
 
-It exits 1 if a fault is found under no seed. docs/catalogue.md has the method.
+It exits 1 if a fault is found under no seed. The fuzzer gets a scenario's groups, design, kernel
+and uninitialised memory, and none of its requests, scheduler settings or transfers. The clock stops
+at a shrunk failure that goes away under the scenario's fix.
+
+The scenarios re-enact 33 public faults on the built-in engine, and the invariant that each names is
+model-labelled. Under seeds 0 to 4, on a shared AMD EPYC core with Python 3.11, every one was found
+within 42 CPU seconds. The medians are at most 6 seconds, but for zeroing-races-offload (16) and
+preemption-frees-nothing (11).
+
+Four more public faults need what the built-in engine lacks:
+
+\b
+  TensorRT-LLM 2983  a window that wraps round within blocks of the prefix cache
+  SGLang 34808       a radix tree whose pages are wider than the grid of Mamba checkpoints
+  SGLang 25805       a second pool for windows, with a map from full pages into it
+  SGLang 34870       a radix tree that owns pages on insertion, with keys one token short
 """
 
 import time

@@ -5,6 +5,43 @@
 Each subfolder has a model's config.json. It may have a deployment.json with `gpu`, `flags`, `env`
 and `vllm`, and the `start-up.log` of a real server, whose figures are put beside kvsan's. Answers
 from an earlier time are not used. It needs psutil.
+
+The inputs are not in this repository. They are config.json files from the Hugging Face hub, flags
+from vLLM's recipes and the models' cards, and logs from public repositories.
+
+\b
+  28 published deployments  0.26.0  0.33.0  0.36.0
+  model known               25      28      28
+  clean                     13      17      20
+  a finding                 7       5       5
+  refused                   3       4       3
+  unchecked                 2       2       0
+
+The findings on 0.36.0 are all one-token-prompt. Unchecked are a model that fits only with less than
+the usual memory set aside, and MLA under context parallelism. Of 61 architectures with a real
+config, 0.36.0 plans 59 with 20 GB of cache. The other two need config classes that were not at
+hand. Qwen3.5-397B with MTP takes 45 s and 2.7 GiB on two cores, with the release cached and without
+shrinking or remedies.
+
+Given the memory that a real server's log states, the plan has this capacity. The block size is the
+log's wherever that gives one, and the weights are within 4% of the log's.
+
+\b
+  model                      card       vLLM    tokens      in the log
+  GLM-5.2 NVFP4, TP 4        GB200      0.26.0  1,139,456   1,139,456
+  DeepSeek V4 Flash, DSpark  B300       0.26.0  913,689     913,657
+  Qwen3.8-27B                DGX Spark  0.27.1  786,432     786,432
+  Nemotron 3 Ultra, TP 8     MI300X     0.29.0  3,523,252   3,490,022
+  DeepSeek V4.1 Flash, TP 8  H100       0.30.0  6,442,614   6,435,008
+  DeepSeek V4.1 Flash, TP 4  H200       0.30.0  18,327,005  18,326,608
+  Qwen3.5-9B                 RTX 5090   0.30.0  204,427     204,427
+  Llama 3.1 8B               A100       0.31.0  460,464     460,496
+  Qwen3-8B, as on a 4090     RTX 3090   0.33.0  12,880      12,912
+  Gemma 4 26B NVFP4          L40S       0.33.0  1,292,133   1,199,893
+
+Gemma's command line is not public, so its flags are incomplete. The configs of Qwen3.8-27B and of
+DeepSeek's models are those of their nearest siblings, and Qwen3.5-9B is inferred from its
+description.
 """
 
 import json

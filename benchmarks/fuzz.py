@@ -2,8 +2,22 @@
 
     python benchmarks/fuzz.py [--seeds N] [--sound CASES] [--engine vllm-scheduler]
 
-It exits 1 if the sound design fails, or a fault is found under no seed.
-docs/search.md has the method.
+It exits 1 if the sound design fails, or a fault is found under no seed. The first four faults are
+given as groups and design, and the last as nothing at all. The time includes shrinking. On a shared
+AMD EPYC core with Python 3.11, seeds 0 to 9 all find each, with this median and worst:
+
+\b
+  fault                      CPU seconds   cases          requests left
+  stale-page-reuse           0.7, 1.1      1, 3           1, 2
+  ring-overwrite             0.9, 9.1      4, 55          1, 1
+  kv-scales-ignored          0.3, 0.4      1, 1           1, 1
+  kv-dtype-inferred          0.3, 0.3      1, 1           1, 1
+  preempted-prefix-hit       13.5, 21.5    1,397, 3,118   3, 3
+  on vLLM 0.33.0's scheduler 39.1, 119.6   2,471, 6,493   3, 4
+
+The sound design's cases run at 317 a CPU second, which is 2.4 times the distinct cases of
+Hypothesis alone. `kvsan fuzz --set design.preset=sound --cases 53000`, with each transfer.source in
+turn, ran 135 a second, and none gave a finding or a crash.
 """
 
 import time

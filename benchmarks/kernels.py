@@ -4,6 +4,15 @@
     python benchmarks/kernels.py --tiny   # a rehearsal in Triton's interpreter
 
 Exits 1 if a result is wrong or a case fails. A missed target is printed as such.
+
+It has not run on a GPU. The targets, on an H100, are that decode reads K and V at 80% of a plain
+copy's bandwidth and is no slower than vLLM's kernel, and that prefill takes at most 1.5 times the
+faster SDPA.
+
+There are 32 query heads and 8 KV heads of 128 channels, or for MLA 16 heads on a latent of 576.
+Pages hold 16 positions and lie in random order, and SDPA gets dense tensors. Each result is checked
+first. A time is the median of 15 replays of a CUDA graph of 4 calls, so it leaves out Python and
+planning.
 """
 
 import argparse

@@ -1,7 +1,27 @@
 """Plant one-line faults in the built-in engine and its worker, and search for a finding for each.
 
-It exits 1 if a mutant is not what mutations.toml says, or if a finding has no harm behind it.
-docs/mutations.md has the method.
+It exits 1 if a harmful mutant is missed, if one is not what mutations.toml says, or if a finding
+has no harm behind it. mutations_harm.py decides what is harm. A model wrote the mutants from the
+source, and the reason beside each harmless one. That is evidence and no proof, since a harm rarer
+than these cases would go unseen.
+
+The cases are the fuzzer's under the sound design, with transfers and drafters and without [worker]
+options. One in four has drafts and no priorities, which favours decode runs. A case counts if the
+mutant changes its events and it is clean without the mutant. The search ends at the first case with
+both harm and a finding, or at the third hang.
+
+Seed 0 and 500 cases for each of the 139 mutants take 72 CPU seconds on a shared AMD EPYC core. Of
+126 harmful ones, 124 give a finding, one raises and one hangs. The 12 harmless ones are never
+flagged, and one changes no case. Generated cases catch 112, after a median of 12 cases, and stored
+witnesses catch the other 12. Most of those leave a wrong entry in the prefix cache.
+
+Six mutants also harm cases that have no finding. The sanitizer does not see by itself that a
+request finishes before its last row is computed, that a row passes max_model_len within its last
+block, or that a batch exceeds its budget while the engine reports a size that does not.
+
+tests/test_mutations.py runs the witnesses in mutations_witnesses.jsonl. After a change to the
+engine, correct `old` and `new`, and --refresh MUTANT finds, shrinks and stores a new witness. A
+rare one may need --cases 5000, or a scenario written into its line, which is tried last.
 """
 
 import json

@@ -1,6 +1,15 @@
 """Whether a run does harm, judged slot by slot and with no code of the sanitizer.
 
 It stores at the addresses that the events give, and compares each load with the request's tokens.
+
+A run does harm if:
+
+- a read finds other content, has a wrong length, or loads leftovers that may be NaN;
+- a write or a copy has no slot, or goes to a block that is not the request's own;
+- work touches a block without waiting for the last store to it;
+- a block is handed out while it has an owner, freed by another request, lost, or free twice;
+- a request never finishes or ends before its last row, or a batch or a row exceeds a limit;
+- the engine raises or hangs.
 """
 
 from collections import Counter, defaultdict

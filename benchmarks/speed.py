@@ -1,8 +1,43 @@
-"""kvsan's speed and memory against their targets. It exits 1 if one is missed.
+"""Measure kvsan's speed and memory against their targets. It exits 1 if one is missed.
 
     python benchmarks/speed.py [vllm] [scaling] [page] [memory] [start-up]
 
-With no argument it runs all five parts. docs/performance.md has the method.
+With no argument it runs all five parts. vllm and memory take 12 CPU minutes, and need
+scripts/install-vllm, and azure_conv.csv and mooncake_conversation.jsonl in benchmarks/traces/. Each
+figure is for a whole process of the built-in engine with all checks on, on two shared AMD EPYC
+cores with Python 3.11. CPU seconds vary by a factor of two there, so contenders take turns, and a
+ratio is the median of three rounds.
+
+vllm: the target is ten times the speed of vLLM 0.33.0's scheduler, or eight times with async
+scheduling, and no row meets it. vLLM's clock runs only inside add_request, schedule and
+update_from_output. Both sides must report the same steps, tokens, preemptions and finished
+requests. On 2,000 Azure or 500 Mooncake requests, kvsan is so many times as fast:
+
+\b
+  scenario         plain  async  async, 3 drafts  plain: CPU s of vLLM, of kvsan
+  azure-full       6.7    6.2    3.0              10.8, 1.66
+  azure-hybrid     4.1    6.1    2.2              11.7, 2.94
+  mooncake-full    4.5    4.7    2.6              4.0, 0.93
+  mooncake-hybrid  3.7    4.4    2.3              7.1, 1.95
+
+vLLM's time follows its rows, and kvsan's the blocks that change hands, so drafts and windows lower
+the ratio. The profile is flat. mypyc saves a quarter to a third for a build of over three minutes,
+and would still miss the targets, so kvsan stays pure Python.
+
+scaling: ten times the size may take 12 times as long, less a one-request run. It takes 9.0 to 10.4
+for requests (up to 12.7 on a busy machine), 6.3 for the context and 0.8 for the pool. Peak memory
+stays at 34 to 41 MB, but is 74 MB for 270,000 blocks.
+
+page: on a million blocks, --html may double a run's time and memory. It takes 1.06 and 1.03 times
+as much on synthetic.toml, and 1.55 and 1.00 on stale-page-reuse.
+
+memory: the target is 1 GB. Mooncake's 12,031 conversation requests take 27 CPU s and 51 MB, and a
+million short ones from a pipe take 174 s and 85 MB.
+
+start-up: the target is 0.5 CPU s. --help takes 0.36, and a run of stale-page-reuse 0.27.
+
+Measured once by hand, --cross-check in Triton's interpreter takes 4.7 CPU s and 334 MB on
+stale-page-reuse, and 31 s and 432 MB on azure-mixed.toml with --fixed --limit 1500.
 """
 
 import json

@@ -2,10 +2,21 @@
 
     python benchmarks/vllm_alarms.py [--cases N] [--seed N] [--newest FOLDER] [--out FOLDER]
 
-A case is explained if it is clean on 0.36.0 once the open faults of docs/vllm-faults.md are cured,
-if it stalls there in the smallest pools only, or if 0.36.0 refuses it. To fuzz another release,
-give the folder that holds 0.36.0. Every case with a finding is saved, and it exits 1 if one is
-unexplained.
+A case is explained if it is clean on 0.36.0 with the changes of vllm_cures.toml, if it stalls there
+in the smallest pools only, or if 0.36.0 refuses it. To fuzz another release, give the folder that
+holds 0.36.0. Every case with a finding is saved, and it exits 1 if one is unexplained.
+
+Of 10,000 cases on 0.36.0, 86 have a finding: 60 are clean with the cures, and 26 stall only in the
+smallest pools. Six more were a false stall, which is fixed. One failed only on a worker that had
+served others, which makes a search unchecked. Of 1,500 cases on 0.26.0, 101 have a finding, and
+each class was traced to a fault in that release's source. Of 300 on each release from 0.27.1 to
+0.35.0, 88 have one. 87 of those are clean with the cures and one is refused, but they were not
+traced one by one.
+
+Ten minutes reach 80% of the lines of v1/core on 0.26.0 and 69% on 0.36.0, and 81% and 82% of the
+worker's tables, inputs and states. After 10,000 cases, v1/core of 0.36.0 stands at 73%. Most of the
+rest serves data parallelism, diffusion and prefix models, sparse attention in host memory, streamed
+input, structured outputs, and the planning for real models.
 """
 
 import time

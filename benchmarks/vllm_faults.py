@@ -3,6 +3,14 @@
     python benchmarks/vllm_faults.py FOLDER [FOLDER ...]
 
 Each folder holds one release, as `pip install --no-deps --target FOLDER vllm==V` leaves it.
+
+The head of each scenario in docs/vllm-faults/fixed says what it showed on every minor release, with
+0.27.1 for 0.27. They were written from the report, or shrunk from a case of the fuzzer.
+
+Three known faults have none. The race of report 48481 was already fixed in 0.26.0. No release had
+the QSA ring's overwrite, since each refuses such drafts or widens the ring. And under decode
+context parallelism a row loses its context: before 0.35.0 if it follows a new prompt in the batch,
+and before 0.33.0 in the V2 runner's full CUDA graphs.
 """
 
 from pathlib import Path

@@ -4,6 +4,10 @@
 
 It counts the time of kvsan and of vLLM's process, once both have started. A baseline is a script
 that drives vLLM's worker with no sanitizer, takes the options in ROWS, and prints "N cases/s".
+
+On 0.36.0, with four requests of 12 tokens each, full attention runs at 15.3 cases a CPU second and
+the baseline at 21.7. With a window, GDN, EAGLE, graphs, async scheduling and offloading too, it is
+2.4 and 6.4. With no key pinned, it is 5.9.
 """
 
 import re

@@ -1,8 +1,24 @@
-"""Reproduce the faults of docs/vllm-faults.md with vLLM alone: no kvsan, GPU or weights.
+"""Reproduce four faults of vLLM's scheduler with vLLM alone: no kvsan, GPU or weights.
 
     python docs/vllm_faults.py [unwritten-hit | mamba-boundary | partial-hit | padded-row]
 
-The exit status is 1 if a fault is present.
+The exit status is 1 if a fault is present. This says on which releases each reproduction shows it:
+
+    fault           0.26, 0.27  0.33  0.35, 0.36
+    unwritten-hit   yes         yes   yes
+    mamba-boundary  no          yes   no
+    partial-hit     yes         yes   yes
+    padded-row      no          yes   yes
+
+unwritten-hit and partial-hit have scenarios and write-ups in vllm-faults/open.
+
+In mamba-boundary, a Mamba group stands beside a cached group with smaller blocks. The scheduler
+cuts prefill rows at multiples of the smallest block, so a row can step over the Mamba boundary, and
+an earlier state is published under the boundary's key. That is vLLM pull request 54076.
+
+padded-row needs drafts, and a --long-prefill-token-threshold of at most their number, which no real
+server sets. A request that enters a decode batch with one token to compute is padded with dummy
+drafts. The threshold then cuts that row, and an assertion on its length fails.
 """
 
 import json

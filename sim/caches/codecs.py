@@ -19,9 +19,11 @@ class Codec:
     """A cache stores `value / scale`, rounded to `dtype`."""
 
     dtype: str
+    """This is the format of the stored values."""
     scales: Pair = UNSCALED
+    """These are the scale of keys and the scale of values."""
     source: str = "default"
-    """Where the scales come from: default, checkpoint or calibrated."""
+    """The scales are the `default`, the `checkpoint`'s, or `calibrated`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +31,16 @@ class LayerCache:
     """One layer's cache, as the model and the user define it. Every codec is judged by this."""
 
     layer: int
-    """Counted within the group."""
+    """This is the layer's number within its group."""
     asked: Codec
-    """If calibration is asked for, any scales that it arrives at will do."""
+    """The user asked for this codec.
+
+    If that is calibration, any scales that it arrives at will do.
+    """
     ranges: Pair = (DEFAULT_RANGE, DEFAULT_RANGE)
-    """The largest magnitudes that the layer produces."""
+    """The layer's keys and its values reach these magnitudes."""
     indexer: bool = False
-    """It holds the keys of the layer's indexer, in tensors of its own under the same table."""
+    """It holds the keys of the layer's sparse-attention indexer, under the same block table."""
 
     @property
     def name(self) -> str:

@@ -1,4 +1,14 @@
-"""Number formats, and whose leftover bytes are dangerous to whom."""
+"""Number formats differ in width, in range, and in whose leftover bytes are dangerous to them.
+
+That danger is derived from the values that each byte can take. Stored values are taken to be finite
+and below 2**64. Some pairs are dangerous only once values fill the format, as scaled ones do: fp8
+read as fp16 needs 384 or more.
+
+fp8 is e4m3fn, and vLLM's and torch's spellings, such as fp8_e4m3 and bfloat16, are taken too. int8
+is symmetric, so it never stores -128. nvfp4 has one e4m3fn scale for every 16 values. kvsan keeps
+each scale beside its values, whereas vLLM stores all of a page's key data and then its key scales,
+and its values likewise.
+"""
 
 from dataclasses import dataclass
 from functools import cache

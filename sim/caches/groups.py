@@ -28,7 +28,8 @@ class Kind(StrEnum):
 class Group:
     """A KV cache group is a set of layers that share a block table.
 
-    All groups of a pool draw equal pages from it. The methods here are those of full attention.
+    All groups of a pool draw equal pages from it. Each kind overrides what differs from full
+    attention.
     """
 
     kind: ClassVar[Kind]
@@ -40,29 +41,44 @@ class Group:
     """A request gives up blocks while it still runs."""
 
     block_size: int
-    """It counts the positions that one block stands for, which for a ring is its capacity."""
+    """It counts the positions that one block stands for, which for a ring is its capacity.
+
+    An engine that allocates single tokens has 1.
+    """
     kernel_block_size: int
+    """The kernel's blocks have so many slots. It must divide `block_size`, and defaults to that."""
     dtype: str
-    """This is the format in which the cache is stored."""
+    """This is the format in which the cache is stored, by default bf16."""
     window: int = 0
+    """A sliding group needs it. A position attends to so many, itself included."""
     chunk: int = 0
+    """A chunked_local group needs it. A position attends from the last multiple of it."""
     compress_ratio: int = 1
+    """A ring compresses so many raw keys into one."""
     aligned: bool = False
     """In Mamba's align mode, the states at block boundaries are kept for the prefix cache."""
     speculative_blocks: int = 0
+    """A Mamba table has so many further blocks, for the states of drafts."""
     checkpoint_alignment: int = 0
     """A prefill kernel can store the state after any multiple of this many tokens, unless 0."""
     layers: int = 1
+    """The group has so many layers, and one write or read stands for all of them."""
     mla: bool = False
     """A slot holds one latent, which serves as key and as value."""
     page_bytes: int = 0
-    """This is the size of one layer's page. Here and in the next two sizes, 0 means unknown."""
+    """This is the size of one layer's page. Here and in the next two sizes, 0 means unknown.
+
+    It is given for all groups of a pool or for none, and must be equal in all.
+    """
     state_bytes: int = 0
     """One layer's Mamba state needs this much of a page."""
     token_bytes: int = 0
     """One layer's attention needs this much for each slot."""
     caches: tuple[LayerCache, ...] = ()
-    """An attention group has one for each layer, and then one for each layer's indexer."""
+    """An attention group has one for each layer, and then one for each layer's indexer.
+
+    By default they are unscaled, and in `dtype`.
+    """
     drafter: bool = False
     """It is EAGLE's cache, in which a position depends on the next token too."""
     shared_layers: int = 0
@@ -70,7 +86,10 @@ class Group:
     table_width: int = 0
     """The worker's block table has this many columns, unless 0."""
     offset_bits: int = 64
-    """A kernel computes an element's place in the pool in a signed integer of this width."""
+    """A kernel computes an element's place in the pool in a signed integer of this width.
+
+    It is checked only if `page_bytes` is known.
+    """
 
     @property
     def page_slots(self) -> int:
@@ -153,7 +172,13 @@ class ChunkedLocal(Group):
 
 
 class Mamba(Group):
-    """A state fills a whole page, and stands for the last position that it has absorbed."""
+    """A state fills a whole page, and stands for the last position that it has absorbed.
+
+    A row needs the state after exactly the tokens before it. kvsan's own worker keeps a whole state
+    for each draft, each in a column of its own. vLLM does so only with the recurrent state. Its
+    convolution state stays in the request's first column, with room for the drafts, and is read
+    from an offset there. Only `--engine vllm` follows the two apart.
+    """
 
     kind = Kind.MAMBA
     is_attention = False
@@ -182,7 +207,12 @@ class Mamba(Group):
 
 
 class Ring(Group):
-    """One block keeps the latest keys, until `compress_ratio` of them are compressed into one."""
+    """One block keeps the latest keys, until `compress_ratio` of them are compressed into one.
+
+    Position `p` goes to slot `p % block_size`. A row needs the earlier keys of the first
+    compression that it completes. A compressor whose windows overlap, as DeepSeek V4's does at
+    ratio 4, needs twice as many keys, and is a sliding group.
+    """
 
     kind = Kind.RING
     is_attention = False

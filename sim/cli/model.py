@@ -31,8 +31,20 @@ MAX_NEEDLES = 200
 def needle(model: str, needles: int, seed: int, device: str, as_json: bool) -> int:
     """Show the stale-page fault on a real MODEL: needle retrieval under four caches.
 
-    MODEL is the Hugging Face id or the folder of a Llama-style model, by default
-    HuggingFaceTB/SmolLM2-135M-Instruct. It needs the extra `model`.
+    MODEL is a Hugging Face id or a folder, by default HuggingFaceTB/SmolLM2-135M-Instruct, which is
+    a download of 260 MiB. It needs the extra `model`. Its model_type must be llama, granite,
+    mistral, olmo2, qwen2, qwen3 or smollm3. It must reach 488 positions with no shorter window of
+    its own, and have unquantised safetensors that fit in memory as fp32. A model's own code is
+    never run, so one with auto_map is refused.
+
+    A low bf16 score says only that the model cannot retrieve under a window that it was not trained
+    for. The exit status is 0 whatever the scores, 2 for a model that cannot be run, and 3 for a NaN
+    that nothing explains.
+
+    --json gives model, device, seed, layers, windowed_layers, window and caches. A cache has name,
+    zeroing, score, disagrees, answers, and the result of its run as sanitizer. An answer has
+    request, prompt_tokens, code, text, found, flagged (it has a finding) and nan. That is null, or
+    has the step, layer, group and block of the first NaN, foreseen and left_by.
     """
     device = choose_model_device(device)
     from sim.report.needles import retrieval_report  # These import torch and transformers.

@@ -45,7 +45,25 @@ _BLOCK = "With --rings: widen to a divisor of B. May be repeated; the default is
 @option("--block-size B", _BLOCK, IntRange(1, 4096), multiple=True, default=(16, 848, 1616))
 @shared.search_options
 def prove(scenario: str | None, rings: bool, as_json: bool, **options: Any) -> int:
-    """Run every small workload on SCENARIO's configuration: a proof, or the shortest fault."""
+    """Run every small workload on SCENARIO's configuration: a proof, or the shortest fault.
+
+    It tries every length of prompt and output, every order of arrival and every number of accepted
+    drafts. With priorities it tries every ranking, and with prefix caching related and unrelated
+    prompts. Aborts, stop tokens, adapters, salts, media, latencies and other pool sizes are left to
+    fuzz. More than 10^8 runs are refused.
+
+    By default a lone request has outputs of up to k + 3, and prompts of up to one more than the lcm
+    of the block sizes plus the widest window, and at least 16. Two requests have outputs of up to
+    3, and three of up to 2. They arrive by step 2, with prompts as long as keeps them to about
+    6,000 runs. The counterexample has the fewest requests, and then the fewest tokens. If only the
+    scenario's own requests fail, it has those.
+
+    --rings has no bound on length, and holds for a kernel that reads the ring before it writes the
+    row.
+
+    --json gives status, proved, unchecked, bounds, workloads, runs, too_large, not_checked,
+    findings and counterexample.
+    """
     if (scenario is not None) == rings:
         raise sim.InputError(f"give a SCENARIO or --rings{', not both' * rings}")
     for name in _OF_SCENARIOS if rings else _OF_RINGS:

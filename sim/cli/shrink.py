@@ -39,7 +39,21 @@ from sim.status import Exit, exit_of_variation
 @shared.plugin_option
 @shared.json_option
 def shrink(scenario: str, out: str | None, engine: str, seconds: float, **options: Any) -> int:
-    """Reduce a failing SCENARIO or trace to a few requests with the same finding."""
+    """Reduce a failing SCENARIO or trace to a few requests with the same finding.
+
+    It takes away requests and keys, and lowers lengths, the pool and the scheduler's settings.
+    Groups, design and kernel stay. A change is kept if the run has the same kind of finding and the
+    same fix, and grows no longer than 12 steps or than it was. Given the time to finish, a scenario
+    always shrinks to the same file. It exits as the scenario's own run would, and a run that does
+    not fail is bad input.
+
+    An exported trace keeps lengths, times of arrival and shared prefixes, but no priorities,
+    aborts, adapters, salts, media or acceptance of drafts. A live server's steps do not keep to
+    those times exactly.
+
+    --json gives kind, message, scenario, remedy, requests, the sizes before and after, runs,
+    complete and export.
+    """
     loaded, trace = sim.load(scenario, **shared.take_overrides(options)), options["export_trace"]
     require_outputs([_target(scenario, out), trace], loaded.input_files)
     with progress_bar() as bar:

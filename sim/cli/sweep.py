@@ -45,7 +45,18 @@ FORMATS = ("table", "csv", "json")
 )
 @shared.search_options
 def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **options: Any) -> int:
-    """Run SCENARIO at every point of a grid. After a crash, the same command goes on."""
+    """Run SCENARIO at every point of a grid. After a crash, the same command goes on.
+
+    Values have commas between them, 1..8 and 16..64..16 are ranges, and lists and tables go in one
+    TOML list. A grid has at most 20,000 points. Values that do not go together give an error row,
+    which counts as unchecked. The exit status is that of the worst row.
+
+    Finished rows go to a journal, which holds until the scenario, its trace, a plugin or vLLM
+    changes. With --journal it is kept, so that a wider grid runs only its new points.
+
+    --json gives keys, resumed and rows. A row has its settings, outcome and message, and the
+    status, groups, findings, stats, not_checked and unchecked of its run.
+    """
     out, form, kept = options["out"], options["form"], options["journal"]
     overrides = shared.take_overrides(options)
     points = sweeping.load_points(scenario, overrides, sweeping.parse_grid(axes), engine)

@@ -27,11 +27,26 @@ class CallSpec:
     """The options have vLLM's names, and one that is left out has vLLM's default."""
 
     step: StepNumber
+    """The call is made at the start of this step, before its arrivals.
+
+    It waits until the call above has returned, and may not have a lower step than that one.
+    """
     call: Annotated[str, one_of((RESET_PREFIX_CACHE, SLEEP, WAKE_UP))]
+    """A sleep needs a wake_up within 10,000 steps.
+
+    A reset that vLLM declines, because blocks are still held, is no finding and does not count as
+    reached.
+    """
     reset_running_requests: bool | None = None
+    """reset_prefix_cache also preempts the running requests."""
     reset_connector: bool | None = None
+    """reset_prefix_cache also resets the connector."""
     level: Annotated[int, Meta(ge=0, le=2)] | None = None
+    """A sleep of level 0 only pauses. Levels 1, the default, and 2 discard the KV cache."""
     mode: Annotated[str, one_of(PAUSE_MODES)] | None = None
+    """A sleep aborts the requests, which is the default, waits for those that run, or keeps
+    them.
+    """
 
     def __post_init__(self) -> None:
         for name in self.options:

@@ -1,4 +1,4 @@
-"""A Design names the policy that a scenario selects for each hook. See docs/designs.md."""
+"""A Design names the policy that a scenario selects for each hook of sim/faults/hooks.py."""
 
 from dataclasses import dataclass, fields
 from typing import Annotated
@@ -8,9 +8,18 @@ from sim.config.rules import one_or_many
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """The faults that a file lists are stored under their keys, so both spellings are equal."""
+    """Each key names a hook of the built-in engine, and its value is the policy on that hook.
+
+    A hook holds one mechanism, so two faults on one hook are an error, and so is a fault beside its
+    hook's key. In `[fix]`, a variant or `--set`, a key replaces the fault on its hook, and `faults`
+    replaces all the named faults.
+    """
 
     preset: str | None = None
+    """It selects a whole design, over which the other keys stand. See `kvsan explain presets`.
+
+    One that is given by `--set`, `[fix]` or a variant replaces the file's own `[design]`.
+    """
     zeroing: str = "mixed-precision"
     ring_sizing: str = "widen-capped"
     block_sizing: str = "negotiate"
@@ -46,7 +55,7 @@ class Design:
     state_chunks: str = "aligned"
     read_scales: str = "of-the-cache"
     faults: Annotated[tuple[str, ...], one_or_many(str)] = ()
-    """These are the faults on hooks that have no field above."""
+    """These named faults are injected: a list, or one name. See `kvsan explain faults`."""
 
     def __repr__(self) -> str:
         """Stored sweep journals know a scenario by its repr, so an empty `faults` is left out."""

@@ -1,4 +1,7 @@
-"""These dataclasses declare the keys of a listed request. docs/workloads.md explains them."""
+"""These dataclasses declare the keys of a listed request.
+
+`kvsan explain` prints their docstrings.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -34,32 +37,66 @@ def _media_id(value: Any) -> str:
 @dataclass(frozen=True, kw_only=True)
 class Media:
     start: Count
+    """The placeholder tokens begin at this position of the prompt."""
     count: Size
+    """There are so many of them."""
     id: Annotated[str, ReadBy(_media_id)]
+    """This is the hash of what they stand for, as a number or in hex digits."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RequestSpec:
     prompt: tuple[Run, ...]
+    """These are runs of tokens: `[[100, 30], [500, 4]]` is 100 to 129, and then 500 to 503.
+
+    Equal tokens make a shared prefix. A prompt that leaves no room for output in `max_model_len`
+    refuses the run.
+    """
     max_tokens: Size
+    """The output has at most so many tokens."""
     id: str | None = None
+    """Findings call the request by this name. The default is r0, r1 and so on."""
     arrival: StepNumber = 0
+    """It joins at the start of this step."""
     out_base: TokenId | None = None
+    """Output token `j` is `out_base + j`, so that a later prompt can quote it."""
     output: Annotated[tuple[Run, ...], ReadBy(_as_runs)] = ()
+    """This is the output itself, as token ids or runs. The request stops after it."""
     stop_after: Size | None = None
+    """This output token is a stop token, which the scheduler cannot foresee."""
     priority: int = 0
+    """A lower number goes first, under `policy = "priority"`."""
     abort_step: StepNumber | None = None
+    """It is aborted at the start of this step."""
     accept: DraftCounts | None = None
+    """So many drafts are accepted in its first row with drafts, its second and so on, in a
+    cycle.
+    """
     adapter: str | None = None
+    """This is the name of its LoRA adapter, which changes its keys and values."""
     salt: str | None = None
+    """This is its cache salt, which no prefix hit may cross."""
     weights: StepNumber = 0
+    """This version of the model's weights serves it."""
     media: tuple[Media, ...] = ()
+    """These spans of the prompt stand for images or sounds."""
     remote: bool | None = None
+    """It says whether the request may load, in place of `transfer.remote_share`."""
     latency: Latency | None = None
+    """Its load takes so many steps, in place of `transfer.latency`."""
     load_fails: bool | None = None
+    """It says whether its load fails, in place of `transfer.failure_share`."""
     adapter_version: StepNumber = field(default=0, repr=False)
+    """Its adapter's name stands for these weights, at a path of their own. It needs `--engine
+    vllm`.
+    """
     load_inplace: bool = field(default=False, repr=False)
+    """It replaces another version under the same id, once that one's requests have ended.
+
+    Otherwise the other is unloaded, and this one gets a new id. It needs `--engine vllm`.
+    """
     prompt_embeds: bool = field(default=False, repr=False)
+    """Its prompt is sent as embeddings, and can have no media. It needs `--engine vllm`."""
 
     def __post_init__(self) -> None:
         within("priority", between, self.priority, -(1 << 63), 1 << 63)

@@ -32,7 +32,7 @@ def power_of_two(asked: int | None, backend: Backend, state_tokens: int) -> int:
 
 
 def common_multiple(asked: int | None, backend: Backend, state_tokens: int) -> int:
-    """The backend can always serve this, but it changes the user's size without a word."""
+    """Take the lcm with the backend's smallest size, which changes the user's without a word."""
     return round_up(state_tokens or 1, lcm(asked or DEFAULT_BLOCK_SIZE, backend.smallest))
 
 
@@ -49,7 +49,7 @@ def negotiate(asked: int | None, backend: Backend, state_tokens: int) -> int:
 
 
 def fit_state(asked: int | None, backend: Backend, state_tokens: int) -> int:
-    """Make a block just large enough for a state, even if the user asked for more."""
+    """Make a block just large enough for a state, as a layout needs that cannot pad pages."""
     return negotiate(None if state_tokens else asked, backend, state_tokens)
 
 

@@ -49,7 +49,10 @@ def hardware(cache: Cache) -> str:
 
 
 def option(cache: Cache) -> str:
-    """The option alone decides, and the 8-bit layouts follow the format."""
+    """The option alone decides, and the 8-bit layouts follow the format.
+
+    Ascend refuses a quantised dense or MLA cache without a static config for that format.
+    """
     if cache.needs_static_config and (complaint := _complaint(cache)):
         raise Refusal(complaint)
     return cache.asked

@@ -23,40 +23,75 @@ class Policies:
 
     # These are design choices. The file that defines each default describes the alternatives.
     zeroing: Zeroing = mixed_precision
+    """Is a page zeroed when the attention group `group` takes it, in a pool with these `groups`?
+
+    Each has `kind`, `dtype`, `block_size`, `window`, `chunk`, `mla` and `layers`.
+    """
     ring_sizing: RingSizing = widen_capped
+    """How many slots does a ring get? `block_size` is attention's smallest, or None.
+
+    The span is `ratio + drafts`, rounded up to a multiple of the ratio. A capacity that divides the
+    block size leaves the granularity of prefix hits as it is.
+    """
     block_sizing: BlockSizing = negotiate
+    """Which block size does a group get, if `[kernel]` names a backend or its sizes?
+
+    `asked` is the user's size or None, and `backend` has `name`, `block_sizes` and `any_multiple`.
+    One Mamba state is as large as `state_tokens` tokens, which is 0 without Mamba.
+    """
     dtype_resolution: DtypeResolution = option
+    """In which format is a cache stored? The answer may also be a pair (written, read).
+
+    `cache` has `asked`, `model_dtype`, `checkpoint`, `indexer`, `sparse`, `sparse_8bit` and
+    `hardware_format`.
+    """
     scale_calibration: ScaleCalibration = per_layer
+    """Under `calculate_kv_scales`, does a layer calibrate now? `forward_pass` counts from 0.
+
+    `layer` has `number`, `mla`, `calibrated` and `warming_up`.
+    """
 
     # These are design choices too. decisions.py has their alternatives.
     preempted_keys: Callable[[int, int], int] = lambda computed, scheduled: computed
     """How many tokens of a preempted request stay in the prefix cache?
 
     Blocks get their keys when a row is scheduled. Under the priority policy the victim may already
-    have a row of `scheduled` tokens in this step's batch, and that row never runs.
+    have a row of `scheduled` tokens in this step's batch, and that row never runs. vLLM lets those
+    blocks keep their keys, which is the fault of the scenario `preempted-prefix-hit`.
     """
     load_zeroing: Callable[[str], bool] = lambda channel: False
-    """Are the pages of a load on this channel zeroed? vLLM 0.33.0 lets the load overwrite them."""
+    """Are the pages of a load zeroed, if `zeroing` says so? `channel` is "network" or "copy".
+
+    vLLM 0.33.0 skips them, which is safe only if the load fills its last block to the end.
+    """
     load_order: Callable[[str], bool] = lambda channel: channel == COPY
     """Does a load on this channel wait for all the work that the compute stream has queued?
 
     A copy stream can wait for an event on the GPU. A network card cannot, so the worker would have
-    to drain the GPU first, and give up the overlap.
+    to drain the GPU first, and give up the overlap. So under copies-wait, only a copy does.
     """
     release_in_flight: Callable[[bool, bool], bool] = lambda asked, transfers: asked or transfers
-    """Do the blocks of a request that ends wait for its step in flight? This is vLLM 0.33.0's rule.
+    """Do the blocks of a request that ends wait for its step in flight?
 
-    `asked` is defer_block_free. Reuse by the compute stream alone is safe: it queues behind that.
+    `asked` is defer_block_free, and as-asked goes by that alone. vLLM 0.33.0 also waits if there
+    are `transfers`. Reuse by the compute stream alone is safe: it queues behind that step.
     """
     worker_table: Callable[[str], bool] = lambda kind: True
-    """Does the worker's copy of a block table learn that a column was vacated? vLLM's does not."""
+    """Does the worker's copy of a block table learn that a column was vacated?
+
+    vLLM's is append-only, which matters only to a tile that reaches out of a window.
+    """
     capacity: Callable[[int], int | None] = lambda num_blocks: None
     """With how many blocks does start-up compare the needs of a request of max_model_len?
 
-    None skips the check, so that a small pool can be tried without setting max_model_len.
+    Its windows count in full. None skips the check, so that a small pool can be tried without
+    setting max_model_len.
     """
     page_sizing: Callable[[str, int, int], int] = lambda kind, own, largest: largest
-    """How many bytes apart are a group's blocks, if it needs `own` and another needs `largest`?"""
+    """How many bytes apart are a group's blocks, if it needs `own` and another needs `largest`?
+
+    Scaling the block size gives a small page more tokens, and leaves a Mamba state as it is.
+    """
 
     # The scheduler calls these.
     window_count: Callable[[int, int], int] = lambda scheduled, in_flight: max(
@@ -71,7 +106,10 @@ class Policies:
         ("salt", salt),
         ("weights", weights),
     )
-    """What enters the key of a request's first block, besides its tokens?"""
+    """What enters the key of a request's first block, besides its tokens?
+
+    It is a string, a number, None, or a tuple of those. Requests share blocks if it is equal.
+    """
     media_key: Callable[[int], int] = lambda identifier: identifier
     """What stands in a cache key for the image or sound that has this hash?"""
     eagle_drop: Callable[[], bool] = lambda: True
@@ -90,7 +128,11 @@ class Policies:
     preemption: Callable[[bool], bool] = lambda frees_now: frees_now
     """Is the next victim preempted? `frees_now` is false if its blocks wait for a running step."""
     state_chunks: Callable[[Chunk], int] = aligned
-    """Where does a prefill row end in Mamba's align mode? An empty row waits for a later step."""
+    """Where does a prefill row end in Mamba's align mode? An empty row waits for a later step.
+
+    `chunk` has `start`, `end`, `prefill_end`, `known`, `block_size`, `longest_row`, `junction` and
+    `eagle`.
+    """
 
     # Transfers call these.
     release_in_transfer: Callable[[str], bool] = lambda side: True
@@ -129,7 +171,10 @@ class Policies:
     slot_mapping: Callable[[Group, Blocks, int, int], Address] = lambda group, table, start, stop: (
         group.write_address(table, start, stop)
     )
-    """To which slots does attention store the positions from `start` to `stop`?"""
+    """To which slots does attention store the positions from `start` to `stop`?
+
+    The answer is the position in the first slot, and the blocks from there on.
+    """
     sequence_length: Callable[[int, bool], int] = lambda stop, prefill: stop
     """Which length is attention told of, for a row that ends at `stop`?"""
     device_table: Callable[[Blocks, Blocks | None], Blocks] = lambda table, last: table

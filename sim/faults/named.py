@@ -1,4 +1,8 @@
-"""Each named fault is a small mechanism that stands in for a hook. `design.faults` lists them."""
+"""Each named fault is a small mechanism that stands in for a hook. `design.faults` lists them.
+
+To add one, decorate a function with `@fault`, and mypy checks it against its hook. A new hook is a
+field of `Policies` with the sound mechanism as its default, and a call from the engine.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar

@@ -38,7 +38,8 @@ def policy(key: str, name: str | None = None) -> Callable[[Function], Function]:
     """Decorate a function to make it a policy that `design.KEY = NAME` selects.
 
     `name` defaults to the function's, with hyphens for underscores. The function is given those of
-    the key's arguments that it names, and may raise `sim.Refusal`. docs/designs.md lists them.
+    the key's arguments that it names, which `kvsan explain design.KEY` lists. It must keep no
+    state, and may raise `sim.Refusal`.
     """
     if not isinstance(key, str):
         raise InputError('sim.policy needs a key, as in @sim.policy("zeroing")')

@@ -1,4 +1,8 @@
-"""A preset is a whole design. Each names the policies in which it departs from the default."""
+"""A preset is a whole design. Each names the policies in which it departs from the default.
+
+A preset selects only policies. The built-in scheduler stays that of vLLM 0.33.0, and runs rings
+though 0.26.0 and 0.27.0 have none. `sound` has every known fix.
+"""
 
 from typing import Any
 

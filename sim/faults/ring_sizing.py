@@ -14,7 +14,7 @@ RingSizing = Callable[[int, int, int | None], int]
 
 
 def one_group(ratio: int, drafts: int, block_size: int | None) -> int:
-    """The ring holds one group of keys, however many drafts there are."""
+    """The ring holds one group of keys, which drafts overwrite once there are two or more."""
     return ratio
 
 
@@ -29,7 +29,10 @@ def assert_divides(ratio: int, drafts: int, block_size: int | None) -> int:
 
 
 def widen(ratio: int, drafts: int, block_size: int | None) -> int:
-    """Take the smallest capacity that holds the span and divides the block size."""
+    """Take the smallest multiple of the ratio that holds the span and divides the block size.
+
+    That can be huge: 13 drafts on blocks of 848 get 212 slots.
+    """
     span = _span(ratio, drafts)
     if block_size is None:
         return span

@@ -39,12 +39,14 @@ def per_layer_without_mla(layer: Layer, forward_pass: int) -> bool:
 
 
 def every_pass(layer: Layer, forward_pass: int) -> bool:
-    """The layer never notes that it is done."""
+    """The layer never notes that it is done, so old keys are read under new scales."""
     return True
 
 
 def first_pass(layer: Layer, forward_pass: int) -> bool:
-    """A layer calibrates once, on whichever pass comes first."""
+    """A layer calibrates once, on whichever pass comes first, so warm-up's junk may set its
+    scales.
+    """
     return not layer.calibrated
 
 

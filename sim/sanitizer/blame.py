@@ -1,4 +1,14 @@
-"""Which event produced the bad address behind a fault, and so which line of the engine did."""
+"""A finding's source is the line of the engine that made the bad address, if events name theirs.
+
+- For a wrong length or window, or a read that bypasses the request's table, that is the read.
+- If the request's own write of the position went elsewhere or was left out, it is that write.
+- If the page was zeroed, copied onto, loaded or overwritten since it was taken, it is that event.
+- If a needed block was freed, and the table has the null block in its place, it is the free.
+- If a load was begun and brought nothing, it is the transfer.
+- For a hit on wrong content, a block given out twice, a stale page or a leak, it is the allocation.
+- For a wild write or a wrong input, it is that event.
+- For a race, it is the side that is not the forward pass, or else the later one.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

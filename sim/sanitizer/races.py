@@ -1,6 +1,9 @@
 """The invariant of order: of two accesses to a slot, one a write, one must wait for the other.
 
 It never looks at timing. An access is pending from its issue until the scheduler has waited for it.
+
+Accesses to different slots of one block do not race, and slots that a kernel loads and masks do not
+count. Under async scheduling, a step is still pending while the next is scheduled.
 """
 
 from collections import Counter, defaultdict, deque

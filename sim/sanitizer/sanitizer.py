@@ -1,4 +1,9 @@
-"""The sanitizer proper: it applies each event, and makes findings of the invariants that break."""
+"""The sanitizer proper: it applies each event, and makes findings of the invariants that break.
+
+These are no faults: a prefix hit on blocks that another row writes in the same step, since all rows
+write before any reads; reuse of a block by compute while its last write is queued on the same
+stream; and equal prompts with different outputs, since each request is judged by its own tokens.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

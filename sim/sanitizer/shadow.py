@@ -1,4 +1,12 @@
-"""Shadow memory: for every byte of a pool, the write that it last saw."""
+"""Shadow memory: for every byte of a pool, the write that it last saw.
+
+It holds extents and not slots, and content is a request's prefix and a range. Slot `t` of a block
+of `b` covers the part from `t/b` to `(t+1)/b` of its page, and a Mamba state covers all of it.
+
+That is vLLM's default, token-major layout. In a head-major page, as FlashInfer has on Blackwell, a
+slot has a strip in each head, and in nvfp4 its data and its scales lie apart. The leftovers of a
+partly written page may then lie under other slots than they do here.
+"""
 
 from array import array
 from collections.abc import Iterator, Sequence

@@ -4,6 +4,10 @@ The proof is an induction. A ring is *intact* if it holds the committed keys of 
 no later read needs anything else. From an intact ring, what a row destroys depends only on its
 offset modulo ratio and capacity, its drafts, and how many of them are accepted. So each such row is
 made once, and followed by a row that closes the group and thereby reads all that was to be kept.
+
+For ratios `r` of 2, 4 and 8 and up to 16 drafts `k`, the least safe ring has `r + k - 1` slots.
+Every widened ring is safe on blocks of 16, 848 and 1616. vLLM's rule wastes 1 to `r` slots, and a
+whole group where `k` is 1 more than a multiple of `r`.
 """
 
 from dataclasses import dataclass

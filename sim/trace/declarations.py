@@ -52,8 +52,15 @@ def within(place: str, raising: type[Exception] = ValueError) -> Iterator[None]:
 
 
 class StartLine(Struct, forbid_unknown_fields=True):
+    """This is the first line."""
+
     version: int
+    """kvsan refuses a version that it does not know."""
     pools: Annotated[list[Line], Meta(min_length=1)]
+    """There is a pool for each rank, node or tier that is logged, or for each layer of them.
+
+    The first is the server's own, which the summary counts.
+    """
 
     def declared_pools(self) -> tuple[Pool, ...]:
         pools: dict[str, Pool] = {}
@@ -66,20 +73,30 @@ class StartLine(Struct, forbid_unknown_fields=True):
 
 
 class EndLine(Struct, forbid_unknown_fields=True):
+    """This is the last line, without which the file counts as cut off."""
+
     stopped: bool = False
+    """The engine ran on, unlogged."""
 
 
 class Media(Struct, forbid_unknown_fields=True):
     start: Count
+    """The item begins at this position of the prompt."""
     count: Count
+    """It has so many positions."""
     id: Annotated[str, Meta(pattern="^[0-9a-fA-F]{1,128}$")]
+    """This is its hash, in hexadecimal."""
 
 
 class IdentityKeys(Struct, kw_only=True, forbid_unknown_fields=True):
     adapter: str | None = None
+    """This is the name of its adapter. Requests that differ in it may share no block."""
     salt: str | None = None
+    """This is its cache salt, likewise."""
     weights: int = 0
+    """This is the version of the weights, likewise."""
     media: list[Media] = []
+    """These are the images or sounds in the prompt, in order."""
 
     def identity(self, prompt_length: int) -> Identity:
         media = tuple((one.start, one.count, int(one.id, 16)) for one in self.media)
@@ -92,12 +109,34 @@ class IdentityKeys(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class RequestLine(IdentityKeys):
+    """It declares a request, before any other line names that.
+
+    Tokens matter only where requests share blocks, so any one-to-one renaming of them will do. For
+    an encoder cache, each image or sound is a request of its own, with a token for each position of
+    the encoder's output, and equal tokens for equal inputs.
+    """
+
     id: str
+    """No other request of the file has this string."""
     prompt: TokenList = []
+    """These are token ids, of which `[100, 6]` stands for 100 to 105.
+
+    Only a dummy may have none.
+    """
     output: TokenList = []
+    """These are the sampled tokens, unless `accept` lines give them.
+
+    They are needed if a later prompt can hit them, as the next turn of a chat does.
+    """
     out_base: int | None = None
+    """After the tokens that are given, the output counts up from this id.
+
+    By default it is like no other request's.
+    """
     dummy: bool = False
+    """The worker made the request up, for warm-up or for padding."""
     finite: bool = False
+    """A dummy's keys and values cannot be NaN."""
 
     def request(self, index: int, sampled: TokenList) -> Request:
         """`sampled` has the tokens of its `accept` lines. Later output is like no other's."""
@@ -120,15 +159,25 @@ class RequestLine(IdentityKeys):
 
 
 class AcceptLine(Struct, forbid_unknown_fields=True):
+    """It gives the sampler's outcome for a row, in the row's step, and at most once."""
+
     request: str
+    """The row is this request's."""
     drafts: Count = 0
+    """So many drafts are kept."""
     nodes: tuple[Count, ...] = ()
+    """These nodes of a tree are kept, from the root down. A `copy` then moves them into line."""
     tokens: TokenList = []
+    """These are added to the request's output."""
 
 
 class CodecsLine(Struct, forbid_unknown_fields=True):
+    """It names the formats and scales that a kernel is given."""
+
     id: int
+    """Accesses refer to this integer."""
     layers: list[Line]
+    """It has a codec for each of a group's `caches`."""
 
     def codecs(self) -> Codecs:
         return tuple(map(_codec, self.layers))

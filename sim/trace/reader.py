@@ -1,4 +1,17 @@
-"""Read a file of events. docs/events.md is the format."""
+"""A file of events is JSON Lines, perhaps gzipped, in the order in which the engine issues work.
+
+Each line names its kind under `event`, and may have the keys under `common`. An unknown key is an
+error, null is the same as leaving a key out, and blank lines and those that begin with # are
+skipped. Positions count a request's tokens from 0, and a range includes `start` but not `stop`.
+Block 0 is the null block, and memory begins as zeros.
+
+The file is read twice, so it cannot be a pipe. If the engine died, drop a half-written last line,
+and add the `end` line. The audit stops at its first faulty step, so a bad line after that may show
+only under `--keep-going`. An access outside the pool is bad input, and no finding.
+
+The file is `unchecked` if a group is never read in any pool, or if a row that needs earlier
+positions has a `write` and no `read` in its step.
+"""
 
 import json
 import re

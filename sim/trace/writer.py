@@ -1,4 +1,4 @@
-"""Write events as JSON Lines. docs/events.md is the format."""
+"""Write events as JSON Lines, in the form that reader.py reads."""
 
 import json
 from collections.abc import Iterable

@@ -1,4 +1,23 @@
-"""Read AIPerf's input files, whose rows are turns or whole sessions."""
+"""In AIPerf's input files, the rows with one `session_id` are the turns of a session.
+
+A later turn arrives at its `timestamp`, or `delay` milliseconds after the turn before ends. Its
+form decides what its prompt holds.
+
+- With `input_length` or `text_input`, it has the earlier turns, their answers and the row. If its
+  `hash_ids` begin as the last turn's did, it has the row alone.
+- With `turns`, it has the earlier turns, their answers and the turn. A leading `system` turn of
+  text alone begins every prompt, and is no request.
+- With `text`, `texts`, `messages`, a `payload` or the `payloads` of `inputs.json`, it has the row
+  alone. Several `texts` are the parts of one message.
+
+A mode overrides that for the rest of its session. Any other mode is an error, and so are two.
+
+- `context_mode` deltas_without_responses, `message_mode` delta and `assistant_responses` live give
+  the earlier turns, their answers and the turn.
+- `context_mode` deltas_with_responses gives the earlier turns and the turn.
+- `context_mode` message_array_with_responses, `message_mode` history and `assistant_responses`
+  recorded give the turn alone.
+"""
 
 from collections import OrderedDict
 from copy import copy

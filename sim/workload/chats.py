@@ -1,4 +1,10 @@
-"""Read ShareGPT's conversations, which hold both the questions and the answers."""
+"""ShareGPT's JSON has `conversations`, or `messages` that end with an answer.
+
+Every answer is a request, whose prompt is all that came before, with the conversation's `system`
+and `tools`. It arrives 5 s after the answer before it ends. Arrivals do not wait for the run, so
+that end is estimated at one `step_ms`, or 25 ms, for each output token. Two texts share a prefix in
+whole pieces of 64 tokens, or in whole messages.
+"""
 
 import heapq
 import math

@@ -1,4 +1,15 @@
-"""Recognise the formats that have a row for each request, and read such a row."""
+"""These formats have a row for each request, and are recognised by their fields.
+
+- Azure, 2023 to 2025: `TIMESTAMP`, `ContextTokens` and `GeneratedTokens`.
+- Mooncake: `timestamp` in ms, `input_length`, `output_length`, and `hash_ids` of 512 tokens each.
+- Qwen-Bailian: Mooncake's fields and `chat_id`, in seconds, and with 16 tokens for each id.
+- BurstGPT: `Timestamp` in seconds, `Request tokens`, `Response tokens` and perhaps `Session ID`.
+- Vidur: `num_prefill_tokens`, `num_decode_tokens` and perhaps `arrived_at` in seconds.
+
+With a session id and lengths alone, each prompt begins with the turns before it, outputs included.
+A prompt that is shorter than the last had its history cut, and shares nothing. A session of NULL,
+NaN, <NA>, - or the like is none.
+"""
 
 import re
 from collections.abc import Sequence

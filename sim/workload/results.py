@@ -1,4 +1,12 @@
-"""Read what load generators save of a run: a `vllm bench serve` result, or AIPerf's export."""
+"""Load generators save these files of a run.
+
+`vllm bench serve --save-result --save-detailed` gives `input_lens`, `output_lens`, `start_times`
+and `errors`. Without `start_times`, arrivals are drawn at its `request_rate` and `burstiness`.
+
+AIPerf's `profile_export.jsonl` gives `metadata`, `metrics` and `error`, and shares prefixes by
+`conversation_id`. A cancelled request is aborted after one step for each output token that it had
+received, or else after its time until the cancellation, in steps of `step_ms` or 25 ms.
+"""
 
 import math
 from collections.abc import Callable, Iterator

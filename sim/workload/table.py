@@ -1,4 +1,14 @@
-"""Read a trace in CSV, with whatever separator, titles and totals a spreadsheet gave it."""
+"""A trace in CSV is read as a spreadsheet or a database client may have saved it.
+
+That covers byte-order marks, UTF-16, any line ending, semicolons, tabs, quotes, comments, code
+fences, rows of titles, units or totals, a footer such as "(2 rows)", extra or reordered columns,
+any case or spacing in the header, thousands separators, decimal commas and numbers saved as text.
+JSON may be lines, one array, or pandas' `to_json()` in every orientation but `values`.
+
+A row above the header is a bad row. One that starts with # is a request if it is whole and valid,
+but a # before a time or a length comments it out. A row whose lengths are the sums of those above
+is a total if it follows a blank line, has a label such as "Total", or lacks its time.
+"""
 
 import csv
 import re

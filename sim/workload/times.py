@@ -1,4 +1,17 @@
-"""Turn a trace's times, which are dates or numbers of some unit, into microseconds."""
+"""A trace's times are dates, durations or numbers of some unit.
+
+A date needs its year. It may be ISO 8601, have its day or month first, name its month, be Kibana's
+"Feb 1, 2024 @ 10:00:00.100", or be 20231116181556 if no unit is given. The order of 01/02/2024 is
+learnt if the first date allows only one, and otherwise needs `date_order`. A date and a time of day
+in two columns are joined. A duration is written "0 days 00:00:04.6".
+
+A zone is +01:00, GMT+1, UTC or Europe/Berlin, or an abbreviation such as PDT if all times have the
+same. It is an error if only some times have an offset. The years 1 and 9999 make a bad row, and so
+does 1970 or 0 among present-day times. If that is the first time, its row must be deleted.
+
+If a format's own unit gives over 500 requests a second, or under one in 150 seconds, `not_checked`
+says so.
+"""
 
 import re
 from contextlib import suppress

@@ -1,4 +1,19 @@
-"""Recognise a trace file by its content, check it once, and then yield its rows in order."""
+"""A trace's format is recognised by its content, gzipped or not, and its rows are checked first.
+
+A bad row is an error that names its line, and an ambiguous file is one that names the key that
+settles it. Rows are sorted by arrival, and named r0, r1 and so on. With `limit`, reading ends 256
+rows past it if all so far are in order, so sort a file whose disorder begins later.
+
+`not_checked` counts every row that is left out, and says when times or lengths are estimates. A run
+without findings is `unchecked` if even one request failed, lacks a prompt or an output, is too long
+for `max_model_len`, was skipped, or has media of unknown length. So it is if over half of the rows
+hold no request, as warm-up requests, totals and comments do.
+
+A long trace is kept in a temporary file, in TMPDIR. The limits are 10**8 rows, 4 Mi characters in a
+line of CSV, 256 MiB in a JSON object, 100 lines above the header, 2,097,152 blank or bad rows in a
+row, and 4,096 turns in a conversation. Past its first 16 MiB, a gzipped file that is no pipe may
+grow 250 times. The last 131,072 sessions are remembered.
+"""
 
 import math
 import os

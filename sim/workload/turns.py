@@ -1,4 +1,17 @@
-"""Read a turn of a conversation. Its text and media become tokens, equal for equal content."""
+"""A turn's text and media become tokens, which are equal for equal content.
+
+These fields count, in a row of AIPerf's, its `payload` or its `extra`:
+
+- `max_tokens`, `max_completion_tokens` and `max_output_tokens` give the length to which every
+  answer runs. In `extra`, they override `output_length`.
+- `tools`, `system`, `instructions` and `tool_calls` count as text.
+- `n` and `best_of` make so many requests with one prompt.
+- No prefix is shared between two values of `cache_salt` or of `model`.
+- `image`, `audio`, `video`, their plurals and `image_uuids` add `tokens_per_media` each.
+- `priority` and a first turn's `delay` are not replayed, and `not_checked` says so.
+- `forks`, `spawns`, a batch of prompts, `truncate_prompt_tokens`, `use_beam_search` and
+  `previous_response_id` are errors.
+"""
 
 import json
 import math

@@ -3,6 +3,10 @@
 A request that decodes steadily has the same row in step after step, and needs the scheduler only
 when it crosses a block boundary. So its steps up to that boundary are worked out at once, the
 scheduler passes over it until then, and the worker is told of many rows together.
+
+Async scheduling and drafts keep decode runs. Every row is sent by itself where it is more than one
+plain write and read in each group: with transfers, rings, cascade attention, a drafter's cache,
+Mamba with drafts, or a fault in the worker's addresses, among others.
 """
 
 from bisect import bisect_right

@@ -1,4 +1,13 @@
-"""This module handles the keys that a recording leaves out. An audit never goes by a default."""
+"""An audit never goes by a default for a key that a recording leaves out.
+
+- Without `block_size` it is `unchecked`, unless the group is Mamba in mode none.
+- Without `dtype`, stale pages are `unchecked` if there are several groups.
+- Without `compress_ratio`, a ring's reads are `unchecked`. A recording with the key `vllm` gets the
+  largest ratio for which vLLM makes a ring of that size.
+- Without `checkpoints`, a block between a prefill row's first and last Mamba state is taken for a
+  checkpoint, unless the group gives its `checkpoint_alignment`.
+- Without `max_num_batched_tokens`, `max_num_seqs` or `max_model_len`, there is no such limit.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

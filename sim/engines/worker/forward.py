@@ -1,4 +1,12 @@
-"""A forward pass: the addresses at which each group's layers store and load for a batch of rows."""
+"""A forward pass: the addresses at which each group's layers store and load for a batch of rows.
+
+Group by group, all rows write and then all rows read, but ring and Mamba groups read first.
+
+With blocks of `b`, a Mamba row that ends at `e` with `d` drafts writes the state after `e - d + j`
+tokens to column `(e - 1) // b + j`, for `j` from 0 to `d`. The next row reads the last accepted
+one, and a row admitted at `c` reads column `(c - 1) // b`. In align mode, an accepted state on a
+block boundary also goes to the block that ends there.
+"""
 
 from collections.abc import Iterator
 from functools import lru_cache

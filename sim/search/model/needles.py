@@ -1,4 +1,9 @@
-"""A needle is a prompt that hides a five-digit code among idle sentences, and asks for it."""
+"""A needle is a prompt that hides a five-digit code among idle sentences, and asks for it.
+
+It has 240 to 480 tokens, with the code beyond the window's reach. 8 tokens are decoded greedily,
+and score if their first number is the code. No token ends a request early, so the schedule does not
+depend on what the model says.
+"""
 
 import re
 from bisect import bisect_left

@@ -1,4 +1,15 @@
-"""The experiment serves the same needles from each of the four caches."""
+"""The experiment serves the same needles from each of the four caches.
+
+With seed 0, the unzeroed mixed cache finds 2 of 12 codes on SmolLM2-135M-Instruct, with a NaN in 11
+requests and a finding in 8. On SmolLM2-360M-Instruct it finds 2 of 4. The other caches find all.
+The runs take 128 and 104 CPU seconds with the torch reference, on one thread of a shared AMD EPYC
+with torch 2.13 and transformers 5.27. The score depends on the schedule, and early requests escape
+more often, since the pool starts as zeros.
+
+Pretrained weights have run only on the torch reference, and only for `llama`. Each other model type
+is held to transformers' logits with random weights. The Triton path has run on a tiny random model,
+in the interpreter.
+"""
 
 from dataclasses import asdict, dataclass
 from itertools import takewhile

@@ -1,6 +1,12 @@
-"""Only a GPU can measure what activations, CUDA graphs and buffers take. This gives a range.
+"""Only a GPU can measure what activations, CUDA graphs and buffers take, so this gives a range.
 
-docs/check.md has the logs that it rests on.
+On one GPU, 0.5 GiB is set aside at least, 2 GiB usually, and at most a twelfth of the card or 4 GiB
+if that is more. On several, it is 1 GiB, 8 GiB or a twelfth of a smaller card, and 20 GiB or a
+quarter of a smaller card. In 18 public logs it was 0.75 to 3.3 GiB on one card, 7 to 9 on a DGX
+Spark, and 11 to 16 under tensor parallelism.
+
+The plan is made with the usual figure. A refusal for want of memory must hold with nothing set
+aside, or it is `unchecked`. Weights that are quantised as they are loaded count a byte a value.
 """
 
 import re

@@ -1,4 +1,12 @@
-"""Stand in for what vLLM's offloading asks of the CUDA driver, and of shared memory."""
+"""vLLM's offloading connectors run on stand-ins for the CUDA driver's copies and shared memory.
+
+`transfer.num_blocks` sets `cpu_bytes_to_use`. A copy lands `latency` steps after its issue, or when
+something waits for it. A failed load raises a CUDA error, which needs OffloadingConnector and vLLM
+0.34 or later. `remote_share` and `remote = false` are `unchecked`.
+
+A store may read a page whose tail is still being filled. That is no race, and the copy lacks the
+later slots.
+"""
 
 import ctypes
 import os

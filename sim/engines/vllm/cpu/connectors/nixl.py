@@ -1,4 +1,19 @@
-"""Start two engines with vLLM's NixlConnector, in surroundings that need no network."""
+"""Two of vLLM's engines take their steps together, each with its NixlConnector and no network.
+
+A proxy sends a request to the prefill node with `max_tokens = 1`, and then to the decode node with
+the `kv_transfer_params` that came back. Each rank has pools of its own, such as "prefill rank 1".
+The prefill node has the decode node's configuration, but no CUDA graphs, and drafts only with EAGLE
+or Mamba. `transfer.block_size` is that of its widest group.
+
+A read moves its bytes when its latency is over, and other ranks may overtake a request's first. Of
+a load that fails, one read ends with an error, after half of its descriptors or none. kvsan then
+lets the prefill node's lease run out, and blocks that wait for a lease for any other reason have
+leaked. A handshake takes no time, and one that fails makes the run refused.
+
+Push mode, bidirectional transfers, host buffers, pipeline and context parallelism, and heads that
+several ranks share are not run. No notification is lost. The two nodes count as one scheduler for
+races. A Mamba convolution is kept in fp32.
+"""
 
 import os
 import sys

@@ -1,4 +1,23 @@
-"""Attend to a connector that keeps KV outside the pool, from its start to the end of a run."""
+"""Any connector that `--kv-transfer-config` names is attended to from its start to a run's end.
+
+Each torch operation or Triton kernel on the cache is a transfer on the current stream, and a copy
+without `non_blocking` waits for that stream. Threads take turns with the engine on a simulated
+clock. A new one is on the default stream, which does not wait for vLLM's.
+
+An exception or a deadlock is a crash, unless the connector raises it on purpose at start-up. A load
+that `get_block_ids_with_load_errors` reports is no finding until the scheduler has heard of it. Of
+`[transfer]`, only `latency` is followed. vLLM's own connectors get `cpu_bytes_to_use` and a
+temporary `shared_storage_path` if those are left out. Each run's prompts begin with new token ids,
+so that the files of an earlier run do not match them.
+
+- A connector gets no network, and its CUDA kernels cannot run, so LMCache is `unchecked`.
+- Only accesses to the cache can race. A missing wait on a staging buffer or on host memory is not
+  seen, and nor is a race through NumPy or ctypes.
+- A thread that waits on a socket or in an event loop runs freely. Its races are not checked, and
+  each case then needs a new process, which is too slow for `fuzz`.
+- The cache holds tags, so a connector that compresses with loss is reported as loading junk.
+- After an edit of the connector, `sim.run` needs a new interpreter.
+"""
 
 import os
 import sys

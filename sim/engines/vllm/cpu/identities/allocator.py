@@ -12,7 +12,7 @@ from sim.engines.device.sources import Sources
 
 
 class Allocator:
-    """Only the KV cache is lost. It comes back as zeros, as fresh memory does from the driver."""
+    """Only the KV cache is lost. It comes back as zeros here, which vLLM ensures only on ROCm."""
 
     def use_memory_pool(self, tag: str | None = None) -> AbstractContextManager[None]:
         return nullcontext()
