@@ -42,7 +42,7 @@ class GroupLayout:
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """These counts end with the run or its first faulty step. docs/results.md defines each."""
+    """These counts end with the run or its first faulty step."""
 
     steps: int = 0
     requests_finished: int = 0

@@ -2,9 +2,7 @@
 
 import os
 import re
-import sys
 import tomllib
-from dataclasses import fields, is_dataclass
 from importlib import metadata
 from importlib.util import find_spec
 
@@ -12,25 +10,14 @@ import click
 import pytest
 
 import sim
-from sim.caches.codecs import Codec, LayerCache
-from sim.caches.formats import FORMATS
-from sim.caches.groups import GROUPS, Group
+from scripts import write_reference
 from sim.cli.program import cli
-from sim.config import schema
-from sim.config.load import parse
-from sim.engines.recording.schema import RecordedRow, RecordedStep
-from sim.faults.decisions import DECISIONS, FAULTS
-from sim.faults.presets import PRESETS
-from sim.result import Stats
-from sim.textfile import MAX_LINE_CHARS
-from sim.trace import declarations, events
-from sim.trace.events import NAMES
-from sim.trace.lines import LINES
+from sim.explain import look_up
 from tests.manual.pages import PAGES, Page, matches
 from tests.manual.reader import follow, wanted
-from tests.support import ROOT, full
+from tests.support import ROOT
 
-MANUAL = "\n".join(page.text for page in PAGES)
+MOST_PAGES, MOST_WORDS = 12, 10_500
 
 
 def pages_with(job):
@@ -68,7 +55,7 @@ def test_a_page_runs_on_vllm_as_shown(page, tmp_path):
 @pages_with("tools")
 def test_the_tools_of_a_page_run(page, tmp_path):
     if not os.environ.get("KVSAN_DOCS_TOOLS"):
-        pytest.skip("set KVSAN_DOCS_TOOLS=1 to run the benchmarks and scripts that the docs name")
+        pytest.skip("set KVSAN_DOCS_TOOLS=1 to run the slow scripts that the docs name")
     follow(page, wanted(page, "tools"), tmp_path)
 
 
@@ -126,7 +113,8 @@ def test_a_file_in_the_clone_is_as_its_page_shows_it():
 
 
 def test_every_link_leads_somewhere_and_every_page_has_one():
-    pages = {ROOT / page.name: page for page in PAGES}
+    changelog = Page("CHANGELOG.md", (ROOT / "CHANGELOG.md").read_text())
+    pages = {ROOT / page.name: page for page in (*PAGES, changelog)}
     linked = {ROOT / "README.md"}
     for path, page in pages.items():
         for link in page.links:
@@ -139,110 +127,54 @@ def test_every_link_leads_somewhere_and_every_page_has_one():
     assert set(pages) - linked == set()
 
 
-@snippets("toml")
-def test_a_scenario_snippet_is_valid(snippet):
-    scenario = parse({"config": {"groups": [full()], "num_blocks": 9}, **tomllib.loads(snippet)})
-    assert scenario.requests or scenario.workload.synthetic
-
-
 @snippets("python")
 def test_a_python_snippet_runs_and_checks_itself(snippet):
     assert "assert" in snippet
     exec(snippet, {})
 
 
-@snippets("json", "jsonl")
-def test_an_example_of_a_recording_or_of_events_is_clean(snippet, tmp_path):
-    (tmp_path / "example").write_text(snippet)
-    result = sim.audit(tmp_path / "example")
-    assert (result.status, result.stats.requests_finished) == ("clean", 1)
-
-
-_SCHEMA_MODULES = {
-    f"sim.config.{name}"
-    for name in ("schema", "calls", "design", "requests", "transfer", "worker", "workload")
-}
-
-
-def _tables_under(root):
-    """Every table of keys that a scenario file can hold."""
-    modules = [module for name, module in sys.modules.items() if name.startswith("sim.config.")]
-    tables = {value for module in modules for value in vars(module).values() if _has_keys(value)}
-    return tables - {root}
-
-
-def _has_keys(value):
-    is_table = isinstance(value, type) and is_dataclass(value)
-    return is_table and value.__module__ in _SCHEMA_MODULES
-
-
-def test_every_key_policy_and_count_is_documented():
-    tables = [*_tables_under(schema.Scenario), Stats, RecordedRow, RecordedStep]
-    names = {field.name for table in tables for field in fields(table)}
-    names |= {name for decision in DECISIONS.values() for name in decision.policies}
-    names |= {*PRESETS, *FORMATS, *FAULTS}
-    assert [name for name in names if not re.search(f"[`.]{name}`", MANUAL)] == []
-
-
-EVENTS = next(page.text for page in PAGES if page.name == "docs/events.md")
-
-
-def _keys_of(record):
-    if is_dataclass(record):
-        return {field.name for field in fields(record)}
-    return set(record.__struct_fields__)
-
-
-def _section(title):
-    """Return the sections of the page on events whose heading has these words."""
-    sections = EVENTS.split("\n## ")[1:]
-    return "\n".join(text for text in sections if title in text.partition("\n")[0])
-
-
-def _unnamed(names, text):
-    return sorted(name for name in names if f"`{name}`" not in text)
-
-
-@pytest.mark.parametrize("name", LINES)
-def test_every_line_of_an_event_file_is_documented_with_its_keys(name):
-    """A line has a section that is named for it, or else a row in a table of lines."""
-    records = {name: kind for kind, name in NAMES.items()} | {
-        "start": declarations.StartLine,
-        "end": declarations.EndLine,
-        "request": declarations.RequestLine,
-        "accept": declarations.AcceptLine,
-        "codecs": declarations.CodecsLine,
-    }
-    tables = re.findall(r"^\| Line \|.*\n(?:\|.*\n)+", EVENTS, re.MULTILINE)
-    rows = re.findall(rf"^\| `{name}` \|(.*?)\|", "".join(tables), re.MULTILINE)
-    text = _section(f"`{name}`") or "".join(rows)
-    assert text
-    common = {"step", "pool", "stream", "source"}
-    assert _unnamed(common, _section("Every line")) == []
-    assert _unnamed(_keys_of(records[name]) - common, text) == []
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/events/*")), ids=lambda path: path.stem)
+def test_an_example_of_events_is_clean(path):
+    assert sim.audit(path).status == "clean"
 
 
 @pytest.mark.parametrize(
-    ("title", "names"),
-    [
-        ("Every line", {"event", *_keys_of(events.Work)}),
-        ("Pools", {*_keys_of(events.Pool), *events.Tier}),
-        ("Groups", {*_keys_of(Group), *GROUPS}),
-        ("Requests", _keys_of(declarations.Media)),
-        ("Owners", set(events.Cause)),
-        ("Accesses", {"slots", "drafts", *_keys_of(events.Tree)}),
-        ("Formats and scales", _keys_of(Codec) | _keys_of(LayerCache)),
-    ],
+    ("name", "line", "kind"), [("offload", "wait", "race"), ("draft-tree", "copy", "wrong-read")]
 )
-def test_every_key_and_value_inside_an_event_is_documented(title, names):
-    assert _unnamed(names, _section(title)) == []
+def test_an_example_of_events_needs_the_line_that_it_says(name, line, kind, tmp_path):
+    lines = (ROOT / f"docs/events/{name}.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "less.jsonl").write_text("".join(x for x in lines if f'"event": "{line}"' not in x))
+    assert sim.audit(tmp_path / "less.jsonl").outcome == kind
 
 
-def test_the_limits_of_an_event_file_are_the_reader_s():
-    limits = declarations.MAX_BLOCKS, declarations.MAX_POSITION, declarations.MAX_LAYERS
-    stated = re.findall(r"\d+(?:,\d{3})+", _section("Limits"))
-    assert stated == [f"{limit:,}" for limit in (*limits, MAX_LINE_CHARS)]
-    assert f"The version is {declarations.FORMAT_VERSION}," in EVENTS
+def test_ci_runs_the_commands_that_set_up():
+    run = re.findall(r"^(?:nice )?(scripts/\w+)(?: #.*)?$", (ROOT / ".ci/run").read_text(), re.M)
+    typed = {command.typed for page in PAGES for command in wanted(page, "set-up")}
+    assert typed == set(run) == {"scripts/demo", "scripts/test"}
+
+
+def test_the_generated_reference_is_current():
+    page = write_reference.PAGE.read_text()
+    assert page == write_reference.regenerated(page), "run: python scripts/write_reference.py"
+
+
+def test_the_manual_stays_short():
+    assert len(PAGES) <= MOST_PAGES
+    assert sum(len(page.text.split()) for page in PAGES) <= MOST_WORDS
+
+
+def test_every_page_and_topic_that_is_named_exists():
+    """Docstrings, comments and messages name them too."""
+    folders = "sim", "kernels", "reference", "benchmarks", "scripts", "scenarios", ".ci", "docs"
+    files = [path for name in (*folders, "tests") for path in (ROOT / name).rglob("*")]
+    texts = [
+        path for path in files if path.suffix in ("", ".py", ".toml", ".md") and path.is_file()
+    ]
+    text = "\n".join(path.read_text() for path in (*texts, ROOT / "README.md"))
+    pages = set(re.findall(r"(?<![\w/])docs/[\w/-]+\.md", text))
+    assert [name for name in pages if not (ROOT / name).exists()] == []
+    for name in set(re.findall(r"kvsan\sexplain\s([a-z][a-z_.-]*)`", text)):
+        assert look_up(name)[0].name == name
 
 
 def test_every_package_is_listed_for_the_wheel():

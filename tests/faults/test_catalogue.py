@@ -12,21 +12,15 @@ from sim.search.batch import Batch, run_batch
 from sim.search.space import load_base, space_around
 from tests.support import ROOT, full, mamba, scenario, sliding
 
-PAGE = (ROOT / "docs/catalogue.md").read_text()
-LISTED = re.findall(
-    r"^\| (\d+) \| \[.*?\]\((.*?)\) \| `(.*?)` \| `(.*?)` \| `(.*?)` \|", PAGE, re.M
-)
 
-
-def test_the_manual_lists_each_fault_as_its_file_has_it():
-    for _, source, name, finding, key in LISTED:
-        faulty, fixed = sim.load(name), sim.load(name, fixed=True)
-        assert (faulty.source, faulty.expect.finding) == (source, finding)
-        table, _, key = key.rpartition(".")
-        before, after = (getattr(getattr(one, table or "design"), key) for one in (faulty, fixed))
-        assert before != after
-    assert len({name for _, _, name, _, _ in LISTED}) == 33
-    assert {int(number) for number, *_ in LISTED} == set(range(1, 15))
+def test_the_public_faults_cover_every_invariant():
+    reported = {name: path for name, path in bundled_scenarios().items() if sim.load(name).source}
+    stated = [
+        re.search(r"It breaks this invariant: (.*?)\.", path.read_text().replace("\n# ", " "))
+        for path in reported.values()
+    ]
+    invariants = [found[1] for found in stated if found]
+    assert (len(invariants), len(set(invariants))) == (33, 14)
 
 
 def test_the_sanitizer_names_no_scenario_and_no_policy():

@@ -1,7 +1,6 @@
 """Write and attention against their references, on awkward shapes."""
 
 import os
-import re
 from dataclasses import replace
 from random import Random
 
@@ -16,7 +15,6 @@ from kvsan_kernels.write import write_kv
 from kvsan_reference import paged
 from kvsan_reference.codecs import DTYPES, FORMATS, encode
 from tests.kernels.caches import error, new_cache, serve
-from tests.support import ROOT
 
 TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 0.03}
 SEEDS = range(400 if os.environ.get("KVSAN_PROFILE") == "thorough" else 24)
@@ -218,7 +216,12 @@ def test_a_launch_that_would_leave_the_pool_is_refused(place, launch, cause):
         launch(new_cache(place))
 
 
-def test_the_example_in_the_manual():
-    """Its fence says `py`, so that the tests of the other pages need no torch."""
-    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/kernels.md").read_text(), re.DOTALL)
-    exec(example, {})
+def test_a_stale_nan_reaches_only_a_kernel_that_loads_whole_pages(place):
+    pool = torch.zeros(4, 2048, dtype=torch.uint8, device=place)
+    cache = Cache(pool, "fp8", block_size=16, kv_heads=2, head_dim=32)
+    key, value = torch.randn(2, 5, 2, 32)
+    write_kv(cache, key, value, slots=range(48, 53))
+    request = torch.randn(1, 8, 32), [[3]], [5], [1]
+    pool[3, -1] = 0xFF  # The request never wrote this slot.
+    assert paged_attention(cache, *request, kernel_block_size=16, loads="page").isnan().any()
+    assert paged_attention(cache, *request, kernel_block_size=16, loads="exact").isfinite().all()

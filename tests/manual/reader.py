@@ -7,7 +7,8 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import chdir, redirect_stderr, redirect_stdout
+import venv
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout
 from glob import glob
 from io import StringIO
 from pathlib import Path
@@ -16,46 +17,26 @@ from unittest.mock import patch
 import pytest
 
 from sim.cli import main
+from sim.faults import plugins
+from sim.faults.decisions import DECISIONS
 from tests.manual.pages import commands_in, matches
 from tests.manual.rules import job, smaller
 from tests.support import ROOT
 
 DEFAULT_VLLM = "0.33.0"
 
-_LAYOUT = """
-[config]
-num_blocks = 64
-groups = [
-  { kind = "full", block_size = 32, dtype = "fp8" },
-  { kind = "sliding", block_size = 16, window = 16 },
-]
-[design]
-zeroing = "ZEROING"
-[[requests]]
-prompt = [[100, 30]]
-max_tokens = 12
-"""
 _TRACE = "TIMESTAMP,ContextTokens,GeneratedTokens\n" + "".join(
     f"2024-01-01 00:00:0{second}.0,{30 + 20 * second},12\n" for second in range(4)
 )
-OWN_FILES = {
-    "my-layout.toml": _LAYOUT.replace("ZEROING", "never"),
-    "my-design.toml": _LAYOUT.replace("ZEROING", "always"),
-    "production.csv": _TRACE,
-    "AzureLLMInferenceTrace_conv.csv": _TRACE,
-    "log.csv": "start,in,out\n0,30,12\n40,50,12\n",
-}
+OWN_FILES = {"production.csv": _TRACE}
 """Stand-ins for the files that the manual expects a reader to bring."""
 
 
 def wanted(page, chosen, vllm=None):
-    """Yield one job's commands. One for vLLM is for the version that it or its page names."""
-    version = DEFAULT_VLLM
+    """Yield one job's commands. One for vLLM is for the version that it names."""
     for command in page.commands:
-        if installs := re.match(r"scripts/install-vllm (\S+)", command.typed):
-            version = installs[1]
         named = re.search(r"--vllm-version (\S+)", command.typed)
-        if job(command.typed) == chosen and vllm in (None, named[1] if named else version):
+        if job(command.typed) == chosen and vllm in (None, named[1] if named else DEFAULT_VLLM):
             yield command
 
 
@@ -86,18 +67,19 @@ def _furnish(folder):
     shutil.copytree(ROOT / "docs", folder / "docs")
     for name in ("benchmarks", "scripts", "tests", "pyproject.toml", "README.md"):
         (folder / name).symlink_to(ROOT / name)
-    (folder / ".venv-vllm").symlink_to(sys.prefix)
+    venv.create(folder / ".venv", symlinks=True)  # scripts/demo would have left one.
     for name, text in OWN_FILES.items():
         (folder / name).write_text(text)
 
 
 def _run(typed, folder):
     """A plain kvsan command runs in this process, which spares it the imports."""
-    plain = re.fullmatch(r"(?:\.venv-vllm/bin/)?(kvsan|python -m sim) ([^|<>&;$]*)", typed)
-    if not plain or "--plugin" in typed:  # A plugin would stay loaded.
+    plain = re.fullmatch(r"(kvsan|python -m sim) ([^|<>&;$]*)", typed)
+    if not plain:
         return _run_in_a_shell(typed, folder)
     printed = StringIO()
     with (
+        _forgetting_plugins(),
         chdir(folder),
         patch.object(sys, "argv", [plain[1]]),
         redirect_stdout(printed),
@@ -108,10 +90,17 @@ def _run(typed, folder):
     return stop.value.code, printed.getvalue()
 
 
+@contextmanager
+def _forgetting_plugins():
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(plugins, "_loaded", []))
+        for decision in DECISIONS.values():
+            stack.enter_context(patch.dict(decision.policies))
+        yield
+
+
 def _run_in_a_shell(typed, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    # scripts/test would set up an environment first.
-    typed = typed.replace("scripts/test", "python -m pytest")
     ran = subprocess.run(
         ["bash", "-o", "pipefail", "-c", typed],
         cwd=folder,

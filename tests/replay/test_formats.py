@@ -1,6 +1,5 @@
 """What is derived from the formats, against real casts and real kernels."""
 
-import re
 from itertools import product
 
 import pytest
@@ -9,7 +8,7 @@ import torch
 import sim
 from kvsan_reference import codecs
 from sim.caches.formats import FORMATS, can_poison
-from tests.support import ROOT, full, scenario
+from tests.support import full, scenario
 
 PAIRS = list(product(FORMATS, FORMATS))
 CALIBRATED = {"calculate_kv_scales": True}
@@ -34,19 +33,6 @@ def test_the_danger_derived_from_two_formats_is_what_their_bytes_do(written, rea
 def test_widths_and_ranges_are_torchs(dtype):
     assert FORMATS[dtype].bytes_of(32) == codecs.stored_bytes(32, dtype)
     assert FORMATS[dtype].largest == pytest.approx(codecs.largest(dtype), rel=0.01)
-
-
-def test_the_manuals_table_is_the_derived_one():
-    rows = re.findall(r"^\| `(\w+)` \| [\d.]+ \| \S+ \|(.*)\|$", _manual(), re.MULTILINE)
-    shown = {name: [cell.strip() == "!" for cell in cells.split("|")] for name, cells in rows}
-    assert shown == {
-        name: [can_poison(written, read) for read in FORMATS.values()]
-        for name, written in FORMATS.items()
-    }
-
-
-def _manual():
-    return (ROOT / "docs/formats.md").read_text()
 
 
 @pytest.mark.parametrize(

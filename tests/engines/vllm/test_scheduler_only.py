@@ -305,12 +305,12 @@ def test_vllm_itself_hits_the_blocks_of_a_preempted_row():
     assert sim.run("preempted-prefix-hit", engine="vllm-scheduler").outcome == "wrong-read"
 
 
-def test_the_reproductions_show_what_the_manual_says():
-    faults = runpy.run_path(ROOT / "docs/vllm_faults.py")["FAULTS"]
-    column = 3 + (RELEASE >= (0, 33)) + (RELEASE >= (0, 35))
-    rows = [row.split("|") for row in (ROOT / "docs/vllm-faults.md").read_text().splitlines()]
-    for name, reproduce in faults.items():
-        (said,) = (row[column].strip() for row in rows if len(row) > 5 and f"`{name}`" in row[1])
+def test_the_reproductions_show_what_their_script_says():
+    script = runpy.run_path(ROOT / "docs/vllm_faults.py")
+    column = 1 + (RELEASE >= (0, 33)) + (RELEASE >= (0, 35))
+    rows = [row.split() for row in script["__doc__"].splitlines() if row.startswith("    ")]
+    for name, reproduce in script["FAULTS"].items():
+        (said,) = (row[column] for row in rows if row[0] == name)
         assert bool(reproduce()) == (said == "yes"), name
 
 

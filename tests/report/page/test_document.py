@@ -248,8 +248,8 @@ def test_a_bad_request_is_refused_and_writes_nothing(arguments, cause, tmp_path)
 
 
 def test_the_manuals_commands_write_what_they_say(tmp_path):
-    manual = (ROOT / "docs/page.md").read_text()
-    lines = re.findall(r"^kvsan (run [a-z-]+ --(?:html|perfetto)) (\S+)", manual, re.MULTILINE)
+    manual = (ROOT / "docs/teaching.md").read_text()
+    lines = re.findall(r"^kvsan (run \S+ --(?:html|perfetto)) (\S+)", manual, re.MULTILINE)
     assert len(lines) >= 2
     for arguments, name in lines:
         assert command(f"{arguments} {tmp_path / name}").status == 0

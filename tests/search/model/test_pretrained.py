@@ -1,6 +1,10 @@
 """The default model, if it is already on this machine. Nothing here downloads it.
 
-The thorough tests give the figures of docs/real-model.md, and -s shows them.
+The thorough tests give these figures, and -s shows them. Over the 1,967 positions of five needles,
+the logits differ from those of transformers' eager attention by at most 1e-4 in fp32, and by 4.9e-5
+in bf16 if both sides round the same K and V. If each rounds its own they differ by 0.18, which
+misses the target of 0.1. That is rounding noise: transformers' own SDPA differs by 0.23 there, and
+both sides pick the same 40 answer tokens.
 """
 
 import json

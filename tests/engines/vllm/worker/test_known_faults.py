@@ -1,4 +1,4 @@
-"""The scenarios of docs/vllm-faults.md show on the installed release what that page says."""
+"""The scenarios of docs/vllm-faults show on the installed release what their comments say."""
 
 import os
 import re
@@ -21,7 +21,7 @@ def release(version):
     return tuple(map(int, version.split(".")[:3]))
 
 
-@pytest.mark.skipif(VERSION != "0.36.0", reason="the page is about 0.36.0")
+@pytest.mark.skipif(VERSION != "0.36.0", reason="they are about 0.36.0")
 @pytest.mark.parametrize("path", sorted(FAULTS.glob("open/*.toml")), ids=lambda path: path.stem)
 def test_an_open_fault_is_found(path):
     result = sim.run(path, engine="vllm")
@@ -31,9 +31,8 @@ def test_an_open_fault_is_found(path):
 
 @pytest.mark.parametrize("path", sorted(FAULTS.glob("fixed/*.toml")), ids=lambda path: path.stem)
 def test_a_fixed_fault_is_found_up_to_its_fix_and_not_after(path):
-    page = FAULTS.with_suffix(".md").read_text()
-    row = re.search(rf"`{path.stem}` \|.*\| `(\S+)` \| (\S+) (?:to (\S+) )?\| (\S+) \|", page)
-    kind, first, last, fixed = row.groups()
+    said = r"It gives (\S+) in (\S+)(?: to (\S+))?, and is clean from (\S+)\."
+    kind, first, last, fixed = re.search(said, path.read_text()).groups()
     if release(VERSION) >= release(fixed):
         assert sim.run(path, engine="vllm").status == "clean"
     elif release(first) <= release(VERSION) <= release(last or first):
