@@ -21,10 +21,10 @@ import click
 import psutil
 
 from sim.cache import Memo
-from sim.engines.vllm import releases
 from sim.engines.vllm.planning.command_line import Command
 from sim.engines.vllm.planning.memory import GIB, read_log
 from sim.engines.vllm.planning.plan import Plan
+from sim.engines.vllm.project import releases
 from sim.errors import CannotCheck
 from sim.search.check.deployment import Deployment
 from sim.search.check.examine import CheckOptions, examine
@@ -89,7 +89,7 @@ def beside_the_log(plan: Plan, log: Path) -> str:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.argument("flags", nargs=-1)
-@click.option("--vllm-version", default=releases.TESTED[-1])
+@click.option("--vllm-version", default=releases.tested[-1])
 @click.option("--gpu", default="b300", help="It and the FLAGS are for a model with none.")
 @click.option("--plan-only", is_flag=True, help="Run no workload.")
 def main(

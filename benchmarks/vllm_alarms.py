@@ -21,7 +21,7 @@ from vllm_copy import changed, importing_from, linked_copy
 
 from sim.config.overrides import assign
 from sim.config.write import write_scenario
-from sim.engines.vllm.coverage import Coverage
+from sim.engines.real.coverage import Coverage
 from sim.findings import FindingKind
 from sim.search.batch import Batch, Corpus, run_batch
 from sim.search.fuzz import BATCH_SIZE

@@ -13,7 +13,8 @@ from typing import Any
 import click
 import psutil
 
-from sim.engines.vllm.process import VllmProcess
+from sim.engines.real.process import EngineProcess
+from sim.engines.vllm.project import PROJECT
 from sim.search.runner import VLLM, trusted_vllm
 
 Change = dict[str, Any]
@@ -50,7 +51,7 @@ def changed(copy: Path, changes: Sequence[Change]) -> Iterator[None]:
         yield
     finally:
         with importing_from(copy):
-            VllmProcess.close_shared()
+            EngineProcess.close_shared(PROJECT)
         for path, original in originals.items():
             path.unlink()
             path.symlink_to(original)
@@ -58,5 +59,5 @@ def changed(copy: Path, changes: Sequence[Change]) -> Iterator[None]:
 
 def cpu_seconds() -> float:
     """Count the time of this process, and of the one that runs vLLM for it."""
-    times = psutil.Process(VllmProcess.shared().pid).cpu_times()
+    times = psutil.Process(EngineProcess.shared(PROJECT).pid).cpu_times()
     return float(time.process_time() + times.user + times.system)

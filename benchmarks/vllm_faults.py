@@ -11,7 +11,8 @@ import click
 from vllm_copy import importing_from
 
 import sim
-from sim.engines.vllm.process import VllmProcess
+from sim.engines.real.process import EngineProcess
+from sim.engines.vllm.project import PROJECT
 from sim.search.runner import VLLM, trusted_vllm
 
 FAULTS = Path(__file__).parents[1] / "docs" / "vllm-faults"
@@ -32,7 +33,7 @@ def main(folders: tuple[Path, ...], faults: Path) -> None:
     for folder in folders:
         with importing_from(folder.absolute()):
             columns[trusted_vllm(VLLM).version] = [outcome(scenario) for scenario in scenarios]
-            VllmProcess.close_shared()
+            EngineProcess.close_shared(PROJECT)
     print(f"| Fault | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
     for scenario, *outcomes in zip(scenarios, *columns.values(), strict=True):
         print(f"| {scenario.stem} | {' | '.join(outcomes)} |")

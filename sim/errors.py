@@ -25,6 +25,10 @@ class Lacking(CannotCheck):
     """The installed release of the engine does not have a feature."""
 
 
+class FailsToStart(Lacking):
+    """The engine raises an exception as it starts, and has no message of its own for it."""
+
+
 class CannotDrive(CannotCheck):
     """kvsan's stand-ins do not fit the engine's code, so a part of that code goes unseen."""
 

@@ -15,11 +15,11 @@ from sim.cli.shared import option
 from sim.config.devices import DEVICES
 from sim.config.limits import MAX_REQUESTS
 from sim.config.write import write_scenario
-from sim.engines.vllm import releases
 from sim.engines.vllm.planning.asking import files_named
 from sim.engines.vllm.planning.command_line import without_secrets
 from sim.engines.vllm.planning.memory import read_log
 from sim.engines.vllm.planning.source import find_model, is_hub_id
+from sim.engines.vllm.project import releases
 from sim.errors import InputError
 from sim.report.console import progress_bar
 from sim.report.deployment import headlines, verdict_markdown, verdict_report
@@ -62,8 +62,9 @@ class _Check(click.Command):
 @option(
     "--vllm-version V",
     "It is fetched if need be. By default the command's, or the installed one, or else "
-    f"{releases.TESTED[-1]}.",
+    f"{releases.tested[-1]}.",
 )
+@shared.checkout_option
 @option("--log FILE", "Take the memory for the cache from this log of a start-up.")
 @option("--trust-remote-code", "Let vLLM run the model's own code, if its flags ask for that too.")
 @option("--no-remedies", "Do not look for a remedy, which may fetch later releases.")
@@ -84,11 +85,13 @@ def check(model: str, flags: tuple[str, ...], save: str | None, **options: Any) 
     trace = STDIN if (trace := options.pop("trace")) == "-" else trace
     if limit and not trace:
         raise InputError("--limit counts the requests of a --trace, and none is given")
+    if checkout := options.pop("checkout"):
+        shared.use_code(pasted.version, checkout)
     deployment = Deployment(
         pasted.model,
         pasted.command,
         options.pop("gpu"),
-        pasted.version or releases.by_default(),
+        None if checkout else pasted.version or releases.by_default(),
         options.pop("trust_remote_code"),
         read_log(Path(log)) if log else None,
     )

@@ -8,7 +8,7 @@ import click
 
 from sim.cache import cache_folder
 from sim.cli import shared
-from sim.engines.vllm import releases
+from sim.engines.vllm.project import releases
 from sim.report.console import progress_bar
 from sim.report.facts import in_bytes
 

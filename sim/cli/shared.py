@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial, reduce, wraps
@@ -48,26 +49,42 @@ def choice(flag: str, choices: Sequence[str], about: str) -> Option:
 def _with_the_engines_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(command)
     def joined(
-        *, engine: str, kv_transfer_config: str | None, vllm_version: str | None, **options: Any
+        *,
+        engine: str,
+        kv_transfer_config: str | None,
+        vllm_version: str | None,
+        checkout: str | None,
+        **options: Any,
     ) -> Any:
-        if vllm_version:
+        if vllm_version or checkout:
             source = click.get_current_context().get_parameter_source("engine")
             has_another_use = options.get("diff") or options.get("kernels") == VLLM
             if engine == BUILTIN and not has_another_use:
                 if source != click.core.ParameterSource.DEFAULT:
-                    raise InputError("--vllm-version has no use with --engine builtin")
+                    flag = "--checkout" if checkout else "--vllm-version"
+                    raise InputError(f"{flag} has no use with --engine builtin")
                 engine = VLLM
-            _use_release(vllm_version)
+            use_code(vllm_version, checkout)
         return command(engine=with_connector(engine, kv_transfer_config), **options)
 
     return joined
 
 
-def _use_release(version: str) -> None:
-    from sim.engines.vllm import releases  # Other runs start sooner without it.
+def use_code(version: str | None, folder: str | None) -> None:
+    """Judge this release or checkout until the command ends."""
+    from sim.engines.real import checkouts  # Other runs start sooner without these.
+    from sim.engines.vllm.project import PROJECT
 
+    context, checkout = click.get_current_context(), None
+    if folder:
+        if not (source := checkouts.source_named(PROJECT, folder)):
+            raise InputError(
+                f"--checkout {folder}: no such folder holds {PROJECT.package}'s source"
+            )
+        checkout = context.with_resource(checkouts.copied(PROJECT, source))
+        version = version or checkouts.release_for(PROJECT, source)
     with progress_bar() as progress:
-        click.get_current_context().with_resource(releases.using(version, progress))
+        context.with_resource(PROJECT.releases.using(version, progress, checkout))
 
 
 class _Seconds(click.FloatRange):
@@ -96,6 +113,15 @@ plugin_option = option(
     callback=lambda context, option, paths: list(map(load_plugin, paths)),
     expose_value=False,
 )
+checkout_option = option(
+    "--checkout FOLDER[@REV]", "Judge this source tree, or a git revision of it. Nothing is built."
+)
+connector_option = option(
+    "--kv-transfer-config JSON", "Load this KV connector, as vLLM's own option does."
+)
+jobs_option = option(
+    "--jobs N", "Local processes. The default is one for each core.", IntRange(1, MAX_JOBS)
+)
 engine_option = together(
     choice(
         "--engine",
@@ -105,7 +131,8 @@ engine_option = together(
     option(
         "--vllm-version V", "Judge this release, and fetch it if need be. Implies --engine vllm."
     ),
-    option("--kv-transfer-config JSON", "Load this KV connector, as vLLM's own option does."),
+    checkout_option,
+    connector_option,
     _with_the_engines_options,
 )
 device_option = choice(
@@ -130,7 +157,7 @@ search_options = together(
     engine_option,
     set_option,
     plugin_option,
-    option("--jobs N", "Local processes. The default is one for each core.", IntRange(1, MAX_JOBS)),
+    jobs_option,
     option("--cluster ADDRESS", "Run on a Ray cluster: HOST:PORT, or auto."),
     json_option,
 )
@@ -164,6 +191,14 @@ def note(text: str) -> None:
 
 def program_name() -> str:
     return "kvsan" if Path(sys.argv[0]).stem == "kvsan" else "python -m sim"
+
+
+def program_as_run() -> str:
+    """Name this very program, by its path if the shell would find another or none."""
+    name, *rest = program_name().split()
+    own = os.path.abspath(sys.executable if rest else sys.argv[0])
+    is_found = os.path.dirname(shutil.which(name) or "") == os.path.dirname(own)
+    return shlex.join([name if is_found else own, *rest])
 
 
 def program_to_share() -> str:

@@ -12,7 +12,8 @@ from sim.atomic import atomic_text
 from sim.cli import shared
 from sim.cli.outputs import require_outputs, write_errors, writing
 from sim.cli.shared import option
-from sim.engines.vllm.install import vllm_fingerprint
+from sim.engines.real.child import fingerprint
+from sim.engines.vllm.project import PROJECT
 from sim.errors import CannotCheck
 from sim.faults.plugins import loaded_plugins
 from sim.report.console import as_plain_text, progress_bar
@@ -55,7 +56,11 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
     place = _hidden_journal(scenario, out, command) if kept is None else Path(kept)
     require_outputs([out, place], inputs)
     expected = sweeping.expected_outcomes(scenario, overrides)
-    judged = [engine] if engine == BUILTIN else [vllm_fingerprint(*trusted_vllm(engine)), engine]
+    judged = (
+        [engine]
+        if engine == BUILTIN
+        else [trusted_vllm(engine).version, fingerprint(PROJECT), engine]
+    )
     release = " ".join(filter(None, [sim.__version__, *judged, connector_of(engine)]))
     with open_workers(options["jobs"], options["cluster"]) as workers, progress_bar() as bar:
         journal = Journal(place)

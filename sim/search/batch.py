@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 from sim.config.load import parse
 from sim.config.rules import BadValue
-from sim.engines.vllm.coverage import Coverage
+from sim.engines.real.coverage import Coverage
 from sim.findings import FindingKind
 from sim.result import Result
 from sim.search.causes import Cause, cause_of
-from sim.search.choices import Choices, ChoiceSequence, mutated
+from sim.search.choices import Choices, ChoiceSequence, engine_of, mutated
 from sim.search.generate import generate, with_pool
 from sim.search.room import has_room, needs_of
 from sim.search.runner import VLLM
 from sim.search.runner.real_worker import vllm_process
 from sim.search.space import Document, Space
 from sim.search.trial import Symptom, attempt
-from sim.search.vllm_cases import engine_of, generate_for_vllm, keeps_its_engine
+from sim.search.vllm_cases import generate_for_vllm, keeps_its_engine
 from sim.status import Unchecked
 from sim.trace.tokens import stable_hash
 
@@ -31,7 +31,7 @@ Combination = frozenset[str]
 
 PARENTS = 12
 CASES_ON_ONE_ENGINE = 8
-_NO_ROOM = "the pool or the batch, as set, is too small for one of the requests"
+NO_ROOM = "the pool or the batch, as set, is too small for one of the requests"
 
 
 class Batch(NamedTuple):
@@ -101,13 +101,13 @@ def run_batch(batch: Batch) -> BatchResult:
 
 def _run_case(document: Document, engine: str, found: BatchResult) -> Result | None:
     """Count a case in `found`, and return its result if it is clean."""
-    symptom, message, result, undriven, _ = attempt(document, engine)
+    symptom, message, result, undriven, *_ = attempt(document, engine)
     found.undriven = found.undriven or undriven
     if not (symptom or result):
         found.skipped[message] += 1
         return None
-    if symptom and symptom.kind == FindingKind.STALL and _lacks_room(document, symptom, engine):
-        found.skipped[_NO_ROOM] += 1
+    if symptom and lacks_room(document, symptom, engine):
+        found.skipped[NO_ROOM] += 1
         return None
     found.cases += 1
     if result:
@@ -118,9 +118,11 @@ def _run_case(document: Document, engine: str, found: BatchResult) -> Result | N
     return None if symptom else result
 
 
-def _lacks_room(document: Document, stall: Symptom, engine: str) -> bool:
+def lacks_room(document: Document, symptom: Symptom, engine: str) -> bool:
     """On vLLM's worker, a stall names a line only if that would have refused so small a pool."""
-    return bool(stall.place) if engine == VLLM else not has_room(document)
+    if symptom.kind != FindingKind.STALL:
+        return False
+    return bool(symptom.place) if engine == VLLM else not has_room(document)
 
 
 def _one_block_short(

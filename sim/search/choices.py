@@ -8,6 +8,9 @@ Item = TypeVar("Item")
 ChoiceSequence = dict[str, list[int]]
 """It holds the choices that made each part of a case, so that one part can change alone."""
 
+TRAFFIC = ("traffic", "request", "timing")
+"""The parts whose names begin like this need no other engine when they change."""
+
 
 class Choices:
     """It follows `given` as far as that goes, asks `below` for the rest, and records `made`."""
@@ -55,3 +58,14 @@ def mutated(sequence: ChoiceSequence, rng: Random) -> ChoiceSequence:
         nudged = max(0, part[place] + choose.pick((1, -1)))
         part[place] = choose.pick((nudged, choose.between(0, 1 << 30)))
     return mutant
+
+
+def engine_of(made: ChoiceSequence) -> ChoiceSequence:
+    """Return the choices for the same engine, which leave its traffic open."""
+    return {name: part for name, part in made.items() if not name.startswith(TRAFFIC)}
+
+
+def with_other_traffic(made: ChoiceSequence, rng: Random) -> ChoiceSequence:
+    """Return a mutant that keeps its engine."""
+    traffic = {name: part for name, part in made.items() if name.startswith(TRAFFIC)}
+    return made | mutated(traffic, rng) if traffic else made

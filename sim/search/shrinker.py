@@ -21,7 +21,7 @@ from sim.config.overrides import assign
 from sim.search.causes import Cause, cause_of
 from sim.search.room import cut, end_of, has_room, needs_of, prompt_length
 from sim.search.space import Document, Space
-from sim.search.trial import attempt
+from sim.search.trial import Trial, attempt
 
 FEW_STEPS = 12
 """A simplification may make the run longer only up to this many steps."""
@@ -93,9 +93,11 @@ class Shrinker:
         seconds: float = inf,
         max_runs: float = inf,
         progress: Callable[[int, int], None] = lambda runs, requests: None,
+        attempt: Callable[[Document, str], Trial] = attempt,
     ) -> None:
         self.best = document
         self.runs = 0
+        self._attempt = attempt
         self.timed_out = False
         self._cause, self._space, self._progress = cause, space, progress
         self._deadline, self._max_runs = time.monotonic() + seconds, max_runs
@@ -198,7 +200,7 @@ class Shrinker:
     def _fails_alike(self, candidate: Document) -> bool:
         """The remedy must agree too, or shrinking could drift to another fault of the same kind."""
         symptom, engine = self._cause.symptom, self._space.engine
-        trial = attempt(candidate, engine)
+        trial = self._attempt(candidate, engine)
         steps = trial.result.stats.steps if trial.result else 0
         if trial.symptom != symptom or steps > self._most_steps:
             return False

@@ -32,7 +32,7 @@ class Space:
     any_design: bool = False
     """If it is set, a case draws its policies too, faulty ones included."""
     wide: bool = False
-    """If it is set, a case may have features that only the built-in engine has."""
+    """If it is set, a case may have features that only this engine has, or seldom used ones."""
 
     def holds(self, key: str) -> bool:
         """Say whether this key is pinned, or a table above it, or a key below it."""

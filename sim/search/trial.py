@@ -7,10 +7,10 @@ from typing import NamedTuple
 from sim.config.load import parse
 from sim.config.rules import BadValue
 from sim.config.schema import Scenario
-from sim.errors import CannotDrive, InputError
+from sim.errors import CannotDrive, FailsToStart, InputError
 from sim.findings import FindingKind
 from sim.result import Result
-from sim.search.runner import VLLM, Options, observed_run
+from sim.search.runner import VLLM, Options, Watcher, observed_run
 from sim.search.runner.summary import NO_REQUESTS
 from sim.search.space import Document
 from sim.status import NO_LOAD, Status, Unchecked
@@ -34,16 +34,21 @@ class Trial(NamedTuple):
     undriven: Unchecked | None = None
     """It is set if the engine might have run this case, and kvsan could not make it."""
     is_refused: bool = False
+    broke: Unchecked | None = None
+    """It is set if the engine failed as it started, and had no message to say why."""
 
 
-def attempt(case: Document | Scenario, engine: str) -> Trial:
+def attempt(
+    case: Document | Scenario, engine: str, watcher: Watcher | None = None, confirms: bool = True
+) -> Trial:
+    """If it `confirms`, a finding on a real engine counts only once a new one has shown it too."""
     try:
         scenario = case if isinstance(case, Scenario) else parse(case)
     except BadValue as bad:
         return Trial(message=f"{bad.key}: {bad.cause}")
     try:
-        result = observed_run(scenario, None, Options(engine, is_search=True))
-        if result.findings and result.engine.startswith(f"{VLLM} "):
+        result = observed_run(scenario, watcher, Options(engine, is_search=True))
+        if confirms and result.findings and result.engine.startswith(f"{VLLM} "):
             seen, result = result.findings[0], observed_run(scenario, None, Options(engine))
             if not result.findings:
                 what = f"a {seen.kind} that only a worker that had served other cases showed"
@@ -51,6 +56,8 @@ def attempt(case: Document | Scenario, engine: str) -> Trial:
                 raise CannotDrive(what, "fuzz again with another --seed, to find it in one case")
     except CannotDrive as error:
         return Trial(message=str(error), undriven=error.unchecked)
+    except FailsToStart as error:
+        return Trial(message=str(error), broke=error.unchecked)
     except InputError as error:
         return Trial(message=str(error).removeprefix(": "))
     except Exception as error:

@@ -23,7 +23,7 @@ from math import inf
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from sim.engines.vllm import releases
+from sim.engines.vllm.project import releases
 from sim.errors import InputError
 from sim.faults.plugins import Plugin, loaded_plugins, run_plugin
 
@@ -46,10 +46,15 @@ def open_workers(
 ) -> AbstractContextManager[Workers]:
     """The default is one process for each core. A single one is this process itself."""
     if cluster is not None:
+        if releases.checkout():
+            raise InputError("--cluster cannot send a --checkout to other machines; use --jobs")
         return _ray_cluster(cluster)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    size = processes or cores or 1
-    return _process_pool(size) if size > 1 else nullcontext(Workers(1))
+    size = processes or cores()
+    return process_pool(size) if size > 1 else nullcontext(Workers(1))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_order(
@@ -95,7 +100,7 @@ def _with_plugins(plugins: tuple[Plugin, ...], function: Callable[[Any], Any], j
 
 
 @contextmanager
-def _process_pool(size: int) -> Iterator[Workers]:
+def process_pool(size: int) -> Iterator[Workers]:
     others = set(multiprocessing.active_children())
 
     def start() -> ProcessPoolExecutor:
@@ -180,7 +185,7 @@ def _connect(address: str) -> Any:
                 raise ValueError("write HOST:PORT, ray://HOST:PORT or auto")
             socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
         choice = (
-            {"env_vars": {releases.VARIABLE: version}} if (version := releases.chosen()) else None
+            {"env_vars": {releases.variable: version}} if (version := releases.chosen()) else None
         )
         ray.init(address=address, logging_level="ERROR", log_to_driver=False, runtime_env=choice)
     except (OSError, ValueError, RuntimeError) as error:

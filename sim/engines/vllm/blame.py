@@ -7,23 +7,10 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 
-from sim.errors import CannotDrive, EngineCrash, InputError, Refusal
-
-_OUR_OWN = (InputError, Refusal, EngineCrash, MemoryError)
-_USE_A_TESTED_RELEASE = "use a release that docs/vllm.md lists as tested"
-
-
-@contextmanager
-def setting_up(what: str, advice: str = _USE_A_TESTED_RELEASE) -> Iterator[None]:
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except _OUR_OWN:
-        raise
-    except Exception as error:
-        raise CannotDrive(f"{what}: {_described(error)}", advice) from None
+from sim.engines.real.blame import OUR_OWN, described, setting_up
+from sim.errors import EngineCrash, Refusal
 
 
 @contextmanager
@@ -33,7 +20,7 @@ def starting(version: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if isinstance(error, _OUR_OWN) or not (reason := stated_reason(error)):
+            if isinstance(error, OUR_OWN) or not (reason := stated_reason(error)):
                 raise
             raise Refusal(f"vLLM {version} will not start: {reason}") from None
 
@@ -48,11 +35,11 @@ def serving(version: str, when: str, fails_any_request: Callable[[str], bool]) -
         try:
             yield
         except Exception as error:
-            if isinstance(error, _OUR_OWN) or not any(map(_is_in_vllm, _frames(error))):
+            if isinstance(error, OUR_OWN) or not any(map(_is_in_vllm, _frames(error))):
                 raise
             if (reason := stated_reason(error)) and fails_any_request(source_of(error)):
                 raise Refusal(f"vLLM {version} serves no request: {reason}") from None
-            message = f"{when}: vLLM {version} crashed: {_described(error)}"
+            message = f"{when}: vLLM {version} crashed: {described(error)}"
             raise EngineCrash(message, source_of(error)) from None
 
 
@@ -76,12 +63,6 @@ def stated_reason(error: Exception) -> str | None:
     # The config package does nothing but validate, so even a bare assertion there is a refusal.
     unspoken = f"it requires `{frame.line}`" if _is_in_vllm(frame, "config") else None
     return (" ".join(str(error).split()) or unspoken) if is_stated else None
-
-
-def _described(error: Exception) -> str:
-    frame = _frames(error)[-1]
-    cause = " ".join(str(error).split()) or frame.line
-    return f"{type(error).__name__}: {cause} ({frame.filename}:{frame.lineno})"
 
 
 def _frames(error: Exception) -> traceback.StackSummary:

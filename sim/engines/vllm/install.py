@@ -2,24 +2,18 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 
 from sim.config.schema import Scenario
-from sim.engines.vllm import releases
-from sim.engines.vllm.blame import setting_up
+from sim.engines.real.blame import setting_up
+from sim.engines.real.releases import numbers_of
 from sim.engines.vllm.features import keys_of_features
-from sim.errors import CannotCheck
+from sim.engines.vllm.project import releases
 
 SKIP_SELF_TEST = "KVSAN_SKIP_SELF_TEST"
-INSTALL_GUIDE = "give --vllm-version V, and kvsan installs that release without its GPU libraries"
-
-
-def require_installed() -> None:
-    if not releases.chosen() and find_spec("vllm") is None:
-        raise CannotCheck(f"vLLM is not installed for {sys.executable}", INSTALL_GUIDE)
+INSTALL_GUIDE = releases.install_guide
 
 
 def put_on_path() -> None:
@@ -35,12 +29,14 @@ def quieten() -> None:
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")  # kvsan tells of every error itself.
     logging.getLogger("vllm").setLevel(os.environ["VLLM_LOGGING_LEVEL"].upper())
+    # A checkout that was never built warns that it has no version.
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="vllm$")
     os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
 
 
 def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
     """Import vLLM, and return its version. `prepare` is called before its engine is."""
-    require_installed()
+    releases.require_installed()
     put_on_path()
     quieten()
     with setting_up("vLLM cannot be imported", INSTALL_GUIDE):
@@ -54,20 +50,14 @@ def import_vllm(prepare: Callable[[], None] = lambda: None) -> str:
 
 def needs_self_test(version: str) -> bool:
     """A checkout that does not know its version is taken to be newer than any tested."""
-    release = releases.numbers_of(version)
-    is_newer = release is None or release > (releases.numbers_of(releases.TESTED[-1]) or ())
+    release = numbers_of(version)
+    is_newer = release is None or release > (numbers_of(releases.tested[-1]) or ())
     return is_newer and os.environ.get(SKIP_SELF_TEST) != "1"
 
 
 def vllm_folder() -> str:
     """Return the imported vLLM's folder, which gives away a mistyped path to a checkout."""
     return os.path.dirname(sys.modules["vllm"].__file__ or "")
-
-
-def vllm_fingerprint(version: str, folder: str) -> str:
-    """Name the code that is judged. An edited checkout keeps its version, so files count too."""
-    changed = max(path.stat().st_mtime_ns for path in Path(folder).rglob("*.py"))
-    return f"{version} {folder} {changed}"
 
 
 def beyond_the_scheduler(scenario: Scenario) -> list[str]:

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from unittest.mock import patch
 
 from sim.config.devices import ASCEND, DEVICES
-from sim.engines.vllm import releases
+from sim.engines.real.releases import Progress
 from sim.engines.vllm.planning import ascend
 from sim.engines.vllm.planning.asking import ask
 from sim.engines.vllm.planning.command_line import (
@@ -25,6 +25,7 @@ from sim.engines.vllm.planning.command_line import (
 from sim.engines.vllm.planning.memory import Measured
 from sim.engines.vllm.planning.plan import Answer, Query, Stage
 from sim.engines.vllm.planning.source import Model
+from sim.engines.vllm.project import releases
 from sim.errors import InputError
 from sim.status import Unchecked
 
@@ -75,7 +76,7 @@ class Deployment:
         return replace(self, command=self.command._replace(words=words), measured=None)
 
     @contextmanager
-    def in_force(self, progress: releases.Progress | None = None) -> Iterator[None]:
+    def in_force(self, progress: Progress | None = None) -> Iterator[None]:
         """Within this, vLLM's processes have the deployment's release and variables."""
         known = {name: text for name, text in self._variables() if not EXPANSION.search(text)}
         with patch.dict(os.environ, known), releases.using(self.version, progress):

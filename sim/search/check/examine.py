@@ -10,10 +10,10 @@ from sim.config.backends import known_bad
 from sim.config.load import parse
 from sim.config.rules import BadValue
 from sim.config.write import as_document
+from sim.engines.real.child import fingerprint
 from sim.engines.vllm.plan import MOST_BYTES
-from sim.engines.vllm.planning.asking import judged_code
 from sim.engines.vllm.planning.plan import Answer, Plan, PoolSource, Stage
-from sim.engines.vllm.process import VllmProcess
+from sim.engines.vllm.project import PROJECT
 from sim.errors import CannotCheck, InputError, Refusal
 from sim.findings import Finding, FindingKind
 from sim.result import Result
@@ -23,8 +23,9 @@ from sim.search.check.stress import Stress, sized_for, stress
 from sim.search.check.translate import ON_A_GPU, Translation, backend_name, differences, translate
 from sim.search.check.verdict import CheckResult
 from sim.search.check.workloads import Workload, churn
-from sim.search.runner import VLLM, Options, Progress, observed_run, trusted_vllm
-from sim.search.runner.real_worker import block_bytes, out_of_reach, traits_of_engine
+from sim.search.runner import VLLM, Options, Progress, observed_run
+from sim.search.runner.real_worker import block_bytes, out_of_reach, traits_of_engine, vllm_process
+from sim.search.runner.trust import doubts_about_vllm
 from sim.search.space import Document, Space
 from sim.search.trial import Symptom
 from sim.status import NO_LOAD, Status, Unchecked
@@ -59,7 +60,7 @@ def examine(deployment: Deployment, options: CheckOptions) -> CheckResult:
     with deployment.in_force(options.progress):
         if options.progress:
             options.progress("starting vLLM", 0, 1)
-        planned = deployment.plan(meanwhile=VllmProcess.shared)
+        planned = deployment.plan(meanwhile=vllm_process)
         answer, plan = planned.answer, planned.answer.plan
         verdict = CheckResult(_blank(deployment, answer), answer, planned.models)
         if answer.refusal:
@@ -145,7 +146,7 @@ def _remembered_stress(
     ample = min(config["num_blocks"], sized_for(made.document, everything)["config"]["num_blocks"])
     document = {**made.document, "config": config | {"num_blocks": ample}}
     about = document, made.features, plan.traits, options.first, options.shrinks
-    memo = Memo(*about, judged_code())
+    memo = Memo(*about, fingerprint(PROJECT))
     if not (outcome := memo.get()):
         memo.put(outcome := _stress(replace(made, document=document), plan, options))
     done, gaps = outcome
@@ -153,7 +154,8 @@ def _remembered_stress(
 
 
 def _stress(made: Translation, plan: Plan, options: CheckOptions) -> tuple[Stress, list[Unchecked]]:
-    trusted_vllm(VLLM)
+    if doubts := doubts_about_vllm(VLLM):
+        raise CannotCheck(doubts[0].what, doubts[0].advice)
     usual = parse(sized_for(made.document, Workload("", churn(parse(made.document).config))))
     if beyond := out_of_reach(usual, made.engine):
         raise CannotCheck(f"vLLM's worker, which kvsan cannot run with {beyond[0]}", ON_A_GPU)

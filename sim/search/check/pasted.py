@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
+from sim.engines.real.releases import numbers_of
 from sim.engines.vllm.planning.command_line import IMAGE, Command, flag_name, split_command
-from sim.engines.vllm.releases import numbers_of
 from sim.errors import CannotCheck, InputError
 
 _TAG = re.compile(r".*:v?(\d+\.\d+\.\d+)(-(cu\d+|x86_64|aarch64|ubuntu\d+))*(@.*)?")

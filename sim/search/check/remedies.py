@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, takewhile
 
-from sim.engines.vllm import releases
+from sim.engines.real.process import EngineProcess
 from sim.engines.vllm.planning.command_line import Given, by_flag, flag_name
 from sim.engines.vllm.planning.plan import Stage
-from sim.engines.vllm.process import VllmProcess
+from sim.engines.vllm.project import PROJECT, releases
 from sim.errors import InputError
 from sim.search.check.deployment import FRONT_END, Deployment
 from sim.search.check.examine import CheckOptions, examine
@@ -102,7 +102,7 @@ class Search:
         def is_gone(version: str) -> bool:
             with releases.using(version, self._options.progress):
                 verdict = verdicts[version] = self._examine(Remedy(vllm_version=version))
-                VllmProcess.close_shared()
+                EngineProcess.close_shared(PROJECT)
             return verdict is not None and not self._is_alike(verdict)
 
         low, high = 0, len(later) - 1

@@ -16,6 +16,7 @@ from sim.config.schema import Scenario
 from sim.engines.layout import Layout, resolve
 from sim.engines.step import Row, Step
 from sim.engines.vllm.plan import beyond_the_worker, plan_engine
+from sim.engines.vllm.project import PROJECT
 from sim.engines.vllm.self_test import Plant
 from sim.engines.vllm.traits import Traits
 from sim.faults.decisions import DECISIONS
@@ -31,16 +32,16 @@ from sim.trace.request import Request
 from sim.workload.feed import Feed
 
 if TYPE_CHECKING:
-    from sim.engines.vllm.process import VllmProcess
+    from sim.engines.real.process import EngineProcess
 
 FEW_REQUESTS = 64
 """In a run of no more than this, every address is traced to the line that made it."""
 
 
-def vllm_process() -> "VllmProcess":
-    from sim.engines.vllm.process import VllmProcess  # Other runs start sooner without it.
+def vllm_process() -> "EngineProcess":
+    from sim.engines.real.process import EngineProcess  # Other runs start sooner without it.
 
-    return VllmProcess.shared()
+    return EngineProcess.shared(PROJECT)
 
 
 def out_of_reach(scenario: Scenario, engine: str) -> list[str]:
@@ -57,8 +58,8 @@ def on_the_real_worker(
     plant: Plant | None = None,
 ) -> Result:
     """Fill in a blank result. It may raise `Refusal`."""
-    from sim.engines.vllm.messages import Job
-    from sim.engines.vllm.process import VllmRun
+    from sim.engines.real.process import EngineRun
+    from sim.engines.vllm.job import Job
     from sim.trace.writer import EventWriter
 
     plan = plan_engine(scenario, _layout(scenario), connector_of(options.engine))
@@ -69,7 +70,7 @@ def on_the_real_worker(
         job = Job(scenario, plan, feed.total, feed.step_us, options.is_search, traces, plant)
         if plan.kv_transfer_config:
             job = job._replace(working_folder=os.getcwd())
-        run = cleanup.enter_context(closing(VllmRun(vllm_process(), job, feed.requests())))
+        run = cleanup.enter_context(closing(EngineRun(vllm_process(), job, feed.requests())))
         inspection = Inspection(
             run.start,
             feed,
@@ -107,12 +108,13 @@ def block_bytes(scenario: Scenario) -> int:
 
 def traits_of_engine(scenario: Scenario, engine: str) -> Traits | None:
     """Start the engine of a scenario, and run nothing on it. It may raise `Refusal`."""
-    from sim.engines.vllm.messages import Job
-    from sim.engines.vllm.process import VllmRun
+    from sim.engines.real.process import EngineRun
+    from sim.engines.vllm.job import Job
 
     plan = plan_engine(scenario, _layout(scenario), connector_of(engine))
-    with closing(VllmRun(vllm_process(), Job(scenario, plan, 1, None), ())) as run:
-        return run.notes.traits
+    with closing(EngineRun(vllm_process(), Job(scenario, plan, 1, None), ())) as run:
+        traits: Traits | None = run.notes.traits
+    return traits
 
 
 def _layout(scenario: Scenario) -> Layout:

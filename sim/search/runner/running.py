@@ -46,7 +46,7 @@ from sim.search.runner.shared import (
     require_recordable,
 )
 from sim.search.runner.summary import of_own_worker, summarize
-from sim.search.runner.trust import trusted_vllm
+from sim.search.runner.trust import doubts_about_vllm, trusted_vllm
 from sim.status import Status, Unchecked
 from sim.trace.events import DEVICE, Event
 from sim.workload.feed import Feed
@@ -121,9 +121,10 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
         _require_followed_keys(scenario, beyond_the_scheduler(scenario), "vLLM's scheduler alone")
     elif options.engine == BUILTIN:
         _require_followed_keys(scenario, of_the_real_worker(scenario), "the built-in engine")
-    if options.engine == VLLM:
-        return _on_vllm(scenario, watcher, options)
-    return _with_own_worker(scenario, watcher, options)
+    result = (_on_vllm if options.engine == VLLM else _with_own_worker)(scenario, watcher, options)
+    if options.engine != BUILTIN and result.status == Status.CLEAN:
+        return result.with_unchecked(*doubts_about_vllm(options.engine))
+    return result
 
 
 def _require_followed_keys(scenario: Scenario, keys: list[str], engine: str) -> None:

@@ -8,7 +8,8 @@ from sim.config.schema import Scenario
 from sim.engines.layout import resolve
 from sim.engines.loop import Engine
 from sim.engines.timeline import Timeline
-from sim.engines.vllm import install, releases
+from sim.engines.vllm import install
+from sim.engines.vllm.project import releases
 from sim.engines.vllm.self_test import Plant, first_failure
 from sim.engines.worker import Server
 from sim.errors import CannotCheck, Lacking
@@ -18,6 +19,7 @@ from sim.search.runner.options import VLLM, Options
 from sim.search.runner.real_worker import on_the_real_worker, out_of_reach, vllm_process
 from sim.search.runner.shared import as_vllm_runs_it, blank_result
 from sim.search.runner.summary import of_own_worker, summarize
+from sim.status import Unchecked
 from sim.workload.feed import Feed
 
 
@@ -27,23 +29,37 @@ class Vllm(NamedTuple):
 
 
 def trusted_vllm(engine: str) -> Vllm:
-    """Import vLLM for this engine. One newer than any tested must pass a self-test."""
-    if engine == VLLM:
-        vllm = Vllm(*vllm_process().ready)
-    else:
-        vllm = Vllm(install.import_vllm(), install.vllm_folder())
-    if install.needs_self_test(vllm.version) and (failure := _self_test(vllm.version, str(engine))):
-        raise CannotCheck(
-            f"vLLM {vllm.version} is newer than {releases.TESTED[-1]}, and kvsan fails its "
-            f"self-test on it: {failure}",
-            f"use a tested release or a newer kvsan; if your own change to vLLM may be the cause, "
-            f"set {install.SKIP_SELF_TEST}=1 to see the findings",
-        )
+    """Import vLLM for this engine. One newer than any tested must pass a self-test.
+
+    A checkout's own change may be what fails that test, so its findings are shown in any case.
+    """
+    vllm = _imported(engine)
+    if checkout := releases.checkout():
+        return vllm._replace(folder=checkout.origin)
+    if doubts := doubts_about_vllm(engine):
+        raise CannotCheck(doubts[0].what, doubts[0].advice)
     return vllm
 
 
+def doubts_about_vllm(engine: str) -> list[Unchecked]:
+    """Say why a run without a finding would prove nothing on this code."""
+    vllm = _imported(engine)
+    if not (install.needs_self_test(vllm.version) and (failure := _self_test(vllm, str(engine)))):
+        return []
+    what = f"vLLM {vllm.version} is newer than {releases.tested[-1]}, and kvsan fails its "
+    advice = "use a tested release or a newer kvsan; if your own change to vLLM may be the cause, "
+    advice += f"set {install.SKIP_SELF_TEST}=1 to see the findings"
+    return [Unchecked(f"{what}self-test on it: {failure}", advice)]
+
+
+def _imported(engine: str) -> Vllm:
+    if engine == VLLM:
+        return Vllm(*vllm_process().ready)
+    return Vllm(install.import_vllm(), install.vllm_folder())
+
+
 @cache
-def _self_test(version: str, engine: str) -> str | None:
+def _self_test(vllm: Vllm, engine: str) -> str | None:
     blank = blank_result("self-test", engine)
 
     def with_its_worker(scenario: Scenario, plant: Plant | None) -> Result | None:
@@ -60,7 +76,7 @@ def _self_test(version: str, engine: str) -> str | None:
         scenario = as_vllm_runs_it(scenario)
         with ExitStack() as cleanup:
             feed, layout = Feed(scenario, cleanup), resolve(scenario)
-            core, server = VllmCore(scenario, layout, version), Server(scenario, layout)
+            core, server = VllmCore(scenario, layout, vllm.version), Server(scenario, layout)
             if plant:
                 plant(core.scheduler)
             steps = Engine(scenario, core, Timeline(feed.step_us)).steps(feed.requests())

@@ -12,7 +12,7 @@ from sim.config.load import parse
 from sim.config.schema import Config
 from sim.config.transfer import SIMPLE
 from sim.errors import Refusal
-from sim.search.choices import Choices, ChoiceSequence
+from sim.search.choices import Choices
 from sim.search.generate import (
     APART,
     MAX_REQUESTS,
@@ -27,11 +27,11 @@ from sim.search.runner import connector_of
 from sim.search.space import Document, Space
 from sim.search.vllm_cases.identities import draw_identities
 from sim.search.vllm_cases.models import draw_groups, draw_kernel
+from sim.search.vllm_cases.rare import draw_rare_setting
 from sim.search.vllm_cases.transfers import draw_loads, draw_prefill_blocks, draw_transfer
 from sim.trace.events import HOST, PREFILL
 from sim.trace.tokens import Tokens
 
-_TRAFFIC = ("traffic", "request", "timing")
 _ENGINE_ARGS: tuple[Document, ...] = (
     {"enable_kv_cache_events": True, "kv_cache_metrics": True},
     {"enable_kv_cache_events": True},
@@ -59,11 +59,6 @@ class _Lengths(Edges):
         if kind == 6:
             return max(1, self._limit - choose.between(1, 8))
         return super().length(choose, min(stretch, 2))
-
-
-def engine_of(made: ChoiceSequence) -> ChoiceSequence:
-    """Return the choices for the same engine, which leave its traffic open."""
-    return {name: part for name, part in made.items() if not name.startswith(_TRAFFIC)}
 
 
 def keeps_its_engine(document: Document) -> bool:
@@ -172,6 +167,8 @@ def _draw_engine(choose: Choices, space: Space) -> Document:
         document["worker"] = {"cuda_graphs": True}
     if choose.part("engine args").odds(1, 4):
         config["engine_args"] = dict(choose.pick(_ENGINE_ARGS))
+    if space.wide:
+        draw_rare_setting(choose.part("rare setting"), document)
     return document
 
 

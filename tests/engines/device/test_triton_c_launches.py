@@ -27,8 +27,8 @@ from sim.engines.device.triton_c import (
     bind,
     build,
     frontend,
-    lines_run,
     memory,
+    take_lines_run,
     watch,
 )
 from tests.engines.device.compiling import compiling
@@ -231,7 +231,7 @@ def test_stores_names_the_line_that_writes_to_each_argument():
 def test_a_runaway_or_a_failed_assertion_is_raised_and_lines_count_once_they_run():
     def run(flag, grid=(1,)):
         bind(spin, (torch.tensor([flag]),), {}, grid).run()
-        return {text(__file__, line) for line in lines_run()[__file__]}
+        return {text(__file__, line) for line in take_lines_run()[__file__]}
 
     before = run(0)
     assert "if tl.load(flag) == 2:" in before

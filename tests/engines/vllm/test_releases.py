@@ -6,7 +6,8 @@ from zipfile import ZipFile
 
 import pytest
 
-from sim.engines.vllm import releases
+from sim.engines.real.releases import home
+from sim.engines.vllm.project import releases
 from sim.errors import CannotCheck, InputError
 from tests.support import command
 
@@ -38,12 +39,12 @@ def index(tmp_path, monkeypatch):
     for name, value in (variables | {"XDG_CACHE_HOME": tmp_path / "cache"}).items():
         monkeypatch.setenv(name, str(value))
     small = dict.fromkeys(("common", "torch", "triton"), ("small",)) | {"common_alone": ()}
-    monkeypatch.setattr(releases, "_TABLE", releases._TABLE | small)
+    monkeypatch.setattr(releases, "table", releases.table | small)
 
 
 def test_a_release_is_fetched_without_its_gpu_libraries_and_then_listed_and_removed():
     with releases.using("v0.99"):
-        own = releases.home() / "vllm-0.99.0"
+        own = home() / "vllm-0.99.0"
         assert releases.folders()[0] == str(own)
     assert (releases.chosen(), (own / "vllm/_C.so").read_text()) == (None, "")
     assert (own / "transformers.py").read_text() == "2.0"
@@ -51,11 +52,11 @@ def test_a_release_is_fetched_without_its_gpu_libraries_and_then_listed_and_remo
     assert [(row["version"], row["path"]) for row in listed] == [("0.99.0", str(own))]
     assert "vLLM 0.99.0" in command("engines").out
     assert command("engines remove 0.99.0").status == 0
-    assert (releases.cached(), releases.home().exists()) == ({}, False)
+    assert (releases.cached(), home().exists()) == ({}, False)
 
 
 def test_a_tested_release_gets_the_transformers_that_it_was_tested_with(monkeypatch):
-    monkeypatch.setitem(releases._TABLE, "transformers", {"0.99.0": "1.0"})
+    monkeypatch.setitem(releases.table, "transformers", {"0.99.0": "1.0"})
     assert command("engines fetch 0.99.0").status == 0
     assert (releases.cached()["0.99.0"] / "transformers.py").read_text() == "1.0"
 
@@ -63,7 +64,7 @@ def test_a_tested_release_gets_the_transformers_that_it_was_tested_with(monkeypa
 def test_a_release_that_cannot_be_had_leaves_nothing_and_names_the_command():
     ran = command("run stale-page-reuse --vllm-version 0.98.0")
     assert (ran.status, "`kvsan engines fetch 0.98.0`" in ran.err) == (2, True)
-    assert list(releases.home().iterdir()) == []
+    assert list(home().iterdir()) == []
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import sys
 from unittest.mock import patch
 
 import pytest
+from sim.engines.vllm.releases import TESTED
 
 from sim.engines.recording.compare import first_difference
 from sim.engines.vllm.install import needs_self_test
-from sim.engines.vllm.releases import TESTED
 from tests.support import command
 
 

@@ -5,7 +5,8 @@ from importlib.util import find_spec
 import pytest
 
 from sim import cache
-from sim.engines.vllm import releases
+from sim.engines.real.releases import numbers_of
+from sim.engines.vllm.project import releases
 from sim.search.check import workloads
 from tests.engines.vllm.planning.configs import named, saved
 from tests.support import command
@@ -17,7 +18,7 @@ SMALL = "--max-model-len 4096 --max-num-seqs 8 --max-num-batched-tokens 2048"
 def release():
     if find_spec("vllm") is None and not os.environ.get("KVSAN_REQUIRE_VLLM"):
         pytest.skip("vLLM is not installed; see docs/vllm.md")
-    return releases.numbers_of(releases.installed())[:2]
+    return numbers_of(releases.installed())[:2]
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from sim.engines.vllm import releases
+from sim.engines.real.process import EngineProcess
+from sim.engines.real.releases import numbers_of
 from sim.engines.vllm.planning import asking
 from sim.engines.vllm.planning.plan import Answer, Stage
-from sim.engines.vllm.process import VllmProcess
+from sim.engines.vllm.project import releases
 from sim.errors import WriteError
 from sim.result import Result
 from sim.search.check import remedies
@@ -52,7 +53,7 @@ def test_a_second_check_starts_no_vllm_unless_the_config_has_changed(check, monk
     first = check("Llama")
     with monkeypatch.context() as patches:
         patches.setattr(asking.Planner, "of", None)
-        patches.setattr(VllmProcess, "send", None)
+        patches.setattr(EngineProcess, "send", None)
         assert check("Llama") == first
     assert check(named("Llama") | {"num_hidden_layers": 2})[1]["groups"][0]["layers"] == 2
 
@@ -254,7 +255,7 @@ def test_the_first_release_with_the_fix_is_found_in_few_downloads(monkeypatch, f
 
     def verdict_on(version):
         seen.append(version)
-        is_fixed = releases.numbers_of(version)[1] >= fixed
+        is_fixed = numbers_of(version)[1] >= fixed
         result = Result(
             scenario="", status="clean" if is_fixed else "refused", expected="", engine=""
         )

@@ -4,7 +4,7 @@
 caches it, and `launch` calls it. Every access is checked against what `memory` knows to be valid.
 """
 
-from sim.engines.device.triton_c.build import lines_run
+from sim.engines.device.triton_c.build import take_lines_run
 from sim.engines.device.triton_c.errors import (
     FailedAssertion,
     KernelFault,
@@ -25,7 +25,7 @@ __all__ = [
     "WildPointer",
     "allow",
     "bind",
-    "lines_run",
     "note_addresses",
+    "take_lines_run",
     "watch",
 ]

@@ -22,7 +22,7 @@ from sim.engines.device.triton_c import KernelFault
 from sim.engines.vllm import blame
 from sim.engines.vllm.blame import source_of, stated_reason
 from sim.engines.vllm.cpu.start import Started, start
-from sim.errors import EngineCrash, InputError, Lacking, Refusal
+from sim.errors import EngineCrash, FailsToStart, InputError, Refusal
 
 _STAND_INS = tuple(
     os.path.join(os.path.dirname(one.__file__ or ""), "")
@@ -47,7 +47,7 @@ def starting(version: str) -> Iterator[None]:
             source = Sources.name(frame.filename, frame.lineno or 0, frame.name)
             cause = f"{type(error).__name__} at {source}"
             what = f"this configuration, with which vLLM {version} fails to start ({cause})"
-            raise Lacking(what, "change the scenario, or use a later release") from None
+            raise FailsToStart(what, "change the scenario, or use a later release") from None
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Run a scenario on vLLM's engines, and yield its events."""
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
 from random import Random
 from secrets import randbelow
@@ -13,6 +13,7 @@ from sim.engines.device.tags import Tags
 from sim.engines.device.vocabulary import Vocabulary
 from sim.engines.loop import Engine
 from sim.engines.model import Drafter
+from sim.engines.real.messages import Notes
 from sim.engines.step import Step
 from sim.engines.timeline import Timeline
 from sim.engines.vllm.cpu.connectors import shut_down_connectors
@@ -24,7 +25,7 @@ from sim.engines.vllm.cpu.identities.calls import operated
 from sim.engines.vllm.cpu.node import Node
 from sim.engines.vllm.cpu.start import Started, start
 from sim.engines.vllm.cpu.versions import forget_requests
-from sim.engines.vllm.messages import Job, Notes
+from sim.engines.vllm.job import Job
 from sim.engines.vllm.traits import is_v1, traits_of
 from sim.errors import EngineCrash
 from sim.status import Unchecked
@@ -38,13 +39,13 @@ class Runs:
     """It keeps the engine of a run that came to its end, for the next."""
 
     def __init__(self, version: str) -> None:
-        self._version = version
+        self.version = version
         self._idle: Started | None = None
         self._first_tag, self._pool_bytes = 1, 0
         self.notes = Notes()
         """These are about the latest run."""
 
-    def events(self, job: Job, requests: Iterable[Request]) -> Iterator[list[Event]]:
+    def events(self, job: Job, requests: Iterable[Request]) -> Generator[list[Event], None, None]:
         """Yield the Start alone, and then the events of each step."""
         # A store that outlives the run must not know its prompts from another.
         first_id = randbelow(1 << 30) if job.plan.kv_transfer_config else 0
@@ -68,6 +69,8 @@ class Runs:
                 yield from crashed_at_start_up(job, crash)
                 return
             self.notes.traits = traits_of(started.core, started.workers[0].model_runner)
+            cache_config = started.core.vllm_config.cache_config
+            self.notes.token_capacity = getattr(cache_config, "kv_cache_size_tokens", None)
             yield [Start(0, DEVICE, tuple(node.pools), log.is_concurrent)]
             if job.names_sources:
                 cleanup.enter_context(Sources())
@@ -98,10 +101,10 @@ class Runs:
             return Truth(vocabulary, Drafter(job.scenario), judges_drafter)
 
         if job.plan.transfer and job.plan.transfer.source == PREFILL:
-            pair = DecodeNode(job, vocabulary.size, truth_of, log, self._version, cleanup)
+            pair = DecodeNode(job, vocabulary.size, truth_of, log, self.version, cleanup)
             return pair.started, pair
-        store = Store(job, self.notes, self._version, cleanup)
-        with starting(self._version):
+        store = Store(job, self.notes, self.version, cleanup)
+        with starting(self.version):
             if idle:
                 idle.core.scheduler = idle.new_scheduler()
                 for worker in idle.workers:
@@ -109,7 +112,7 @@ class Runs:
             started = idle or start(job.plan, vocabulary.size)
         if job.plant:
             job.plant(started.core.scheduler)
-        store.attach(node := Node(started, truth_of(started), log, self._version), log)
+        store.attach(node := Node(started, truth_of(started), log, self.version), log)
         return started, node
 
     def _steps(

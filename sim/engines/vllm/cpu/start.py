@@ -30,8 +30,9 @@ from sim.engines.vllm.cpu.executor import parallel_options
 from sim.engines.vllm.cpu.identities.options import architecture, feature_options
 from sim.engines.vllm.cpu.layers.attention import serve_block_sizes
 from sim.engines.vllm.cpu.platform import stand_in_for_package
-from sim.engines.vllm.cpu.versions import known_to, planner
+from sim.engines.vllm.cpu.versions import planner
 from sim.engines.vllm.cpu.worker import StandInWorker
+from sim.engines.vllm.options import known_to
 from sim.engines.vllm.plan import HEAD_SIZE, EnginePlan
 from sim.trace.events import DEVICE
 

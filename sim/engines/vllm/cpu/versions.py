@@ -4,7 +4,7 @@ Differences are told by what the installed code offers, so a checkout between re
 """
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -12,11 +12,6 @@ from typing import Any
 import torch
 
 from sim.engines.vllm.traits import is_v1
-
-
-def known_to(cls: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Keep the options for which this release's dataclass has a field."""
-    return {field.name: options[field.name] for field in fields(cls) if field.name in options}
 
 
 def planner() -> Any:

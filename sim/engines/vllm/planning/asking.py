@@ -4,16 +4,15 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Sequence
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
 from typing import ClassVar
 
 from sim.cache import Memo, cache_folder, stamp
-from sim.engines.vllm.child import SEE_THE_LOG, Child, Died, import_path, variables_of_vllm
+from sim.engines.real.child import Child, Died, fingerprint, import_path, variables_of
 from sim.engines.vllm.planning.json_files import read_text
 from sim.engines.vllm.planning.plan import Answer, Query, Wanted
 from sim.engines.vllm.planning.source import Model, find_model
+from sim.engines.vllm.project import PROJECT
 from sim.errors import CannotDrive, InputError
 
 
@@ -24,26 +23,15 @@ class Planner(Child):
 
     @classmethod
     def of(cls, query: Query) -> "Planner":
-        key = import_path(), query.gpu, variables_of_vllm()
+        key = import_path(PROJECT), query.gpu, variables_of(PROJECT)
         if cls._latest and cls._latest[0] == key and cls._latest[1].is_usable:
             return cls._latest[1]
         if cls._latest:
             cls._latest[1].close()
         log = 2 if "VLLM_LOGGING_LEVEL" in os.environ else subprocess.DEVNULL
         variables = {"VLLM_CACHE_ROOT": str(cache_folder("vllm"))}
-        cls._latest = key, cls("sim.engines.vllm.planning.meta", variables, log, query.gpu)
+        cls._latest = key, cls(PROJECT, "sim.engines.vllm.planning.meta", variables, log, query.gpu)
         return cls._latest[1]
-
-
-def judged_code() -> object:
-    """Return something that changes with the vLLM that is judged, and with its variables."""
-    path = list(import_path())
-    specs = (
-        PathFinder.find_spec(name, path) or find_spec(name) for name in ("vllm", "transformers")
-    )
-    vllm, transformers = (Path(spec.origin) if spec and spec.origin else None for spec in specs)
-    files = [*(vllm.parent.rglob("*.py") if vllm else ()), *filter(None, [transformers])]
-    return stamp(files), variables_of_vllm()
 
 
 def files_named(words: Sequence[str]) -> list[Path]:
@@ -63,7 +51,7 @@ def ask(query: Query, meanwhile: Callable[[], object]) -> tuple[Answer, list[Mod
 
     `meanwhile` is called if there is a start-up to wait for.
     """
-    memo = Memo(query, judged_code(), stamp(files_named(query.words)))
+    memo = Memo(query, fingerprint(PROJECT), stamp(files_named(query.words)))
     if known := memo.get():
         answer, digests = known
         models = _found_again(query, list(digests))
@@ -80,7 +68,7 @@ def ask(query: Query, meanwhile: Callable[[], object]) -> tuple[Answer, list[Mod
             except InputError as error:
                 planner.send(error)
     except Died as error:
-        raise CannotDrive(f"vLLM's start-up, whose process {error}", SEE_THE_LOG) from None
+        raise CannotDrive(f"vLLM's start-up, whose process {error}", PROJECT.log_advice) from None
     planner.is_in_step = True
     memo.put((message, {wanted: model.digest for wanted, model in found.items()}))
     return message, list(found.values())

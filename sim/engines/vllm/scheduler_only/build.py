@@ -21,7 +21,8 @@ from sim.config.limits import MAX_TOKENS
 from sim.config.schema import Config
 from sim.engines.core import Derived
 from sim.engines.layout import Layout
-from sim.engines.vllm.scheduler_only.versions import Dialect, known_to, retention_in_the_environment
+from sim.engines.vllm.options import known_to
+from sim.engines.vllm.scheduler_only.versions import Dialect, retention_in_the_environment
 
 _TINY_LLAMA = {
     "architectures": ["LlamaForCausalLM"],

@@ -13,7 +13,6 @@ checkout between two releases works too.
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -23,6 +22,7 @@ from vllm.config import CacheConfig
 from vllm.v1 import kv_cache_interface as interface
 
 from sim.caches.groups import Group, Kind, Mamba
+from sim.engines.vllm.options import known_to
 from sim.errors import CannotCheck
 
 _ATTENTION = {
@@ -96,11 +96,6 @@ class Dialect:
     def _lacks(self, feature: str) -> CannotCheck:
         advice = "leave that out of the scenario, or use another release"
         return CannotCheck(f"vLLM {self.version} has no {feature}", advice)
-
-
-def known_to(cls: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Keep the options for which this version of a dataclass has a field."""
-    return {field.name: options[field.name] for field in fields(cls) if field.name in options}
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from sim.engines.vllm.cpu.connectors.node_plans import plan_nodes
 from sim.engines.vllm.cpu.forward import Truth
 from sim.engines.vllm.cpu.node import QUIET_STEPS, Node
 from sim.engines.vllm.cpu.start import Started
-from sim.engines.vllm.messages import Job
+from sim.engines.vllm.job import Job
 from sim.engines.watchdog import Watchdog
 from sim.trace import events
 from sim.trace.events import DEVICE, PREFILL, Cause

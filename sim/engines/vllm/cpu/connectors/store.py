@@ -21,12 +21,13 @@ from sim.engines.device.log import Log
 from sim.engines.device.operations import in_connector
 from sim.engines.device.sources import Sources
 from sim.engines.device.threads import STEP_SECONDS, Threads
+from sim.engines.real.messages import Notes
 from sim.engines.vllm.cpu.connectors import host, shut_down_connectors
 from sim.engines.vllm.cpu.connectors.loads import FailedLoads, fates, require_followed
 from sim.engines.vllm.cpu.connectors.option import OPTION, missing_package, roots_of_option
 from sim.engines.vllm.cpu.crashes import crash_of
 from sim.engines.vllm.cpu.node import Node
-from sim.engines.vllm.messages import Job, Notes
+from sim.engines.vllm.job import Job
 from sim.engines.vllm.plan import MOST_BYTES
 from sim.errors import CannotCheck, EngineCrash, InputError, Refusal
 from sim.status import NO_LOAD

@@ -10,7 +10,7 @@ from vllm.config import SpeculativeConfig
 from sim.config.schema import DFLASH
 from sim.engines.vllm.cpu.drafters.dflash import DFlashKvsanDraft
 from sim.engines.vllm.cpu.drafters.standalone import KvsanDraftForCausalLM
-from sim.engines.vllm.cpu.versions import known_to
+from sim.engines.vllm.options import known_to
 from sim.engines.vllm.plan import EnginePlan
 from sim.errors import Lacking
 

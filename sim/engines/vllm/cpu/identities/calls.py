@@ -16,9 +16,10 @@ from vllm.v1.engine.core import EngineCoreProc
 
 from sim.config.calls import RESET_PREFIX_CACHE, SLEEP, CallSpec
 from sim.engines.device.patching import returning
+from sim.engines.real.messages import Notes
 from sim.engines.step import Step
 from sim.engines.vllm.cpu.node import QUIET_STEPS, Node
-from sim.engines.vllm.messages import Job, Notes
+from sim.engines.vllm.job import Job
 from sim.status import Unchecked
 from sim.trace.request import Request
 

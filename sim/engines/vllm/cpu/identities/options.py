@@ -7,7 +7,7 @@ from vllm.engine.arg_utils import EngineArgs
 from sim.engines.vllm.cpu import model
 from sim.engines.vllm.cpu.identities import allocator, models
 from sim.engines.vllm.cpu.identities.lora import RANK
-from sim.engines.vllm.cpu.versions import known_to
+from sim.engines.vllm.options import known_to
 from sim.engines.vllm.plan import EnginePlan
 
 

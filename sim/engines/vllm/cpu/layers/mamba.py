@@ -19,7 +19,7 @@ from sim.engines.device.kernels import CONVOLUTION_INPUTS, Checkpoint, Kernels, 
 from sim.engines.device.sources import Sources
 from sim.engines.vllm.cpu.forward import Forward
 from sim.engines.vllm.cpu.layers.base import STORAGE, StandInLayer, kernels, lacks
-from sim.engines.vllm.cpu.versions import known_to
+from sim.engines.vllm.options import known_to
 from sim.engines.vllm.plan import STATE_BYTES, EnginePlan, LayerPlan
 
 COPY_FUNCTIONS = mamba_utils.get_conv_copy_spec, mamba_utils.get_temporal_copy_spec

@@ -9,11 +9,13 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from sim.config.devices import DEVICES
-from sim.engines.vllm.blame import setting_up
-from sim.engines.vllm.child import SEE_THE_LOG, pipes_without_network
+from sim.engines.real.blame import setting_up
+from sim.engines.real.child import leave, pipes_without_network
+from sim.engines.real.messages import Ready, dumps
+from sim.engines.real.probes import Importer
 from sim.engines.vllm.install import INSTALL_GUIDE, import_vllm, quieten, vllm_folder
-from sim.engines.vllm.messages import Ready, dumps
 from sim.engines.vllm.planning.plan import ModelFolder, Wanted
+from sim.engines.vllm.project import PROJECT
 from sim.errors import CannotDrive, InputError
 
 _PACKAGE = "sim.engines.vllm.planning.meta"
@@ -26,6 +28,7 @@ ENVIRONMENT = {
 def _import(gpu: str) -> tuple[str, Any]:
     os.environ.update(ENVIRONMENT)
     quieten()
+    Importer(PROJECT, traces=False)
     gc.disable()  # Each query has a process of its own, which ends soon.
     with setting_up("vLLM cannot be imported for this card", INSTALL_GUIDE):
         machine = import_module(f"{_PACKAGE}.machine")
@@ -66,10 +69,14 @@ def _serve(inbox: Connection, outbox: Connection, gpu: str) -> None:
             finally:
                 os._exit(status)
         if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-            send(CannotDrive(f"vLLM's start-up, whose process ended with {status}", SEE_THE_LOG))
+            send(
+                CannotDrive(
+                    f"vLLM's start-up, whose process ended with {status}", PROJECT.log_advice
+                )
+            )
 
 
 if __name__ == "__main__":
     with suppress(EOFError, BrokenPipeError):
         _serve(*pipes_without_network(), sys.argv[3])
-    os._exit(0)  # vLLM's clean-up expects a GPU.
+    leave()

@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from sim.engines.vllm.child import SEE_THE_LOG
 from sim.engines.vllm.planning.meta.shells import Shell, guesses, missing
+from sim.engines.vllm.project import PROJECT
 from sim.errors import CannotDrive, InputError, Refusal
 
 NEAR_LINES = 12
@@ -31,7 +31,7 @@ def judged(error: Exception) -> Exception:
     what = f"{type(cause).__name__} at {source}: {message[:LONGEST_MESSAGE]}"
     return CannotDrive(
         f"vLLM's start-up, which may fail only for want of a GPU ({what})",
-        f"try it on a GPU, or {SEE_THE_LOG}",
+        f"try it on a GPU, or {PROJECT.log_advice}",
     )
 
 

@@ -1,17 +1,12 @@
-"""kvsan and the process in which vLLM runs exchange these messages."""
+"""kvsan and the process in which an engine runs exchange these messages."""
 
 import io
-import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from sim.config.schema import Scenario
-from sim.engines.vllm.plan import EnginePlan
-from sim.engines.vllm.self_test import Plant
-from sim.engines.vllm.traits import Traits
 from sim.status import Unchecked
 from sim.trace.events import Event
 from sim.trace.request import Request
@@ -22,20 +17,6 @@ class Ready(NamedTuple):
     folder: str
 
 
-class Job(NamedTuple):
-    scenario: Scenario
-    plan: EnginePlan
-    requests: int
-    step_us: int | None
-    may_reuse: bool = False
-    """The worker of the last run may serve again, under a new scheduler."""
-    names_sources: bool = False
-    """Each address is traced to the line that made it, which about doubles the time."""
-    plant: Plant | None = None
-    working_folder: str = os.curdir
-    """A connector's module is looked for here too."""
-
-
 @dataclass
 class Notes:
     """The events do not tell these things about a run."""
@@ -44,7 +25,10 @@ class Notes:
     """It counts the dangerous paths that only the engine can see."""
     not_checked: list[str] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
-    traits: Traits | None = None
+    traits: Any = None
+    """It describes how the engine has set itself up."""
+    token_capacity: int | None = None
+    """The engine itself says that its pool holds so many tokens."""
     spoils_the_process: bool = False
     """It leaves threads behind that cannot be ended, so the next run needs a new process."""
 
@@ -60,10 +44,11 @@ class Signal(Enum):
     MORE_STEPS = auto()
     STOP = auto()
     COVERAGE = auto()
+    RECENT_BLOCKS = auto()
 
 
 def dumps(message: object) -> bytes:
-    """Pickle a message from vLLM's process. A request goes by its index."""
+    """Pickle a message from an engine's process. A request goes by its index."""
     pickler = pickle.Pickler(buffer := io.BytesIO())
     pickler.dispatch_table = {Request: lambda request: (_request, (request.index,))}
     pickler.dump(message)
