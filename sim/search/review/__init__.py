@@ -1,0 +1,1 @@
+"""Run the same cases on two versions of an engine, and tell which faults a change brings in."""
