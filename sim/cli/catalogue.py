@@ -62,7 +62,8 @@ def _answer(name: str, entries: list[Entry]) -> Report:
         yield from [BLANK] * bool(number)
         yield from _whole(entry)
     if others := entries[len(shown) :]:
-        yield from (BLANK, ("see also", ", ".join(entry.name for entry in others)))
+        yield BLANK
+        yield "see also", ", ".join(entry.name for entry in others)
 
 
 def _whole(entry: Entry) -> Report:

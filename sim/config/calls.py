@@ -44,9 +44,7 @@ class CallSpec:
     level: Annotated[int, Meta(ge=0, le=2)] | None = None
     """A sleep of level 0 only pauses. Levels 1, the default, and 2 discard the KV cache."""
     mode: Annotated[str, one_of(PAUSE_MODES)] | None = None
-    """A sleep aborts the requests, which is the default, waits for those that run, or keeps
-    them.
-    """
+    """A sleep aborts the requests (the default), waits for those that run, or keeps them."""
 
     def __post_init__(self) -> None:
         for name in self.options:

@@ -69,9 +69,7 @@ class RequestSpec:
     abort_step: StepNumber | None = None
     """It is aborted at the start of this step."""
     accept: DraftCounts | None = None
-    """So many drafts are accepted in its first row with drafts, its second and so on, in a
-    cycle.
-    """
+    """Its rows with drafts accept so many of them, one number after another, in a cycle."""
     adapter: str | None = None
     """This is the name of its LoRA adapter, which changes its keys and values."""
     salt: str | None = None
@@ -87,8 +85,9 @@ class RequestSpec:
     load_fails: bool | None = None
     """It says whether its load fails, in place of `transfer.failure_share`."""
     adapter_version: StepNumber = field(default=0, repr=False)
-    """Its adapter's name stands for these weights, at a path of their own. It needs `--engine
-    vllm`.
+    """Its adapter's name stands for this version of the adapter's weights.
+
+    Each version has a path of its own. It needs `--engine vllm`.
     """
     load_inplace: bool = field(default=False, repr=False)
     """It replaces another version under the same id, once that one's requests have ended.

@@ -111,6 +111,8 @@ class GroupSpec:
 
     Prefix caching needs align, and makes it the default. The built-in engine cannot run align
     beside other block sizes, which needs hits inside a block and copy on write.
+
+    With `k` at least the block size, align's states are `unchecked`.
     """
     speculative_blocks: Drafts | None = None
     """Mamba takes so many more blocks for the states of drafts, by default `k`."""
@@ -141,11 +143,10 @@ class GroupSpec:
     state_bytes: Annotated[int, Meta(ge=1, le=1 << 32)] | None = None
     """One layer's Mamba state has this size, which a page must hold."""
     checkpoint_alignment: Count | None = field(default=None, repr=False)
-    """Mamba's prefill kernel can also store the state after a multiple of so many tokens of its
-    row.
+    """Mamba's prefill kernel can also store the state after any multiple of so many tokens.
 
-    That saves a step in align mode, and vLLM does so with 1 for Mamba 2. Only vLLM and `audit`
-    follow it.
+    Those count from the row's start. That saves a step in align mode, and vLLM does so with 1 for
+    Mamba 2. Only vLLM and `audit` follow it.
     """
     k_range: Ranges | None = None
     """Keys reach this magnitude, by default 3. Give one number, or one for each layer."""

@@ -48,7 +48,10 @@ class TransferSpec:
     blocks.
     """
     block_size: Size | None = None
-    """The prefill node has this block size, by default the device's."""
+    """The prefill node has this block size, by default the device's.
+
+    Blocks are sent in pages that divide both sides' kernel blocks.
+    """
     latency: Annotated[tuple[Latency, ...], one_or_many(Latency)] = (1, 3)
     """A transfer takes so many steps: a number, or a range from which the seed draws.
 

@@ -20,9 +20,7 @@ class Lengths:
     max: Size = MAX_TOKENS
     """No length is longer."""
     median: Size | None = None
-    """With it, lengths are log-normal around this and cut to the bounds. Otherwise they are
-    uniform.
-    """
+    """With it, lengths are log-normal and cut to the bounds. Without it, they are uniform."""
     sigma: Annotated[float, Meta(ge=0, le=5)] = 0.8
     """This is the standard deviation of their logarithm."""
 
@@ -108,10 +106,10 @@ class Workload:
     columns: Columns = Columns()
     """These name the columns of a trace that has no known format."""
     time_unit: Annotated[str, one_of(MICROSECONDS)] | None = None
-    """A trace's times have this unit. The default is the header's, as in `start_ms`, or the
-    format's.
+    """A trace's times have this unit.
 
-    A spreadsheet's serial dates, such as 45246.76096, are in days.
+    The default is the header's, as in `start_ms`, or else the format's. A spreadsheet's serial
+    dates, such as 45246.76096, are in days.
     """
     date_order: Annotated[str, one_of(("day-first", "month-first", "year-first"))] | None = None
     """It settles dates such as 01/02/2024. By default it is learnt from the dates."""
@@ -127,8 +125,9 @@ class Workload:
     Without it, a trace that has any is `unchecked`.
     """
     arrival_rate: Annotated[float, Meta(ge=1e-6, le=10**9)] | None = None
-    """A trace without times gets so many Poisson arrivals a second: a benchmark's own rate, or
-    10.
+    """A trace without times gets so many Poisson arrivals a second.
+
+    The default is a benchmark's own rate, or else 10.
     """
     output_length: Size | None = None
     """Rows that give no output length get this one. Without it, AIPerf's rows of text get 128."""

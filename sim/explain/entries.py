@@ -39,7 +39,7 @@ def of_module(module: str) -> str:
 def of_definition(definition: Any) -> str:
     """Return the docstring of a class or a function. A dataclass's `__doc__` may be made up."""
     node = _definition(definition)
-    return _unwrapped(node and ast.get_docstring(node))
+    return _unwrapped(ast.get_docstring(node) if node else None)
 
 
 def of_field(record: type, name: str) -> str:

@@ -44,9 +44,7 @@ def every_pass(layer: Layer, forward_pass: int) -> bool:
 
 
 def first_pass(layer: Layer, forward_pass: int) -> bool:
-    """A layer calibrates once, on whichever pass comes first, so warm-up's junk may set its
-    scales.
-    """
+    """A layer calibrates once, on whichever pass comes first, even that of warm-up."""
     return not layer.calibrated
 
 

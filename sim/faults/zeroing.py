@@ -39,8 +39,9 @@ def mixed_precision(group: Group, groups: Sequence[Group]) -> bool:
 
 
 def mixed_precision_full_only(group: Group, groups: Sequence[Group]) -> bool:
-    """It is `mixed-precision` for full attention alone, as in vLLM 0.27.0, and misses fp8
-    windows.
+    """It is `mixed-precision` for full attention alone.
+
+    vLLM 0.27.0 does this, and misses an fp8 window.
     """
     return isinstance(group, FullAttention) and mixed_precision(group, groups)
 

@@ -74,9 +74,7 @@ class Sourced(Struct, frozen=True, gc=False, kw_only=True, forbid_unknown_fields
 
 class Event(Sourced, frozen=True):
     step: int
-    """This is the engine's step. In a file it defaults to that of the line before, and at first to
-    0.
-    """
+    """This is the engine's step. In a file it defaults to the last line's, or else to 0."""
     pool: str
     """This is the name of the pool. In a file it defaults to the first."""
 

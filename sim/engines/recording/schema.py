@@ -95,11 +95,10 @@ class RecordedStep:
     zero: list[Block] | None = None
     """These blocks are zeroed before the batch runs."""
     copies: tuple[Copy, ...] = ()
-    """Each `[source, destination]` is copied after that. Mamba's copies of boundary states are
-    implied.
+    """Each `[source, destination]` is copied after that.
 
-    A copy onto a block that stays in the free queue is bad input. An audit cannot tell who owns a
-    destination that is in no table.
+    Mamba's copies of boundary states are implied. A copy onto a block that stays in the free queue
+    is bad input. An audit cannot tell who owns a destination that is in no table.
     """
     checkpoints: tuple[Checkpoint, ...] = ()
     """For each `[id, group, tokens, block]`, a row also stores its Mamba state after `tokens`.
