@@ -59,7 +59,8 @@ def _answer(name: str, entries: list[Entry]) -> Report:
     """An entry that has the very name is shown alone, and the others are only named."""
     shown = entries[:1] if entries[0].name == name else entries
     for number, entry in enumerate(shown):
-        yield from [BLANK] * bool(number)
+        if number:
+            yield BLANK
         yield from _whole(entry)
     if others := entries[len(shown) :]:
         yield BLANK
@@ -75,7 +76,9 @@ def _whole(entry: Entry) -> Report:
         first, *later = _lines(part) or [" "]
         if part.parts:
             later.append(f"{part.name} has: {', '.join(one.last_name for one in part.parts)}")
-        yield from (BLANK, Field(label, first, width), *(Field("", line, width) for line in later))
+        yield BLANK
+        yield Field(label, first, width)
+        yield from (Field("", line, width) for line in later)
 
 
 def _lines(entry: Entry) -> list[str]:
