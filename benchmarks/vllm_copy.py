@@ -1,60 +1,49 @@
 """Run on a copy of vLLM in which some lines are changed."""
 
-import os
-import shutil
-import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 import psutil
 
+from sim.engines.real.checkouts import edited
+from sim.engines.real.child import package_folder
 from sim.engines.real.process import EngineProcess
-from sim.engines.vllm.project import PROJECT
-from sim.search.runner import VLLM, trusted_vllm
+from sim.engines.real.releases import Checkout
+from sim.engines.vllm.project import PROJECT, releases
 
-Change = dict[str, Any]
-"""It has a `name`, a `file` of the package, and the `old` and the `new` text."""
-
-
-@contextmanager
-def importing_from(folder: Path) -> Iterator[None]:
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
+Edit = dict[str, Any]
+"""It has a `file` of the package, the `old` and the `new` text, and perhaps `all`."""
 
 
-@contextmanager
-def linked_copy() -> Iterator[Path]:
-    """Yield a folder with a `vllm` whose every file is a link to the installed release's."""
-    with TemporaryDirectory() as folder:
-        shutil.copytree(trusted_vllm(VLLM).folder, Path(folder, "vllm"), copy_function=os.symlink)
-        yield Path(folder)
+def texts_after(package: Path, edits: Sequence[Edit]) -> dict[str, bytes]:
+    texts: dict[str, str] = {}
+    for edit in edits:
+        text = texts.get(edit["file"]) or (package / edit["file"]).read_text()
+        if not ((count := text.count(edit["old"])) == 1 or (count and edit.get("all"))):
+            raise click.ClickException(f"{edit['old']!r} does not fit this release of vLLM")
+        texts[edit["file"]] = text.replace(edit["old"], edit["new"])
+    return {file: text.encode() for file, text in texts.items()}
 
 
 @contextmanager
-def changed(copy: Path, changes: Sequence[Change]) -> Iterator[None]:
-    paths = [copy / "vllm" / change["file"] for change in changes]
-    originals = {path: path.readlink() for path in paths}
-    for path, change in zip(paths, changes, strict=True):
-        if (text := path.read_text()).count(change["old"]) != 1:
-            raise click.ClickException(f"{change['name']} does not fit this release of vLLM")
-        path.unlink()
-        path.write_text(text.replace(change["old"], change["new"]))
-    try:
-        yield
-    finally:
-        with importing_from(copy):
-            EngineProcess.close_shared(PROJECT)
-        for path, original in originals.items():
-            path.unlink()
-            path.symlink_to(original)
+def changed(edits: Sequence[Edit]) -> Iterator[Checkout]:
+    """Yield an edited copy of the vLLM that is in force."""
+    package = package_folder(PROJECT)
+    assert package
+    with edited(package, texts_after(package, edits)) as copy:
+        try:
+            yield copy
+        finally:
+            with running_on(copy):
+                EngineProcess.close_shared(PROJECT)
+
+
+def running_on(copy: Checkout) -> AbstractContextManager[None]:
+    return releases.using(releases.chosen(), checkout=copy)
 
 
 def cpu_seconds() -> float:

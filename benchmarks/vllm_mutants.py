@@ -13,8 +13,9 @@ from math import inf
 from pathlib import Path
 
 import click
-from vllm_copy import changed, cpu_seconds, importing_from, linked_copy
+from vllm_copy import changed, cpu_seconds, running_on
 
+from sim.engines.real.releases import Checkout
 from sim.search.batch import Batch, run_batch
 from sim.search.runner import VLLM, with_connector
 from sim.search.space import Space, space_around
@@ -24,11 +25,13 @@ MUTANTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["mutant
 CASES_AT_ONCE = 10
 
 
-def search(copy: Path, space: Space, seed: int, seconds: float) -> tuple[float, int, str] | None:
+def search(
+    copy: Checkout, space: Space, seed: int, seconds: float
+) -> tuple[float, int, str] | None:
     """Return the CPU seconds, with start-up, the cases, and the finding's kind and source."""
     start, cases = time.process_time(), 0
     for number in count():
-        with importing_from(copy):
+        with running_on(copy):
             found = run_batch(Batch(space, seed, number, CASES_AT_ONCE, (), inf))
             if (spent := cpu_seconds() - start) > seconds:
                 break
@@ -48,15 +51,14 @@ def search(copy: Path, space: Space, seed: int, seconds: float) -> tuple[float, 
 def main(names: tuple[str, ...], seconds: float, seed: int, aimed: bool) -> None:
     missed = []
     print("| Mutant | Part | Seconds | Cases | Finding |\n|---|---|---|---|---|")
-    with linked_copy() as copy:
-        for mutant in (one for one in MUTANTS if one["name"] in names or not names):
-            engine = with_connector(VLLM, mutant.get("kv_transfer_config"))
-            space = space_around(None, mutant.get("aim", {}) if aimed else {}, engine)
-            with changed(copy, [mutant]):
-                found = search(copy, space, seed, seconds)
-            row = f"{found[0]:.0f} | {found[1]:,} | {found[2]}" if found else "| | not found"
-            print(f"| {mutant['name']} | {mutant['part']} | {row} |", flush=True)
-            missed += [mutant["name"]] * (not found and "missed" not in mutant)
+    for mutant in (one for one in MUTANTS if one["name"] in names or not names):
+        engine = with_connector(VLLM, mutant.get("kv_transfer_config"))
+        space = space_around(None, mutant.get("aim", {}) if aimed else {}, engine)
+        with changed([mutant]) as copy:
+            found = search(copy, space, seed, seconds)
+        row = f"{found[0]:.0f} | {found[1]:,} | {found[2]}" if found else "| | not found"
+        print(f"| {mutant['name']} | {mutant['part']} | {row} |", flush=True)
+        missed += [mutant["name"]] * (not found and "missed" not in mutant)
     if missed:
         raise click.ClickException(f"not found: {', '.join(missed)}")
 

@@ -10,11 +10,12 @@ from click import IntRange
 import sim
 from sim.atomic import require_folder
 from sim.cli import shared
-from sim.cli.outputs import write_errors
+from sim.cli.outputs import require_outputs, write_errors
+from sim.cli.search_forms import SearchForms, search_form_options
 from sim.cli.shared import option
 from sim.report.console import progress_bar
 from sim.report.facts import counted
-from sim.report.fuzzing import fuzzing_report
+from sim.report.fuzzing import fuzzing_junit, fuzzing_markdown, fuzzing_report
 from sim.search.failures import known_failures
 from sim.search.fuzz import Fuzzer
 from sim.search.runner import BUILTIN, trusted_vllm
@@ -48,6 +49,7 @@ DEFAULT_SECONDS = 30
     multiple=True,
 )
 @shared.search_options
+@search_form_options
 def fuzz(scenario: str | None, engine: str, out: str, seed: int, **options: Any) -> int:
     """Search random cases for faults, and shrink each one found.
 
@@ -58,7 +60,9 @@ def fuzz(scenario: str | None, engine: str, out: str, seed: int, **options: Any)
         raise sim.InputError("--fixed and --variant need a SCENARIO")
     base = None if scenario is None else load_base(scenario, **overrides)
     space = space_around(base, overrides["settings"], engine)
+    forms = SearchForms(options)
     require_folder(Path(out))
+    require_outputs([forms.junit], [*(base.input_files if base else ()), *options["known"]])
     vllm = None if engine == BUILTIN else trusted_vllm(engine)
     name, folder = (f"{engine} {vllm.version}", vllm.folder) if vllm else (engine, None)
     seconds = options["seconds"] or (inf if cases else DEFAULT_SECONDS)
@@ -74,9 +78,13 @@ def fuzz(scenario: str | None, engine: str, out: str, seed: int, **options: Any)
 
         fuzzer.run(workers, seconds, cases, options["max_failures"], progress)
     write_errors().extend(fuzzer.write_errors)
-    report = fuzzing_report(fuzzer, name, folder, workers.size, shared.program_to_share())
-    about = {"engine": name, "vllm_path": folder, **fuzzer.to_json()}
-    shared.report(options["as_json"], about, report)
+    told = fuzzer, name, folder, workers.size, (program := shared.program_to_share())
+    forms.report(
+        {"engine": name, "vllm_path": folder, **fuzzer.to_json()},
+        fuzzing_report(*told),
+        lambda: fuzzing_markdown(*told),
+        lambda: fuzzing_junit(fuzzer, program),
+    )
     if fuzzer.interrupted:
         return Exit.INTERRUPTED
     return Exit.FAULT if fuzzer.failures else Exit.UNCHECKED if fuzzer.unchecked else Exit.OK

@@ -19,6 +19,8 @@ from sim.report.console import printable
 from sim.status import Exit, Status
 
 COMMANDS = {
+    "review": "review.review",
+    "bisect": "bisection.bisect",
     "run": "replay.run",
     "audit": "replay.audit",
     "check": "check.check",

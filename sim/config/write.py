@@ -34,12 +34,14 @@ def as_document(node: Any) -> Any:
 
 def write_scenario(path: Path, document: dict[str, Any], comment: str = "") -> None:
     """Write JSON if the name says so, and otherwise TOML. Only TOML has room for the `comment`."""
+    with atomic_text(path) as file:
+        file.write(scenario_text(document, comment, is_json=".json" in path.suffixes[-2:]))
+
+
+def scenario_text(document: dict[str, Any], comment: str = "", is_json: bool = False) -> str:
     kept = {name: value for name, value in document.items() if value not in ({}, [], "", None)}
     kept = {"version": FORMAT_VERSION} | {n: kept[n] for n in _FIRST_KEYS if n in kept} | kept
-    is_json = ".json" in path.suffixes[-2:]
-    text = json.dumps(kept, indent=2) + "\n" if is_json else _toml(kept, comment)
-    with atomic_text(path) as file:
-        file.write(text)
+    return json.dumps(kept, indent=2) + "\n" if is_json else _toml(kept, comment)
 
 
 def _toml(document: dict[str, Any], comment: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from textwrap import shorten
 
 from sim.config.bundled import bundled_scenarios
+from sim.findings import Finding
 from sim.report import facts
 from sim.report.console import printable
 from sim.result import Result
@@ -31,7 +32,7 @@ def result_markdown(result: Result, command: str, scenario_path: str | None) -> 
         bullets([*judged, *facts.kernels(result), *remedies]),
         *_diff(result),
         fenced("sh", command),
-        _scenario_file(scenario_path) if scenario_path and result.status != Status.CLEAN else "",
+        scenario_file(scenario_path) if scenario_path and result.status != Status.CLEAN else "",
         folded("The run", bullets(facts.summary(result))),
     )
 
@@ -39,22 +40,26 @@ def result_markdown(result: Result, command: str, scenario_path: str | None) -> 
 def outcome(result: Result, most: int, if_clean: str) -> Iterator[str]:
     if words := facts.headline(result, if_clean):
         yield f"### {result.status}: {text(words)}"
-    for finding in result.findings[:most]:
-        yield f"### `error[{finding.kind}]` {text(finding.message)}"
-        if rows := [[facts.when(event), text(event.message)] for event in finding.history]:
-            yield table(["When", "What"], rows)
-        if slots := finding.slots:
-            label = f"block {finding.block}  "
-            marks = "".join(shown for _, shown in facts.slot_runs(slots))
-            yield fenced("text", f"{label}[{marks}]", " " * len(label) + facts.legend(slots))
-        if source := facts.blamed(finding):
-            yield f"**Source:** {code(source)}"
+    for one in result.findings[:most]:
+        yield from finding(one)
     if more := len(result.findings[most:]) + result.stats.findings_omitted:
         yield f"And {facts.counted(more, 'more finding')}."
     yield bullets(facts.unchecked(result.unchecked))
 
 
-def _scenario_file(name: str) -> str:
+def finding(found: Finding, heading: str = "###") -> Iterator[str]:
+    yield f"{heading} `error[{found.kind}]` {text(found.message)}"
+    if rows := [[facts.when(event), text(event.message)] for event in found.history]:
+        yield table(["When", "What"], rows)
+    if slots := found.slots:
+        label = f"block {found.block}  "
+        marks = "".join(shown for _, shown in facts.slot_runs(slots))
+        yield fenced("text", f"{label}[{marks}]", " " * len(label) + facts.legend(slots))
+    if source := facts.blamed(found):
+        yield f"**Source:** {code(source)}"
+
+
+def scenario_file(name: str) -> str:
     """Quote the scenario's file, unless it is bundled or long, or pasting would change it."""
     path = Path(name)
     if path in bundled_scenarios().values() or not path.is_file():

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,11 @@ def describe_failure(path: Path, document: Document, symptom: Symptom, engine: s
         refuses = not (fixed.symptom or fixed.result)
     requests = len(document["requests"])
     return Failure(cause, message, requests, path, document=whole, remedy_refuses=refuses)
+
+
+def file_stem(kind: str, document: Document) -> str:
+    """The name follows from the content, so a search that is repeated adds no files."""
+    return f"{kind}-{blake2b(repr([document]).encode(), digest_size=4).hexdigest()}"
 
 
 def write_failure(failure: Failure, engine: str) -> None:

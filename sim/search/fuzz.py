@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from hashlib import blake2b
 from math import inf
 from pathlib import Path
 from random import Random
@@ -16,7 +15,7 @@ from sim.config.load import parse
 from sim.errors import CannotCheck, WriteError
 from sim.search.batch import Batch, BatchResult, Corpus, lag, run_batch
 from sim.search.causes import Cause
-from sim.search.failures import Failure, describe_failure, write_failure
+from sim.search.failures import Failure, describe_failure, file_stem, write_failure
 from sim.search.runner import connector_of
 from sim.search.shrink import with_listed_requests
 from sim.search.space import Document, Space
@@ -206,9 +205,7 @@ class Fuzzer:
                 failure.path.unlink()
 
     def _save(self, document: Document, symptom: Symptom) -> Failure:
-        # The name follows from the content, so a search that is repeated adds no files.
-        digest = blake2b(repr([document]).encode(), digest_size=4).hexdigest()
-        path = self._folder / f"{symptom.kind}-{digest}.toml"
+        path = self._folder / f"{file_stem(symptom.kind, document)}.toml"
         failure = describe_failure(path, document, symptom, self.space.engine)
         failure.first_case, failure.first_seconds = self.total.cases, time.time() - self._started
         if os.path.lexists(path):  # An earlier search left it, and the user may have edited it.

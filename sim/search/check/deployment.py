@@ -64,6 +64,10 @@ class Deployment:
     def shown_flags(self) -> str:
         return without_secrets(shlex.join(self.command.words)) or "no flags"
 
+    @property
+    def variables(self) -> dict[str, str]:
+        return {name: text for name, text in self._variables() if not EXPANSION.search(text)}
+
     def misspelt(self, answer: Answer) -> dict[Given, str]:
         """Each flag that the parser does not know stands with the one that it is very like."""
         unknown = (flag for flag in self.flags if flag.name and flag.name not in answer.flags)
@@ -78,8 +82,7 @@ class Deployment:
     @contextmanager
     def in_force(self, progress: Progress | None = None) -> Iterator[None]:
         """Within this, vLLM's processes have the deployment's release and variables."""
-        known = {name: text for name, text in self._variables() if not EXPANSION.search(text)}
-        with patch.dict(os.environ, known), releases.using(self.version, progress):
+        with patch.dict(os.environ, self.variables), releases.using(self.version, progress):
             yield
 
     def plan(self, meanwhile: Callable[[], object] = lambda: None) -> Planned:

@@ -43,7 +43,8 @@ def standard_cases(side: Side) -> dict[str, Document]:
     }
 
 
-def measure(side: Side, case: Document) -> Figures:
+def measure(job: tuple[Side, Document]) -> Figures:
+    side, case = job
     if not (result := side.attempt(case, confirms=False).result):
         return dict.fromkeys(MEASURES)
     figures = {

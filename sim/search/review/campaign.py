@@ -8,6 +8,7 @@ from functools import partial
 from math import ceil
 from random import Random
 
+from sim.findings import FindingKind
 from sim.search.review import causes
 from sim.search.review.corpus import Corpus
 from sim.search.review.diff import Block, Diff
@@ -55,9 +56,11 @@ class Campaign:
     space: Space
     corpus: Corpus
     seed: int
+    since: float
+    """The times of findings are counted from this one."""
     max_failures: int | None = None
-    applies: Callable[[Fault], bool] = lambda fault: True
-    """It tells whether a failing case is of any concern here."""
+    counts_stalls: bool = True
+    """A deployment's real pool is far larger than those that are drawn for it."""
 
     def __post_init__(self) -> None:
         self.tally, self.faults = Tally(), Faults()
@@ -69,9 +72,8 @@ class Campaign:
         self._started = self._until = time.time()
         self._cures: dict[Fault, set[int]] = {}
 
-    def run(self, pool: Pool, since: float, until: float, progress: Callable[[], None]) -> None:
-        """Times of findings are counted from `since`."""
-        self._since, self._started, self._until = since, time.time(), until
+    def run(self, pool: Pool, until: float, progress: Callable[[], None]) -> None:
+        self._started, self._until = time.time(), until
         while time.time() < until + GRACE_SECONDS and not self._has_enough():
             while pool.has_room and self._start_a_job(pool):
                 pass
@@ -118,8 +120,10 @@ class Campaign:
             if old.ran and new.unseen:
                 what = f"cases that run on the base and not on the change: {new.unseen.what}"
                 tally.unchecked.setdefault("undriven", Unchecked(what, new.unseen.advice))
-            if (fault := Fault.of(pair, self._files)) and self.applies(fault):
-                fault.first_seconds = time.time() - self._since
+            if not (fault := Fault.of(pair, self._files)):
+                continue
+            if self.counts_stalls or not pair.choices or fault.finding.kind != FindingKind.STALL:
+                fault.first_seconds = time.time() - self.since
                 self.faults.offer(fault)
 
     def _has_enough(self) -> bool:

@@ -1,8 +1,9 @@
 """Run a review's jobs on worker processes, and hand each answer back as soon as it is there."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from sim.errors import CannotCheck
@@ -38,6 +39,14 @@ class Pool:
     ) -> None:
         assert self._workers.submit
         self._running[self._workers.submit((), function, job)] = _Running(time.time(), then)
+
+    def map(self, function: Callable[[Job], Answer], jobs: Sequence[Job]) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        for number, job in enumerate(jobs):
+            self.start(function, job, partial(answers.__setitem__, number))
+        while len(answers) < len(jobs):
+            self.collect()
+        return [answers[number] for number in range(len(jobs))]
 
     def collect(self) -> None:
         """Wait a moment for answers, and pass each of them on."""

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 from sim.config.load import parse
+from sim.config.overrides import assign
 from sim.config.rules import BadValue
 from sim.engines.real import checkouts
 from sim.engines.real.checkouts import GitError, Source, commit_of, git_says
@@ -17,7 +19,9 @@ from sim.engines.real.project import Project
 from sim.engines.real.releases import RELEASE, Checkout, Progress
 from sim.errors import InputError, Refusal, excerpt
 from sim.search.batch import NO_ROOM, lacks_room
+from sim.search.failures import replay_arguments
 from sim.search.real_engines import REAL_ENGINES, RealEngine
+from sim.search.room import needs_of
 from sim.search.runner import Watcher
 from sim.search.space import Document
 from sim.search.trial import Trial, attempt
@@ -25,7 +29,6 @@ from sim.status import Unchecked
 
 BASE, CHANGE = 0, 1
 """These index a pair of sides, or of what each side did."""
-LIMITS = ("num_blocks", "max_model_len", "max_num_seqs")
 _MAIN_BRANCHES = ("HEAD", "main", "master")
 
 Named = str | Source
@@ -40,8 +43,8 @@ class Side:
     """It is the release, or the one whose packages the checkout borrows."""
     checkout: Checkout | None = None
     variables: dict[str, str] = field(default_factory=dict)
-    planned: Document | None = None
-    """It is a deployment as this side plans it. A case then keeps only its traffic and limits."""
+    planned: dict[str, Any] = field(default_factory=dict)
+    """This side plans a deployment with these values, and the other does not. None is no key."""
 
     @property
     def real(self) -> RealEngine:
@@ -63,6 +66,10 @@ class Side:
         ):
             yield
 
+    def replay_arguments(self, path: Path) -> str:
+        with self.in_force():
+            return replay_arguments(path, self.engine)
+
     def process(self) -> EngineProcess:
         with self.in_force():
             return EngineProcess.shared(self.real.project)
@@ -72,10 +79,15 @@ class Side:
             EngineProcess.close_shared(self.real.project)
 
     def own(self, case: Document) -> Document:
-        if not self.planned:
-            return case
-        limits = {key: case["config"][key] for key in LIMITS}
-        return case | self.planned | {"config": self.planned["config"] | limits}
+        """Return a case as this side plans it. Smaller blocks may need a larger pool."""
+        for key, value in self.planned.items():
+            table, name = key.split(".")
+            others = {one: kept for one, kept in case.get(table, {}).items() if one != name}
+            case = case | {table: others if value is None else others | {name: value}}
+        if "config.groups" in self.planned:
+            least = 1 + max(needs_of(case), default=0)
+            case = assign(case, "config.num_blocks", max(least, case["config"]["num_blocks"]))
+        return case
 
     def attempt(
         self, case: Document, watcher: Watcher | None = None, confirms: bool = True

@@ -5,10 +5,10 @@ import sys
 from unittest.mock import patch
 
 import pytest
-from sim.engines.vllm.releases import TESTED
 
 from sim.engines.recording.compare import first_difference
 from sim.engines.vllm.install import needs_self_test
+from sim.engines.vllm.project import releases
 from tests.support import command
 
 
@@ -54,7 +54,10 @@ def test_an_unusable_vllm_exits_2_with_the_reason(tmp_path, monkeypatch, engine,
 @pytest.mark.parametrize(
     ("version", "needed"),
     [
-        *((version, False) for version in (*TESTED, "0.30.0", f"{TESTED[-1]}+cu130")),
+        *(
+            (version, False)
+            for version in (*releases.tested, "0.30.0", f"{releases.tested[-1]}+cu130")
+        ),
         *((version, True) for version in ("0.36.1", "0.37.0rc1", "1.0.0", "dev", "0.1.dev7")),
     ],
 )

@@ -1,0 +1,143 @@
+"""The `review` command tells whether a change to an engine breaks its KV cache."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click import IntRange
+
+from sim.atomic import require_folder
+from sim.cache import cache_folder
+from sim.cli import shared
+from sim.cli.outputs import require_outputs, write_errors
+from sim.cli.search_forms import SearchForms, search_form_options
+from sim.cli.shared import option
+from sim.config.devices import DEVICES
+from sim.engines.real.checkouts import Source
+from sim.engines.real.project import Project
+from sim.errors import InputError
+from sim.report.console import progress_bar
+from sim.report.review import review_junit, review_markdown, review_report
+from sim.search.real_engines import REAL_ENGINES
+from sim.search.review.reviewing import Request, Reviewer
+from sim.search.review.sides import Named, merge_base, named, working_tree
+from sim.search.runner import VLLM, with_connector
+
+if TYPE_CHECKING:
+    from sim.search.check.deployment import Deployment
+
+DEFAULT_SECONDS = 240
+_SERVE = "after the dashes"
+
+real_engine_option = shared.choice("--engine", list(REAL_ENGINES), "Whose code the sides are.")
+
+
+class _Review(click.Command):
+    """This command keeps what follows two dashes apart from its own arguments."""
+
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        context.meta[_SERVE] = arguments[end + 1 :]
+        return super().parse_args(context, arguments[:end])
+
+
+@click.command(cls=_Review)
+@click.argument("words", nargs=-1, metavar="[BASE [CHANGE]] [-- MODEL SERVE_FLAGS...]")
+@real_engine_option
+@option(
+    "--seconds N",
+    "How long it may take, apart from fetching a release.",
+    shared.SECONDS,
+    default=DEFAULT_SECONDS,
+    show_default=True,
+)
+@option("--max-failures N", "Stop after N new faults.", IntRange(1))
+@option("--seed N", "Another seed gives other cases.", int, default=0)
+@shared.set_option
+@shared.connector_option
+@option("--corpus DIR", "Start from the cases and scenarios in this folder, and add to them.")
+@option("--out DIR", "Where scenarios and tests go. The default is in kvsan's cache.")
+@click.option(
+    "--gpu", type=click.Choice(list(DEVICES), case_sensitive=False), help="The card for MODEL."
+)
+@option(
+    "--trust-remote-code", "Let the engine run MODEL's own code, if its flags ask for that too."
+)
+@shared.jobs_option
+@shared.json_option
+@search_form_options
+@click.pass_context
+def review(context: click.Context, /, words: tuple[str, ...], **options: Any) -> int:
+    """Tell whether a change to an engine breaks its KV cache.
+
+    BASE and CHANGE are each a release, a source folder, or a git revision of the checkout that you
+    stand in. CHANGE is by default the working tree, and BASE its merge base with main. With MODEL
+    and flags, only that deployment is judged. It exits 1 only for a new fault.
+    """
+    engine, forms = (
+        with_connector(options["engine"], options["kv_transfer_config"]),
+        SearchForms(options),
+    )
+    if len(words) > 2 + bool(context.meta[_SERVE]):
+        raise click.UsageError("give at most two sides; a model and its flags go after two dashes")
+    deployment = _deployment([*words[2:], *context.meta[_SERVE]], options)
+    folder = Path(options["out"] or cache_folder("reviews"))
+    require_folder(folder)
+    require_outputs([forms.junit], [deployment.model] if deployment else [])
+    request = Request(
+        engine,
+        *_sides(REAL_ENGINES[engine].project, words[:2]),
+        options["seconds"],
+        folder,
+        shared.program_as_run(),
+        **{name: options[name] for name in ("seed", "jobs", "max_failures", "settings")},
+        corpus=options["corpus"] and Path(options["corpus"]),
+        deployment=deployment,
+    )
+    with ExitStack() as cleanup, progress_bar() as progress:
+        done = Reviewer(request, cleanup, progress).review()
+    write_errors().extend(done.write_errors)
+    forms.report(
+        done.to_json(),
+        review_report(done),
+        lambda: review_markdown(done),
+        lambda: review_junit(done),
+    )
+    return done.exit_status
+
+
+def _sides(project: Project, words: tuple[str, ...]) -> tuple[tuple[Named, Named], tuple[str, str]]:
+    found = [named(project, word) for word in words]
+    if len(found) == 2:
+        names = [
+            os.path.abspath(word) if isinstance(one, Source) and not one.commit else word
+            for one, word in zip(found, words, strict=True)
+        ]
+        return (found[0], found[1]), (names[0], names[1])
+    tree = working_tree(project)
+    base = found[0] if found else merge_base(tree.package)
+    return (base, tree), (words[0] if words else "the merge base", "the working tree")
+
+
+def _deployment(words: list[str], options: dict[str, Any]) -> "Deployment | None":
+    if not words:
+        if options["gpu"] or options["trust_remote_code"]:
+            raise InputError("--gpu and --trust-remote-code need a model after two dashes")
+        return None
+    from sim.search.check.deployment import Deployment  # A review of a change starts sooner so.
+    from sim.search.check.pasted import read_pasted
+
+    if options["settings"] or options["kv_transfer_config"] or options["corpus"]:
+        raise InputError(
+            "a deployment takes no --set, --corpus or --kv-transfer-config before the dashes"
+        )
+    if options["engine"] != VLLM:
+        raise InputError(f"a deployment can be reviewed only with --engine {VLLM}")
+    if words[0].startswith("-"):
+        raise InputError("the model comes first after the two dashes, and then its flags")
+    pasted = read_pasted(words[0], words[1:], "the sides")
+    return Deployment(
+        pasted.model, pasted.command, options["gpu"], None, options["trust_remote_code"]
+    )
