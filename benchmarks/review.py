@@ -4,8 +4,8 @@
     python benchmarks/review.py harmless [NAME ...]    # none may give any
 
 The changes are those of vllm_changes.toml, and `none` is the tree against itself. The checkout is
-made from the release, less its version and its binaries. `kvsan review` is told nothing but its time and
-its seed. This exits 1 if a review ends otherwise than it should.
+made from the release, less its version and its binaries. `kvsan review` is told nothing but its
+time and its seed. This exits 1 if a review ends otherwise than it should.
 """
 
 import json

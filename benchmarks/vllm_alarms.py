@@ -11,17 +11,17 @@ unexplained.
 import time
 import tomllib
 from collections import Counter
-from contextlib import nullcontext
 from math import inf
 from pathlib import Path
 from random import Random
 
 import click
-from vllm_copy import changed, importing_from, linked_copy
+from vllm_copy import changed, running_on
 
 from sim.config.overrides import assign
 from sim.config.write import write_scenario
 from sim.engines.real.coverage import Coverage
+from sim.engines.vllm.project import releases
 from sim.findings import FindingKind
 from sim.search.batch import Batch, Corpus, run_batch
 from sim.search.fuzz import BATCH_SIZE
@@ -82,17 +82,13 @@ def print_coverage(when: str, cases: int, coverage: Coverage) -> None:
 @click.command(help=__doc__)
 @click.option("--cases", default=10_000, type=click.IntRange(1))
 @click.option("--seed", default=0)
-@click.option("--newest", type=click.Path(exists=True, resolve_path=True, path_type=Path))
+@click.option("--vllm-version", "version", default="0.36.0")
 @click.option("--out", default="kvsan-failures", type=click.Path(path_type=Path))
-def main(cases: int, seed: int, newest: Path | None, out: Path) -> None:
-    failing, counts = search(cases, seed), Counter[tuple[str, Symptom]]()
+def main(cases: int, seed: int, version: str, out: Path) -> None:
+    with releases.using(version):
+        failing, counts = search(cases, seed), Counter[tuple[str, Symptom]]()
     out.mkdir(parents=True, exist_ok=True)
-    with (
-        importing_from(newest) if newest else nullcontext(),
-        linked_copy() as copy,
-        changed(copy, CURES),
-        importing_from(copy),
-    ):
+    with releases.using("0.36.0"), changed(CURES) as copy, running_on(copy):
         for number, (symptom, document) in failing.items():
             counts[verdict := explain(document), symptom] += 1
             name = f"{verdict}-{symptom.kind}-{number}.toml"

@@ -8,12 +8,11 @@ Each folder holds one release, as `pip install --no-deps --target FOLDER vllm==V
 from pathlib import Path
 
 import click
-from vllm_copy import importing_from
 
 import sim
 from sim.engines.real.process import EngineProcess
-from sim.engines.vllm.project import PROJECT
-from sim.search.runner import VLLM, trusted_vllm
+from sim.engines.vllm.project import PROJECT, releases
+from sim.search.runner import VLLM
 
 FAULTS = Path(__file__).parents[1] / "docs" / "vllm-faults"
 
@@ -26,13 +25,13 @@ def outcome(scenario: Path) -> str:
 
 
 @click.command(help=__doc__)
-@click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("versions", nargs=-1)
 @click.option("--faults", default=FAULTS, type=click.Path(exists=True, path_type=Path))
-def main(folders: tuple[Path, ...], faults: Path) -> None:
+def main(versions: tuple[str, ...], faults: Path) -> None:
     scenarios, columns = sorted(faults.rglob("*.toml")), {}
-    for folder in folders:
-        with importing_from(folder.absolute()):
-            columns[trusted_vllm(VLLM).version] = [outcome(scenario) for scenario in scenarios]
+    for version in versions or releases.tested:
+        with releases.using(version):
+            columns[version] = [outcome(scenario) for scenario in scenarios]
             EngineProcess.close_shared(PROJECT)
     print(f"| Fault | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
     for scenario, *outcomes in zip(scenarios, *columns.values(), strict=True):

@@ -11,15 +11,13 @@ from sim.search.runner import VLLM
 from sim.search.runner.real_worker import out_of_reach
 from sim.search.runner.trust import doubts_about_vllm
 from sim.search.space import Document, Space
-from sim.search.vllm_cases import generate_for_vllm, keeps_its_engine
+from sim.search.vllm_cases import generate_for_vllm
 from sim.status import Unchecked
 
 
 class RealEngine(NamedTuple):
     project: Project
     generate: Callable[[Choices, Space], Document]
-    keeps_its_engine: Callable[[Document], bool]
-    """It tells whether a case with other traffic starts sooner than one with another engine."""
     out_of_reach: Callable[[Scenario, str], list[str]]
     """It lists what a scenario asks for and the engine's own process cannot be given."""
     self_test: Callable[[str], list[Unchecked]]
@@ -36,12 +34,11 @@ REAL_ENGINES = {
     VLLM: RealEngine(
         PROJECT,
         generate_for_vllm,
-        keeps_its_engine,
         out_of_reach,
         doubts_about_vllm,
         {
             "full attention": {"groups": [_FULL], "num_blocks": 28},
-            "fp8 and a window": {"groups": [_FULL | {"dtype": "fp8"}, _WINDOW], "num_blocks": 44},
+            "fp8 and a window": {"groups": [_FULL | {"dtype": "fp8"}, _WINDOW], "num_blocks": 32},
             "Mamba hybrid": {"groups": [_FULL, _STATES], "num_blocks": 36},
         },
     )

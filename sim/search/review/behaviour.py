@@ -1,17 +1,17 @@
 """Measure what a change does besides faults, on one workload for each of a few models."""
 
+from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
 from sim.search.generate import APART
-from sim.search.review.sides import Side
+from sim.search.review.exploring import Pair, replay
+from sim.search.review.sides import Side, Sides
 from sim.search.space import Document
 
 CHATS, TURNS = 4, 3
 MEASURES = "prefix_hit_rate", "preemptions", "pages_zeroed", "token_capacity"
 _LIMITS = {"max_model_len": 128, "max_num_batched_tokens": 64, "max_num_seqs": 4}
-
-Figures = dict[str, float | None]
-"""Each of `MEASURES` has its value, or None if the run did not come to its end."""
 
 
 class Behaviour(NamedTuple):
@@ -43,11 +43,17 @@ def standard_cases(side: Side) -> dict[str, Document]:
     }
 
 
-def measure(job: tuple[Side, Document]) -> Figures:
-    side, case = job
-    if not (result := side.attempt(case, confirms=False).result):
-        return dict.fromkeys(MEASURES)
-    figures = {
-        name: None if result.findings else getattr(result.stats, name) for name in MEASURES[:3]
-    }
-    return figures | {"token_capacity": side.process().notes.token_capacity}
+def measure(job: tuple[Sides, str, Document, Sequence[str]]) -> tuple[Pair, list[Behaviour]]:
+    """Run a model's case on both sides. A run that does not come to its end has no figures."""
+    sides, model, case, measures = job
+    (pair,) = replay((sides, [(case, {})], inf))
+    figures = [
+        {
+            **(counts if outcome.is_clean else {}),
+            "token_capacity": side.process().notes.token_capacity,
+        }
+        if outcome.ran
+        else {}
+        for side, outcome, counts in zip(sides, pair.outcomes, pair.counts, strict=True)
+    ]
+    return pair, [Behaviour(model, name, *(one.get(name) for one in figures)) for name in measures]

@@ -25,7 +25,7 @@ SORTING_SECONDS = {Standing.NEW: 30.0, Standing.FIXED: 18.0, Standing.EXISTING: 
 SHARES = {Standing.NEW: 0.5, Standing.FIXED: 0.4, Standing.EXISTING: 0.12}
 """Sorting gets at most this share of the workers' time, but the first new fault never waits."""
 SHARE_FOR_THE_CORPUS = 0.3
-REPLAYED_AT_ONCE = 4
+REPLAYED_AT_ONCE, PARENTS_AT_ONCE = 4, 3
 GRACE_SECONDS = 10
 """A new fault that is found at the last moment is still sorted, for up to this long."""
 START_SECONDS = 15
@@ -153,8 +153,8 @@ class Campaign:
             cases, self._kept = self._kept[:REPLAYED_AT_ONCE], self._kept[REPLAYED_AT_ONCE:]
             pool.start(replay, (self.sides, cases, until), self.count)
         else:
-            seed, parent = self._rng.getrandbits(64), self._steering.parent()
-            about = seed, parent, self._targets, self._nearby, until
+            parents = [self._steering.parent() for _ in range(PARENTS_AT_ONCE)]
+            about = self._rng.getrandbits(64), parents, self._targets, self._nearby, until
             pool.start(
                 explore, Exploration(self.sides, self.generate, self.space, *about), self.count
             )

@@ -1,7 +1,8 @@
-"""A worker runs a few cases that share an engine's settings, each of them on both sides."""
+"""A worker runs a few cases, each of them on both sides."""
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from random import Random
 from typing import NamedTuple, Protocol
@@ -18,9 +19,8 @@ from sim.search.trial import Trial
 from sim.status import Unchecked
 from sim.trace.events import Event, Start
 
-CASES_ON_ONE_ENGINE = 8
-CASES_TO_REACH = 2
-"""An engine is left if so many of its cases have come near no changed line."""
+CASES_ON_ONE_ENGINE, STEPS_ON_ONE_ENGINE = 4, 60
+"""Settings are kept for so many cases or steps, so that slow ones do not take all the time."""
 
 
 class Generate(Protocol):
@@ -63,10 +63,16 @@ class Pair:
     outcomes: tuple[Outcome, Outcome]
     choices: ChoiceSequence
     blocks: tuple[Blocks, Blocks]
+    counts: tuple[dict[str, float], dict[str, float]] = ({}, {})
+    """They hold each run's statistics, and its number of events of each type."""
     paths: frozenset[str] = frozenset()
-    differences: frozenset[str] = frozenset()
-    """They name the counts of events and the statistics in which the two runs differ."""
     is_mutant: bool = False
+
+    @property
+    def differences(self) -> frozenset[str]:
+        """Name the counts in which the two runs differ."""
+        old, new = self.counts
+        return frozenset(name for name, _ in old.items() ^ new.items() if old and new)
 
     def reached(self, files: set[str]) -> set[Block]:
         kept = ({file: own[file] for file in files & own.keys()} for own in self.blocks)
@@ -78,7 +84,8 @@ class Exploration(NamedTuple):
     generate: Generate
     space: Space
     seed: int
-    parent: ChoiceSequence | None
+    parents: list[ChoiceSequence | None]
+    """Each of these cases is varied. For None, a case is drawn blindly."""
     targets: frozenset[Block]
     """These blocks hold changed statements."""
     nearby: frozenset[Block]
@@ -104,11 +111,13 @@ def run_pair(sides: Sides, case: Document, choices: ChoiceSequence) -> Pair:
     (old, old_counts, old_blocks), (new, new_counts, new_blocks) = (
         _run(one, case) for one in sides
     )
-    pair = Pair(case, (Outcome.of(old), Outcome.of(new)), choices, (old_blocks, new_blocks))
-    if old.result and new.result:
-        pair.paths = frozenset(name for name, count in new.result.paths.items() if count)
-        pair.differences = frozenset(name for name, _ in old_counts.items() ^ new_counts.items())
-    return pair
+    outcomes, blocks = (Outcome.of(old), Outcome.of(new)), (old_blocks, new_blocks)
+    paths = (
+        frozenset(name for name, count in new.result.paths.items() if count)
+        if new.result
+        else frozenset()
+    )
+    return Pair(case, outcomes, choices, blocks, (old_counts, new_counts), paths)
 
 
 def _run(side: Side, case: Document) -> tuple[Trial, dict[str, float], Blocks]:
@@ -127,38 +136,41 @@ def replay(job: tuple[Sides, list[tuple[Document, ChoiceSequence]], float]) -> l
 
 
 def explore(job: Exploration) -> list[Pair]:
-    """Traffic that reaches the changed lines is varied, and other traffic is drawn afresh."""
-    rng, pairs, files = (
-        Random(job.seed),
-        list[Pair](),
-        {block.file for block in job.nearby | job.targets},
-    )
-    keeps_its_engine = job.sides[CHANGE].real.keeps_its_engine
-    given = job.parent and (mutated if rng.random() < 0.6 else with_other_traffic)(job.parent, rng)
-    best, most, is_near, is_mutant = job.parent, (False, 0), not job.targets, bool(job.parent)
+    rng, pairs = Random(job.seed), list[Pair]()
     _forget_blocks(job.sides)
-    while len(pairs) < CASES_ON_ONE_ENGINE and time.time() < job.until:
+    for parent in job.parents:
+        pairs += _on_one_engine(job, parent, rng)
+    return pairs
+
+
+def _on_one_engine(job: Exploration, parent: ChoiceSequence | None, rng: Random) -> Iterator[Pair]:
+    """Traffic that reaches the changed lines is varied, and other traffic is drawn afresh."""
+    files = {block.file for block in job.nearby | job.targets}
+    given = parent and (mutated if rng.random() < 0.5 else with_other_traffic)(parent, rng)
+    best, most, is_mutant, steps = parent, (False, 0), bool(parent), 0.0
+    for _ in range(CASES_ON_ONE_ENGINE):
+        if time.time() > job.until or steps > STEPS_ON_ONE_ENGINE:
+            return
         choose = Choices.seeded(rng, given)
         try:
             case = job.generate(choose, job.space)
         except BadValue as bad:
             stopped = Outcome(False, message=f"{bad.key}: {bad.cause}")
-            return [*pairs, Pair({}, (stopped, stopped), {}, ({}, {}))]
-        pairs.append(pair := run_pair(job.sides, case, choose.made))
-        pair.is_mutant = is_mutant
-        reached = pair.reached(files)
-        is_near |= bool(pair.differences or reached & job.targets)
-        if not (all(one.is_clean for one in pair.outcomes) and keeps_its_engine(case)):
-            break  # The next case would have to start an engine in any event.
-        if not is_near and len(pairs) >= CASES_TO_REACH * (1 + bool(reached & job.nearby)):
-            break
+            yield Pair({}, (stopped, stopped), {}, ({}, {}))
+            return
+        pair = run_pair(job.sides, case, choose.made)
+        pair.is_mutant, reached = is_mutant, pair.reached(files)
+        steps += pair.counts[CHANGE].get("steps", 0)
+        yield pair
+        is_near = pair.differences or reached & (job.nearby | job.targets) or not job.targets
+        if not (is_near and all(one.is_clean for one in pair.outcomes)):
+            return
         if (score := (bool(pair.differences), len(reached & job.targets))) >= most:
             best, most = choose.made, score
         given = engine_of(choose.made)
-        if is_varied := bool(best and any(most) and rng.random() < 0.4):
+        if is_varied := bool(best and any(most) and rng.random() < 0.3):
             given = with_other_traffic(best or {}, rng) | given
-        is_mutant = is_varied or bool(job.parent)
-    return pairs
+        is_mutant = is_varied or bool(parent)
 
 
 def _forget_blocks(sides: Sides) -> None:

@@ -116,11 +116,11 @@ class Reviewer:
         self.sides = quiet = _with_variables(sides, {SKIP_SELF_TEST: "1"})
         pool.map(_start, [quiet] * pool.size)
         pool.start(_self_test, sides[CHANGE], review.unchecked.extend)
-        self._measure(pool, quiet, standard_cases(sides[CHANGE]))
-        while pool:
-            pool.collect()
         about = self._space, self._corpus, request.seed, self._started, request.max_failures
         self._campaign = Campaign(quiet, diff, sides[CHANGE].real.generate, *about)
+        self._measure(pool, self._campaign, standard_cases(sides[CHANGE]), MEASURES)
+        while pool:
+            pool.collect()
 
     def _prepare_deployment(self, pool: Pool, sides: Sides, deployment: "Deployment") -> None:
         from sim.search.review import deployment as planning  # It imports all of `check`.
@@ -146,11 +146,11 @@ class Reviewer:
         )
         pool.map(_start, [sides] * pool.size)
         traffic, space = planning.Traffic(new.planned), planning.space_of(new.planned, new.engine)
-        if old.planned:
-            standard = {"deployment": traffic.standard_case(new.block_size or 0)}
-            self._measure(pool, sides, standard, MEASURES[:3])
         about = request.seed, self._started, request.max_failures
         self._campaign = Campaign(sides, Diff(), traffic, space, self._corpus, *about, False)
+        if old.planned:
+            standard = {"deployment": traffic.standard_case(new.block_size or 0)}
+            self._measure(pool, self._campaign, standard, MEASURES[:3])
         failing = [
             (sides, [(one.failing, dict[str, list[int]]())], float("inf"))
             for one in examined
@@ -163,13 +163,12 @@ class Reviewer:
         self._campaign.count([pair for (pair,) in pairs])
 
     def _measure(
-        self, pool: Pool, sides: Sides, cases: dict[str, Document], names: Sequence[str] = MEASURES
+        self, pool: Pool, campaign: Campaign, cases: dict[str, Document], measures: Sequence[str]
     ) -> None:
-        figures = iter(
-            pool.map(measure, [(side, case) for case in cases.values() for side in sides])
-        )
-        for model, old, new in zip(cases, figures, figures, strict=True):
-            self._review.behaviour += [Behaviour(model, one, old[one], new[one]) for one in names]
+        jobs = [(campaign.sides, model, case, measures) for model, case in cases.items()]
+        for pair, rows in pool.map(measure, jobs):
+            self._review.behaviour += rows
+            campaign.count([pair])
 
     def _show_progress(self, until: float) -> None:
         assert self._campaign
