@@ -1,10 +1,10 @@
-"""Fuzz the importable vLLM blindly, and account for every case that has a finding.
+"""Fuzz a release of vLLM blindly, and account for every case that has a finding.
 
-    python benchmarks/vllm_alarms.py [--cases N] [--seed N] [--newest FOLDER] [--out FOLDER]
+    python benchmarks/vllm_alarms.py [--cases N] [--seed N] [--vllm-version V] [--out FOLDER]
 
 A case is explained if it is clean on 0.36.0 with the changes of vllm_cures.toml, if it stalls there
-in the smallest pools only, or if 0.36.0 refuses it. To fuzz another release, give the folder that
-holds 0.36.0. Every case with a finding is saved, and it exits 1 if one is unexplained.
+in the smallest pools only, or if 0.36.0 refuses it. Every case with a finding is saved, and it
+exits 1 if one is unexplained.
 
 Of 10,000 cases on 0.36.0, 86 have a finding: 60 are clean with the cures, and 26 stall only in the
 smallest pools. Six more were a false stall, which is fixed. One failed only on a worker that had

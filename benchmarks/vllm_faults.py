@@ -1,8 +1,8 @@
 """Run the scenario of each known fault of vLLM on several releases, and print what each shows.
 
-    python benchmarks/vllm_faults.py FOLDER [FOLDER ...]
+    python benchmarks/vllm_faults.py [VERSION ...]
 
-Each folder holds one release, as `pip install --no-deps --target FOLDER vllm==V` leaves it.
+By default it takes every tested release, and it fetches those that it lacks.
 
 The head of each scenario in docs/vllm-faults/fixed says what it showed on every minor release, with
 0.27.1 for 0.27. They were written from the report, or shrunk from a case of the fuzzer.
