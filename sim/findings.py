@@ -37,6 +37,31 @@ class HistoryEntry:
     """It names the request that did this, or for which it was done."""
 
 
+@dataclass(frozen=True)
+class Place:
+    """This is a slot of the pool. A Mamba state fills its block, and has slot 0."""
+
+    block: int
+    slot: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Address:
+    """This is where an engine put or sought one position, beside where that belongs."""
+
+    access: str
+    """It is write, read or load."""
+    step: int
+    request: str
+    position: int
+    is_state: bool = False
+    """It is about the Mamba state after that position."""
+    computed: Place | None
+    """It is None if the engine's address does not reach the position."""
+    right: Place | None
+    """It is None if the request's block table has no block for the position."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """A broken invariant. One found at start-up has no step, request, position or block."""
@@ -61,3 +86,5 @@ class Finding:
 
     It reads "file:line in function", and is None unless the engine's events name their sources.
     """
+    address: Address | None = None
+    """A finding about a slot has this, if the engine's events name their sources."""

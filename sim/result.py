@@ -105,6 +105,8 @@ class CrossCheck:
     """It says whose write and attention kernels ran: kvsan, or vllm and its version."""
     unsupported: tuple[str, ...] = ()
     """vLLM's kernels could not run these cases, so kvsan's ran in their place."""
+    confirmed_on: str | None = None
+    """If the fault is confirmed, these kernels showed it: kvsan, or vllm and its version."""
 
 
 @dataclass(frozen=True, kw_only=True)

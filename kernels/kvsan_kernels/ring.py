@@ -123,17 +123,3 @@ def write_rows(cache: Cache, batch: RingBatch, keys: torch.Tensor) -> None:
     batch.require_fit(cache, keys)
     as_latents = replace(cache, kv_heads=1, head_dim=cache.slot_elements, value_dim=1)
     write_kv(as_latents, keys[:, None], None, batch.slots)
-
-
-def ring_compress(
-    cache: Cache, block: int, keys: torch.Tensor, start: int, ratio: int
-) -> torch.Tensor:
-    """`compress_rows` for one row, which begins at position `start`."""
-    return compress_rows(cache, RingBatch.of(cache, [block], [start], [len(keys)], ratio), keys)
-
-
-def ring_write(cache: Cache, block: int, keys: torch.Tensor, start: int) -> None:
-    """`write_rows` for one row."""
-    kept = keys[-cache.block_size :]
-    start += len(keys) - len(kept)
-    write_rows(cache, RingBatch.of(cache, [block], [start], [len(kept)], 1), kept)

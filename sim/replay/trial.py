@@ -78,6 +78,7 @@ class Trial:
             kernels=recorder.target.kernels,
             unsupported=tuple(recorder.launcher.unsupported),
             verdict=verdict,
+            confirmed_on=self._grounds.confirmed_on(),
             launches=recorder.launcher.launches,
             reads=self._grounds.reads,
             whole_run=is_whole and not (self._at_start_up or recorder.gaps),
@@ -160,8 +161,8 @@ class Trial:
         elif harmful.right:
             grounds.add(Ground.HARMLESS_READ, f"the read is right even if {swap.order}")
         else:
-            harm = f"{harmful} in {probe.read.request.id}'s read{grounds.whose(harmful)}"
-            grounds.add(Ground.WRONG_OUTPUT, f"if {swap.order}, {harm}; in {other} they are right")
+            harm = f"{harmful} in {probe.read.request.id}'s read"
+            grounds.add_wrong_output(harmful, f"if {swap.order}, {harm}; in {other} they are right")
 
     def _try_other_layers(self) -> None:
         """The scripts stand for first layers. Try one clean slice for each other sort of layer."""

@@ -14,6 +14,7 @@ class Ground(IntEnum):
 
     OUTPUT_DIFFERS = auto()
     EVIDENCE_DIFFERS = auto()
+    WRONG_ON_THE_ENGINES_KERNEL = auto()
     WRONG_OUTPUT = auto()
     REFUSED_EVENT = auto()
     HARMLESS_READ = auto()
@@ -25,6 +26,7 @@ class Ground(IntEnum):
 _VERDICTS = {
     Ground.OUTPUT_DIFFERS: Verdict.DISAGREE,
     Ground.EVIDENCE_DIFFERS: Verdict.DISAGREE,
+    Ground.WRONG_ON_THE_ENGINES_KERNEL: Verdict.CONFIRMED,
     Ground.WRONG_OUTPUT: Verdict.CONFIRMED,
     Ground.REFUSED_EVENT: Verdict.CONFIRMED,
     Ground.HARMLESS_READ: Verdict.LATENT,
@@ -46,6 +48,10 @@ class Grounds:
     def add(self, ground: Ground, message: str) -> None:
         self.found.setdefault(ground, message)
 
+    def add_wrong_output(self, outcome: Outcome, message: str) -> None:
+        is_engines = outcome.masked  # Only vLLM's own attention says so.
+        self.add(Ground.WRONG_ON_THE_ENGINES_KERNEL if is_engines else Ground.WRONG_OUTPUT, message)
+
     def weigh(self, played: Played) -> None:
         self.reads += len(played)
         for probe, outcome in played:
@@ -53,7 +59,7 @@ class Grounds:
             if contradiction := self._contradiction(probe, outcome):
                 self.add(Ground.OUTPUT_DIFFERS, contradiction)
             elif not outcome.right:
-                self.add(Ground.WRONG_OUTPUT, f"{outcome}{self.whose(outcome)}")
+                self.add_wrong_output(outcome, str(outcome))
             elif probe.predicted and probe.harmless:
                 self._note_harmless(probe.harmless, outcome)
 
@@ -78,9 +84,12 @@ class Grounds:
         pool = "" if read.pool == self._own_pool else f" of the {read.pool} pool"
         return f"{read.request.id}'s read at step {read.step} in group {read.group}{pool}"
 
-    def whose(self, outcome: Outcome) -> str:
-        stood_in = self._kernels != "kvsan" and not outcome.masked
-        return " (in kvsan's kernel, not vLLM's)" if stood_in else ""
+    def confirmed_on(self) -> str | None:
+        """Say whose kernels showed the fault, if any did. A refused launch is kvsan's doing."""
+        ground = min(self.found, default=None)
+        if ground is None or _VERDICTS[ground] != Verdict.CONFIRMED:
+            return None
+        return self._kernels if ground is Ground.WRONG_ON_THE_ENGINES_KERNEL else "kvsan"
 
     def _contradiction(self, probe: Probe, outcome: Outcome) -> str | None:
         """Say how the outcome of a read goes against the sanitizer's word on it, if it does."""

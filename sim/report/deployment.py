@@ -50,15 +50,16 @@ def verdict_markdown(verdict: CheckResult, command: str) -> str:
 
 
 def headlines(verdict: CheckResult) -> Iterator[Fact]:
-    """With no finding to tell, an operator asks a page first how much the deployment holds."""
-    yield from (*facts.unchecked(verdict.result.unchecked), *_advice(verdict))
+    """A page draws the first remedy. With no fault, an operator asks first how much fits."""
+    if verdict.is_faulty and verdict.remedies is not None:
+        first, *others = [*map(change, verdict.remedies)] or [_NO_REMEDY]
+        yield "remedy", first
+        yield from [("other remedies", "; or ".join(others))] * bool(others)
     if verdict.plan and not verdict.is_faulty:
         yield from (_model(verdict.plan), _capacity(verdict.plan))
 
 
-def about(verdict: CheckResult) -> Iterator[Fact]:
-    """Describe the plan and the runs. A label may come several times in a row."""
-    result = verdict.result
+def of_the_plan(verdict: CheckResult) -> Iterator[Fact]:
     if plan := verdict.plan:
         yield _model(plan)
         yield from (_groups(group, len(list(alike))) for group, alike in groupby(verdict.groups))
@@ -71,6 +72,12 @@ def about(verdict: CheckResult) -> Iterator[Fact]:
         if answer.weight_bytes:
             card = f"{in_bytes(DEVICES[answer.gpu].memory_bytes)} of each {answer.gpu}"
             yield "memory", f"the weights take {in_bytes(answer.weight_bytes)} of the {card}"
+
+
+def about(verdict: CheckResult) -> Iterator[Fact]:
+    """Describe the plan and the runs. A label may come several times in a row."""
+    result = verdict.result
+    yield from of_the_plan(verdict)
     if verdict.stress.runs:
         yield from facts.workload(result) if "workload" in (verdict.scenario or {}) else ()
         yield "exercised", "; ".join(verdict.stress.exercised)

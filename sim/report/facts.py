@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 
 from sim.caches.groups import Kind
-from sim.findings import Finding, FindingKind, HistoryEntry
+from sim.findings import Address, Finding, FindingKind, HistoryEntry, Place
 from sim.result import CrossCheck, Diff, GroupLayout, Result, ScaleError, Verdict
 from sim.status import Status, Unchecked
 
@@ -20,6 +20,10 @@ DEVICES = {"interpreter": "the Triton interpreter (no GPU used)", "cuda": "the G
 EXPLANATIONS = tomllib.loads(Path(__file__).with_name("kinds.toml").read_text("utf-8"))
 """Each kind of finding has a meaning, a cause and a remedy."""
 
+_STALE_PAGES = (
+    "a stale page is latent on vLLM's own Triton attention, which masks at the load; "
+    "it harms only a kernel that loads unwritten slots"
+)
 _LEGEND = {
     "w": "written",
     "!": "stale, may be NaN",
@@ -164,6 +168,26 @@ def kernels(result: Result) -> Iterator[Fact]:
     if check := result.cross_check:
         yield "kernels", check.verdict + after_verdict(check, result.stats.steps > 0)
         yield from scales(check)
+    yield from stale_pages(result)
+
+
+def stale_pages(result: Result) -> Iterator[Fact]:
+    """Say where a stale page does no harm, unless vLLM's kernels have just shown that."""
+    check = result.cross_check
+    is_shown = check and check.verdict == Verdict.LATENT and not is_kvsans(check)
+    if FindingKind.STALE_PAGE in result.kinds and not is_shown:
+        yield "note", _STALE_PAGES
+
+
+def is_kvsans(check: CrossCheck) -> bool:
+    """Say whether the verdict rests on kvsan's kernels, and not on the engine's own."""
+    return (check.confirmed_on or check.kernels) == "kvsan"
+
+
+def whose_kernels(check: CrossCheck) -> str:
+    if is_kvsans(check):
+        return "kvsan's kernels"
+    return f"{check.kernels.replace('vllm', 'vLLM')}'s own Triton kernels"
 
 
 def after_verdict(check: CrossCheck, started: bool) -> str:
@@ -173,8 +197,9 @@ def after_verdict(check: CrossCheck, started: bool) -> str:
     scope = "the whole run" if check.whole_run else "slices of the run"
     scope = scope if started else "a trial request"
     launches = counted(check.launches, "launch")
-    whose = "" if check.kernels == "kvsan" else f" with the kernels of {check.kernels}"
-    detail = f" on {DEVICES[check.device]}{whose}: {check.message} ({scope}, {launches})"
+    meaning = "the fault is there, but no output changed; " * (check.verdict == Verdict.LATENT)
+    where = f"{whose_kernels(check)}, run on {DEVICES[check.device]}"
+    detail = f" on {where}: {meaning}{check.message} ({scope}, {launches})"
     if check.unsupported:
         detail += f". kvsan's kernels stood in where {'; '.join(check.unsupported)}"
     if check.verdict == Verdict.DISAGREE:
@@ -199,3 +224,26 @@ def scales(check: CrossCheck) -> Iterator[Fact]:
 def blamed(finding: Finding) -> str | None:
     """Return the engine's line behind a finding. The message of a crash names it already."""
     return None if finding.kind == FindingKind.CRASH else finding.source
+
+
+def address(where: Address) -> list[Fact]:
+    """Set the address that the engine computed beside the right one."""
+    subject = f"position {where.position}"
+    subject = f"state after {where.position + 1} tokens" if where.is_state else subject
+    computed = _place(where.computed, where.is_state) or "no address"
+    computed += f", for the {where.access} of {where.request}'s {subject} in step {where.step}"
+    if where.right is None:
+        right = "none: its block table has no block for that position"
+    elif where.right == where.computed:
+        right = "the same, by its block table"
+    else:
+        why = "which holds that state" if where.is_state else "by its block table"
+        right = f"{_place(where.right, where.is_state)}, {why}"
+    return [("computed", computed), ("right", right)]
+
+
+def _place(place: Place | None, is_state: bool) -> str:
+    if place is None:
+        return ""
+    block = f"block {place.block}" if place.block else "the null block"
+    return block if is_state else f"{block}, slot {place.slot}"

@@ -49,6 +49,8 @@ def outcome(result: Result, most: int, if_clean: str) -> Iterator[str]:
             yield fenced("text", f"{label}[{marks}]", " " * len(label) + facts.legend(slots))
         if source := facts.blamed(finding):
             yield f"**Source:** {code(source)}"
+        if finding.address:
+            yield bullets(facts.address(finding.address))
     if more := len(result.findings[most:]) + result.stats.findings_omitted:
         yield f"And {facts.counted(more, 'more finding')}."
     yield bullets(facts.unchecked(result.unchecked))

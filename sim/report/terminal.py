@@ -67,6 +67,7 @@ def status_report(result: Result, if_clean: str) -> Report:
         style = _VERDICT_STYLES.get(Verdict(check.verdict), "yellow")
         yield "kernels", styled(check.verdict, style, detail)
         yield from facts.scales(check)
+    yield from facts.stale_pages(result)
 
 
 def unchecked_report(entries: Sequence[Unchecked]) -> Report:
@@ -87,6 +88,9 @@ def finding_report(finding: Finding) -> Report:
         yield BLANK
     if source := facts.blamed(finding):
         yield styled(f"  {'source':<{width}}", "bold", source)  # Unwrapped, it can be followed.
+    if finding.address:
+        yield from (Field(*fact, width) for fact in facts.address(finding.address))
+    if source or finding.address:
         yield BLANK
 
 

@@ -7,10 +7,14 @@ from typing import Any
 from sim.findings import FindingKind
 from sim.replay.gaps import is_beyond_kernels
 from sim.report.console import printable
+from sim.report.facts import is_kvsans, stale_pages
 from sim.result import CrossCheck, Result, Verdict
 from sim.status import Exit, Status, exit_of_variation
 
-_COLUMNS = ("scenario", "variant", "design", "outcome", "verdict", "reads", "replayed", "as due")
+_COLUMNS = (
+    *("scenario", "variant", "design", "outcome"),
+    *("verdict", "kernels", "reads", "replayed", "as due"),
+)
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,8 @@ class Case:
 
     @property
     def stood_in(self) -> bool:
-        """The fault is confirmed, with kvsan's kernels in place of some of vLLM's."""
-        return bool(self.check.unsupported) and self.check.verdict == Verdict.CONFIRMED
+        """vLLM's kernels were asked for, but it is kvsan's that confirmed the fault."""
+        return self.check.confirmed_on == "kvsan" != self.check.kernels
 
     @property
     def miss(self) -> str | None:
@@ -99,18 +103,29 @@ def markdown(setting: Mapping[str, str], cases: Sequence[Case]) -> str:
     notes = [
         f"- {_name(case)}: {case.check.message}"
         for case in cases
-        if case.miss or case.check.verdict == Verdict.LATENT or case.stood_in
+        if case.miss or case.check.verdict == Verdict.LATENT
     ]
     notes += [
         f"- {_name(case)}: unchecked: {entry}" for case in cases for entry in case.result.unchecked
     ]
     reasons = dict.fromkeys(why for case in cases for why in case.check.unsupported)
     notes += [f"- kvsan's kernels stood in where {why}" for why in reasons]
+    notes += dict.fromkeys(f"- {note}" for case in cases for _, note in stale_pages(case.result))
     return "\n".join([head, *table, *([""] if notes else []), *map(printable, notes), ""])
 
 
 def _name(case: Case) -> str:
     return ", ".join(filter(None, _cells(case)[:3]))
+
+
+def _whose(case: Case) -> str:
+    """Name the kernels on which the row's verdict rests."""
+    if case.check.verdict == Verdict.NOT_APPLICABLE:
+        return ""
+    if is_kvsans(case.check):
+        return "kvsan's"
+    is_mixed = case.check.unsupported and not case.check.confirmed_on
+    return "vLLM's and kvsan's" if is_mixed else "vLLM's"
 
 
 def _cells(case: Case) -> list[str]:
@@ -121,6 +136,7 @@ def _cells(case: Case) -> list[str]:
         "fixed" if case.fixed else "as written",
         case.result.outcome,
         check.verdict,
+        _whose(case),
         f"{check.reads:,}",
         "whole" if check.whole_run else "slices" if check.reads else "nothing",
         f"NO: {case.miss}" if case.miss else "unchecked" if case.result.unchecked else "yes",

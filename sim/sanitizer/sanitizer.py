@@ -15,6 +15,7 @@ from sim.sanitizer.memory import Memory
 from sim.sanitizer.races import RaceChecker
 from sim.sanitizer.shadow import Received
 from sim.sanitizer.story import tell
+from sim.sanitizer.story.address import address_of
 from sim.trace import events
 from sim.trace.decode_run import expand
 from sim.trace.events import Access, Copy, Event, Input, Start, TableEdit, Transfer
@@ -178,7 +179,8 @@ class Sanitizer:
             finding = tell(fault, self.memories[pool], self.memories)
             if self._trails:
                 culprit = self._trails[pool].culprit(fault) or fault.event
-                finding = replace(finding, source=culprit.source)
+                address = address_of(fault, culprit, self.memories[pool])
+                finding = replace(finding, source=culprit.source, address=address)
             self._add(pool, finding)
         else:
             self.omitted += 1

@@ -49,9 +49,9 @@ def launch_everything():
         write.write_kv(new_cache("cpu", dtype, 16, 8, 128), rows, rows, [1, 2])
         yield f"write {dtype}"
     cache = new_cache("cpu", "fp8_e4m3fnuz", 16, 8, 128)
-    ring.ring_compress(cache, 1, torch.zeros(4, cache.slot_elements), 1, 4)
-    state.load_state(cache, 1)
-    state.copy_page(cache.pool, 1, 2)
+    rings = ring.RingBatch.of(cache, [1], [1], [4], 4)
+    ring.compress_rows(cache, rings, torch.zeros(4, cache.slot_elements))
+    state.copy_pages(cache.pool, state.Copies.of([1], [2], cache.pool.device))
     zero.zero_pages(cache.pool, [1])
     zero.zero_layers(zero.Layers.of(cache.pool.view(-1), [0, 1 << 16], [16384, 4608], 2), [1])
     pages = cache.pool.view(len(cache.pool), 32, -1)

@@ -6,7 +6,7 @@ import torch
 from kvsan_kernels.attention import paged_attention
 from kvsan_kernels.cache import STORAGE, Cache
 from kvsan_kernels.calibrate import absmax
-from kvsan_kernels.state import load_state
+from kvsan_kernels.ring import RingBatch, compress_rows
 from kvsan_kernels.write import write_kv
 from kvsan_reference import calibrate, codecs
 from kvsan_reference.codecs import DTYPES, FORMATS
@@ -46,9 +46,12 @@ def test_kernels_and_reference_know_the_same_formats():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_decoding_every_code(dtype, place):
+    """A ring's key and a key of zeros are compressed to half of the first."""
     raw = every_code(dtype)
     due = codecs.decode(raw, dtype)
-    assert_same(load_state(Cache(raw.view(1, -1).to(place), dtype, 1, 1, len(due) // 2), 0), due)
+    cache = Cache(raw.view(1, -1).to(place), dtype, 1, 1, len(due) // 2)
+    got = compress_rows(cache, RingBatch.of(cache, [0], [1], [1], 2), torch.zeros(1, len(due)))
+    assert_same(got[0], due / 2)
     assert due.isnan().any() == (dtype != "int8")
 
 

@@ -9,12 +9,10 @@ from hypothesis import given, settings
 from kvsan_kernels.batch import Indices
 from kvsan_kernels.cache import LaunchRefused
 from kvsan_kernels.offsets import last_offsets
-from kvsan_kernels.state import Copies, copy_page, copy_pages, load_state, load_states
+from kvsan_kernels.state import Copies, copy_pages
 from kvsan_kernels.transfer import Pairs, transfer_pages
-from kvsan_kernels.write import write_kv
 from kvsan_kernels.zero import Layers, zero_layers, zero_pages
 from kvsan_reference import paged
-from kvsan_reference.codecs import DTYPES, round_trip
 from tests.cases import randoms
 from tests.kernels.caches import new_cache
 
@@ -79,16 +77,6 @@ def move(pool, sources, destinations, sent=slice(None)):
     transfer_pages(pages[..., sent].clone(), pages, Pairs.of(sources, destinations, pool.device))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_a_copied_page_loads_as_the_state_that_was_stored(place, dtype):
-    cache = new_cache(place, dtype, block_size=1, kv_heads=3, head_dim=7)
-    halves = torch.randn(2, 1, 3, 7)
-    write_kv(cache, *halves, [2])
-    copy_page(cache.pool, 2, 7)
-    state = round_trip(halves, dtype).flatten()
-    assert torch.equal(load_states(cache, [7, 0, 2]).cpu(), torch.stack([state, state * 0, state]))
-
-
 @pytest.mark.parametrize(
     ("launch", "cause"),
     [
@@ -97,7 +85,7 @@ def test_a_copied_page_loads_as_the_state_that_was_stored(place, dtype):
         (lambda c: zero_pages(c.pool[:, ::2], [1]), "contiguous"),
         (lambda c: zero_pages(c.pool, [1.5]), "integers"),
         (lambda c: zero_pages(c.pool, [[1]]), "dimensions"),
-        (lambda c: copy_page(c.pool, 1, 8), "block 8"),
+        (lambda c: copy_pages(c.pool, Copies.of([1], [8], c.pool.device)), "block 8"),
         (lambda c: Copies.of([1, 2], [2, 3], c.pool.device), "order"),
         (lambda c: Copies.of([1, 2], [3, 3], c.pool.device), "order"),
         (lambda c: move(c.pool, [1], [2, 3]), "do not pair"),
@@ -105,8 +93,6 @@ def test_a_copied_page_loads_as_the_state_that_was_stored(place, dtype):
         (lambda c: move(c.pool, [8], [3]), "page 8"),
         (lambda c: move(c.pool, [1], [-1]), "page -1"),
         (lambda c: move(c.pool, [1], [2], slice(4)), "do not cover"),
-        (lambda c: load_state(c, 8), "block 8"),
-        (lambda c: load_state(new_cache(c.pool.device, "nvfp4"), 1), "nvfp4"),
         (lambda c: Layers.of(c.pool[0], [0, 100], [51, 8], 2), "apart"),
         (lambda c: Layers.of(c.pool[0], [0, 100], [50, 79], 2), "inside"),
         (lambda c: zero_layers(Layers.of(c.pool[0], [0, 100], [50, 78], 2), [2]), "block 2"),

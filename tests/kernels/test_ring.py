@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 
 from kvsan_kernels.cache import Cache, LaunchRefused
-from kvsan_kernels.ring import RingBatch, compress_rows, ring_compress, ring_write, write_rows
+from kvsan_kernels.ring import RingBatch, compress_rows, write_rows
 from kvsan_reference.codecs import DTYPES, round_trip
 from kvsan_reference.ring import dense_compress, ring_step
 from tests.cases import randoms
@@ -37,6 +37,14 @@ def test_rows_with_rollback_match_the_reference_ring(place, rng):
         assert torch.equal(cache.pool.cpu(), mirror)
 
 
+def compress_row(cache, block, keys, start, ratio):
+    return compress_rows(cache, RingBatch.of(cache, [block], [start], [len(keys)], ratio), keys)
+
+
+def write_row(cache, block, keys, start):
+    write_rows(cache, RingBatch.of(cache, [block], [start], [len(keys)], 1), keys)
+
+
 @pytest.mark.parametrize(
     ("drafts", "capacity", "corrupt"),
     [(3, 4, True), (3, 5, True), (3, 6, False), (5, 7, True), (5, 8, False), (5, 16, False)],
@@ -46,9 +54,9 @@ def test_rejected_drafts_corrupt_exactly_the_rings_that_are_too_narrow(
 ):
     torch.manual_seed(0)
     cache, true = new_ring(place, capacity), torch.randn(4, WIDTH)
-    ring_write(cache, 1, true[:2], 0)
-    ring_write(cache, 1, torch.cat([true[2:3], torch.randn(drafts, WIDTH)]), 2)
-    got = ring_compress(cache, 1, true[3:], 3, ratio=4).cpu().double()
+    write_row(cache, 1, true[:2], 0)
+    write_row(cache, 1, torch.cat([true[2:3], torch.randn(drafts, WIDTH)]), 2)
+    got = compress_row(cache, 1, true[3:], 3, ratio=4).cpu().double()
     assert torch.allclose(got, dense_compress(round_trip(true, "bf16"), 4)) != corrupt
 
 
@@ -58,11 +66,11 @@ KEY = torch.ones(1, WIDTH)
 @pytest.mark.parametrize(
     ("launch", "cause"),
     [
-        (lambda c: ring_write(c, 3, KEY, 0), "block 3"),
-        (lambda c: ring_write(c, -1, KEY, 3), "block -1"),
-        (lambda c: ring_write(c, 1, KEY, -1), "negative"),
-        (lambda c: ring_compress(c, 1, KEY, 0, 0), "ratio"),
-        (lambda c: ring_compress(c, 1, KEY[:, 1:], 0, 1), "10 channels"),
+        (lambda c: write_row(c, 3, KEY, 0), "block 3"),
+        (lambda c: write_row(c, -1, KEY, 3), "block -1"),
+        (lambda c: write_row(c, 1, KEY, -1), "negative"),
+        (lambda c: compress_row(c, 1, KEY, 0, 0), "ratio"),
+        (lambda c: compress_row(c, 1, KEY[:, 1:], 0, 1), "10 channels"),
         (lambda c: RingBatch.of(c, [1, 1], [0, 0], [1, 1], 2), "share a ring"),
         (lambda c: RingBatch.of(c, [1, 2], [0], [1, 1], 2), "one entry"),
         (lambda c: compress_rows(c, RingBatch.of(c, [1], [0], [2], 2), KEY), "other keys"),

@@ -10,7 +10,7 @@ from kvsan_kernels.calibrate import absmax_on_device
 from kvsan_kernels.mamba import StateBatch, update_states
 from kvsan_kernels.plan import plan_attention
 from kvsan_kernels.ring import RingBatch, compress_rows, write_rows
-from kvsan_kernels.state import Copies, copy_pages, load_states
+from kvsan_kernels.state import Copies, copy_pages
 from kvsan_kernels.write import write_kv
 from kvsan_kernels.zero import Layers, zero_layers, zero_pages
 
@@ -29,7 +29,7 @@ def every_kernel(pool, base):
     rings = [RingBatch.of(cache, [base + 2], [start], [6], 4) for start in (0, 6)]
     states = StateBatch.of(cache, [2], [[base]], [0], [[base + 3, base + 4]])
     copies = Copies.of([base + 4], [base + 5], device)
-    wiped, *others = (Indices.of([base + block], device) for block in (6, 7, 5))
+    wiped, wiped_in_layers = (Indices.of([base + block], device) for block in (6, 7))
     layers = Layers.of(pool.view(-1), [0], [PAGE_BYTES], len(pool))
 
     def step():
@@ -39,8 +39,8 @@ def every_kernel(pool, base):
         outputs.append(update_states(cache, states, *scan))
         copy_pages(pool, copies)
         zero_pages(pool, wiped)
-        zero_layers(layers, others[0])
-        return [*outputs, load_states(cache, others[1]), absmax_on_device(key), pool[base:][:8]]
+        zero_layers(layers, wiped_in_layers)
+        return [*outputs, absmax_on_device(key), pool[base:][:8]]
 
     return step
 

@@ -39,7 +39,9 @@ def small_budget(monkeypatch):
 
 def test_the_report_says_where_the_kernels_ran(device):
     where = {"interpreter": "the Triton interpreter", "cuda": "the GPU"}[device]
-    assert f"confirmed on {where}" in command("run stale-page-reuse --cross-check").out
+    told = " ".join(command("run stale-page-reuse --cross-check").out.split())
+    assert f"confirmed on kvsan's kernels, run on {where}" in told
+    assert "latent on vLLM's own Triton attention" in told
 
 
 def test_asking_for_a_missing_gpu_is_an_error(monkeypatch):

@@ -2,12 +2,17 @@
 
 import json
 import os
+import re
+from collections import defaultdict
 
 import pytest
 
 import sim
 from kvsan_kernels import attention, vllm, write
 from sim.config.bundled import bundled_scenarios
+from sim.report.markdown import result_markdown
+from sim.report.terminal import plain_text
+from sim.report.verdicts import Case, markdown
 from tests.replay.planting import hide
 from tests.support import command, full, ring, scenario, sliding
 
@@ -92,4 +97,21 @@ def test_it_reads_what_was_loaded_and_never_meets_a_dummy_tokens_junk():
 def test_a_nan_from_a_stand_in_is_not_laid_to_vllm():
     mla = sim.load("stale-page-reuse", settings={"config.groups.0.mla": True})
     check = sim.run(mla, kernels="vllm").cross_check
-    assert (check.verdict, "not vLLM's" in check.message) == ("confirmed", True)
+    assert (check.verdict, check.confirmed_on) == ("confirmed", "kvsan")
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "cell"),
+    [
+        ("preempted-prefix-hit", r"confirmed on vLLM \S+'s own Triton kernels", "vLLM's"),
+        ("stale-page-reuse", r"latent on vLLM \S+'s own Triton kernels", "vLLM's"),
+        ("stale-page-tail", "confirmed on kvsan's kernels", "kvsan's"),
+    ],
+)
+def test_the_three_kinds_of_evidence_are_told_apart(name, words, cell):
+    result = sim.run(name, kernels="vllm")
+    assert re.search(words, plain_text(result))
+    assert re.search(words, result_markdown(result, "", None))
+    table = markdown(defaultdict(str), [Case(result, None, False, frozenset())])
+    assert re.search(rf"\| {result.cross_check.verdict} *\| {cell} *\|", table)
+    assert ("a stale page is latent" in table) == (name == "stale-page-tail")

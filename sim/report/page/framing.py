@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from sim.findings import Finding
+from sim.report.page.outline import Outline
 from sim.report.page.watching import Action, Side, StepWatcher
 from sim.trace.events import Access, Copy, EndStep, Pool, TableEdit, Zero
 from sim.trace.slots import touched, touched_blocks
@@ -21,6 +22,10 @@ BEFORE, AFTER = 4, 2
 """So many steps are drawn around a finding. Each step of its history gets one on either side."""
 FIRST_REACH = 8
 """Most designs differ early, and a replay row by row is slow."""
+LOPSIDED = 5
+"""Beside a run that is so many times as long or as full, the other's charts would look blank."""
+FEW_STEPS = 48
+"""On an axis of no more steps, even one step is wide enough to see."""
 
 
 class Focus(NamedTuple):
@@ -48,6 +53,7 @@ class Framing:
             self.difference = _first_difference(sides, findings[0].step)
         if self.difference is not None:
             self.steps.update(range(self.difference - 1, self.difference + 2))
+        self.early_end = _early_end(outlines)
         opening = OPENING_STEPS if findings and (findings[0].step or 0) < OPENING_STEPS else 0
         for outline in outlines:
             step = outline.first
@@ -70,6 +76,17 @@ class Framing:
         nearest = sorted(self._findings, key=lambda finding: abs((finding.step or 0) - step))
         chosen = [one for one in nearest if step in _steps_around(one)] or nearest[:1]
         return _focus_on(chosen) if chosen else self.overall
+
+
+def _early_end(outlines: Sequence[Outline]) -> int | None:
+    """Return the step up to which both runs are charted, unless that is the end of both."""
+    if len(outlines) < 2 or not all(outline.steps for outline in outlines):
+        return None
+    short, long = sorted(outlines, key=lambda outline: outline.last)
+    first = min(short.first, long.first)
+    few, many = short.last + 1 - first, long.last + 1 - first
+    is_lopsided = LOPSIDED * few < many or LOPSIDED * short.timeline.peak < long.timeline.peak
+    return short.last if is_lopsided and many > max(few, FEW_STEPS) else None
 
 
 def _focus_on(findings: Sequence[Finding]) -> Focus:

@@ -153,6 +153,7 @@ class Jobs:
     def __init__(self, pools: Mapping[str, Pool]) -> None:
         self._pools = pools
         self.jobs: list[Json] = []
+        self._last: Event | None = None
         self._unheard: dict[int, Json] = {}
         """It has the job of each piece of work, by the `id` of that event."""
 
@@ -163,15 +164,27 @@ class Jobs:
         if not (is_drawn and isinstance(event, Access | Zero | Copy | Transfer)):
             return
         about = {"step": step, **self._describe(event)}
-        if not (self.jobs and about.items() <= self.jobs[-1].items()):
+        if not self._continues(event, about):
             self.jobs.append({"id": len(self.jobs), **about, "blocks": {}})
         job = self._unheard[id(event)] = self.jobs[-1]
+        if isinstance(event, Transfer) and event.writes:
+            job["verb"] = about["verb"]
+        self._last = event
         if action.awaited and (earlier := self._unheard.get(id(action.awaited.work))):
             job["after"] = earlier["id"]
         for pool, block in blocks_of(event, self._pools):
             noted = job["blocks"].setdefault(pool, [])
             if len(noted) < BLOCKS_NOTED and block not in noted:
                 noted.append(block)
+
+    def _continues(self, event: Access | Zero | Copy | Transfer, about: Json) -> bool:
+        """A Transfer names no request, so its stream tells it apart. Each pool may tell of it."""
+        last = self._last
+        if not (isinstance(event, Transfer) and isinstance(last, Transfer)):
+            return bool(self.jobs) and about.items() <= self.jobs[-1].items()
+        if (last.step, last.stream, last.failed) != (event.step, event.stream, event.failed):
+            return False
+        return last.pool != event.pool or bool(last.writes) == bool(event.writes)
 
     def _describe(self, event: Access | Zero | Copy | Transfer) -> Json:
         """A job on the stream of a pool's forward pass names that pool, and others their stream."""

@@ -17,11 +17,12 @@ from sim.report.page.touches import Json
 MAX_DATA_BYTES = 4_500_000
 """With the scripts, a page stays under 5 MB."""
 
-_STYLES = ("page.css", "overlays.css", "figure.css")
+_STYLES = ("page.css", "story.css", "review.css", "figure.css", "overlays.css")
 _SCRIPTS = (
-    *("dom.js", "model.js", "slots.js", "startup.js", "batch.js", "ring.js", "codecs.js"),
-    *("streams.js", "memory.js", "figure.js", "charts.js", "history.js", "export.js"),
-    *("story.js", "app.js"),
+    *("dom.js", "model.js", "focus.js", "slots.js", "legend.js", "startup.js", "batch.js"),
+    *("ring.js", "codecs.js", "streams.js", "tables.js", "memory.js", "figure.js", "charts.js"),
+    *("lanes.js", "course.js", "history.js", "export.js", "story.js", "step.js", "review.js"),
+    *("links.js", "app.js"),
 )
 
 
@@ -44,20 +45,26 @@ def _asset(name: str) -> str:
 
 def _fitted(document: Json) -> str:
     """Until it fits, the half of the steps that lies furthest from a finding is left out."""
-    sides = document["sides"]
+    faults = document["review"]["faults"] if "review" in document else [{"run": document}]
+    runs = [fault["run"]["sides"] for fault in faults if fault["run"]]
+    while len(packed := _packed(document)) > MAX_DATA_BYTES and sum(map(_halve, runs)):
+        pass
+    return packed
+
+
+def _halve(sides: list[Json]) -> bool:
+    """Say whether there was a step to leave out."""
     findings = [finding for side in sides for finding in side["findings"]]
     events = (event for finding in findings for event in (finding, *finding["history"]))
     told = {event["step"] for event in events} - {None} or {0}
     drawn = {frame["step"] for side in sides for frame in side["frames"]}
     steps = sorted(drawn, key=lambda step: min(abs(step - other) for other in told))
-    while len(packed := _packed(document)) > MAX_DATA_BYTES and steps:
-        steps = steps[: len(steps) // 2]
-        for side in sides:
-            side["frames"] = [frame for frame in side["frames"] if frame["step"] in steps]
-            side["histories"] = {
-                key: side["histories"][key] for key in drawn_blocks(side["frames"])
-            }
-    return packed
+    kept = set(steps[: len(steps) // 2])
+    for side in sides:
+        side["frames"] = [frame for frame in side["frames"] if frame["step"] in kept]
+        side["histories"] = {key: side["histories"][key] for key in drawn_blocks(side["frames"])}
+        side["drawn_whole"] = False
+    return bool(steps)
 
 
 def _packed(document: Json) -> str:

@@ -139,9 +139,14 @@ def _write(write: Write, group: Group, touched: list[Touch]) -> Sentence:
     if isinstance(group, Mamba):
         stored = positions_of(write, group)
         what = f"state{'s' * (len(stored) > 1)} after {span(stored.start + 1, stored.stop + 1)}"
-        return Sentence(Verb.WRITE, f"stores its {what} tokens{_place(touched, group, 'in')}")
-    place = _place(touched, group, "to")
-    what = f"writes {span(write.start, write.stop)}{place}{_codec(write.codecs)}"
+        return Sentence(Verb.WRITE, f"stores its {what} tokens{_place(touched, 'in')}")
+    what = f"writes {span(write.start, write.stop)}{_place(touched, 'to')}"
+    if touched and _needs_slots(touched, group):
+        kept = sum(len(touch.run.slots) for touch in touched)
+        is_lapped = isinstance(group, Ring) and kept < write.stop - write.start
+        start = f"writes only the last {kept} of {span(write.start, write.stop)}: "
+        what = (start if is_lapped else "writes ") + _slot_by_slot(touched, group, "to")
+    what += _codec(write.codecs)
     if tree := write.tree:
         what += f"; {len(tree.accepted)} of a tree of {len(tree.parents)} drafts will be kept"
     elif write.rejected_from <= write.start:
@@ -155,7 +160,7 @@ def _write(write: Write, group: Group, touched: list[Touch]) -> Sentence:
 def _read(read: Read, group: Group, touched: list[Touch]) -> Sentence | None:
     needed = [touch for touch in touched if touch.verb is Verb.READ]
     if isinstance(group, Mamba):
-        what = f"loads its state after {read.start} tokens{_place(needed, group, 'from')}"
+        what = f"loads its state after {read.start} tokens{_place(needed, 'from')}"
         loads = read.length or read.blocks
         return Sentence(Verb.READ, what if loads else "starts from a state of zeros")
     if isinstance(group, Ring):
@@ -163,26 +168,43 @@ def _read(read: Read, group: Group, touched: list[Touch]) -> Sentence | None:
         if not members or members.start == read.start:
             return None
         what = f"closes the bundle {span(members.start, members.stop)}, and needs "
-        what += span(members.start, read.start) + _place(needed, group, "from")
-        return Sentence(Verb.READ, what)
+        beyond = span(members.start, read.start) + _place(needed, "from")
+        return Sentence(Verb.READ, what + (_slot_by_slot(needed, group, "from") or beyond))
     first = group.first_needed(read.start)
     what = f"attends to {span(first, read.length) if first < read.length else 'nothing'}"
-    what += _place(needed, group, "in") + _codec(read.codecs)
+    is_shifted = needed and _needs_slots(needed, group)
+    what += f": {_slot_by_slot(needed, group, 'in')}" if is_shifted else _place(needed, "in")
+    what += _codec(read.codecs)
     if more := sum(len(touch.run.slots) for touch in touched if touch.verb is Verb.MASKED):
         what += f", and loads {more} masked slot{'s' * (more > 1)}"
     return Sentence(Verb.READ, what)
 
 
-def _place(touched: list[Touch], group: Group, preposition: str) -> str:
-    """Slots are named in a ring, and where they are not those that the positions suggest."""
+def _place(touched: list[Touch], preposition: str) -> str:
     if not touched:
         return " past the end of its table"
-    blocks = _blocks(_blocks_of(touched, touched[0].verb))
+    return f" {preposition} {_blocks(_blocks_of(touched, touched[0].verb))}"
+
+
+def _needs_slots(touched: list[Touch], group: Group) -> bool:
+    """Slots are named in a ring, and where they are not those that the positions suggest."""
     is_shifted = group.is_attention and any(one.run.base % group.block_size for one in touched)
-    if not (is_shifted or isinstance(group, Ring)):
-        return f" {preposition} {blocks}"
-    slots = _listed("slot", [slot for touch in touched for slot in touch.run.slots])
-    return f" {preposition} {slots}" + f" of {blocks}" * is_shifted
+    return is_shifted or isinstance(group, Ring)
+
+
+def _slot_by_slot(touched: list[Touch], group: Group, preposition: str) -> str:
+    """Pair each position with its slot. Many positions are paired run by run."""
+    runs = [touch.run for touch in touched]
+    if isinstance(group, Ring) and sum(len(run.slots) for run in runs) <= _LISTED:
+        each = ((run, position) for run in runs for position in range(run.start, run.stop))
+        runs = [run._replace(start=position, stop=position + 1) for run, position in each]
+    pairs = [
+        f"{span(run.start, run.stop)} {preposition} slot{'s' * (len(run.slots) > 1)} "
+        + span(run.slots.start, run.slots.stop)
+        + f" of {_blocks([run.block])}" * group.is_attention
+        for run in runs[:_LISTED]
+    ]
+    return ", ".join(pairs) + ", and so on" * (len(runs) > _LISTED)
 
 
 def _codec(codecs: Codecs) -> str:

@@ -99,6 +99,8 @@ class Timeline:
     def __init__(self) -> None:
         self._width, self._step = 1, _Bucket()
         self._buckets: dict[int, _Bucket] = defaultdict(_Bucket)
+        self._finer: dict[int, dict[int, _Bucket]] = {}
+        """These are the buckets of each earlier width, which show the start in more detail."""
         self._resuming: set[Request] = set()
 
     def start(self, pool: Pool, ownership: Ownership) -> None:
@@ -130,16 +132,27 @@ class Timeline:
         elif isinstance(event, events.Finish):
             self._resuming.discard(event.request)
 
-    def to_json(self) -> Json:
+    @property
+    def peak(self) -> int:
+        return max((sum(bucket.in_use) for bucket in self._buckets.values()), default=0)
+
+    def to_json(self, last_step: int | None = None) -> Json:
+        """Return the whole run, or its steps up to `last_step` in the finest buckets there are."""
+        width, kept = self._width, self._buckets
+        if last_step is not None:
+            finer = (one for one in self._finer.items() if last_step < one[0] * MAX_BUCKETS)
+            width, kept = next(finer, (width, kept))
         buckets = [
-            {"step": place * self._width, "in_use": bucket.in_use}
+            {"step": place * width, "in_use": bucket.in_use}
             | {name: bucket.sums[name] for name in _SUMS}
-            for place, bucket in sorted(self._buckets.items())
+            for place, bucket in sorted(kept.items())
+            if last_step is None or place * width <= last_step
         ]
-        return {"width": self._width, "buckets": buckets}
+        return {"width": width, "buckets": buckets}
 
     def _widen(self) -> None:
         narrow, self._buckets = self._buckets, defaultdict(_Bucket)
+        self._finer[self._width] = narrow
         self._width *= 2
         for place, bucket in narrow.items():
             self._buckets[place // 2].add(bucket)

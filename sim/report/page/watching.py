@@ -44,6 +44,10 @@ class Side:
     facts: Sequence[Fact]
     settings: Sequence[str] = ()
     """These set it apart from the other side."""
+    caveat: str | None = None
+    """It says why a clean run of this side is no plain yes."""
+    test_pool: str | None = None
+    """If the run's pool is not the one that the user asked about, this gives both sizes."""
 
     @property
     def findings(self) -> list[Finding]:

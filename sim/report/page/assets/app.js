@@ -1,13 +1,17 @@
 // The page itself: its controls, its keys, and drawing it all again when the state changes.
 
-const sideBySide = () => shownSides().length > 1;
-const figureWidth = () => (sideBySide() || innerWidth <= 900 ? 640 : 760);
-const chartWidth = () => (sideBySide() || innerWidth <= 900 ? 640 : 1200);
-
-function goTo(step) {
-  state.step = nearestStop(step);
+function update(changes) {
+  Object.assign(state, changes);
   render();
+  remember();
 }
+
+function stopFor(step) {
+  const stop = nearestStop(step);
+  return { step: stop, asked: stop === step ? null : step };
+}
+
+const goTo = (step) => update(stopFor(step));
 
 function stepBy(stops) {
   const place = page.stops.indexOf(state.step) + stops;
@@ -20,7 +24,7 @@ function storySteps() {
 }
 
 function alongStory(forwards) {
-  const steps = storySteps().sort((a, b) => a - b);
+  const steps = storySteps().map(nearestStop).sort((a, b) => a - b);
   goTo(
     (forwards
       ? steps.find((step) => step > state.step)
@@ -28,25 +32,13 @@ function alongStory(forwards) {
   );
 }
 
-function showFinding(place) {
-  state.finding = place;
-  renderStory();
-  renderTransport();
-  goTo(stepOf(currentFinding()));
-}
-
-function showDifference(step) {
-  state.view = "both";
-  goTo(step);
-}
+const showFinding = (place) => update({ finding: place, ...stopFor(stepOf(page.findings[place])) });
+const showDifference = (step) => update({ view: "both", ...stopFor(step) });
 
 function showView(view) {
-  state.view = view;
-  if (!shownSides().some((side) => side.index === state.slot?.side)) state.slot = null;
-  render();
+  const isShown = ["both", `${state.slot?.side}`].includes(view);
+  update({ view, slot: isShown ? state.slot : null });
 }
-
-const views = () => (page.doc.sides.length > 1 ? ["both", "0", "1"] : ["both"]);
 
 function switchTheme() {
   const root = document.documentElement;
@@ -56,24 +48,30 @@ function switchTheme() {
   root.dataset.theme = dark ? "light" : "dark";
 }
 
-function renderMasthead() {
+function viewButtons() {
   const choices = views().length > 1 ? views() : [];
+  return [
+    choices.map((view) =>
+      html(
+        "button",
+        { "data-view": view, click: () => showView(view) },
+        page.doc.sides[view]?.label ?? "Both",
+      ),
+    ),
+    hasFigure() && html("button", { click: exportStep }, "Save SVG"),
+  ];
+}
+
+function renderMasthead() {
   fill(
     "masthead",
-    html("h1", {}, page.doc.name),
-    html("p", {}, page.doc.description),
+    html("h1", {}, page.name),
+    html("p", {}, page.review ? `The base is ${page.review.base}.` : page.doc.description),
     html(
       "div",
       { class: "buttons" },
-      choices.map((view) =>
-        html(
-          "button",
-          { "data-view": view, click: () => showView(view) },
-          page.doc.sides[view]?.label ?? "Side by side",
-        ),
-      ),
-      hasFigure() && html("button", { click: exportStep }, "Save SVG"),
-      html("button", { click: switchTheme }, "Light / dark"),
+      !page.review && viewButtons(),
+      html("button", { title: "Light or dark", click: switchTheme }, "Theme"),
     ),
   );
 }
@@ -97,79 +95,44 @@ function renderTransport() {
       sign,
     ),
   );
-  const input = (event) => goTo(page.stops[event.target.value]);
-  document.getElementById("transport").hidden = last === 0;
+  const input = (event) => {
+    travel.held = true;
+    goTo(page.stops[event.target.value]);
+  };
+  const slider = { type: "range", min: 0, max: last, "aria-label": "step", input, change: letGo };
   fill(
     "transport",
     html("button", { "aria-label": "previous step", click: () => stepBy(-1) }, "←"),
     html("output", { "aria-live": "polite" }),
     html("button", { "aria-label": "next step", click: () => stepBy(1) }, "→"),
-    html(
-      "div",
-      { class: "track" },
-      ticks,
-      html("input", { type: "range", min: 0, max: last, "aria-label": "step", input }),
-    ),
+    html("div", { class: "track" }, ticks, html("input", slider)),
     html("span", { class: "soft hint" }, "Click a slot for its history"),
     currentFinding() &&
-      html("button", { click: () => showFinding(state.finding) }, "✕ To the finding"),
-  );
-}
-
-function renderStage() {
-  const width = figureWidth();
-  const shown = shownSides().map((side) => viewOf(side, state.step, width));
-  const figures = drawFigures(shown);
-  document.getElementById("stage").hidden = !hasFigure();
-  fill(
-    "stage",
-    shown.map((view, place) =>
       html(
-        "article",
-        { class: view.over ? "side over" : "side" },
-        sideHead(view.side, view.notice),
-        asFigure(figures[place], width, `${view.side.label}, ${stepName(state.step)}`),
-        eventList(view),
+        "button",
+        { class: "fault", "aria-label": "to the finding", click: () => showFinding(state.finding) },
+        "✕",
+        html("span", { class: "hint" }, " To the finding"),
       ),
-    ),
   );
 }
 
-function renderCourse() {
-  const width = chartWidth();
-  const panels = shownSides().map((side) =>
-    html(
-      "div",
-      { class: "panel" },
-      html(
-        "div",
-        { class: "side-head" },
-        html("h3", {}, side.label),
-        ran(side) && html("button", { click: () => exportCharts(side) }, "Save charts"),
-      ),
-      ran(side)
-        ? asFigure(drawCharts(side, width), width, `${side.label}, over time`)
-        : html("p", { class: "soft" }, "It took no step."),
-    ),
-  );
-  fill(
-    "course",
-    shownSides().some(ran) && [
-      html("h2", {}, "Over time"),
-      html("div", { class: "columns" }, panels),
-    ],
-  );
+// The parts that do not change with the step are drawn again only when their subject does.
+const drawnFor = new Map();
+
+function renderOnce(part, ...subject) {
+  if (drawnFor.get(part) !== `${subject}`) part();
+  drawnFor.set(part, `${subject}`);
 }
 
-let factsShownFor = null;
-
-function render() {
-  const focused = document.activeElement?.id;
+function renderRun() {
+  // With no step to show, the charts are the page.
+  byId("run").classList.toggle("charts-first", page.stops.length === 1);
+  renderOnce(renderStory, state.fault, state.finding);
+  renderOnce(renderTransport, state.fault, state.finding);
+  renderOnce(renderFacts, state.fault, state.view);
   renderStage();
   renderCourse();
-  if (state.view !== factsShownFor) renderFacts();
-  factsShownFor = state.view;
-  renderHistory();
   markStory();
   for (const button of document.querySelectorAll("[data-view]"))
     button.setAttribute("aria-pressed", button.dataset.view === state.view);
@@ -177,7 +140,18 @@ function render() {
   slider.value = page.stops.indexOf(state.step);
   slider.setAttribute("aria-valuetext", stepName(state.step));
   document.querySelector("#transport output").textContent = stepName(state.step);
-  if (focused) document.getElementById(focused)?.focus();
+}
+
+function render() {
+  keepingFocus(() => {
+    if (page.review) renderOnce(renderReview, state.fault);
+    byId("run").hidden = !page.doc;
+    byId("transport").hidden = page.stops.length === 1;
+    if (page.doc) renderRun();
+    renderHistory();
+  });
+  // Whatever the step bar and a history cover can still be scrolled into view.
+  document.documentElement.style.setProperty("--dock", `${byId("dock").offsetHeight}px`);
 }
 
 const KEYS = {
@@ -191,26 +165,17 @@ const KEYS = {
   d: () => page.doc.sides.length > 1 && showDifference(page.doc.first_difference ?? START_UP),
   v: () => showView(views()[(views().indexOf(state.view) + 1) % views().length]),
   t: switchTheme,
-  escape: () => chooseSlot(null),
+  escape: () => closeHistory(true),
 };
 
 function onKey(event) {
   const act = KEYS[event.key.toLowerCase()];
   // Many keyboards type a bracket with Alt or AltGr.
   const shortcut = (event.ctrlKey || event.metaKey || event.altKey) && !"[]".includes(event.key);
-  if (!act || shortcut || event.metaKey) return;
+  if (!act || shortcut || event.metaKey || !(page.doc || act === switchTheme)) return;
   event.preventDefault();
+  travel.held = event.repeat;
   act();
-}
-
-// A link may end in #step=3, #view=0 or both, joined by &.
-function followLink() {
-  const asked = new URLSearchParams(location.hash.slice(1));
-  const firstStep = page.doc.sides[0].refusal ? START_UP : (page.stops[1] ?? START_UP);
-  const opening = currentFinding() ? stepOf(currentFinding()) : firstStep;
-  const step = Number.parseInt(asked.get("step"));
-  state.view = views().includes(asked.get("view")) ? asked.get("view") : "both";
-  goTo(Number.isNaN(step) ? opening : step);
 }
 
 async function main() {
@@ -222,26 +187,20 @@ async function main() {
       patterns(),
     ),
   );
-  // With no step to show, the charts are the page.
-  if (page.stops.length === 1)
-    document.getElementById("stage").before(document.getElementById("course"));
+  history.scrollRestoration = "manual";
   renderMasthead();
-  renderStory();
-  renderTransport();
   followLink();
   addEventListener("keydown", onKey);
+  for (const name of ["keyup", "pointerup"]) addEventListener(name, letGo);
   addEventListener("hashchange", followLink);
+  // A phone's height changes as it scrolls, and no figure depends on that.
+  drawnFor.set(render, `${innerWidth}`);
+  addEventListener("resize", () => renderOnce(render, innerWidth));
   document.body.dataset.ready = "";
 }
 
 main().catch((error) => {
-  fill(
-    "story",
-    html(
-      "p",
-      {},
-      `This page could not be drawn. It needs a browser from 2024 or later. (${error})`,
-    ),
-  );
+  const words = `This page could not be drawn. It needs a browser from 2024 or later. (${error})`;
+  document.querySelector("main").replaceChildren(html("p", {}, words));
   throw error;
 });

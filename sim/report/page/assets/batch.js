@@ -6,7 +6,8 @@ const TOKENS_SPELLED = 8;
 function drawBatch(view) {
   const { frame, side, width } = view;
   if (!frame) return null;
-  const rows = frame.rows.map((row, place) => moved(0, 18 + place * ROW, drawRow(row, view)));
+  const pitch = view.narrow ? ROW + LINE : ROW;
+  const rows = frame.rows.map((row, place) => moved(0, 18 + place * pitch, drawRow(row, view)));
   const others = frame.batch.rows - frame.rows.length;
   const queue = [
     ...frame.waiting.map((name) => clipped(name, 90)),
@@ -23,43 +24,50 @@ function drawBatch(view) {
     rows.length,
     Math.min(3, Math.max(...side.frames.map((one) => one.rows.length))),
   );
+  const aside = present(asides).join(" · ");
+  const head = headed(0, title, view.narrow ? aside : clipped(aside, width - 190, 11.5), width);
+  const idle = frame.batch.rows === 0 && text(0, 34, "No row runs in this step.", "soft");
   return {
-    node: svg(
-      "g",
-      { class: "batch" },
-      heading(0, title),
-      text(width, 11, clipped(present(asides).join(" · "), width - 170, 11.5), "small soft end"),
-      rows,
-      frame.batch.rows === 0 && text(0, 34, "No row runs in this step.", "soft"),
-    ),
-    height: 14 + room * ROW,
+    node: svg("g", { class: "batch" }, head.node, moved(0, head.extra, rows, idle)),
+    height: 14 + head.extra + room * pitch,
   };
 }
 
-function drawRow(row, { side, width }) {
+// Tokens are spelled out one by one where there is room for that.
+function piecesOf(row, room) {
   const firstDraft = Math.min(row.stop - row.drafts, row.rejected_from);
-  const pieces = [
-    ...(row.start ? [[0, row.start, "live"]] : []),
-    ...spelled(row.start, firstDraft, "fresh"),
-    ...spelled(firstDraft, row.rejected_from, "fresh"),
-    ...spelled(row.rejected_from, row.stop, "rejected"),
-  ];
-  let x = 80;
-  const cells = pieces.map(([start, stop, shape]) => {
-    const accepted = shape === "fresh" && start >= firstDraft;
-    const words = span(start, stop) + (accepted ? "✓" : "");
-    const room = Math.max(shape === "live" ? 62 : 26, words.length * 7.6 + 10);
-    x += room + 2;
-    return drawCell(x - room - 2, 0, room, BAR, words, {
-      shape,
-      ink: shape === "fresh" ? "inverse" : "",
+  const parts = [
+    [row.start, firstDraft, "fresh"],
+    [firstDraft, row.rejected_from, "fresh"],
+    [row.rejected_from, row.stop, "rejected"],
+  ].filter(([start, stop]) => start < stop);
+  const sized = (pieces) =>
+    [...(row.start ? [[0, row.start, "live"]] : []), ...pieces].map(([start, stop, shape]) => {
+      const words = span(start, stop) + (shape === "fresh" && start >= firstDraft ? "✓" : "");
+      return { words, shape, room: Math.max(shape === "live" ? 62 : 26, words.length * 7.6 + 10) };
     });
-  });
+  const each = sized(parts.flatMap((part) => spelled(...part)));
+  return sum(each.map((piece) => piece.room + 2)) <= room ? each : sized(parts);
+}
+
+function drawRow(row, { side, width, narrow }) {
   const where = row.pool === side.own_pool ? "" : `on the ${row.pool} node: `;
+  const about = where + describeRow(row);
+  const name = clipped(row.request, 70);
+  let x = narrow ? 0 : 80;
+  const room = narrow ? width : width - x - 8 - about.length * 6.8;
+  const cells = piecesOf(row, room).map(({ words, shape, room }) => {
+    x += room + 2;
+    const look = { shape, ink: shape === "fresh" ? "inverse" : "" };
+    return drawCell(x - room - 2, narrow ? LINE : 0, room, BAR, words, look);
+  });
+  const [left, y] = narrow ? [widthOf(name) * 8.6 + 8, 11] : [x + 8, 16];
   return [
-    text(0, 16, clipped(row.request, 70), "strong"),
+    text(0, y, name, "strong"),
     cells,
-    text(x + 8, 16, clipped(where + describeRow(row), width - x - 8), "soft"),
+    narrow
+      ? text(left, y, clipped(about, width - left + 10, 11.5), "small soft")
+      : text(left, y, clipped(about, width - left + 20), "soft"),
   ];
 }
 

@@ -17,7 +17,8 @@ const html = (tag, attributes = {}, ...children) =>
   filled(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS(SVG, tag), attributes, children);
-const fill = (id, ...children) => document.getElementById(id).replaceChildren(...present(children));
+const byId = (id) => document.getElementById(id);
+const fill = (id, ...children) => byId(id).replaceChildren(...present(children));
 
 const rect = (x, y, width, height, style, rx) =>
   svg("rect", { x, y, width: Math.max(0, width), height, class: style, rx });
@@ -34,6 +35,10 @@ const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const number = (count) => count.toLocaleString("en-US");
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const span = (start, stop) => (stop - start === 1 ? `${start}` : `${start}–${stop - 1}`);
+
+// A figure is never scaled down, so that its text can be read. Below this width it is rearranged.
+const WIDE_FIGURE = 600;
+const isNarrow = (width) => width < WIDE_FIGURE;
 
 // Widths are estimated and never measured, so that a figure is the same in every browser.
 const LETTER = 0.56;
@@ -64,4 +69,25 @@ function wrapped(words, width, size = 13) {
     else lines.push(clipped(word, width, size));
   }
   return lines;
+}
+
+const LINE = 16;
+
+// Words in as many lines as they need. `y` is the baseline of the first.
+function paragraph(x, y, words, width, style, size = 13) {
+  const lines = wrapped(words, width, style?.includes("bad") ? size * 1.12 : size);
+  return {
+    node: lines.map((one, place) => text(x, y + place * LINE, one, style)),
+    height: lines.length * LINE,
+  };
+}
+
+// A heading with a remark at its right, or below it where both do not fit.
+function headed(x, title, remark, width) {
+  const fits = title.length * 8.2 + widthOf(remark) * 6.3 < width - x;
+  const below = !fits && remark && paragraph(x, 27, remark, width - x, "small soft", 11.5);
+  return {
+    node: [heading(x, title), below ? below.node : text(width, 11, remark, "small soft end")],
+    extra: below ? below.height : 0,
+  };
 }

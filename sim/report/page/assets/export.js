@@ -24,7 +24,7 @@ const MARGIN = 20;
 
 function exportStep() {
   const sides = shownSides();
-  const views = sides.map((side) => viewOf(side, state.step, figureWidth()));
+  const views = sides.map((side) => viewOf(side, state.step));
   const finding = currentFinding();
   const claim =
     finding && stepOf(finding) === state.step
@@ -32,23 +32,23 @@ function exportStep() {
       : page.doc.name;
   const chosen = state.slot;
   state.slot = null;
-  const columns = drawFigures(views).map((figure, place) =>
+  const columns = drawFigures(views, figureWidth(), false).map((figure, place) =>
     titled(figure, views[place].side, views[place].notice),
   );
   state.slot = chosen;
   save(sheet(`${stepName(state.step)} · ${claim}`, columns, figureWidth()), stepName(state.step));
 }
 
-function exportCharts(side) {
-  const width = chartWidth();
-  save(sheet(page.doc.name, [titled(drawCharts(side, width), side)], width), "over time");
+function exportCharts(side, row) {
+  const width = chartWidth(row);
+  save(sheet(page.doc.name, [titled(drawCharts(side, row, width), side)], width), "over time");
 }
 
 function titled(figure, side, notice) {
   const room = figureWidth() - 120 - widthOf(side.label) * 8.4;
   const about = clipped(notice ?? side.settings.join(", "), room);
   const { style, words } = outcomeOf(side);
-  const verdict = [words, { clean: "good strong end", doubtful: "strong end" }[style] ?? "bad end"];
+  const verdict = [words, { clean: "good strong end", unchecked: "strong end" }[style] ?? "bad end"];
   const title = svg(
     "text",
     { y: 14 },

@@ -1,6 +1,7 @@
 // One side's figure: its sections, one below the other.
 
 const SECTION_GAP = 10;
+const STACKED = "(max-width: 900px)";
 
 function sectionsFor(views) {
   const pools = [...new Set(views.flatMap((view) => Object.keys(view.side.pools)))];
@@ -15,9 +16,11 @@ function sectionsFor(views) {
 }
 
 // Sides that both have a frame keep their sections level, so that the eye can go across.
-function drawFigures(views) {
+function drawFigures(given, width, stacked = matchMedia(STACKED).matches) {
+  const views = given.map((view) => ({ ...view, width, narrow: isNarrow(width) }));
+  smallestFont = isNarrow(width) ? 11 : 9.5;
   const drawn = views.map((view) => sectionsFor(views).map((draw) => draw(view)));
-  const level = views.every((view) => view.frame);
+  const level = views.every((view) => view.frame) && !stacked;
   return drawn.map((sections, side) => {
     let y = 0;
     const placed = sections.map((section, place) => {
@@ -36,9 +39,7 @@ function drawFigures(views) {
 }
 
 function asFigure({ node, height }, width, label) {
-  return svg(
-    "svg",
-    { class: "figure", viewBox: `0 0 ${width} ${height + 2}`, role: "group", "aria-label": label },
-    node,
-  );
+  const style = isNarrow(width) ? "figure narrow" : "figure";
+  const viewBox = `0 0 ${width} ${height + 2}`;
+  return svg("svg", { class: style, viewBox, role: "group", "aria-label": label }, node);
 }

@@ -9,10 +9,25 @@ const FREED = {
   checkpoint: "has stored a checkpoint",
 };
 
-function chooseSlot(slot, byKeyboard = false) {
-  state.slot = slot;
-  render();
-  if (byKeyboard) document.querySelector("#history button:enabled").focus();
+function chooseSlot(slot) {
+  update({ slot });
+  if (slot) revealSlot();
+}
+
+// The history must not cover the slot that it is about.
+function revealSlot() {
+  const marks = [...document.querySelectorAll("#stage .chosen")];
+  const isInSight = (mark) => {
+    const { top, bottom } = mark.getBoundingClientRect();
+    return top >= 0 && bottom + 12 <= floorAt(mark);
+  };
+  if (!marks.length || marks.some(isInSight)) return;
+  scrollBy(0, marks.at(-1).getBoundingClientRect().bottom + 24 - floorAt(marks.at(-1)));
+}
+
+function floorAt(mark) {
+  const [own, panel] = [mark, byId("history")].map((one) => one.getBoundingClientRect());
+  return own.right > panel.left && own.left < panel.right ? panel.top : panel.bottom;
 }
 
 function slotHistory({ side: index, pool, block, slot, slots }) {
@@ -96,7 +111,7 @@ function historyItems(lines, side, chosen) {
     );
     const name = stepsName(first, last);
     const label = page.stops.includes(first)
-      ? html("button", { class: "link", click: () => goTo(first) }, name)
+      ? linkTo(name, () => goTo(first))
       : html("span", {}, name);
     return html(
       "li",
@@ -108,7 +123,7 @@ function historyItems(lines, side, chosen) {
 }
 
 function renderHistory() {
-  const panel = document.getElementById("history");
+  const panel = byId("history");
   const chosen = state.slot;
   panel.hidden = !chosen;
   if (!chosen) return;
@@ -152,14 +167,17 @@ function renderHistory() {
       ),
       move("‹", -1, "previous slot"),
       move("›", 1, "next slot"),
-      html("button", { "aria-label": "close", click: () => chooseSlot(null) }, "Close"),
+      html("button", { id: "close", click: (event) => closeHistory(!event.detail) }, "Close"),
     ),
     since > 0 && html("p", { class: "soft" }, `Nothing is kept from before step ${number(since)}.`),
     items.length
       ? html("ol", {}, items)
       : html("p", {}, "Nothing touches it in this run. It holds zeros."),
   );
-  panel.querySelector("li.now")?.scrollIntoView({ block: "nearest" });
+  const wanted = [".now.faulty", ".now", ".faulty"].map((one) => panel.querySelector(one));
+  const [line] = present(wanted);
+  const list = line?.parentElement;
+  if (list) list.scrollTop = line.offsetTop + line.offsetHeight - list.clientHeight * 0.8;
 }
 
 // What the last event of a finding's story is called in a history, and among a step's events.

@@ -10,10 +10,13 @@ function drawRings(view) {
     view.side.findings.some((one) => one.request === ring.request && one.group === ring.group);
   const rings = all.sort((a, b) => blamed(b) - blamed(a)).slice(0, RING.drawn);
   if (!rings.length) return null;
-  const nodes = rings.map((ring, place) =>
-    moved(0, place * RING.height, hued(ring.group, drawRing(view, ring))),
-  );
-  return { node: svg("g", { class: "rings" }, nodes), height: rings.length * RING.height };
+  let y = 0;
+  const nodes = rings.map((ring) => {
+    const { node, height } = drawRing(view, ring);
+    y += height;
+    return moved(0, y - height, hued(ring.group, node));
+  });
+  return { node: svg("g", { class: "rings" }, nodes), height: y };
 }
 
 function drawRing(view, ring) {
@@ -23,8 +26,11 @@ function drawRing(view, ring) {
   const fault = view.faults.find((one) => one.pool === ring.pool && one.block === ring.block);
   const wrote = (extent, slot) =>
     ring.row && extent.base + slot >= ring.row.start && extent.base + slot < ring.row.stop;
-  const [first, second] = [RING.pitch / 2 - 22, RING.pitch * 1.5 - 22];
-  const before = drawWheel(view, ring, ring.before ?? ring.after, () => false, [
+  const pitch = Math.min(RING.pitch, view.width - 156);
+  const [first, second] = [76, 76 + pitch];
+  const start = (fault?.position ?? needs[0] ?? 0) % size;
+  const wheel = (name, ...rest) => drawWheel(view, ring, name, start, ...rest);
+  const before = wheel("ring as read, block", ring.before ?? ring.after, () => false, [
     needs.map((position) =>
       arc(position % size, (position % size) + 1, size, RING.outer + 4, "needed"),
     ),
@@ -35,27 +41,26 @@ function drawRing(view, ring) {
       }),
   ]);
   const name = clipped(ring.request, 50);
-  return [
+  const [x, y] = view.narrow ? [0, RING.height - 8] : [2 * RING.pitch - 18, 0];
+  const notes = ring.row && ringNotes(ring, group, needs, view.width - x);
+  const node = [
     heading(0, ring.row ? "Ring · 1. as read" : "Ring · no row in this step"),
     moved(first, 92, before),
     ring.row && [
-      heading(RING.pitch + 6, "2. after the write"),
+      heading(pitch + 6, "2. after the write"),
       text((first + second) / 2, 98, "→", "claim soft middle"),
-      moved(second, 92, drawWheel(view, ring, ring.after, wrote, [])),
-      moved(
-        2 * RING.pitch - 18,
-        0,
-        ringNotes(ring, group, needs, view.width - 2 * RING.pitch + 18),
-      ),
+      moved(second, 92, wheel("ring as written, block", ring.after, wrote, [])),
+      moved(x, y, notes.node),
     ],
     [first, ...(ring.row ? [second] : [])].map((x) => [
       text(x, 89, name, "strong middle"),
       text(x, 103, `${size} slots`, size < 100 ? "small soft middle" : "tiny soft middle"),
     ]),
   ];
+  return { node, height: Math.max(RING.height, notes ? y + notes.height : 0) };
 }
 
-function drawWheel(view, ring, extents, wrote, marks) {
+function drawWheel(view, ring, name, start, extents, wrote, marks) {
   const size = groupsOf(view.side, ring.pool)[ring.group].block_size;
   const own = extents.filter((extent) => extent.group === ring.group);
   const place = { side: view.side.index, pool: ring.pool, block: ring.block, slots: size };
@@ -65,8 +70,10 @@ function drawWheel(view, ring, extents, wrote, marks) {
     const extent = extentAt(own, slot);
     const look = extent ? lookOf(extent, wrote(extent, slot) && "write") : { shape: "box" };
     const [x, y] = polar(slot + 0.5, size, (RING.outer + RING.inner) / 2 + (size > 12 ? 3 : 0));
-    const words = extent && size <= RING.labelled && `${extent.base + slot}`;
-    const font = words && Math.min(size > 12 ? 10.5 : size > 8 ? 14 : size > 6 ? 16 : 19, 42 / words.length);
+    const position = extent && size <= RING.labelled ? `${extent.base + slot}` : "";
+    const largest = size > 12 ? 11 : size > 8 ? 14 : size > 6 ? 16 : 19;
+    const font = Math.min(largest, 44 / position.length);
+    const words = font >= smallestFont && position;
     return [
       svg("path", {
         d: sector(slot, slot + 1, size),
@@ -100,7 +107,9 @@ function drawWheel(view, ring, extents, wrote, marks) {
   );
   const choice =
     chosen !== false && svg("path", { d: sector(chosen, chosen + 1, size), class: "chosen" });
-  return svg("g", { class: "wheel" }, wedges, numbers, marks, choice, targets);
+  const outlineOf = (slot) => svg("path", { d: sector(slot, slot + 1, size), class: "focused" });
+  const control = slotControl(place, name, start, outlineOf, targets);
+  return svg("g", { class: "wheel" }, wedges, numbers, marks, choice, control);
 }
 
 // What the closing bundle needs of the ring, and what the open one will. A bundle is the positions
@@ -115,7 +124,7 @@ function ringNotes(ring, group, needs, width) {
     open[0] < ring.row.stop - (ring.row.stop % ratio) ? "reopens, and needs" : "will need";
   const lines = [
     [
-      `1. ${closing}${needs.length ? ", and needs:" : ring.closes ? ", within the row." : "."}`,
+      `1. ${closing}${needs.length ? ", and needs:" : ring.closes ? " in the row." : "."}`,
       "strong",
     ],
     ...listHeld(needs, ring.before, ring, group),
@@ -127,11 +136,13 @@ function ringNotes(ring, group, needs, width) {
     ],
     ...listHeld(open, ring.after, ring, group),
   ];
-  let y = 8;
-  return lines.map(([words, style]) => {
-    y += style === "strong" ? 24 : 17;
-    return text(style === "strong" ? 0 : 15, y, clipped(words, width + 10), style);
+  let y = 4;
+  const node = lines.map(([words, style]) => {
+    y += style === "strong" ? 23 : 17;
+    return text(style === "strong" ? 0 : 15, y, clipped(words, width + 20), style);
   });
+  const key = text(0, y + 20, "Inside are positions; outside, their slots.", "small soft");
+  return { node: [node, key], height: y + 24 };
 }
 
 function listHeld(positions, extents, ring, group) {

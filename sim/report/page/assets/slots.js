@@ -4,6 +4,8 @@
 const BAR = 22;
 const NARROWEST_SLOT = 5;
 const UNDERLINES = { read: "needed", masked: "loaded", send: "sent" };
+// A slot's number is left out where it would be smaller than this. A phone needs more.
+let smallestFont = 9.5;
 
 function patterns() {
   const tile = (id, size, turn, mark) =>
@@ -40,8 +42,10 @@ function lookOf(extent, verb) {
 // `letters` is the length of the longest label among its neighbours, so that all are of one size.
 function drawCell(x, y, width, height, words, look, letters = widthOf(words)) {
   const fitting = (length) =>
-    [12.5, 11, 9.5].find((tried) => length * tried * 0.6 <= width - (tried > 10 ? 6 : 1.5));
-  const size = fitting(letters) ?? (fitting(widthOf(words)) && 9.5);
+    [12.5, 11, smallestFont].find(
+      (tried, place) => length * tried * 0.6 <= width - (place < 2 ? 6 : 1.5),
+    );
+  const size = fitting(letters) ?? (fitting(widthOf(words)) && smallestFont);
   const inset = look.shape === "rejected" ? 1.5 : 0;
   const half = Math.min(width / 2 - inset, 11);
   const middle = x + width / 2;
@@ -78,7 +82,7 @@ function drawExtent(extent, group, writes, width) {
   const verbAt = (slot) => written.find((touch) => touch.low <= slot && slot < touch.high)?.verb;
   const cuts = new Set([extent.low, extent.high]);
   const digits = `${extent.base + group.page_slots - 1}`.length;
-  const roomy = unit >= digits * 5.7 + 1.5;
+  const roomy = unit >= digits * smallestFont * 0.6 + 1.5;
   const marks = roomy
     ? range(Math.ceil(extent.low), extent.high)
     : written.flatMap((one) => [one.low, one.high]);
@@ -129,6 +133,7 @@ function drawPage(view, pool, block, width) {
     (touch) => UNDERLINES[touch.verb] && groups[touch.group].kind !== "ring",
   );
   const chosen = isChosen(view.side, pool, block.id) && state.slot;
+  const first = fault ? blamedSlots(fault, groups[geometry ?? 0])[0] : (writes[0]?.low ?? 0);
   return [
     rect(0, 0, width, BAR, "box"),
     drawGrid(slots, width),
@@ -150,7 +155,7 @@ function drawPage(view, pool, block, width) {
     }),
     fault && faultOutline(fault, groups[fault.group ?? geometry ?? 0], width),
     chosen && outline(chosen.slot, chosen.slot + 1, chosen.slots, width, "chosen"),
-    pageTarget({ side: view.side.index, pool, block: block.id, slots }, width),
+    pageTarget({ side: view.side.index, pool, block: block.id, slots }, first, width),
   ];
 }
 
@@ -179,61 +184,18 @@ function extentBox(extent, groups, width) {
   return [extent.low * unit, 0, (extent.high - extent.low) * unit, BAR];
 }
 
-function pageTarget(place, width) {
+// The cursor starts on the slot that is at fault, or else on the first that the step writes.
+function pageTarget(place, first, width) {
   const click = (event) => {
     const box = event.target.getBoundingClientRect();
     const slot = Math.floor(((event.clientX - box.left) / box.width) * place.slots);
     chooseSlot({ ...place, slot: Math.max(0, Math.min(place.slots - 1, slot)) });
   };
-  const keydown = (event) => event.key === "Enter" && chooseSlot({ ...place, slot: 0 }, true);
-  const about = {
-    "aria-label": `block ${place.block}`,
-    "data-pool": place.pool,
-    role: "button",
-    tabindex: 0,
-  };
-  return svg("rect", { width, height: BAR, class: "target", ...about, click, keydown });
+  const target = svg("rect", { width, height: BAR, class: "target", click });
+  const outlineOf = (slot) => outline(slot, slot + 1, place.slots, width, "focused");
+  return slotControl(place, "block", first, outlineOf, target);
 }
 
 function isChosen(side, pool, block) {
   return state.slot?.side === side.index && state.slot.pool === pool && state.slot.block === block;
-}
-
-const LEGEND = [
-  ["fresh", "written now"],
-  ["live", "written earlier"],
-  ["rejected", "rejected draft"],
-  ["leftover, .free", "leftover"],
-  ["poison", "leftover, may be NaN"],
-  ["coming", "on its way"],
-  ["sent", "being sent"],
-  ["unheard", "not yet heard to end"],
-  ["needed", "read"],
-  ["loaded", "loaded, masked"],
-  ["culprit", "the fault"],
-];
-
-// Of the marks that the drawn sections use.
-function drawLegend(sections, width) {
-  const used = LEGEND.filter(([style]) =>
-    sections.some((section) => section.querySelector(`.${style}`)),
-  );
-  let [x, y] = [0, 2];
-  const entries = used.map(([styles, words]) => {
-    const [style] = styles.split(",");
-    const room = 36 + words.length * 5.9;
-    if (x + room > width + 10) [x, y] = [0, y + 18];
-    const isLine = ["needed", "loaded", "sent", "unheard"].includes(style);
-    const mark = isLine ? line(0, 7, 17, 7, style) : rect(0, 1, 17, 12, style);
-    const entry = moved(
-      x,
-      y,
-      mark,
-      style === "rejected" && line(2, 13, 15, 1, "strike"),
-      text(22, 11, words, "small soft"),
-    );
-    x += room;
-    return entry;
-  });
-  return used.length ? { node: svg("g", { class: "legend" }, entries), height: y + 16 } : null;
 }

@@ -13,14 +13,16 @@ function drawStartUp(view) {
     kinds.get(key).alike += 1;
   }
   const drawn = [...kinds.values()].slice(0, GROUPS_DRAWN);
-  const rows = drawn.map(({ index, group, alike }, place) =>
-    moved(0, 26 + place * 104, hued(index, drawGeometry(group, alike, blamed.has(index), view))),
-  );
-  const blocks = `a pool of ${counted(ownPool(view.side).num_blocks - 1, "page")}`;
-  return {
-    node: svg("g", {}, heading(0, `One page of each group · ${blocks}`), rows),
-    height: 20 + rows.length * 104,
-  };
+  const pool = `${view.side.test_pool ? "a test pool" : "a pool"} of `;
+  const blocks = pool + counted(ownPool(view.side).num_blocks - 1, "page");
+  const head = headed(0, "One page of each group", blocks, view.width);
+  let y = 26 + head.extra;
+  const rows = drawn.map(({ index, group, alike }) => {
+    const { node, height } = drawGeometry(group, alike, blamed.has(index), view);
+    y += height;
+    return moved(0, y - height, hued(index, node));
+  });
+  return { node: svg("g", {}, head.node, rows), height: y - 6 };
 }
 
 function drawGeometry(group, alike, blamed, view) {
@@ -41,19 +43,23 @@ function drawGeometry(group, alike, blamed, view) {
   const pageWidth = width / Math.max(1, ratio);
   const whole = { low: 0, high: slots, base: 0, state: "live" };
   const partWidth = (pageWidth * ratio) / parts.count;
+  const label = present([parts.name, parts.brief]).find((one) => one.length * 6.4 + 8 < partWidth);
   const boxes = range(0, Math.min(parts.count, 64)).map((part) => [
     rect(part * partWidth, 50, partWidth, BAR, "shaded"),
-    partWidth > parts.name.length * 6.4 &&
-      text((part + 0.5) * partWidth, 65, parts.name, "small middle"),
+    label && text((part + 0.5) * partWidth, 65, label, "small middle"),
   ]);
   const overhang = pageWidth * (ratio - 1);
-  return [
-    svg(
-      "text",
-      { y: 12 },
-      svg("tspan", { class: "hued strong" }, name),
-      clipped(`: ${about}${limits}`, view.width - name.length * 7),
-    ),
+  const title = `${name}: ${about}${limits}`;
+  const below = widthOf(title) * 7 > view.width && paragraph(0, 29, about + limits, view.width);
+  const head = svg(
+    "text",
+    { y: 12 },
+    svg("tspan", { class: "hued strong" }, name),
+    !below && title.slice(name.length),
+  );
+  const words = verdict ? `${blamed ? "✕" : "✓"} ${verdict}` : "";
+  const foot = paragraph(0, 89, words, view.width, blamed ? "bad" : "good");
+  const bars = [
     moved(
       0,
       22,
@@ -76,8 +82,10 @@ function drawGeometry(group, alike, blamed, view) {
         rect(pageWidth, 21, overhang, BAR + 2, "culprit", 2),
       ],
     blamed && width < view.width && rect(width, 21, view.width - width, BAR + 2, "culprit", 2),
-    verdict && text(0, 89, `${blamed ? "✕" : "✓"} ${verdict}`, blamed ? "bad" : "good"),
+    foot.node,
   ];
+  const extra = below ? below.height : 0;
+  return { node: [head, below?.node, moved(0, extra, bars)], height: 88 + extra + foot.height };
 }
 
 // `ratio` is what the kernel or the state covers, as a multiple of the page.
@@ -118,7 +126,7 @@ function geometryOf(group) {
     about: `blocks of ${counted(size, "token")}${reach}`,
     ratio: (count * kernel) / size,
     slots: size,
-    parts: { count, name: `kernel block of ${kernel}` },
+    parts: { count, name: `kernel block of ${kernel}`, brief: `${kernel}` },
     fit: `a block of ${size} ${fits}`,
   };
 }

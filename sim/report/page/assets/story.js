@@ -1,12 +1,12 @@
-// The words around the figures: the outcome and its story, each step's events, and the facts.
+// The words around the figures: the outcome, its story and its evidence, and the facts.
 
 const badge = (status, words) => html("span", { class: `badge ${status}` }, words);
 const sentence = (words) => words[0].toUpperCase() + words.slice(1);
 const note = (label, ...value) => html("p", {}, html("b", {}, `${sentence(label)}: `), value);
+const linkTo = (words, click) => html("button", { class: "link", click }, words);
 
 function renderStory() {
-  const [side] = page.doc.sides;
-  const finding = currentFinding();
+  const [side, finding] = [leadSide(), currentFinding()];
   const ifNone = {
     refused: side.refusal,
     unchecked: "part of what was asked for could not be looked at",
@@ -16,12 +16,12 @@ function renderStory() {
     ? [badge("findings", `error[${finding.kind}]`), finding.message]
     : [badge(side.status, side.status), ifNone[side.status]];
   const notes = [
-    finding?.source && note("source", html("code", {}, finding.source)),
     [...side.unchecked, ...page.doc.advice].map(([label, value]) => note(label, value)),
-    side.kernels.map(([label, value]) => note(label, value)),
-    !side.verdict &&
+    !side.evidence &&
       !side.refusal &&
+      !page.review &&
       note("kernels", "not run; ", html("code", {}, "--cross-check"), " runs them"),
+    side.kernels.map(([label, value]) => note(label, value)),
     differenceNote(),
     finding &&
       html(
@@ -29,15 +29,49 @@ function renderStory() {
         {},
         html("summary", {}, "Why it happens"),
         html("p", {}, `${finding.meaning} ${finding.cause}`),
-        note("remedy", finding.remedy),
+        // Advice for this very deployment takes the place of the general remedy.
+        page.doc.advice.length === 0 && note("remedy", finding.remedy),
       ),
   ];
   fill(
     "story",
+    page.review && html("div", { class: "buttons" }, viewButtons()),
     page.findings.length > 1 && findingTabs(side),
     html("h2", {}, title),
     finding?.history.length > 0 && html("ol", { class: "plot" }, finding.history.map(storyCard)),
+    finding && blame(finding),
     html("div", { class: "notes" }, notes),
+  );
+}
+
+// The engine's line, and the address that it computed beside the right one.
+function blame({ source, excerpt, address, addresses }) {
+  if (!source && !excerpt && !address) return null;
+  const lines = excerpt?.lines.map((words, place) => {
+    const at = excerpt.first + place;
+    const style = at === excerpt.blamed ? "blamed" : undefined;
+    return html("li", { class: style }, html("span", {}, `${style ? "▸" : ""}${at}`), words);
+  });
+  const differs = address && JSON.stringify(address.computed) !== JSON.stringify(address.right);
+  const places = addresses.map(([label, words], place) =>
+    html(
+      "div",
+      { class: differs ? ["wrong", "right"][place] : undefined },
+      html("b", {}, `${differs ? "✕✓"[place] : ""} ${sentence(label)} address`),
+      words,
+    ),
+  );
+  return html(
+    "div",
+    { class: "blame" },
+    (source || lines) &&
+      html(
+        "div",
+        {},
+        source && note("source", html("code", {}, source)),
+        lines && html("ol", { class: "excerpt" }, lines),
+      ),
+    address && html("div", { class: "addresses" }, places),
   );
 }
 
@@ -83,7 +117,9 @@ function findingTabs(side) {
       "aria-pressed": place === state.finding,
       click: () => showFinding(place),
     };
-    return html("button", about, `${finding.kind}, ${stepName(stepOf(finding)).toLowerCase()}`);
+    const whose = finding.request && clipped(finding.request, 90);
+    const words = present([finding.kind, whose, stepName(stepOf(finding)).toLowerCase()]);
+    return html("button", about, words.join(", "));
   });
   const more =
     side.more_findings > 0 &&
@@ -94,14 +130,13 @@ function findingTabs(side) {
 function differenceNote() {
   const { first_difference: first, sides } = page.doc;
   if (sides.length < 2 || (first === null && !layoutsDiffer())) return null;
-  const link = (step) =>
-    html("button", { class: "link", click: () => showDifference(step) }, stepName(step).toLowerCase());
+  const link = (step) => linkTo(stepName(step).toLowerCase(), () => showDifference(step));
   const places = [
     layoutsDiffer() && ["in their layout, at ", link(START_UP)],
     first !== null && ["in what they do, at ", link(first)],
   ];
-  const where = places[0] && places[1] ? [places[0], "; ", places[1]] : places[0] || places[1];
-  return note("where the designs differ", where);
+  const where = places[0] && places[1] ? [places[0], " and ", places[1]] : places[0] || places[1];
+  return note(`where the ${page.review ? "two" : "designs"} differ`, where);
 }
 
 function markStory() {
@@ -113,69 +148,6 @@ function markStory() {
   }
 }
 
-function sideHead(side, notice) {
-  const verdict = side.index > 0 && side.verdict ? `, kernels: ${side.verdict}` : "";
-  return html(
-    "div",
-    { class: "side-head" },
-    html("h3", {}, side.label),
-    side.settings.map((setting) => html("code", { class: "soft" }, setting)),
-    badge(outcomeOf(side).style, outcomeOf(side).words + verdict),
-    notice && html("p", {}, notice),
-  );
-}
-
-// An event that the other design's step lacks is marked with ≠.
-function eventList(view) {
-  const { frame, side } = view;
-  if (!frame || view.over) return html("div");
-  const key = (event) => `${event.pool} ${event.text}`;
-  const other = page.doc.sides.find((one) => one !== side)?.frameAt.get(frame.step);
-  const theirs = other && new Set(other.events.map(key));
-  const items = frame.events.map((event) => {
-    const faulty = view.faults.some((fault) => commits(event, fault));
-    const differs = theirs && !theirs.has(key(event));
-    return html(
-      "li",
-      { class: faulty ? "faulty" : differs ? "differs" : undefined },
-      html("span", {}, faulty ? "✕" : differs ? "≠" : ""),
-      html("span", { class: "verb" }, event.verb),
-      html(
-        "span",
-        {},
-        event.pool !== side.own_pool && html("b", {}, `${event.pool} node · `),
-        event.text,
-      ),
-    );
-  });
-  const legend = items.some((item) => item.className === "differs")
-    ? " · ≠ only in this design"
-    : "";
-  return html(
-    "div",
-    { class: "events" },
-    html("h4", {}, `In this step${legend}`),
-    items.length
-      ? html("ol", {}, items)
-      : html("p", { class: "soft" }, "Nothing happens to what is drawn."),
-    frame.more_events > 0 && html("p", { class: "soft" }, `and ${number(frame.more_events)} more`),
-  );
-}
-
-function commits(event, fault) {
-  if (fault.kind === "stall") return event.verb === "stall";
-  if (fault.kind === "wrong-input")
-    return (
-      event.verb === "input" && event.request === fault.request && event.position === fault.position
-    );
-  const verb = ["load", "store"].includes(event.verb) ? "fill" : event.verb;
-  const same =
-    event.request === undefined || (event.request === fault.request && event.group === fault.group);
-  return (
-    (event.pool === fault.pool || verb === "fill") && same && culpritVerbs(fault).includes(verb)
-  );
-}
-
 function renderFacts() {
   const panels = shownSides().map((side) =>
     html(
@@ -185,8 +157,8 @@ function renderFacts() {
       html(
         "dl",
         {},
-        [...side.kernels, ...side.facts].map(([label, value]) => [
-          html("dt", {}, label),
+        [...(side === leadSide() ? [] : side.kernels), ...side.facts].map(([label, value], place, all) => [
+          html("dt", {}, label !== all[place - 1]?.[0] && label),
           html("dd", {}, value),
         ]),
       ),
@@ -202,16 +174,18 @@ function renderFacts() {
     steps && paired && ["D", "where the designs differ"],
     paired && ["V", "one design or both"],
     ["T", "light or dark"],
-    steps && ["Esc", "close a history"],
+    steps && ["Tab", "to a page, where ← → choose a slot"],
+    steps && ["Enter", "that slot's history"],
+    steps && ["Esc", "close it"],
   ].filter(Boolean);
   fill(
     "facts",
-    html("h2", {}, "About the run"),
+    html("h2", {}, page.doc.sides.some((side) => side.test_pool) ? "About the deployment" : "About the run"),
     html("div", { class: "columns" }, panels),
     html("p", {}, "Replay: ", html("code", {}, page.doc.command)),
     html(
       "p",
-      {},
+      { class: "keys" },
       "Keys: ",
       keys.map(([key, does]) => [html("kbd", {}, key), ` ${does}. `]),
     ),

@@ -1,6 +1,6 @@
 // The streams around this step. Work is pending from its issue until the scheduler hears it end.
 
-const TRACK = { label: 104, height: 27, before: 3, after: 2, transfers: 3 };
+const TRACK = { height: 27, transfers: 3 };
 const JOB_OF_EVENT = {
   zeroed: ["zero"],
   copied: ["copy"],
@@ -12,13 +12,14 @@ const JOB_OF_EVENT = {
 function drawStreams(view) {
   const { side, frame, width } = view;
   if (!frame || !side.concurrent) return null;
-  const first = Math.max(side.first_step, frame.step - TRACK.before);
-  const steps = range(first, first + TRACK.before + TRACK.after + 1);
-  const unit = (width - TRACK.label) / steps.length;
-  const x = (step) => TRACK.label + unit * Math.max(0, Math.min(steps.length, step - first));
+  const [label, before, after] = view.narrow ? [66, 2, 1] : [104, 3, 2];
+  const first = Math.max(side.first_step, frame.step - before);
+  const steps = range(first, first + before + after + 1);
+  const unit = (width - label) / steps.length;
+  const x = (step) => label + unit * Math.max(0, Math.min(steps.length, step - first));
   const jobs = side.jobs.filter((job) => job.step <= frame.step && endOf(job) >= first);
-  const racers = racersIn(view, jobs);
-  const { tracks, places } = placeJobs(side, jobs, racers);
+  const racers = racersIn(view.faults, jobs);
+  const { tracks, places } = placeJobs(side, jobs, racers, view.narrow);
   const y = (job) => 19 + places.get(job.id).track * TRACK.height;
   const height = 17 + tracks.length * TRACK.height;
   const drawn = jobs.filter((job) => places.has(job.id));
@@ -39,7 +40,7 @@ function drawStreams(view) {
     tracks.map(
       (name, track) =>
         name !== tracks[track - 1] &&
-        text(0, 34 + track * TRACK.height, clipped(name, TRACK.label, 11.5), "small"),
+        text(0, 34 + track * TRACK.height, clipped(name, label, 11.5), "small"),
     ),
     drawn.map((job) =>
       drawJob(job, places.get(job.id), x, y(job), frame.step, racers.includes(job)),
@@ -63,8 +64,8 @@ function drawStreams(view) {
 const endOf = (job) => job.heard ?? (job.pool === undefined ? Infinity : job.step + 1);
 
 // The two jobs that a race names: those of its story's events that touch its block.
-function racersIn(view, jobs) {
-  return view.faults
+function racersIn(faults, jobs) {
+  return faults
     .filter((fault) => fault.kind === "race")
     .flatMap((fault) =>
       jobs.filter(
@@ -78,9 +79,11 @@ function racersIn(view, jobs) {
 }
 
 // Compute's jobs share their step in order. A transfer starts with its step, unless it waits.
-function placeJobs(side, jobs, racers) {
+function placeJobs(side, jobs, racers, narrow) {
   const nodes = Object.keys(side.pools).filter((pool) => side.pools[pool].computes);
-  const names = nodes.map((pool) => (nodes.length > 1 ? `${pool} compute` : "compute"));
+  const names = nodes.map((pool) =>
+    nodes.length === 1 ? "compute" : narrow ? pool : `${pool} compute`,
+  );
   const places = new Map();
   for (const job of jobs.filter((one) => one.pool !== undefined)) {
     const peers = jobs.filter((one) => one.pool === job.pool && one.step === job.step);
@@ -119,11 +122,11 @@ function drawJob(job, place, x, y, now, races) {
     unheard && line(to, y + BAR + 1.5, x(endOf(job) + 1) - 2, y + BAR + 1.5, "unheard"),
     to > from && [
       rect(from, y, to - from, BAR, pending ? "bars" : "job", 4),
-      to - from > 24 &&
+      to - from > job.verb.length * 6 &&
         text(
           (from + to) / 2,
           y + 15,
-          clipped(words, to - from + 4, 11.5),
+          clipped(words, to - from + 4, 11.5) === words ? words : job.verb,
           `small middle ${pending ? "inverse" : ""}`,
         ),
       races && rect(from - 1, y - 1, to - from + 2, BAR + 2, "culprit", 4),
