@@ -174,7 +174,7 @@ def kernels(result: Result) -> Iterator[Fact]:
 def stale_pages(result: Result) -> Iterator[Fact]:
     """Say where a stale page does no harm, unless vLLM's kernels have just shown that."""
     check = result.cross_check
-    is_shown = check and check.verdict == Verdict.LATENT and not is_kvsans(check)
+    is_shown = check and check.verdict == Verdict.LATENT and is_engines(check)
     if FindingKind.STALE_PAGE in result.kinds and not is_shown:
         yield "note", _STALE_PAGES
 
@@ -184,10 +184,16 @@ def is_kvsans(check: CrossCheck) -> bool:
     return (check.confirmed_on or check.kernels) == "kvsan"
 
 
+def is_engines(check: CrossCheck) -> bool:
+    """Say whether the verdict rests on the engine's own kernels, with no stand-in for them."""
+    return not is_kvsans(check) and bool(check.confirmed_on or not check.unsupported)
+
+
 def whose_kernels(check: CrossCheck) -> str:
     if is_kvsans(check):
         return "kvsan's kernels"
-    return f"{check.kernels.replace('vllm', 'vLLM')}'s own Triton kernels"
+    engines = f"{check.kernels.replace('vllm', 'vLLM')}'s own Triton kernels"
+    return engines if is_engines(check) else f"a mix of kvsan's and {engines}"
 
 
 def after_verdict(check: CrossCheck, started: bool) -> str:
@@ -235,7 +241,7 @@ def address(where: Address) -> list[Fact]:
     if where.right is None:
         right = "none: its block table has no block for that position"
     elif where.right == where.computed:
-        right = "the same, by its block table"
+        return [("address", f"{computed}; its block table says the same")]
     else:
         why = "which holds that state" if where.is_state else "by its block table"
         right = f"{_place(where.right, where.is_state)}, {why}"

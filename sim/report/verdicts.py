@@ -7,7 +7,7 @@ from typing import Any
 from sim.findings import FindingKind
 from sim.replay.gaps import is_beyond_kernels
 from sim.report.console import printable
-from sim.report.facts import is_kvsans, stale_pages
+from sim.report.facts import is_engines, is_kvsans, stale_pages
 from sim.result import CrossCheck, Result, Verdict
 from sim.status import Exit, Status, exit_of_variation
 
@@ -124,8 +124,7 @@ def _whose(case: Case) -> str:
         return ""
     if is_kvsans(case.check):
         return "kvsan's"
-    is_mixed = case.check.unsupported and not case.check.confirmed_on
-    return "vLLM's and kvsan's" if is_mixed else "vLLM's"
+    return "vLLM's" if is_engines(case.check) else "a mix"
 
 
 def _cells(case: Case) -> list[str]:

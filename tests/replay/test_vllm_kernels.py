@@ -78,6 +78,7 @@ def test_what_it_cannot_run_is_named():
     check = result.cross_check
     assert (check.verdict, result.status, result.exit_status) == ("clean", "unchecked", 2)
     assert [why.split(" take no ")[1] for why in check.unsupported] == ["rings", "int8 cache"]
+    assert "clean on a mix of kvsan's and vLLM" in plain_text(result)
 
 
 def test_the_table_expects_stale_pages_to_be_latent(tmp_path):

@@ -1,10 +1,19 @@
 import os
 import shutil
+from functools import cache
 
 import pytest
 
+from tests.report.page.pages import write
+
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome")
 _QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="session")
+def lesson(tmp_path_factory):
+    """It gives the page of `run` with these arguments, and writes each only once."""
+    return cache(lambda arguments: write(tmp_path_factory.mktemp("page"), f"run {arguments}")[0])
 
 
 @pytest.fixture(scope="module")

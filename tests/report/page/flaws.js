@@ -1,8 +1,7 @@
-// What a reader would object to in the figures, at each of these steps.
+// What a reader would object to in the figures, at each of these steps. null is the one on show.
 (steps) =>
-  (steps ?? [state.step, START_UP, page.stops.at(-1)]).flatMap((step) => {
-    state.step = step;
-    render();
+  (steps ?? [null, START_UP, page.stops.at(-1)]).flatMap((step) => {
+    if (step !== null) update({ step });
     const least = innerWidth <= 600 ? 11 : 9.5;
     const flaws = [...document.querySelectorAll("main svg.figure")].flatMap((figure) => {
       const frame = figure.getBoundingClientRect();

@@ -5,8 +5,12 @@ import gzip
 import json
 import re
 import shlex
+from pathlib import Path
 
 from tests.support import command
+
+LAPTOP, PHONE = (1366, 768), (390, 664)
+FLAWS = Path(__file__).with_name("flaws.js").read_text("utf-8").rstrip(";\n")
 
 HEADLINE_FAULTS = [
     "stale-page-reuse",
@@ -73,3 +77,15 @@ def frame_at(side, step):
 def block_in(frame, block, pool="device"):
     (found,) = [one for one in frame["pools"][pool]["blocks"] if one["id"] == block]
     return found
+
+
+def shown_step(tab):
+    return tab.locator("#transport output").inner_text()
+
+
+def texts(tab, selector):
+    return tab.locator(selector).all_text_contents()
+
+
+def page_of_block(tab, block):
+    return tab.get_by_role("button", name=re.compile(f"^block {block},")).first

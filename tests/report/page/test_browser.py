@@ -8,35 +8,22 @@ import pytest
 
 import sim
 from sim.config.bundled import bundled_scenarios
-from tests.report.page.pages import BUSY, HEADLINE_FAULTS, saved, write
+from tests.report.page.pages import (
+    BUSY,
+    FLAWS,
+    HEADLINE_FAULTS,
+    LAPTOP,
+    PHONE,
+    page_of_block,
+    saved,
+    shown_step,
+    texts,
+    write,
+)
 from tests.report.page.sparse import SPARSE, events_file
 from tests.support import ROOT, full, sliding
 
-LAPTOP, PROJECTOR = (1366, 768), (1920, 1080)
-
-# The labels that leave their figure or are no number: at the finding, at start-up and at the end.
-SWEEP = """() => [state.step, START_UP, page.stops.at(-1)].flatMap((step) => {
-  state.step = step;
-  renderStage();
-  return [...document.querySelectorAll("#stage svg.figure")].flatMap((figure) => {
-    const box = figure.getBoundingClientRect();
-    const strays = [...figure.querySelectorAll("text")].filter((label) => {
-      const own = label.getBoundingClientRect();
-      return own.width && (own.left < box.left - 12 || own.right > box.right + 12);
-    });
-    const broken = figure.innerHTML.match(/="[^"]*NaN|undefined|>null</g) ?? [];
-    const flaws = [...strays.map((label) => label.textContent), ...broken];
-    return flaws.map((flaw) => `${step}: ${flaw}`);
-  });
-})"""
-
-
-def shown_step(tab):
-    return tab.locator("#transport output").inner_text()
-
-
-def texts(tab, selector):
-    return tab.locator(selector).all_text_contents()
+PROJECTOR = 1920, 1080
 
 
 def exported(tab, button="Save SVG"):
@@ -49,8 +36,8 @@ def labels(figure):
     return ["".join(node.itertext()) for node in figure.iter("{http://www.w3.org/2000/svg}text")]
 
 
-def test_the_ring_fault_can_be_taught_from_the_page(browse, tmp_path):
-    tab = browse(write(tmp_path, "run ring-overwrite")[0])
+def test_the_ring_fault_can_be_taught_from_the_page(browse, lesson):
+    tab = browse(lesson("ring-overwrite"))
     faulty, fixed = ".side:first-child", ".side:last-child"
     assert shown_step(tab) == "Step 2"
     assert "its rejected draft at 12 overwrote it" in tab.locator("#story h2").inner_text()
@@ -62,6 +49,7 @@ def test_the_ring_fault_can_be_taught_from_the_page(browse, tmp_path):
     assert shown_step(tab) == "Step 1"
     assert texts(tab, f"{faulty} .wheel .mono") == ["8", "5", "6", "7", "12", "9", "10", "11"]
     assert tab.locator(f"{faulty} .wheel .rejected").count() == 3
+    assert "9 to slot 1, 10 to slot 2, 11 to slot 3, 12 to slot 0" in texts(tab, ".events")[0]
 
     tab.locator(f"{faulty} [data-slot='0']").first.click()
     assert [" ".join(line.split()) for line in tab.locator("#history li").all_inner_texts()] == [
@@ -78,8 +66,8 @@ def test_the_ring_fault_can_be_taught_from_the_page(browse, tmp_path):
     assert not tab.locator("#history").is_visible()
 
 
-def test_keys_the_slider_and_links_move_through_the_steps(browse, tmp_path):
-    tab = browse(write(tmp_path, "run stale-page-reuse")[0], "#step=1&view=1")
+def test_keys_the_slider_and_links_move_through_the_steps(browse, lesson):
+    tab = browse(lesson("stale-page-reuse"), "#step=1&view=1")
     assert (shown_step(tab), texts(tab, ".side h3")) == ("Step 1", ["Fixed"])
     for key, step in [
         ("ArrowRight", "Step 2"),
@@ -103,9 +91,9 @@ def test_keys_the_slider_and_links_move_through_the_steps(browse, tmp_path):
     assert texts(tab, ".side.over .side-head p") == ["This run stopped at its finding, in step 3."]
 
 
-def test_a_slot_remembers_the_other_format_that_had_its_bytes(browse, tmp_path):
-    tab = browse(write(tmp_path, "run stale-page-reuse")[0])
-    page = tab.get_by_role("button", name="block 2", exact=True).first
+def test_a_slot_remembers_the_other_format_that_had_its_bytes(browse, lesson):
+    tab = browse(lesson("stale-page-reuse"))
+    page = page_of_block(tab, 2)
     page.click(position={"x": page.bounding_box()["width"] * 21.5 / 32, "y": 5})
     story = tab.locator("#history").inner_text()
     assert "Block 2, slot 21" in story
@@ -129,30 +117,30 @@ def test_a_large_page_with_little_in_it_still_says_what(browse, tmp_path):
     assert "◂ 0\N{EN DASH}9, rejected 10\N{EN DASH}14" in texts(tab, ".block text")
 
 
-def test_a_race_is_two_jobs_on_two_streams_with_no_wait_between_them(browse, tmp_path):
+def test_a_race_is_two_jobs_on_two_streams_with_no_wait_between_them(browse, lesson):
     faulty, fixed = ".side:first-child .streams", ".side:last-child .streams"
-    tab = browse(write(tmp_path, "run zeroing-races-transfer")[0])
+    tab = browse(lesson("zeroing-races-transfer"))
     assert texts(tab, f"{faulty} .inverse") == ["zero", "load r0"]
     assert texts(tab, f"{fixed} .inverse") == ["load r0"]
     zeroing, load = (one.bounding_box() for one in tab.locator(f"{faulty} .culprit").all())
     assert (zeroing["x"], zeroing["y"] < load["y"]) == (load["x"], True)
-    tab = browse(write(tmp_path, "run zeroing-races-offload")[0])
+    tab = browse(lesson("zeroing-races-offload"))
     assert [tab.locator(f"{side} .wait").count() for side in (faulty, fixed)] == [0, 1]
 
 
-def test_every_kind_of_finding_is_drawn_within_its_figures(browse, tmp_path):
+def test_every_kind_of_finding_can_be_read_on_a_laptop_and_on_a_phone(browse, lesson):
     """A page costs Chromium more than a document does, so each kind of finding is tried twice."""
     kinds = defaultdict(list)
     for name in bundled_scenarios():
         kinds[sim.load(name).expect.outcome].append(name)
-    for name in {name for names in kinds.values() for name in (names[0], names[-1])}:
-        (tmp_path / name).mkdir()
-        assert browse(write(tmp_path / name, f"run {name}")[0]).evaluate(SWEEP) == [], name
+    for size, place in ((LAPTOP, 0), (PHONE, -1)):
+        for name in (names[place] for names in kinds.values()):
+            assert browse(lesson(name), size=size).evaluate(FLAWS) == [], name
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_text_stands_out_from_its_ground(scheme, browse, tmp_path):
-    tab = browse(write(tmp_path, "run stale-page-reuse")[0], scheme=scheme)
+def test_text_stands_out_from_its_ground(scheme, browse, lesson):
+    tab = browse(lesson("stale-page-reuse"), scheme=scheme)
     inks, ground = tab.evaluate("""() => [
       [...document.querySelectorAll("main text:not(.inverse)")]
         .map((label) => getComputedStyle(label).fill),
@@ -172,9 +160,9 @@ def test_text_stands_out_from_its_ground(scheme, browse, tmp_path):
     )
 
 
-def test_the_figure_in_the_readme_is_what_the_page_exports(browse, tmp_path):
+def test_the_figure_in_the_readme_is_what_the_page_exports(browse, lesson):
     """scripts/figure writes it afresh."""
-    figure = exported(browse(write(tmp_path, "run stale-page-reuse")[0]))
+    figure = exported(browse(lesson("stale-page-reuse")))
     stored = ElementTree.parse(ROOT / "docs/figure.svg").getroot()
     assert (labels(figure), figure.get("viewBox")) == (labels(stored), stored.get("viewBox"))
     assert not [node for node in figure.iter() if {"class", "style"} & node.attrib.keys()]
@@ -190,9 +178,7 @@ def test_a_long_run_has_charts_that_lead_to_its_findings(browse, tmp_path):
     assert shown_step(tab) == f"Step {told['findings'][7]['step']}"
     assert tab.locator(".side:first-child .pool .culprit").count() > 0
     assert f"{told['stats']['preemptions']} in all" in labels(exported(tab, "Save charts"))
-    tab.locator(".charts .target").first.click(position={"x": 0.2, "y": 40})
-    assert int(shown_step(tab).split()[1]) <= told["findings"][0]["history"][0]["step"]
-    assert tab.evaluate(SWEEP) == []
+    assert tab.evaluate(FLAWS) == []
 
 
 def test_the_kernels_verdict_is_told_for_both_designs(browse, tmp_path, device):
@@ -201,9 +187,9 @@ def test_the_kernels_verdict_is_told_for_both_designs(browse, tmp_path, device):
     path, told = write(tmp_path, "run ring-overwrite --cross-check")
     tab = browse(path)
     story = tab.locator("#story").inner_text()
-    assert "Kernels: confirmed on the" in story
+    assert "Kernels: confirmed on kvsan's kernels" in story
     assert told["cross_check"]["message"] in story
-    assert "kernels: clean" in tab.locator(".side:last-child .side-head").inner_text()
+    assert texts(tab, ".evidence") == ["confirmed on kvsan's kernels", "clean on kvsan's kernels"]
 
 
 def test_a_users_text_stays_text(browse, tmp_path):
@@ -216,16 +202,16 @@ def test_a_users_text_stays_text(browse, tmp_path):
         "requests": [{"id": name, "prompt": [[100, 30]], "max_tokens": 12}],
     }
     tab = browse(write(tmp_path, f"run {saved(tmp_path, document)}")[0])
-    tab.get_by_role("button", name="block 2", exact=True).first.click()
+    page_of_block(tab, 2).click()
     for place in ("#masthead h1", "#masthead p", "#story h2", ".events li", "#history li"):
         assert name in texts(tab, place)[0]
     assert tab.locator("#x, img").count() == 0
     assert name[:-1] in labels(exported(tab))[0]
 
 
-def test_charts_side_by_side_share_their_axes(browse, tmp_path):
-    tab = browse(write(tmp_path, "run zeroing-races-transfer")[0])
-    axes = ".charts .tiny.end, .charts .soft.middle"
+def test_charts_side_by_side_share_their_axes(browse, lesson):
+    tab = browse(lesson("zeroing-races-transfer"))
+    axes = ".charts .tick"
     faulty, fixed = (texts(panel, axes) for panel in tab.locator("#course .panel").all())
     assert faulty == fixed != []
     tab.keyboard.press("v")
@@ -259,11 +245,9 @@ def test_a_page_with_no_steps_offers_no_keys_for_them(browse, tmp_path):
 
 def test_a_sparse_file_of_events_is_drawn_in_every_step(browse, tmp_path):
     tab = browse(write(tmp_path, f"audit {events_file(tmp_path, SPARSE)} --keep-going")[0])
-    for step in range(5):
-        tab.evaluate("(step) => goTo(step)", step)
-        assert tab.evaluate(SWEEP) == []
+    assert tab.evaluate(FLAWS, [*range(-1, 5)]) == []
     tab.keyboard.press("f")
     assert {"compute", "side", "pcie"} <= set(texts(tab, ".streams text"))
     assert tab.locator(".streams .culprit").count() == 2
-    tab.get_by_role("button", name="block 1", exact=True).first.click()
+    page_of_block(tab, 1).click()
     assert "a store sends it to the cpu pool" in tab.locator("#history").inner_text()

@@ -33,6 +33,11 @@ def test_a_trace_has_a_transfer_and_its_landing(tmp_path):
     }
 
 
+def test_a_connectors_load_has_a_lane_that_names_its_block(browse, tmp_path):
+    tab = browse(page_of(tmp_path, connector.loaded_page(True)))
+    assert tab.locator(".lanes .transfer text").all_text_contents() == ["block 1"]
+
+
 def test_several_writes_are_one_row(tmp_path):
     (side,) = document_of(page_of(tmp_path, connector.split_row(True)))["sides"]
     assert [(row["start"], row["stop"]) for row in frame_at(side, 0)["rows"]] == [(0, 20)]

@@ -107,6 +107,20 @@ def test_a_ring_is_kept_as_it_was_read_and_as_it_was_written(tmp_path):
     assert held(ring["after"]) == [(12, True), (9, False), (10, True), (11, True)]
 
 
+@pytest.mark.parametrize(
+    ("side", "step", "words"),
+    [
+        (0, 0, "only the last 4 of 0-8: 5 to slot 1, 6 to slot 2, 7 to slot 3, 8 to slot 0"),
+        (1, 0, "only the last 8 of 0-8: 1-7 to slots 1-7, 8 to slot 0"),
+        (0, 2, "needs 8 from slot 0, 9 from slot 1"),
+    ],
+)
+def test_a_ring_says_which_position_went_to_which_slot(side, step, words, lesson):
+    frame = frame_at(document_of(lesson("ring-overwrite"))["sides"][side], step)
+    told = " ".join(event["text"] for event in frame["events"])
+    assert words in told.replace("\N{EN DASH}", "-")
+
+
 def touched_in(block, verb):
     return [(one["low"], one["high"]) for one in block["touches"] if one["verb"] == verb]
 

@@ -153,7 +153,7 @@ function chartFrame(title, note, top, height, axis) {
   const label = (value) => (value >= 1e6 ? `${value / 1e6}M` : number(value));
   const rules = ticks.map((value) => [
     line(CHART.left, y(value), CHART.left + axis.plot, y(value), "rule"),
-    text(CHART.left - 5, y(value) + 4, label(value), "tiny soft end"),
+    text(CHART.left - 5, y(value) + 4, label(value), "tick tiny soft end"),
   ]);
   return { node: [head.node, rules], y, plotted };
 }
@@ -174,7 +174,7 @@ function drawSteps(axis) {
     text(0, 18, "STEP", "heading"),
     ticks.map((step) => [
       line(axis.x(step + 0.5), 0, axis.x(step + 0.5), 5, "rule"),
-      text(axis.x(step + 0.5), 18, number(step), "small soft middle"),
+      text(axis.x(step + 0.5), 18, number(step), "tick small soft middle"),
     ]),
   ];
 }

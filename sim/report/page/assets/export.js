@@ -79,7 +79,7 @@ function sheet(title, columns, columnWidth) {
 }
 
 function standAlone(figure) {
-  for (const node of figure.querySelectorAll(".target, .cursor")) node.remove();
+  for (const node of figure.querySelectorAll(".slots, .target, .cursor")) node.remove();
   document.body.append(figure);
   const nodes = [figure, ...figure.querySelectorAll("*")];
   const styles = new Map(

@@ -1,6 +1,8 @@
 // Transfers as lanes on the charts' time line. Each lasts until the scheduler hears it end.
 
 const LANE = { height: 21, bar: 16, most: 6 };
+// A job names no more blocks than this, however many it moves.
+const BLOCKS_NOTED = 64;
 const TRANSFERS = ["load", "store"];
 
 function drawLanes(side, axis) {
@@ -42,16 +44,26 @@ function barOf(job, side, axis, racers) {
   const stop = moves ? Math.max(job.heard ?? axis.end, job.step + 0.5) : job.step + 1;
   const from = axis.x(job.step);
   const to = Math.max(from + 2, axis.x(stop) - 1);
+  const bar = { moves, from, to, failed: job.failed, races: racers.includes(job) };
+  for (const words of moves ? namesOf(job, side) : []) {
+    const room = widthOf(words) * 7 + 8;
+    if (room <= to - from) return { ...bar, words, inside: true, reach: [from, to] };
+    if (to + room <= axis.width) return { ...bar, words, reach: [from, to + room] };
+    if (from - room >= CHART.left) return { ...bar, words, reach: [from - room, to] };
+  }
+  return { ...bar, reach: [from, to] };
+}
+
+// What a transfer may be called, the longest first. A connector's names no request.
+function namesOf(job, side) {
   const blocks = job.blocks[side.own_pool] ?? Object.values(job.blocks)[0] ?? [];
-  const more = blocks.length > 3 ? " and more" : "";
-  const what = `block${blocks.length > 1 ? "s" : ""} ${blocks.slice(0, 3).join(", ")}${more}`;
+  const listed = `block${blocks.length === 1 ? "" : "s"} ${blocks.join(", ")}`;
+  const isWhole = blocks.length < BLOCKS_NOTED;
+  const names = job.request
+    ? [clipped(job.request, 70, 11.5)]
+    : present([blocks.length < 7 && listed, isWhole && counted(blocks.length, "block")]);
   const end = job.failed ? ", fails" : job.heard === undefined ? ", not ended" : "";
-  const words = moves ? (job.request ? clipped(job.request, 70, 11.5) : what) + end : "";
-  const room = widthOf(words) * 7 + 8;
-  const beside = to + room <= axis.width ? [from, to + room] : [from - room, to];
-  const inside = !moves || room <= to - from;
-  const reach = inside ? [from, to] : beside;
-  return { moves, from, to, words, inside, reach, failed: job.failed, races: racers.includes(job) };
+  return [...names.map((name) => name + end), ...names];
 }
 
 function packed(bars, verb) {

@@ -5,7 +5,7 @@ function linkOfState() {
   const { slot } = state;
   const parts = {
     fault: page.review && state.fault,
-    finding: state.finding || null,
+    finding: page.findings.length > 1 ? state.finding : null,
     step: page.doc && (state.asked ?? state.step),
     view: state.view === "both" ? null : state.view,
     side: slot?.side,

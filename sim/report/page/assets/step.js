@@ -1,9 +1,12 @@
 // The step on show: each side's figure, and what happens in sentences.
 
+const TAP = "Tap a slot for its history.";
+
 const figureWidth = () => (shownSides().length > 1 ? 640 : 760);
 
 // A figure is as wide as its place, or is enlarged to fill it.
-const widthIn = (place, most) => Math.min(most, Math.floor(place.clientWidth) || most);
+const widthIn = (place, most) =>
+  Math.min(most, Math.floor(place.getBoundingClientRect().width) || most);
 
 function renderStage() {
   byId("stage").hidden = !hasFigure();
@@ -26,7 +29,8 @@ function renderStage() {
     const width = widthIn(places[0], figureWidth());
     for (const [index, figure] of drawFigures(shown, width).entries()) {
       const label = `${shown[index].side.label}, ${stepName(state.step)}`;
-      places[index].append(asFigure(figure, width, label));
+      const hint = shown[index].frame && html("p", { class: "soft tap" }, TAP);
+      places[index].append(...present([asFigure(figure, width, label), hint]));
     }
   });
 }

@@ -52,12 +52,12 @@ function blame({ source, excerpt, address, addresses }) {
     const style = at === excerpt.blamed ? "blamed" : undefined;
     return html("li", { class: style }, html("span", {}, `${style ? "▸" : ""}${at}`), words);
   });
-  const differs = address && JSON.stringify(address.computed) !== JSON.stringify(address.right);
+  const differs = addresses.length > 1;
   const places = addresses.map(([label, words], place) =>
     html(
       "div",
       { class: differs ? ["wrong", "right"][place] : undefined },
-      html("b", {}, `${differs ? "✕✓"[place] : ""} ${sentence(label)} address`),
+      html("b", {}, differs ? `${"✕✓"[place]} ${sentence(label)} address` : sentence(label)),
       words,
     ),
   );

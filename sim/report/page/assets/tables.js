@@ -12,10 +12,13 @@ function drawTables(pool, groups, rowOf, width) {
     .filter((table) => table.entries.length)
     .map((table) => {
       const group = groups[table.group];
-      const room = (across > 1 ? width / 2 : TABLE.width - 14) - group.name.length * 6.5;
-      const name = `${clipped(table.request, room, 11.5)} · ${group.name}`;
-      const head = text(0, y + 12, name, "small strong hued");
-      const top = y + TABLE.head;
+      const room = isNarrow(width) ? width : TABLE.width;
+      const name = `${table.request} · ${group.name}`;
+      const lines = clipped(name, room, 12.5) === name ? [name] : [table.request, group.name];
+      const head = lines.map((words, place) =>
+        text(0, y + 12 + place * 14, clipped(words, room, 12.5), "small strong hued"),
+      );
+      const top = y + TABLE.head + (lines.length - 1) * 14;
       const entries = table.entries.map((entry, place) => {
         const at = top + Math.floor(place / across) * TABLE.entry;
         return svg(
