@@ -1,4 +1,8 @@
-"""Attention's operands: loading a tile of heads in any format, and multiplying two tiles."""
+"""Attention's operands: loading a tile of heads in any format, and multiplying two tiles.
+
+Tensor cores multiply bf16 queries in bf16 for a bf16 or fp32 cache, and otherwise in fp16, which
+holds the other formats exactly. Any other query takes three bf16 terms for each fp32 number.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""How attention is cut into programs on each device."""
+"""How attention is cut into programs on each device.
+
+The tiles were chosen from the compiler's reports, and are not yet tuned by timing.
+"""
 
 from dataclasses import dataclass, field
 

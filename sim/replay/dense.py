@@ -1,4 +1,10 @@
-"""The queries of many attention reads and their true outputs are made at once, with no pages."""
+"""The queries of many attention reads and their true outputs are made at once, with no pages.
+
+The truth is float64, over keys and values that are rounded to the format that was asked for but
+never clipped. An output may be off by 2e-4 of its row's RMS, which one wrong slot in a long context
+exceeds. Half of the query heads look everywhere, and half at one sampled position. Of a long
+prefill, runs of 64 queries are tried, enough to see every position that it needs.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -1,4 +1,10 @@
-"""This module names what a cross-check cannot look at. It needs no torch."""
+"""This module names what a cross-check cannot look at. It needs no torch.
+
+The kernels cannot replay the reads of a draft tree, an encoder cache, cross-attention, a dummy
+request, a wrong window, a ring that is shifted or lies in several blocks, or a ring or a state in
+nvfp4. Nor can they replay any read after a copy into a further pool whose groups are sized in other
+proportions.
+"""
 
 from collections.abc import Iterator, Sequence
 from enum import StrEnum

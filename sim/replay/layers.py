@@ -1,4 +1,8 @@
-"""Formats and scales differ by layer, so a slice can be played for one layer alone."""
+"""Formats and scales differ by layer, so a slice can be played for one layer alone.
+
+The pool stands for each group's first layer. Up to 8 layers with other formats, scales or ranges
+get one read each, on a pool of their own.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace

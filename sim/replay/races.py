@@ -1,4 +1,9 @@
-"""A race gets two slices, which play its two sides as they were issued and the other way round."""
+"""A race gets two slices, which play its two sides as they were issued and the other way round.
+
+That is done for the first 16 races. Unless a row reads, the victim's read is made up from its
+positions in that one block. A race is confirmed if the read is wrong in one order and right in the
+other. With no request's content in the block, or a transfer that fails, there is no victim.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,10 @@
-"""The recorder streams a run's events to the kernels, or keeps all of them or slices for later."""
+"""The recorder streams a run's events to the kernels, or keeps all of them or slices for later.
+
+A GPU replays a whole run if it has one pool, of at most 16 GiB and half of the free memory.
+Otherwise a run is whole if it fits about 1,500 tiles in the interpreter, or 30,000 on a GPU. A
+slice is one read, with the last writes and zeroing of every page that it loads. The first 16
+findings get one, and so do up to 4 reads of each sort on which evidence and sanitizer differ.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""This module finds the smallest tensors that give all groups of a pool equal pages."""
+"""This module finds the smallest tensors that give all groups of a pool equal pages.
+
+A group has 2 KV heads of 32 channels, each with 2 query heads, and wider ones if it has fewer or
+narrower slots. Block sizes for which a page would exceed 64 MiB cannot be cross-checked.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

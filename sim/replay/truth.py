@@ -1,4 +1,10 @@
-"""The true content of a cache is a pseudo-random function of the token prefix, with no pages."""
+"""The true content of a cache is a pseudo-random function of the token prefix, with no pages.
+
+It depends on the adapter, the weights and the media too, and in a drafter's group on the next
+token. It is the same on every device. A rejected draft gets other values, and junk is NaN in every
+format but int8. A Mamba state depends only on the last token's value, or one wrong read would spoil
+all later ones. A ring's pooled keys are not normalised, rotated or cached.
+"""
 
 from collections.abc import Iterable
 

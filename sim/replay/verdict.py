@@ -1,4 +1,10 @@
-"""The verdict sets what the kernels and the evidence show beside what the sanitizer predicted."""
+"""The verdict sets what the kernels and the evidence show beside what the sanitizer predicted.
+
+A finding with neither evidence nor a wrong output disagrees. So does a stray write or free, a block
+with two owners or a race that has evidence and no finding. A read that has evidence and no finding
+is replayed, and disagrees if its output is wrong. A stale page is latent if its bytes were finite
+under every seed tried, which are 4 to 64, or if the kernels mask at the load.
+"""
 
 from enum import IntEnum, auto
 

@@ -1,4 +1,8 @@
-"""This module words a result in GitHub's Markdown, to be pasted into a pull request."""
+"""This module words a result in GitHub's Markdown, to be pasted into a pull request.
+
+A user's own scenario of at most 8,000 bytes is included. A word that GitHub would take for markup,
+a mention or a link is put in a code span.
+"""
 
 import json
 import re

@@ -1,4 +1,10 @@
-"""This module chooses the steps, blocks and requests that a page shows slot by slot."""
+"""This module chooses the steps, blocks and requests that a page shows slot by slot.
+
+A run of up to 400 steps is drawn whole. Of a longer one, each of the first 8 findings gets its
+history's steps, the 4 steps before it and the 2 after. Up to 64 used blocks and 40 admissions are
+all drawn, and otherwise the finding's block, its holders and its request's newest blocks. A page
+stays under 5 MB by giving up the steps that are furthest from a finding.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

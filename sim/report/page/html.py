@@ -1,4 +1,10 @@
-"""A document, the style sheet and the scripts become one file that needs nothing else."""
+"""A document, the style sheet and the scripts become one file that needs nothing else.
+
+There is no build step. The page needs a browser from mid-2024 or later. Its tests look for Chromium
+on PATH or in KVSAN_CHROMIUM, and for Firefox and WebKit, and skip those that are missing. The
+charts take 12 kB of a page of about 140 kB, and use no library: compressed and inlined, Bokeh would
+add 470 kB and Plotly 1.9 MB.
+"""
 
 import gzip
 import json

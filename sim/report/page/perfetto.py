@@ -2,6 +2,9 @@
 
 Each node is a process, and each stream a track. Only steps have times, so the events of a step
 share its time equally.
+
+A step lasts until the next begins, or 1 ms if the workload has no clock. One after which no block
+is held lasts no longer than the one before. Beyond 2,000 steps, rows and table edits are left out.
 """
 
 import json

@@ -1,4 +1,11 @@
-"""A page shows a run or an audit, often beside another design. This module makes those runs."""
+"""A page shows a run or an audit, often beside another design. This module makes those runs.
+
+Beside a finding or a refusal stands the scenario under its `[fix]`, with or else without the
+policies of `--set`, or failing that under the preset `sound`. That is always the built-in engine,
+and it is left out if its status is the same. Beside `--fixed` stands the faulty design, and beside
+an audit nothing. A step beyond the first 10,000 or so events needs a replay, for which the input
+must be a file and not a pipe.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping

@@ -24,7 +24,9 @@ function storySteps() {
 }
 
 function alongStory(forwards) {
-  const steps = storySteps().map(nearestStop).sort((a, b) => a - b);
+  const steps = storySteps()
+    .map(nearestStop)
+    .sort((a, b) => a - b);
   goTo(
     (forwards
       ? steps.find((step) => step > state.step)

@@ -14,7 +14,8 @@ function axisOf(side, row, width) {
   const first = Math.min(...charted.map((one) => one.first_step));
   const last = Math.max(...charted.map((one) => one[row.span].last_step ?? one.last_step)) + 1;
   const plot = width - CHART.left - CHART.right;
-  const x = (step) => CHART.left + (plot * Math.max(0, Math.min(step, last) - first)) / (last - first);
+  const x = (step) =>
+    CHART.left + (plot * Math.max(0, Math.min(step, last) - first)) / (last - first);
   const { buckets, width: stride } = side[row.span];
   const peakOf = (values) => Math.max(...charted.flatMap((one) => values(one[row.span].buckets)));
   const end = Math.min(last, side.last_step + 1);
@@ -89,7 +90,13 @@ function poolChart(side, axis) {
   const top = Math.min(largest, roundedUp(axis.peakOf((buckets) => buckets.map(inUse))));
   const pool = Object.keys(side.pools).length > 1 ? `, ${side.own_pool} pool` : "";
   const size = `${side.test_pool ? "a test pool of " : ""}${number(ownPool(side).num_blocks - 1)}`;
-  const frame = chartFrame(`Blocks in use${pool}`, `peak ${number(peak)} of ${size}`, top, 100, axis);
+  const frame = chartFrame(
+    `Blocks in use${pool}`,
+    `peak ${number(peak)} of ${size}`,
+    top,
+    100,
+    axis,
+  );
   const outline = (of) => stairs(axis.buckets.map(of), axis, frame.y, true);
   let [x, y] = [CHART.left, frame.plotted[1] + 14];
   const key = (mark, name) => {

@@ -84,5 +84,12 @@ function chartTarget(side, row, axis, height) {
     goTo(stepAt(event));
     byId(state.asked === null ? "stage" : "notice").scrollIntoView({ block: "start" });
   };
-  return svg("rect", { x: CHART.left, width: axis.plot, height, class: "target", mousemove, click });
+  return svg("rect", {
+    x: CHART.left,
+    width: axis.plot,
+    height,
+    class: "target",
+    mousemove,
+    click,
+  });
 }

@@ -43,7 +43,8 @@ const isNarrow = (width) => width < WIDE_FIGURE;
 // Widths are estimated and never measured, so that a figure is the same in every browser.
 const LETTER = 0.56;
 
-const WIDE = /[\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\ufe30-\ufe6f\uff00-\uff60\uffe0-\uffe6\u{20000}-\u{3ffff}]/u;
+const WIDE =
+  /[\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\ufe30-\ufe6f\uff00-\uff60\uffe0-\uffe6\u{20000}-\u{3ffff}]/u;
 const EMOJI = /\p{Emoji_Presentation}|\ufe0f/u;
 const SEGMENTER = new Intl.Segmenter("en");
 

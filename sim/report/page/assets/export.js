@@ -48,7 +48,10 @@ function titled(figure, side, notice) {
   const room = figureWidth() - 120 - widthOf(side.label) * 8.4;
   const about = clipped(notice ?? side.settings.join(", "), room);
   const { style, words } = outcomeOf(side);
-  const verdict = [words, { clean: "good strong end", unchecked: "strong end" }[style] ?? "bad end"];
+  const verdict = [
+    words,
+    { clean: "good strong end", unchecked: "strong end" }[style] ?? "bad end",
+  ];
   const title = svg(
     "text",
     { y: 14 },

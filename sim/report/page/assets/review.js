@@ -25,7 +25,9 @@ function showFault(place) {
 function renderReview() {
   const { status, headline, faults, behaviour, unreached, notes, command } = page.review;
   const groups = Object.keys(STANDINGS).map((standing) => {
-    const cards = faults.map((fault, place) => fault.standing === standing && faultCard(fault, place));
+    const cards = faults.map(
+      (fault, place) => fault.standing === standing && faultCard(fault, place),
+    );
     const count = present(cards).length;
     const title = html("h3", {}, `${STANDINGS[standing].title}: ${count ? number(count) : "none"}`);
     const list = html("ol", { class: "faults" }, cards);

@@ -102,9 +102,7 @@ function eventList(view) {
       ),
     );
   });
-  const legend = items.some((item) => item.className === "differs")
-    ? " · ≠ only on this side"
-    : "";
+  const legend = items.some((item) => item.className === "differs") ? " · ≠ only on this side" : "";
   return html(
     "div",
     { class: "events" },

@@ -157,10 +157,12 @@ function renderFacts() {
       html(
         "dl",
         {},
-        [...(side === leadSide() ? [] : side.kernels), ...side.facts].map(([label, value], place, all) => [
-          html("dt", {}, label !== all[place - 1]?.[0] && label),
-          html("dd", {}, value),
-        ]),
+        [...(side === leadSide() ? [] : side.kernels), ...side.facts].map(
+          ([label, value], place, all) => [
+            html("dt", {}, label !== all[place - 1]?.[0] && label),
+            html("dd", {}, value),
+          ],
+        ),
       ),
     ),
   );
@@ -180,7 +182,11 @@ function renderFacts() {
   ].filter(Boolean);
   fill(
     "facts",
-    html("h2", {}, page.doc.sides.some((side) => side.test_pool) ? "About the deployment" : "About the run"),
+    html(
+      "h2",
+      {},
+      page.doc.sides.some((side) => side.test_pool) ? "About the deployment" : "About the run",
+    ),
     html("div", { class: "columns" }, panels),
     html("p", {}, "Replay: ", html("code", {}, page.doc.command)),
     html(
