@@ -1,4 +1,8 @@
-"""This module words a result in GitHub's Markdown, to be pasted into a pull request."""
+"""This module words a result in GitHub's Markdown, to be pasted into a pull request.
+
+A user's own scenario of at most 8,000 bytes is included. A word that GitHub would take for markup,
+a mention or a link is put in a code span.
+"""
 
 import json
 import re
@@ -57,6 +61,8 @@ def finding(found: Finding, heading: str = "###") -> Iterator[str]:
         yield fenced("text", f"{label}[{marks}]", " " * len(label) + facts.legend(slots))
     if source := facts.blamed(found):
         yield f"**Source:** {code(source)}"
+    if found.address:
+        yield bullets(facts.address(found.address))
 
 
 def scenario_file(name: str) -> str:
