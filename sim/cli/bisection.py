@@ -10,9 +10,8 @@ from sim.cli.review import real_engine_option
 from sim.report.console import Report, listed, progress_bar, title, to_paste
 from sim.report.terminal import finding_report, status_title
 from sim.search.bisection import Bisection, Bisector
-from sim.search.real_engines import REAL_ENGINES
 from sim.search.review.sides import named
-from sim.search.runner import with_connector
+from sim.search.runner import real_engine, with_connector
 from sim.status import Exit, Status
 from sim.textfile import require_rereadable
 
@@ -36,7 +35,7 @@ def bisect(scenario: str, good: str, bad: str, as_json: bool, **options: Any) ->
     )
     if loaded.workload.trace:
         require_rereadable(loaded.workload.trace)
-    ends = [named(REAL_ENGINES[engine].project, word) for word in (good, bad)]
+    ends = [named(real_engine(engine).project, word) for word in (good, bad)]
     with progress_bar() as progress:
         found = Bisector(loaded, engine, progress).bisect(*ends)
     replay = f"{shared.program_as_run()} {found.bad.replay}"

@@ -18,7 +18,7 @@ from sim.report.facts import counted
 from sim.report.fuzzing import fuzzing_junit, fuzzing_markdown, fuzzing_report
 from sim.search.failures import known_failures
 from sim.search.fuzz import Fuzzer
-from sim.search.runner import BUILTIN, trusted_vllm
+from sim.search.runner import engine_named
 from sim.search.space import load_base, space_around
 from sim.search.workers import open_workers
 from sim.status import Exit
@@ -63,8 +63,8 @@ def fuzz(scenario: str | None, engine: str, out: str, seed: int, **options: Any)
     forms = SearchForms(options)
     require_folder(Path(out))
     require_outputs([forms.junit], [*(base.input_files if base else ()), *options["known"]])
-    vllm = None if engine == BUILTIN else trusted_vllm(engine)
-    name, folder = (f"{engine} {vllm.version}", vllm.folder) if vllm else (engine, None)
+    version, folder = engine_named(engine).code()
+    name = f"{engine} {version}".strip()
     seconds = options["seconds"] or (inf if cases else DEFAULT_SECONDS)
     fuzzer = Fuzzer(space, seed, Path(out), known_failures(options["known"], engine, shared.note))
     with open_workers(options["jobs"], options["cluster"]) as workers, progress_bar() as bar:

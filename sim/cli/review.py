@@ -20,10 +20,9 @@ from sim.engines.real.project import Project
 from sim.errors import InputError
 from sim.report.console import progress_bar
 from sim.report.review import review_junit, review_markdown, review_report
-from sim.search.real_engines import REAL_ENGINES
 from sim.search.review.reviewing import Request, Reviewer
 from sim.search.review.sides import Named, merge_base, named, working_tree
-from sim.search.runner import VLLM, with_connector
+from sim.search.runner import REAL_ENGINES, VLLM, real_engine, with_connector
 
 if TYPE_CHECKING:
     from sim.search.check.deployment import Deployment
@@ -88,7 +87,7 @@ def review(context: click.Context, /, words: tuple[str, ...], **options: Any) ->
     require_outputs([forms.junit], [deployment.model] if deployment else [])
     request = Request(
         engine,
-        *_sides(REAL_ENGINES[engine].project, words[:2]),
+        *_sides(real_engine(engine).project, words[:2]),
         options["seconds"],
         folder,
         shared.program_as_run(),

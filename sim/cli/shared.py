@@ -20,7 +20,16 @@ from sim.errors import InputError
 from sim.faults.plugins import load_plugin
 from sim.replay.device import DEVICES, KERNELS
 from sim.report.console import Report, printable, progress_bar, show
-from sim.search.runner import BUILTIN, ENGINES, VLLM, Progress, with_connector
+from sim.search.runner import (
+    BUILTIN,
+    OWN_ENGINES,
+    SGLANG,
+    VLLM,
+    Progress,
+    engine_named,
+    real_engine,
+    with_connector,
+)
 
 JSON_VERSION = 1
 MAX_JOBS = 1024
@@ -53,38 +62,44 @@ def _with_the_engines_options(command: Callable[..., Any]) -> Callable[..., Any]
         engine: str,
         kv_transfer_config: str | None,
         vllm_version: str | None,
+        sglang_version: str | None,
         checkout: str | None,
         **options: Any,
     ) -> Any:
-        if vllm_version or checkout:
-            source = click.get_current_context().get_parameter_source("engine")
-            has_another_use = options.get("diff") or options.get("kernels") == VLLM
-            if engine == BUILTIN and not has_another_use:
-                if source != click.core.ParameterSource.DEFAULT:
-                    flag = "--checkout" if checkout else "--vllm-version"
-                    raise InputError(f"{flag} has no use with --engine builtin")
-                engine = VLLM
-            use_code(vllm_version, checkout)
+        source = click.get_current_context().get_parameter_source("engine")
+        is_vllms = options.get("diff") or options.get("kernels") == VLLM
+        if source == click.core.ParameterSource.DEFAULT:
+            implied = VLLM if (vllm_version or checkout) and not is_vllms else engine
+            engine = SGLANG if sglang_version else implied
+        project = engine_named(engine).project or (engine_named(VLLM).project if is_vllms else None)
+        versions = {VLLM: vllm_version, SGLANG: sglang_version}
+        for name in filter(versions.get, versions):
+            if not project or project.package != name:
+                raise InputError(f"--{name}-version has no use with --engine {engine}")
+        if checkout and not project:
+            raise InputError(f"--checkout has no use with --engine {engine}")
+        if project and ((version := versions.get(project.package)) or checkout):
+            use_code(version, checkout, project.package)
         return command(engine=with_connector(engine, kv_transfer_config), **options)
 
     return joined
 
 
-def use_code(version: str | None, folder: str | None) -> None:
+def use_code(version: str | None, folder: str | None, engine: str = VLLM) -> None:
     """Judge this release or checkout until the command ends."""
-    from sim.engines.real import checkouts  # Other runs start sooner without these.
-    from sim.engines.vllm.project import PROJECT
+    from sim.engines.real import checkouts  # Other runs start sooner without it.
 
+    project = real_engine(engine).project
     context, checkout = click.get_current_context(), None
     if folder:
-        if not (source := checkouts.source_named(PROJECT, folder)):
+        if not (source := checkouts.source_named(project, folder)):
             raise InputError(
-                f"--checkout {folder}: no such folder holds {PROJECT.package}'s source"
+                f"--checkout {folder}: no such folder holds {project.package}'s source"
             )
-        checkout = context.with_resource(checkouts.copied(PROJECT, source))
-        version = version or checkouts.release_for(PROJECT, source)
+        checkout = context.with_resource(checkouts.copied(project, source))
+        version = version or checkouts.release_for(project, source)
     with progress_bar() as progress:
-        context.with_resource(PROJECT.releases.using(version, progress, checkout))
+        context.with_resource(project.releases.using(version, progress, checkout))
 
 
 class _Seconds(click.FloatRange):
@@ -123,14 +138,16 @@ jobs_option = option(
     "--jobs N", "Local processes. The default is one for each core.", IntRange(1, MAX_JOBS)
 )
 engine_option = together(
-    choice(
-        "--engine",
-        ENGINES,
-        "vllm runs vLLM's own scheduler and worker, and vllm-scheduler the first alone.",
+    option(
+        "--engine NAME",
+        f"One of {', '.join(OWN_ENGINES)}, or another package's. vllm runs vLLM's own scheduler "
+        "and worker, vllm-scheduler the first alone, and sglang SGLang's scheduler.",
+        default=BUILTIN,
     ),
     option(
         "--vllm-version V", "Judge this release, and fetch it if need be. Implies --engine vllm."
     ),
+    option("--sglang-version V", "The same for SGLang. Implies --engine sglang."),
     checkout_option,
     connector_option,
     _with_the_engines_options,

@@ -13,14 +13,13 @@ from sim.cli import shared
 from sim.cli.outputs import require_outputs, write_errors, writing
 from sim.cli.shared import option
 from sim.engines.real.child import fingerprint
-from sim.engines.vllm.project import PROJECT
 from sim.errors import CannotCheck
 from sim.faults.plugins import loaded_plugins
 from sim.report.console import as_plain_text, progress_bar
 from sim.report.sweep import as_csv, sweep_report
 from sim.search import sweep as sweeping
 from sim.search.journal import Journal
-from sim.search.runner import BUILTIN, connector_of, trusted_vllm
+from sim.search.runner import connector_of, engine_named
 from sim.search.workers import open_workers
 
 FORMATS = ("table", "csv", "json")
@@ -56,11 +55,8 @@ def sweep(scenario: str, axes: tuple[str, ...], engine: str, as_json: bool, **op
     place = _hidden_journal(scenario, out, command) if kept is None else Path(kept)
     require_outputs([out, place], inputs)
     expected = sweeping.expected_outcomes(scenario, overrides)
-    judged = (
-        [engine]
-        if engine == BUILTIN
-        else [trusted_vllm(engine).version, fingerprint(PROJECT), engine]
-    )
+    project = engine_named(engine).project
+    judged = [engine_named(engine).code().version, fingerprint(project) if project else "", engine]
     release = " ".join(filter(None, [sim.__version__, *judged, connector_of(engine)]))
     with open_workers(options["jobs"], options["cluster"]) as workers, progress_bar() as bar:
         journal = Journal(place)

@@ -8,7 +8,7 @@ from sim.caches.groups import NULL_BLOCK
 from sim.findings import FindingKind
 from sim.replay.verdict import Ground, Grounds
 from sim.trace import events
-from sim.trace.events import Allocate, Copy, Event, Free, FreeQueue, Pool, Read, Write, Zero
+from sim.trace.events import Allocate, Cause, Copy, Event, Free, FreeQueue, Pool, Read, Write, Zero
 from sim.trace.request import Request
 from sim.trace.slots import addressed, copied, touched, touched_blocks
 
@@ -121,6 +121,7 @@ class Owners:
             if not holders:
                 del self._holders[block]
         end = (event.column + len(event.blocks)) * self._groups[event.group].block_size
+        end = 0 if event.cause is Cause.REPLACED else end
         self._released_to[holder] = max(end, self._released_to.get(holder, 0))
         if event.cause.is_final and not table:
             del self._tables[holder], self._released_to[holder]

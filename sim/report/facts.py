@@ -9,6 +9,7 @@ from pathlib import Path
 from sim.caches.groups import Kind
 from sim.findings import Finding, FindingKind, HistoryEntry
 from sim.result import CrossCheck, Diff, GroupLayout, Result, ScaleError, Verdict
+from sim.search.runner import BUILTIN, VLLM, engine_named
 from sim.status import Status, Unchecked
 
 Fact = tuple[str, str]
@@ -97,6 +98,12 @@ def after_outcome(result: Result) -> str:
     return ", as expected" if result.as_expected else f", but {result.expected} was expected"
 
 
+def title_of(engine: str) -> str:
+    """Name the project of an engine, as a result has it. The built-in one is compared with vLLM."""
+    name = engine.partition(" ")[0]
+    return engine_named(VLLM if name == BUILTIN else name).title
+
+
 def vllm_version(result: Result) -> str:
     return result.diff.vllm if result.diff else result.engine_version
 
@@ -104,7 +111,7 @@ def vllm_version(result: Result) -> str:
 def setting(result: Result) -> Iterator[Fact]:
     if result.vllm_path:
         role = "engine" if result.engine_version else "compared"
-        yield role, f"vLLM {vllm_version(result)} in {result.vllm_path}"
+        yield role, f"{title_of(result.engine)} {vllm_version(result)} in {result.vllm_path}"
     if result.groups:
         yield "groups", "; ".join(map(describe_group, result.groups))
     if result.stats.steps:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from sim.report import markdown
 from sim.report.console import BLANK, Report, as_plain_text, to_paste
-from sim.report.facts import IF_UNCHECKED, Fact, counted, paths, unchecked
+from sim.report.facts import IF_UNCHECKED, Fact, counted, paths, title_of, unchecked
 from sim.report.junit import Case, Mark, junit_xml, unchecked_cases
 from sim.report.terminal import error_title, finding_report, status_title, unchecked_report
 from sim.search.export import Export
 from sim.search.failures import Failure, replay_arguments
 from sim.search.fuzz import Fuzzer
-from sim.search.runner.options import VLLM_SCHEDULER
+from sim.search.runner.registry import VLLM_SCHEDULER
 from sim.search.shrink import Shrunk
 from sim.status import Status
 
@@ -28,7 +28,7 @@ def fuzzing_report(
     yield from unchecked_report(fuzzer.unchecked)
     yield from _summary(fuzzer, engine, jobs)
     if vllm_folder:
-        yield to_paste("vLLM from", vllm_folder)
+        yield to_paste(f"{title_of(engine)} from", vllm_folder)
 
 
 def fuzzing_markdown(
@@ -44,7 +44,9 @@ def fuzzing_markdown(
             parts += [markdown.fenced("sh", command), markdown.scenario_file(str(failure.path))]
         else:
             parts.append(markdown.fenced("json", json.dumps(failure.document)))
-    summary = as_plain_text([*_summary(fuzzer, engine, jobs), ("vLLM from", vllm_folder or "")])
+    summary = as_plain_text(
+        [*_summary(fuzzer, engine, jobs), (f"{title_of(engine)} from", vllm_folder or "")]
+    )
     return markdown.document(
         *parts, markdown.folded("The search", markdown.fenced("text", *summary.splitlines()))
     )

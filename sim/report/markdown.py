@@ -24,8 +24,8 @@ _HARMLESS = re.compile(r"""[(\"']*(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[.,;'"()%=+/-
 def result_markdown(result: Result, command: str, scenario_path: str | None) -> str:
     """Report on a run. `command` replays it, and reads the file at `scenario_path`."""
     # A changed copy of vLLM keeps its version, so only its folder names it.
-    vllm = f"the vLLM in {result.vllm_path}, which calls itself {facts.vllm_version(result)}"
-    judged = [("judged", vllm)] if result.vllm_path else []
+    vllm = f"in {result.vllm_path}, which calls itself {facts.vllm_version(result)}"
+    judged = [("judged", f"the {facts.title_of(result.engine)} {vllm}")] if result.vllm_path else []
     remedies = [("help", facts.EXPLANATIONS[kind]["remedy"]) for kind in result.kinds]
     return document(
         *outcome(result, facts.FINDINGS_SHOWN, f"{result.scenario} has no finding"),

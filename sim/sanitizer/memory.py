@@ -10,7 +10,19 @@ from sim.sanitizer.fault import Fault, Reason
 from sim.sanitizer.ownership import Holding, Ownership
 from sim.sanitizer.reads import ReadChecker
 from sim.sanitizer.shadow import Fill, Received, Shadow, Writer
-from sim.trace.events import Allocate, Cache, Evict, Free, Garbage, Load, Pool, Read, Write, Zero
+from sim.trace.events import (
+    Allocate,
+    Cache,
+    Cause,
+    Evict,
+    Free,
+    Garbage,
+    Load,
+    Pool,
+    Read,
+    Write,
+    Zero,
+)
 from sim.trace.slots import SlotRun, addressed, locate, nodes, positions_of
 
 RING_WRITES_KEPT = 16
@@ -54,7 +66,7 @@ class Memory:
     def free(self, event: Free) -> Fault | None:
         holding, end = self._holdings[event.group][event.request], event.column + len(event.blocks)
         size = self.groups[event.group].block_size
-        if end > holding.dropped_to:
+        if end > holding.dropped_to and event.cause is not Cause.REPLACED:
             holding.dropped_to = end
         if holding.dropped_to * size > holding.checked_from:
             holding.checked_from = holding.dropped_to * size

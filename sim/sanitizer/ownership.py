@@ -129,7 +129,7 @@ class Ownership:
             holding.outside = tuple(block for block in holding.outside if block not in blocks)
         if event.column == NO_COLUMN:
             return stray
-        if event.cause is Cause.WINDOW:
+        if event.cause in (Cause.WINDOW, Cause.REPLACED):
             table[event.column : event.column + len(blocks)] = [NULL_BLOCK] * len(blocks)
         elif not holding.outside and (list(blocks) == table or not any(set(table) - set(blocks))):
             del self.holdings[event.group][event.request]

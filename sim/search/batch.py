@@ -12,17 +12,16 @@ from typing import NamedTuple
 from sim.config.load import parse
 from sim.config.rules import BadValue
 from sim.engines.real.coverage import Coverage
+from sim.engines.real.process import EngineProcess
 from sim.findings import FindingKind
 from sim.result import Result
 from sim.search.causes import Cause, cause_of
 from sim.search.choices import Choices, ChoiceSequence, engine_of, mutated
-from sim.search.generate import generate, with_pool
-from sim.search.room import has_room, needs_of
-from sim.search.runner import VLLM
-from sim.search.runner.real_worker import vllm_process
+from sim.search.generate import with_pool
+from sim.search.room import needs_of
+from sim.search.runner import REAL_ENGINES, engine_named, real_engine
 from sim.search.space import Document, Space
 from sim.search.trial import Symptom, attempt
-from sim.search.vllm_cases import generate_for_vllm, keeps_its_engine
 from sim.status import Unchecked
 from sim.trace.tokens import stable_hash
 
@@ -69,33 +68,32 @@ class BatchResult:
 def run_batch(batch: Batch) -> BatchResult:
     found, rng = BatchResult(), Random(stable_hash(batch.seed, batch.number))
     tighter: ChoiceSequence | None = None
-    is_vllm, engine, served = batch.space.engine == VLLM, None, 0
+    engine, is_real = engine_named(batch.space.engine), batch.space.engine in REAL_ENGINES
+    kept, served = None, 0
     for _ in range(batch.size):
         if time.time() > batch.until:
             break
         given, tighter = tighter, None
-        if is_vllm and engine and (served := served + 1) % CASES_ON_ONE_ENGINE:
-            given = engine
+        if kept and (served := served + 1) % CASES_ON_ONE_ENGINE:
+            given = kept
         if given is None and batch.parents and rng.random() < 0.5:
             given = mutated(batch.parents[int(rng.random() * len(batch.parents))], rng)
         choose = Choices.seeded(rng, given)
         try:
-            document = (generate_for_vllm if is_vllm else generate)(choose, batch.space)
+            document = engine.generate(choose, batch.space)
         except BadValue as bad:
             found.skipped[f"{bad.key}: {bad.cause}"] += 1
             continue
         result = _run_case(document, batch.space.engine, found)
-        engine = (
-            engine_of(choose.made) if is_vllm and result and keeps_its_engine(document) else None
-        )
+        kept = engine_of(choose.made) if result and engine.keeps_its_engine(document) else None
         if not result:
             continue
         reached = frozenset(name for name, count in result.paths.items() if count)
         found.combinations.setdefault(reached, choose.made)
-        if not is_vllm and rng.random() < 0.75:
+        if not is_real and rng.random() < 0.75:
             tighter = _one_block_short(choose.made, document, result, batch.space)
-    if is_vllm:
-        found.coverage = vllm_process().coverage()
+    if is_real:
+        found.coverage = EngineProcess.shared(real_engine(engine.name).project).coverage()
     return found
 
 
@@ -119,10 +117,8 @@ def _run_case(document: Document, engine: str, found: BatchResult) -> Result | N
 
 
 def lacks_room(document: Document, symptom: Symptom, engine: str) -> bool:
-    """On vLLM's worker, a stall names a line only if that would have refused so small a pool."""
-    if symptom.kind != FindingKind.STALL:
-        return False
-    return bool(symptom.place) if engine == VLLM else not has_room(document)
+    is_stall = symptom.kind == FindingKind.STALL
+    return is_stall and engine_named(engine).lacks_room(document, symptom.place)
 
 
 def _one_block_short(

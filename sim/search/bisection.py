@@ -10,9 +10,8 @@ from sim.engines.real.checkouts import GitError, Source, commit_of, git, git_say
 from sim.engines.real.releases import numbers_of
 from sim.errors import CannotCheck, InputError
 from sim.findings import Finding
-from sim.search.real_engines import REAL_ENGINES
 from sim.search.review.sides import Named, opened
-from sim.search.runner import Progress
+from sim.search.runner import Progress, real_engine
 from sim.search.trial import attempt
 from sim.status import Status
 
@@ -63,11 +62,11 @@ class Bisection:
 class Bisector:
     def __init__(self, scenario: Scenario, engine: str, progress: Progress | None = None) -> None:
         self._scenario, self._engine, self._progress = scenario, engine, progress
-        self._real, self._tried = REAL_ENGINES[engine], dict[Named, Tried]()
+        self._real, self._tried = real_engine(engine), dict[Named, Tried]()
 
     def bisect(self, good: Named, bad: Named) -> Bisection:
         """It raises `InputError` unless `bad` shows a finding, and `good` does not show that."""
-        if beyond := self._real.out_of_reach(self._scenario, self._engine):
+        if beyond := self._real.out_of_reach(self._scenario):
             raise CannotCheck(
                 f"{self._scenario.name}: kvsan cannot run {beyond[0]}", "leave it out"
             )

@@ -8,7 +8,8 @@ from sim.config.design import Design
 from sim.config.schema import Scenario
 from sim.faults.decisions import DECISIONS
 from sim.faults.presets import PRESETS
-from sim.search.runner import VLLM
+from sim.search.runner import BUILTIN
+from sim.search.runner.registry import VLLM_SCHEDULER
 from sim.search.trial import Symptom, attempt
 
 _SOUND = Design(**PRESETS["sound"])
@@ -50,7 +51,7 @@ def cause_of(scenario: Scenario, symptom: Symptom, engine: str) -> Cause:
 
 def _remedy(scenario: Scenario, symptom: Symptom, engine: str) -> Remedy | None:
     """Only the built-in engine follows policies, so it must fail in the same way."""
-    if engine == VLLM:
+    if engine not in (BUILTIN, VLLM_SCHEDULER):
         return None
     if engine != "builtin" and attempt(scenario, "builtin").symptom != symptom:
         return None

@@ -47,6 +47,10 @@ def require_followed(settings: Mapping[str, Any] | None, engine: str) -> None:
         hooks = hooks_of(value) if name.startswith("faults") else {name}
         if isinstance(value, Mapping):
             require_followed({f"{key}.{part}": value[part] for part in value}, engine)
+        elif engine not in ("vllm", "vllm-scheduler"):
+            if table == "design":
+                what = f"{key}: {engine} follows its own policy, so this would change nothing"
+                raise CannotCheck(what, f"leave it out, or run without --engine {engine}")
         elif table == "design" and (engine == "vllm" or hooks & _NOT_ON_VLLM):
             what = f"{key}: vLLM follows its own policy, so this setting would change nothing"
             if name == "preset":

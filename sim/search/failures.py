@@ -10,12 +10,11 @@ from typing import Any
 from sim.config.load import load, parse
 from sim.config.overrides import assign
 from sim.config.write import write_scenario
-from sim.engines.vllm.project import releases
 from sim.faults.plugins import loaded_plugins
 from sim.findings import FindingKind
 from sim.search.causes import Cause, cause_of
 from sim.search.room import needs_of
-from sim.search.runner import connector_of
+from sim.search.runner import connector_of, engine_named
 from sim.search.space import Document
 from sim.search.trial import Symptom, attempt
 
@@ -101,8 +100,8 @@ def write_failure(failure: Failure, engine: str) -> None:
 
 def replay_arguments(path: Path, engine: str) -> str:
     words = ["run", str(path), *(["--engine", engine] if engine != "builtin" else [])]
-    if engine != "builtin":
-        words += releases.arguments()
+    if project := engine_named(engine).project:
+        words += project.releases.arguments()
     if connector := connector_of(engine):
         words += ["--kv-transfer-config", connector]
     return shlex.join(words + [word for name, _ in loaded_plugins() for word in ("--plugin", name)])

@@ -10,7 +10,7 @@ from sim.config.schema import Scenario
 from sim.errors import CannotDrive, FailsToStart, InputError
 from sim.findings import FindingKind
 from sim.result import Result
-from sim.search.runner import VLLM, Options, Watcher, observed_run
+from sim.search.runner import REAL_ENGINES, Options, Watcher, observed_run
 from sim.search.runner.summary import NO_REQUESTS
 from sim.search.space import Document
 from sim.status import NO_LOAD, Status, Unchecked
@@ -48,7 +48,7 @@ def attempt(
         return Trial(message=f"{bad.key}: {bad.cause}")
     try:
         result = observed_run(scenario, watcher, Options(engine, is_search=True))
-        if confirms and result.findings and result.engine.startswith(f"{VLLM} "):
+        if confirms and result.findings and result.engine.partition(" ")[0] in REAL_ENGINES:
             seen, result = result.findings[0], observed_run(scenario, None, Options(engine))
             if not result.findings:
                 what = f"a {seen.kind} that only a worker that had served other cases showed"

@@ -23,7 +23,8 @@ from math import inf
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from sim.engines.vllm.project import releases
+from sim.engines.sglang.project import releases as sglang
+from sim.engines.vllm.project import releases as vllm
 from sim.errors import InputError
 from sim.faults.plugins import Plugin, loaded_plugins, run_plugin
 
@@ -46,7 +47,7 @@ def open_workers(
 ) -> AbstractContextManager[Workers]:
     """The default is one process for each core. A single one is this process itself."""
     if cluster is not None:
-        if releases.checkout():
+        if vllm.checkout() or sglang.checkout():
             raise InputError("--cluster cannot send a --checkout to other machines; use --jobs")
         return _ray_cluster(cluster)
     size = processes or cores()
@@ -184,9 +185,8 @@ def _connect(address: str) -> Any:
             if not (place.hostname and place.port):
                 raise ValueError("write HOST:PORT, ray://HOST:PORT or auto")
             socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
-        choice = (
-            {"env_vars": {releases.variable: version}} if (version := releases.chosen()) else None
-        )
+        versions = {one.variable: one.chosen() for one in (vllm, sglang) if one.chosen()}
+        choice = {"env_vars": versions} if versions else None
         ray.init(address=address, logging_level="ERROR", log_to_driver=False, runtime_env=choice)
     except (OSError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or error

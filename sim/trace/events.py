@@ -107,11 +107,13 @@ class Cause(StrEnum):
     """The request runs on, and no longer needs these blocks."""
     CHECKPOINT = "checkpoint"
     """The block was held only to store a Mamba state for the prefix cache."""
+    REPLACED = "replaced"
+    """The request runs on with other blocks in these columns, such as the prefix cache's copy."""
 
     @property
     def is_final(self) -> bool:
         """Say whether the request gives up its whole table."""
-        return self not in (Cause.WINDOW, Cause.CHECKPOINT)
+        return self not in (Cause.WINDOW, Cause.CHECKPOINT, Cause.REPLACED)
 
 
 class Finish(RequestEvent, frozen=True):

@@ -23,6 +23,8 @@ class Notes:
 
     paths: dict[str, int] = field(default_factory=dict)
     """It counts the dangerous paths that only the engine can see."""
+    no_paths: tuple[str, ...] = ()
+    """The engine has no such paths, whatever the scenario."""
     not_checked: list[str] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
     traits: Any = None

@@ -22,6 +22,7 @@ _CAUSES = {
     Cause.FAILED: "as its load has failed",
     Cause.WINDOW: "while it still runs",
     Cause.CHECKPOINT: "as a checkpoint for the prefix cache",
+    Cause.REPLACED: "in exchange for other blocks",
 }
 
 

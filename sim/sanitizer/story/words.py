@@ -12,6 +12,7 @@ _FREED_BECAUSE = {
     Cause.ABORTED: "is released as {0} is aborted,",
     Cause.FAILED: "is released as {0}'s load fails,",
     Cause.CHECKPOINT: "is left in the prefix cache as {0}'s checkpoint,",
+    Cause.REPLACED: "gives way to another block in {0}'s table,",
 }
 
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from sim.engines.real.child import ALSO_TRACED
 from sim.engines.vllm.install import SKIP_SELF_TEST
 from sim.errors import CannotCheck, WriteError
-from sim.search.real_engines import REAL_ENGINES
 from sim.search.review.behaviour import MEASURES, Behaviour, measure, standard_cases
 from sim.search.review.campaign import Campaign
 from sim.search.review.corpus import Corpus
@@ -23,7 +22,7 @@ from sim.search.review.saving import Saver
 from sim.search.review.sides import BASE, CHANGE, Named, Side, Sides, opened
 from sim.search.review.sorting import Standing
 from sim.search.review.verdict import SIDE_NAMES, Review
-from sim.search.runner import Progress
+from sim.search.runner import Progress, real_engine
 from sim.search.space import Document, space_around
 from sim.search.workers import cores, process_pool
 from sim.status import Unchecked
@@ -63,7 +62,7 @@ class Reviewer:
     ) -> None:
         self._request, self._cleanup = request, cleanup
         self._progress = progress or (lambda stage, done, total: None)
-        self._project = REAL_ENGINES[request.engine].project
+        self._project = real_engine(request.engine).project
         self._space = replace(space_around(None, request.settings, request.engine), wide=True)
         self._corpus = Corpus(request.corpus, self._project.package)
         self._review = Review(request.engine, self._project.package, request.names, request.seed)
@@ -244,4 +243,4 @@ def _start(sides: Sides) -> None:
 def _self_test(side: Side) -> list[Unchecked]:
     """The base need not pass it, since only a fault that goes unseen on the change is a miss."""
     with side.in_force():
-        return side.real.self_test(side.engine)
+        return side.real.self_test()

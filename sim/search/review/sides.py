@@ -20,9 +20,9 @@ from sim.engines.real.releases import RELEASE, Checkout, Progress
 from sim.errors import InputError, Refusal, excerpt
 from sim.search.batch import NO_ROOM, lacks_room
 from sim.search.failures import replay_arguments
-from sim.search.real_engines import REAL_ENGINES, RealEngine
 from sim.search.room import needs_of
-from sim.search.runner import Watcher
+from sim.search.runner import Watcher, real_engine
+from sim.search.runner.engine import RealEngine
 from sim.search.space import Document
 from sim.search.trial import Trial, attempt
 from sim.status import Unchecked
@@ -48,7 +48,7 @@ class Side:
 
     @property
     def real(self) -> RealEngine:
-        return REAL_ENGINES[self.engine]
+        return real_engine(self.engine)
 
     @property
     def folder(self) -> Path:
@@ -95,7 +95,7 @@ class Side:
         """A symptom is a finding on this side. Whatever else goes wrong has only a message."""
         try:
             scenario = parse(case := self.own(case))
-            if beyond := self.real.out_of_reach(scenario, self.engine):
+            if beyond := self.real.out_of_reach(scenario):
                 return Trial(message=f"kvsan cannot run {beyond[0]}")
         except (BadValue, Refusal) as error:
             return Trial(message=str(error))
@@ -160,7 +160,7 @@ def opened(
     engine: str, code: Named, name: str, cleanup: ExitStack, progress: Progress | None
 ) -> Side:
     """Copy a checkout, and fetch whatever release is needed. It may raise `CannotCheck`."""
-    project = REAL_ENGINES[engine].project
+    project = real_engine(engine).project
     if isinstance(code, str):
         side = Side(code, engine, code)
     else:

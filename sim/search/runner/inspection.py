@@ -93,7 +93,7 @@ class Inspection:
         result = replace(
             result,
             status=Status.FINDINGS if findings else Status.CLEAN,
-            groups=tuple(map(_describe, self._start.pools[0].groups)),
+            groups=tuple(map(describe, self._start.pools[0].groups)),
             findings=findings,
             stats=self.tally.stats(self.sanitizer),
             paths=self.tally.paths(self.sanitizer),
@@ -103,7 +103,7 @@ class Inspection:
         return self._kernels.conclude(result, self._progress) if self._kernels else result
 
 
-def _describe(group: Group) -> GroupLayout:
+def describe(group: Group) -> GroupLayout:
     indexers = [cache.asked.dtype for cache in group.caches if cache.indexer]
     return GroupLayout(
         kind=str(group.kind),

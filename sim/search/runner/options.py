@@ -10,8 +10,8 @@ from sim.engines.vllm.install import put_on_path
 from sim.errors import InputError, suggest
 from sim.replay.device import DEVICES, KERNELS, Target, choose_target
 from sim.search.runner.inspection import Progress
+from sim.search.runner.registry import VLLM, engine_named
 
-BUILTIN, VLLM, VLLM_SCHEDULER = ENGINES = ("builtin", "vllm", "vllm-scheduler")
 DIFFS = (VLLM,)
 
 
@@ -61,7 +61,7 @@ class Options:
     """The run is one of many, so vLLM's worker may be reused, and no source line is traced."""
 
     def __post_init__(self) -> None:
-        _require_choice("engine", self.engine, ENGINES)
+        engine_named(self.engine)
         if self.diff is not None:
             _require_choice("diff", self.diff, DIFFS)
         _require_choice("device", self.device, DEVICES)

@@ -28,16 +28,10 @@ from sim.result import Diff, Result
 from sim.search.designs import require_followed
 from sim.search.runner.auditing import observed_audit
 from sim.search.runner.inspection import Inspection, Progress, Watcher
-from sim.search.runner.options import (
-    BUILTIN,
-    VLLM,
-    VLLM_SCHEDULER,
-    Options,
-    connector_of,
-    with_connector,
-)
+from sim.search.runner.options import Options, connector_of, with_connector
 from sim.search.runner.outputs import Item, Output
-from sim.search.runner.real_worker import StepsOfEvents, on_the_real_worker, out_of_reach
+from sim.search.runner.real_worker import on_the_real_worker, out_of_reach
+from sim.search.runner.registry import BUILTIN, VLLM, VLLM_SCHEDULER, engine_named
 from sim.search.runner.shared import (
     as_vllm_runs_it,
     blank_result,
@@ -45,6 +39,7 @@ from sim.search.runner.shared import (
     refused,
     require_recordable,
 )
+from sim.search.runner.steps_of_events import StepsOfEvents
 from sim.search.runner.summary import of_own_worker, summarize
 from sim.search.runner.trust import doubts_about_vllm, trusted_vllm
 from sim.status import Status, Unchecked
@@ -73,8 +68,8 @@ def run(
     """Run a scenario under the sanitizer, up to its first faulty step unless `keep_going`.
 
     A name or a path is loaded first. `engine` is builtin, vllm for the installed vLLM's engine
-    core and worker, or vllm-scheduler for its scheduler alone. `kv_transfer_config` is vLLM's
-    option of that name.
+    core and worker, vllm-scheduler for its scheduler alone, sglang, or one that another package
+    has registered. `kv_transfer_config` is vLLM's option of that name.
     `record` names a file for the steps, and `events` one for the event stream.
     `diff="vllm"` also compares the two engines, step by step. `cross_check` replays the run on
     Triton kernels, on `device`: auto, cuda or interpreter. `kernels="vllm"` does so on the
@@ -113,6 +108,11 @@ def observed_run(scenario: Scenario, watcher: Watcher | None, options: Options) 
     if options.record is not None:
         require_recordable(scenario)
     require_followed(scenario.settings, options.engine)
+    return engine_named(options.engine).judge(scenario, watcher, options)
+
+
+def judge_in_vllms_manner(scenario: Scenario, watcher: Watcher | None, options: Options) -> Result:
+    """The built-in engine and vLLM's two share their Steps, and so --record and --diff."""
     if (
         options.diff
         or options.engine == VLLM_SCHEDULER
@@ -222,6 +222,12 @@ def _with_own_worker(scenario: Scenario, watcher: Watcher | None, options: Optio
 def watched_run(scenario: Scenario, engine: str, watch: Callable[[Step], None]) -> Result:
     """Make a run that shows each Step, with every row that has drafts. It may raise `Refusal`."""
     require_followed(scenario.settings, engine)
+    return engine_named(engine).show_steps(scenario, watch)
+
+
+def show_steps_in_vllms_manner(
+    scenario: Scenario, engine: str, watch: Callable[[Step], None]
+) -> Result:
     vllm = None
     if engine == VLLM and not out_of_reach(scenario, engine):
         blank = blank_result(scenario.name, engine)

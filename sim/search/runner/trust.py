@@ -15,8 +15,9 @@ from sim.engines.worker import Server
 from sim.errors import CannotCheck, Lacking
 from sim.result import Result
 from sim.search.runner.inspection import Inspection
-from sim.search.runner.options import VLLM, Options
+from sim.search.runner.options import Options
 from sim.search.runner.real_worker import on_the_real_worker, out_of_reach, vllm_process
+from sim.search.runner.registry import VLLM
 from sim.search.runner.shared import as_vllm_runs_it, blank_result
 from sim.search.runner.summary import of_own_worker, summarize
 from sim.status import Unchecked

@@ -1,0 +1,1 @@
+"""All of this runs in SGLang's own process. Start with `run.py` and `node.py`."""
