@@ -49,7 +49,7 @@ class VllmScheduler(Builtin):
 class Vllm(VllmScheduler, RealEngine):
     standard_models: ClassVar[Mapping[str, dict[str, Any]]] = {
         "full attention": {"groups": [_FULL], "num_blocks": 28},
-        "fp8 and a window": {"groups": [_FULL | {"dtype": "fp8"}, _WINDOW], "num_blocks": 44},
+        "fp8 and a window": {"groups": [_FULL | {"dtype": "fp8"}, _WINDOW], "num_blocks": 32},
         "Mamba hybrid": {"groups": [_FULL, _STATES], "num_blocks": 36},
     }
 

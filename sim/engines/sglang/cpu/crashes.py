@@ -16,7 +16,9 @@ from sim.engines.real.serving import Hang
 from sim.engines.sglang.cpu import draft_kernels
 from sim.errors import EngineCrash, Refusal
 
-_STAND_INS = tuple(os.path.join(os.path.dirname(one.__file__), "") for one in (errors, torch.cuda))
+_STAND_INS = tuple(
+    os.path.join(os.path.dirname(one.__file__ or ""), "") for one in (errors, torch.cuda)
+)
 """An exception from kvsan's code, or for lack of CUDA, is no fault of SGLang's."""
 _PASSING_ON = sources.__file__, draft_kernels.__file__
 """An exception in these comes from the tensors that SGLang has handed over."""
