@@ -13,7 +13,8 @@ DEFAULT_PAGE_SIZE = 16
 EVICTION_INTERVAL = "SGLANG_SWA_EVICTION_INTERVAL"
 TREE_CORE = "SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND"
 UNIFIED_TREE = "SGLANG_ENABLE_UNIFIED_RADIX_TREE"
-VARIABLES = EVICTION_INTERVAL, TREE_CORE, UNIFIED_TREE
+FREE_OUT_OF_WINDOW = "SGLANG_OPT_UNIFIED_CACHE_FREE_OUT_OF_WINDOW_SLOTS"
+VARIABLES = EVICTION_INTERVAL, TREE_CORE, UNIFIED_TREE, FREE_OUT_OF_WINDOW
 """`engine_args` may set these environment variables too."""
 ARGUMENTS = (
     *("schedule_policy", "schedule_conservativeness", "radix_eviction_policy", "retraction_policy"),
@@ -40,8 +41,7 @@ FOLLOWED = (
     *(f"transfer.{key}" for key in (f"source={HOST}", "num_blocks", "latency")),
     *(f"requests.*.{key}" for key in ("stop_after", "priority", "abort_step", "accept", "salt")),
 )
-"""The sizes of heads and states change no address in SGLang, whose pools each have one kind."""
-_KV_CACHE_DTYPES = {"bf16": "auto", "fp8": "fp8_e4m3"}
+"""Formats and the sizes of heads change no address in SGLang, whose pools each have one kind."""
 _LAYOUTS = {Kind.FULL}, {Kind.FULL, Kind.SLIDING}, {Kind.FULL, Kind.MAMBA}
 
 
@@ -74,7 +74,7 @@ def beyond_the_pools(config: Config) -> Iterator[str]:
         if not group.is_attention:
             if group.mode == "none" and config.prefix_caching:  # SGLang would keep states.
                 yield f"config.groups.{index}.mode"
-        elif group.dtype != full.dtype or group.dtype not in _KV_CACHE_DTYPES:
+        elif group.dtype != full.dtype:
             yield f"config.groups.{index}.dtype"
         elif group.block_size not in (None, full.block_size or DEFAULT_PAGE_SIZE):
             yield f"config.groups.{index}.block_size"
@@ -90,7 +90,6 @@ def plan_engine(scenario: Scenario) -> Plan:
     )
     arguments: dict[str, Any] = {
         "page_size": page_size,
-        "kv_cache_dtype": _KV_CACHE_DTYPES[groups[Kind.FULL].dtype],
         "max_total_tokens": (config.num_blocks - 1) * page_size,
         "context_length": config.max_model_len,
         "max_running_requests": config.max_num_seqs,

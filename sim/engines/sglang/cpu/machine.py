@@ -116,6 +116,9 @@ def _stand_in_for_the_server() -> None:
     for module in ("model_runner", "model_runner_components.attention_backend_setup"):
         override_if_there(f"model_executor.{module}", attn_backend_wrapper=lambda _, full: full)
     _allow_mamba_checkpoints()
+    override_if_there(
+        "arg_groups.speculative_hook", _disable_overlap_schedule_for_cpu=returning(None)
+    )
     override_if_there("mem_cache.pool_host.common", _cuda_host_register=returning(None))
 
 

@@ -64,9 +64,7 @@ class Node:
         runner.attn_backend.update_mamba_state_after_mtp_verify = self._commit_states
         scheduler._add_request_to_queue = self._noting(scheduler._add_request_to_queue)
         controller = getattr(scheduler.tree_cache, "cache_controller", None)
-        self._overlaps = self._config.async_scheduling
-        if self._overlaps:
-            runner.forward_stream.name = COMPUTE
+        runner.forward_stream.name = COMPUTE
         name_streams(scheduler, runner, controller, getattr(controller, "l2_transfer_engine", None))
         log.events.clear()
 
@@ -147,7 +145,8 @@ class Node:
             for name in filter(vars(self._runner).__contains__, _READ_DONE):
                 setattr(self._runner, name, current_stream().record_event())
         logits = self._forward.run(batch, input_ids, positions)
-        if not self._overlaps:  # The scheduler reads the sampled tokens before it goes on.
+        if current_stream() is not self._runner.forward_stream:
+            # Without overlap, the scheduler reads the sampled tokens before it goes on.
             current_stream().record_event().synchronize()
         for span in self._forward.spans:
             if (kept := span.start + len(span.path)) > span.client.reached:

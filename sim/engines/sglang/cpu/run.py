@@ -4,6 +4,7 @@ import random
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack
 
+from sim.caches.groups import Kind
 from sim.engines.device.log import Log
 from sim.engines.device.sources import Sources
 from sim.engines.loop import Engine
@@ -42,6 +43,8 @@ class Runs:
             node.scheduler.max_total_num_tokens,
         )
         self.notes.traits = [pool.groups[0] for pool in node.pools[1:] if pool.tiles]
+        if job.plan.groups[Kind.FULL].dtype != "bf16":
+            self.notes.not_checked.append("how SGLang converts and scales values for this format")
         if job.scenario.config.lookahead_slots:
             self.notes.not_checked.append("the pool of EAGLE's head, which only costs acceptance")
         with ExitStack() as cleanup:
