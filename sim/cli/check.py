@@ -1,4 +1,4 @@
-"""The `check` command judges a model under the flags of `vllm serve`."""
+"""The `check` command judges a model under the flags of `vllm serve` or `sglang serve`."""
 
 import os
 from dataclasses import replace
@@ -19,7 +19,7 @@ from sim.engines.vllm.planning.asking import files_named
 from sim.engines.vllm.planning.command_line import without_secrets
 from sim.engines.vllm.planning.memory import read_log
 from sim.engines.vllm.planning.source import find_model, is_hub_id
-from sim.engines.vllm.project import releases
+from sim.engines.vllm.project import PROJECT
 from sim.errors import InputError
 from sim.report.console import progress_bar
 from sim.report.deployment import headlines, verdict_markdown, verdict_report
@@ -27,9 +27,11 @@ from sim.search.check import remedies
 from sim.search.check.deployment import Deployment
 from sim.search.check.examine import CheckOptions, ReplayError, examine
 from sim.search.check.pasted import read_pasted
+from sim.search.check.sglang.deployment import SglangDeployment
+from sim.search.check.sglang.examine import examine_sglang
 from sim.search.check.verdict import CheckResult
 from sim.search.failures import replay_arguments
-from sim.search.runner import Options
+from sim.search.runner import SGLANG, Options, real_engine
 from sim.status import Status
 from sim.textfile import STDIN
 
@@ -62,8 +64,9 @@ class _Check(click.Command):
 @option(
     "--vllm-version V",
     "It is fetched if need be. By default the command's, or the installed one, or else "
-    f"{releases.tested[-1]}.",
+    f"{PROJECT.releases.tested[-1]}.",
 )
+@option("--sglang-version V", "The same for SGLang. With it, the flags are SGLang's.")
 @shared.checkout_option
 @option("--log FILE", "Take the memory for the cache from this log of a start-up.")
 @option("--trust-remote-code", "Let vLLM run the model's own code, if its flags ask for that too.")
@@ -76,18 +79,21 @@ class _Check(click.Command):
 @shared.json_option
 @form_options
 def check(model: str, flags: tuple[str, ...], save: str | None, **options: Any) -> int:
-    """Judge MODEL under the flags of `vllm serve`.
+    """Judge MODEL under the flags of `vllm serve` or `sglang serve`.
 
     MODEL is a config.json, its folder, or a Hugging Face id.
     """
     forms, limit, log = Forms(options), options.pop("limit"), options.pop("log")
-    pasted = read_pasted(model, flags, options.pop("vllm_version"))
+    pasted = read_pasted(model, flags, options.pop("vllm_version"), options.pop("sglang_version"))
+    is_sglang, releases = pasted.engine == SGLANG, real_engine(pasted.engine).project.releases
+    if log and is_sglang:
+        raise InputError("--log reads only vLLM's log; give SGLang its --max-total-tokens instead")
     trace = STDIN if (trace := options.pop("trace")) == "-" else trace
     if limit and not trace:
         raise InputError("--limit counts the requests of a --trace, and none is given")
     if checkout := options.pop("checkout"):
-        shared.use_code(pasted.version, checkout)
-    deployment = Deployment(
+        shared.use_code(pasted.version, checkout, pasted.engine)
+    deployment = (SglangDeployment if is_sglang else Deployment)(
         pasted.model,
         pasted.command,
         options.pop("gpu"),
@@ -119,6 +125,8 @@ def _files_on_disk(model: str | None) -> list[str]:
 
 
 def _judge(deployment: Deployment, options: CheckOptions, wants_remedies: bool) -> CheckResult:
+    if isinstance(deployment, SglangDeployment):
+        return examine_sglang(deployment, options)
     try:
         verdict = examine(deployment, options)
     except ReplayError:
@@ -139,9 +147,8 @@ def _save(path: str, verdict: CheckResult, deployment: Deployment) -> str | None
     if verdict.result.status == Status.UNCHECKED:
         shared.note(f"{path} is not written: a clean run of it would hide what is unchecked")
         return None
-    about = (
-        f"{verdict.result.scenario} under vLLM {verdict.answer.version}: {deployment.shown_flags}"
-    )
+    release = f"{verdict.title} {verdict.answer.version}"
+    about = f"{verdict.result.scenario} under {release}: {deployment.shown_flags}"
     if left_out := "; ".join(entry.what for entry in verdict.result.unchecked):
         about += f". It covers only a part of that deployment, and leaves out {left_out}"
     with writing(), deployment.in_force():

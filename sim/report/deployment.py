@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from sim.config.devices import DEVICES
+from sim.engines.sglang.planning.plan import SglangPlan
 from sim.engines.vllm.planning.plan import Plan, PoolSource
 from sim.report import facts, markdown, terminal
 from sim.report.console import BLANK, Report, listed, to_paste
@@ -56,19 +57,19 @@ def headlines(verdict: CheckResult) -> Iterator[Fact]:
         yield "remedy", first
         yield from [("other remedies", "; or ".join(others))] * bool(others)
     if verdict.plan and not verdict.is_faulty:
-        yield from (_model(verdict.plan), _capacity(verdict.plan))
+        yield from (_model(verdict.plan, verdict.title), _capacity(verdict.plan))
 
 
 def of_the_plan(verdict: CheckResult) -> Iterator[Fact]:
     if plan := verdict.plan:
-        yield _model(plan)
+        yield _model(plan, verdict.title)
         yield from (_groups(group, len(list(alike))) for group, alike in groupby(verdict.groups))
         yield from (_memory(plan), _capacity(plan))
         if plan.has_static_scales and plan.knows_tensor_names and not plan.unloaded:
             yield "scales", _SCALES[plan.scale_source]
     else:
         answer = verdict.answer
-        yield "release", f"vLLM {answer.version}"
+        yield "release", f"{verdict.title} {answer.version}"
         if answer.weight_bytes:
             card = f"{in_bytes(DEVICES[answer.gpu].memory_bytes)} of each {answer.gpu}"
             yield "memory", f"the weights take {in_bytes(answer.weight_bytes)} of the {card}"
@@ -98,7 +99,8 @@ def change(remedy: Remedy) -> str:
 
 
 def _if_clean(verdict: CheckResult) -> str:
-    return f"no finding in {counted(verdict.stress.runs, 'run')} of vLLM's scheduler and worker"
+    runs = counted(verdict.stress.runs, "run")
+    return f"no finding in {runs} of {verdict.title}'s scheduler and worker"
 
 
 def _advice(verdict: CheckResult) -> Iterator[Fact]:
@@ -106,9 +108,9 @@ def _advice(verdict: CheckResult) -> Iterator[Fact]:
         yield "fixed by", "; or ".join(map(change, verdict.remedies)) or _NO_REMEDY
 
 
-def _model(plan: Plan) -> Fact:
+def _model(plan: Plan, title: str) -> Fact:
     backends = ", ".join(dict.fromkeys(backend_name(one.backend or "") for one in plan.groups))
-    engine = f"vLLM {plan.version} on {plan.device}; {backends}"
+    engine = f"{title} {plan.version} on {plan.device}; {backends}"
     return "model", f"{plan.architecture} in {plan.dtype}; {engine}"
 
 
@@ -118,7 +120,8 @@ def _memory(plan: Plan) -> Fact:
         pool = f"{counted(plan.num_blocks, 'block')} of {in_bytes(plan.block_bytes)}"
         return "memory", f"{weights}, and {pool}, {_POOLS[plan.pool_source]}"
     least, most = (size / 2**30 for size in plan.memory_range)
-    return "memory", f"{weights}, and {least:.1f} to {most:.1f} GiB of cache (--log makes it exact)"
+    advice = "" if isinstance(plan, SglangPlan) else " (--log makes it exact)"
+    return "memory", f"{weights}, and {least:.1f} to {most:.1f} GiB of cache{advice}"
 
 
 def _capacity(plan: Plan) -> Fact:
@@ -128,7 +131,11 @@ def _capacity(plan: Plan) -> Fact:
     else:
         tokens = " to ".join(f"{int(float(f'{one:.3g}')):,}" for one in plan.capacity_range)
         requests = " to ".join(f"{one / length:,.1f}" for one in plan.capacity_range)
-    return "capacity", f"{tokens} tokens: {requests} requests of {length:,}"
+    words = f"{tokens} tokens: {requests} requests of {length:,}"
+    if isinstance(plan, SglangPlan):
+        words += f"; {plan.window_tokens:,} tokens in windows" * bool(plan.window_tokens)
+        words += f"; {counted(plan.states, 'Mamba state')}" * bool(plan.states)
+    return "capacity", words
 
 
 def _groups(group: GroupLayout, times: int) -> Fact:

@@ -3,15 +3,13 @@
 from sim.caches.groups import Kind, ceil_div, round_up
 from sim.config.load import parse
 from sim.config.schema import Config
-from sim.engines.sglang.plan import DEFAULT_PAGE_SIZE, EVICTION_INTERVAL, TREE_CORE
+from sim.engines.sglang.plan import DEFAULT_PAGE_SIZE, EVICTION_INTERVAL, MAMBA_CHUNK, TREE_CORE
 from sim.search.choices import Choices
 from sim.search.generate import APART, MAX_REQUESTS
 from sim.search.room import cut, end_of, prompt_length
 from sim.search.space import Document, Space
 from sim.trace.events import HOST
 
-MAMBA_CHUNK = 64
-"""A prefill stores a state for the radix tree only after a multiple of so many tokens."""
 SPARE_TOKENS = 7
 """SGLang turns away a prompt that comes closer than this to the size of its pool or context."""
 _OPTIONS: tuple[Document, ...] = (
@@ -30,12 +28,9 @@ def generate_for_sglang(choose: Choices, space: Space) -> Document:
     document = _draw_server(choose, space)
     scenario = parse(space.pin(document))
     config = scenario.config
-    groups = {group.kind: group for group in config.groups}
     page = config.groups[0].block_size or DEFAULT_PAGE_SIZE
-    marks = [max(page, 8), *(group.window for group in config.groups if group.window)]
-    if Kind.MAMBA in groups:
-        marks += [MAMBA_CHUNK, MAMBA_CHUNK]
-    requests = document["requests"] = _draw_requests(choose, config, marks, bool(scenario.transfer))
+    marks = marks_of(config)
+    requests = document["requests"] = draw_requests(choose, config, marks, bool(scenario.transfer))
     _draw_limits(choose.part("limits"), document, config, page, max(marks))
     if scenario.transfer:
         blocks = space.pinned.get("config.num_blocks", document["config"]["num_blocks"])
@@ -46,6 +41,22 @@ def generate_for_sglang(choose: Choices, space: Space) -> Document:
         for request in requests:
             request |= {"salt": salt} if (salt := choose.pick((None, "x", "y"))) else {}
     return space.pin(document)
+
+
+def marks_of(config: Config) -> list[int]:
+    """Return the lengths at whose multiples something happens to a request."""
+    page = config.groups[0].block_size or DEFAULT_PAGE_SIZE
+    marks = [max(page, 8), *(group.window for group in config.groups if group.window)]
+    return marks + [MAMBA_CHUNK] * 2 * any(group.kind == Kind.MAMBA for group in config.groups)
+
+
+def tokens_for(requests: list[Document], config: Config) -> tuple[int, int]:
+    """Return the context that the longest request needs, and the pool that holds it alone."""
+    page, options = config.groups[0].block_size or DEFAULT_PAGE_SIZE, config.engine_args or {}
+    nodes = options.get("speculative_num_draft_tokens", config.max_drafts and config.max_drafts + 1)
+    topk, end = options.get("speculative_eagle_topk", 1), max(map(end_of, requests))
+    drafts = 2 * max(nodes, topk * round_up(config.max_drafts + page - 1, page) * (topk > 1))
+    return end + SPARE_TOKENS + drafts, round_up(end + max(SPARE_TOKENS, drafts), page) + 2 * page
 
 
 def _draw_server(choose: Choices, space: Space) -> Document:
@@ -116,7 +127,7 @@ def _draw_options(choose: Choices, config: Config, has_host: bool) -> Document:
     return options
 
 
-def _draw_requests(
+def draw_requests(
     choose: Choices, config: Config, marks: list[int], has_host: bool
 ) -> list[Document]:
     """Prompts branch off from earlier ones, or repeat them once others may have evicted them."""
@@ -160,14 +171,11 @@ def _draw_requests(
 def _draw_limits(choose: Choices, document: Document, config: Config, page: int, mark: int) -> None:
     """Each pool holds the longest request alone, and seldom all requests at once."""
     ends, options = [end_of(one) for one in document["requests"]], config.engine_args or {}
-    nodes = options.get("speculative_num_draft_tokens", config.max_drafts and config.max_drafts + 1)
-    topk = options.get("speculative_eagle_topk", 1)
-    drafts = 2 * max(nodes, topk * round_up(config.max_drafts + page - 1, page) * (topk > 1))
-    least = round_up(max(ends) + max(SPARE_TOKENS, drafts), page) + 2 * page
+    context, least = tokens_for(document["requests"], config)
     tokens = least + choose.pick((0, 0, 0, page, least // 4, least // 2, sum(ends) // 2))
     budget = round_up(choose.pick((mark, mark, 2 * mark, 3 * mark, least)), page)
     limits = {
-        "max_model_len": max(ends) + SPARE_TOKENS + drafts + choose.pick((0, 1, 64)),
+        "max_model_len": context + choose.pick((0, 1, 64)),
         "max_num_batched_tokens": budget,
         "max_num_seqs": choose.pick((MAX_REQUESTS, 4, 4, 3, 2)),
     }

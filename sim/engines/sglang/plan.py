@@ -10,6 +10,8 @@ from sim.trace.events import HOST
 
 DEFAULT_PAGE_SIZE = 16
 """A group without a `block_size` has this on every engine."""
+MAMBA_CHUNK = 64
+"""The stand-in's prefill has a state for the radix tree after every so many tokens of a row."""
 EVICTION_INTERVAL = "SGLANG_SWA_EVICTION_INTERVAL"
 TREE_CORE = "SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND"
 UNIFIED_TREE = "SGLANG_ENABLE_UNIFIED_RADIX_TREE"

@@ -87,7 +87,7 @@ class Deployment:
 
     def plan(self, meanwhile: Callable[[], object] = lambda: None) -> Planned:
         """Call it while the deployment is in force. It may raise `InputError`."""
-        flags = [flag for flag in self.flags if not _is_left_to_the_shell(flag)]
+        flags = [flag for flag in self.flags if not is_left_to_the_shell(flag)]
         gpu = self.gpu or DEFAULT_GPU
         is_ascend = DEVICES[gpu].platform == ASCEND
         words = ascend.words_for_vllm(flags) if is_ascend else self.with_flags(flags).command.words
@@ -114,7 +114,7 @@ class Deployment:
         for name, text in self._variables():
             if EXPANSION.search(text):
                 yield Unchecked(f"{name}, which the shell fills in", "write its value out")
-        for flag in filter(_is_left_to_the_shell, self.flags):
+        for flag in filter(is_left_to_the_shell, self.flags):
             known, values = (
                 answer.flags.get(flag.name),
                 len(flag.words) - ("=" not in flag.words[0]),
@@ -125,10 +125,10 @@ class Deployment:
                 yield Unchecked(f"{flag.name}, which the shell fills in", "write its value out")
 
 
-def _is_left_to_the_shell(flag: Given) -> bool:
+def is_left_to_the_shell(flag: Given) -> bool:
     """The first word is the model, which kvsan may have been given in its own way."""
     words = flag.words if flag.name else flag.words[1:]
-    return flag.name != "--model" and any(map(EXPANSION.search, words))
+    return flag.name not in ("--model", "--model-path") and any(map(EXPANSION.search, words))
 
 
 def _doubt_the_memory(planned: Planned, query: Query) -> None:

@@ -11,6 +11,7 @@ from sim.config.load import parse
 from sim.config.rules import BadValue
 from sim.config.write import as_document
 from sim.engines.real.child import fingerprint
+from sim.engines.sglang.planning.plan import SglangPlan
 from sim.engines.vllm.plan import MOST_BYTES
 from sim.engines.vllm.planning.plan import Answer, Plan, PoolSource, Stage
 from sim.engines.vllm.project import PROJECT
@@ -71,7 +72,7 @@ def examine(deployment: Deployment, options: CheckOptions) -> CheckResult:
             verdict = replace(verdict, result=refused)
         elif plan:
             verdict = _with_faults_of_the_layers(_started(verdict, plan, options), plan)
-    notes = (*planned.notes, *_notes(deployment, planned), *verdict.notes)
+    notes = (*planned.notes, *notes_on(deployment, planned), *verdict.notes)
     return replace(verdict, result=verdict.result.with_unchecked(*planned.unchecked), notes=notes)
 
 
@@ -107,8 +108,8 @@ def _stressed(
     document, result, notes = done.document, done.result, []
     assert result
     if options.trace and (options.shrinks or not result.findings):
-        replayed = _with_the_trace(made.document, options)
-        traced = _replay(replayed, made.engine, options)
+        replayed = with_the_trace(made.document, options, **_limits(made.document))
+        traced = replay(replayed, made.engine, options)
         made.unchecked += traced.unchecked
         notes += [
             f"the trace runs with {key} = {size:,}, since more would not fit this machine"
@@ -173,13 +174,13 @@ def _stress(made: Translation, plan: Plan, options: CheckOptions) -> tuple[Stres
         what = "context parallelism: FlashAttention stands in for this backend, and goes wrong"
         raise CannotCheck(what, "use a later release, or test that part on a GPU")
     if done.has_failed and options.shrinks:
-        done.document, done.result = _shrunk(done.document, made.engine)
+        done.document, done.result = shrunk(done.document, made.engine)
     if not done.has_failed and done.paths.get("load") == 0:
         gaps.append(Unchecked(NO_LOAD.what, ON_A_GPU))
     return done, [*gaps, *done.unchecked]
 
 
-def _shrunk(document: Document, engine: str) -> tuple[Document, Result]:
+def shrunk(document: Document, engine: str) -> tuple[Document, Result]:
     """Shrink the requests and the pool. The rest is the user's deployment, and stays."""
     from sim.search.shrinker import Shrinker  # Hypothesis is slow to import.
 
@@ -194,18 +195,19 @@ def _shrunk(document: Document, engine: str) -> tuple[Document, Result]:
     return smaller, observed_run(parse(smaller), None, Options(engine))
 
 
-def _with_the_trace(base: Document, options: CheckOptions) -> Document:
-    config, workload = (
-        base["config"],
-        {"trace": os.path.abspath(options.trace or ""), "limit": options.limit},
-    )
+def _limits(base: Document) -> Document:
+    config = base["config"]
     sequences = min(config["max_num_seqs"], MOST_TABLE_ENTRIES // config["max_model_len"])
     blocks = min(config["num_blocks"], MOST_BYTES // block_bytes(parse(base)))
-    limits = {"max_num_seqs": sequences, "num_blocks": blocks}
-    return {**base, "config": config | limits, "workload": workload}
+    return {"max_num_seqs": sequences, "num_blocks": blocks}
 
 
-def _replay(document: Document, engine: str, options: CheckOptions) -> Result:
+def with_the_trace(base: Document, options: CheckOptions, **limits: int) -> Document:
+    workload = {"trace": os.path.abspath(options.trace or ""), "limit": options.limit}
+    return {**base, "config": base["config"] | limits, "workload": workload}
+
+
+def replay(document: Document, engine: str, options: CheckOptions) -> Result:
     try:
         return observed_run(parse(document), None, _options(engine, options))
     except CannotCheck:
@@ -245,7 +247,7 @@ def _faults_of_kernels(plan: Plan) -> Iterator[Finding]:
                 yield Finding(kind=FindingKind.BLOCK_SIZE_MISMATCH, message=message)
 
 
-def _notes(deployment: Deployment, planned: Planned) -> Iterator[str]:
+def notes_on(deployment: Deployment, planned: Planned) -> Iterator[str]:
     answer, plan, measured = planned.answer, planned.answer.plan, deployment.measured
     if deployment.model and answer.model not in (None, deployment.model):
         yield f"the flags name the model {answer.model}, but {deployment.model} is judged"
@@ -262,4 +264,5 @@ def _notes(deployment: Deployment, planned: Planned) -> Iterator[str]:
         plan.pool_source == PoolSource.ESTIMATE
         and plan.capacity_range[0] < plan.config["max_model_len"]
     ):
-        yield "at the low end of that range the longest request does not fit, and vLLM would refuse"
+        outcome = "" if isinstance(plan, SglangPlan) else ", and vLLM would refuse"
+        yield f"at the low end of that range the longest request does not fit{outcome}"

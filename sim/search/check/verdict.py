@@ -4,12 +4,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sim.caches.groups import Kind, ceil_div, round_up
+from sim.engines.sglang.planning.plan import SglangPlan
 from sim.engines.vllm.planning.plan import Answer, Plan, PlannedGroup
 from sim.engines.vllm.planning.source import Model
 from sim.result import GroupLayout, Result
 from sim.search.check.stress import Stress
 from sim.search.check.translate import backend_name
-from sim.search.runner import VLLM
+from sim.search.runner import SGLANG, VLLM
 from sim.search.space import Document
 from sim.status import Status
 
@@ -52,6 +53,10 @@ class CheckResult:
     @property
     def plan(self) -> Plan | None:
         return self.answer.plan
+
+    @property
+    def title(self) -> str:
+        return "SGLang" if self.engine == SGLANG else "vLLM"
 
     @property
     def is_faulty(self) -> bool:
@@ -97,7 +102,8 @@ def _layout(group: PlannedGroup) -> GroupLayout:
 
 
 def _plan_as_json(plan: Plan) -> dict[str, Any]:
-    return {name: getattr(plan, name) for name in _PLAN_KEYS} | {
+    keys = *_PLAN_KEYS, *("window_tokens", "states") * isinstance(plan, SglangPlan)
+    return {name: getattr(plan, name) for name in keys} | {
         "backends": [*map(backend_name, plan.backends)],
         "state_block_size": _state_block_size(plan),
         "blocks_per_request": round(plan.num_blocks / plan.concurrency) if plan.concurrency else 0,

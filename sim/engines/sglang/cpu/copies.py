@@ -11,9 +11,9 @@ from torch import Tensor
 from sim.engines.device.log import Log
 from sim.engines.device.patching import override, returning
 from sim.engines.device.sources import Sources
-from sim.engines.sglang.cpu.machine import srt
 from sim.engines.sglang.cpu.pools import DevicePool, Pools
 from sim.engines.sglang.cpu.streams import current_stream
+from sim.engines.sglang.launch import srt
 from sim.errors import EngineCrash
 from sim.trace.events import DEVICE, HOST, Copy, Pool, Tier, Zero
 

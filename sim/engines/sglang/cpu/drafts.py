@@ -29,7 +29,7 @@ class Drafts:
     def draw(self, spans: list[Span], step: int) -> None:
         """Decide how many of the next drafts are right, for each row of a pass."""
         for span in spans if self._most else ():
-            kept = span.start + len(span.path)
+            kept = span.client.kept = span.start + len(span.path)
             row = Row(span.client.request, kept, 0, self._most, False, True)
             span.client.right_until = kept + 1 + self._drafter.accepted(row, step + 1)
 
@@ -54,17 +54,17 @@ class Drafts:
             logits[index, ranked] = np.arange(self._topk) * -0.3
         return torch.from_numpy(logits)
 
-    def _ngrams(self, rids: list[str], tails: object, lengths: list[int]) -> tuple[Slots, Slots]:
+    def _ngrams(self, rids: list[str], tails: list[list[int]], _: object) -> tuple[Slots, Slots]:
         """Return the tokens and the masks of chains, or of random trees if they may branch."""
         tokens: list[int] = []
         masks = np.tile(np.eye(self._nodes, dtype=bool), (len(rids), 1, 1))
-        for rid, length, mask in zip(rids, lengths, masks, strict=True):
+        for rid, tail, mask in zip(rids, tails, masks, strict=True):
             client = self._clients[rid]
-            due = self._vocabulary.spell(client.request, length - 1, length + self._nodes)
-            tokens.append(due[0])
+            due = self._vocabulary.spell(client.request, client.kept, client.kept + self._nodes)
+            tokens.append(tail[-1])  # The root is the token that SGLang takes for the latest.
             last, depth = 0, 1
             for node in range(1, self._nodes):
-                is_right = length - 1 + depth < client.right_until
+                is_right = client.kept + depth < client.right_until
                 parent = last if is_right else node - 1
                 if self._breadth > 1 and self._rng.random() < 0.4:
                     is_right, parent = False, self._rng.randrange(node)

@@ -15,12 +15,10 @@ from sim.engines.sglang.cpu.draft_kernels import parents_in
 from sim.engines.sglang.cpu.owners import Client
 from sim.engines.sglang.cpu.pools import DevicePool, Pools, Slots
 from sim.engines.sglang.cpu.streams import current_stream
+from sim.engines.sglang.plan import MAMBA_CHUNK
 from sim.errors import EngineCrash
 from sim.trace.events import DEVICE, UNKNOWN_TOKEN, Admit, Input, Read, Row, Tree, Write
 from sim.trace.request import Request
-
-MAMBA_CHUNK = 64
-"""A prefill kernel has the state after every so many tokens of its row."""
 
 
 class Span(NamedTuple):

@@ -4,11 +4,12 @@ SGLang takes its branches for a CPU, but for the Triton kernels that allocate pa
 request-to-token table. Those are the ones that a GPU runs, translated to C.
 """
 
+import gc
 import logging
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,12 +18,13 @@ from unittest.mock import patch
 
 import torch
 import triton
-from msgspec.structs import replace
+from msgspec import Struct, structs
 
 from sim.engines.device.patching import override, returning
 from sim.engines.device.sources import Sources
 from sim.engines.device.triton_c import bind, note_addresses
 from sim.engines.sglang.cpu import draft_kernels, streams, stubs
+from sim.engines.sglang.launch import override_if_there, srt
 from sim.engines.sglang.project import LOG, releases
 
 _ENVIRONMENT = {
@@ -49,6 +51,9 @@ def import_sglang() -> str:
     draft_kernels.install()
     streams.install()
     _stand_in_for_torch()
+    # At each start, SGLang collects garbage to measure a GPU's memory, and lists its options.
+    override(gc, collect=returning(0))
+    override(structs, fields=_once_for_each_type(structs.fields))
     sglang = import_module("sglang")
     if not sglang.__version__.startswith("0.0.0"):  # That is a checkout without tags.
         releases.require_supported(sglang.__version__)
@@ -63,14 +68,9 @@ def has_rust_core() -> bool:
     return any(binary.stat().st_size for binary in binaries)
 
 
-def srt(module: str) -> Any:
-    return import_module(f"sglang.srt.{module}")
-
-
-def override_if_there(module: str, **attributes: Any) -> None:
-    """Replace names in one of SGLang's modules, unless this release lacks the module."""
-    with suppress(ModuleNotFoundError):
-        override(srt(module), **attributes)
+def _once_for_each_type(describe: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    known = cache(describe)
+    return lambda one: known(type(one) if isinstance(one, Struct) else one)
 
 
 def _stand_in_for_torch() -> None:
@@ -83,7 +83,7 @@ def _stand_in_for_torch() -> None:
         new_group=returning(torch.distributed.new_group([0], backend="fake")),
         destroy_process_group=returning(None),
     )
-    override(torch.Tensor, pin_memory=lambda tensor: tensor)
+    override(torch.Tensor, pin_memory=lambda tensor: tensor, record_stream=returning(None))
     for name in ("tensor", "empty", "zeros", "ones", "full", "arange"):
         setattr(torch, name, _without_pinning(getattr(torch, name)))
     override(triton.JITFunction, run=_run_kernel)
@@ -102,14 +102,9 @@ def _run_kernel(kernel: Any, *arguments: Any, grid: Any, warmup: bool, **options
 
 
 def _stand_in_for_the_server() -> None:
-    override(
-        srt("managers.scheduler"),
-        create_scheduler_watchdog=returning(None),  # It would signal the parent process.
-        create_load_snapshot_writer=returning(None),  # It would use shared memory.
-    )
     platform = srt("platforms").current_platform
     if hasattr(platform, "capabilities"):
-        type(platform).capabilities = replace(platform.capabilities, supports_triton=True)
+        type(platform).capabilities = structs.replace(platform.capabilities, supports_triton=True)
     # The model calls no backend. SGLang's checks go by its name, and most accept this one.
     backends = srt("layers.attention.attention_registry").ATTENTION_BACKENDS
     backends["triton"] = backends["torch_native"]

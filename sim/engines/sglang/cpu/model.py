@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 
 from sim.caches.groups import Kind
-from sim.engines.sglang.cpu.machine import srt
+from sim.engines.sglang.launch import srt
 from sim.engines.sglang.plan import Plan
 
 WIDTH = 8

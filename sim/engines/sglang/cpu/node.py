@@ -13,7 +13,6 @@ from sim.engines.device.vocabulary import Vocabulary
 from sim.engines.sglang.cpu.copies import Copies
 from sim.engines.sglang.cpu.drafts import Drafts
 from sim.engines.sglang.cpu.forward import Forward
-from sim.engines.sglang.cpu.machine import override_if_there
 from sim.engines.sglang.cpu.model import StandIn
 from sim.engines.sglang.cpu.owners import Client, Owners
 from sim.engines.sglang.cpu.pools import Pools, field_of
@@ -21,6 +20,7 @@ from sim.engines.sglang.cpu.sockets import Sockets
 from sim.engines.sglang.cpu.start import start
 from sim.engines.sglang.cpu.streams import Stream, current_stream, name_streams
 from sim.engines.sglang.job import Job
+from sim.engines.sglang.launch import override_if_there
 from sim.engines.step import Step
 from sim.errors import EngineCrash
 from sim.trace import events

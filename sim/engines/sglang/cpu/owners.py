@@ -29,6 +29,8 @@ class Client:
     is_aborted: bool = False
     reached: int = 0
     """No row has gone further than this."""
+    kept: int = 0
+    """Its latest row has left it so many tokens in the cache."""
     right_until: int = 0
     """The drafts for the positions below this one are right."""
 

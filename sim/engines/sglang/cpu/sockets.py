@@ -9,7 +9,7 @@ from inspect import signature
 from typing import Any
 
 from sim.engines.device.patching import override, returning
-from sim.engines.sglang.cpu.machine import srt
+from sim.engines.sglang.launch import srt
 
 zmq, greenlet = import_module("zmq"), import_module("greenlet")
 

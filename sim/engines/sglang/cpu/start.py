@@ -5,14 +5,14 @@ import os
 from argparse import ArgumentParser
 from copy import copy
 from functools import cache
-from inspect import signature
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, NoReturn
 
 from sim.engines.device.patching import override
-from sim.engines.sglang.cpu.machine import has_rust_core, srt
+from sim.engines.sglang.cpu.machine import has_rust_core
 from sim.engines.sglang.cpu.model import StandIn, config_of
+from sim.engines.sglang.launch import new_scheduler, srt
 from sim.engines.sglang.plan import TREE_CORE, VARIABLES, Plan
 from sim.errors import Lacking, Refusal
 
@@ -42,23 +42,7 @@ def start(plan: Plan, vocabulary_size: int) -> Any:
         flags.append(f"--speculative-draft-model-path={_folder(config_of(None, vocabulary_size))}")
         factory = srt("speculative.draft_utils").DraftBackendFactory
         override(factory, create_decode_backend=_backend, create_draft_extend_backend=_backend)
-    arguments, module = _parse(flags), srt("managers.scheduler")
-    ranks = list(signature(module.Scheduler).parameters)[2:]
-    if hasattr(module, "SpawnRanks"):
-        module.publish(arguments, role="scheduler", ranks=module.SpawnRanks(world_rank=0, gpu_id=0))
-    elif hasattr(module, "publish"):
-        module.publish(arguments, role="scheduler")
-    numbers = {name: None if name == "dp_rank" else 0 for name in ranks}
-    return module.Scheduler(arguments, _Ports(), **numbers)
-
-
-class _Ports:
-    """No socket is opened, so any address will do."""
-
-    nccl_port = 0
-
-    def __getattr__(self, name: str) -> str:
-        return "ipc://nowhere"
+    return new_scheduler(_parse(flags))
 
 
 class _Parser(ArgumentParser):

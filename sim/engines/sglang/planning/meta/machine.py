@@ -1,0 +1,137 @@
+"""Make this process look like a machine with the given card, whose memory the weights take.
+
+Before it loads a weight, SGLang finds the CUDA context and the ranks' buffers in that memory. Only
+a GPU can measure those, so the plan has a usual figure, and a range that is kvsan's own estimate.
+"""
+
+import os
+import subprocess
+from contextlib import nullcontext
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from sim.config.devices import Device
+from sim.engines.device.patching import override, returning
+from sim.engines.sglang.planning.meta import shells
+from sim.engines.sglang.project import releases
+from sim.engines.vllm.planning.memory import GIB, Overhead
+from sim.engines.vllm.planning.meta import tensors
+from sim.engines.vllm.planning.meta.shells import Shell
+
+CARDS = 1024
+"""The cluster is taken to be as large as the flags need."""
+ALONE, ONE_OF_SEVERAL = (
+    Overhead(GIB // 4, GIB * 3 // 5, 2 * GIB),
+    Overhead(GIB // 2, GIB * 3 // 2, 4 * GIB),
+)
+_ENVIRONMENT = {
+    "SGLANG_HOST_IP": "127.0.0.1",
+    "SGLANG_EXTERNAL_MODEL_PACKAGE": shells.NO_MODELS,
+    "HF_HUB_OFFLINE": "1",
+    "OMP_NUM_THREADS": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+    "TRITON_INTERPRET": "0",
+}
+
+
+class Card:
+    """Making one imports SGLang, and cannot be undone."""
+
+    def __init__(self, device: Device) -> None:
+        self.device, self.taken_bytes = device, ALONE.usual
+        self.models: list[torch.nn.Module] = []
+        os.environ.update(_ENVIRONMENT)
+        for name in ("torch._dynamo", "transformers.modeling_utils"):  # They see the real machine.
+            import_module(name)
+        import_module("transformers.utils.import_utils").is_torchvision_available()
+        shells.install()
+        self._stand_in_for_torch()
+        self._stand_in_for_programs()
+        _stand_in_for_other_ranks()
+        tensors.install()
+        override(import_module("triton").JITFunction, run=returning(None))
+        override(import_module("zmq").Context, socket=returning(Shell()))
+        sglang = import_module("sglang")
+        self.version, self.home = str(sglang.__version__), Path(sglang.__file__ or "").parent
+        if not self.version.startswith("0.0.0"):  # That is a checkout without tags.
+            releases.require_supported(self.version)
+
+    @property
+    def weight_bytes(self) -> int:
+        """A drafter may share tensors with its target, and those count once."""
+        held = (one for model in self.models for one in (*model.parameters(), *model.buffers()))
+        storages = (one.untyped_storage() for one in held)
+        return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
+
+    def _memory(self, *arguments: Any) -> tuple[int, int]:
+        total = self.device.memory_bytes
+        return total - self.taken_bytes - self.weight_bytes, total
+
+    def _stand_in_for_torch(self) -> None:
+        card = self.device
+        properties = SimpleNamespace(
+            name=card.driver_name,
+            major=card.capability[0],
+            minor=card.capability[1],
+            total_memory=card.memory_bytes,
+            multi_processor_count=card.processors,
+            shared_memory_per_block_optin=card.shared_memory_bytes,
+            is_integrated=False,  # Or SGLang would ask how much memory this very machine has free.
+            warp_size=32,
+            uuid="0",
+            L2_cache_size=50 << 20,
+        )
+        answers: dict[str, Any] = {
+            "get_device_properties": properties,
+            "get_device_capability": card.capability,
+            "get_device_name": card.driver_name,
+            "device_count": CARDS,
+            "is_available": True,
+            "is_current_stream_capturing": False,
+            "memory_stats": {},
+            **dict.fromkeys(("current_device", "memory_allocated", "memory_reserved"), 0),
+            **dict.fromkeys(("set_device", "set_stream", "synchronize", "_lazy_init")),
+            **dict.fromkeys(("empty_cache", "reset_peak_memory_stats", "manual_seed_all")),
+            **dict.fromkeys(("current_stream", "default_stream", "cudart"), Shell()),
+            "stream": nullcontext(),
+        }
+        override(torch.cuda, **{name: returning(answer) for name, answer in answers.items()})
+        override(torch.cuda, mem_get_info=self._memory, Stream=_Idle, Event=_Idle, device=_Idle)
+        override(torch.version, cuda="13.0")
+        override(torch.ops, sgl_kernel=Shell())
+        override(torch.library, register_fake=returning(lambda function: function))
+
+    def _stand_in_for_programs(self) -> None:
+        """SGLang asks nvidia-smi for the card's memory. No other program is there for it to run."""
+
+        def run(command: list[str], *arguments: Any, **options: Any) -> Any:
+            if "--query-gpu=memory.total" not in command:
+                raise FileNotFoundError(command[0])
+            return subprocess.CompletedProcess(command, 0, str(self.device.memory_mib), "")
+
+        override(subprocess, run=run)
+
+
+class _Idle:
+    """This stands in for a stream, an event and a choice of device."""
+
+    cuda_stream = 0
+    __init__ = __enter__ = __exit__ = returning(None)
+    record = wait = wait_event = wait_stream = synchronize = returning(None)
+
+
+def _stand_in_for_other_ranks() -> None:
+    distributed = torch.distributed
+    store = import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
+    start, group = distributed.init_process_group, distributed.new_group
+    override(
+        distributed,
+        init_process_group=lambda world_size, **_: start("fake", None, None, world_size, 0, store),
+        new_group=lambda ranks=None, **_: group(ranks, backend="fake"),
+        **dict.fromkeys(("barrier", "monitored_barrier", "all_reduce"), returning(None)),
+        broadcast=returning(None),
+    )
