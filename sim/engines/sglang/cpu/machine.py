@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from tempfile import gettempdir
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -41,7 +42,7 @@ _ENVIRONMENT = {
 
 def import_sglang() -> str:
     """Import SGLang with its stand-ins in place, and return its version."""
-    os.environ.update(_ENVIRONMENT)
+    os.environ.update(_ENVIRONMENT, SGLANG_CACHE_DIR=gettempdir())
     if not os.environ.get(LOG):  # kvsan tells of every error itself.
         warnings.simplefilter("ignore")
         logging.disable()
@@ -85,13 +86,20 @@ def _stand_in_for_torch() -> None:
     )
     override(torch.Tensor, pin_memory=lambda tensor: tensor, record_stream=returning(None))
     for name in ("tensor", "empty", "zeros", "ones", "full", "arange"):
-        setattr(torch, name, _without_pinning(getattr(torch, name)))
+        setattr(torch, name, _on_the_cpu(getattr(torch, name)))
     override(triton.JITFunction, run=_run_kernel)
     note_addresses()
 
 
-def _without_pinning(make: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    return lambda *arguments, pin_memory=False, **options: make(*arguments, **options)
+def _on_the_cpu(make: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """Some releases name CUDA outright for the states of drafts."""
+
+    def made(*arguments: Any, pin_memory: bool = False, **options: Any) -> torch.Tensor:
+        if options.get("device") == "cuda":
+            del options["device"]
+        return make(*arguments, **options)
+
+    return made
 
 
 def _run_kernel(kernel: Any, *arguments: Any, grid: Any, warmup: bool, **options: Any) -> None:

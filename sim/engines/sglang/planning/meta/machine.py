@@ -9,6 +9,7 @@ import subprocess
 from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
+from tempfile import gettempdir
 from types import SimpleNamespace
 from typing import Any
 
@@ -44,7 +45,7 @@ class Card:
     def __init__(self, device: Device) -> None:
         self.device, self.taken_bytes = device, ALONE.usual
         self.models: list[torch.nn.Module] = []
-        os.environ.update(_ENVIRONMENT)
+        os.environ.update(_ENVIRONMENT, SGLANG_CACHE_DIR=gettempdir())
         for name in ("torch._dynamo", "transformers.modeling_utils"):  # They see the real machine.
             import_module(name)
         import_module("transformers.utils.import_utils").is_torchvision_available()
@@ -59,6 +60,10 @@ class Card:
         self.version, self.home = str(sglang.__version__), Path(sglang.__file__ or "").parent
         if not self.version.startswith("0.0.0"):  # That is a checkout without tags.
             releases.require_supported(self.version)
+        for package in ("kernels/jit", "jit_kernel"):  # SGLang would compile kernels for the card.
+            if (self.home / package / "utils").is_dir():
+                utilities = import_module(f"sglang.{package.replace('/', '.')}.utils")
+                override(utilities, load_jit=returning(Shell()))
 
     @property
     def weight_bytes(self) -> int:

@@ -1,0 +1,62 @@
+"""Fuzz a release of SGLang blindly, and print its findings, cases a second and coverage."""
+
+from collections import Counter
+from math import inf
+from pathlib import Path
+from random import Random
+
+import click
+from sglang_copy import RELEASE, cpu_seconds
+
+from sim.config.write import write_scenario
+from sim.engines.real.coverage import Coverage
+from sim.engines.sglang.project import releases
+from sim.search.batch import Batch, Corpus, run_batch
+from sim.search.fuzz import BATCH_SIZE
+from sim.search.runner import SGLANG
+from sim.search.space import Space
+
+REPORT_EVERY = 1000
+
+
+def search(cases: int, seed: int, out: Path) -> list[Path]:
+    """Save each case that has a finding, and return those files."""
+    done, number, corpus, coverage = 0, 0, Corpus(), Coverage()
+    skipped, saved = Counter[str](), list[Path]()
+    while done < cases:
+        parents, size = corpus.parents(number, Random(number)), min(BATCH_SIZE, cases - done)
+        found = run_batch(Batch(Space(engine=SGLANG), seed, number, size, parents, inf))
+        for combination, choices in found.combinations.items():
+            corpus.offer(combination, choices, number)
+        for cause, documents in found.failures.items():
+            for place, document in documents.items():
+                saved.append(out / f"{cause.symptom.kind}-{done + place}.toml")
+                write_scenario(saved[-1], document, cause.symptom.place)
+        before, done, number = done, done + found.cases, number + 1
+        skipped += found.skipped
+        coverage.update(found.coverage)
+        if done // REPORT_EVERY > before // REPORT_EVERY or done == cases:
+            parts = coverage.by_part().items()
+            shares = "; ".join(
+                f"{part} {hit / lines:.0%} of {lines:,}" for part, (hit, lines) in parts
+            )
+            rate = f"{done / cpu_seconds():.1f} a CPU second"
+            print(f"{done:,} cases, {rate}, {len(saved)} with a finding: {shares}", flush=True)
+    for reason, count in skipped.most_common():
+        print(f"{count:5} not started: {reason}")
+    return saved
+
+
+@click.command(help=__doc__)
+@click.option("--cases", default=10_000, type=click.IntRange(1))
+@click.option("--seed", default=0)
+@click.option("--sglang-version", "version", default=RELEASE)
+@click.option("--out", default="kvsan-failures", type=click.Path(path_type=Path))
+def main(cases: int, seed: int, version: str, out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    with releases.using(version):
+        search(cases, seed, out)
+
+
+if __name__ == "__main__":
+    main()
