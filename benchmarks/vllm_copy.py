@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import psutil
 
 from sim.engines.real.checkouts import edited
 from sim.engines.real.child import package_folder
@@ -48,5 +47,7 @@ def running_on(copy: Checkout) -> AbstractContextManager[None]:
 
 def cpu_seconds() -> float:
     """Count the time of this process, and of the one that runs vLLM for it."""
+    import psutil  # It comes with vLLM, and a review needs neither installed.
+
     times = psutil.Process(EngineProcess.shared(PROJECT).pid).cpu_times()
     return float(time.process_time() + times.user + times.system)
