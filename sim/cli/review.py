@@ -11,14 +11,15 @@ from click import IntRange
 from sim.atomic import require_folder
 from sim.cache import cache_folder
 from sim.cli import shared
-from sim.cli.outputs import require_outputs, write_errors
+from sim.cli.forms import command_to_share
+from sim.cli.outputs import require_outputs, write_errors, writing
 from sim.cli.search_forms import SearchForms, search_form_options
 from sim.cli.shared import option
 from sim.config.devices import DEVICES
 from sim.engines.real.checkouts import Source
 from sim.engines.real.project import Project
 from sim.errors import InputError
-from sim.report.console import progress_bar
+from sim.report.console import progress_bar, to_paste
 from sim.report.review import review_junit, review_markdown, review_report
 from sim.search.review.reviewing import Request, Reviewer
 from sim.search.review.sides import Named, merge_base, named, working_tree
@@ -67,6 +68,7 @@ class _Review(click.Command):
 @shared.jobs_option
 @shared.json_option
 @search_form_options
+@option("--html FILE", "Also write a page with base and change side by side.")
 @click.pass_context
 def review(context: click.Context, /, words: tuple[str, ...], **options: Any) -> int:
     """Tell whether a change to an engine breaks its KV cache.
@@ -84,7 +86,7 @@ def review(context: click.Context, /, words: tuple[str, ...], **options: Any) ->
     deployment = _deployment([*words[2:], *context.meta[_SERVE]], options)
     folder = Path(options["out"] or cache_folder("reviews"))
     require_folder(folder)
-    require_outputs([forms.junit], [deployment.model] if deployment else [])
+    require_outputs([forms.junit, options["html"]], [deployment.model] if deployment else [])
     request = Request(
         engine,
         *_sides(real_engine(engine).project, words[:2]),
@@ -96,11 +98,18 @@ def review(context: click.Context, /, words: tuple[str, ...], **options: Any) ->
         deployment=deployment,
     )
     with ExitStack() as cleanup, progress_bar() as progress:
-        done = Reviewer(request, cleanup, progress).review()
+        done = (reviewer := Reviewer(request, cleanup, progress)).review()
+        if options["html"] is not None:
+            from sim.report.page.reviewed import write_page_of
+
+            with writing():
+                sides = None if done.interrupted else reviewer.sides
+                write_page_of(done, sides, Path(options["html"]), command_to_share())
     write_errors().extend(done.write_errors)
+    pages = [options["html"]] * (options["html"] is not None and not write_errors())
     forms.report(
         done.to_json(),
-        review_report(done),
+        [*review_report(done), *(to_paste("wrote", one) for one in pages)],
         lambda: review_markdown(done),
         lambda: review_junit(done),
     )

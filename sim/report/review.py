@@ -53,7 +53,7 @@ def review_report(review: Review) -> Report:
         yield BLANK
     yield status_title(review.status, headline(review))
     yield from unchecked_report(review.unchecked)
-    yield from _summary(review)
+    yield from summary(review)
     for number, line in enumerate(_spelled(review.not_reached)):
         yield to_paste("" if number else "not reached", line)
 
@@ -70,7 +70,7 @@ def review_markdown(review: Review) -> str:
     if rows := behaviour_rows(review):
         cells = ([*map(markdown.text, row)] for row in rows)
         parts.append(markdown.table(["Behaviour", "", "Base", "Change"], cells))
-    parts.append(markdown.bullets(one for one in _summary(review) if one[1]))
+    parts.append(markdown.bullets(one for one in summary(review) if one[1]))
     if missed := _spelled(review.not_reached):
         parts += ["Changed lines that no case reached:", markdown.fenced("text", *missed)]
     return markdown.document(*parts)
@@ -91,7 +91,7 @@ def review_junit(review: Review) -> str:
     ]
     cases += unchecked_cases(review.unchecked)
     if review.status == Status.CLEAN:
-        cases.append(Case("verdict", "no new fault", details=as_plain_text(_summary(review))))
+        cases.append(Case("verdict", "no new fault", details=as_plain_text(summary(review))))
     return junit_xml("kvsan.review", review.seconds, cases)
 
 
@@ -167,7 +167,7 @@ def _to_run(entry: Entry, standing: Standing) -> Iterator[Fact]:
         yield "test", str(entry.test)
 
 
-def _summary(review: Review) -> Iterator[Fact]:
+def summary(review: Review) -> Iterator[Fact]:
     tally, diff, (reached, lines) = review.tally, review.diff, review.line_counts
     yield from zip(SIDE_NAMES, review.names, strict=True)
     yield "deployment", review.deployment or ""

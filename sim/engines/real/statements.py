@@ -7,6 +7,7 @@ from dataclasses import dataclass
 AT_IMPORT = 0
 """What lies outside any function belongs to this block."""
 FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
+_BODIES = "body", "orelse", "finalbody", "handlers", "cases"
 _JUMPS = ast.Return, ast.Continue, ast.Break, ast.Raise
 
 
@@ -53,6 +54,18 @@ def bodies_of(node: ast.stmt) -> Iterator[list[ast.stmt]]:
         for name in ("body", "orelse", "finalbody"):
             if body := getattr(holder, name, None):
                 yield body
+
+
+def head_of(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield the children of a statement but for the statements that it holds."""
+    for name, value in ast.iter_fields(node):
+        for part in value if isinstance(value, list) else [value]:
+            if isinstance(part, ast.AST) and name not in _BODIES:
+                yield part
+
+
+def own_parts(node: ast.stmt) -> Iterator[ast.AST]:
+    return (one for part in head_of(node) for one in ast.walk(part))
 
 
 def by_line(statements: list[Statement]) -> dict[int, Statement | None]:

@@ -11,7 +11,7 @@ from sim.report.page.framing import FINDINGS_SHOWN, WHOLE_STEPS, Framing
 from sim.report.page.narration import group_names
 from sim.report.page.touches import Json, short_name
 from sim.report.page.watching import Side
-from sim.result import CrossCheck, Result, Verdict
+from sim.result import CrossCheck, Verdict
 from sim.sanitizer.geometry import addressable_blocks
 from sim.trace.events import Pool
 
@@ -50,7 +50,7 @@ def _side(side: Side, framing: Framing) -> Json:
         "outcome": result.outcome,
         "unchecked": _facts(facts.unchecked(result.unchecked)),
         "refusal": refusal and cut(refusal),
-        "findings": [_finding(one, result) for one in side.findings[:FINDINGS_SHOWN]],
+        "findings": [_finding(one, side) for one in side.findings[:FINDINGS_SHOWN]],
         "more_findings": len(result.findings[FINDINGS_SHOWN:]) + result.stats.findings_omitted,
         "evidence": result.cross_check and _evidence(result.cross_check),
         "caveat": side.caveat and cut(side.caveat),
@@ -80,12 +80,12 @@ def _evidence(check: CrossCheck) -> Json:
     return {"verdict": check.verdict, "words": words, "is_kvsans": facts.is_kvsans(check)}
 
 
-def _finding(finding: Finding, result: Result) -> Json:
+def _finding(finding: Finding, side: Side) -> Json:
     return asdict(finding) | {
         "request": finding.request and short_name(finding.request),
         "message": cut(finding.message),
         "source": (source := facts.blamed(finding)) and cut(source),
-        "excerpt": excerpt(finding.source, result.vllm_path),
+        "excerpt": excerpt(finding.source, side.package or side.result.vllm_path),
         "addresses": _facts(facts.address(finding.address)) if finding.address else [],
         "history": [asdict(one) | {"message": cut(one.message)} for one in finding.history],
         **facts.EXPLANATIONS[finding.kind],

@@ -20,6 +20,7 @@ from sim.config.design import Design
 from sim.config.load import load
 from sim.config.schema import Expect, Scenario
 from sim.config.write import as_document
+from sim.engines.real.child import package_folder
 from sim.errors import InputError
 from sim.faults.presets import PRESETS
 from sim.report.facts import summary
@@ -46,6 +47,9 @@ def run_side(scenario: Scenario, options: Options) -> Side:
         runner.observed_run(scenario, watcher, again)
 
     side = Side("As run", result, outline, replay, summary(result))
+    project = runner.engine_named(options.engine).project
+    if project and project.releases.checkout():
+        side = replace(side, package=str(package_folder(project)))
     return _of_vllm(side) if result.engine_version else side
 
 

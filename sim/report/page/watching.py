@@ -48,6 +48,8 @@ class Side:
     """It says why a clean run of this side is no plain yes."""
     test_pool: str | None = None
     """If the run's pool is not the one that the user asked about, this gives both sizes."""
+    package: str | None = None
+    """A real engine's code lies in this folder, which for a checkout is kvsan's copy."""
 
     @property
     def findings(self) -> list[Finding]:

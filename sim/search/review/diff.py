@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +18,13 @@ from sim.engines.real.statements import (
     Statement,
     bodies_of,
     by_line,
+    head_of,
     is_docstring,
+    own_parts,
     statements_of,
 )
 from sim.errors import CannotCheck
+from sim.search.review.approach import Approaches
 from sim.search.review.sides import BASE, CHANGE
 
 _KV_WORDS = re.compile(
@@ -28,7 +32,6 @@ _KV_WORDS = re.compile(
     rb"|(conv|ssm)_state|state_indices|\b[kv]_scale|num_computed_tokens"
 )
 """Outside the files of KV code, a function is KV code too if it has one of these names."""
-_BODIES = "body", "orelse", "finalbody", "handlers", "cases"
 
 
 class Block(NamedTuple):
@@ -46,7 +49,9 @@ class Changed(NamedTuple):
     blocks: frozenset[Block]
     """It is reached once any of these has run."""
     acts: bool
-    """It is false for what runs at import, and for a condition that only leads to changed code."""
+    """It is false for what runs at import, a removed assertion, and an `if` around changed code."""
+    approach: frozenset[Block] = frozenset()
+    """The more of these blocks a case runs, the nearer it has come."""
 
 
 class Hunk(NamedTuple):
@@ -198,8 +203,15 @@ class _Version:
         leads_on = any(
             other.node in inner and not _is_only_a_message(other.node) for other in touched
         )
-        acts = isinstance(node, FUNCTIONS) or not (one.function == AT_IMPORT or leads_on)
-        return Changed(self._side, self._file, tuple(touched[one]), self._blocks(lines), acts)
+        is_lost_check = isinstance(node, ast.Assert) and self._side == BASE
+        is_idle = one.function == AT_IMPORT or leads_on or is_lost_check
+        acts, blocks = isinstance(node, FUNCTIONS) or not is_idle, self._blocks(lines)
+        approach = blocks | self._blocks(self._approaches.to(one))
+        return Changed(self._side, self._file, tuple(touched[one]), blocks, acts, approach)
+
+    @cached_property
+    def _approaches(self) -> Approaches:
+        return Approaches(self._statements)
 
     def blocks_in_function(self, one: Statement) -> frozenset[Block]:
         function = one.function or (isinstance(one.node, FUNCTIONS) and one.node.lineno)
@@ -222,28 +234,19 @@ class _Version:
         return frozenset(Block(self._side, self._file, line) for line in lines)
 
 
-def _head(node: ast.stmt) -> Iterator[ast.AST]:
-    """Yield the parts of a statement but for the statements that it holds."""
-    for name, value in ast.iter_fields(node):
-        for part in value if isinstance(value, list) else [value]:
-            if isinstance(part, ast.AST) and name not in _BODIES:
-                yield part
-
-
 def _spelling(one: Statement) -> object:
     """Spell out a statement's own parts, and how many statements each of its bodies has."""
     node = one.node
     plain = [value for _, value in ast.iter_fields(node) if isinstance(value, str | int)]
     plain += [name for name in getattr(node, "names", ()) if isinstance(name, str)]
     clauses = (*getattr(node, "handlers", ()), *getattr(node, "cases", ()))
-    parts = [*_head(node), *(part for clause in clauses for part in _head(clause))]
+    parts = [*head_of(node), *(part for clause in clauses for part in head_of(clause))]
     sizes = [sum(not is_docstring(inner) for inner in body) for body in bodies_of(node)]
     return type(node), plain, [*map(ast.dump, parts)], sizes
 
 
 def _names_used(node: ast.stmt) -> set[str]:
-    parts = (one for part in _head(node) for one in ast.walk(part))
-    return {getattr(one, "id", None) or getattr(one, "attr", "") for one in parts}
+    return {getattr(one, "id", None) or getattr(one, "attr", "") for one in own_parts(node)}
 
 
 def _names_given(node: ast.stmt) -> set[str]:

@@ -38,8 +38,8 @@ class Faults:
     def settle(self, taken: Fault, fault: Fault) -> None:
         """`fault` is what has become of `taken`."""
         self.in_work.remove(taken)
-        if fault.standing != taken.standing and taken.other.is_clean:
-            self._turned_out_old[taken.standing, taken.symptom] += 1
+        if fault.standing != taken.standing:
+            self._turned_out_old[_looks(taken)] += 1
         if not self._is_counted(fault):
             for old in [one for one in self.of(fault.standing) if fault.explains(one)]:
                 self.sorted.remove(old)
@@ -52,7 +52,9 @@ class Faults:
         left, self.waiting, self.in_work = [*self.in_work, *self.waiting], [], []
         unsorted = []
         for fault in sorted(left, key=lambda one: (one.standing != Standing.EXISTING, _size(one))):
-            is_new = fault.standing == Standing.NEW and not fault.other.finding
+            if fault.standing != Standing.EXISTING and fault.other.finding:
+                fault.take_for_old()
+            is_new = fault.standing == Standing.NEW
             like = self.of(fault.standing) + ([] if is_new else self.of(Standing.EXISTING))
             same = (one for one in like if one.symptom == fault.symptom)
             if leader := next(chain(same, self.of(Standing.NEW) if is_new else ()), None):
@@ -60,18 +62,32 @@ class Faults:
             elif is_new:
                 unsorted.append(fault)
             else:
-                fault.standing = Standing.EXISTING if fault.other.finding else fault.standing
                 self.sorted.append(fault)
+        self._join_the_half_shrunk()
         return unsorted
+
+    def _join_the_half_shrunk(self) -> None:
+        """Their features may be needless, so only their symptoms tell them apart."""
+        leaders: dict[object, Fault] = {}
+        for fault in sorted((one for one in self.sorted if not one.is_minimal), key=_size):
+            if (leader := leaders.setdefault((fault.standing, fault.symptom), fault)) is not fault:
+                self.sorted.remove(fault)
+                _count_under(leader, fault)
 
     def _is_counted(self, fault: Fault) -> bool:
         """A case that one side alone fails is never put down to an old fault without a trial."""
         like = self.of(fault.standing)
-        if self._turned_out_old[fault.standing, fault.symptom] >= MOST_SORTINGS:
+        if self._turned_out_old[_looks(fault)] >= MOST_SORTINGS:
             like += self.of(Standing.EXISTING)
+            if fault.other.finding:
+                fault.take_for_old()
         if leader := next((one for one in like if one.explains(fault)), None):
             _count_under(leader, fault)
         return leader is not None
+
+
+def _looks(fault: Fault) -> object:
+    return fault.standing, fault.symptom, fault.other.finding and fault.other.finding.kind
 
 
 def _size(fault: Fault) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -45,6 +46,8 @@ class Fault:
     """It counts the cases of the search that this fault explains."""
     first_seconds: float = 0.0
     is_shrunk: bool = False
+    is_minimal: bool = False
+    """Shrinking came to its end, so the fault needs each of the case's features."""
     other_symptoms: list["Fault"] = field(default_factory=list)
     """These have the same cause."""
 
@@ -79,6 +82,10 @@ class Fault:
     def features(self) -> frozenset[str]:
         return features_of(parse(self.case))
 
+    def take_for_old(self) -> None:
+        """Both sides fail, in different ways. What was there already is what the base shows."""
+        self.standing, self.side = Standing.EXISTING, BASE
+
     def explains(self, other: "Fault") -> bool:
         return self.symptom == other.symptom and self.features <= other.features
 
@@ -111,14 +118,14 @@ class Sorting(NamedTuple):
 
 def sort(job: Sorting) -> Fault:
     """Return the fault with a smaller case, and with the standing that further runs give it."""
-    fault, sides, start = job.fault, job.sides, time.time()
+    fault, sides, start = copy(job.fault), job.sides, time.time()
     if fault.standing == Standing.EXISTING:
         return _shrunk(job, fault, job.until, differs=False)
     shrink_until = start + SHARE_FOR_SHRINKING * (job.until - start)
     # If the other side is not clean, the reason may lie in a part of the case that can go.
     fault = _shrunk(job, fault, shrink_until, differs=fault.other.is_clean)
     if fault.other.finding:
-        fault.standing = Standing.EXISTING
+        fault.take_for_old()
     elif fault.other.ran and (twin := _on_the_other_side(fault, sides[1 - fault.side], job.until)):
         (pair,) = replay((sides, [(twin, {})], time.time() + 1))
         if (both := Fault.of(pair, job.files)) and both.standing == Standing.EXISTING:
@@ -152,7 +159,8 @@ def _shrunk(job: Sorting, fault: Fault, until: float, differs: bool) -> Fault:
 
     if (seconds := until - time.time()) > 0:
         cause = Cause(wanted, frozenset(), None)
-        best = Shrinker(fault.case, cause, job.space, seconds, attempt=quickly).shrink()
+        shrinker = Shrinker(fault.case, cause, job.space, seconds, attempt=quickly)
+        best = shrinker.shrink()
         # A reused worker may have shown what a new one does not. An earlier case then serves.
         for case in (best, smaller[len(smaller) // 2]):
             (pair,) = replay((job.sides, [(case, {})], time.time() + 1))
@@ -160,6 +168,7 @@ def _shrunk(job: Sorting, fault: Fault, until: float, differs: bool) -> Fault:
                 pair.outcomes[1 - fault.side].is_clean or not differs
             ):
                 fault.case, fault.outcomes, fault.is_shrunk = case, pair.outcomes, True
+                fault.is_minimal = case is best and not shrinker.timed_out
                 fault.reached = pair.reached(job.files)
                 break
     return fault

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 from math import log
 from random import Random
+from typing import Any
 
 from sim.search.choices import ChoiceSequence
 from sim.search.review.diff import Block, Diff
@@ -12,9 +13,11 @@ from sim.search.review.exploring import Pair
 CASES_KEPT = 12
 COMMON = 0.7
 """A feature that this share of the blind cases has needs no help."""
-DIFFERENCES, CHANGED_LINES, SURROUNDINGS = range(3)
-SHARES = {DIFFERENCES: 0.25, CHANGED_LINES: 0.25, SURROUNDINGS: 0.2}
-"""At most this share of the search follows each kind of feature. The rest is blind."""
+DIFFERENCES, APPROACHES, CHANGED_LINES, SURROUNDINGS = range(4)
+SHARES = {DIFFERENCES: 0.25, APPROACHES: 0.2, CHANGED_LINES: 0.15, SURROUNDINGS: 0.15}
+"""Each kind of feature gets this share of the search. What it cannot use goes to the next."""
+MOST_APPROACHES = 60
+"""In a wider change, there is no time to work towards each line."""
 
 
 class Steering:
@@ -22,7 +25,9 @@ class Steering:
 
     def __init__(self, diff: Diff, rng: Random) -> None:
         self._targets, self._nearby, self._rng = diff.blocks, diff.nearby, rng
-        self._cases: list[defaultdict[Hashable, deque[ChoiceSequence]]] = [
+        ways = {one.approach: one.blocks for one in diff.statements if one.approach}
+        self._unreached = dict(enumerate(ways.items())) if len(ways) <= MOST_APPROACHES else {}
+        self._cases: list[defaultdict[Any, deque[ChoiceSequence]]] = [
             defaultdict(lambda: deque(maxlen=CASES_KEPT)) for _ in SHARES
         ]
         self._blind_cases, self._in_blind_cases = 0, Counter[Hashable]()
@@ -35,12 +40,15 @@ class Steering:
         if changed or pair.differences:
             around |= pair.paths
         self._blind_cases += not pair.is_mutant
-        for kind, features in enumerate((pair.differences, changed, around)):
+        self._unreached = {at: one for at, one in self._unreached.items() if not one[1] & reached}
+        ways = {(at, tuple(sorted(way & reached))) for at, (way, _) in self._unreached.items()}
+        for kind, features in enumerate((pair.differences, ways, changed, around)):
             if not pair.is_mutant:
                 self._in_blind_cases.update(features)
             if pair.choices and all(one.is_clean for one in pair.outcomes):
                 for feature in sorted(features, key=repr):
                     self._cases[kind][feature].append(pair.choices)
+        self._keep_the_nearest()
 
     def parent(self) -> ChoiceSequence | None:
         """Return None for a blind case."""
@@ -50,9 +58,17 @@ class Steering:
                 (feature,) = self._rng.choices(list(weights), list(weights.values()))
                 self._chosen[feature] += 1
                 return self._rng.choice(self._cases[kind][feature])
-            if draw < 0 and kind != DIFFERENCES:
+            if draw < 0 and kind >= CHANGED_LINES:
                 break
         return None
+
+    def _keep_the_nearest(self) -> None:
+        """Of the cases on the way to a line, keep those that no other has gone beyond."""
+        kept = self._cases[APPROACHES]
+        for way, passed in (known := list(kept)):
+            is_overtaken = any(way == other and set(passed) < set(more) for other, more in known)
+            if is_overtaken or way not in self._unreached:
+                del kept[way, passed]
 
     def _weights(self, kind: int) -> dict[Hashable, float]:
         shares = {

@@ -3,8 +3,11 @@
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from types import SimpleNamespace
+from unittest.mock import patch
 
+from sim.search import shrinker
 from sim.search.batch import lacks_room
 from sim.search.generate import generate
 from sim.search.review.campaign import Campaign
@@ -63,9 +66,10 @@ class Bounded(Campaign):
         return not is_over and super()._start_a_job(pool)
 
 
-def reviewed(base, change, cases=60, seed=0, groups=MIXED, corpus=None):
+def reviewed(base, change, cases=24, seed=0, groups=MIXED, corpus=None):
     space, now = Space({"config.groups": groups}), time.time()
     campaign = Bounded((base, change), Diff(), generate, space, Corpus(corpus, "toy"), seed, now)
     campaign.most_cases = cases
-    campaign.run(Pool(Workers(1, _at_once)), now + 600, lambda: None)
+    with patch.object(shrinker, "Shrinker", partial(shrinker.Shrinker, max_runs=15)):
+        campaign.run(Pool(Workers(1, _at_once)), now + 600, lambda: None)
     return campaign

@@ -124,3 +124,30 @@ def test_each_hunk_can_be_taken_back_by_itself(tmp_path):
     assert taken_back(diff.hunks, folders) == {POOL: SOURCE.encode()}
     for hunk in diff.hunks:
         assert taken_back([hunk], folders)[POOL].count(b"or blocks") == len(diff.hunks) - 1 == 1
+
+
+def test_the_way_to_a_line_leads_through_its_conditions_their_setters_and_its_callers(tmp_path):
+    code = """\
+def take(rare, odd):
+    flag = False
+    if odd:
+        flag = True
+    if rare:
+        print()
+    elif flag:
+        return {}
+
+def serve(some):
+    if some:
+        take(0, 0)
+"""
+    others = [{"vllm/v1/core/other.py": code.format(number)} for number in (1, 2)]
+    _, added = diff_of(tmp_path, "", "", others=others).statements
+    assert {one.line for one in added.approach} == {2, 4, 7, 8, 11, 12}
+
+
+def test_an_assertion_that_is_taken_out_does_not_vouch_for_the_rest_of_the_change(tmp_path):
+    old = SOURCE.replace("    return blocks[", "    assert blocks\n    return blocks[")
+    new = SOURCE.replace("reverse", "sort")
+    diff = diff_of(tmp_path, "", "", others=[{f"vllm/{POOL}": one} for one in (old, new)])
+    assert (diff.is_exercised(ran(TAKE, FREE)), diff.is_exercised(ran(RARE))) == (False, True)
