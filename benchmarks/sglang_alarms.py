@@ -1,4 +1,11 @@
-"""Fuzz a release of SGLang blindly, and print its findings, cases a second and coverage."""
+"""Fuzz a release of SGLang blindly, and account for every case that has a finding.
+
+    python benchmarks/sglang_alarms.py [--cases N] [--seed N] [--sglang-version V] [--out FOLDER]
+
+It prints cases a second, and the share of the lines that they reach. Every case with a finding is
+saved. One is explained if it is clean on 1.0.1 with the cure of docs/sglang-faults/open, and this
+exits 1 if one is not.
+"""
 
 from collections import Counter
 from math import inf
@@ -6,8 +13,9 @@ from pathlib import Path
 from random import Random
 
 import click
-from sglang_copy import RELEASE, cpu_seconds
+from sglang_copy import RELEASE, changed, cpu_seconds
 
+import sim
 from sim.config.write import write_scenario
 from sim.engines.real.coverage import Coverage
 from sim.engines.sglang.project import releases
@@ -17,6 +25,14 @@ from sim.search.runner import SGLANG
 from sim.search.space import Space
 
 REPORT_EVERY = 1000
+CURES = [
+    {
+        "file": "srt/managers/schedule_batch.py",
+        "old": "    if len(sorted_indices) <= 1 and not batch.check_decode_mem(\n",
+        "new": "    batch.tree_cache.writing_check(write_back=True)\n"
+        "    if len(sorted_indices) <= 1 and not batch.check_decode_mem(\n",
+    }
+]
 
 
 def search(cases: int, seed: int, out: Path) -> list[Path]:
@@ -47,6 +63,11 @@ def search(cases: int, seed: int, out: Path) -> list[Path]:
     return saved
 
 
+def unexplained(saved: list[Path]) -> list[Path]:
+    with changed(CURES):
+        return [path for path in saved if sim.run(path, engine=SGLANG).status != "clean"]
+
+
 @click.command(help=__doc__)
 @click.option("--cases", default=10_000, type=click.IntRange(1))
 @click.option("--seed", default=0)
@@ -55,7 +76,10 @@ def search(cases: int, seed: int, out: Path) -> list[Path]:
 def main(cases: int, seed: int, version: str, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     with releases.using(version):
-        search(cases, seed, out)
+        saved = search(cases, seed, out)
+    if left := unexplained(saved):
+        raise click.ClickException(f"these are unexplained: {', '.join(map(str, left))}")
+    print(f"All {len(saved)} are clean with the cure.")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ The mutants are those of sglang_mutants.toml. The fuzzer is told nothing of them
 includes SGLang's start. This exits 1 if one is missed.
 """
 
+import os
 import sys
 import time
 import tomllib
@@ -14,28 +15,32 @@ from math import inf
 from pathlib import Path
 
 import click
-from sglang_copy import changed, cpu_seconds
+from sglang_copy import RELEASE, changed, cpu_seconds
 
+from sim.engines.sglang.project import releases
+from sim.engines.vllm.install import SKIP_SELF_TEST
 from sim.search.batch import Batch, run_batch
 from sim.search.runner import SGLANG
-from sim.search.space import Space
+from sim.search.space import Document, Space
+from sim.search.trial import attempt
 
 MUTANTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-BATCH_SIZE = 5
+BATCH_SIZE = 2
 
 
-def hunt(seconds: float, seed: int) -> tuple[str, int, float]:
-    """Return the first finding, the cases that it took, and their CPU seconds."""
+def hunt(seconds: float, seed: int) -> tuple[str, int, float, Document | None]:
+    """Return the first finding, the cases that it took, their CPU seconds, and the last of them."""
     began, cases = time.process_time(), 0
     for number in count():
         found = run_batch(Batch(Space({}, SGLANG), seed, number, BATCH_SIZE, (), inf))
         used = cpu_seconds() - began
         for cause, failing in found.failures.items():
-            return " at ".join(filter(None, cause.symptom)), cases + min(failing), used
+            symptom, first = " at ".join(filter(None, cause.symptom)), min(failing)
+            return symptom, cases + first, used, failing[first]
         cases += found.cases + found.skipped.total()
         if used > seconds:
             break
-    return "missed", cases, used
+    return "missed", cases, used, None
 
 
 @click.command(help=__doc__)
@@ -44,11 +49,14 @@ def hunt(seconds: float, seed: int) -> tuple[str, int, float]:
 @click.option("--seed", default=0)
 def main(names: tuple[str, ...], seconds: float, seed: int) -> None:
     print("| Mutant | Finding | Cases | CPU seconds |\n|---|---|---|---|")
-    missed = 0
+    missed, os.environ[SKIP_SELF_TEST] = 0, "1"  # Its scenarios are no blind search.
     for name in names or MUTANTS:
         with changed([MUTANTS[name]]):
-            kind, cases, used = hunt(seconds, seed)
-        missed += kind == "missed"
+            kind, cases, used, document = hunt(seconds, seed)
+        with releases.using(RELEASE):
+            if document and attempt(document, SGLANG).symptom:
+                kind, document = f"missed: that case fails without the mutant too ({kind})", None
+        missed += document is None
         print(f"| {name} | {kind} | {cases} | {used:.0f} |", flush=True)
     sys.exit(bool(missed))
 

@@ -1,5 +1,6 @@
 """The engine `sglang`, as kvsan's own process sees it."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -12,6 +13,7 @@ from sim.engines.real.releases import numbers_of
 from sim.engines.sglang.job import Job
 from sim.engines.sglang.plan import FOLLOWED, beyond_the_pools, plan_engine
 from sim.engines.sglang.project import PROJECT, releases
+from sim.engines.vllm.install import SKIP_SELF_TEST
 from sim.result import Result
 from sim.search.choices import Choices
 from sim.search.runner import SGLANG, Options, Watcher
@@ -59,10 +61,13 @@ class Sglang(RealEngine):
         """On code that kvsan was not tested with, it might see too little of the tree or a copy."""
         version, folder = EngineProcess.shared(PROJECT).ready
         is_known = (numbers_of(version) or ()) <= (numbers_of(releases.tested[-1]) or ())
-        if (is_known and not releases.checkout()) or not (failure := _self_test(folder)):
+        is_skipped = (is_known and not releases.checkout()) or os.environ.get(SKIP_SELF_TEST) == "1"
+        if is_skipped or not (failure := _self_test(folder)):
             return []
         what = f"this SGLang, on which kvsan fails its self-test: {failure}"
-        return [Unchecked(what, "use a tested release or a newer kvsan")]
+        return [
+            Unchecked(what, f"use a tested release or a newer kvsan, or set {SKIP_SELF_TEST}=1")
+        ]
 
     def start(self, scenario: Scenario, feed: Feed, options: Options) -> Run:
         about = feed.total, feed.step_us, names_sources(feed, options)

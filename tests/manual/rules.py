@@ -13,6 +13,8 @@ LEFT_OUT = {
 JOBS = {
     # These install packages. .ci/run runs them as they stand.
     "set-up": [r"^scripts/(demo|test)$"],
+    # .ci/sglang runs these.
+    "sglang": [r"--engine sglang|--sglang-version|sglang serve"],
     # .ci/vllm runs these, each with the release that it names installed.
     "vllm": [r"--(engine|diff|kernels) vllm|--vllm-version|--checkout"],
     # This takes CPU minutes, so only KVSAN_DOCS_TOOLS=1 runs it.

@@ -195,8 +195,9 @@ class Releases:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             cause = (done.stderr.strip().splitlines() or ["pip failed"])[-1].removeprefix("ERROR: ")
+            fetch = f"fetch {version}" + f" --engine {self.package}" * (self.package != "vllm")
             raise CannotCheck(
                 f"{self.title} {version}, which is not cached and cannot be installed ({cause})",
-                f"if that release exists, run `kvsan engines fetch {version}` beforehand, where "
+                f"if that release exists, run `kvsan engines {fetch}` beforehand, where "
                 "pip reaches its index",
             )

@@ -20,6 +20,8 @@ def override_if_there(module: str, **attributes: Any) -> None:
 
 def new_scheduler(arguments: Any) -> Any:
     """Return the first rank's Scheduler for these ServerArgs."""
+    getattr(arguments, "resolve_once", returning(None))()
+    arguments.check_server_args()
     module = srt("managers.scheduler")
     override(
         module,

@@ -85,7 +85,7 @@ def describe(verdict: CheckResult, deployment: Deployment) -> str:
     flags, runs = deployment.shown_flags, verdict.stress.runs
     is_drawn = runs > 1 and verdict.scenario is not None
     drawn = f" One of the verdict's {runs:,} runs is drawn." if is_drawn else ""
-    return f"Under vLLM {verdict.answer.version}, with {flags}.{drawn}"
+    return f"Under {verdict.title} {verdict.answer.version}, with {flags}.{drawn}"
 
 
 def _run(deployment: Deployment, document: Document, options: Options) -> Side:

@@ -7,7 +7,13 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from sim.engines.real.releases import numbers_of
-from sim.engines.vllm.planning.command_line import IMAGE, Command, flag_name, split_command
+from sim.engines.vllm.planning.command_line import (
+    IMAGE,
+    SGLANG_IMAGE,
+    Command,
+    flag_name,
+    split_command,
+)
 from sim.errors import CannotCheck, InputError
 from sim.search.runner import SGLANG, VLLM
 
@@ -17,11 +23,8 @@ _TAG = re.compile(
 _INSTALLS = re.compile(r"install|add|uvx|pipx|--(with|from)\b.*")
 _PIN = r"(?:--\w+=)?PACKAGE(?:\[.*\])?(?:=+|@)v?(\d[\w.+]*);?"
 _MAY_BE_THE_PACKAGE = r"(.*[=/])?(PACKAGE([^\w-].*|-\d.*)?|.*\.txt;?|\.;?)"
-_IMAGES = {VLLM: IMAGE, SGLANG: re.compile(r"(?:[\w.:-]+/)+sglang[:@][^/]*|lmsysorg/sglang")}
+_IMAGES = {VLLM: IMAGE, SGLANG: SGLANG_IMAGE}
 _TITLES = {VLLM: "vLLM", SGLANG: "SGLang"}
-_SGLANG_LAUNCHER = re.compile(r"\bsglang\.launch_server\b|[^\s\0'\"]*\bsglang[\s\0]+serve\b")
-_AS_A_MODULE = "vllm.entrypoints.sglang"
-"""The shell around either server is the same, so `split_command` gets SGLang's under this name."""
 _CONTAINERS = ("docker", "podman", "nerdctl", "apptainer", "singularity", "kubectl")
 _OUR_OPTIONS = (
     *("--gpu", "--vllm-version", "--sglang-version", "--trace", "--save", "--cross-check"),
@@ -46,18 +49,15 @@ def read_pasted(
     line = " ".join((first, *rest))
     names_a_model = os.path.exists(first) or re.fullmatch(r"[^\s=]*(/[^\s=]*|\.json)", first)
     is_command = not names_a_model and re.search(r"\b(vllm|sglang)\b", line)
-    text = "\0".join(argv := (first, *rest) if is_command else rest)
-    command = split_command(_SGLANG_LAUNCHER.sub(_AS_A_MODULE, text).split("\0") if argv else ())
-    is_sglang = command.launcher[-1] == _AS_A_MODULE if command.launcher else bool(sglang_version)
-    if command.starts_sglang or _AS_A_MODULE in " ".join(command.words):
-        raise CannotCheck("this command, in which SGLang's server is not found", "give it alone")
+    command = split_command((first, *rest) if is_command else rest)
+    is_sglang = command.starts_sglang if command.launcher else bool(sglang_version)
+    if not command.launcher and any(map(SGLANG_IMAGE.fullmatch, command.words)):
+        raise CannotCheck("this command, in which no server is found", "add `sglang serve` to it")
     engine, other = (SGLANG, VLLM) if is_sglang else (VLLM, SGLANG)
     versions, title = {VLLM: version, SGLANG: sglang_version}, _TITLES[engine]
     if versions[other]:
         raise InputError(f"--{other}-version has no use with a server of {title}")
     version = versions[engine]
-    for name in re.findall(r"\bSGLANG_\w+", " ".join(command.launcher)) if is_sglang else ():
-        command.variables.setdefault(name, f"${name}")  # As in `docker run -e NAME`.
     if command.has_other_servers:
         raise CannotCheck("this command, which starts several servers", "check each by itself")
     if misplaced := [name for name in map(flag_name, command.words) if name in _OUR_OPTIONS]:

@@ -54,7 +54,7 @@ def test_a_command_may_name_its_release_and_the_option_overrides_it(line, releas
         ("vllm serve m & sh -c 'vllm serve m --tp 2'", "several servers"),
         ("sglang serve m & vllm serve m", "several servers"),
         ("docker run lmsysorg/sglang:latest sglang serve m", "latest"),
-        ("docker run lmsysorg/sglang:v1.0.1 --model-path m", "server is not found"),
+        ("docker run lmsysorg/sglang:v1.0.1 --model-path m", "no server is found"),
         ("pip install 'sglang[all]' && sglang serve m", "without a pin"),
         ("pip install -U vllm && vllm serve m", "without a pin"),
         ("pip install -r requirements.txt; vllm serve m", "without a pin"),

@@ -1,4 +1,4 @@
-"""Find the words that reach `vllm serve` in a pasted command, and what only a shell could add."""
+"""Find the words that reach the server in a pasted command, and what only a shell could add."""
 
 import re
 import shlex
@@ -15,19 +15,21 @@ IMAGE = re.compile(
 
 _VARIABLE = re.compile(r"(?:--env=|-e=?)?([A-Z][A-Z0-9_]*)=(.*)", re.DOTALL)
 _MODULE = "vllm.entrypoints."
-_SGLANG = re.compile(r"sglang(\.launch_server)?|(.*/)?lmsysorg/sglang([:@].*)?")
+SGLANG_IMAGE = re.compile(r"(?:[\w.:-]+/)+sglang[:@][^/]*|lmsysorg/sglang")
+_SGLANG_MODULE = "sglang.launch_server"
 _SEVERAL_WORDS = re.compile(
-    r"(--?[\w.-]+(=[^\s{\[]\S*)?|vllm|docker|podman|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s"
+    r"(--?[\w.-]+(=[^\s{\[]\S*)?|vllm|sglang|docker|podman|python[\d.]*|[A-Z][A-Z0-9_]*=\S*)\s"
 )
 _WHOLE_COMMAND = re.compile(r"(?!-).*\s(--?[A-Za-z]|serve\s)", re.DOTALL)
 _END_OF_COMMAND = ("|", "|&", "||", "&", "&&", ";")
-_QUOTED_SERVER = re.compile(r"vllm\s+serve\s|\s-m\s+vllm\.entrypoints\.")
+_QUOTED_SERVER = re.compile(r"(vllm|sglang)\s+serve\s|\s-m\s+(vllm\.entrypoints|sglang)\.")
 _REDIRECTION = re.compile(r"[\d&]?>>?(\S*)")
 EXPANSION = re.compile(r"\$[{(A-Za-z_@*\d]|`")
 UNSEEN_WORDS = Unchecked("the words that the shell fills in", "write them out")
 
 _SECRET = re.compile(
-    r"(--(?:api[-_]keys?|hf[-_]token)(?:=| +)|\b[A-Z_]*(?:TOKEN|KEY|SECRET|PASSWORD)=)"
+    r"(--(?:[\w-]*(?:api[-_]keys?|password)|watermark[-_]key[\w-]*|hf[-_]token)(?:=| +)"
+    r"|\b[A-Z_]*(?:TOKEN|KEY|SECRET|PASSWORD)=)"
     r"[^\s'\"]+(?: +[^\s'\"-][^\s'\"=]*(?= --|$))*"
 )
 _LIST = re.compile(r"\$\{?[@*]|\[[@*]\]\}")
@@ -37,7 +39,7 @@ _BEFORE_ONE_VALUE = ("cd", "-v", "--volume", "-p", "--publish", "--name", "--gpu
 
 class Command(NamedTuple):
     launcher: list[str]
-    """These words start vLLM. There are none if only flags were given."""
+    """These words start the server. There are none if only flags were given."""
     variables: dict[str, str]
     words: list[str]
     """These follow the program, less any redirection."""
@@ -46,9 +48,8 @@ class Command(NamedTuple):
 
     @property
     def starts_sglang(self) -> bool:
-        """SGLang's launcher is not cut off, so its words are looked for among all."""
-        bare = self.launcher or not self.words or self.words[0].startswith("-")
-        return not bare and any(map(_SGLANG.fullmatch, self.words))
+        program = [word.rpartition("/")[2] for word in self.launcher[-2:]]
+        return program == ["sglang", "serve"] or program[-1:] == [_SGLANG_MODULE]
 
     @property
     def runs_the_module(self) -> bool:
@@ -63,7 +64,8 @@ def split_command(argv: Sequence[str]) -> Command:
     leading = list(takewhile(_VARIABLE.fullmatch, own))
     settings = filter(None, map(_VARIABLE.fullmatch, [*words[:start], *leading]))
     # A variable that is only named, as in `docker run -e NAME`, gets its value from the shell.
-    variables = {name: f"${name}" for name in re.findall(r"VLLM_\w+", " ".join(words[:start]))}
+    named = re.findall(r"(?:VLLM|SGLANG)_\w+", " ".join(words[:start]))
+    variables = {name: f"${name}" for name in named}
     variables |= {match[1]: match[2].rstrip(";") for match in settings}
     others = any(_is_another_server(words, at, start) for at in ends)
     others |= bool(ends) and any(map(_QUOTED_SERVER.search, words))
@@ -94,8 +96,8 @@ def _without_redirections(words: Iterator[str]) -> Iterator[str]:
 
 def _ends_launcher(words: list[str], at: int) -> bool:
     if words[at] == "serve":
-        return at == 0 or "vllm" in words[at - 1]
-    return words[at].startswith(_MODULE) or bool(
+        return at == 0 or "vllm" in words[at - 1] or words[at - 1].endswith("sglang")
+    return words[at].startswith((_MODULE, _SGLANG_MODULE)) or bool(
         IMAGE.fullmatch(words[at]) and _may_be_image(words, at)
     )
 

@@ -14,6 +14,7 @@ from sim.engines.sglang.launch import new_scheduler, srt
 from sim.engines.sglang.planning.meta.machine import ALONE, ONE_OF_SEVERAL, Card
 from sim.engines.sglang.planning.meta.reading import read_plan
 from sim.engines.sglang.project import PROJECT
+from sim.engines.vllm.planning.command_line import without_secrets
 from sim.engines.vllm.planning.meta.shells import Shell, guesses
 from sim.engines.vllm.planning.plan import Answer, Flag, Query, Stage, Wanted
 from sim.errors import CannotCheck, CannotDrive, InputError, Refusal
@@ -64,7 +65,7 @@ class StartUp:
 
     def _parse(self, query: Query) -> Any:
         def error(parser: ArgumentParser, message: str) -> NoReturn:
-            raise Refusal(message)
+            raise Refusal(without_secrets(message))
 
         def parse_args(parser: ArgumentParser, words: list[str]) -> Namespace:
             known = parser._option_string_actions
@@ -105,13 +106,11 @@ class StartUp:
     def _start(self, arguments: Any, query: Query) -> None:
         card, scheduler = self._card, srt("managers.scheduler")
         self._register_models_on_demand()
-        getattr(arguments, "resolve_once", returning(None))()
-        arguments.check_server_args()
         overhead = ONE_OF_SEVERAL if arguments.tp_size > 1 else ALONE
         card.taken_bytes = overhead.usual * query.sets_memory_aside
-        self._answer.stage = Stage.MODEL
 
         def load_model(runner: Any, *rest: Any, **options: Any) -> None:
+            self._answer.stage = Stage.MODEL
             load(runner, *rest, **options)
             card.models.append(runner.model)
 

@@ -1,0 +1,104 @@
+"""The newest release of SGLang runs on a CPU, in one process. .ci/sglang runs these."""
+
+import json
+
+import pytest
+
+import sim
+from tests.manual.pages import PAGES
+from tests.manual.reader import follow, wanted
+from tests.support import ROOT, command, full, mamba, scenario, sliding
+
+pytestmark = pytest.mark.usefixtures("newest")
+FAULTS = ROOT / "docs" / "sglang-faults"
+SHARING = [
+    {"prompt": [[100, 70]], "max_tokens": 6},
+    {"prompt": [[100, 66], [300, 5]], "max_tokens": 6, "arrival": 8},
+    {"prompt": [[500, 9]], "max_tokens": 12, "arrival": 8, "abort_step": 12},
+]
+LIMITS = {
+    "prefix_caching": True,
+    "max_model_len": 128,
+    "max_num_seqs": 4,
+    "max_num_batched_tokens": 64,
+}
+PYTHON_TREE = {"SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND": "python"}
+
+
+def run(groups, requests=SHARING, **config):
+    return sim.run(scenario(groups, requests, **LIMITS | config), engine="sglang")
+
+
+def drafts(method, **options):
+    keys = {"speculative": {"k": 3, "method": method}, "async_scheduling": True}
+    return keys | {"engine_args": {"speculative_num_draft_tokens": 5, **options}}
+
+
+@pytest.mark.parametrize(
+    ("groups", "config", "paths"),
+    [
+        ([full(1)], {"engine_args": PYTHON_TREE}, "prefix-hit chunked-prefill abort"),
+        ([full(16), sliding(16, 16)], {"async_scheduling": True}, "prefix-hit window-release"),
+        ([full(4), mamba(16)], {"async_scheduling": True}, "prefix-hit prefill-checkpoint"),
+        ([full(1)], drafts("ngram", speculative_ngram_max_bfs_breadth=3), "draft-tree draft-moved"),
+        ([full(4)], drafts("eagle", speculative_eagle_topk=2), "draft-tree draft-rejected"),
+    ],
+)
+def test_a_sound_scenario_is_clean_and_reaches_its_paths(groups, config, paths):
+    result = run(groups, num_blocks=256, **config)
+    assert result.outcome == "clean"
+    assert [path for path in paths.split() if not result.paths[path]] == []
+
+
+def test_a_retracted_request_goes_on_cleanly():
+    eager = {"schedule_conservativeness": 0.01}
+    result = run(
+        [full(1)],
+        [{"prompt": [[100 * at, 4]], "max_tokens": 24, "arrival": at} for at in (1, 2)],
+        num_blocks=45,
+        engine_args=eager,
+    )
+    assert (result.outcome, result.paths["preemption"] > 0) == ("clean", True)
+
+
+@pytest.mark.parametrize("path", sorted(FAULTS.glob("fixed/*")), ids=lambda path: path.stem)
+def test_a_fault_that_is_fixed_is_gone(path):
+    result = sim.run(path, engine="sglang")
+    assert result.outcome == "clean"
+    assert "load" not in path.stem or result.paths["load"]
+
+
+def test_a_pending_write_costs_a_request_only_if_it_is_slow():
+    path = FAULTS / "open" / "pending-write.toml"
+    loaded = (sim.load(path, settings={"transfer.latency": steps}) for steps in (24, 1))
+    assert [sim.run(one, engine="sglang").outcome for one in loaded] == ["stall", "clean"]
+
+
+def test_what_sglang_refuses_or_turns_away_is_not_clean():
+    assert run([full(16)], max_num_batched_tokens=24).status == "refused"
+    assert "turns away" in run([full(1)], [(100, 2)], num_blocks=32).unchecked[0].what
+
+
+def test_a_trace_is_replayed(tmp_path):
+    (trace := tmp_path / "trace.jsonl").write_text(
+        "".join(
+            json.dumps(
+                {"timestamp": at, "input_length": 600, "output_length": 2, "hash_ids": [0, at]}
+            )
+            + "\n"
+            for at in (1, 200)
+        )
+    )
+    loaded = sim.load(ROOT / "benchmarks" / "mooncake-hybrid.toml", trace=str(trace))
+    result = sim.run(loaded, engine="sglang")
+    assert (result.outcome, result.paths["prefix-hit"]) == ("clean", 1)
+
+
+def test_the_fuzzer_raises_no_alarm(tmp_path):
+    ran = command(f"fuzz --engine sglang --cases 10 --jobs 1 --json --out {tmp_path}")
+    assert (ran.status, json.loads(ran.out)["cases"]) == (0, 10)
+
+
+@pytest.mark.parametrize("page", [one for one in PAGES if any(wanted(one, "sglang"))], ids=repr)
+def test_a_page_runs_on_sglang_as_shown(page, tmp_path):
+    follow(page, wanted(page, "sglang"), tmp_path)
