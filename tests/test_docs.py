@@ -59,6 +59,13 @@ def test_the_tools_of_a_page_run(page, tmp_path):
     follow(page, wanted(page, "tools"), tmp_path)
 
 
+@pages_with("releases")
+def test_a_page_compares_releases_as_shown(page, tmp_path):
+    if not os.environ.get("KVSAN_DOCS_RELEASES"):
+        pytest.skip("set KVSAN_DOCS_RELEASES=1 to fetch the releases that the docs compare")
+    follow(page, wanted(page, "releases"), tmp_path)
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [

@@ -107,7 +107,7 @@ def behaviour_rows(review: Review) -> list[list[str]]:
 
 def _figures(row: Behaviour) -> list[str]:
     form = ".1%" if row.measure == "prefix_hit_rate" else ","
-    return ["none" if one is None else format(one, form) for one in (row.base, row.change)]
+    return ["unknown" if one is None else format(one, form) for one in (row.base, row.change)]
 
 
 def _entry_report(entry: Entry, standing: Standing) -> Report:
@@ -175,7 +175,7 @@ def summary(review: Review) -> Iterator[Fact]:
         workers = f"{review.seconds:.0f} s on {counted(review.jobs, 'worker')}; seed {review.seed}"
         yield (
             "cases",
-            f"{tally.cases:,} on each side, of which {tally.differing:,} differ; {workers}",
+            f"{tally.cases:,} on each side, {tally.differing:,} with a difference; {workers}",
         )
     if review.behaviour and not behaviour_rows(review):
         yield (

@@ -53,7 +53,7 @@ def follow(page, commands, folder):
 
 
 def _check(page, command, folder):
-    typed = smaller(command.typed) if command.shown is None else command.typed
+    typed = smaller(command.typed, is_shown=command.shown is not None)
     status, printed = _run(typed, folder)
     place = f"{page.name}:{command.line}: {typed}"
     assert status == command.status, f"{place}\nexits {status}, and prints:\n{printed}"
@@ -76,7 +76,7 @@ def _run(typed, folder):
     """A plain kvsan command runs in this process, which spares it the imports."""
     plain = re.fullmatch(r"(kvsan|python -m sim) ([^|<>&;$]*)", typed)
     if not plain:
-        return _run_in_a_shell(typed, folder)
+        return run_in_a_shell(typed, folder)
     printed = StringIO()
     with (
         _forgetting_plugins(),
@@ -99,7 +99,7 @@ def _forgetting_plugins():
         yield
 
 
-def _run_in_a_shell(typed, folder):
+def run_in_a_shell(typed, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     ran = subprocess.run(
         ["bash", "-o", "pipefail", "-c", typed],

@@ -13,6 +13,10 @@ LEFT_OUT = {
 JOBS = {
     # These install packages. .ci/run runs them as they stand.
     "set-up": [r"^scripts/(demo|test)$"],
+    # These fetch two releases and take minutes, so only KVSAN_DOCS_RELEASES=1 runs them.
+    "releases": [r"^kvsan (review|bisect \S+) \d"],
+    # .ci/vllm runs these in a checkout of vLLM, which checkout.py makes.
+    "checkout": [r"^kvsan (review|bisect)\b"],
     # .ci/vllm runs these, each with the release that it names installed.
     "vllm": [r"--(engine|diff|kernels) vllm|--vllm-version|--checkout"],
     # This takes CPU minutes, so only KVSAN_DOCS_TOOLS=1 runs it.
@@ -35,6 +39,10 @@ def job(typed):
     return "pages"
 
 
-def smaller(typed):
+def smaller(typed, is_shown=False):
+    if job(typed) == "checkout" and typed.startswith("kvsan review"):
+        return f"{typed} --seconds 1 --max-failures 1 --jobs 1"  # What is shown comes out the same.
+    if is_shown:
+        return typed
     added = [words for pattern, words in SMALLER.items() if re.search(pattern, typed)]
     return " ".join([typed, *added])

@@ -17,6 +17,7 @@ from sim.engines.device.gpu import CPU, Event, Gpu, Stream, here
 from sim.engines.device.graphs import Graph, launch
 from sim.engines.device.patching import override, returning
 from sim.engines.device.triton_c import bind
+from sim.engines.device.zeros import lazily
 
 CAPABILITY = 8, 0
 MEMORY = 1 << 36
@@ -33,6 +34,7 @@ def install() -> None:
     Gpu.current, Stream.default, Stream.current = Gpu(), Stream(), Stream()
     Stream.current.is_compute = True
     _stand_in_for_the_card()
+    override(torch, zeros=lazily(torch.zeros))
     _pin_memory_by_a_mark()
     _use_groups_without_sockets()
     override(triton.JITFunction, run=_run_kernel)

@@ -74,11 +74,10 @@ class Campaign:
 
     def run(self, pool: Pool, until: float, progress: Callable[[], None]) -> None:
         self._started, self._until = time.time(), until
-        while time.time() < until + GRACE_SECONDS and not self._has_enough():
+        while not self._has_enough():
             while pool.has_room and self._start_a_job(pool):
                 pass
-            is_sorting_new = any(one.standing == Standing.NEW for one in self.faults.in_work)
-            if not pool or (time.time() > until + 2 and not is_sorting_new):
+            if not pool or time.time() > until + self._grace_seconds():
                 break
             pool.collect()
             progress()
@@ -126,6 +125,12 @@ class Campaign:
                 fault.first_seconds = time.time() - self.since
                 self.faults.offer(fault)
 
+    def _grace_seconds(self) -> float:
+        """The verdict hangs on the first new fault, so even a busy machine waits for its sorting."""
+        if not any(one.standing == Standing.NEW for one in self.faults.in_work):
+            return 2
+        return GRACE_SECONDS if self.faults.of(Standing.NEW) else STUCK_SECONDS
+
     def _has_enough(self) -> bool:
         return len(self.faults.of(Standing.NEW)) >= (self.max_failures or float("inf"))
 
@@ -142,7 +147,7 @@ class Campaign:
             seconds = min(SORTING_SECONDS[standing], until + is_first * GRACE_SECONDS / 2 - now)
             allowed = SHARES[standing] * pool.size * (now - self._started)
             is_due = is_first or (seconds > 2 and self._spent[standing] <= allowed)
-            if is_due and (fault := self.faults.take(standing)):
+            if is_due and now < until + STUCK_SECONDS and (fault := self.faults.take(standing)):
                 self._spent[standing] += ceil(max(seconds, 0))
                 job = Sorting(self.sides, self.space, fault, self._files, now + seconds)
                 pool.start(sort, job, partial(self.faults.settle, fault))

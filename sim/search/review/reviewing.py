@@ -113,7 +113,7 @@ class Reviewer:
         beyond = [file for file in diff.files if not self._project.part_of(file)]
         sides = _with_variables(sides, {ALSO_TRACED: os.pathsep.join(beyond)})
         self.sides = quiet = _with_variables(sides, {SKIP_SELF_TEST: "1"})
-        pool.map(_start, [quiet] * pool.size)
+        pool.map(start_both, [quiet] * pool.size)
         pool.start(_self_test, sides[CHANGE], review.unchecked.extend)
         about = self._space, self._corpus, request.seed, self._started, request.max_failures
         self._campaign = Campaign(quiet, diff, sides[CHANGE].real.generate, *about)
@@ -143,7 +143,7 @@ class Reviewer:
         self.sides = sides = _with_variables(
             planning.as_planned(sides, examined), {SKIP_SELF_TEST: "1"}
         )
-        pool.map(_start, [sides] * pool.size)
+        pool.map(start_both, [sides] * pool.size)
         traffic, space = planning.Traffic(new.planned), planning.space_of(new.planned, new.engine)
         about = request.seed, self._started, request.max_failures
         self._campaign = Campaign(sides, Diff(), traffic, space, self._corpus, *about, False)
@@ -229,7 +229,7 @@ def _memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def _start(sides: Sides) -> None:
+def start_both(sides: Sides) -> None:
     for place, process in zip((BASE, CHANGE), [side.process() for side in sides], strict=True):
         try:
             assert process.ready
