@@ -1,6 +1,6 @@
 """Fuzz a release of SGLang blindly, and account for every case that has a finding.
 
-    python benchmarks/sglang_alarms.py [--cases N] [--seed N] [--sglang-version V] [--out FOLDER]
+    python benchmarks/sglang_alarms.py [--cases N] [--seed N] [--fresh] [--sglang-version V]
 
 It prints cases a second, and the share of the lines that they reach. Every case with a finding is
 saved. One is explained if it is clean on 1.0.1 with the cure of docs/sglang-faults/open, and this
@@ -24,7 +24,7 @@ from sim.search.fuzz import BATCH_SIZE
 from sim.search.runner import SGLANG
 from sim.search.space import Space
 
-REPORT_EVERY = 1000
+REPORT_EVERY = 500
 CURES = [
     {
         "file": "srt/managers/schedule_batch.py",
@@ -35,14 +35,14 @@ CURES = [
 ]
 
 
-def search(cases: int, seed: int, out: Path) -> list[Path]:
+def search(cases: int, seed: int, out: Path, mutates: bool) -> list[Path]:
     """Save each case that has a finding, and return those files."""
     done, number, corpus, coverage = 0, 0, Corpus(), Coverage()
     skipped, saved = Counter[str](), list[Path]()
     while done < cases:
         parents, size = corpus.parents(number, Random(number)), min(BATCH_SIZE, cases - done)
         found = run_batch(Batch(Space(engine=SGLANG), seed, number, size, parents, inf))
-        for combination, choices in found.combinations.items():
+        for combination, choices in found.combinations.items() if mutates else ():
             corpus.offer(combination, choices, number)
         for cause, documents in found.failures.items():
             for place, document in documents.items():
@@ -73,10 +73,11 @@ def unexplained(saved: list[Path]) -> list[Path]:
 @click.option("--seed", default=0)
 @click.option("--sglang-version", "version", default=RELEASE)
 @click.option("--out", default="kvsan-failures", type=click.Path(path_type=Path))
-def main(cases: int, seed: int, version: str, out: Path) -> None:
+@click.option("--fresh", is_flag=True, help="Draw every case afresh, and mutate no earlier one.")
+def main(cases: int, seed: int, version: str, out: Path, fresh: bool) -> None:
     out.mkdir(parents=True, exist_ok=True)
     with releases.using(version):
-        saved = search(cases, seed, out)
+        saved = search(cases, seed, out, not fresh)
     if left := unexplained(saved):
         raise click.ClickException(f"these are unexplained: {', '.join(map(str, left))}")
     print(f"All {len(saved)} are clean with the cure.")

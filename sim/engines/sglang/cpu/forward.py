@@ -58,6 +58,9 @@ class Forward:
         self.spans, is_verify = [], batch.forward_mode.is_target_verify()
         ids, places, sampled = input_ids.tolist(), positions.tolist(), []
         for client, first, start, count, parents in self._rows(batch):
+            if count < 1:  # A model would take the logits of the row before it.
+                message = f"a token is sampled for {client.request.id} from a row of no tokens"
+                raise EngineCrash(message, Sources.of(input_ids) or "")
             due = self._vocabulary.spell(client.request, start, start + count + 1)
             span = Span(client, first, start, start + count, range(count))
             if parents:
