@@ -19,7 +19,6 @@ from sim.errors import InputError, excerpt
 
 LARGEST_BYTES = 1 << 22
 """A larger file is a binary for a GPU, of which only the name is of use."""
-_OF_A_COMPILER = ".pyc", ".h", ".hpp", ".cuh", ".inl"
 _LINK, _SUBMODULE = "120000", "160000"
 
 
@@ -145,7 +144,7 @@ def _kernel_folders(project: Project) -> set[str]:
 def _is_wanted(project: Project, name: str) -> bool:
     if not name.startswith(f"{project.package}/"):
         return matches(name, project.kernels)
-    return not name.endswith(_OF_A_COMPILER) and ".git" not in name.split("/")
+    return not name.endswith(project.not_copied) and ".git" not in name.split("/")
 
 
 def _in_folder(project: Project, package: Path) -> Iterator[tuple[str, bytes]]:

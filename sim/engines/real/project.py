@@ -22,6 +22,8 @@ class Project:
     """The build adds these files to the package, so they are no part of a change."""
     kernels: tuple[str, ...] = ()
     """These files of a checkout hold compiled KV code, which kvsan never runs."""
+    not_copied: tuple[str, ...] = ".pyc", ".h", ".hpp", ".cuh", ".inl"
+    """A checkout runs without the files of its package whose names end like this."""
 
     @property
     def package(self) -> str:

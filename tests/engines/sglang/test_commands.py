@@ -47,7 +47,9 @@ def test_a_refusal_is_in_sglangs_words(flags, reason):
 def test_check_finds_a_fault_of_an_earlier_release_and_saves_it(tmp_path):
     hybrid = {"architectures": ["Qwen3NextForCausalLM"], "model_type": "qwen3_next"}
     (model := tmp_path / "config.json").write_text(
-        json.dumps(hybrid | {"num_hidden_layers": 4, "num_experts": 16})
+        json.dumps(
+            hybrid | {"num_hidden_layers": 4, "full_attention_interval": 4, "num_experts": 16}
+        )
     )
     options = f"--gpu h100 --sglang-version 0.5.22 --save {tmp_path}/saved.toml"
     status, verdict = check("--enable-mixed-chunk", options, model)
