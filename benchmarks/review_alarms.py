@@ -4,7 +4,7 @@
 
 This is the search and the sorting of `kvsan review`, but the engines serve every seed, so that the
 time goes to cases and not to imports. `review.py harmless` runs the command itself. Any new fault
-is a false alarm, and so is a case that looked new and was left unsorted. This exits 1 if it has one.
+is a false alarm, and so is a case that looked new and was left unsorted. Either exits 1.
 """
 
 import time

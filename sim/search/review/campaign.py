@@ -24,6 +24,8 @@ from sim.status import Unchecked
 SORTING_SECONDS = {Standing.NEW: 30.0, Standing.FIXED: 18.0, Standing.EXISTING: 6.0}
 SHARES = {Standing.NEW: 0.5, Standing.FIXED: 0.4, Standing.EXISTING: 0.12}
 """Sorting gets at most this share of the workers' time, but the first new fault never waits."""
+SHARE_BEFORE_OLD_FAULTS = 0.6
+"""They are shrunk late, when the search has smaller cases of them to begin with."""
 SHARE_FOR_THE_CORPUS = 0.3
 REPLAYED_AT_ONCE, PARENTS_AT_ONCE = 4, 3
 GRACE_SECONDS = 10
@@ -126,7 +128,7 @@ class Campaign:
                 self.faults.offer(fault)
 
     def _grace_seconds(self) -> float:
-        """The verdict hangs on the first new fault, so even a busy machine waits for its sorting."""
+        """The verdict hangs on the first new fault, so even a busy machine waits for it."""
         if not any(one.standing == Standing.NEW for one in self.faults.in_work):
             return 2
         return GRACE_SECONDS if self.faults.of(Standing.NEW) else STUCK_SECONDS
@@ -146,15 +148,17 @@ class Campaign:
             is_first = standing == Standing.NEW and not self.faults.of(standing)
             seconds = min(SORTING_SECONDS[standing], until + is_first * GRACE_SECONDS / 2 - now)
             allowed = SHARES[standing] * pool.size * (now - self._started)
+            if standing == Standing.EXISTING and self._is_before(SHARE_BEFORE_OLD_FAULTS, until):
+                continue
             is_due = is_first or (seconds > 2 and self._spent[standing] <= allowed)
             if is_due and now < until + STUCK_SECONDS and (fault := self.faults.take(standing)):
                 self._spent[standing] += ceil(max(seconds, 0))
                 job = Sorting(self.sides, self.space, fault, self._files, now + seconds)
-                pool.start(sort, job, partial(self.faults.settle, fault))
+                pool.start(sort, job, partial(self._settle, fault, job.until))
                 return True
         if now > until - 1:
             return False
-        if self._kept and now < self._started + SHARE_FOR_THE_CORPUS * (until - self._started):
+        if self._kept and self._is_before(SHARE_FOR_THE_CORPUS, until):
             cases, self._kept = self._kept[:REPLAYED_AT_ONCE], self._kept[REPLAYED_AT_ONCE:]
             pool.start(replay, (self.sides, cases, until), self.count)
         else:
@@ -164,6 +168,13 @@ class Campaign:
                 explore, Exploration(self.sides, self.generate, self.space, *about), self.count
             )
         return True
+
+    def _is_before(self, share: float, until: float) -> bool:
+        return time.time() < self._started + share * (until - self._started)
+
+    def _settle(self, taken: Fault, planned_end: float, fault: Fault) -> None:
+        self._spent[taken.standing] += round(time.time() - planned_end)
+        self.faults.settle(taken, fault)
 
     def _take_back(self, pool: Pool, pieces: list[causes.Piece]) -> None:
         new, answers = self.faults.of(Standing.NEW), dict[int, list[bool]]()

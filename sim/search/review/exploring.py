@@ -12,8 +12,9 @@ from sim.engines.real.coverage import Blocks
 from sim.findings import Finding
 from sim.sanitizer import Sanitizer
 from sim.search.choices import Choices, ChoiceSequence, engine_of, mutated, with_other_traffic
+from sim.search.review.cost import odds_of_running
 from sim.search.review.diff import Block, blocks_of
-from sim.search.review.sides import CHANGE, Side, Sides
+from sim.search.review.sides import BASE, CHANGE, Side, Sides
 from sim.search.space import Document, Space
 from sim.search.trial import Trial
 from sim.status import Unchecked
@@ -53,6 +54,16 @@ class Outcome(NamedTuple):
     @property
     def is_clean(self) -> bool:
         return self.ran and not self.finding
+
+    @property
+    def victim(self) -> object:
+        finding = self.finding
+        return finding and (finding.kind, finding.request, self.cache, finding.position)
+
+    def happens_as(self, other: "Outcome") -> bool:
+        """Tell whether both harm the same token in the same step, wherever in the code."""
+        steps = {one.finding and one.finding.step for one in (self, other)}
+        return self.victim == other.victim and len(steps) == 1
 
 
 @dataclass
@@ -108,9 +119,11 @@ class _Counting:
 
 
 def run_pair(sides: Sides, case: Document, choices: ChoiceSequence) -> Pair:
-    (old, old_counts, old_blocks), (new, new_counts, new_blocks) = (
-        _run(one, case) for one in sides
-    )
+    """Naming a source line takes a second and slower run, so for a shared fault one side does."""
+    new, new_counts, new_blocks = _run(sides[CHANGE], case)
+    old, old_counts, old_blocks = _run(sides[BASE], case, confirms=not new.symptom)
+    if old.symptom and new.symptom and not Outcome.of(old).happens_as(Outcome.of(new)):
+        old, old_counts, old_blocks = _run(sides[BASE], case)
     outcomes, blocks = (Outcome.of(old), Outcome.of(new)), (old_blocks, new_blocks)
     paths = (
         frozenset(name for name, count in new.result.paths.items() if count)
@@ -120,9 +133,11 @@ def run_pair(sides: Sides, case: Document, choices: ChoiceSequence) -> Pair:
     return Pair(case, outcomes, choices, blocks, (old_counts, new_counts), paths)
 
 
-def _run(side: Side, case: Document) -> tuple[Trial, dict[str, float], Blocks]:
+def _run(
+    side: Side, case: Document, confirms: bool = True
+) -> tuple[Trial, dict[str, float], Blocks]:
     """A line counts as reached only in a run that was judged."""
-    trial = side.attempt(case, watcher := _Counting())
+    trial = side.attempt(case, watcher := _Counting(), confirms)
     blocks = side.process().recent_blocks()
     if not trial.result:
         return trial, {}, {}
@@ -158,6 +173,9 @@ def _on_one_engine(job: Exploration, parent: ChoiceSequence | None, rng: Random)
             stopped = Outcome(False, message=f"{bad.key}: {bad.cause}")
             yield Pair({}, (stopped, stopped), {}, ({}, {}))
             return
+        if rng.random() > odds_of_running(case):
+            given = engine_of(choose.made)
+            continue
         pair = run_pair(job.sides, case, choose.made)
         pair.is_mutant, reached = is_mutant, pair.reached(files)
         steps += pair.counts[CHANGE].get("steps", 0)

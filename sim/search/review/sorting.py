@@ -97,15 +97,9 @@ def symptom_of(outcome: Outcome) -> Symptom:
     return Symptom(outcome.finding.kind, f"{outcome.cache} {place}".strip())
 
 
-def _victim(outcome: Outcome) -> object:
-    finding = outcome.finding
-    return finding and (finding.kind, finding.request, outcome.cache, finding.position)
-
-
 def _are_alike(old: Outcome, new: Outcome) -> bool:
     """A change may rename or move the function that an old fault shows in."""
-    steps = {one.finding and one.finding.step for one in (old, new)}
-    return symptom_of(old) == symptom_of(new) or (_victim(old) == _victim(new) and len(steps) == 1)
+    return symptom_of(old) == symptom_of(new) or old.happens_as(new)
 
 
 class Sorting(NamedTuple):
@@ -161,6 +155,8 @@ def _shrunk(job: Sorting, fault: Fault, until: float, differs: bool) -> Fault:
         cause = Cause(wanted, frozenset(), None)
         shrinker = Shrinker(fault.case, cause, job.space, seconds, attempt=quickly)
         best = shrinker.shrink()
+        if len(smaller) <= 2 and shrinker.timed_out:  # Only the case itself has run.
+            return fault
         # A reused worker may have shown what a new one does not. An earlier case then serves.
         for case in (best, smaller[len(smaller) // 2]):
             (pair,) = replay((job.sides, [(case, {})], time.time() + 1))
@@ -180,15 +176,15 @@ def _on_the_other_side(fault: Fault, other: Side, until: float) -> Document | No
     Whether an old fault shows often depends on which block is reused or evicted, or on which step
     a request runs in. A harmless change moves those, and so does each variation.
     """
-    wanted = _victim(fault.outcomes[fault.side])
+    wanted = fault.outcomes[fault.side].victim
     for number, case in enumerate(_variations(fault)):
         if number >= LEAST_VARIATIONS and time.time() > until:
             break
-        if _victim(Outcome.of(other.attempt(case, confirms=False))) != wanted:
+        if Outcome.of(other.attempt(case, confirms=False)).victim != wanted:
             continue
         twin = Outcome.of(other.attempt(case))
         if twin.finding and (
-            wanted == _victim(twin) if twin.finding.request else symptom_of(twin) == fault.symptom
+            wanted == twin.victim if twin.finding.request else symptom_of(twin) == fault.symptom
         ):
             return case
     return None

@@ -60,6 +60,9 @@ class Bounded(Campaign):
 
     most_cases = 0
 
+    def _is_before(self, share, until):
+        return bool(self._kept)
+
     def _start_a_job(self, pool):
         self._spent.clear()  # Sorting never waits for its share of the time.
         is_over = self.tally.cases >= self.most_cases and not self.faults.waiting

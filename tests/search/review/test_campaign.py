@@ -9,6 +9,7 @@ import pytest
 from sim.search.choices import Choices
 from sim.search.generate import generate
 from sim.search.review.causes import merged
+from sim.search.review.cost import odds_of_running
 from sim.search.review.diff import Block, Changed, Diff, Hunk
 from sim.search.review.exploring import Outcome, Pair, run_pair
 from sim.search.review.faults import Faults
@@ -123,3 +124,9 @@ def test_only_the_case_that_came_nearest_to_an_unreached_line_is_varied():
 
     assert parents_after(set(), {outer}, {outer, flag}, {flag}) == {2}
     assert parents_after(set(way)) == {0}
+
+
+def test_a_case_of_many_passes_on_many_ranks_is_seldom_run():
+    requests = [{"prompt": [[1, 600]], "max_tokens": 3}] * 4
+    heavy = CASE | {"requests": requests, "transfer": {"tensor_parallel_size": 4}}
+    assert (odds_of_running(CASE), 0 < odds_of_running(heavy) < 0.1) == (1, True)
