@@ -190,14 +190,14 @@ class Reviewer:
             )
             review.unchecked.append(Unchecked(what, f"give more --seconds, or run {entry.replay}"))
         if review.diff and not review.entries[Standing.NEW]:
-            review.unchecked += _gaps(review, review.diff)
+            review.unchecked += gaps_in(review, review.diff)
         try:
             self._corpus.save(fault.case for faults in found.values() for fault in faults)
         except WriteError as error:
             review.write_errors.append(str(error))
 
 
-def _gaps(review: Review, diff: Diff) -> list[Unchecked]:
+def gaps_in(review: Review, diff: Diff) -> list[Unchecked]:
     """Say why a search that has found nothing new proves nothing."""
     tally, has_changed = review.tally, bool(diff.hunks or diff.other_files)
     if tally.cases < (ENOUGH_CASES if has_changed else 1):

@@ -69,10 +69,10 @@ class Bounded(Campaign):
         return not is_over and super()._start_a_job(pool)
 
 
-def reviewed(base, change, cases=24, seed=0, groups=MIXED, corpus=None):
-    space, now = Space({"config.groups": groups}), time.time()
+def reviewed(base, change, cases=24, seed=0, groups=MIXED, corpus=None, runs=15):
+    space, now = Space({"config.groups": groups}, "toy"), time.time()
     campaign = Bounded((base, change), Diff(), generate, space, Corpus(corpus, "toy"), seed, now)
     campaign.most_cases = cases
-    with patch.object(shrinker, "Shrinker", partial(shrinker.Shrinker, max_runs=15)):
+    with patch.object(shrinker, "Shrinker", partial(shrinker.Shrinker, max_runs=runs)):
         campaign.run(Pool(Workers(1, _at_once)), now + 600, lambda: None)
     return campaign

@@ -55,7 +55,7 @@ def test_each_cause_is_one_entry_of_its_class(base, change, wanted):
 
 
 def test_a_new_fault_is_shrunk_and_stays_clean_on_the_base():
-    (fault,) = reviewed(SOUND, STALE).close()[0][Standing.NEW]
+    (fault,) = reviewed(SOUND, STALE, cases=10, runs=30).close()[0][Standing.NEW]
     assert (fault.is_shrunk, len(fault.case["requests"]) <= 2, fault.cases > 1) == (True,) * 3
     assert (SOUND.attempt(fault.case).symptom, STALE.attempt(fault.case).symptom.kind) == (
         None,
