@@ -3,10 +3,11 @@
     python benchmarks/sglang_alarms.py [--cases N] [--seed N] [--fresh] [--sglang-version V]
 
 It prints cases a second, and the share of the lines that they reach. Every case with a finding is
-saved. One is explained if it is clean on 1.0.1 with the cure of docs/sglang-faults/open, and this
-exits 1 if one is not.
+saved. One is explained if it is clean on 1.0.1 with the changes of sglang_cures.toml, and
+this exits 1 if one is not.
 """
 
+import tomllib
 from collections import Counter
 from math import inf
 from pathlib import Path
@@ -25,14 +26,7 @@ from sim.search.runner import SGLANG
 from sim.search.space import Space
 
 REPORT_EVERY = 500
-CURES = [
-    {
-        "file": "srt/managers/schedule_batch.py",
-        "old": "    if len(sorted_indices) <= 1 and not batch.check_decode_mem(\n",
-        "new": "    batch.tree_cache.writing_check(write_back=True)\n"
-        "    if len(sorted_indices) <= 1 and not batch.check_decode_mem(\n",
-    }
-]
+CURES = tomllib.loads(Path(__file__).with_name("sglang_cures.toml").read_text())["cure"]
 
 
 def search(cases: int, seed: int, out: Path, mutates: bool) -> list[Path]:
@@ -80,7 +74,7 @@ def main(cases: int, seed: int, version: str, out: Path, fresh: bool) -> None:
         saved = search(cases, seed, out, not fresh)
     if left := unexplained(saved):
         raise click.ClickException(f"these are unexplained: {', '.join(map(str, left))}")
-    print(f"All {len(saved)} are clean with the cure.")
+    print(f"All {len(saved)} are clean with the cures.")
 
 
 if __name__ == "__main__":

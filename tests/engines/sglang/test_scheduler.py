@@ -1,6 +1,7 @@
 """The newest release of SGLang runs on a CPU, in one process. .ci/sglang runs these."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -68,10 +69,22 @@ def test_a_fault_that_is_fixed_is_gone(path):
     assert "load" not in path.stem or result.paths["load"]
 
 
-def test_a_pending_write_costs_a_request_only_if_it_is_slow():
-    path = FAULTS / "open" / "pending-write.toml"
-    loaded = (sim.load(path, settings={"transfer.latency": steps}) for steps in (24, 1))
+@pytest.mark.parametrize(
+    ("name", "twin"),
+    [
+        ("pending-write", {"transfer.latency": 1}),
+        ("chunk-holds-the-pool", {"config.engine_args.schedule_conservativeness": 1}),
+    ],
+)
+def test_an_open_fault_costs_a_request_and_its_twin_does_not(name, twin):
+    path = FAULTS / "open" / f"{name}.toml"
+    loaded = (sim.load(path, settings=settings) for settings in ({}, twin))
     assert [sim.run(one, engine="sglang").outcome for one in loaded] == ["stall", "clean"]
+
+
+def test_a_load_has_ended_once_the_pass_that_reads_it_has():
+    """Or its slots would stay locked, and SGLang would abort a request for want of them."""
+    assert sim.run(Path(__file__).with_name("slow-load.toml"), engine="sglang").outcome == "clean"
 
 
 def test_what_sglang_refuses_or_turns_away_is_not_clean():

@@ -37,6 +37,7 @@ _READ_DONE = "shared_read_done_event", "war_fastpath_read_done_event"
 class Node:
     def __init__(self, job: Job, log: Log) -> None:
         self._log = Stream.log = log
+        current_stream().follows.clear()  # The default stream has served earlier runs.
         self._config, transfer = job.scenario.config, job.scenario.transfer
         self._patience = PATIENCE_STEPS + (4 * transfer.latency[-1] if transfer else 0)
         self.vocabulary = Vocabulary(Vocabulary.size_for(job.requests))

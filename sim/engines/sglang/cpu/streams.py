@@ -1,10 +1,11 @@
 """Streams and events that tell of their order, and end a copy when the scenario's latency says.
 
 All work is done as it is issued. The sanitizer judges races by clocks, so timing matters only for
-what SGLang hears when it asks whether an event has happened.
+what SGLang hears when it asks whether an event has happened. A copy also ends once the scheduler
+has waited for anything that comes after it, such as the pass that reads what it loads.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
@@ -13,17 +14,27 @@ from sim.engines.device.patching import override
 from sim.trace.events import DEVICE, SCHEDULER, Record, Wait
 
 
+class _Copy(NamedTuple):
+    number: int
+    """It counts the copies of one stream."""
+    due: int
+    """It has ended once this step begins."""
+
+
 class Stream:
     log: ClassVar[Log] = Log()
     """It is that of the engine that is running."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.name = "default"
-        self.busy_until = 0
-        """Its work has ended once this step begins."""
+        self.follows: dict[Stream, _Copy] = {}
+        """Its next work comes after this copy of each stream."""
+        self.copies = self.ended = 0
 
     def take_time(self) -> None:
-        self.busy_until = max(self.busy_until, self.log.step + self.log.latency())
+        self.copies += 1
+        earlier = (copy.due for stream, copy in self.follows.items() if copy.number > stream.ended)
+        self.follows[self] = _Copy(self.copies, max([self.log.step + self.log.latency(), *earlier]))
 
     def record_event(self, event: "Event | None" = None) -> "Event":
         (event := event or Event()).record(self)
@@ -42,28 +53,33 @@ class Stream:
 class Event:
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._stream: Stream | None = None
-        self._marker = self._due = 0
+        self._follows: dict[Stream, _Copy] = {}
+        self._marker = 0
 
     def record(self, stream: Stream | None = None) -> None:
         log, self._stream = Stream.log, stream or current_stream()
-        self._due = self._stream.busy_until
+        self._follows = dict(self._stream.follows)
         if log.is_concurrent:
             self._marker = log.markers = log.markers + 1
             log.events.append(Record(log.step, DEVICE, self._stream.name, self._marker))
 
     def wait(self, stream: Stream | None = None) -> None:
         stream = stream or current_stream()
-        stream.busy_until = max(stream.busy_until, self._due)
+        for other, copy in self._follows.items():
+            stream.follows[other] = max(copy, stream.follows.get(other, copy))
         self._tell(stream.name)
 
     def query(self) -> bool:
-        if has_happened := Stream.log.step >= self._due:
+        pending = (copy for stream, copy in self._follows.items() if copy.number > stream.ended)
+        if has_happened := all(Stream.log.step >= copy.due for copy in pending):
             self.synchronize()
         return has_happened
 
     def synchronize(self) -> None:
         self._tell(SCHEDULER)
-        self._marker = self._due = 0
+        self._marker = 0
+        for stream, copy in self._follows.items():
+            stream.ended = max(stream.ended, copy.number)
 
     def elapsed_time(self, other: "Event") -> float:
         return 1.0
