@@ -131,7 +131,7 @@ class StartUp:
         new_scheduler(arguments)
 
     def _register_models_on_demand(self) -> None:
-        """SGLang imports all of its models to find one, which takes a minute."""
+        """SGLang imports all of its models to find one, which is slow and needs many libraries."""
         registry = srt("models.registry").ModelRegistry
         texts = {path: path.read_text() for path in self._card.home.glob("srt/models/*.py")}
 
@@ -144,9 +144,12 @@ class StartUp:
                     classes = entry if isinstance(entry, list) else [entry]
                     registry.models |= {one.__name__: one for one in classes}
 
+        def resolve_model_cls(architectures: str | list[str]) -> Any:
+            register(architectures)
+            return resolve(architectures)
+
         resolve = registry.resolve_model_cls
-        registry.resolve_model_cls = lambda names: register(names) or resolve(names)
-        override(registry, _default_models_loaded=True)
+        override(registry, resolve_model_cls=resolve_model_cls, _default_models_loaded=True)
         config = srt("configs.model_config").ModelConfig
         init = config.__init__
 
