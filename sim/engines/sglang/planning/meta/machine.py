@@ -6,6 +6,7 @@ a GPU can measure those, so the plan has a usual figure, and a range that is kvs
 
 import os
 import subprocess
+import sys
 from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
@@ -47,6 +48,8 @@ class Card:
         self.device, self.taken_bytes = device, ALONE.usual
         self.models: list[torch.nn.Module] = []
         os.environ.update(_ENVIRONMENT, SGLANG_CACHE_DIR=gettempdir())
+        hidden: dict[str, Any] = sys.modules
+        hidden["kernels"] = None  # Hugging Face's package of that name fits only some transformers.
         for name in ("torch._dynamo", "transformers.modeling_utils"):  # They see the real machine.
             import_module(name)
         import_module("transformers.utils.import_utils").is_torchvision_available()

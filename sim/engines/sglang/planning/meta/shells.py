@@ -53,8 +53,6 @@ class _Shells(MetaPathFinder, Loader):
 
 def install() -> None:
     lacking = {name for name in _UNLESS_INSTALLED if not PathFinder.find_spec(name)}
-    hidden: dict[str, Any] = sys.modules
-    hidden["kernels"] = None  # Hugging Face's package of that name fits only some transformers.
     sys.meta_path.insert(0, _Shells(_FOR_A_GPU | lacking))
     shelled, version = _FOR_A_GPU | lacking | _DISTRIBUTIONS, metadata.version
     metadata.version = lambda name: VERSION if name.replace("-", "_") in shelled else version(name)  # type: ignore[assignment]
