@@ -21,7 +21,7 @@ from sim.search.review.steering import Steering
 from sim.search.space import Space
 from sim.status import Unchecked
 
-SORTING_SECONDS = {Standing.NEW: 30.0, Standing.FIXED: 18.0, Standing.EXISTING: 6.0}
+SORTING_SECONDS = {Standing.NEW: 45.0, Standing.FIXED: 25.0, Standing.EXISTING: 6.0}
 SHARES = {Standing.NEW: 0.5, Standing.FIXED: 0.4, Standing.EXISTING: 0.12}
 """Sorting gets at most this share of the workers' time, but the first new fault never waits."""
 SHARE_BEFORE_OLD_FAULTS = 0.6

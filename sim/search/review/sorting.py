@@ -2,28 +2,26 @@
 
 import re
 import time
-from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 from sim.config.load import parse
-from sim.config.overrides import assign
-from sim.config.rules import BadValue
 from sim.findings import Finding, FindingKind
 from sim.search.causes import Cause, features_of
-from sim.search.generate import APART
 from sim.search.review.diff import Block
 from sim.search.review.exploring import Outcome, Pair, replay
-from sim.search.review.sides import BASE, CHANGE, Side, Sides
-from sim.search.room import end_of, needs_of
+from sim.search.review.neighbours import neighbours
+from sim.search.review.sides import BASE, CHANGE, Sides
 from sim.search.space import Document, Space
 from sim.search.trial import Symptom, Trial
 
-SHARE_FOR_SHRINKING = 0.7
-LEAST_VARIATIONS = 8
-"""So many are tried even if the time is up, since a false alarm costs more than a few seconds."""
+SHARE_FOR_SHRINKING = 0.55
+LEAST_NEIGHBOURS, MOST_NEIGHBOURS = 40, 200
+"""The least are tried even if the time is up, since a false alarm costs more than a few seconds."""
 
 
 class Standing(StrEnum):
@@ -120,11 +118,11 @@ def sort(job: Sorting) -> Fault:
     fault = _shrunk(job, fault, shrink_until, differs=fault.other.is_clean)
     if fault.other.finding:
         fault.take_for_old()
-    elif fault.other.ran and (twin := _on_the_other_side(fault, sides[1 - fault.side], job.until)):
-        (pair,) = replay((sides, [(twin, {})], time.time() + 1))
-        if (both := Fault.of(pair, job.files)) and both.standing == Standing.EXISTING:
-            fault.case, fault.outcomes = both.case, both.outcomes
+    elif fault.other.ran and (twin := _on_the_other_side(fault, sides, job.until)):
         fault.standing = Standing.EXISTING
+        (pair,) = replay((sides, [(twin, {})], inf))
+        if pair.outcomes[BASE].finding:  # Its replay should show the fault where it was before.
+            fault.case, fault.outcomes, fault.side = twin, pair.outcomes, BASE
     return fault
 
 
@@ -159,7 +157,7 @@ def _shrunk(job: Sorting, fault: Fault, until: float, differs: bool) -> Fault:
             return fault
         # A reused worker may have shown what a new one does not. An earlier case then serves.
         for case in (best, smaller[len(smaller) // 2]):
-            (pair,) = replay((job.sides, [(case, {})], time.time() + 1))
+            (pair,) = replay((job.sides, [(case, {})], inf))
             if pair.outcomes[fault.side].finding and (
                 pair.outcomes[1 - fault.side].is_clean or not differs
             ):
@@ -170,81 +168,29 @@ def _shrunk(job: Sorting, fault: Fault, until: float, differs: bool) -> Fault:
     return fault
 
 
-def _on_the_other_side(fault: Fault, other: Side, until: float) -> Document | None:
-    """Return a variation of the case in which the other side harms the same token in the same way.
+def _on_the_other_side(fault: Fault, sides: Sides, until: float) -> Document | None:
+    """Return a case nearby that shows the other side to have this fault too.
 
-    Whether an old fault shows often depends on which block is reused or evicted, or on which step
-    a request runs in. A harmless change moves those, and so does each variation.
+    Whether an old fault shows often depends on which block is reused or evicted, or on where a
+    chunk or a hit ends. A harmless change moves those, and so does each neighbour. The other side
+    has the fault if it harms the same token of the same request, or if it has the same symptom in
+    a case that this side passes. An unrelated old fault does neither, since both sides show it.
     """
-    wanted = fault.outcomes[fault.side].victim
-    for number, case in enumerate(_variations(fault)):
-        if number >= LEAST_VARIATIONS and time.time() > until:
+    own, other, outcome = sides[fault.side], sides[1 - fault.side], fault.outcomes[fault.side]
+    for number, near in enumerate(islice(neighbours(fault.case, fault.finding), MOST_NEIGHBOURS)):
+        if number >= LEAST_NEIGHBOURS and time.time() > until:
             break
-        if Outcome.of(other.attempt(case, confirms=False)).victim != wanted:
-            continue
-        twin = Outcome.of(other.attempt(case))
-        if twin.finding and (
-            wanted == twin.victim if twin.finding.request else symptom_of(twin) == fault.symptom
+        twin = Outcome.of(other.attempt(near.case, confirms=False))
+        if not twin.finding or (twin.finding.kind, twin.cache) != (
+            fault.finding.kind,
+            outcome.cache,
         ):
-            return case
+            continue
+        is_same_harm = near.keeps_the_victim and twin.victim == outcome.victim
+        if not (is_same_harm or Outcome.of(own.attempt(near.case, confirms=False)).is_clean):
+            continue
+        twin = Outcome.of(other.attempt(near.case))
+        is_proof = is_same_harm and fault.finding.request and twin.victim == outcome.victim
+        if twin.finding and (is_proof or symptom_of(twin) == fault.symptom):
+            return near.case
     return None
-
-
-def _variations(fault: Fault) -> Iterator[Document]:
-    """The requests keep their shapes, since another shape may meet another fault altogether."""
-    case = fault.case
-    try:
-        names = [one.id or f"r{at}" for at, one in enumerate(parse(case).requests)]
-    except BadValue:
-        return
-    requests = [{"id": name} | one for name, one in zip(names, case["requests"], strict=True)]
-    case, config = case | {"requests": requests}, case["config"]
-    pool, least = config["num_blocks"], 1 + max(needs_of(case), default=1)
-    # Any engine stalls in a pool that is small enough.
-    smallest = pool if fault.finding.kind == FindingKind.STALL else 2
-    pools = [
-        pool - 1,
-        pool + 1,
-        least,
-        pool - 2,
-        pool + 2,
-        least + 1,
-        least + 2,
-        2 * pool,
-        pool - 3,
-    ]
-    longest = max(map(end_of, requests))
-    length = min(config.get("max_model_len", 2 * longest) - 1, 2 * longest)
-    ways = [
-        [assign(case, "config.num_blocks", one) for one in dict.fromkeys(pools) if one >= smallest],
-        [_after_another(case, max(1, length * part // 4)) for part in (4, 2, 1, 3)],
-        [_delayed(case, at, by) for by in (1, -1, 2, -2) for at in range(len(requests))[:0:-1]],
-        [case | {"seed": seed} for seed in range(3) if "transfer" in case],
-    ]
-    if budget := config.get("max_num_batched_tokens"):
-        key = "config.max_num_batched_tokens"
-        ways.append(
-            [assign(case, key, one) for one in (budget - 1, budget + 1, budget // 2, 2 * budget)]
-        )
-    for place in range(max(map(len, ways))):
-        yield from (way[place] for way in ways if place < len(way) and way[place] != case)
-
-
-def _after_another(case: Document, length: int) -> Document:
-    """A request that has come and gone leaves the free queue in another order."""
-    wait = 3 + length // case["config"].get("max_num_batched_tokens", length)
-    for at in range(len(case["requests"])):
-        case = _delayed(case, at, wait)
-    earlier = {"id": "earlier", "prompt": [[31 * APART, length]], "max_tokens": 1}
-    calls = [call | {"step": call["step"] + wait} for call in case.get("calls", ())]
-    return case | {"requests": [*case["requests"], earlier], **({"calls": calls} if calls else {})}
-
-
-def _delayed(case: Document, place: int, steps: int) -> Document:
-    request = dict(case["requests"][place])
-    steps = max(steps, -request.get("arrival", 0))
-    if steps:
-        request["arrival"] = request.get("arrival", 0) + steps
-    if request.get("abort_step") is not None:
-        request["abort_step"] += steps
-    return case | {"requests": [*case["requests"][:place], request, *case["requests"][place + 1 :]]}
