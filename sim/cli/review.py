@@ -134,17 +134,19 @@ def _deployment(words: list[str], options: dict[str, Any]) -> "Deployment | None
         if options["gpu"] or options["trust_remote_code"]:
             raise InputError("--gpu and --trust-remote-code need a model after two dashes")
         return None
-    from sim.search.check.deployment import Deployment  # A review of a change starts sooner so.
+    # A review of a change starts sooner without these.
+    from sim.engines.vllm.planning.command_line import split_command
+    from sim.search.check.deployment import Deployment
     from sim.search.check.pasted import read_pasted
 
     if options["settings"] or options["kv_transfer_config"] or options["corpus"]:
         raise InputError(
             "a deployment takes no --set, --corpus or --kv-transfer-config before the dashes"
         )
-    if options["engine"] != VLLM:
-        raise InputError(f"a deployment can be reviewed only with --engine {VLLM}")
     if words[0].startswith("-"):
         raise InputError("the model comes first after the two dashes, and then its flags")
+    if options["engine"] != VLLM or split_command(words).starts_sglang:
+        raise InputError("only a deployment of vLLM can be reviewed; run `check` on each release")
     pasted = read_pasted(words[0], words[1:], "the sides")
     return Deployment(
         pasted.model, pasted.command, options["gpu"], None, options["trust_remote_code"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import permutations
 from typing import Any
 
 from sim.caches.formats import FORMATS
@@ -75,6 +76,12 @@ def _is_mixed(plan: Plan) -> bool:
     return len({group.dtype for group in plan.groups}) > 1
 
 
+def _overlays_an_indexer(plan: Plan) -> bool:
+    """Another group's page may take an indexer's bytes, and the stand-in model has no indexer."""
+    pairs = permutations(plan.groups, 2)
+    return any(one.indexer_dtype not in (None, other.dtype) for one, other in pairs)
+
+
 def _keep_known_options(made: Translation, config: dict[str, Any]) -> None:
     drafting = config.get("speculative")
     if drafting and drafting["method"] not in ("ngram", "eagle", *OTHER_DRAFT_MODELS):
@@ -143,8 +150,10 @@ def _kernel(plan: Plan, made: Translation) -> Document:
 def _loads(plan: Plan, attention: list[PlannedGroup], made: Translation) -> str:
     """Say whether a kernel loads slots that nobody wrote. Where that matters, it must be known."""
     known = {group.backend: _known_loads(group, plan.device) for group in attention}
-    is_at_risk = _is_mixed(plan) and not (plan.traits and plan.traits.zeroes_new_blocks)
-    has_other_formats = any(group.dtype not in FORMATS for group in plan.groups)
+    is_overlaid = _overlays_an_indexer(plan)
+    is_zeroed = plan.traits and plan.traits.zeroes_new_blocks
+    is_at_risk = (_is_mixed(plan) or is_overlaid) and not is_zeroed
+    has_other_formats = is_overlaid or any(group.dtype not in FORMATS for group in plan.groups)
     if is_at_risk and (None in known.values() or has_other_formats):
         what = "stale pages: groups differ in format, new blocks are not zeroed, and kvsan does "
         what += "not know whether these kernels load unwritten slots"
