@@ -22,8 +22,8 @@ def lazily(zeros: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
         is_plain = options.keys() == {"dtype", "device"} and str(options["device"]) == "cpu"
         if not (is_plain and prod(shape) >= LARGE):
             return zeros(*sizes, **options)
-        tensor = zeros(0, **options)
-        memory = mmap.mmap(-1, prod(shape) * tensor.element_size(), mmap.MAP_PRIVATE)
-        return tensor.set_(torch.frombuffer(memory, dtype=torch.uint8).untyped_storage(), 0, shape)
+        dtype = options["dtype"] or torch.get_default_dtype()
+        memory = mmap.mmap(-1, prod(shape) * dtype.itemsize, mmap.MAP_PRIVATE)
+        return torch.frombuffer(memory, dtype=dtype).resize_(shape)
 
     return make

@@ -80,11 +80,12 @@ def _changes(case: Document, finding: Finding) -> Iterator[list[Document]]:
     ]
 
     block = max(one.get("block_size") or 1 for one in config["groups"])
+    steps = -1, 1, -2, 2, -block, block
     tails = [([at], one["prompt"][-1][0]) for at, one in enumerate(requests)]
     # A run that changes in every prompt leaves them sharing what they shared.
     firsts = dict.fromkeys(one["prompt"][end][0] for one in requests for end in (0, -1))
-    for runs in (tails, [(range(len(requests)), first) for first in firsts]):
-        longer = (_longer(case, *run, by) for by in (-1, 1, -2, 2, -block, block) for run in runs)
+    for runs in (tails, [([*range(len(requests))], first) for first in firsts]):
+        longer = (_longer(case, places, first, by) for by in steps for places, first in runs)
         yield [one for one in longer if max(map(end_of, one["requests"])) <= max(limit, longest)]
 
 
