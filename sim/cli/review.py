@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import IntRange
 
-from sim.atomic import require_folder
+from sim.atomic import make_folder, require_folder
 from sim.cache import cache_folder
 from sim.cli import shared
 from sim.cli.forms import command_to_share
@@ -48,7 +48,7 @@ class _Review(click.Command):
 @real_engine_option
 @option(
     "--seconds N",
-    "How long it may take, apart from fetching a release.",
+    "How long both sides run. Fetching, copying and --html come on top.",
     shared.SECONDS,
     default=DEFAULT_SECONDS,
     show_default=True,
@@ -86,6 +86,7 @@ def review(context: click.Context, /, words: tuple[str, ...], **options: Any) ->
     deployment = _deployment([*words[2:], *context.meta[_SERVE]], options)
     folder = Path(options["out"] or cache_folder("reviews"))
     require_folder(folder)
+    make_folder(folder)
     require_outputs([forms.junit, options["html"]], [deployment.model] if deployment else [])
     request = Request(
         engine,

@@ -89,17 +89,9 @@ def use_code(version: str | None, folder: str | None, engine: str = VLLM) -> Non
     """Judge this release or checkout until the command ends."""
     from sim.engines.real import checkouts  # Other runs start sooner without it.
 
-    project = real_engine(engine).project
-    context, checkout = click.get_current_context(), None
-    if folder:
-        if not (source := checkouts.source_named(project, folder)):
-            raise InputError(
-                f"--checkout {folder}: no such folder holds {project.package}'s source"
-            )
-        checkout = context.with_resource(checkouts.copied(project, source))
-        version = version or checkouts.release_for(project, source)
     with progress_bar() as progress:
-        context.with_resource(project.releases.using(version, progress, checkout))
+        code = checkouts.in_force(real_engine(engine).project, folder, version, progress)
+        click.get_current_context().with_resource(code)
 
 
 class _Seconds(click.FloatRange):

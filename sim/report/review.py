@@ -90,6 +90,8 @@ def review_junit(review: Review) -> str:
         for entry in entries
     ]
     cases += unchecked_cases(review.unchecked)
+    for lines in _spelled(review.not_reached):
+        cases.append(Case("not-reached", lines, Mark.SKIPPED, "no case reached these lines"))
     if review.status == Status.CLEAN:
         cases.append(Case("verdict", "no new fault", details=as_plain_text(summary(review))))
     return junit_xml("kvsan.review", review.seconds, cases)
@@ -97,17 +99,25 @@ def review_junit(review: Review) -> str:
 
 def behaviour_rows(review: Review) -> list[list[str]]:
     """Only what differs is shown. A model is named in its first row."""
-    differing = [one for one in review.behaviour if one.base != one.change]
-    return [
-        ["" if place else model, _MEASURES[one.measure], *_figures(one)]
-        for model, rows in groupby(differing, attrgetter("model"))
-        for place, one in enumerate(rows)
-    ]
+    rows = []
+    for model, group in groupby(review.behaviour, attrgetter("model")):
+        own = [one for one in group if one.base != one.change]
+        cells = [[_MEASURES[one.measure], *_figures(one)] for one in own if None not in one]
+        if lost := next((one for one in own if None in one), None):
+            ends = ("fails" if one is None else "runs" for one in (lost.base, lost.change))
+            cells.append(["workload", *ends])
+        rows += [["" if place else model, *row] for place, row in enumerate(cells)]
+    return rows
 
 
 def _figures(row: Behaviour) -> list[str]:
-    form = ".1%" if row.measure == "prefix_hit_rate" else ","
-    return ["unknown" if one is None else format(one, form) for one in (row.base, row.change)]
+    base, change = row.base or 0, row.change or 0
+    if row.measure == "prefix_hit_rate":
+        return [f"{base:.1%}", f"{change:.1%}"]
+    share = f" ({change / base - 1:+.0%})" if base and row.measure == "token_capacity" else ""
+    # A real pool's size is an estimate, so it gets three digits.
+    shown = (float(f"{one:.3g}") if one > 1e5 else one for one in (base, change))
+    return [f"{next(shown):,.0f}", f"{next(shown):,.0f}{share}"]
 
 
 def _entry_report(entry: Entry, standing: Standing) -> Report:
@@ -152,11 +162,18 @@ def _about(entry: Entry, standing: Standing) -> Iterator[Fact]:
         size = [counted(len(entry.document["requests"]), "request"), *entry.features]
         yield "shrunk to" if entry.is_shrunk else "not shrunk", ", ".join(size)
         yield "seen", f"in {counted(entry.cases, 'case')}, first after {entry.first_seconds:.0f} s"
-    if 0 < len(entry.reaches) <= 4:
-        yield "reaches", "; ".join(_spelled(entry.reaches))
+    if lines := reaches(entry):
+        yield "reaches", lines
     if standing != Standing.EXISTING and entry.other_outcome != Status.CLEAN:
         side = SIDE_NAMES[BASE if standing == Standing.NEW else CHANGE]
         yield "note", f"on the {side}, this is {entry.other_outcome}"
+
+
+def reaches(entry: Entry) -> str:
+    """Name the changed lines that a fault's scenario runs, if they are few enough to be a clue."""
+    added = {one.file for one in entry.reaches if one.side == CHANGE}
+    shown = [one for one in entry.reaches if one.side == CHANGE or one.file not in added]
+    return "; ".join(_spelled(shown)) if len(shown) <= 4 else ""
 
 
 def _to_run(entry: Entry, standing: Standing) -> Iterator[Fact]:

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from sim.findings import Finding
 from sim.report.console import as_plain_text
-from sim.report.review import review_junit, review_markdown, review_report
+from sim.report.review import behaviour_rows, review_junit, review_markdown, review_report
 from sim.search.review.behaviour import Behaviour
 from sim.search.review.diff import Block, Changed, Diff, Hunk
 from sim.search.review.reviewing import gaps_in
@@ -22,7 +22,7 @@ HOSTILE = "<img src=x> [red]a | b\x1b[2J ]]>"
 NEAR, FAR = (Block(CHANGE, "pool.py", line) for line in (3, 9))
 
 
-def review_with(*standings, reached=(NEAR,), cases=40):
+def review_with(*standings, reached=(NEAR, FAR), cases=40):
     changed = [Changed(CHANGE, "pool.py", (b.line,), frozenset([b]), True) for b in (NEAR, FAR)]
     diff = Diff([Hunk("pool.py", (range(0), range(0)), tuple(changed))])
     review = Review("vllm", "vllm", ("main", HOSTILE), 0, diff=diff)
@@ -61,7 +61,8 @@ def test_only_a_new_fault_fails_and_a_gap_is_never_clean(standings, gaps, status
 
 
 def test_each_form_has_the_replays_the_unreached_lines_and_what_behaves_differently():
-    review = review_with(*Standing)
+    review = review_with(*Standing, reached=[NEAR])
+    assert 'name="vllm/pool.py:9"' in review_junit(review)
     for text in (as_plain_text(review_report(review)), review_markdown(review)):
         wanted = [*(f"kvsan run {one}.toml" for one in Standing), "vllm/pool.py:9", "preemptions"]
         assert [one for one in wanted if one not in text] == []
@@ -85,3 +86,20 @@ def test_fuzz_reports_in_markdown_and_as_junit(flags, failures, tmp_path):
     suite = ElementTree.parse(tmp_path / "fuzz.xml").getroot()
     assert (done.status, int(suite.get("failures"))) == (failures, failures)
     assert (done.out.startswith("### kvsan fuzz"), "```sh" in done.out) == (True, bool(failures))
+
+
+def test_a_loss_of_capacity_has_its_share_and_a_workload_that_fails_one_row():
+    review = review_with()
+    review.behaviour = [Behaviour("real", "token_capacity", 4_992_453, 3_952_093)]
+    review.behaviour += [Behaviour("chat", one, 3, None) for one in ("preemptions", "pages_zeroed")]
+    assert behaviour_rows(review) == [
+        ["real", "token capacity", "4,990,000", "3,950,000 (-21%)"],
+        ["chat", "workload", "runs", "fails"],
+    ]
+
+
+def test_a_checkout_answers_for_each_file_and_a_release_does_not():
+    review = review_with()
+    review.diff.kernels.append("csrc/cache.cu")
+    (gap,) = gaps_in(review, review.diff)
+    assert ("csrc/cache.cu" in gap.what, gaps_in(review, review.diff, False)) == (True, [])

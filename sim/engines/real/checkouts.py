@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from importlib.util import find_spec
 from io import BytesIO
@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from sim.engines.real.project import Project, matches
-from sim.engines.real.releases import COPY_PREFIX, Checkout, numbers_of
+from sim.engines.real.releases import COPY_PREFIX, Checkout, Progress, numbers_of
 from sim.errors import InputError, excerpt
 
 LARGEST_BYTES = 1 << 22
@@ -121,6 +121,23 @@ def copied(project: Project, source: Source) -> Iterator[Checkout]:
         if not Path(copy, project.package, "__init__.py").exists():
             raise InputError(f"{origin}: git has no package {project.package} in this commit")
         yield Checkout(origin, copy)
+
+
+@contextmanager
+def in_force(
+    project: Project, folder: str | None, version: str | None, progress: Progress | None
+) -> Iterator[None]:
+    """Judge FOLDER[@REVISION], or without one the release."""
+    with ExitStack() as stack:
+        checkout = None
+        if folder:
+            if not (source := source_named(project, folder)):
+                cause = f"no such folder holds {project.package}'s source"
+                raise InputError(f"--checkout {folder}: {cause}")
+            checkout = stack.enter_context(copied(project, source))
+            version = version or release_for(project, source)
+        with project.releases.using(version, progress, checkout):
+            yield
 
 
 @contextmanager

@@ -20,6 +20,7 @@ class ReviewedFault:
     message: str
     source: str | None
     replay: str
+    reaches: str = ""
     runs: tuple[Side, Side] | None = None
     """These are the runs of its shrunk scenario on the base and on the change, in that order."""
 
@@ -64,6 +65,7 @@ def _fault(fault: ReviewedFault, base: str, change: str) -> Json:
         "message": cut(fault.message),
         "source": fault.source and cut(fault.source),
         "replay": fault.replay,
+        "reaches": cut(fault.reaches),
         "run": fault.runs and _run(fault, *fault.runs, base, change),
     }
 

@@ -10,7 +10,7 @@ from sim.report import facts
 from sim.report.page import watching
 from sim.report.page.review import ReviewedFault, write_review_page
 from sim.report.page.subjects import run_side
-from sim.report.review import behaviour_rows, headline, summary
+from sim.report.review import behaviour_rows, headline, reaches, summary
 from sim.search.review.sides import BASE, Side, Sides
 from sim.search.review.sorting import Standing
 from sim.search.review.verdict import Entry, Review
@@ -57,6 +57,7 @@ def _fault(standing: Standing, entry: Entry, sides: Sides | None) -> ReviewedFau
         message=finding.message,
         source=facts.blamed(finding),
         replay=entry.replay or "",
+        reaches=reaches(entry),
         runs=runs,
     )
 

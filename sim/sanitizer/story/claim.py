@@ -48,7 +48,8 @@ def _of_a_read(scene: Scene, read: Read, subject: str) -> str:
     fault, name, group = scene.fault, scene.name, scene.group
     if fault.reason is Reason.LENGTH and not (scene.is_state and not read.length):
         due = group.needed(read.start, read.stop).stop
-        return f"{name} has {due} positions in its cache, but its kernel is told of {read.length}"
+        held = f"{due} position{'s' * (due != 1)}"
+        return f"{name} has {held} in its cache, but its kernel is told of {read.length}"
     if fault.reason is Reason.WINDOW:
         due = group.first_needed(fault.position)
         window = f"a window of {read.window}" if read.window else "no window"

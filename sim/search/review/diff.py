@@ -60,6 +60,8 @@ class Hunk(NamedTuple):
     """They are counted from 0, in the base's file and in the change's."""
     statements: tuple[Changed, ...]
     """It has none if it lies outside the KV code."""
+    only_renames: bool = False
+    """It differs only in names that one side's file has and the other's has not."""
 
     def is_reached(self, blocks: set[Block]) -> bool:
         return any(not blocks.isdisjoint(one.blocks) for one in self.statements)
@@ -93,6 +95,14 @@ class Diff:
         if not deciding:
             return not self.kernels
         return any(not reached.isdisjoint(one.blocks) for one in deciding)
+
+    def files_never_run(self, reached: set[Block]) -> list[str]:
+        """List the files that act differently, and in which no such line has run."""
+        has_run: dict[str, bool] = {}
+        for hunk in self.hunks:
+            for one in (one for one in hunk.statements if one.acts and not hunk.only_renames):
+                has_run[one.file] = has_run.get(one.file) or not reached.isdisjoint(one.blocks)
+        return [*(file for file, ran in has_run.items() if not ran), *self.kernels]
 
 
 def blocks_of(side: int, blocks: Blocks) -> set[Block]:
@@ -157,11 +167,25 @@ def _add_hunks(diff: Diff, file: str, texts: list[bytes], is_kv_file: bool) -> N
                 if not _is_only_a_message(one.node) and (is_kv_file or version.is_about_kv(one)):
                     changed.append(version.changed(one, statements))
                     diff.nearby |= version.blocks_in_function(one)
-        hunks.append(Hunk(file, spans, tuple(changed)))
+        hunks.append(Hunk(file, spans, tuple(changed), _only_renames(old, new, spans)))
     if any(hunk.statements for hunk in hunks):
         diff.hunks += hunks
     elif hunks:
         diff.other_files.append(file)
+
+
+def _only_renames(old: "_Version", new: "_Version", spans: tuple[range, range]) -> bool:
+    was, now = old.words_in(spans[BASE]), new.words_in(spans[CHANGE])
+    return len(was) == len(now) and all(
+        one == twin
+        or (
+            one.isidentifier()
+            and twin.isidentifier()
+            and one not in new.words
+            and twin not in old.words
+        )
+        for one, twin in zip(was, now, strict=True)
+    )
 
 
 class _Version:
@@ -183,6 +207,14 @@ class _Version:
         return len(ours) == len(theirs) and all(
             _spelling(one) == _spelling(twin) for one, twin in zip(ours, theirs, strict=True)
         )
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(self.words_in(range(len(self.lines))))
+
+    def words_in(self, span: range) -> list[str]:
+        text = b"\n".join(self.lines[span.start : span.stop]).decode(errors="replace")
+        return re.findall(r"[^\W\d]\w*|\S", re.sub(r"#.*", "", text))
 
     def touched(self, span: range) -> dict[Statement, list[int]]:
         found: dict[Statement, list[int]] = {}

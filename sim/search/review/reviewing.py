@@ -173,8 +173,12 @@ class Reviewer:
         assert self._campaign
         new = len(self._campaign.faults.of(Standing.NEW))
         total, spent = int(until - self._started), int(time.time() - self._started)
+        diff = self._review.diff
+        lead = "both sides have the same code: " * bool(diff and diff == Diff())
         self._progress(
-            f"{self._campaign.tally.cases:,} cases, {new} new; seconds", min(spent, total), total
+            f"{lead}{self._campaign.tally.cases:,} cases, {new} new; seconds",
+            min(spent, total),
+            total,
         )
 
     def _conclude(self, campaign: Campaign) -> None:
@@ -190,15 +194,18 @@ class Reviewer:
             )
             review.unchecked.append(Unchecked(what, f"give more --seconds, or run {entry.replay}"))
         if review.diff and not review.entries[Standing.NEW]:
-            review.unchecked += gaps_in(review, review.diff)
+            review.unchecked += gaps_in(review, review.diff, bool(campaign.sides[CHANGE].checkout))
         try:
             self._corpus.save(fault.case for faults in found.values() for fault in faults)
         except WriteError as error:
             review.write_errors.append(str(error))
 
 
-def gaps_in(review: Review, diff: Diff) -> list[Unchecked]:
-    """Say why a search that has found nothing new proves nothing."""
+def gaps_in(review: Review, diff: Diff, is_checkout: bool = True) -> list[Unchecked]:
+    """Say why a search that has found nothing new proves nothing.
+
+    Every release changes code for other hardware, so only a checkout answers for each of its files.
+    """
     tally, has_changed = review.tally, bool(diff.hunks or diff.other_files)
     if tally.cases < (ENOUGH_CASES if has_changed else 1):
         what = (
@@ -209,15 +216,18 @@ def gaps_in(review: Review, diff: Diff) -> list[Unchecked]:
                 Unchecked(what, f"mend what stops the others: {tally.skipped.most_common(1)[0][0]}")
             ]
         return [Unchecked(what, "give more --seconds")]
-    if diff.is_exercised(tally.reached):
-        return []
-    if not diff.statements:
-        return [
-            Unchecked("the change's compiled kernels, which kvsan never runs", "test them on a GPU")
-        ]
-    advice = "pin what it needs with --set or --kv-transfer-config, give more --seconds, "
-    advice += "or test it on a GPU"
-    return [Unchecked("the change's KV code, which no case reached", advice)]
+    advice = (
+        "if kvsan runs that code, pin what it needs with --set or --kv-transfer-config, or give "
+    )
+    advice += (
+        "more --seconds; it never runs attention's kernels or compiled ones, so test those on a GPU"
+    )
+    if not diff.is_exercised(tally.reached):
+        return [Unchecked("the change's KV code, which no case reached", advice)]
+    if is_checkout and (files := diff.files_never_run(tally.reached)):
+        more = f" and {len(files) - 1:,} more" * (len(files) > 1)
+        return [Unchecked(f"the change to {files[0]}{more}, which no case reached", advice)]
+    return []
 
 
 def _with_variables(sides: Sides, variables: dict[str, str]) -> Sides:

@@ -20,14 +20,18 @@ from sim.status import Status
 
 _TEST = '''"""This test fails for as long as the KV cache has the fault that its scenario shows."""
 
-import sim  # It is kvsan's package, and judges the {package} that Python imports.
+from importlib.util import find_spec
 
+import sim  # It is kvsan's package.
+
+# The code under test is what Python would import, or else the checkout in which pytest runs.
+CHECKOUT = spec.submodule_search_locations[0] if (spec := find_spec("{package}")) else "."
 SCENARIO = {scenario}
 
 
 def test_{name}(tmp_path):
     (path := tmp_path / "scenario.toml").write_text(SCENARIO)
-    sim.assert_clean(sim.run(path, {options}))
+    sim.assert_clean(sim.run(path, checkout=CHECKOUT, {options}))
 '''
 
 

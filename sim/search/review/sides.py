@@ -122,6 +122,8 @@ def named(project: Project, word: str) -> Named:
                 return Source(package, commit)
     if is_release:
         return project.releases.spelled_out(word)
+    if ".." in word and not os.path.exists(word) and package:
+        raise InputError(f"{excerpt(word)}: give the two ends of a range as two words")
     if os.path.isdir(word):
         raise InputError(f"{word}: this folder holds no {project.package_in_checkout}/__init__.py")
     where = "of this checkout" if package else f"(you stand in no checkout of {project.title})"

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from sim.engines.step import Step
 from sim.engines.timeline import Timeline
 from sim.engines.vllm.install import beyond_the_scheduler, of_the_real_worker
 from sim.engines.worker import Server
-from sim.errors import CannotCheck, EngineCrash, Refusal
+from sim.errors import CannotCheck, EngineCrash, InputError, Refusal
 from sim.faults.decisions import DECISIONS, OF_THE_SCHEDULER
 from sim.faults.plugins import loaded_plugins
 from sim.result import Diff, Result
@@ -64,12 +64,14 @@ def run(
     keep_going: bool = False,
     progress: Progress | None = None,
     kv_transfer_config: str | Mapping[str, Any] | None = None,
+    checkout: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Run a scenario under the sanitizer, up to its first faulty step unless `keep_going`.
 
     A name or a path is loaded first. `engine` is builtin, vllm for the installed vLLM's engine
     core and worker, vllm-scheduler for its scheduler alone, sglang, or one that another package
-    has registered. `kv_transfer_config` is vLLM's option of that name.
+    has registered. `kv_transfer_config` is vLLM's option of that name. `checkout` is a source
+    tree of the engine, to judge instead of the installed one.
     `record` names a file for the steps, and `events` one for the event stream.
     `diff="vllm"` also compares the two engines, step by step. `cross_check` replays the run on
     Triton kernels, on `device`: auto, cuda or interpreter. `kernels="vllm"` does so on the
@@ -81,6 +83,23 @@ def run(
     options = Options(
         engine, record, events, diff, cross_check, device, kernels, keep_going, progress
     )
+    with _code_of(checkout, options):
+        return _loaded_and_run(scenario, options)
+
+
+def _code_of(
+    checkout: str | os.PathLike[str] | None, options: Options
+) -> AbstractContextManager[None]:
+    if checkout is None:
+        return nullcontext()
+    from sim.engines.real.checkouts import in_force  # Other runs start sooner without it.
+
+    if not (project := engine_named(options.engine).project):
+        raise InputError(f"a checkout has no use with the engine {options.engine}")
+    return in_force(project, os.fspath(checkout), project.releases.chosen(), options.progress)
+
+
+def _loaded_and_run(scenario: Scenario | str | os.PathLike[str], options: Options) -> Result:
     if isinstance(scenario, Scenario):
         return observed_run(scenario, None, options)
     scenario = load(scenario)

@@ -151,3 +151,16 @@ def test_an_assertion_that_is_taken_out_does_not_vouch_for_the_rest_of_the_chang
     new = SOURCE.replace("reverse", "sort")
     diff = diff_of(tmp_path, "", "", others=[{f"vllm/{POOL}": one} for one in (old, new)])
     assert (diff.is_exercised(ran(TAKE, FREE)), diff.is_exercised(ran(RARE))) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_a_gap"),
+    [("LIMIT", "MOST", False), (":LIMIT", ":os", True), ("[:LIMIT]", "[1:LIMIT]", True)],
+)
+def test_a_file_that_never_ran_is_a_gap_beside_one_that_did_unless_it_only_renames(
+    old, new, is_a_gap, tmp_path
+):
+    others = [{"vllm/v1/core/other.py": text} for text in (SOURCE, SOURCE.replace(old, new))]
+    diff = diff_of(tmp_path, "reverse", "clear or blocks.sort", others=others)
+    assert diff.is_exercised(ran(RARE))
+    assert diff.files_never_run(ran(RARE)) == ["v1/core/other.py"] * is_a_gap

@@ -107,10 +107,13 @@ class Launch:
         return list(dict.fromkeys(found))
 
     def indirect_stores(self) -> list[tuple[int, str, int, str]]:
-        """List, just after a run, the storages that it may have stored to through integers."""
+        """List, just after a run, the storages that it may have stored to through integers.
+
+        As with arguments, the last store is named: a kernel deals with padding first, and returns.
+        """
         sites = (site for site in self._variant.sites if site.is_store)
         indirect = [one for one in sites if any(kind != Kind.ARGUMENT for kind, _ in one.origins)]
-        return [(storage, *site.source) for site in indirect[:1] for storage in memory.reached]
+        return [(storage, *site.source) for site in indirect[-1:] for storage in memory.reached]
 
     def _touched(self) -> Touched:
         sites, words = self._variant.sites, state.log[: 3 * state.log_length]

@@ -63,7 +63,8 @@ function faultCard(fault, place) {
     { class: isShown ? "shown" : undefined },
     html("p", {}, badge(standing.badge, fault.kind), " ", html("b", {}, fault.message)),
     fault.source && note("source", html("code", {}, fault.source)),
-    note("replay", html("code", { class: "command" }, fault.replay)),
+    fault.reaches && note("changed lines reached", html("code", {}, fault.reaches)),
+    fault.replay && note("replay", html("code", { class: "command" }, fault.replay)),
     fault.run && html("button", about, isShown ? "Shown below" : "Step through it"),
   );
 }
@@ -82,7 +83,7 @@ function behaviourTable(rows) {
   return html(
     "div",
     { class: "panel" },
-    html("h3", {}, "Behaviour that is no fault"),
+    html("h3", {}, "Behaviour on a standard workload"),
     html("table", {}, html("thead", {}, html("tr", {}, heads)), html("tbody", {}, body)),
   );
 }
