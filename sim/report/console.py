@@ -134,5 +134,5 @@ def _wrapped(field: Field, console: Console) -> Iterator[Text]:
         return
     for line in _text(value).wrap(console, max(20, console.width - width - 2)):
         line.rstrip()
-        yield styled(f"  {label:<{width - 1}} ", "bold") + line
+        yield styled(f"  {label + ' ' * bool(label):<{width}}", "bold") + line
         label = ""

@@ -39,3 +39,11 @@ def test_a_fixed_fault_is_found_up_to_its_fix_and_not_after(path):
         assert kind in sim.run(path, engine="vllm").kinds
     else:
         pytest.skip("the fault came later, or had another form")
+
+
+@pytest.mark.parametrize("path", sorted(FAULTS.glob("history/*.toml")), ids=lambda path: path.stem)
+def test_a_fault_of_the_history_is_on_one_side_and_not_on_the_other(path):
+    said = re.search(r"It gives (\S+) in (\S+), and is clean in (\S+)\.", path.read_text())
+    if not (wanted := {said[2]: said[1], said[3]: "clean"}.get(VERSION)):
+        pytest.skip("it is about other releases")
+    assert sim.run(path, engine="vllm").outcome == wanted
