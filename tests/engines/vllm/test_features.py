@@ -100,7 +100,7 @@ def test_each_feature_is_drawn_now_and_then_and_can_be_followed():
     assert {"reloaded adapters", "load_inplace"} <= seen.keys()
 
 
-def test_the_shrinker_keeps_only_what_a_failure_needs(monkeypatch):
+def test_the_shrinker_keeps_only_what_a_failure_needs():
     symptom, needs = Symptom("wrong-read"), {"reloaded adapters", "media", "reset_prefix_cache"}
 
     def attempt(case, engine):
@@ -109,9 +109,8 @@ def test_the_shrinker_keeps_only_what_a_failure_needs(monkeypatch):
         except BadValue:
             return Trial()
 
-    monkeypatch.setattr(shrinker, "attempt", attempt)
     cause = Cause(symptom, frozenset(needs), None)
-    best = shrinker.Shrinker(EVERYTHING, cause, Space(engine="vllm")).shrink()
+    best = shrinker.Shrinker(EVERYTHING, cause, Space(engine="vllm"), attempt=attempt).shrink()
     assert features_of(parse(best)) == needs | {"adapters"}
     assert best["calls"] == [{"step": 0, "call": "reset_prefix_cache"}]
     assert best["requests"][0]["adapter_version"] == 1
