@@ -76,7 +76,11 @@ class Finding:
     message: str
     history: tuple[HistoryEntry, ...] = ()
     slots: str | None = None
-    """A map of `block`, one character for each slot."""
+    """It maps `block`, with one character for each slot.
+
+    `w` is written, `!` stale and dangerous, `X` the faulty slot, `r` a rejected draft, `o` other
+    content, and `.` zeros.
+    """
     layer: int | None = None
     """Counted within the group. Only a format or a scale can be wrong in one layer alone."""
     pool: str | None = None

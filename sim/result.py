@@ -42,33 +42,52 @@ class GroupLayout:
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """These counts end with the run or its first faulty step."""
+    """These counts end with the run or its first faulty step.
+
+    After a finding, those of slots and drafts cover only the rows that were judged. They can lag
+    behind `tokens_scheduled`, since decode rows are judged many at a time.
+    """
 
     steps: int = 0
+    """Only steps that scheduled something count."""
     requests_finished: int = 0
     tokens_scheduled: int = 0
+    """Drafts count too."""
     preemptions: int = 0
     pages_zeroed: int = 0
     requests_total: int = 0
     requests_aborted: int = 0
     requests_too_long: int = 0
+    """They were skipped, as they do not fit `max_model_len`."""
     requests_empty: int = 0
+    """These rows of a trace were skipped."""
     requests_cut_short: int = 0
+    """They finished because their output met `max_model_len`."""
     prompt_tokens: int = 0
+    """Like the prefix hits, they are counted at each request's first admission."""
     prefix_hit_tokens: int = 0
     prefix_hit_rate: float = 0.0
     drafts_proposed: int = 0
+    """Only drafts that were scheduled count."""
     drafts_rejected: int = 0
     pool_blocks: int = 0
+    """These are the usable blocks."""
     peak_blocks_used: int = 0
+    """Like the mean, it counts the blocks that are held during a step."""
     mean_blocks_used: float = 0.0
     slots_written: int = 0
     slots_read: int = 0
+    """Rows needed so many slots, over all groups."""
     findings_omitted: int = 0
+    """They came after the 1,000 that are kept."""
     bytes_zeroed: int = 0
+    """A page's bytes are those of the group with the most layers."""
     ring_slots: int = 0
+    """Each request holds so many."""
     calibrations: int = 0
+    """So many times, a layer set its scales."""
     tokens_loaded: int = 0
+    """A load was begun for so many."""
 
 
 @dataclass(frozen=True, kw_only=True)
