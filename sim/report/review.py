@@ -115,9 +115,12 @@ def _figures(row: Behaviour) -> list[str]:
     if row.measure == "prefix_hit_rate":
         return [f"{base:.1%}", f"{change:.1%}"]
     share = f" ({change / base - 1:+.0%})" if base and row.measure == "token_capacity" else ""
-    # A real pool's size is an estimate, so it gets three digits.
-    shown = (float(f"{one:.3g}") if one > 1e5 else one for one in (base, change))
-    return [f"{next(shown):,.0f}", f"{next(shown):,.0f}{share}"]
+    return [_count(base), _count(change) + share]
+
+
+def _count(figure: float) -> str:
+    """A real pool's size is an estimate, so it gets three digits."""
+    return f"{float(f'{figure:.3g}') if figure > 1e5 else figure:,.0f}"
 
 
 def _entry_report(entry: Entry, standing: Standing) -> Report:

@@ -3,9 +3,9 @@
 import shutil
 import tomllib
 
-from sim.engines.real.checkouts import git
 from sim.engines.real.child import package_folder
 from sim.engines.vllm.project import PROJECT
+from tests.engines.real.repos import commit, git
 from tests.support import ROOT
 
 RELEASE = "0.36.0"
@@ -31,6 +31,4 @@ def _commit(folder, subject, edits):
     for edit in edits:
         path = folder / "vllm" / edit["file"]
         path.write_text(path.read_text().replace(edit["old"], edit["new"]))
-    git(folder, "-c", "core.compression=0", "add", "vllm")
-    who = "-c", "user.name=kvsan", "-c", "user.email=kvsan@example.invalid"
-    git(folder, *who, "commit", "--quiet", "--message", subject)
+    commit(folder, {}, subject)
