@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from sim.caches.groups import Blocks, round_down
+from sim.caches.groups import round_down
 from sim.engines.device.log import Log
 from sim.engines.device.sources import Sources
 from sim.engines.device.vocabulary import Vocabulary
+from sim.engines.sglang.cpu.addresses import address_of, within
 from sim.engines.sglang.cpu.draft_kernels import parents_in
 from sim.engines.sglang.cpu.owners import Client
-from sim.engines.sglang.cpu.pools import DevicePool, Pools, Slots
+from sim.engines.sglang.cpu.pools import DevicePool, Pools
 from sim.engines.sglang.cpu.streams import current_stream
 from sim.engines.sglang.plan import MAMBA_CHUNK
 from sim.errors import EngineCrash
@@ -148,7 +149,7 @@ class Forward:
         new, source = pool.translated(batch.out_cache_loc.numpy()), Sources.of(batch.out_cache_loc)
         for span in self.spans:
             slots = new[span.first : span.first + span.stop - span.start]
-            base, pages, unit = _address(pool, span.start, slots, source)
+            base, pages, unit = address_of(pool, span.start, slots, source)
             place = base, pages, pool.codecs, unit, span.tree
             log.events.append(Write(*self._about(pool, span), *place, source=source))
         pools.cache.get_key_buffer(pool.layer)  # It waits for the layer's loads from the host.
@@ -156,7 +157,7 @@ class Forward:
         for span, row in zip(self.spans, batch.req_pool_indices.tolist(), strict=True):
             first = pool.group.first_needed(span.start)
             slots = pool.translated(pools.table[row, first : span.stop])
-            base, pages, unit = _address(pool, first, slots, source)
+            base, pages, unit = span.client.reads[pool].address_of(pool, first, slots, source)
             given = base, pages, pool.codecs, span.stop, 1, unit, span.tree
             log.events.append(Read(*self._about(pool, span), *given, source=source))
 
@@ -169,7 +170,7 @@ class Forward:
         self._states, source = indices.tolist(), Sources.of(indices)
         for span, slot in zip(self.spans, self._states, strict=True):
             # A prefill kernel is told whether there is a state, but GDN's loads one regardless.
-            about = *self._about(pool, span), max(0, span.start - 1), _within(pool, (slot,), source)
+            about = *self._about(pool, span), max(0, span.start - 1), within(pool, (slot,), source)
             self._log.events.append(Read(*about, (), span.start, source=source))
         if mode.is_target_verify():
             return
@@ -192,7 +193,7 @@ class Forward:
         pool = self._pools.states
         assert pool
         head, source = self._about(pool, span)[:5], Sources.of(tensor)
-        place = stop - 1, _within(pool, (slot,), source), ()
+        place = stop - 1, within(pool, (slot,), source), ()
         row = min(span.start, stop - 1), stop, stop - (not is_true)
         self._log.events.append(Write(*head, *row, *place, source=source))
 
@@ -213,28 +214,3 @@ def _verified(span: Span, parents: list[int], given: list[int], due: list[int]) 
         return span._replace(path=path)
     tree = Tree(tuple(one - 1 for one in parents[1:]), tuple(one - 1 for one in path[1:]))
     return span._replace(path=path, tree=tree)
-
-
-def _address(
-    pool: DevicePool, start: int, slots: Slots, source: str | None
-) -> tuple[int, Blocks, int]:
-    """Return the base, the pages and the unit of an access to these slots, from `start` on."""
-    size = pool.page_size
-    if size == 1 or not len(slots):
-        return start, _within(pool, tuple(slots.tolist()), source), 0
-    offset = start % size
-    pages = np.concatenate((slots[: offset > 0], slots[-offset % size :: size])) // size
-    in_line = (pages[:, None] * size + np.arange(size)).ravel()[offset : offset + len(slots)]
-    if (in_line == slots).all():
-        return start - offset, _within(pool, tuple(pages.tolist()), source), 0
-    _within(pool, tuple((slots // size).tolist()), source)
-    return start, tuple(slots.tolist()), 1
-
-
-def _within(pool: DevicePool, pages: Blocks, source: str | None) -> Blocks:
-    """A GPU would fault on a page that the pool does not have."""
-    if pages and not 0 <= min(pages) <= max(pages) < pool.declared.num_blocks:
-        wild = min(pages) if min(pages) < 0 else max(pages)
-        message = f"a kernel is given page {wild}, which the {pool.name} pool does not have"
-        raise EngineCrash(message, source or "")
-    return pages

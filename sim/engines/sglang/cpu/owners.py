@@ -1,6 +1,6 @@
 """Tell who holds which pages, from SGLang's own tables, radix tree and free lists."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, zip_longest
@@ -8,6 +8,7 @@ from typing import Any
 
 from sim.caches.groups import NULL_BLOCK
 from sim.engines.device.log import Log
+from sim.engines.sglang.cpu.addresses import Reads
 from sim.engines.sglang.cpu.pools import DevicePool, Pools
 from sim.trace.events import NO_COLUMN, Allocate, Cache, Cause, Event, Evict, Free, FreeQueue
 from sim.trace.request import Request
@@ -24,6 +25,9 @@ class Client:
     req: Any = None
     """It is SGLang's own object, once that is in the waiting queue."""
     tables: dict[DevicePool, list[int]] = field(default_factory=dict)
+    first_slots: dict[DevicePool, bytes] = field(default_factory=dict)
+    """The tables were made from these, which are quicker to compare."""
+    reads: dict[DevicePool, Reads] = field(default_factory=lambda: defaultdict(Reads))
     checkpoints: set[int] = field(default_factory=set)
     is_admitted: bool = False
     is_aborted: bool = False
@@ -80,7 +84,11 @@ class Owners:
             self._entering += [(client, states, NO_COLUMN, slot) for slot in new]
             client.checkpoints = now
         for pool in self._pools.all:
-            old, table = client.tables.get(pool, []), self._pools.pages_of(req, pool)
+            slots = self._pools.first_slots_of(req, pool)
+            if (raw := slots.tobytes()) == client.first_slots.get(pool):
+                continue
+            client.first_slots[pool] = raw
+            old, table = client.tables.get(pool, []), (slots // pool.page_size).tolist()
             if old and not table:
                 self._free(client, pool, 0, old, cause)
             elif old != table:

@@ -100,18 +100,18 @@ class Pools:
         declared = Pool(name=name, num_blocks=blocks, groups=(group,), tiles=(1,))
         return DevicePool(declared, allocator, cache, layer)
 
-    def pages_of(self, req: Any, pool: DevicePool) -> list[int]:
-        """Return the table of one of SGLang's requests. A Mamba state stands in column 0."""
+    def first_slots_of(self, req: Any, pool: DevicePool) -> Slots:
+        """Return the first slot of each page that a request holds. A Mamba state is one page."""
         row = field_of(req, "req_pool_idx")
         if pool is self.states:
             state = field_of(req, "mamba_pool_idx")
             # A finished request that gave its state to the tree keeps the number.
-            return [] if state is None or (row is None and req.finished()) else [int(state)]
+            is_gone = state is None or (row is None and req.finished())
+            return NO_SLOTS if is_gone else np.array([int(state)])
         if row is None:
-            return []
+            return NO_SLOTS
         size, length = self._page_size, field_of(req, "kv_allocated_len")
-        slots = self.table[row, : ceil_div(length, size) * size : size]
-        return list((pool.translated(slots) // size).tolist())
+        return pool.translated(self.table[row, : ceil_div(length, size) * size : size])
 
     def checkpoints_of(self, req: Any) -> set[int]:
         """Return the slots in which a request may store states for the radix tree."""
