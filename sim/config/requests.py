@@ -87,7 +87,7 @@ class RequestSpec:
     adapter_version: StepNumber = field(default=0, repr=False)
     """Its adapter's name stands for this version of the adapter's weights.
 
-    Each version has a path of its own. It needs `--engine vllm`.
+    Each version has a path of its own. It needs vLLM or SGLang.
     """
     load_inplace: bool = field(default=False, repr=False)
     """It replaces another version under the same id, once that one's requests have ended.

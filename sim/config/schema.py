@@ -456,7 +456,7 @@ class Scenario:
     requests: tuple[RequestSpec, ...] = ()
     """These are listed requests. A scenario has these, synthetic traffic or a trace."""
     calls: tuple[CallSpec, ...] = field(default=(), repr=False)
-    """These are an operator's calls to a running engine. They need `--engine vllm`."""
+    """These are an operator's calls to a running engine. They need vLLM or SGLang."""
     workload: Workload = Workload()
     """It describes synthetic traffic or a trace, and the clock."""
     expect: Expect = Expect()

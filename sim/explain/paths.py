@@ -27,9 +27,9 @@ _COUNTS = {
     "abort-during-load": "Loads whose request was aborted.",
     "offload": "Stores to host memory, or by a connector.",
     "graph-replay": "Replays of a CUDA graph by vLLM's worker.",
-    "cache-reset": "Resets of the prefix cache that vLLM carried out.",
-    "sleep": "Times that vLLM went to sleep.",
-    "weight-update": "Updates of the weights that vLLM carried out.",
+    "cache-reset": "Resets of the prefix cache that the engine carried out.",
+    "sleep": "Times that the engine went to sleep.",
+    "weight-update": "Updates of the weights that the engine carried out.",
     "adapter-reload": "Times that vLLM loaded another version of an adapter.",
 }
 

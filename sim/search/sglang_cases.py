@@ -6,6 +6,7 @@ from sim.config.schema import Config
 from sim.engines.sglang.plan import DEFAULT_PAGE_SIZE, EVICTION_INTERVAL, MAMBA_CHUNK, TREE_CORE
 from sim.search.choices import Choices
 from sim.search.generate import APART, MAX_REQUESTS
+from sim.search.identities import ONE_IN, draw_adapters, draw_calls, draw_salts, draw_weights
 from sim.search.room import cut, end_of, prompt_length
 from sim.search.space import Document, Space
 from sim.trace.events import HOST
@@ -30,17 +31,28 @@ def generate_for_sglang(choose: Choices, space: Space) -> Document:
     config = scenario.config
     page = config.groups[0].block_size or DEFAULT_PAGE_SIZE
     marks = marks_of(config)
-    requests = document["requests"] = draw_requests(choose, config, marks, bool(scenario.transfer))
+    document["requests"] = draw_requests(choose, config, marks, bool(scenario.transfer))
     _draw_limits(choose.part("limits"), document, config, page, max(marks))
     if scenario.transfer:
         blocks = space.pinned.get("config.num_blocks", document["config"]["num_blocks"])
         document["transfer"]["num_blocks"] = blocks * choose.pick((2, 2, 3, 8)) + 2
     if config.max_drafts or scenario.transfer:
         document["seed"] = choose.part("timing").between(0, 99)
-    if config.prefix_caching and choose.part("salts").odds(1, 12):
-        for request in requests:
-            request |= {"salt": salt} if (salt := choose.pick((None, "x", "y"))) else {}
+    _draw_identities(choose, document)
     return space.pin(document)
+
+
+def _draw_identities(choose: Choices, document: Document) -> None:
+    requests = document["requests"]
+    if choose.part("traffic adapters").odds(1, 2 * ONE_IN):
+        draw_adapters(choose, requests, may_wait=False)
+    if choose.part("traffic salts").odds(1, ONE_IN):
+        draw_salts(choose, requests)
+    if choose.part("traffic weights").odds(1, 2 * ONE_IN):
+        draw_weights(choose, requests)
+    resets, sleeps = choose.part("traffic calls").odds(1, ONE_IN), choose.odds(1, ONE_IN)
+    if resets or sleeps:
+        document["calls"] = draw_calls(choose, requests, resets, sleeps)
 
 
 def marks_of(config: Config) -> list[int]:
@@ -140,12 +152,15 @@ def draw_requests(
 
     def length(least: int = 0) -> int:
         multiple = choose.between(least, 3)
-        return max(1, choose.pick(marks) * multiple + choose.pick((0, 1, -1, 2, 3, 5)))
+        return max(1, choose.pick(marks) * multiple + choose.pick((0, 1, -1, -2, 2, 3, 5, -4)))
 
     for index in range(count):
         own, arrival = (index + 1) * APART, requests[-1]["arrival"] if requests else 0
         choose.part(f"request {index}")
-        prompt = [[own, length(2 * evicts)]]
+        prompt, arrival = (
+            [[own, length(2 * evicts)]],
+            arrival + choose.between(0, gap) * bool(index),
+        )
         if requests and (index >= 3 if evicts else choose.odds(2, 3)):
             other = choose.pick(requests[: index - 1] if evicts else requests)
             history = [*other["prompt"], [other["out_base"], other["max_tokens"]]]
@@ -153,11 +168,12 @@ def draw_requests(
             prompt = cut(
                 [*cut(history, shared), [own, choose.pick((1, 0, length()))]], 4 * max(marks) + 8
             )
+            if shared == end_of(other):  # The next turn of a conversation waits for the answer.
+                arrival = max(
+                    arrival, other["arrival"] + other["max_tokens"] + choose.between(0, 8)
+                )
         request: Document = {"prompt": prompt, "max_tokens": choose.between(1, longest_output)}
-        request |= {
-            "out_base": own + APART // 2,
-            "arrival": arrival + choose.between(0, gap) * bool(index),
-        }
+        request |= {"out_base": own + APART // 2, "arrival": arrival}
         requests.append(request)
         if stops and choose.odds(1, 2):  # Unlike the last token, a stop token is not foreseen.
             request["stop_after"] = choose.between(1, request["max_tokens"])

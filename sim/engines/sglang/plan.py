@@ -42,6 +42,8 @@ FOLLOWED = (
     *(f"config.engine_args.{name}" for name in (*ARGUMENTS, *VARIABLES)),
     *(f"transfer.{key}" for key in (f"source={HOST}", "num_blocks", "latency")),
     *(f"requests.*.{key}" for key in ("stop_after", "priority", "abort_step", "accept", "salt")),
+    *(f"requests.*.{key}" for key in ("weights", "adapter", "adapter_version")),
+    "calls",
 )
 """Formats and the sizes of heads change no address in SGLang, whose pools each have one kind."""
 _LAYOUTS = {Kind.FULL}, {Kind.FULL, Kind.SLIDING}, {Kind.FULL, Kind.MAMBA}

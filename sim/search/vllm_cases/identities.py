@@ -1,15 +1,13 @@
 """Draw what enters a cache key besides tokens, and the calls that empty the caches."""
 
-from sim.config.calls import PAUSE_MODES, RESET_PREFIX_CACHE, SLEEP, WAKE_UP
 from sim.config.load import parse
 from sim.search.choices import Choices
-from sim.search.generate import MEDIA_IDS, NAMES
+from sim.search.generate import MEDIA_IDS
+from sim.search.identities import ONE_IN, draw_adapters, draw_calls, draw_salts, draw_weights, give
 from sim.search.room import prompt_length
 from sim.search.space import Document, Space
 from sim.trace.events import PREFILL
 
-ONE_IN = 10
-"""Each feature is in about one of so many cases."""
 MOST_ITEMS = 3
 
 
@@ -26,32 +24,20 @@ def draw_identities(choose: Choices, space: Space, document: Document, block_siz
         # With adapters, vLLM wants room in the batch for every request's drafts.
         most = config.max_num_batched_tokens // (config.max_drafts + 1)
         document["config"]["max_num_seqs"] = max(1, min(config.max_num_seqs, most))
-        _draw_adapters(choose.part("traffic adapters"), requests, is_alone)
+        draw_adapters(choose.part("traffic adapters"), requests, is_alone)
     if choose.part("traffic salts").odds(ONE_IN // 2 if has_lora else 1, ONE_IN):
-        for request in requests:
-            _give(request, salt=choose.pick(NAMES))
+        draw_salts(choose, requests)
     if choose.part("traffic weights").odds(1, ONE_IN) and is_alone:
-        version = 0
-        for request in requests[1:]:
-            _give(request, weights=(version := version + choose.between(0, 1)))
+        draw_weights(choose, requests)
     if has_media:
         _draw_media(choose.part("traffic media"), requests, longest)
     if has_embeds and not config.lookahead_slots:
         choose.part("traffic embeddings")
         for place, request in enumerate(one for one in requests if "media" not in one):
-            _give(request, prompt_embeds=choose.odds(2, 3) or not place)
+            give(request, prompt_embeds=choose.odds(2, 3) or not place)
     resets = choose.part("traffic calls").odds(1, ONE_IN)
     if is_alone and (resets or sleeps):
-        last = max(one.get("arrival", 0) + one["max_tokens"] for one in requests)
-        document["calls"] = _draw_calls(choose, last, resets, sleeps)
-
-
-def _draw_adapters(choose: Choices, requests: list[Document], may_wait: bool) -> None:
-    reloads, in_place = choose.odds(1, 2), choose.odds(1, 2) and may_wait
-    for place, request in enumerate(requests):
-        _give(request, adapter=choose.pick((*NAMES, "x", "z") if place else NAMES[1:]))
-        if reloads and "adapter" in request:
-            _give(request, adapter_version=choose.between(0, 1), load_inplace=in_place)
+        document["calls"] = draw_calls(choose, requests, resets, sleeps)
 
 
 def _draw_media(choose: Choices, requests: list[Document], longest: int) -> None:
@@ -70,28 +56,9 @@ def _draw_media(choose: Choices, requests: list[Document], longest: int) -> None
             if shift + start + count <= prompt_length(request) and not choose.odds(1, 6):
                 item = _item(choose, count) if choose.odds(1, 3) else usual
                 media.append({"start": shift + start, "count": count, "id": item})
-        _give(request, media=media)
+        give(request, media=media)
 
 
 def _item(choose: Choices, count: int) -> str:
     """An item has one length, which stands above the bits in which the hashes differ."""
     return f"{count:x}{choose.pick(MEDIA_IDS):0>17}"
-
-
-def _draw_calls(choose: Choices, last: int, resets: bool, sleeps: bool) -> list[Document]:
-    calls: list[Document] = []
-    if sleeps:
-        step = choose.between(1, last)
-        sleep = {"level": choose.pick((1, 1, 2, 0)), "mode": choose.pick(PAUSE_MODES)}
-        calls.append({"step": step, "call": SLEEP, **sleep})
-        calls.append({"step": step + choose.between(0, 3), "call": WAKE_UP})
-    for _ in range(choose.between(1, 2) if resets else 0):
-        calls.append({"step": choose.between(1, last), "call": RESET_PREFIX_CACHE})
-        _give(
-            calls[-1], reset_running_requests=choose.odds(2, 3), reset_connector=choose.odds(1, 2)
-        )
-    return sorted(calls, key=lambda call: call["step"])
-
-
-def _give(table: Document, **keys: object) -> None:
-    table |= {name: value for name, value in keys.items() if value}

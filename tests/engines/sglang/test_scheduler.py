@@ -1,11 +1,13 @@
 """The newest release of SGLang runs on a CPU, in one process. .ci/sglang runs these."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import sim
+from sim.config.calls import CallSpec
 from tests.manual.pages import PAGES
 from tests.manual.reader import follow, wanted
 from tests.support import ROOT, command, full, mamba, scenario, sliding
@@ -60,6 +62,39 @@ def test_a_retracted_request_goes_on_cleanly():
         engine_args=eager,
     )
     assert (result.outcome, result.paths["preemption"] > 0) == ("clean", True)
+
+
+AGAIN = [{"prompt": [[100, 20]], "max_tokens": 8, "arrival": step} for step in (0, 20)]
+WAKE_UP = {"step": 6, "call": "wake_up"}
+
+
+@pytest.mark.parametrize(
+    ("calls", "paths"),
+    [
+        ([{"step": 3, "call": "reset_prefix_cache"}], "prefix-hit"),
+        ([{"step": 15, "call": "reset_prefix_cache"}], "cache-reset"),
+        (
+            [{"step": 3, "call": "reset_prefix_cache", "reset_running_requests": True}],
+            "cache-reset preemption prefix-hit",
+        ),
+        ([{"step": 3, "call": "sleep"}, WAKE_UP], "sleep abort"),
+        ([{"step": 3, "call": "sleep", "mode": "wait"}, WAKE_UP], "sleep"),
+        ([{"step": 3, "call": "sleep", "mode": "keep", "level": 0}, WAKE_UP], "sleep prefix-hit"),
+    ],
+)
+def test_a_flush_or_a_pause_does_what_its_call_says(calls, paths):
+    document = scenario([full(4)], AGAIN, **LIMITS, async_scheduling=True)
+    result = sim.run(
+        replace(document, calls=tuple(CallSpec(**one) for one in calls)), engine="sglang"
+    )
+    told = "cache-reset", "sleep", "abort", "preemption", "prefix-hit"
+    assert (result.outcome, {*filter(result.paths.get, told)}) == ("clean", {*paths.split()})
+
+
+@pytest.mark.parametrize("other", [{}, {"adapter": "x"}, {"salt": "x"}, {"weights": 1}])
+def test_no_hit_crosses_an_identity(other):
+    result = run([full(4)], [AGAIN[0], AGAIN[1] | other])
+    assert (result.outcome, result.paths["prefix-hit"]) == ("clean", int(not other))
 
 
 @pytest.mark.parametrize("path", sorted(FAULTS.glob("fixed/*")), ids=lambda path: path.stem)

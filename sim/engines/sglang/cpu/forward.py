@@ -58,7 +58,7 @@ class Forward:
         """Return logits that choose each request's true tokens."""
         self.spans, is_verify = [], batch.forward_mode.is_target_verify()
         ids, places, sampled = input_ids.tolist(), positions.tolist(), []
-        for client, first, start, count, parents in self._rows(batch):
+        for index, (client, first, start, count, parents) in enumerate(self._rows(batch)):
             if count < 1:  # A model would take the logits of the row before it.
                 message = f"a token is sampled for {client.request.id} from a row of no tokens"
                 raise EngineCrash(message, Sources.of(input_ids) or "")
@@ -73,6 +73,7 @@ class Forward:
             self._tell_row(span, is_verify)
             self._check_inputs(span, ids, due, input_ids, True)
             self._check_inputs(span, places, range(start, span.stop), positions, False)
+            self._check_adapter(span, batch.lora_ids[index] if batch.lora_ids else None)
             self.spans.append(span)
         if self._pools.states:
             self._recur(batch, self._pools.states)
@@ -142,6 +143,13 @@ class Forward:
                 head = log.step, DEVICE, request, place
                 log.events.append(Input(*head, *about, request.identity, source=Sources.of(tensor)))
                 return
+
+    def _check_adapter(self, span: Span, adapter: str | None) -> None:
+        request, start, log = span.client.request, span.start, self._log
+        if adapter != request.identity.adapter:
+            token, given = request.tokens.runs(start, start + 1)[0][0], request.identity
+            about = start, start, token, given._replace(adapter=adapter)
+            log.events.append(Input(log.step, DEVICE, request, *about))
 
     def _attend(self, batch: Any, pool: DevicePool) -> None:
         """All rows write, and then all rows read."""

@@ -48,6 +48,7 @@ class Node:
         """These have not both ended and given up their pages."""
         self._ended: dict[str, events.Event] = {}
         self._futile = self._idle = self._told = 0
+        self.is_paused = False
         self._step = Step(0)
         self._drafts = Drafts(job, self._clients, self.vocabulary)
         if job.plan.arguments.get("speculative_algorithm") == "NGRAM":
@@ -92,6 +93,7 @@ class Node:
             sampling | {"stop_token_ids": [self.vocabulary.stop]},
             priority=request.priority if self._config.policy == "priority" else None,
             salt=request.identity.salt,
+            lora_id=request.identity.adapter,
         )
         self._log.events.append(events.Arrive(self._log.step, DEVICE, request))
         self._told, self._idle = len(self._log.events), 0
@@ -100,11 +102,16 @@ class Node:
         if (rid := _rid(request)) not in self._clients or rid in self._ended:
             return False
         self._clients[rid].is_aborted = True
-        self.sockets.abort(rid)
+        self.sockets.control("AbortReq", rid=rid)
         return True
 
+    def abort_all(self) -> None:
+        for client in self._clients.values():
+            client.is_aborted = True
+        self.sockets.control("AbortReq", rid="", abort_all=True)
+
     def advance(self, step: Step) -> None:
-        self._futile += 1
+        self._futile += not self.is_paused
         self._forward.spans = []
         self.sockets.turn(self.scheduler.run_event_loop)
         for rid, reason in self.sockets.endings():

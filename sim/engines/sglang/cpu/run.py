@@ -9,6 +9,7 @@ from sim.engines.device.log import Log
 from sim.engines.device.sources import Sources
 from sim.engines.loop import Engine
 from sim.engines.real.messages import Notes
+from sim.engines.sglang.cpu.calls import operated
 from sim.engines.sglang.cpu.crashes import serving, starting
 from sim.engines.sglang.cpu.node import Node
 from sim.engines.sglang.cpu.stubs import Stub
@@ -47,6 +48,8 @@ class Runs:
             self.notes.not_checked.append("how SGLang converts and scales values for this format")
         if job.scenario.config.lookahead_slots:
             self.notes.not_checked.append("the pool of EAGLE's head, which only costs acceptance")
+        if any(request.adapter for request in job.scenario.requests):
+            self.notes.not_checked.append("the loading of adapters: only their ids reach SGLang")
         with ExitStack() as cleanup:
             cleanup.callback(node.sockets.close)
             yield [Start(0, DEVICE, node.pools, log.is_concurrent)]
@@ -54,7 +57,8 @@ class Runs:
                 cleanup.enter_context(Sources())
             try:
                 with serving(self.version):
-                    for step in Engine(job.scenario, node, Timeline(job.step_us)).steps(requests):
+                    engine = Engine(job.scenario, operated(node, job), Timeline(job.step_us))
+                    for step in engine.steps(requests):
                         if step.stalled:  # It may be stuck for good, so the run ends here.
                             yield [*log.take(), Stall(step.index, DEVICE, *step.stalled)]
                             return

@@ -22,6 +22,8 @@ class Sockets:
         self._outbox: list[Any] = []
         self._loop: Any = None
         self._has_polled = False
+        self.flushes = 0
+        """SGLang has said so many times that it has flushed its cache."""
         override(zmq.Context, socket=lambda _, kind: _Socket(self, kind))
 
     def turn(self, run_event_loop: Callable[[], None]) -> None:
@@ -36,6 +38,8 @@ class Sockets:
 
     def send(self, message: object) -> None:
         self._outbox.append(message)
+        if isinstance(message, srt("managers.io_struct").FlushCacheReqOutput):
+            self.flushes += message.success
 
     def receive(self) -> object:
         """Each turn of SGLang's loop polls until it finds nothing, so the poll after that waits."""
@@ -69,8 +73,9 @@ class Sockets:
         required = dict.fromkeys(name for name in known if known[name])
         self.inbox.append(kind(**required | fields | {"stream": False}))
 
-    def abort(self, rid: str) -> None:
-        self.inbox.append(srt("managers.io_struct").AbortReq(rid=rid))
+    def control(self, kind: str, **fields: Any) -> None:
+        """Send the message of this name."""
+        self.inbox.append(getattr(srt("managers.io_struct"), kind)(**fields))
 
 
 class _Socket:
