@@ -58,14 +58,16 @@ import click
 import psutil
 
 from sim.cache import Memo
-from sim.engines.vllm.planning.command_line import Command
-from sim.engines.vllm.planning.memory import GIB, read_log
-from sim.engines.vllm.planning.plan import Plan
+from sim.engines.planning.command_line import Command
+from sim.engines.planning.plan import GIB, Plan
+from sim.engines.vllm.planning.memory import read_log
 from sim.engines.vllm.project import releases
 from sim.errors import CannotCheck
 from sim.search.check.deployment import Deployment
-from sim.search.check.examine import CheckOptions, examine
+from sim.search.check.examine import examine
+from sim.search.check.options import CheckOptions
 from sim.search.check.verdict import block_size_of
+from sim.search.check.vllm.deployment import VllmDeployment
 
 LOG = "start-up.log"
 
@@ -90,7 +92,7 @@ def read(folder: Path, version: str, gpu: str, flags: list[str]) -> Deployment:
     command = Command([], given.get("env", {}), given.get("flags", flags))
     measured = read_log(log) if log.exists() else None
     version = given.get("vllm", version)
-    return Deployment(str(folder), command, given.get("gpu", gpu), version, measured=measured)
+    return VllmDeployment(str(folder), command, given.get("gpu", gpu), version, measured=measured)
 
 
 def outcome(deployment: Deployment, plans_only: bool) -> tuple[str, str, Plan | None]:

@@ -149,7 +149,7 @@ def test_a_run_that_prints_json_imports_no_other_command_and_no_report_for_peopl
     imported = set(ran.stderr.split())
     commands = {f"sim.cli.{home.partition('.')[0]}" for home in COMMANDS.values()}
     assert imported & commands == {"sim.cli.replay"}
-    assert not imported & {"rich", "sim.report.terminal", "sim.engines.vllm.planning"}
+    assert not imported & {"rich", "sim.report.terminal", "sim.engines.planning"}
 
 
 def test_every_command_is_listed_under_its_own_name():

@@ -15,21 +15,23 @@ from sim.cli.shared import option
 from sim.config.devices import DEVICES
 from sim.config.limits import MAX_REQUESTS
 from sim.config.write import write_scenario
-from sim.engines.vllm.planning.asking import files_named
-from sim.engines.vllm.planning.command_line import without_secrets
+from sim.engines.planning.asking import files_named
+from sim.engines.planning.command_line import without_secrets
+from sim.engines.planning.source import find_model, is_hub_id
 from sim.engines.vllm.planning.memory import read_log
-from sim.engines.vllm.planning.source import find_model, is_hub_id
 from sim.engines.vllm.project import PROJECT
 from sim.errors import InputError
 from sim.report.console import progress_bar
 from sim.report.deployment import headlines, verdict_markdown, verdict_report
 from sim.search.check import remedies
+from sim.search.check.concluding import ReplayError
 from sim.search.check.deployment import Deployment
-from sim.search.check.examine import CheckOptions, ReplayError, examine
+from sim.search.check.examine import examine
+from sim.search.check.options import CheckOptions
 from sim.search.check.pasted import read_pasted
 from sim.search.check.sglang.deployment import SglangDeployment
-from sim.search.check.sglang.examine import examine_sglang
 from sim.search.check.verdict import CheckResult
+from sim.search.check.vllm.deployment import VllmDeployment
 from sim.search.failures import replay_arguments
 from sim.search.runner import SGLANG, Options, real_engine
 from sim.status import Status
@@ -37,7 +39,7 @@ from sim.textfile import STDIN
 
 _NO_SET = (
     "check has no --set. If the trace needs a key of [workload], check with --save FILE and no "
-    "--trace, and then: run FILE --engine vllm --trace TRACE --set config.num_blocks=BLOCKS "
+    "--trace, and then: run FILE --engine {} --trace TRACE --set config.num_blocks=BLOCKS "
     "--set workload.KEY=VALUE"
 )
 
@@ -93,7 +95,7 @@ def check(model: str, flags: tuple[str, ...], save: str | None, **options: Any) 
         raise InputError("--limit counts the requests of a --trace, and none is given")
     if checkout := options.pop("checkout"):
         shared.use_code(pasted.version, checkout, pasted.engine)
-    deployment = (SglangDeployment if is_sglang else Deployment)(
+    deployment = (SglangDeployment if is_sglang else VllmDeployment)(
         pasted.model,
         pasted.command,
         options.pop("gpu"),
@@ -125,13 +127,11 @@ def _files_on_disk(model: str | None) -> list[str]:
 
 
 def _judge(deployment: Deployment, options: CheckOptions, wants_remedies: bool) -> CheckResult:
-    if isinstance(deployment, SglangDeployment):
-        return examine_sglang(deployment, options)
     try:
         verdict = examine(deployment, options)
     except ReplayError:
         if os.path.exists(options.trace or ""):
-            shared.note(_NO_SET)
+            shared.note(_NO_SET.format(deployment.engine))
         raise
     if not (verdict.is_faulty and wants_remedies):
         return verdict

@@ -136,9 +136,9 @@ def _deployment(words: list[str], options: dict[str, Any]) -> "Deployment | None
             raise InputError("--gpu and --trust-remote-code need a model after two dashes")
         return None
     # A review of a change starts sooner without these.
-    from sim.engines.vllm.planning.command_line import split_command
-    from sim.search.check.deployment import Deployment
+    from sim.engines.planning.command_line import split_command
     from sim.search.check.pasted import read_pasted
+    from sim.search.check.vllm.deployment import VllmDeployment
 
     if options["settings"] or options["kv_transfer_config"] or options["corpus"]:
         raise InputError(
@@ -149,6 +149,6 @@ def _deployment(words: list[str], options: dict[str, Any]) -> "Deployment | None
     if options["engine"] != VLLM or split_command(words).starts_sglang:
         raise InputError("only a deployment of vLLM can be reviewed; run `check` on each release")
     pasted = read_pasted(words[0], words[1:], "the sides")
-    return Deployment(
+    return VllmDeployment(
         pasted.model, pasted.command, options["gpu"], None, options["trust_remote_code"]
     )

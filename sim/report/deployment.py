@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from sim.config.devices import DEVICES
+from sim.engines.planning.plan import Plan, PoolSource
 from sim.engines.sglang.planning.plan import SglangPlan
-from sim.engines.vllm.planning.plan import Plan, PoolSource
 from sim.report import facts, markdown, terminal
 from sim.report.console import BLANK, Report, listed, to_paste
 from sim.report.facts import Fact, counted, in_bytes
 from sim.result import GroupLayout
-from sim.search.check.translate import backend_name
 from sim.search.check.verdict import CheckResult, Remedy
+from sim.search.check.vllm.translate import backend_name
 
 _POOLS = {PoolSource.FLAG: "as the flags say", PoolSource.LOG: "by the log"}
 _SCALES = {
@@ -92,6 +92,7 @@ def change(remedy: Remedy) -> str:
     """Describe a remedy as the change that the user would make."""
     words = f"leaving out {remedy.drop}" if remedy.drop else shlex.join(remedy.add)
     words = f"vLLM {remedy.vllm_version}" if remedy.vllm_version else words
+    words = f"SGLang {remedy.sglang_version}" if remedy.sglang_version else words
     words += f" (blocks then hold {remedy.block_size} tokens)" if remedy.block_size else ""
     return words + (
         f" (a prompt of one token then meets a {remedy.leaves})" if remedy.leaves else ""

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sim
-from sim.engines.vllm.planning.source import find_model
+from sim.engines.planning.source import find_model
 from tests.support import ROOT
 from tests.workload.samples import TIMED, UNTIMED, on_trace, read
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sim.config.load import parse
-from sim.engines.vllm.planning.plan import Plan, PoolSource
+from sim.engines.planning.plan import Plan, PoolSource
 from sim.errors import InputError
 from sim.report.deployment import about, change, of_the_plan
 from sim.report.facts import counted
@@ -14,9 +14,9 @@ from sim.report.page.subjects import run_side
 from sim.report.page.watching import Side
 from sim.search.check.deployment import Deployment
 from sim.search.check.remedies import applied
-from sim.search.check.stress import sized_for, with_pool
-from sim.search.check.translate import translate
 from sim.search.check.verdict import CheckResult, Remedy
+from sim.search.check.vllm.stress import sized_for, with_pool
+from sim.search.check.vllm.translate import translate
 from sim.search.check.workloads import Workload
 from sim.search.runner import Options, Watcher
 from sim.search.space import Document

@@ -1,19 +1,17 @@
-"""A deployment is a model under the flags of `vllm serve`. Ask vLLM whether it starts, and how."""
+"""A deployment is a model under a server's flags. Its engine says whether it starts, and how."""
 
 import os
-import re
 import shlex
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from typing import ClassVar, Self
 from unittest.mock import patch
 
-from sim.config.devices import ASCEND, DEVICES
-from sim.engines.real.releases import Progress
-from sim.engines.vllm.planning import ascend
-from sim.engines.vllm.planning.asking import ask
-from sim.engines.vllm.planning.command_line import (
+from sim.engines.planning.asking import Planner
+from sim.engines.planning.command_line import (
     EXPANSION,
     UNSEEN_WORDS,
     Command,
@@ -22,20 +20,14 @@ from sim.engines.vllm.planning.command_line import (
     unseen_parts,
     without_secrets,
 )
-from sim.engines.vllm.planning.memory import Measured
-from sim.engines.vllm.planning.plan import Answer, Query, Stage
-from sim.engines.vllm.planning.source import Model
-from sim.engines.vllm.project import releases
+from sim.engines.planning.plan import Answer, Flag, Measured, Query, Stage
+from sim.engines.planning.source import Model
+from sim.engines.real.project import Project
+from sim.engines.real.releases import Progress
 from sim.errors import InputError
 from sim.status import Unchecked
 
 DEFAULT_GPU, LARGEST_GPU = "h100", "b300"
-FRONT_END = "Frontend"
-_ONLY_NAMES = "--served-model-name", "--download-dir", "--hf-token", "--master-addr", "--seed"
-_FOLLOWED = re.compile(r"VLLM_\w+|PYTORCH_CUDA_ALLOC_CONF")
-_OF_THE_MACHINE = re.compile(
-    r"VLLM_(LOGGING_\w+|HOST_IP|PORT|API_KEY|USE_MODELSCOPE|\w+_(ROOT|DIR|PATH))"
-)
 
 
 @dataclass
@@ -47,14 +39,24 @@ class Planned:
 
 
 @dataclass(frozen=True)
-class Deployment:
+class Deployment(ABC):
+    engine: ClassVar[str]
+    planner: ClassVar[Planner]
+    set_aside: ClassVar[str]
+    """The plan can only estimate the memory that this takes."""
+    advice_on_memory: ClassVar[str]
+
     model: str | None
     command: Command
     gpu: str | None
     version: str | None
-    """With none, it is the vLLM that Python would import."""
+    """With none, it is the release that Python would import."""
     trusts_remote_code: bool = False
     measured: Measured | None = None
+
+    @property
+    def project(self) -> Project:
+        return self.planner.project
 
     @property
     def flags(self) -> list[Given]:
@@ -68,46 +70,77 @@ class Deployment:
     def variables(self) -> dict[str, str]:
         return {name: text for name, text in self._variables() if not EXPANSION.search(text)}
 
+    def unknown_flags(self, answer: Answer) -> list[Given]:
+        return [flag for flag in self.flags if flag.name and not known_as(flag.name, answer)]
+
     def misspelt(self, answer: Answer) -> dict[Given, str]:
         """Each flag that the parser does not know stands with the one that it is very like."""
-        unknown = (flag for flag in self.flags if flag.name and flag.name not in answer.flags)
+        unknown = self.unknown_flags(answer)
         near = {flag: get_close_matches(flag.name, answer.flags, 1, 0.9) for flag in unknown}
         return {flag: names[0] for flag, names in near.items() if names}
 
-    def with_flags(self, flags: list[Given]) -> "Deployment":
+    def with_flags(self, flags: list[Given]) -> Self:
         """A log was about the flags as they were."""
         words = [word for flag in flags for word in flag.words]
         return replace(self, command=self.command._replace(words=words), measured=None)
 
     @contextmanager
     def in_force(self, progress: Progress | None = None) -> Iterator[None]:
-        """Within this, vLLM's processes have the deployment's release and variables."""
+        """Within this, the engine's processes have the deployment's release and variables."""
+        releases = self.project.releases
         with patch.dict(os.environ, self.variables), releases.using(self.version, progress):
             yield
 
     def plan(self, meanwhile: Callable[[], object] = lambda: None) -> Planned:
         """Call it while the deployment is in force. It may raise `InputError`."""
-        flags = [flag for flag in self.flags if not is_left_to_the_shell(flag)]
-        gpu = self.gpu or DEFAULT_GPU
-        is_ascend = DEVICES[gpu].platform == ASCEND
-        words = ascend.words_for_vllm(flags) if is_ascend else self.with_flags(flags).command.words
+        kept = self.with_flags([flag for flag in self.flags if not is_left_to_the_shell(flag)])
         memory = self.measured.kv_memory_bytes if self.measured else None
-        query = Query(tuple(words), self.model, gpu, self.trusts_remote_code, memory)
-        planned = Planned(*ask(query, meanwhile))
-        if planned.answer.refusal and planned.answer.weight_bytes and not memory:
-            _doubt_the_memory(planned, query)
-        if is_ascend and planned.models:
-            planned.answer = ascend.as_on_ascend(planned.answer, flags, planned.models[0])
-            planned.notes.append(ascend.NOTE)
+        gpu = self.gpu or DEFAULT_GPU
+        query = Query(tuple(kept.command.words), self.model, gpu, self.trusts_remote_code, memory)
+        planned = self._ask(query, meanwhile)
         if not self.gpu and planned.answer.stage > Stage.FLAGS:
-            _doubt_the_gpu(planned, query)
+            self._doubt_the_gpu(planned, query)
         planned.unchecked += self._unseen(planned.answer)
         return planned
 
+    @abstractmethod
+    def _follows(self, variable: str) -> bool:
+        """Say whether the engine is given this variable of the command's."""
+
+    @abstractmethod
+    def _shapes_nothing(self, name: str, flag: Flag) -> bool:
+        """Say whether the verdict is the same for any value of this flag."""
+
+    def _ask(self, query: Query, meanwhile: Callable[[], object]) -> Planned:
+        planned = Planned(*self.planner.ask(query, meanwhile))
+        if planned.answer.refusal and planned.answer.weight_bytes and not query.kv_memory_bytes:
+            self._doubt_the_memory(planned, query)
+        return planned
+
+    def _doubt_the_memory(self, planned: Planned, query: Query) -> None:
+        """A refusal is certain only if it holds with nothing set aside."""
+        refusal = planned.answer.refusal
+        planned.answer, _ = self.planner.ask(replace(query, sets_memory_aside=False))
+        if not planned.answer.refusal:
+            what = f"with the usual memory for {self.set_aside} it says: {refusal}"
+            planned.unchecked.append(self._may_not_start(what, self.advice_on_memory))
+
+    def _doubt_the_gpu(self, planned: Planned, query: Query) -> None:
+        if not (refusal := planned.answer.refusal):
+            planned.notes.append(f"an {DEFAULT_GPU} is assumed, as no --gpu is given")
+            return
+        with suppress(InputError):
+            if self.planner.ask(replace(query, gpu=LARGEST_GPU))[0].refusal:
+                return
+        what = f"on an {DEFAULT_GPU} it would not, since {refusal}"
+        planned.answer = replace(planned.answer, refusal=None, source=None, plan=None)
+        planned.unchecked.append(self._may_not_start(what, "name your GPU with --gpu"))
+
+    def _may_not_start(self, why: str, advice: str) -> Unchecked:
+        return Unchecked(f"whether {self.project.title} starts: {why}", advice)
+
     def _variables(self) -> Iterator[tuple[str, str]]:
-        for name, text in self.command.variables.items():
-            if _FOLLOWED.fullmatch(name) and not _OF_THE_MACHINE.fullmatch(name):
-                yield name, text
+        return (one for one in self.command.variables.items() if self._follows(one[0]))
 
     def _unseen(self, answer: Answer) -> Iterator[Unchecked]:
         yield from unseen_parts(self.command)
@@ -116,12 +149,12 @@ class Deployment:
                 yield Unchecked(f"{name}, which the shell fills in", "write its value out")
         for flag in filter(is_left_to_the_shell, self.flags):
             known, values = (
-                answer.flags.get(flag.name),
+                known_as(flag.name, answer),
                 len(flag.words) - ("=" not in flag.words[0]),
             )
-            if not (known and known.takes_a_value and values == 1):
+            if not (known and answer.flags[known].takes_a_value and values == 1):
                 yield UNSEEN_WORDS
-            elif known.section != FRONT_END and flag.name not in _ONLY_NAMES:
+            elif not self._shapes_nothing(known, answer.flags[known]):
                 yield Unchecked(f"{flag.name}, which the shell fills in", "write its value out")
 
 
@@ -131,23 +164,9 @@ def is_left_to_the_shell(flag: Given) -> bool:
     return flag.name not in ("--model", "--model-path") and any(map(EXPANSION.search, words))
 
 
-def _doubt_the_memory(planned: Planned, query: Query) -> None:
-    """A refusal is certain only if it holds with nothing set aside for activations."""
-    refusal = planned.answer.refusal
-    planned.answer, _ = ask(replace(query, sets_memory_aside=False), lambda: None)
-    if not planned.answer.refusal:
-        what = f"whether vLLM starts: with the usual memory for activations it says: {refusal}"
-        advice = "give the start-up's --log, or the --kv-cache-memory-bytes that vLLM measures"
-        planned.unchecked.append(Unchecked(what, advice))
-
-
-def _doubt_the_gpu(planned: Planned, query: Query) -> None:
-    if not (refusal := planned.answer.refusal):
-        planned.notes.append(f"an {DEFAULT_GPU} is assumed, as no --gpu is given")
-        return
-    with suppress(InputError):
-        if ask(replace(query, gpu=LARGEST_GPU), lambda: None)[0].refusal:
-            return
-    what = f"whether vLLM starts: on an {DEFAULT_GPU} it would not, since {refusal}"
-    planned.answer = replace(planned.answer, refusal=None, plan=None)
-    planned.unchecked.append(Unchecked(what, "name your GPU with --gpu"))
+def known_as(name: str, answer: Answer) -> str | None:
+    """Return the parser's flag of this name, or else the only one that begins so."""
+    if name in answer.flags:
+        return name
+    longer = [one for one in answer.flags if name.startswith("--") and one.startswith(name)]
+    return longer[0] if len(longer) == 1 else None

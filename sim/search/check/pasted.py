@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
-from sim.engines.real.releases import numbers_of
-from sim.engines.vllm.planning.command_line import (
+from sim.engines.planning.command_line import (
     IMAGE,
     SGLANG_IMAGE,
     Command,
     flag_name,
     split_command,
 )
+from sim.engines.real.releases import numbers_of
 from sim.errors import CannotCheck, InputError
 from sim.search.runner import SGLANG, VLLM
 

@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sim.caches.groups import Kind, ceil_div, round_up
+from sim.engines.planning.plan import Answer, Plan, PlannedGroup
+from sim.engines.planning.source import Model
 from sim.engines.sglang.planning.plan import SglangPlan
-from sim.engines.vllm.planning.plan import Answer, Plan, PlannedGroup
-from sim.engines.vllm.planning.source import Model
 from sim.result import GroupLayout, Result
 from sim.search.check.stress import Stress
-from sim.search.check.translate import backend_name
+from sim.search.check.vllm.translate import backend_name
 from sim.search.runner import SGLANG, VLLM
 from sim.search.space import Document
 from sim.status import Status
@@ -29,12 +29,17 @@ class Remedy:
     """A remedy is one change: another version, a flag to drop, or words to add."""
 
     vllm_version: str | None = None
+    sglang_version: str | None = None
     drop: str | None = None
     add: tuple[str, ...] = ()
     block_size: int | None = None
     """If vLLM enlarges the --block-size that is added, this is the size that it then uses."""
     leaves: str | None = None
     """This kind of fault remains, which only a prompt of one token meets."""
+
+    @property
+    def version(self) -> str | None:
+        return self.vllm_version or self.sglang_version
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sim.caches.groups import Kind
 from sim.config.calls import SLEEP, WAKE_UP
 from sim.config.schema import Config, Scenario
-from sim.engines.vllm.planning.plan import Features
+from sim.engines.planning.plan import Features
 from sim.search.choices import Choices
 from sim.search.generate import APART, Edges, draw_requests
 from sim.search.room import cut, groups_of, prompt_length

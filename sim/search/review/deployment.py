@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sim.config.load import parse
-from sim.engines.vllm.planning.command_line import without_secrets
+from sim.engines.planning.command_line import without_secrets
 from sim.findings import Finding
 from sim.search.check import workloads
 from sim.search.check.deployment import Deployment
-from sim.search.check.examine import CheckOptions, examine
-from sim.search.check.stress import sized_for, with_pool
-from sim.search.check.translate import translate
+from sim.search.check.examine import examine
+from sim.search.check.options import CheckOptions
 from sim.search.check.verdict import block_size_of
+from sim.search.check.vllm.stress import sized_for, with_pool
+from sim.search.check.vllm.translate import translate
 from sim.search.choices import Choices
 from sim.search.generate import Edges, draw_requests
 from sim.search.review.behaviour import chats

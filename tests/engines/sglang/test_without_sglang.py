@@ -4,9 +4,9 @@ import shlex
 
 import pytest
 
+from sim.engines.planning.command_line import without_secrets
 from sim.engines.sglang.plan import plan_engine
 from sim.engines.sglang.planning.flags import is_accounted_for
-from sim.engines.vllm.planning.command_line import without_secrets
 from sim.errors import CannotCheck, InputError
 from sim.search.check.pasted import read_pasted
 from sim.search.check.sglang.deployment import SglangDeployment

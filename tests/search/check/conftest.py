@@ -8,7 +8,7 @@ from sim import cache
 from sim.engines.real.releases import numbers_of
 from sim.engines.vllm.project import releases
 from sim.search.check import workloads
-from tests.engines.vllm.planning.configs import named, saved
+from tests.engines.planning.configs import named, saved
 from tests.support import command
 
 SMALL = "--max-model-len 4096 --max-num-seqs 8 --max-num-batched-tokens 2048"

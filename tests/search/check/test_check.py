@@ -6,17 +6,17 @@ from unittest.mock import Mock
 
 import pytest
 
+from sim.engines.planning import asking
+from sim.engines.planning.plan import Answer, Stage
 from sim.engines.real.process import EngineProcess
 from sim.engines.real.releases import numbers_of
-from sim.engines.vllm.planning import asking
-from sim.engines.vllm.planning.plan import Answer, Stage
-from sim.engines.vllm.project import releases
+from sim.engines.vllm.project import PROJECT, releases
 from sim.errors import WriteError
 from sim.result import Result
 from sim.search.check import remedies
-from sim.search.check.examine import CheckOptions
+from sim.search.check.options import CheckOptions
 from sim.search.check.verdict import CheckResult
-from tests.engines.vllm.planning.configs import named
+from tests.engines.planning.configs import named
 from tests.report.page.pages import document_of
 from tests.support import command
 
@@ -52,7 +52,7 @@ def test_a_clean_verdict_has_the_plan_and_a_scenario_that_replays_it(check, tmp_
 def test_a_second_check_starts_no_vllm_unless_the_config_has_changed(check, monkeypatch):
     first = check("Llama")
     with monkeypatch.context() as patches:
-        patches.setattr(asking.Planner, "of", None)
+        patches.setattr(asking.StartUpProcess, "of", None)
         patches.setattr(EngineProcess, "send", None)
         assert check("Llama") == first
     assert check(named("Llama") | {"num_hidden_layers": 2})[1]["groups"][0]["layers"] == 2
@@ -261,7 +261,9 @@ def test_the_first_release_with_the_fix_is_found_in_few_downloads(monkeypatch, f
         )
         return CheckResult(result, Answer(version, Stage.CACHE, plan=Mock(groups=())), [])
 
-    search = remedies.Search(Mock(flags=[]), verdict_on("0.26.0"), CheckOptions())
+    search = remedies.Search(
+        Mock(flags=[], engine="vllm", project=PROJECT), verdict_on("0.26.0"), CheckOptions()
+    )
     monkeypatch.setattr(releases, "folders", lambda progress=None: [])
     monkeypatch.setattr(search, "_examine", lambda remedy: verdict_on(remedy.vllm_version))
     found = search._first_release()

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from sim.engines.vllm.planning.command_line import unseen_parts, without_secrets
+from sim.engines.planning.command_line import unseen_parts, without_secrets
 from sim.errors import CannotCheck
 from sim.search.check.pasted import read_pasted
 from tests.support import command

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sim.engines.vllm.planning.plan import Features
-from sim.search.check.translate import Translation, _loads
+from sim.engines.planning.plan import Features
+from sim.search.check.vllm.translate import Translation, _loads
 
 
 def group(indexer=None):

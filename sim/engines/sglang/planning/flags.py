@@ -38,3 +38,12 @@ _ACCOUNTED_FOR = re.compile("|".join((*_FOLLOWED, *_SIZE_THE_POOLS, *_CHOOSE_KER
 def is_accounted_for(option: str) -> bool:
     """Say whether the stand-in model gets this option, or it changes no slot that is handed out."""
     return bool(_ACCOUNTED_FOR.fullmatch(option))
+
+
+def reaches_the_scheduler(option: str) -> bool:
+    return option in _FOLLOWED
+
+
+def only_serves(option: str) -> bool:
+    """Say whether this option is about the server around the scheduler."""
+    return any(re.fullmatch(pattern, option) for pattern in _SERVE)

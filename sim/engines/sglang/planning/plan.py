@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sim.engines.vllm.planning.plan import Plan
+from sim.engines.planning.plan import Plan
 
 
 @dataclass(frozen=True, kw_only=True)

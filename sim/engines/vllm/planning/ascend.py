@@ -7,9 +7,9 @@ import re
 from dataclasses import replace
 
 from sim.config.devices import DEVICES
-from sim.engines.vllm.planning.command_line import Given
-from sim.engines.vllm.planning.plan import Answer, Plan, PlannedGroup
-from sim.engines.vllm.planning.source import MODELSLIM, Model
+from sim.engines.planning.command_line import Given
+from sim.engines.planning.plan import Answer, Plan, PlannedGroup
+from sim.engines.planning.source import MODELSLIM, Model
 from sim.errors import Refusal
 from sim.faults import dtype_resolution
 

@@ -11,21 +11,14 @@ aside, or it is `unchecked`. Weights that are quantised as they are loaded count
 
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 from sim.config.devices import Device
-from sim.engines.vllm.planning.json_files import read_text
+from sim.engines.planning.json_files import read_text
+from sim.engines.planning.plan import GIB, Measured, Overhead
 from sim.errors import InputError
 
-GIB = 1 << 30
 _MEMORY = re.compile(r"Available KV cache memory: (-?\d+\.?\d*) GiB")
 _TOKENS = re.compile(r"KV cache size: (\d[\d,]*) tokens")
-
-
-class Overhead(NamedTuple):
-    least: int
-    usual: int
-    most: int
 
 
 def overhead_on(card: Device, is_one_of_several: bool) -> Overhead:
@@ -34,11 +27,6 @@ def overhead_on(card: Device, is_one_of_several: bool) -> Overhead:
     if is_one_of_several:
         return Overhead(GIB, min(8 * GIB, memory // 12), min(20 * GIB, memory // 4))
     return Overhead(GIB // 2, 2 * GIB, max(4 * GIB, memory // 12))
-
-
-class Measured(NamedTuple):
-    kv_memory_bytes: int
-    tokens: int | None
 
 
 def read_log(path: Path) -> Measured:

@@ -1,14 +1,13 @@
 """Run workloads on SGLang's scheduler under a plan's options, in ample pools and in tight ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from random import Random
 
 from sim.caches.groups import Kind, ceil_div, round_up
 from sim.config.load import parse
 from sim.config.schema import Config
 from sim.findings import FindingKind
-from sim.search.check.stress import FEW_SEQUENCES, LONGEST, Stress
-from sim.search.check.translate import ON_A_GPU
+from sim.search.check.stress import FEW_SEQUENCES, LONGEST, ON_A_GPU, Stress
 from sim.search.check.workloads import Workload
 from sim.search.choices import Choices
 from sim.search.generate import APART
@@ -27,10 +26,10 @@ LONG_OUTPUT = 270
 STATES_A_REQUEST = 5
 
 
-def stress(base: Document, progress: Progress | None) -> Stress:
+def stress(base: Document, first: Iterable[Workload], progress: Progress | None) -> Stress:
     """The work is fixed, so that every machine gives the same verdict."""
     scenario, done = parse(base), Stress()
-    due = [*_workloads(scenario.config, bool(scenario.transfer))]
+    due = [*first, *_workloads(scenario.config, bool(scenario.transfer))]
     for number, workload in enumerate(due):
         if progress:
             progress(workload.name, number, len(due))

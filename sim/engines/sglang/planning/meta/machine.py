@@ -7,25 +7,22 @@ a GPU can measure those, so the plan has a usual figure, and a range that is kvs
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from tempfile import gettempdir
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from sim.config.devices import Device
 from sim.engines.device.patching import override, returning
+from sim.engines.planning.meta import tensors
+from sim.engines.planning.meta.cuda import stand_in_for_torch
+from sim.engines.planning.meta.shells import Shell
+from sim.engines.planning.plan import GIB, Overhead
 from sim.engines.sglang.planning.meta import shells
 from sim.engines.sglang.project import releases
-from sim.engines.vllm.planning.memory import GIB, Overhead
-from sim.engines.vllm.planning.meta import tensors
-from sim.engines.vllm.planning.meta.shells import Shell
 
-CARDS = 1024
-"""The cluster is taken to be as large as the flags need."""
 ALONE, ONE_OF_SEVERAL = (
     Overhead(GIB // 4, GIB * 3 // 5, 2 * GIB),
     Overhead(GIB // 2, GIB * 3 // 2, 4 * GIB),
@@ -81,36 +78,13 @@ class Card:
         return total - self.taken_bytes - self.weight_bytes, total
 
     def _stand_in_for_torch(self) -> None:
-        card = self.device
-        properties = SimpleNamespace(
-            name=card.driver_name,
-            major=card.capability[0],
-            minor=card.capability[1],
-            total_memory=card.memory_bytes,
-            multi_processor_count=card.processors,
-            shared_memory_per_block_optin=card.shared_memory_bytes,
-            is_integrated=False,  # Or SGLang would ask how much memory this very machine has free.
-            warp_size=32,
-            uuid="0",
-            L2_cache_size=50 << 20,
+        stand_in_for_torch(self.device)
+        override(
+            torch.cuda,
+            mem_get_info=self._memory,
+            is_available=returning(True),
+            _lazy_init=returning(None),
         )
-        answers: dict[str, Any] = {
-            "get_device_properties": properties,
-            "get_device_capability": card.capability,
-            "get_device_name": card.driver_name,
-            "device_count": CARDS,
-            "is_available": True,
-            "is_current_stream_capturing": False,
-            "memory_stats": {},
-            **dict.fromkeys(("current_device", "memory_allocated", "memory_reserved"), 0),
-            **dict.fromkeys(("set_device", "set_stream", "synchronize", "_lazy_init")),
-            **dict.fromkeys(("empty_cache", "reset_peak_memory_stats", "manual_seed_all")),
-            **dict.fromkeys(("current_stream", "default_stream", "cudart"), Shell()),
-            "stream": nullcontext(),
-        }
-        override(torch.cuda, **{name: returning(answer) for name, answer in answers.items()})
-        override(torch.cuda, mem_get_info=self._memory, Stream=_Idle, Event=_Idle, device=_Idle)
-        override(torch.version, cuda="13.0")
         override(torch.ops, sgl_kernel=Shell())
         override(torch.library, register_fake=returning(lambda function: function))
 
@@ -123,14 +97,6 @@ class Card:
             return subprocess.CompletedProcess(command, 0, str(self.device.memory_mib), "")
 
         override(subprocess, run=run)
-
-
-class _Idle:
-    """This stands in for a stream, an event and a choice of device."""
-
-    cuda_stream = 0
-    __init__ = __enter__ = __exit__ = returning(None)
-    record = wait = wait_event = wait_stream = synchronize = returning(None)
 
 
 def _stand_in_for_other_ranks() -> None:

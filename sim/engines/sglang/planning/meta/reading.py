@@ -7,13 +7,12 @@ import numpy as np
 import torch
 
 from sim.caches.groups import Kind
+from sim.engines.planning.plan import Features, Footprint, Overhead, PlannedGroup, PoolSource
 from sim.engines.sglang.launch import srt
 from sim.engines.sglang.plan import ARGUMENTS, MAMBA_CHUNK
 from sim.engines.sglang.planning.flags import is_accounted_for
 from sim.engines.sglang.planning.meta.machine import Card
 from sim.engines.sglang.planning.plan import SglangPlan
-from sim.engines.vllm.planning.memory import Overhead
-from sim.engines.vllm.planning.plan import Features, Footprint, PlannedGroup, PoolSource
 
 _FORMATS = {
     torch.bfloat16: "bf16",

@@ -3,24 +3,23 @@
 import re
 import traceback
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from importlib import import_module
 from inspect import signature
 from typing import Any, NoReturn
 
 from sim.engines.device.patching import override, returning
+from sim.engines.planning.command_line import without_secrets
+from sim.engines.planning.meta.answering import Finder
+from sim.engines.planning.meta.refusals import is_on_purpose, message_of, source_of
+from sim.engines.planning.meta.shells import Shell
+from sim.engines.planning.plan import Answer, Flag, Query, Stage, Wanted
 from sim.engines.real.blame import described
 from sim.engines.sglang.launch import new_scheduler, srt
 from sim.engines.sglang.planning.meta.machine import ALONE, ONE_OF_SEVERAL, Card
 from sim.engines.sglang.planning.meta.reading import read_plan
 from sim.engines.sglang.project import PROJECT
-from sim.engines.vllm.planning.command_line import without_secrets
-from sim.engines.vllm.planning.meta.shells import Shell, guesses
-from sim.engines.vllm.planning.plan import Answer, Flag, Query, Stage, Wanted
 from sim.errors import CannotCheck, CannotDrive, InputError, Refusal
 
-NEAR_LINES = 12
-"""A shell's answer within so many lines before a `raise` is taken to be a part of its condition."""
 _COMMUNICATORS = re.compile(r"use_(py\w+|\w+_all_?reduce|\w+_communicator|message_queue\w+)")
 _NO_FILES_OR_SERVERS = re.compile(
     r"(enable_(\w+_)?(metrics|trace)|kv_events_config|crash_dump_folder|log_requests\w*|numa_node"
@@ -37,17 +36,18 @@ class _Planned(BaseException):
 
 
 class StartUp:
-    def __init__(self, card: Card, find: Callable[[Wanted], str]) -> None:
-        self._card, self._find = card, find
+    def __init__(self, card: Card) -> None:
+        self._card = card
         self._answer = Answer(card.version, gpu=card.device.name)
         self._given: dict[str, str] = {}
         """Each option that differs from its default stands with its flag."""
         self._arguments = srt("server_args")
+        srt("managers.scheduler")  # All queries share the time that this takes.
 
-    def answer(self, query: Query) -> Answer:
+    def answer(self, query: Query, find: Finder) -> Answer:
         """It raises `InputError` for a failure that a stand-in may have caused."""
         try:
-            self._start(self._parse(query), query)
+            self._start(self._parse(query, find), query)
         except _Planned:
             pass
         except Refusal as refusal:
@@ -63,13 +63,15 @@ class StartUp:
             self._refuse(error)
         return self._answer
 
-    def _parse(self, query: Query) -> Any:
+    def _parse(self, query: Query, find: Finder) -> Any:
         def error(parser: ArgumentParser, message: str) -> NoReturn:
             raise Refusal(without_secrets(message))
 
         def parse_args(parser: ArgumentParser, words: list[str]) -> Namespace:
             known = parser._option_string_actions
-            self._answer.flags = {name: Flag("", one.nargs != 0) for name, one in known.items()}
+            self._answer.flags = {
+                name: Flag("", one.nargs != 0, one.dest) for name, one in known.items()
+            }
             given, plain = parse(parser, words), vars(parse(parser, ["--model-path", ""]))
             names = {one.dest: one.option_strings[0] for one in reversed(parser._actions)}
             self._given = {
@@ -79,7 +81,7 @@ class StartUp:
             }
             for name in filter(_NO_FILES_OR_SERVERS.fullmatch, plain):
                 setattr(given, name, plain[name])
-            return self._settled(given, query)
+            return self._settled(given, query, find)
 
         words, parse = list(query.words), ArgumentParser.parse_args
         if words and not words[0].startswith("-"):  # `sglang serve` takes the model so.
@@ -89,13 +91,13 @@ class StartUp:
         override(ArgumentParser, error=error, parse_args=parse_args)
         return self._arguments.prepare_server_args(words)
 
-    def _settled(self, given: Namespace, query: Query) -> Namespace:
+    def _settled(self, given: Namespace, query: Query, find: Finder) -> Namespace:
         """Point SGLang at kvsan's copies of the models' small files, and let it load no weight."""
         self._answer.stage, self._answer.model = Stage.CONFIG, given.model_path
-        given.model_path = self._find(Wanted(query.model or given.model_path, given.revision))
+        given.model_path = find(Wanted(query.model or given.model_path, given.revision)).path
         if drafter := given.speculative_draft_model_path:
             revision = given.speculative_draft_model_revision
-            given.speculative_draft_model_path = self._find(Wanted(drafter, revision, True))
+            given.speculative_draft_model_path = find(Wanted(drafter, revision, True)).path
         given.revision = given.speculative_draft_model_revision = None
         given.trust_remote_code &= query.trusts_remote_code
         given.load_format, given.skip_tokenizer_init = "dummy", True
@@ -160,20 +162,10 @@ class StartUp:
         config.__init__ = noting
 
     def _refuse(self, error: Exception) -> None:
-        """It is a refusal if SGLang's authors wrote the `raise`, and no shell leads there."""
-        last, home = traceback.extract_tb(error.__traceback__)[-1], self._card.home
-        frame, line = [*traceback.walk_tb(error.__traceback__)][-1]
-        is_stated = isinstance(error, AssertionError) or (last.line or "").startswith("raise")
-        is_guessed = any(isinstance(one, Shell) for one in frame.f_locals.values()) or any(
-            (frame.f_code, near) in guesses for near in range(line - NEAR_LINES, line + 1)
-        )
-        is_own = last.filename.startswith(str(home)) and not (error.__cause__ or error.__context__)
-        if not (is_stated and is_own) or is_guessed or isinstance(error, ImportError | OSError):
+        if not is_on_purpose(error, PROJECT):
             what = f"SGLang's start-up, which may fail only for want of a GPU: {described(error)}"
             raise CannotDrive(what, f"try it on a GPU, or {PROJECT.log_advice}")
-        self._answer.refusal = " ".join(str(error).split()) or f"it requires `{last.line}`"
-        name = last.filename.removeprefix(f"{home.parent}/")
-        self._answer.source = f"{name}:{last.lineno} in {last.name}"
+        self._answer.refusal, self._answer.source = message_of(error), source_of(error, PROJECT)
 
 
 def _without_communicators() -> None:

@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,11 +13,11 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from sim.engines.device.patching import override
-from sim.engines.vllm.planning.command_line import flag_name
-from sim.engines.vllm.planning.plan import Flag, ModelFolder, Query, Wanted
+from sim.engines.planning.command_line import flag_name
+from sim.engines.planning.meta.answering import Finder
+from sim.engines.planning.plan import Flag, Query, Wanted
 from sim.errors import InputError, Refusal
 
-Finder = Callable[[Wanted], ModelFolder]
 models_read: list[Any] = []
 """vLLM has made a `ModelConfig` of each."""
 

@@ -21,12 +21,12 @@ from vllm.v1.worker import gpu_worker
 
 from sim.config.devices import DEVICES
 from sim.engines.device.patching import override, returning
-from sim.engines.vllm.planning.memory import Overhead, overhead_on
+from sim.engines.planning.meta.shells import Shell
+from sim.engines.planning.plan import Overhead, Query
+from sim.engines.vllm.planning.memory import overhead_on
 from sim.engines.vllm.planning.meta.layers import Cache, Stage, describe_stage
 from sim.engines.vllm.planning.meta.refusals import judged
 from sim.engines.vllm.planning.meta.scales import Scales
-from sim.engines.vllm.planning.meta.shells import Shell
-from sim.engines.vllm.planning.plan import Query
 
 CARDS_PER_NODE = 8
 _DESCRIBE = "describe"

@@ -5,8 +5,8 @@ from math import prod
 from typing import Any
 
 from sim.caches.groups import Kind
+from sim.engines.planning.plan import Footprint, PlannedGroup
 from sim.engines.vllm.planning.meta.layers import Cache, format_of, is_state
-from sim.engines.vllm.planning.plan import Footprint, PlannedGroup
 
 _KINDS = {
     "SlidingWindow": Kind.SLIDING,

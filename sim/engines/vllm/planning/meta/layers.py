@@ -8,8 +8,8 @@ from typing import Any
 from vllm.platforms import current_platform
 
 from sim.caches.formats import FORMATS, canonical
+from sim.engines.planning.plan import LayerFault
 from sim.engines.vllm.planning.meta.scales import Scales
-from sim.engines.vllm.planning.plan import LayerFault
 from sim.findings import FindingKind
 
 _LAYER = re.compile(r".*?\.\d+(?=\.|$)")

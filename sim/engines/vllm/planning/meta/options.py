@@ -4,8 +4,8 @@ import os
 from dataclasses import fields
 from typing import Any
 
+from sim.engines.planning.plan import Features
 from sim.engines.vllm.planning.meta.arguments import parsers
-from sim.engines.vllm.planning.plan import Features
 
 _OF_THE_SCHEDULER = {
     "max_num_batched_tokens": "max_num_batched_tokens",

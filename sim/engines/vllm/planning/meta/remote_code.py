@@ -8,7 +8,7 @@ from transformers import CONFIG_MAPPING, PretrainedConfig
 from vllm import ModelRegistry
 from vllm.transformers_utils import config as vllm_config
 
-from sim.engines.vllm.planning.plan import ModelFolder
+from sim.engines.planning.plan import ModelFolder
 
 
 def unknown_type(folder: ModelFolder) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sim.engines.vllm.planning.plan import LayerFault, ModelFolder
+from sim.engines.planning.plan import LayerFault, ModelFolder
 from sim.findings import FindingKind
 
 _LAYER = re.compile(r"\.(\d+)\.")

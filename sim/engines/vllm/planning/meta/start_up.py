@@ -9,7 +9,16 @@ from typing import Any
 from vllm.v1.core import kv_cache_utils
 
 from sim.caches.formats import canonical
-from sim.engines.vllm.planning.command_line import without_secrets
+from sim.engines.planning.command_line import without_secrets
+from sim.engines.planning.meta.answering import Finder
+from sim.engines.planning.plan import (
+    Answer,
+    ModelFolder,
+    PoolSource,
+    Query,
+    Stage,
+    Wanted,
+)
 from sim.engines.vllm.planning.meta import (
     arguments,
     engine,
@@ -18,19 +27,10 @@ from sim.engines.vllm.planning.meta import (
     remote_code,
     tokenizers,
 )
-from sim.engines.vllm.planning.meta.arguments import Finder
 from sim.engines.vllm.planning.meta.layers import format_faults
 from sim.engines.vllm.planning.meta.refusals import judged
 from sim.engines.vllm.planning.meta.scales import Scales, uses_static_scales
-from sim.engines.vllm.planning.plan import (
-    Answer,
-    ModelFolder,
-    Plan,
-    PoolSource,
-    Query,
-    Stage,
-    Wanted,
-)
+from sim.engines.vllm.planning.plan import VllmPlan
 from sim.engines.vllm.traits import traits_of
 from sim.errors import CannotCheck, CannotDrive, InputError, Refusal
 
@@ -125,7 +125,7 @@ class StartUp:
             message = message.replace(path, name)
         return without_secrets(message)
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> VllmPlan:
         config, progress = self._config, self._progress
         pool, stages, caches = progress.pool, progress.stages, progress.caches
         theirs, cache_config = groups.groups_of(pool), config.cache_config
@@ -138,7 +138,7 @@ class StartUp:
         tightest = min(stages, key=lambda stage: stage.room_bytes)
         is_given = cache_config.num_gpu_blocks_override or cache_config.kv_cache_memory_bytes
         measured = PoolSource.LOG if self._query.kv_memory_bytes else PoolSource.ESTIMATE
-        return Plan(
+        return VllmPlan(
             architecture=config.model_config.architecture,
             version=self._answer.version,
             device=self._query.gpu,

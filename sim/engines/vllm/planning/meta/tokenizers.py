@@ -14,7 +14,7 @@ from vllm.multimodal.processing import BaseProcessingInfo
 from vllm.tokenizers import registry
 
 from sim.engines.device.patching import override, returning
-from sim.engines.vllm.planning.meta.shells import Shell
+from sim.engines.planning.meta.shells import Shell
 
 TOKENS_OF_AN_ITEM = 16
 """So few never make vLLM raise its budget of tokens, or refuse it."""

@@ -12,15 +12,16 @@ from sim.config.devices import DEVICES
 from sim.config.limits import MAX_BLOCKS
 from sim.config.schema import OTHER_DRAFT_MODELS
 from sim.config.transfer import OFFLOADING, SIMPLE
+from sim.engines.planning.plan import Features, Plan, PlannedGroup
 from sim.engines.vllm.plan import STAND_IN_BACKENDS
-from sim.engines.vllm.planning.plan import Features, Plan, PlannedGroup
+from sim.engines.vllm.planning.plan import VllmPlan
 from sim.engines.vllm.traits import Traits
+from sim.search.check.stress import ON_A_GPU
 from sim.search.runner import VLLM, with_connector
 from sim.search.space import Document
 from sim.status import Unchecked
 from sim.trace.events import HOST, PREFILL
 
-ON_A_GPU = "test that part on a GPU"
 _BY_VLLM_NAME = {backend.vllm_name: backend for backend in BACKENDS.values()}
 _HOST_CONNECTORS = {"OffloadingConnector": OFFLOADING, "SimpleCPUOffloadConnector": SIMPLE}
 _SIZES_OF_THE_HOST = "cpu_bytes_to_use", "cpu_bytes_to_use_per_rank"
@@ -38,6 +39,7 @@ class Translation:
 
 
 def translate(plan: Plan) -> Translation:
+    assert isinstance(plan, VllmPlan)
     assert plan.traits
     config = {**plan.config, "num_blocks": max(2, min(plan.num_blocks, MAX_BLOCKS))}
     worker = {"cuda_graphs": plan.features.cuda_graphs, "model_runner": plan.traits.model_runner}
@@ -128,7 +130,7 @@ def _group(group: PlannedGroup, plan: Plan, kernel: Document, layers: int) -> Do
     return {name: value for name, value in keys.items() if value}
 
 
-def _kernel(plan: Plan, made: Translation) -> Document:
+def _kernel(plan: VllmPlan, made: Translation) -> Document:
     """A backend's own builder runs only where it takes the paths that it takes on an A100."""
     attention = [group for group in plan.groups if _is_attention(group)]
     names = dict.fromkeys(backend_name(group.backend or "") for group in attention)
@@ -147,7 +149,7 @@ def _kernel(plan: Plan, made: Translation) -> Document:
     return kernel
 
 
-def _loads(plan: Plan, attention: list[PlannedGroup], made: Translation) -> str:
+def _loads(plan: VllmPlan, attention: list[PlannedGroup], made: Translation) -> str:
     """Say whether a kernel loads slots that nobody wrote. Where that matters, it must be known."""
     known = {group.backend: _known_loads(group, plan.device) for group in attention}
     is_overlaid = _overlays_an_indexer(plan)

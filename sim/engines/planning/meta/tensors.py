@@ -1,6 +1,6 @@
 """Send the tensors that are meant for a GPU to the meta device, where they take no memory.
 
-A few small ones stay on the CPU, since vLLM reads their values as it builds a model.
+A few small ones stay on the CPU, since an engine reads their values as it builds a model.
 """
 
 import mmap
@@ -13,7 +13,7 @@ from torch.utils import _device
 from torch.utils._device import DeviceContext, _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sim.engines.vllm.planning.meta.shells import note_guess
+from sim.engines.planning.meta.shells import note_guess
 
 META = torch.device("meta")
 SMALL_ELEMENTS = 4096

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.engines.vllm.planning.configs import named
+from tests.engines.planning.configs import named
 from tests.support import ROOT
 
 SIDE = {"producer": {"name": "modelopt"}, "quantization": {"kv_cache_quant_algo": "FP8"}}
@@ -31,7 +31,7 @@ import logging, sys, time
 time.sleep = lambda seconds: None  # The client waits before it asks again.
 logging.disable()
 from sim.errors import InputError
-from sim.engines.vllm.planning.source import find_model
+from sim.engines.planning.source import find_model
 for source in sys.argv[1:]:
     try:
         model = find_model(*source.split("@"))

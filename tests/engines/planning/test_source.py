@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from sim.engines.vllm.planning import json_files
-from sim.engines.vllm.planning.memory import GIB, read_log
-from sim.engines.vllm.planning.source import find_model
+from sim.engines.planning import json_files
+from sim.engines.planning.plan import GIB
+from sim.engines.planning.source import find_model
+from sim.engines.vllm.planning.memory import read_log
 from sim.errors import InputError
-from tests.engines.vllm.planning.configs import named, saved
+from tests.engines.planning.configs import named, saved
 
 SCALES = "model.layers.0.self_attn.k_scale", "model.layers.0.self_attn.v_proj.output_scale"
 TENSORS = (*SCALES, "model.layers.0.self_attn.k_proj.weight_scale", "lm_head.weight")

@@ -12,9 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sim.cache import stamp
-from sim.engines.vllm.planning.hub import fetch_files, tensor_names_on_hub
-from sim.engines.vllm.planning.json_files import Json, read_object, safetensors_header
-from sim.engines.vllm.planning.plan import ModelFolder
+from sim.engines.planning.hub import fetch_files, tensor_names_on_hub
+from sim.engines.planning.json_files import Json, read_object, safetensors_header
+from sim.engines.planning.plan import ModelFolder
 from sim.errors import InputError, excerpt
 
 CONFIG, MISTRAL_CONFIG, INDEX = "config.json", "params.json", "model.safetensors.index.json"
@@ -39,7 +39,7 @@ def is_hub_id(name: str) -> bool:
 
 
 def find_model(name: str, revision: str | None = None, with_code: bool = False) -> Model:
-    """As in vLLM, `revision` means nothing for a model on disk."""
+    """As in the engines, `revision` means nothing for a model on disk."""
     try:
         path = Path(name).expanduser()
         is_folder, exists = path.is_dir(), bool(name) and path.exists()
