@@ -18,7 +18,8 @@ from sim.config.write import write_scenario
 from sim.engines.planning.asking import files_named
 from sim.engines.planning.command_line import without_secrets
 from sim.engines.planning.source import find_model, is_hub_id
-from sim.engines.vllm.planning.memory import read_log
+from sim.engines.sglang.planning import memory as sglang_memory
+from sim.engines.vllm.planning import memory as vllm_memory
 from sim.engines.vllm.project import PROJECT
 from sim.errors import InputError
 from sim.report.console import progress_bar
@@ -45,13 +46,13 @@ _NO_SET = (
 
 
 class _Check(click.Command):
-    """This command answers an unknown option by saying where vLLM's flags go."""
+    """This command answers an unknown option by saying where the server's flags go."""
 
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         try:
             return super().parse_args(context, arguments)
         except click.NoSuchOption as error:
-            advice = "If it is one of vLLM's, those go after two dashes: check MODEL -- FLAGS"
+            advice = "If it is one of the server's, those go after two dashes: check MODEL -- FLAGS"
             raise click.UsageError(f"{error.format_message()}\n{advice}", context) from None
 
 
@@ -88,8 +89,7 @@ def check(model: str, flags: tuple[str, ...], save: str | None, **options: Any) 
     forms, limit, log = Forms(options), options.pop("limit"), options.pop("log")
     pasted = read_pasted(model, flags, options.pop("vllm_version"), options.pop("sglang_version"))
     is_sglang, releases = pasted.engine == SGLANG, real_engine(pasted.engine).project.releases
-    if log and is_sglang:
-        raise InputError("--log reads only vLLM's log; give SGLang its --max-total-tokens instead")
+    read_log = (sglang_memory if is_sglang else vllm_memory).read_log
     trace = STDIN if (trace := options.pop("trace")) == "-" else trace
     if limit and not trace:
         raise InputError("--limit counts the requests of a --trace, and none is given")

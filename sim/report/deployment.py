@@ -121,8 +121,7 @@ def _memory(plan: Plan) -> Fact:
         pool = f"{counted(plan.num_blocks, 'block')} of {in_bytes(plan.block_bytes)}"
         return "memory", f"{weights}, and {pool}, {_POOLS[plan.pool_source]}"
     least, most = (size / 2**30 for size in plan.memory_range)
-    advice = "" if isinstance(plan, SglangPlan) else " (--log makes it exact)"
-    return "memory", f"{weights}, and {least:.1f} to {most:.1f} GiB of cache{advice}"
+    return "memory", f"{weights}, and {least:.1f} to {most:.1f} GiB of cache (--log makes it exact)"
 
 
 def _capacity(plan: Plan) -> Fact:

@@ -53,7 +53,7 @@ class Command(NamedTuple):
 
     @property
     def runs_the_module(self) -> bool:
-        return bool(self.launcher) and self.launcher[-1].startswith(_MODULE)
+        return bool(self.launcher) and self.launcher[-1].startswith((_MODULE, _SGLANG_MODULE))
 
 
 def split_command(argv: Sequence[str]) -> Command:

@@ -22,8 +22,10 @@ class Measured(NamedTuple):
     """A server's log gives these figures."""
 
     kv_memory_bytes: int
-    """So much was left beside the weights, as the engine counts it."""
+    """vLLM had so much for the cache, or SGLang found so much free beside its weights."""
     tokens: int | None
+    bytes_before_weights: int | None = None
+    """SGLang found so much free before it loaded them."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,11 @@ class Query:
     """It takes the place of any model that the words name."""
     gpu: str
     trusts_remote_code: bool = False
-    kv_memory_bytes: int | None = None
-    """A GPU was measured to have so much room for the cache."""
+    measured: Measured | None = None
     sets_memory_aside: bool = True
-    """With no such figure, the overhead is taken to be the usual one."""
+    """If nothing was measured, the overhead is taken to be the usual one."""
+    runs_the_module: bool = False
+    """The server is started with `python -m`, and not with `serve`."""
 
 
 class Wanted(NamedTuple):

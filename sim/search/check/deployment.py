@@ -94,14 +94,29 @@ class Deployment(ABC):
     def plan(self, meanwhile: Callable[[], object] = lambda: None) -> Planned:
         """Call it while the deployment is in force. It may raise `InputError`."""
         kept = self.with_flags([flag for flag in self.flags if not is_left_to_the_shell(flag)])
-        memory = self.measured.kv_memory_bytes if self.measured else None
-        gpu = self.gpu or DEFAULT_GPU
-        query = Query(tuple(kept.command.words), self.model, gpu, self.trusts_remote_code, memory)
+        gpu, words = self.gpu or DEFAULT_GPU, tuple(kept.command.words)
+        query = Query(
+            words,
+            self.model,
+            gpu,
+            self.trusts_remote_code,
+            self.measured,
+            runs_the_module=self.command.runs_the_module,
+        )
         planned = self._ask(query, meanwhile)
         if not self.gpu and planned.answer.stage > Stage.FLAGS:
             self._doubt_the_gpu(planned, query)
-        planned.unchecked += self._unseen(planned.answer)
+        answer, unseen = planned.answer, [*self._unseen(planned.answer)]
+        if unseen and answer.refusal and answer.stage > Stage.FLAGS:  # That part may mend it.
+            why = f"without what the shell adds, it says: {answer.refusal}"
+            planned.answer = replace(answer, refusal=None, source=None, plan=None)
+            unseen.append(self._may_not_start(why, unseen[0].advice))
+        planned.unchecked += unseen
         return planned
+
+    def may_lose(self, name: str, answer: Answer) -> bool:
+        """Say whether it would still be the user's deployment without this flag."""
+        return True
 
     @abstractmethod
     def _follows(self, variable: str) -> bool:
@@ -113,7 +128,7 @@ class Deployment(ABC):
 
     def _ask(self, query: Query, meanwhile: Callable[[], object]) -> Planned:
         planned = Planned(*self.planner.ask(query, meanwhile))
-        if planned.answer.refusal and planned.answer.weight_bytes and not query.kv_memory_bytes:
+        if planned.answer.refusal and planned.answer.weight_bytes and not query.measured:
             self._doubt_the_memory(planned, query)
         return planned
 

@@ -131,8 +131,7 @@ class Search:
         deployment, answer = self._deployment, self._verdict.answer
         if answer.stage == Stage.FLAGS:
             suspects = deployment.unknown_flags(answer) or deployment.flags
-            yield [
-                Remedy(drop=name) for name in dict.fromkeys(one.name for one in suspects) if name
-            ]
+            names = dict.fromkeys(flag.name for flag in suspects if flag.name)
+            yield [Remedy(drop=name) for name in names if deployment.may_lose(name, answer)]
         else:
             yield from _CHANGES[deployment.engine](deployment, self._verdict)

@@ -35,6 +35,18 @@ class Workload(NamedTuple):
 
 def workloads(scenario: Scenario, features: Features, has_connector: bool) -> Iterator[Workload]:
     """The prompts that a server seldom gets come last, so that a likelier fault is told first."""
+    return _fitted(_likely(scenario, features, has_connector), scenario.config)
+
+
+def last_workloads(config: Config) -> Iterator[Workload]:
+    return _fitted(_rare(config), config)
+
+
+def _fitted(due: Iterator[Workload], config: Config) -> Iterator[Workload]:
+    return (one._replace(requests=within(one.requests, config)) for one in due)
+
+
+def _likely(scenario: Scenario, features: Features, has_connector: bool) -> Iterator[Workload]:
     config = scenario.config
     is_remote = bool(scenario.transfer and scenario.transfer.source == PREFILL)
     yield Workload("shared prefixes, rejections and aborts", churn(config), 1)
@@ -62,7 +74,7 @@ def workloads(scenario: Scenario, features: Features, has_connector: bool) -> It
         yield Workload("random requests", [one for one in drawn if prompt_length(one) > 1], 1)
 
 
-def last_workloads(config: Config) -> Iterator[Workload]:
+def _rare(config: Config) -> Iterator[Workload]:
     if config.policy == "priority" and config.prefix_caching:
         # Without a threshold, that timing needs a request to miss a step, which is hard to stage.
         threshold = (("config.long_prefill_token_threshold", 2 * _block(config)),)
@@ -150,13 +162,10 @@ def _mid_block(config: Config) -> Iterator[list[Document]]:
 def _outgrowing(config: Config) -> list[Document]:
     """Requests that were all let in cross the end of a block, one after another."""
     length = max(2, 2 * _block(config) - config.max_drafts - 6)
-    return within(
-        [
-            {"prompt": [[(index + 1) * APART, length + index]], "max_tokens": 12, "accept": [0, 1]}
-            for index in range(5)
-        ],
-        config,
-    )
+    return [
+        {"prompt": [[(index + 1) * APART, length + index]], "max_tokens": 12, "accept": [0, 1]}
+        for index in range(5)
+    ]
 
 
 def _with_features(requests: list[Document], features: Features) -> list[Document]:
@@ -181,7 +190,7 @@ def _asked_again(config: Config, is_remote: bool) -> list[Document]:
         for index, length in enumerate(lengths * 2)
     ]
     requests[1] |= {"load_fails": True} if is_remote else {}
-    return within(requests, config)
+    return requests
 
 
 def _full_batch(config: Config) -> list[Document]:

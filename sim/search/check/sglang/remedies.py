@@ -8,7 +8,6 @@ from sim.search.check.ranks import other_ranks
 from sim.search.check.verdict import CheckResult, Remedy
 
 _RANKS = "--tp-size", "--tp", "--tensor-parallel-size"
-_KEPT = "tp_size", "model_path"
 _WORTH_ADDING = "--disable-overlap-schedule", "--disable-radix-cache"
 
 
@@ -20,7 +19,7 @@ def changes(deployment: Deployment, verdict: CheckResult) -> Iterator[list[Remed
         yield other_ranks(deployment, _RANKS)
     for name, option in options.items():
         is_suspect = not only_serves(option) if answer.refusal else reaches_the_scheduler(option)
-        if is_suspect and option not in _KEPT:
+        if is_suspect and deployment.may_lose(name, answer):
             yield [Remedy(drop=name)]
     if not answer.refusal:
         yield from ([Remedy(add=(name,))] for name in _WORTH_ADDING if name not in names.values())

@@ -29,11 +29,11 @@ STATES_A_REQUEST = 5
 def stress(base: Document, first: Iterable[Workload], progress: Progress | None) -> Stress:
     """The work is fixed, so that every machine gives the same verdict."""
     scenario, done = parse(base), Stress()
-    due = [*first, *_workloads(scenario.config, bool(scenario.transfer))]
+    due = [*first, *workloads(scenario.config, bool(scenario.transfer))]
     for number, workload in enumerate(due):
         if progress:
             progress(workload.name, number, len(due))
-        requests = _within(workload.requests, scenario.config)
+        requests = workload.requests
         least, ample = tokens_for(requests, scenario.config)[1], 2 * sum(map(end_of, requests))
         for tokens in (least + ample, *[least] * workload.evicts, *[ample // 4] * workload.pools):
             document = _sized(base | {"requests": requests}, max(least, tokens))
@@ -43,7 +43,13 @@ def stress(base: Document, first: Iterable[Workload], progress: Progress | None)
     return done
 
 
-def _workloads(config: Config, has_host: bool) -> Iterator[Workload]:
+def workloads(config: Config, has_host: bool) -> Iterator[Workload]:
+    """Each request fits the deployment's context, and its pool."""
+    due = _unfitted(config, has_host)
+    return (one._replace(requests=_within(one.requests, config)) for one in due)
+
+
+def _unfitted(config: Config, has_host: bool) -> Iterator[Workload]:
     mark, budget = max(marks_of(config)), config.max_num_batched_tokens
 
     def request(owner: int, length: int, output: int, arrival: int = 0) -> Document:

@@ -1,8 +1,4 @@
-"""Make this process look like a machine with the given card, whose memory the weights take.
-
-Before it loads a weight, SGLang finds the CUDA context and the ranks' buffers in that memory. Only
-a GPU can measure those, so the plan has a usual figure, and a range that is kvsan's own estimate.
-"""
+"""Make this process look like a machine with the given card, whose memory the weights take."""
 
 import os
 import subprocess
@@ -19,14 +15,9 @@ from sim.engines.device.patching import override, returning
 from sim.engines.planning.meta import tensors
 from sim.engines.planning.meta.cuda import stand_in_for_torch
 from sim.engines.planning.meta.shells import Shell
-from sim.engines.planning.plan import GIB, Overhead
 from sim.engines.sglang.planning.meta import shells
 from sim.engines.sglang.project import releases
 
-ALONE, ONE_OF_SEVERAL = (
-    Overhead(GIB // 4, GIB * 3 // 5, 2 * GIB),
-    Overhead(GIB // 2, GIB * 3 // 2, 4 * GIB),
-)
 _ENVIRONMENT = {
     "SGLANG_HOST_IP": "127.0.0.1",
     "SGLANG_EXTERNAL_MODEL_PACKAGE": shells.NO_MODELS,
@@ -42,8 +33,9 @@ class Card:
     """Making one imports SGLang, and cannot be undone."""
 
     def __init__(self, device: Device) -> None:
-        self.device, self.taken_bytes = device, ALONE.usual
-        self.models: list[torch.nn.Module] = []
+        self.device, self._models = device, list[torch.nn.Module]()
+        self.taken_bytes = 0
+        """So much is in use beside the weights."""
         os.environ.update(_ENVIRONMENT, SGLANG_CACHE_DIR=gettempdir())
         hidden: dict[str, Any] = sys.modules
         hidden["kernels"] = None  # Hugging Face's package of that name fits only some transformers.
@@ -69,9 +61,15 @@ class Card:
     @property
     def weight_bytes(self) -> int:
         """A drafter may share tensors with its target, and those count once."""
-        held = (one for model in self.models for one in (*model.parameters(), *model.buffers()))
+        held = (one for model in self._models for one in (*model.parameters(), *model.buffers()))
         storages = (one.untyped_storage() for one in held)
         return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
+
+    def load(self, model: torch.nn.Module, then_free_bytes: int | None) -> None:
+        """If a log says what was free after that, it corrects what the weights seem to take."""
+        self._models.append(model)
+        if then_free_bytes is not None:
+            self.taken_bytes = self.device.memory_bytes - self.weight_bytes - then_free_bytes
 
     def _memory(self, *arguments: Any) -> tuple[int, int]:
         total = self.device.memory_bytes

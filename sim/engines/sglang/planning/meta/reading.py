@@ -13,6 +13,7 @@ from sim.engines.sglang.plan import ARGUMENTS, MAMBA_CHUNK
 from sim.engines.sglang.planning.flags import is_accounted_for
 from sim.engines.sglang.planning.meta.machine import Card
 from sim.engines.sglang.planning.plan import SglangPlan
+from sim.errors import CannotCheck
 
 _FORMATS = {
     torch.bfloat16: "bf16",
@@ -22,13 +23,8 @@ _FORMATS = {
     torch.float8_e5m2: "fp8_e5m2",
 }
 _KNOWN_CLASSES = {
-    *(
-        "MHATokenToKVPool",
-        "MLATokenToKVPool",
-        "DSATokenToKVPool",
-        "SWAKVPool",
-        "HybridLinearKVPool",
-    ),
+    *("MHATokenToKVPool", "MLATokenToKVPool", "DSATokenToKVPool"),
+    *("SWAKVPool", "HybridLinearKVPool"),
     *("TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator", "SWATokenToKVPoolAllocator"),
     *("ReqToTokenPool", "HybridReqToTokenPool"),
 }
@@ -51,12 +47,16 @@ class _Settings:
 
 
 def read_plan(
-    scheduler: Any, card: Card, overhead: Overhead, given: Mapping[str, str]
+    scheduler: Any, card: Card, overhead: Overhead, given: Mapping[str, str], is_logged: bool
 ) -> SglangPlan:
     """`given` has the flag of each option that the user has set."""
     runner, settings = scheduler.tp_worker.model_runner, _Settings(scheduler.server_args)
     pool, page = runner.token_to_kv_pool, runner.page_size
     full, window = getattr(pool, "full_kv_pool", pool), getattr(pool, "swa_kv_pool", None)
+    if not hasattr(full, "get_kv_size_bytes"):
+        tokens = f"{runner.max_total_num_tokens:,} tokens"
+        what = f"SGLang's {type(pool).__name__}, in which it would start with about {tokens}"
+        raise CannotCheck(what, "test this model on a GPU")
     states = getattr(runner.req_to_token_pool, "mamba_pool", None)
     backend = settings["decode_attention_backend"] or settings["attention_backend"]
     groups = [_paged(Kind.FULL, full, runner, backend)]
@@ -71,6 +71,7 @@ def read_plan(
         tokens // page + 1,
         {one.kind: one.bytes_per_block // page for one in groups},
     )
+    measured = PoolSource.LOG if is_logged else PoolSource.ESTIMATE
     return SglangPlan(
         architecture=runner.model_config.hf_config.architectures[0],
         version=card.version,
@@ -79,7 +80,7 @@ def read_plan(
         groups=tuple(groups),
         backends=tuple(dict.fromkeys(one.backend for one in groups if one.backend)),
         num_blocks=blocks,
-        pool_source=PoolSource.FLAG if limit and tokens > limit - page else PoolSource.ESTIMATE,
+        pool_source=PoolSource.FLAG if limit and tokens > limit - page else measured,
         block_bytes=pool_bytes // blocks,
         token_capacity=tokens,
         concurrency=tokens / length,
@@ -188,10 +189,12 @@ def _unfollowed(
     parts = runner.token_to_kv_pool, runner.token_to_kv_pool_allocator, runner.req_to_token_pool
     names = (type(part).__name__ for part in parts)
     yield from (f"SGLang's {name}" for name in names if name not in _KNOWN_CLASSES)
-    if runner.model_config.attention_chunk_size:
-        yield "chunked local attention"
+    if getattr(runner.token_to_kv_pool, "post_capture_active", False):
+        yield "the size of a pool that is settled after CUDA graphs are captured"
     if runner.is_multimodal:
         yield "requests with media"
     text = runner.model_config.hf_text_config
-    if has_states and (chunk := getattr(text, "mamba_chunk_size", MAMBA_CHUNK)) != MAMBA_CHUNK:
+    tracks = has_states and settings["mamba_radix_cache_strategy"] != "no_buffer"
+    tracks &= not settings["disable_radix_cache"]
+    if tracks and (chunk := getattr(text, "mamba_chunk_size", MAMBA_CHUNK)) != MAMBA_CHUNK:
         yield f"Mamba checkpoints in chunks of {chunk} tokens"

@@ -14,9 +14,11 @@ from sim.engines.planning.meta.refusals import is_on_purpose, message_of, source
 from sim.engines.planning.meta.shells import Shell
 from sim.engines.planning.plan import Answer, Flag, Query, Stage, Wanted
 from sim.engines.real.blame import described
-from sim.engines.sglang.launch import new_scheduler, srt
-from sim.engines.sglang.planning.meta.machine import ALONE, ONE_OF_SEVERAL, Card
+from sim.engines.sglang.launch import new_scheduler, override_if_there, srt
+from sim.engines.sglang.planning.memory import ALONE, ONE_OF_SEVERAL
+from sim.engines.sglang.planning.meta.machine import Card
 from sim.engines.sglang.planning.meta.reading import read_plan
+from sim.engines.sglang.planning.meta.weights import repack_where_possible
 from sim.engines.sglang.project import PROJECT
 from sim.errors import CannotCheck, CannotDrive, InputError, Refusal
 
@@ -84,10 +86,9 @@ class StartUp:
             return self._settled(given, query, find)
 
         words, parse = list(query.words), ArgumentParser.parse_args
-        if words and not words[0].startswith("-"):  # `sglang serve` takes the model so.
-            words.insert(0, "--model-path")
-        elif query.model:
-            words = ["--model-path", query.model, *words]
+        if not query.runs_the_module:
+            words = _as_serve_passes_them(words)
+        words = ["--model-path", query.model, *words] if query.model else words
         override(ArgumentParser, error=error, parse_args=parse_args)
         return self._arguments.prepare_server_args(words)
 
@@ -108,25 +109,29 @@ class StartUp:
     def _start(self, arguments: Any, query: Query) -> None:
         card, scheduler = self._card, srt("managers.scheduler")
         self._register_models_on_demand()
-        overhead = ONE_OF_SEVERAL if arguments.tp_size > 1 else ALONE
-        card.taken_bytes = overhead.usual * query.sets_memory_aside
+        overhead = ONE_OF_SEVERAL if arguments.tp_size * arguments.pp_size > 1 else ALONE
+        card.taken_bytes, measured = overhead.usual * query.sets_memory_aside, query.measured
+        if measured and measured.bytes_before_weights:
+            card.taken_bytes = card.device.memory_bytes - measured.bytes_before_weights
 
         def load_model(runner: Any, *rest: Any, **options: Any) -> None:
             self._answer.stage = Stage.MODEL
             load(runner, *rest, **options)
-            card.models.append(runner.model)
+            card.load(runner.model, measured.kv_memory_bytes if measured else None)
 
         def init_memory_pools(own: Any) -> None:
             self._answer.stage, self._answer.weight_bytes = Stage.CACHE, card.weight_bytes
             make_pools(own)
-            self._answer.plan = read_plan(own, card, overhead, self._given)
+            self._answer.plan = read_plan(own, card, overhead, self._given, bool(measured))
             raise _Planned
 
         runner = srt("model_executor.model_runner").ModelRunner
         load, make_pools = runner.load_model, scheduler.Scheduler.init_memory_pools
         override(runner, load_model=load_model)
         override(scheduler.Scheduler, init_memory_pools=init_memory_pools)
-        override(srt("model_loader.loader"), initialize_dummy_weights=returning(None))
+        override(srt("model_loader.loader"), initialize_dummy_weights=repack_where_possible)
+        sweeps = dict.fromkeys(("sweep_mamba2_prefill", "sweep_mamba2_prefill_conv"), returning(0))
+        override_if_there("layers.attention.mamba.mamba2_precompile", **sweeps)
         override(srt("speculative.ngram_worker"), NgramCorpus=Shell())
         _without_communicators()
         _share_rotary_tables()
@@ -166,6 +171,17 @@ class StartUp:
             what = f"SGLang's start-up, which may fail only for want of a GPU: {described(error)}"
             raise CannotDrive(what, f"try it on a GPU, or {PROJECT.log_advice}")
         self._answer.refusal, self._answer.source = message_of(error), source_of(error, PROJECT)
+
+
+def _as_serve_passes_them(words: list[str]) -> list[str]:
+    """`sglang serve` has options of its own, and takes the model without a flag."""
+    serve = import_module("sglang.cli.serve")
+    if "--dry-run" in words:
+        raise SystemExit
+    kind, words = serve._extract_model_type_override(words)
+    if kind not in ("auto", "llm"):
+        raise CannotCheck(f"--model-type {kind}", "kvsan judges only the server of language models")
+    return list(serve._normalize_positional_model_path(words)[0])
 
 
 def _without_communicators() -> None:

@@ -114,9 +114,8 @@ class _Rank:
         if method == _DESCRIBE:
             return describe_stage(self.worker, self._scales, self.weight_bytes, room)
         if method == "determine_available_memory":
-            measured = (
-                self._config.cache_config.kv_cache_memory_bytes or self._query.kv_memory_bytes
-            )
+            logged = self._query.measured.kv_memory_bytes if self._query.measured else None
+            measured = self._config.cache_config.kv_cache_memory_bytes or logged
             return (
                 measured
                 or room - overhead(self._config, self._query).usual * self._query.sets_memory_aside

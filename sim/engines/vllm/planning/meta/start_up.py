@@ -137,7 +137,7 @@ class StartUp:
         )
         tightest = min(stages, key=lambda stage: stage.room_bytes)
         is_given = cache_config.num_gpu_blocks_override or cache_config.kv_cache_memory_bytes
-        measured = PoolSource.LOG if self._query.kv_memory_bytes else PoolSource.ESTIMATE
+        measured = PoolSource.LOG if self._query.measured else PoolSource.ESTIMATE
         return VllmPlan(
             architecture=config.model_config.architecture,
             version=self._answer.version,
