@@ -146,7 +146,7 @@ class GroupSpec:
     """Mamba's prefill kernel can also store the state after any multiple of so many tokens.
 
     Those count from the row's start. That saves a step in align mode, and vLLM does so with 1 for
-    Mamba 2. Only vLLM and `audit` follow it.
+    Mamba 2. It is SGLang's `mamba_chunk_size`. The built-in engine does not follow it.
     """
     k_range: Ranges | None = None
     """Keys reach this magnitude, by default 3. Give one number, or one for each layer."""

@@ -3,7 +3,13 @@
 from sim.caches.groups import Kind, ceil_div, round_up
 from sim.config.load import parse
 from sim.config.schema import Config
-from sim.engines.sglang.plan import DEFAULT_PAGE_SIZE, EVICTION_INTERVAL, MAMBA_CHUNK, TREE_CORE
+from sim.engines.sglang.plan import (
+    DEFAULT_PAGE_SIZE,
+    EVICTION_INTERVAL,
+    TREE_CORE,
+    UNIFIED_TREE,
+    chunk_of,
+)
 from sim.search.choices import Choices
 from sim.search.generate import APART, MAX_REQUESTS
 from sim.search.identities import ONE_IN, draw_adapters, draw_calls, draw_salts, draw_weights
@@ -59,7 +65,7 @@ def marks_of(config: Config) -> list[int]:
     """Return the lengths at whose multiples something happens to a request."""
     page = config.groups[0].block_size or DEFAULT_PAGE_SIZE
     marks = [max(page, 8), *(group.window for group in config.groups if group.window)]
-    return marks + [MAMBA_CHUNK] * 2 * any(group.kind == Kind.MAMBA for group in config.groups)
+    return marks + 2 * [chunk_of(group) for group in config.groups if group.kind == Kind.MAMBA]
 
 
 def tokens_for(requests: list[Document], config: Config) -> tuple[int, int]:
@@ -79,7 +85,9 @@ def _draw_server(choose: Choices, space: Space) -> Document:
         window = max(page, 4) * choose.between(1, 3) + choose.pick((0, 1, -1, 2))
         groups.append({"kind": "sliding", "block_size": page, "window": window})
     if kind == Kind.MAMBA:
-        groups.append({"kind": "mamba", "block_size": choose.pick((16, 16, 64))})
+        chunk = choose.pick((16, 16, max(page, 8), 64))
+        interval = chunk * choose.pick((1, 1, 2))
+        groups.append({"kind": "mamba", "block_size": interval, "checkpoint_alignment": chunk})
     config: Document = {"groups": groups, "num_blocks": 2, "engine_args": {}}
     document: Document = {"config": config}
     config["prefix_caching"] = not choose.part("switches").odds(1, 8)
@@ -87,10 +95,13 @@ def _draw_server(choose: Choices, space: Space) -> Document:
     config["policy"] = "priority" if choose.odds(1, 8) else "fcfs"
     if (choose.part("transfer").odds(1, 3) and config["prefix_caching"]) or space.holds("transfer"):
         config["prefix_caching"] = True
-        document["transfer"] = {"source": HOST, "latency": choose.pick(([1, 3], 1, [1, 8]))}
+        document["transfer"] = {
+            "source": HOST,
+            "latency": choose.pick(([1, 3], 1, [1, 8], [1, 3], 1, [8, 24])),
+        }
     if choose.part("drafts").odds(1, 3) or space.holds("config.speculative"):
         config["speculative"] = {
-            "k": choose.between(1, 4),
+            "k": choose.pick((1, 2, 3, 4, 2, 3, 7)),
             "method": choose.pick(("ngram", "eagle")),
         }
     if not space.pinned.get("config.prefix_caching", True):
@@ -109,6 +120,8 @@ def _draw_options(choose: Choices, config: Config, has_host: bool) -> Document:
         options["schedule_conservativeness"] = 0.01
     if choose.odds(1, 2):
         options[TREE_CORE] = "python"
+    if choose.odds(1, 4):  # Until 0.5.16, this chose between two trees.
+        options[UNIFIED_TREE] = 1
     if choose.odds(1, 3):
         options |= choose.pick(_OPTIONS)
     if config.policy == "priority":
@@ -148,6 +161,7 @@ def draw_requests(
     gap, longest_output = choose.pick((0, 1, 2, 4, 8)), choose.pick((3, 6, 12, 12, 24))
     aborts, stops = choose.odds(1, 4), choose.odds(1, 4)
     evicts = choose.odds(3 if has_host else 1, 4)
+    rushes = evicts and choose.odds(1, 3)
     requests: list[Document] = []
 
     def length(least: int = 0) -> int:
@@ -161,14 +175,20 @@ def draw_requests(
             [[own, length(2 * evicts)]],
             arrival + choose.between(0, gap) * bool(index),
         )
+        if rushes and index == 1:  # One prompt goes on from another, and both come back at once.
+            prompt = cut([*requests[0]["prompt"], *prompt], 4 * max(marks) + 8)
+        if rushes and index in (1, 2, 3):
+            arrival += requests[-1]["max_tokens"] + 4
         if requests and (index >= 3 if evicts else choose.odds(2, 3)):
-            other = choose.pick(requests[: index - 1] if evicts else requests)
+            other = choose.pick(requests[: 2 if rushes else index - 1] if evicts else requests)
             history = [*other["prompt"], [other["out_base"], other["max_tokens"]]]
             shared = choose.pick((prompt_length(other), end_of(other), length()))
             prompt = cut(
                 [*cut(history, shared), [own, choose.pick((1, 0, length()))]], 4 * max(marks) + 8
             )
-            if shared == end_of(other):  # The next turn of a conversation waits for the answer.
+            if rushes and index > 3:
+                arrival = requests[3]["arrival"]
+            elif shared == end_of(other):  # The next turn of a conversation waits for the answer.
                 arrival = max(
                     arrival, other["arrival"] + other["max_tokens"] + choose.between(0, 8)
                 )
@@ -195,8 +215,18 @@ def _draw_limits(choose: Choices, document: Document, config: Config, page: int,
         "max_num_batched_tokens": budget,
         "max_num_seqs": choose.pick((MAX_REQUESTS, 4, 4, 3, 2)),
     }
+    if choose.odds(1, 8):  # The context cuts the longest outputs short.
+        prompts = [one | {"max_tokens": 1} for one in document["requests"]]
+        shortest = tokens_for(prompts, config)[0]
+        limits["max_model_len"] = choose.between(shortest, max(shortest, max(ends)))
     if ratio := options.get("swa_full_tokens_ratio"):
         tokens = max(tokens, int((least + budget + mark) / ratio) + page)
+        if choose.odds(1, 4) and options.get(EVICTION_INTERVAL, 128) <= 4 and not config.max_drafts:
+            # The window pool holds a few windows and chunks, and perhaps no whole prompt.
+            few = 2 * round_up(mark + 4, page) + budget * choose.between(1, 3) + 2 * page
+            document["config"]["engine_args"]["swa_full_tokens_ratio"] = min(
+                1, (few + 0.5) / tokens
+            )
     if any(group.kind == Kind.MAMBA for group in config.groups):
         states = choose.pick((5, 6, 10, 15, 30))
         document["config"]["engine_args"]["max_mamba_cache_size"] = states

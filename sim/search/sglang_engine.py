@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar
 
+from sim.caches.groups import Group, Kind
 from sim.config.load import parse
 from sim.config.schema import Scenario
 from sim.engines.real.process import EngineProcess, EngineRun
 from sim.engines.real.releases import numbers_of
 from sim.engines.sglang.job import Job
-from sim.engines.sglang.plan import FOLLOWED, beyond_the_pools, plan_engine
+from sim.engines.sglang.plan import FOLLOWED, TRACK_INTERVAL, beyond_the_pools, plan_engine
 from sim.engines.sglang.project import PROJECT, releases
 from sim.engines.vllm.install import SKIP_SELF_TEST
-from sim.result import Result
+from sim.result import GroupLayout, Result
 from sim.search.choices import Choices
 from sim.search.runner import SGLANG, Options, Watcher
 from sim.search.runner.engine import Code, RealEngine
@@ -78,7 +79,7 @@ class Sglang(RealEngine):
         """Each group has a pool of its own, and a result describes only the first pool."""
         result = super().run(scenario, watcher, options)
         others = EngineProcess.shared(PROJECT).notes.traits if result.groups else ()
-        return replace(result, groups=(*result.groups, *map(describe, others)))
+        return replace(result, groups=(*result.groups, *(_layout(one, scenario) for one in others)))
 
     def generate(self, choose: Choices, space: Space) -> Document:
         return generate_for_sglang(choose, space)
@@ -86,6 +87,14 @@ class Sglang(RealEngine):
     def lacks_room(self, document: Document, place: str) -> bool:
         """SGLang itself turns away, or cuts short, a request that its pools cannot hold."""
         return False
+
+
+def _layout(group: Group, scenario: Scenario) -> GroupLayout:
+    """A request has one Mamba state, so the size to tell is the interval at which one is kept."""
+    if group.kind != Kind.MAMBA:
+        return describe(group)
+    interval = plan_engine(scenario).groups[Kind.MAMBA].block_size or TRACK_INTERVAL
+    return replace(describe(group), block_size=interval, kernel_block_size=interval)
 
 
 @cache

@@ -11,7 +11,9 @@ from sim.trace.events import HOST
 DEFAULT_PAGE_SIZE = 16
 """A group without a `block_size` has this on every engine."""
 MAMBA_CHUNK = 64
-"""The stand-in's prefill has a state for the radix tree after every so many tokens of a row."""
+"""Unless its group says otherwise, a prefill has a state after every so many tokens of a row."""
+TRACK_INTERVAL = 256
+"""Likewise, a decode keeps a state after every so many tokens."""
 EVICTION_INTERVAL = "SGLANG_SWA_EVICTION_INTERVAL"
 TREE_CORE = "SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND"
 UNIFIED_TREE = "SGLANG_ENABLE_UNIFIED_RADIX_TREE"
@@ -39,6 +41,7 @@ FOLLOWED = (
     *(f"config.groups.*.kind={kind}" for kind in (Kind.FULL, Kind.SLIDING, Kind.MAMBA)),
     *(f"config.groups.*.{key}" for key in ("block_size", "window", "layers", "mode", "dtype")),
     *(f"config.groups.*.{key}" for key in ("kv_heads", "head_size", "state_bytes")),
+    "config.groups.*.checkpoint_alignment",
     *(f"config.engine_args.{name}" for name in (*ARGUMENTS, *VARIABLES)),
     *(f"transfer.{key}" for key in (f"source={HOST}", "num_blocks", "latency")),
     *(f"requests.*.{key}" for key in ("stop_after", "priority", "abort_step", "accept", "salt")),
@@ -78,14 +81,24 @@ def beyond_the_pools(config: Config) -> Iterator[str]:
         if not group.is_attention:
             if group.mode == "none" and config.prefix_caching:  # SGLang would keep states.
                 yield f"config.groups.{index}.mode"
+            if group.checkpoint_alignment == 1:  # SGLang needs a length that is not aligned.
+                yield f"config.groups.{index}.checkpoint_alignment = 1"
         elif group.dtype != full.dtype:
             yield f"config.groups.{index}.dtype"
         elif group.block_size not in (None, full.block_size or DEFAULT_PAGE_SIZE):
             yield f"config.groups.{index}.block_size"
 
 
+def chunk_of(mamba: GroupSpec) -> int:
+    """Return the `mamba_chunk_size` of the stand-in model."""
+    return mamba.checkpoint_alignment or MAMBA_CHUNK
+
+
 def plan_engine(scenario: Scenario) -> Plan:
-    """A Mamba group's `block_size` is the interval at which states are kept while decoding."""
+    """A Mamba group's `block_size` is the interval at which states are kept while decoding.
+
+    From 0.5.20 on, SGLang widens that interval to a multiple of the chunk.
+    """
     config, transfer = scenario.config, scenario.transfer
     groups = {group.kind: group for group in config.groups}
     page_size, budget = (
@@ -106,8 +119,7 @@ def plan_engine(scenario: Scenario) -> Plan:
     }
     if mamba := groups.get(Kind.MAMBA):
         arguments["max_mamba_cache_size"] = 5 * config.max_num_seqs
-        if mamba.block_size:
-            arguments["mamba_track_interval"] = mamba.block_size
+        arguments["mamba_track_interval"] = mamba.block_size or TRACK_INTERVAL
     if config.lookahead_slots:
         arguments["speculative_algorithm"] = "EAGLE"
         arguments |= {"speculative_num_steps": config.max_drafts, "speculative_eagle_topk": 1}
@@ -121,5 +133,8 @@ def plan_engine(scenario: Scenario) -> Plan:
             arguments["hicache_ratio"] = (transfer.num_blocks - 1) / max(1, config.num_blocks - 1)
     given = config.engine_args or {}
     arguments |= {name: value for name, value in given.items() if name not in VARIABLES}
+    if "swa_full_tokens_ratio" in given and not config.prefix_caching:
+        # With a stated number of requests, SGLang would size the window pool from that instead.
+        arguments["pp_max_micro_batch_size"] = arguments.pop("max_running_requests")
     variables = {name: str(given[name]) for name in VARIABLES if name in given}
     return Plan(arguments, variables, groups, page_size)

@@ -16,7 +16,6 @@ from sim.engines.sglang.cpu.draft_kernels import parents_in
 from sim.engines.sglang.cpu.owners import Client
 from sim.engines.sglang.cpu.pools import DevicePool, Pools
 from sim.engines.sglang.cpu.streams import current_stream
-from sim.engines.sglang.plan import MAMBA_CHUNK
 from sim.errors import EngineCrash
 from sim.trace.events import DEVICE, UNKNOWN_TOKEN, Admit, Input, Read, Row, Tree, Write
 from sim.trace.request import Request
@@ -144,11 +143,11 @@ class Forward:
                 log.events.append(Input(*head, *about, request.identity, source=Sources.of(tensor)))
                 return
 
-    def _check_adapter(self, span: Span, adapter: str | None) -> None:
+    def _check_adapter(self, span: Span, lora_id: str | None) -> None:
         request, start, log = span.client.request, span.start, self._log
-        if adapter != request.identity.adapter:
+        if lora_id != span.client.lora_id:
             token, given = request.tokens.runs(start, start + 1)[0][0], request.identity
-            about = start, start, token, given._replace(adapter=adapter)
+            about = start, start, token, given._replace(adapter=lora_id)
             log.events.append(Input(log.step, DEVICE, request, *about))
 
     def _attend(self, batch: Any, pool: DevicePool) -> None:
@@ -188,9 +187,8 @@ class Forward:
                 stop = span.stop
                 if mode.is_extend():
                     count = int(batch.mamba_track_seqlens[index]) - span.start
-                    stop = (
-                        span.start + round_down(count, MAMBA_CHUNK) if count % MAMBA_CHUNK else stop
-                    )
+                    chunk = self._pools.chunk
+                    stop = span.start + round_down(count, chunk) if count % chunk else stop
                     self._paths["prefill-checkpoint"] += 1
                 slots = batch.mamba_track_indices
                 self._store(span, stop, int(slots[index]), slots)

@@ -7,6 +7,7 @@ request-to-token table. Those are the ones that a GPU runs, translated to C.
 import gc
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -28,6 +29,8 @@ from sim.engines.sglang.cpu import draft_kernels, streams, stubs
 from sim.engines.sglang.launch import override_if_there, srt
 from sim.engines.sglang.project import LOG, releases
 
+SOURCE = "kvsan_source"
+"""Under this key, the reason for an abort has the line of SGLang that gave it."""
 _ENVIRONMENT = {
     "SGLANG_HOST_IP": "127.0.0.1",
     "HF_HUB_OFFLINE": "1",
@@ -46,6 +49,7 @@ def import_sglang() -> str:
     if not os.environ.get(LOG):  # kvsan tells of every error itself.
         warnings.simplefilter("ignore")
         logging.disable()
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (SGLang prints its tree as it fails.)
     # transformers keeps this answer, which the stub would turn into a yes.
     import_module("transformers.utils.import_utils").is_torchvision_available()
     stubs.install()
@@ -60,6 +64,7 @@ def import_sglang() -> str:
         releases.require_supported(sglang.__version__)
     Sources.roots = [os.path.join(os.path.dirname(sglang.__file__ or ""), "")]
     _stand_in_for_the_server()
+    _note_where_it_aborts()
     return str(sglang.__version__)
 
 
@@ -123,6 +128,17 @@ def _stand_in_for_the_server() -> None:
         "arg_groups.speculative_hook", _disable_overlap_schedule_for_cpu=returning(None)
     )
     override_if_there("mem_cache.pool_host.common", _cuda_host_register=returning(None))
+
+
+def _note_where_it_aborts() -> None:
+    abort = srt("managers.scheduler").FINISH_ABORT
+    init, to_json = abort.__init__, abort.to_json
+
+    def noting(own: Any, *arguments: Any, **options: Any) -> None:
+        init(own, *arguments, **options)
+        own.source = Sources.caller()
+
+    override(abort, __init__=noting, to_json=lambda own: to_json(own) | {SOURCE: own.source})
 
 
 def _allow_mamba_checkpoints() -> None:

@@ -7,7 +7,7 @@ import torch
 
 from sim.caches.groups import Kind
 from sim.engines.sglang.launch import srt
-from sim.engines.sglang.plan import Plan
+from sim.engines.sglang.plan import Plan, chunk_of
 
 WIDTH = 8
 OTHER_LAYER, FULL_LAYER = 0, 1
@@ -30,7 +30,7 @@ def config_of(plan: Plan | None, vocabulary_size: int) -> dict[str, Any]:
         config["sliding_window"] = groups[Kind.SLIDING].window
     if Kind.MAMBA in groups:
         config |= {"architectures": ["Qwen3NextForCausalLM"], "model_type": "qwen3_next"}
-        config |= {"full_attention_interval": 2}
+        config |= {"full_attention_interval": 2, "mamba_chunk_size": chunk_of(groups[Kind.MAMBA])}
         config |= {"linear_num_key_heads": 1, "linear_num_value_heads": 1}
         config |= {"linear_key_head_dim": WIDTH, "linear_value_head_dim": WIDTH}
     return config

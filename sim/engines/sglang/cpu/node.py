@@ -13,11 +13,12 @@ from sim.engines.device.vocabulary import Vocabulary
 from sim.engines.sglang.cpu.copies import Copies
 from sim.engines.sglang.cpu.drafts import Drafts
 from sim.engines.sglang.cpu.forward import Forward
+from sim.engines.sglang.cpu.machine import SOURCE
 from sim.engines.sglang.cpu.model import StandIn
 from sim.engines.sglang.cpu.owners import Client, Owners
 from sim.engines.sglang.cpu.pools import Pools, field_of
 from sim.engines.sglang.cpu.sockets import Sockets
-from sim.engines.sglang.cpu.start import start
+from sim.engines.sglang.cpu.start import reserved_tokens, start
 from sim.engines.sglang.cpu.streams import Stream, current_stream, name_streams
 from sim.engines.sglang.job import Job
 from sim.engines.sglang.launch import override_if_there
@@ -56,6 +57,7 @@ class Node:
         StandIn.drafting = self._drafts.eagle
         self.sockets = Sockets()
         self.scheduler = scheduler = start(job.plan, self.vocabulary.size)
+        self._context = self._config.max_model_len - reserved_tokens(job.plan)
         self._runner = runner = scheduler.tp_worker.model_runner
         pools = self._pools = Pools(scheduler, job.plan)
         self._owners = Owners(pools, log, self.paths)
@@ -85,18 +87,22 @@ class Node:
     def add(self, request: Request) -> None:
         self.vocabulary.add(request)
         self._clients[rid := _rid(request)] = Client(request)
-        room = self._config.max_model_len - request.prompt_length
-        sampling = {"max_new_tokens": min(request.max_tokens, room)}
+        self._log.events.append(events.Arrive(self._log.step, DEVICE, request))
+        self._told, self._idle = len(self._log.events), 0
+        if (room := self._context - request.prompt_length) < 1:
+            self._end(rid, {"type": "abort", "message": "a prompt leaves no room in the context"})
+            return
         self.sockets.generate(
             rid,
             self.vocabulary.spell(request, 0, request.prompt_length),
-            sampling | {"stop_token_ids": [self.vocabulary.stop]},
+            {
+                "max_new_tokens": min(request.max_tokens, room),
+                "stop_token_ids": [self.vocabulary.stop],
+            },
             priority=request.priority if self._config.policy == "priority" else None,
             salt=request.identity.salt,
-            lora_id=request.identity.adapter,
+            lora_id=self._clients[rid].lora_id,
         )
-        self._log.events.append(events.Arrive(self._log.step, DEVICE, request))
-        self._told, self._idle = len(self._log.events), 0
 
     def abort(self, request: Request, now: int) -> bool:
         if (rid := _rid(request)) not in self._clients or rid in self._ended:
@@ -201,7 +207,8 @@ class Node:
             if client.req is None:
                 self.turned_away.append(message)
             else:
-                self._ended[rid] = events.Stall(*about, f'SGLang aborts it, and says "{message}"')
+                said, source = f'SGLang aborts it, and says "{message}"', reason.get(SOURCE)
+                self._ended[rid] = events.Stall(*about, said, source=source)
 
 
 def _rid(request: Request) -> str:

@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby, zip_longest
 from typing import Any
+from uuid import NAMESPACE_OID, uuid5
 
 from sim.caches.groups import NULL_BLOCK
 from sim.engines.device.log import Log
@@ -37,6 +39,12 @@ class Client:
     """Its latest row has left it so many tokens in the cache."""
     right_until: int = 0
     """The drafts for the positions below this one are right."""
+
+    @cached_property
+    def lora_id(self) -> str | None:
+        """The tokenizer manager gives each adapter that it loads an id, which no salt spells."""
+        adapter = self.request.identity.adapter
+        return None if adapter is None else uuid5(NAMESPACE_OID, adapter).hex
 
     @property
     def holds_pages(self) -> bool:

@@ -14,7 +14,7 @@ from sim.config.limits import MAX_TOKENS
 from sim.config.schema import GroupSpec
 from sim.engines.device.sources import Sources
 from sim.engines.sglang.cpu.model import FULL_LAYER, OTHER_LAYER
-from sim.engines.sglang.plan import Plan
+from sim.engines.sglang.plan import Plan, chunk_of
 from sim.trace.events import DEVICE, Pool
 
 Slots = NDArray[Any]
@@ -87,7 +87,10 @@ class Pools:
             self.paged.append(self._pool(WINDOW, specs[OTHER_LAYER], *about))
             self.paged[-1].mapping = allocator.full_to_swa_index_mapping.numpy()
         self.states: DevicePool | None = None
+        self.chunk = 0
+        """A prefill kernel has a state after every so many tokens of a row."""
         if mamba := plan.groups.get(Kind.MAMBA):
+            self.chunk = chunk_of(mamba)
             slots = getattr(self.requests, "mamba_allocator", self.requests.mamba_pool)
             self.states = self._pool(MAMBA, mamba, OTHER_LAYER, slots, self.requests.mamba_pool)
         self.all = [*self.paged, *filter(None, [self.states])]

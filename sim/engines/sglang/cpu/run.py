@@ -39,10 +39,8 @@ class Runs:
         with starting(self.version):
             node = Node(job, log)
         self.notes.paths, Stub.is_armed = node.paths, True
-        self.notes.no_paths, self.notes.token_capacity = (
-            NO_PATHS,
-            node.scheduler.max_total_num_tokens,
-        )
+        self.notes.no_paths = NO_PATHS
+        self.notes.token_capacity = node.scheduler.max_total_num_tokens
         self.notes.traits = [pool.groups[0] for pool in node.pools[1:] if pool.tiles]
         if job.plan.groups[Kind.FULL].dtype != "bf16":
             self.notes.not_checked.append("how SGLang converts and scales values for this format")

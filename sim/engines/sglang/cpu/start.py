@@ -45,6 +45,15 @@ def start(plan: Plan, vocabulary_size: int) -> Any:
     return new_scheduler(_parse(flags))
 
 
+def reserved_tokens(plan: Plan) -> int:
+    """The tokenizer manager keeps so much of the context free for EAGLE's drafts."""
+    if compute := getattr(srt("managers.utils"), "compute_num_reserved_tokens", None):
+        return int(compute())
+    options = plan.arguments  # 0.5.16 has no function for it.
+    drafts = options.get("speculative_num_steps", 0) * options.get("speculative_eagle_topk", 0)
+    return int(drafts and max(drafts, options["speculative_num_draft_tokens"]))
+
+
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise Refusal(f"SGLang will not start: {message}")
