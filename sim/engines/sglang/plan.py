@@ -41,7 +41,7 @@ FOLLOWED = (
     *(f"config.groups.*.kind={kind}" for kind in (Kind.FULL, Kind.SLIDING, Kind.MAMBA)),
     *(f"config.groups.*.{key}" for key in ("block_size", "window", "layers", "mode", "dtype")),
     *(f"config.groups.*.{key}" for key in ("kv_heads", "head_size", "state_bytes")),
-    "config.groups.*.checkpoint_alignment",
+    *(f"config.groups.*.{key}" for key in ("checkpoint_alignment", "mla")),
     *(f"config.engine_args.{name}" for name in (*ARGUMENTS, *VARIABLES)),
     *(f"transfer.{key}" for key in (f"source={HOST}", "num_blocks", "latency")),
     *(f"requests.*.{key}" for key in ("stop_after", "priority", "abort_step", "accept", "salt")),
@@ -83,6 +83,8 @@ def beyond_the_pools(config: Config) -> Iterator[str]:
                 yield f"config.groups.{index}.mode"
             if group.checkpoint_alignment == 1:  # SGLang needs a length that is not aligned.
                 yield f"config.groups.{index}.checkpoint_alignment = 1"
+        elif group.mla and len(kinds) > 1:
+            yield f"config.groups.{index}.mla beside another group"
         elif group.dtype != full.dtype:
             yield f"config.groups.{index}.dtype"
         elif group.block_size not in (None, full.block_size or DEFAULT_PAGE_SIZE):

@@ -24,6 +24,10 @@ def config_of(plan: Plan | None, vocabulary_size: int) -> dict[str, Any]:
     config |= {"num_hidden_layers": 2, "num_attention_heads": 1, "num_key_value_heads": 1}
     config |= {"hidden_size": WIDTH, "head_dim": WIDTH, "vocab_size": vocabulary_size}
     config |= {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0, "torch_dtype": "bfloat16"}
+    if groups and groups[Kind.FULL].mla:
+        config |= {"architectures": ["DeepseekV3ForCausalLM"], "model_type": "deepseek_v3"}
+        config |= dict.fromkeys(("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim"), WIDTH)
+        config["v_head_dim"] = WIDTH
     if Kind.SLIDING in groups:
         config |= {"architectures": ["GptOssForCausalLM"], "model_type": "gpt_oss"}
         config["layer_types"] = ["sliding_attention", "full_attention"]

@@ -57,7 +57,9 @@ class Node:
         StandIn.drafting = self._drafts.eagle
         self.sockets = Sockets()
         self.scheduler = scheduler = start(job.plan, self.vocabulary.size)
-        self._context = self._config.max_model_len - reserved_tokens(job.plan)
+        self._context = self._config.max_model_len - reserved_tokens(
+            job.plan, scheduler.server_args
+        )
         self._runner = runner = scheduler.tp_worker.model_runner
         pools = self._pools = Pools(scheduler, job.plan)
         self._owners = Owners(pools, log, self.paths)

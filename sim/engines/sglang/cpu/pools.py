@@ -163,5 +163,6 @@ def _group(spec: GroupSpec, page_size: int) -> Group:
         dtype=spec.dtype,
         window=spec.window or 0,
         layers=spec.layers,
+        mla=spec.mla,
         caches=tuple(LayerCache(layer, Codec(spec.dtype)) for layer in layers),
     )

@@ -5,6 +5,7 @@ import os
 from argparse import ArgumentParser
 from copy import copy
 from functools import cache
+from inspect import signature
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, NoReturn
@@ -45,10 +46,10 @@ def start(plan: Plan, vocabulary_size: int) -> Any:
     return new_scheduler(_parse(flags))
 
 
-def reserved_tokens(plan: Plan) -> int:
+def reserved_tokens(plan: Plan, arguments: Any) -> int:
     """The tokenizer manager keeps so much of the context free for EAGLE's drafts."""
     if compute := getattr(srt("managers.utils"), "compute_num_reserved_tokens", None):
-        return int(compute())
+        return int(compute(*[arguments] * len(signature(compute).parameters)))
     options = plan.arguments  # 0.5.16 has no function for it.
     drafts = options.get("speculative_num_steps", 0) * options.get("speculative_eagle_topk", 0)
     return int(drafts and max(drafts, options["speculative_num_draft_tokens"]))
