@@ -39,7 +39,7 @@ class Tally:
         self._victims: list[Request] = []
         self.lengths: Counter[int] = Counter()
         """It counts the finished requests by the length at which they would have stopped."""
-        self.crashed = False
+        self.crashed = self._is_drained = False
         counters: dict[type[Event], Callable[[Any], None]] = {
             events.Admit: self._admit,
             events.Row: self._row,
@@ -50,6 +50,7 @@ class Tally:
             events.Zero: self._zero,
             events.Free: self._free,
             events.Evict: self._evict,
+            events.FreeQueue: self._free_queue,
             events.DecodeRun: self._decode_run,
             events.Transfer: self._transfer,
             events.Crash: self._crash,
@@ -200,7 +201,11 @@ class Tally:
             self._counts["window-release"] += len(event.blocks)
 
     def _evict(self, event: events.Evict) -> None:
-        self._counts["eviction"] += len(event.blocks)
+        if not self._is_drained:  # After that, an engine may be emptied to look for leaks.
+            self._counts["eviction"] += len(event.blocks)
+
+    def _free_queue(self, event: events.FreeQueue) -> None:
+        self._is_drained = event.drained
 
     def _copy(self, copy: events.Copy) -> None:
         self._counts["offload"] += copy.pool in self._hosts

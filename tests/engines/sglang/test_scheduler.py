@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import sim
+from benchmarks.sglang_faults import rows_of
 from sim.config.calls import CallSpec
+from sim.engines.sglang.project import releases
 from tests.manual.pages import PAGES
 from tests.manual.reader import follow, wanted
 from tests.support import ROOT, command, full, mamba, scenario, sliding
@@ -43,6 +45,7 @@ def drafts(method, **options):
         ([full(1)], {"engine_args": PYTHON_TREE}, "prefix-hit chunked-prefill abort"),
         ([full(16), sliding(16, 16)], {"async_scheduling": True}, "prefix-hit window-release"),
         ([full(4), mamba(16)], {"async_scheduling": True}, "prefix-hit prefill-checkpoint"),
+        ([full(4) | {"mla": True}], {}, "prefix-hit"),
         ([full(1)], drafts("ngram", speculative_ngram_max_bfs_breadth=3), "draft-tree draft-moved"),
         ([full(4)], drafts("eagle", speculative_eagle_topk=2), "draft-tree draft-rejected"),
     ],
@@ -104,17 +107,23 @@ def test_a_fault_that_is_fixed_is_gone(path):
     assert "load" not in path.stem or result.paths["load"]
 
 
-@pytest.mark.parametrize(
-    ("name", "twin"),
-    [
-        ("pending-write", {"transfer.latency": 1}),
-        ("chunk-holds-the-pool", {"config.engine_args.schedule_conservativeness": 1}),
-    ],
-)
-def test_an_open_fault_costs_a_request_and_its_twin_does_not(name, twin):
-    path = FAULTS / "open" / f"{name}.toml"
-    loaded = (sim.load(path, settings=settings) for settings in ({}, twin))
-    assert [sim.run(one, engine="sglang").outcome for one in loaded] == ["stall", "clean"]
+@pytest.mark.parametrize("path", sorted(FAULTS.glob("open/*")), ids=lambda path: path.stem)
+def test_an_open_fault_shows_as_its_file_says_and_its_twin_is_clean(path):
+    fault, twin = rows_of(path)
+    assert (fault.cell(newest := releases.tested[-1]), twin.cell(newest)) == (
+        (fault.stated(newest), True),
+        ("clean", True),
+    )
+    assert fault.stated(newest) != "clean"
+
+
+def test_an_abort_names_the_line_that_gave_it():
+    (finding,) = sim.run(FAULTS / "open" / "pending-write.toml", engine="sglang").findings
+    assert finding.source.endswith("in retract_decode")
+
+
+def test_emptying_the_tree_in_search_of_leaks_is_no_eviction():
+    assert not run([full(4)], AGAIN).paths.get("eviction")
 
 
 def test_a_load_has_ended_once_the_pass_that_reads_it_has():

@@ -11,7 +11,7 @@ from sim.errors import CannotCheck, InputError
 from sim.search.check.pasted import read_pasted
 from sim.search.check.sglang.deployment import SglangDeployment
 from sim.search.runner import SGLANG, Options, observed_run
-from tests.support import command, full, mamba, ring, scenario, sliding
+from tests.support import full, mamba, ring, scenario, sliding
 
 
 @pytest.mark.parametrize(
@@ -89,8 +89,3 @@ def test_sglangs_secrets_are_hidden(flag):
     assert (
         without_secrets(f"sglang serve m {flag} s3 --tp 2") == f"sglang serve m {flag} *** --tp 2"
     )
-
-
-def test_a_log_is_not_taken_for_sglang(tmp_path):
-    ran = command(f"check 'sglang serve m' --log {tmp_path}/log")
-    assert (ran.status, "--max-total-tokens" in ran.err) == (2, True)

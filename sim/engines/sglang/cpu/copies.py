@@ -15,13 +15,14 @@ from sim.engines.sglang.cpu.pools import DevicePool, Pools
 from sim.engines.sglang.cpu.streams import current_stream
 from sim.engines.sglang.launch import srt
 from sim.errors import EngineCrash
-from sim.trace.events import DEVICE, HOST, Copy, Pool, Tier, Zero
+from sim.trace.events import DEVICE, HOST, Copy, FreeQueue, Pool, Tier, Zero
 
 
 class Copies:
     def __init__(self, scheduler: Any, pools: Pools, log: Log, paths: Counter[str]) -> None:
         self._log, self._paths = log, paths
         self.hosts: list[Pool] = []
+        self._allocators: list[Any] = []
         # EAGLE's own pool is not judged. Those that are get their own method below.
         override(srt("mem_cache.memory_pool").MHATokenToKVPool, move_kv_cache=returning(None))
         for paged in pools.paged:
@@ -40,6 +41,12 @@ class Copies:
                     host, backup_from_device_all_layer=nothing, load_to_device_per_layer=nothing
                 )
 
+    def free_queues(self) -> Iterator[FreeQueue]:
+        """Nobody is told to own a page of the host, so ask this only when all are to be free."""
+        for pool, host in zip(self.hosts, self._allocators, strict=True):
+            count = host.available_size() // pool.groups[0].page_slots
+            yield FreeQueue(self._log.step, pool.name, count=count, drained=True)
+
     def _attach(self, host: Any, pool: DevicePool) -> None:
         """SGLang uses the host's first page, so each is told under the next number."""
         device, size = pool.declared, pool.page_size
@@ -48,6 +55,7 @@ class Copies:
             device, name=name, num_blocks=host.size // size + 1, tier=Tier.HOST, tiles=()
         )
         self.hosts.append(mirror)
+        self._allocators.append(host)
         layer = pool.layer if pool.cache.__dict__.get("layer_num") == 2 else 0
 
         def back_up(

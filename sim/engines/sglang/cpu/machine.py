@@ -7,7 +7,6 @@ request-to-token table. Those are the ones that a GPU runs, translated to C.
 import gc
 import logging
 import os
-import sys
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -49,7 +48,6 @@ def import_sglang() -> str:
     if not os.environ.get(LOG):  # kvsan tells of every error itself.
         warnings.simplefilter("ignore")
         logging.disable()
-        sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (SGLang prints its tree as it fails.)
     # transformers keeps this answer, which the stub would turn into a yes.
     import_module("transformers.utils.import_utils").is_torchvision_available()
     stubs.install()

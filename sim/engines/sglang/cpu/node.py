@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from sim.engines.core import Oldest
 from sim.engines.device.log import Log
+from sim.engines.device.patching import returning
 from sim.engines.device.vocabulary import Vocabulary
 from sim.engines.sglang.cpu.copies import Copies
 from sim.engines.sglang.cpu.drafts import Drafts
@@ -64,11 +65,12 @@ class Node:
         pools = self._pools = Pools(scheduler, job.plan)
         self._owners = Owners(pools, log, self.paths)
         self._forward = Forward(pools, self._clients, self.vocabulary, log, self.paths)
-        hosts = Copies(scheduler, pools, log, self.paths).hosts
-        self.pools = *(pool.declared for pool in pools.all), *hosts
+        self._copies = Copies(scheduler, pools, log, self.paths)
+        self.pools = *(pool.declared for pool in pools.all), *self._copies.hosts
         runner.model.serving = self._serve
         runner.attn_backend.update_mamba_state_after_mtp_verify = self._commit_states
         scheduler._add_request_to_queue = self._noting(scheduler._add_request_to_queue)
+        scheduler.tree_cache.pretty_print = returning(None)  # It would print as it runs out.
         controller = getattr(scheduler.tree_cache, "cache_controller", None)
         runner.forward_stream.name = COMPUTE
         name_streams(scheduler, runner, controller, getattr(controller, "l2_transfer_engine", None))
@@ -153,6 +155,10 @@ class Node:
         self._tell_owners(with_tree=True)
         self._log.events += self._ended.values()
         self._log.events += self._owners.free_queues(drained=True)
+        told = len(self._log.events)
+        self._pools.evict_all()  # A node that is still locked stays, and so shows as a leak.
+        self._log.events[told:] = self._owners.evictions()
+        self._log.events += *self._owners.free_queues(drained=True), *self._copies.free_queues()
 
     def _serve(self, batch: Any, input_ids: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         self._tell_owners()

@@ -80,6 +80,11 @@ class Owners:
         for pool in self._pools.all:
             yield FreeQueue(self._log.step, pool.name, tuple(pool.free_pages()), drained=drained)
 
+    def evictions(self) -> Iterator[Evict]:
+        """The tree has been asked for every page, so it has no right to any that it has kept."""
+        for pool, pages in self._cached.items():
+            yield Evict(self._log.step, pool.name, tuple(sorted(pages)))
+
     def _compare(self, client: Client) -> None:
         req, states = client.req, self._pools.states
         cause = Cause.PREEMPTED

@@ -14,6 +14,7 @@ from sim.config.limits import MAX_TOKENS
 from sim.config.schema import GroupSpec
 from sim.engines.device.sources import Sources
 from sim.engines.sglang.cpu.model import FULL_LAYER, OTHER_LAYER
+from sim.engines.sglang.launch import srt
 from sim.engines.sglang.plan import Plan, chunk_of
 from sim.trace.events import DEVICE, Pool
 
@@ -129,6 +130,15 @@ class Pools:
             yield pool, set(pages.tolist()) - {0}
         if self.states:
             yield self.states, set(states.tolist())
+
+    def evict_all(self) -> None:
+        """A node that is written back needs room on the host, so this goes on while any leaves."""
+        everything = srt("mem_cache.base_prefix_cache").EvictParams(num_tokens=MAX_TOKENS << 6)
+        has_host, before = getattr(self._tree, "cache_controller", None), -1
+        while before != (before := len(self._in_the_tree()[0])):
+            self._tree.evict(everything)
+            if has_host:
+                self._tree.evict_host(everything.num_tokens)
 
     def _in_the_tree(self) -> tuple[Slots, Slots]:
         tree = self._tree
