@@ -58,7 +58,7 @@ class _Check(click.Command):
 
 @click.command(cls=_Check)
 @click.argument("model")
-@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="[-- VLLM_FLAGS...]")
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="[-- SERVER_FLAGS...]")
 @click.option(
     "--gpu",
     type=click.Choice(list(DEVICES), case_sensitive=False),
@@ -72,7 +72,9 @@ class _Check(click.Command):
 @option("--sglang-version V", "The same for SGLang. With it, the flags are SGLang's.")
 @shared.checkout_option
 @option("--log FILE", "Take the memory for the cache from this log of a start-up.")
-@option("--trust-remote-code", "Let vLLM run the model's own code, if its flags ask for that too.")
+@option(
+    "--trust-remote-code", "Let the engine run the model's own code, if its flags ask for that too."
+)
 @option("--no-remedies", "Do not look for a remedy, which may fetch later releases.")
 @option("--trace FILE", "Also replay this trace on the whole pool.")
 @option("--limit N", "Only N of it.", IntRange(1, MAX_REQUESTS))

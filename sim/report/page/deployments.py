@@ -14,10 +14,9 @@ from sim.report.page.subjects import run_side
 from sim.report.page.watching import Side
 from sim.search.check.deployment import Deployment
 from sim.search.check.remedies import applied
+from sim.search.check.rerunning import scenario_for
 from sim.search.check.verdict import CheckResult, Remedy
-from sim.search.check.vllm.stress import sized_for, with_pool
-from sim.search.check.vllm.translate import translate
-from sim.search.check.workloads import Workload
+from sim.search.check.vllm.stress import with_pool
 from sim.search.runner import Options, Watcher
 from sim.search.space import Document
 from sim.status import Status
@@ -35,15 +34,14 @@ def verdict_sides(verdict: CheckResult, deployment: Deployment, options: Options
     remedy = verdict.remedies[0]
     with (changed := applied(remedy, deployment)).in_force():
         answer = changed.plan().answer
-    plan = answer.plan
-    assert plan
-    made = translate(plan)
-    fixed = sized_for(made.document, Workload("", requests))
+        plan = answer.plan
+        assert plan
+        fixed, engine = scenario_for(plan, requests)
     # On the same pool, the same blocks are drawn on both sides. It may be too small for the remedy.
     for one in (verdict.scenario, fixed):
         with suppress(InputError):
             document = with_pool(fixed, one["config"]["num_blocks"])
-            other = _run(changed, document, replace(options, engine=made.engine))
+            other = _run(changed, document, replace(options, engine=engine))
             if other.result.status == Status.CLEAN:
                 facts = list(of_the_plan(replace(verdict, answer=answer)))
                 other = replace(other, label="With the remedy", settings=[change(remedy)])

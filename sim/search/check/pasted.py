@@ -48,6 +48,8 @@ def read_pasted(
     """`version` is vLLM's. Flags alone are SGLang's if its version is given."""
     line = " ".join((first, *rest))
     names_a_model = os.path.exists(first) or re.fullmatch(r"[^\s=]*(/[^\s=]*|\.json)", first)
+    if not names_a_model and "sglang_router." in line:
+        raise CannotCheck("SGLang's router", "check the `sglang serve` line of one of its workers")
     is_command = not names_a_model and re.search(r"\b(vllm|sglang)\b", line)
     command = split_command((first, *rest) if is_command else rest)
     is_sglang = command.starts_sglang if command.launcher else bool(sglang_version)

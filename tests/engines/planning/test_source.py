@@ -74,7 +74,7 @@ def test_a_log_gives_the_tightest_rank_of_its_latest_start(tmp_path):
         start + memory(1.5) + start + memory(4.25) + memory(4.0) + "GPU KV cache size: 1,024 tokens"
     )
     (tmp_path / "log").write_text(text, encoding="utf-16")
-    assert read_log(tmp_path / "log") == (4 * GIB, 1024)
+    assert read_log(tmp_path / "log") == (4 * GIB, 1024, None)
 
 
 @pytest.mark.parametrize(

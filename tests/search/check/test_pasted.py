@@ -100,3 +100,8 @@ def test_no_secret_is_repeated():
 def test_bad_input_is_told_of_before_any_release_is_fetched(arguments, cause):
     ran = command(f"check {arguments}")
     assert (ran.status, cause in ran.err) == (2, True)
+
+
+def test_sglangs_router_is_not_taken_for_a_model():
+    with pytest.raises(CannotCheck, match="router"):
+        read_pasted("python -m sglang_router.launch_server --model-path a/b --dp 2", (), None)

@@ -1,11 +1,8 @@
 """Judge a plan of SGLang's by runs of its scheduler on a stand-in model."""
 
 from dataclasses import replace
-from typing import Any
 
 from sim.cache import Memo
-from sim.caches.groups import Kind
-from sim.config.limits import MAX_BLOCKS
 from sim.config.rules import BadValue
 from sim.engines.real.child import fingerprint
 from sim.engines.sglang.planning.plan import SglangPlan
@@ -14,13 +11,13 @@ from sim.errors import CannotCheck
 from sim.search.check.concluding import concluded
 from sim.search.check.options import CheckOptions
 from sim.search.check.sglang.stress import stress
+from sim.search.check.sglang.translate import translate
 from sim.search.check.shrinking import shrunk
 from sim.search.check.stress import ON_A_GPU, Stress
 from sim.search.check.verdict import CheckResult
 from sim.search.runner import SGLANG
 from sim.search.space import Document
 from sim.status import NO_LOAD, Unchecked
-from sim.trace.events import HOST
 
 MOST_TABLE_ENTRIES = 1 << 27
 """The request-to-token table has a slot for each position of each request that may run."""
@@ -29,23 +26,6 @@ _NOT_CHECKED = (
     "the format of the cache, and its scales",
     "any rank but the first",
 )
-
-
-def translate(plan: SglangPlan) -> Document:
-    """Return a scenario with the plan's pools and options, and no requests yet."""
-    options, groups = dict(plan.config["engine_args"]), []
-    for group in plan.groups:
-        keys: dict[str, Any] = {"kind": group.kind.value, "block_size": group.block_size}
-        groups.append(keys | ({"window": group.window} if group.kind == Kind.SLIDING else {}))
-    if plan.window_tokens:
-        options["swa_full_tokens_ratio"] = min(
-            1, round(plan.window_tokens / plan.token_capacity, 4)
-        )
-    if plan.states:
-        options["max_mamba_cache_size"] = plan.states
-    own = {"groups": groups, "num_blocks": min(plan.num_blocks, MAX_BLOCKS), "engine_args": options}
-    transfer = {"transfer": {"source": HOST, "latency": [1, 4]}} if plan.has_host_cache else {}
-    return {"config": {**plan.config, **own}, **transfer}
 
 
 def judge(verdict: CheckResult, options: CheckOptions) -> CheckResult:

@@ -29,7 +29,10 @@ STATES_A_REQUEST = 5
 def stress(base: Document, first: Iterable[Workload], progress: Progress | None) -> Stress:
     """The work is fixed, so that every machine gives the same verdict."""
     scenario, done = parse(base), Stress()
-    due = [*first, *workloads(scenario.config, bool(scenario.transfer))]
+    due = [
+        *(one._replace(evicts=True, pools=1) for one in first),
+        *workloads(scenario.config, bool(scenario.transfer)),
+    ]
     for number, workload in enumerate(due):
         if progress:
             progress(workload.name, number, len(due))
@@ -80,6 +83,12 @@ def _unfitted(config: Config, has_host: bool) -> Iterator[Workload]:
     yield Workload(name, [request(1, length, 4)])
 
 
+def sized_for(base: Document, requests: list[Document]) -> Document:
+    """Return a scenario in which these requests have ample room."""
+    least = tokens_for(requests, parse(base).config)[1]
+    return _sized(base | {"requests": requests}, least + 2 * sum(map(end_of, requests)))
+
+
 def _most_tokens(config: Config) -> int:
     """Return the longest request that the deployment's context and pool both take."""
     context, pool = tokens_for([{"prompt": [[1, 1]], "max_tokens": 1}], config)
@@ -102,7 +111,9 @@ def _sized(document: Document, tokens: int) -> Document:
     sequences = min(config.max_num_seqs, max(FEW_SEQUENCES, len(requests)))
     budget = min(config.max_num_batched_tokens, round_up(sum(map(end_of, requests)), page))
     if ratio := options.get("swa_full_tokens_ratio"):
-        needed = min(tokens, budget + 2 * max(marks_of(config)) + 2 * page)
+        # SGLang does not start unless the window pool holds a window, however short the requests.
+        window = max(marks_of(config))
+        needed = max(min(tokens, budget + 2 * window), window) + 2 * page
         tokens = max(tokens, int(needed / ratio) + page)
     if any(group.kind == Kind.MAMBA for group in config.groups):
         states = options["max_mamba_cache_size"]

@@ -13,7 +13,7 @@ _FOR_A_GPU = {
 }
 _UNLESS_INSTALLED = {
     *("compressed_tensors", "gguf", "IPython", "llguidance", "numba", "openai_harmony", "scipy"),
-    *("soundfile", "timm", "xgrammar"),
+    *("loguru", "soundfile", "timm", "xgrammar"),
 }
 _OF_TORCHVISION = "sglang.srt.configs.utils", "sglang.srt.multimodal.exact_gpu_image_preprocess"
 _DISTRIBUTIONS = {"flashinfer_python", "sglang_kernel", "sgl_deep_gemm"}

@@ -1,6 +1,7 @@
 """Run SGLang's parser and its scheduler's start-up on the first rank, until the pools are made."""
 
 import re
+import sys
 import traceback
 from argparse import ArgumentParser, Namespace
 from importlib import import_module
@@ -15,7 +16,7 @@ from sim.engines.planning.meta.shells import Shell
 from sim.engines.planning.plan import Answer, Flag, Query, Stage, Wanted
 from sim.engines.real.blame import described
 from sim.engines.sglang.launch import new_scheduler, override_if_there, srt
-from sim.engines.sglang.planning.memory import ALONE, ONE_OF_SEVERAL
+from sim.engines.sglang.planning.memory import overhead_on
 from sim.engines.sglang.planning.meta.machine import Card
 from sim.engines.sglang.planning.meta.reading import read_plan
 from sim.engines.sglang.planning.meta.weights import repack_where_possible
@@ -109,13 +110,14 @@ class StartUp:
     def _start(self, arguments: Any, query: Query) -> None:
         card, scheduler = self._card, srt("managers.scheduler")
         self._register_models_on_demand()
-        overhead = ONE_OF_SEVERAL if arguments.tp_size * arguments.pp_size > 1 else ALONE
+        overhead = overhead_on(card.device, arguments.tp_size * arguments.pp_size > 1)
         card.taken_bytes, measured = overhead.usual * query.sets_memory_aside, query.measured
         if measured and measured.bytes_before_weights:
             card.taken_bytes = card.device.memory_bytes - measured.bytes_before_weights
 
         def load_model(runner: Any, *rest: Any, **options: Any) -> None:
             self._answer.stage = Stage.MODEL
+            _require_its_library(runner.model_config.quantization)
             load(runner, *rest, **options)
             card.load(runner.model, measured.kv_memory_bytes if measured else None)
 
@@ -167,6 +169,8 @@ class StartUp:
         config.__init__ = noting
 
     def _refuse(self, error: Exception) -> None:
+        if self._answer.stage == Stage.FLAGS and is_on_purpose(error, PROJECT):
+            raise InputError(f"SGLang cannot read the flags: {without_secrets(message_of(error))}")
         if not is_on_purpose(error, PROJECT):
             what = f"SGLang's start-up, which may fail only for want of a GPU: {described(error)}"
             raise CannotDrive(what, f"try it on a GPU, or {PROJECT.log_advice}")
@@ -178,10 +182,22 @@ def _as_serve_passes_them(words: list[str]) -> list[str]:
     serve = import_module("sglang.cli.serve")
     if "--dry-run" in words:
         raise SystemExit
+    guide = sys.modules.get("sglang.cli.interactive")
+    if guide and len(words) == 1 and guide._load_recipes(words[0]):
+        what = "the flags that `sglang serve` takes from its Cookbook when it is given none"
+        raise CannotCheck(what, "check the command that it prints under --dry-run")
     kind, words = serve._extract_model_type_override(words)
     if kind not in ("auto", "llm"):
         raise CannotCheck(f"--model-type {kind}", "kvsan judges only the server of language models")
     return list(serve._normalize_positional_model_path(words)[0])
+
+
+def _require_its_library(quantization: str | None) -> None:
+    """A shell would misread the checkpoint's scheme, and so the size of its weights."""
+    is_compressed = str(quantization).replace("_", "-") == "compressed-tensors"
+    if is_compressed and isinstance(import_module("compressed_tensors"), Shell):
+        what = "a checkpoint in compressed-tensors, whose package is not here"
+        raise CannotCheck(what, "run `pip install --no-deps compressed-tensors`")
 
 
 def _without_communicators() -> None:
