@@ -96,6 +96,15 @@ def test_flags_that_kvsan_cannot_see_leave_no_verdict(words, cause):
     assert (ran.status, cause in json.loads(ran.out)["error"]) == (2, True)
 
 
+def test_the_stand_in_keeps_states_in_the_models_own_chunks(tmp_path):
+    mamba = {"architectures": ["NemotronHForCausalLM"], "model_type": "nemotron_h", "n_groups": 8}
+    model = saved(
+        tmp_path, **mamba, num_hidden_layers=2, hybrid_override_pattern="M*", chunk_size=128
+    )
+    assert check("", f"{ON_AN_H100} --save {tmp_path}/saved.toml", model)[0] == 0
+    assert "checkpoint_alignment = 128" in (tmp_path / "saved.toml").read_text()
+
+
 def test_a_window_longer_than_the_requests_is_checked(tmp_path):
     windows = {"architectures": ["GptOssForCausalLM"], "model_type": "gpt_oss"}
     model = saved(tmp_path, **windows, num_hidden_layers=2, sliding_window=512, dtype="bfloat16")

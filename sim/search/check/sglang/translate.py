@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-from sim.caches.groups import Kind
 from sim.config.limits import MAX_BLOCKS
 from sim.engines.sglang.plan import VARIABLES
 from sim.engines.sglang.planning.plan import SglangPlan
@@ -16,7 +15,9 @@ def translate(plan: SglangPlan) -> Document:
     options, groups = dict(plan.config["engine_args"]), []
     for group in plan.groups:
         keys: dict[str, Any] = {"kind": group.kind.value, "block_size": group.block_size}
-        groups.append(keys | ({"window": group.window} if group.kind == Kind.SLIDING else {}))
+        keys |= {"window": group.window, "checkpoint_alignment": group.checkpoint_alignment}
+        keys["mla"] = group.mla and len(plan.groups) == 1  # Both kinds of pool have the same slots.
+        groups.append({name: value for name, value in keys.items() if value})
     if plan.window_tokens:
         options["swa_full_tokens_ratio"] = min(
             1, round(plan.window_tokens / plan.token_capacity, 4)

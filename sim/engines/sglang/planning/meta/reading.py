@@ -61,7 +61,7 @@ def read_plan(
     backend = settings["decode_attention_backend"] or settings["attention_backend"]
     groups = [_paged(Kind.FULL, full, runner, backend)]
     groups += [_paged(Kind.SLIDING, window, runner, backend)] if window else []
-    groups += [_recurrent(states, settings)] if states else []
+    groups += [_recurrent(states, settings, _chunk(runner))] if states else []
     tokens, length = runner.max_total_num_tokens, runner.model_config.context_len
     pool_bytes, limit = (
         _bytes_of(full) + (_bytes_of(window) if window else 0),
@@ -131,7 +131,7 @@ def _paged(kind: Kind, pool: Any, runner: Any, backend: str) -> PlannedGroup:
     )
 
 
-def _recurrent(pool: Any, settings: _Settings) -> PlannedGroup:
+def _recurrent(pool: Any, settings: _Settings, chunk: int) -> PlannedGroup:
     """Its block size is the interval at which states are kept while decoding."""
     cache, interval = pool.mamba_cache, settings["mamba_track_interval"]
     layers, dtype = len(cache.temporal), _format(cache.temporal.dtype)
@@ -147,6 +147,7 @@ def _recurrent(pool: Any, settings: _Settings) -> PlannedGroup:
         formats=(dtype,),
         backend=settings["linear_attn_backend"],
         state_bytes=state_bytes,
+        checkpoint_alignment=chunk if chunk > 1 else None,
     )
 
 
@@ -193,8 +194,10 @@ def _unfollowed(
         yield "the size of a pool that is settled after CUDA graphs are captured"
     if runner.is_multimodal:
         yield "requests with media"
-    text = runner.model_config.hf_text_config
     tracks = has_states and settings["mamba_radix_cache_strategy"] != "no_buffer"
-    tracks &= not settings["disable_radix_cache"]
-    if tracks and (chunk := getattr(text, "mamba_chunk_size", MAMBA_CHUNK)) != MAMBA_CHUNK:
-        yield f"Mamba checkpoints in chunks of {chunk} tokens"
+    if tracks and not settings["disable_radix_cache"] and _chunk(runner) == 1:
+        yield "Mamba checkpoints after every token"
+
+
+def _chunk(runner: Any) -> int:
+    return int(getattr(runner.model_config.hf_text_config, "mamba_chunk_size", MAMBA_CHUNK))
