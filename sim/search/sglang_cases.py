@@ -12,7 +12,14 @@ from sim.engines.sglang.plan import (
 )
 from sim.search.choices import Choices
 from sim.search.generate import APART, MAX_REQUESTS
-from sim.search.identities import ONE_IN, draw_adapters, draw_calls, draw_salts, draw_weights
+from sim.search.identities import (
+    ONE_IN,
+    draw_adapters,
+    draw_calls,
+    draw_media,
+    draw_salts,
+    draw_weights,
+)
 from sim.search.room import cut, end_of, prompt_length
 from sim.search.space import Document, Space
 from sim.trace.events import HOST
@@ -56,6 +63,8 @@ def _draw_identities(choose: Choices, document: Document) -> None:
         draw_salts(choose, requests)
     if choose.part("traffic weights").odds(1, 2 * ONE_IN):
         draw_weights(choose, requests)
+    if choose.part("traffic media").odds(1, 2 * ONE_IN):
+        draw_media(choose, requests, longest=choose.pick((2, 8, 10)))
     resets, sleeps = choose.part("traffic calls").odds(1, ONE_IN), choose.odds(1, ONE_IN)
     if resets or sleeps:
         document["calls"] = draw_calls(choose, requests, resets, sleeps)

@@ -45,10 +45,12 @@ FOLLOWED = (
     *(f"config.engine_args.{name}" for name in (*ARGUMENTS, *VARIABLES)),
     *(f"transfer.{key}" for key in (f"source={HOST}", "num_blocks", "latency")),
     *(f"requests.*.{key}" for key in ("stop_after", "priority", "abort_step", "accept", "salt")),
-    *(f"requests.*.{key}" for key in ("weights", "adapter", "adapter_version")),
+    *(f"requests.*.{key}" for key in ("weights", "adapter", "adapter_version", "media")),
     "calls",
 )
 """Formats and the sizes of heads change no address in SGLang, whose pools each have one kind."""
+ENCODER = "the encoder of media, and its cache of embeddings"
+"""It does not run, since the stand-in model has none."""
 _LAYOUTS = {Kind.FULL}, {Kind.FULL, Kind.SLIDING}, {Kind.FULL, Kind.MAMBA}
 
 
@@ -109,6 +111,7 @@ def plan_engine(scenario: Scenario) -> Plan:
     )
     arguments: dict[str, Any] = {
         "page_size": page_size,
+        "mem_fraction_static": 0.9,  # Its default falls below 0 for large chunks on a small host.
         "max_total_tokens": (config.num_blocks - 1) * page_size,
         "context_length": config.max_model_len,
         "max_running_requests": config.max_num_seqs,

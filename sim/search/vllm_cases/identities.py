@@ -2,13 +2,17 @@
 
 from sim.config.load import parse
 from sim.search.choices import Choices
-from sim.search.generate import MEDIA_IDS
-from sim.search.identities import ONE_IN, draw_adapters, draw_calls, draw_salts, draw_weights, give
-from sim.search.room import prompt_length
+from sim.search.identities import (
+    ONE_IN,
+    draw_adapters,
+    draw_calls,
+    draw_media,
+    draw_salts,
+    draw_weights,
+    give,
+)
 from sim.search.space import Document, Space
 from sim.trace.events import PREFILL
-
-MOST_ITEMS = 3
 
 
 def draw_identities(choose: Choices, space: Space, document: Document, block_size: int) -> None:
@@ -30,7 +34,7 @@ def draw_identities(choose: Choices, space: Space, document: Document, block_siz
     if choose.part("traffic weights").odds(1, ONE_IN) and is_alone:
         draw_weights(choose, requests)
     if has_media:
-        _draw_media(choose.part("traffic media"), requests, longest)
+        draw_media(choose.part("traffic media"), requests, longest)
     if has_embeds and not config.lookahead_slots:
         choose.part("traffic embeddings")
         for place, request in enumerate(one for one in requests if "media" not in one):
@@ -38,27 +42,3 @@ def draw_identities(choose: Choices, space: Space, document: Document, block_siz
     resets = choose.part("traffic calls").odds(1, ONE_IN)
     if is_alone and (resets or sleeps):
         document["calls"] = draw_calls(choose, requests, resets, sleeps)
-
-
-def _draw_media(choose: Choices, requests: list[Document], longest: int) -> None:
-    """All have their placeholders in the same places, so that only the items tell them apart."""
-    lengths = longest, choose.between(1, longest), 1
-    spans, end = [], 0
-    for _ in range(choose.between(1, MOST_ITEMS)):
-        start, count = end + choose.pick((0, 1, 2, longest)), choose.pick(lengths)
-        spans.append((start, count, _item(choose, count)))
-        end = start + count
-    # Items at a prompt's end lie in a block that is completed, and hashed, only by its output.
-    shift = max(0, prompt_length(requests[0]) - end) if choose.odds(1, 3) else 0
-    for request in requests:
-        media = []
-        for start, count, usual in spans:
-            if shift + start + count <= prompt_length(request) and not choose.odds(1, 6):
-                item = _item(choose, count) if choose.odds(1, 3) else usual
-                media.append({"start": shift + start, "count": count, "id": item})
-        give(request, media=media)
-
-
-def _item(choose: Choices, count: int) -> str:
-    """An item has one length, which stands above the bits in which the hashes differ."""
-    return f"{count:x}{choose.pick(MEDIA_IDS):0>17}"

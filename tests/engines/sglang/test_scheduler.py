@@ -100,6 +100,13 @@ def test_no_hit_crosses_an_identity(other):
     assert (result.outcome, result.paths["prefix-hit"]) == ("clean", int(not other))
 
 
+@pytest.mark.parametrize(("second", "hit"), [("a", 16), ("b", 8)])
+def test_a_hit_goes_as_far_as_the_media_are_the_same(second, hit):
+    media = ([{"start": 9, "count": 4, "id": item}] for item in ("a", second))
+    result = run([full(4)], [one | {"media": own} for one, own in zip(AGAIN, media, strict=True)])
+    assert (result.outcome, result.stats.prefix_hit_tokens) == ("clean", hit)
+
+
 @pytest.mark.parametrize("path", sorted(FAULTS.glob("fixed/*")), ids=lambda path: path.stem)
 def test_a_fault_that_is_fixed_is_gone(path):
     result = sim.run(path, engine="sglang")

@@ -11,6 +11,7 @@ from sim.caches.groups import round_down
 from sim.engines.device.log import Log
 from sim.engines.device.sources import Sources
 from sim.engines.device.vocabulary import Vocabulary
+from sim.engines.sglang.cpu import media
 from sim.engines.sglang.cpu.addresses import address_of, within
 from sim.engines.sglang.cpu.draft_kernels import parents_in
 from sim.engines.sglang.cpu.owners import Client
@@ -70,6 +71,8 @@ class Forward:
             else:
                 sampled.append(due[-1])
             self._tell_row(span, is_verify)
+            if client.request.identity.media and batch.mm_inputs:
+                _embed(span, batch.mm_inputs[index], ids, due)
             self._check_inputs(span, ids, due, input_ids, True)
             self._check_inputs(span, places, range(start, span.stop), positions, False)
             self._check_adapter(span, batch.lora_ids[index] if batch.lora_ids else None)
@@ -208,6 +211,13 @@ class Forward:
     ) -> tuple[int, str, str, Request, int, int, int, int]:
         place = self._log.step, pool.name, current_stream().name
         return *place, span.client.request, 0, span.start, span.stop, span.rejected_from
+
+
+def _embed(span: Span, mm_inputs: Any, ids: list[int], due: list[int]) -> None:
+    """Where the pass has an item's features, they stand for the true tokens, whatever the ids."""
+    for places in media.embedded(span.client.request, mm_inputs):
+        for place in range(max(places.start, span.start), min(places.stop, span.stop)):
+            ids[span.first + place - span.start] = due[place - span.start]
 
 
 def _verified(span: Span, parents: list[int], given: list[int], due: list[int]) -> Span:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 
 from sim.caches.groups import Kind
+from sim.engines.sglang.cpu import media
 from sim.engines.sglang.launch import srt
 from sim.engines.sglang.plan import Plan, chunk_of
 
@@ -44,6 +45,7 @@ class StandIn(torch.nn.Module):
     """SGLang loads this as the model, and as EAGLE's head."""
 
     drafting: ClassVar[Pass]
+    pad_input_ids = staticmethod(media.pad_input_ids)
 
     def __init__(self, config: Any, **options: Any) -> None:
         super().__init__()

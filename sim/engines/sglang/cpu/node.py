@@ -11,6 +11,7 @@ from sim.engines.core import Oldest
 from sim.engines.device.log import Log
 from sim.engines.device.patching import returning
 from sim.engines.device.vocabulary import Vocabulary
+from sim.engines.sglang.cpu import media
 from sim.engines.sglang.cpu.copies import Copies
 from sim.engines.sglang.cpu.drafts import Drafts
 from sim.engines.sglang.cpu.forward import Forward
@@ -96,9 +97,11 @@ class Node:
         if (room := self._context - request.prompt_length) < 1:
             self._end(rid, {"type": "abort", "message": "a prompt leaves no room in the context"})
             return
+        ids = self.vocabulary.spell(request, 0, request.prompt_length)
+        mm_inputs = media.processed(request, ids)
         self.sockets.generate(
             rid,
-            self.vocabulary.spell(request, 0, request.prompt_length),
+            ids,
             {
                 "max_new_tokens": min(request.max_tokens, room),
                 "stop_token_ids": [self.vocabulary.stop],
@@ -106,6 +109,7 @@ class Node:
             priority=request.priority if self._config.policy == "priority" else None,
             salt=request.identity.salt,
             lora_id=self._clients[rid].lora_id,
+            mm_inputs=mm_inputs,
         )
 
     def abort(self, request: Request, now: int) -> bool:

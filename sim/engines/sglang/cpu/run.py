@@ -14,6 +14,7 @@ from sim.engines.sglang.cpu.crashes import serving, starting
 from sim.engines.sglang.cpu.node import Node
 from sim.engines.sglang.cpu.stubs import Stub
 from sim.engines.sglang.job import Job
+from sim.engines.sglang.plan import ENCODER
 from sim.engines.timeline import Timeline
 from sim.errors import EngineCrash
 from sim.status import Unchecked
@@ -48,6 +49,8 @@ class Runs:
             self.notes.not_checked.append("the pool of EAGLE's head, which only costs acceptance")
         if any(request.adapter for request in job.scenario.requests):
             self.notes.not_checked.append("the loading of adapters: only their ids reach SGLang")
+        if any(request.media for request in job.scenario.requests):
+            self.notes.not_checked.append(ENCODER)
         with ExitStack() as cleanup:
             cleanup.callback(node.sockets.close)
             yield [Start(0, DEVICE, node.pools, log.is_concurrent)]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from sim.cache import Memo
 from sim.config.rules import BadValue
 from sim.engines.real.child import fingerprint
+from sim.engines.sglang.plan import ENCODER
 from sim.engines.sglang.planning.plan import SglangPlan
 from sim.engines.sglang.project import PROJECT
 from sim.errors import CannotCheck
@@ -38,9 +39,9 @@ def judge(verdict: CheckResult, options: CheckOptions) -> CheckResult:
         if gaps and options.is_remedy:
             raise CannotCheck(gaps[0].what, ON_A_GPU)
         base = translate(plan)
-        memo = Memo(base, options.first, options.shrinks, fingerprint(PROJECT))
+        memo = Memo(base, plan.features, options.first, options.shrinks, fingerprint(PROJECT))
         if not (done := memo.get()):
-            memo.put(done := _stress(base, options))
+            memo.put(done := _stress(base, plan, options))
         if done.result:
             verdict = concluded(verdict, done, base, _limits, options)
         else:
@@ -49,12 +50,13 @@ def judge(verdict: CheckResult, options: CheckOptions) -> CheckResult:
         gaps.append(Unchecked(f"this plan on a stand-in model: {error}", ON_A_GPU))
     except CannotCheck as error:
         gaps.append(error.unchecked)
-    result = replace(verdict.result, not_checked=(*verdict.result.not_checked, *_NOT_CHECKED))
+    left_out = *verdict.result.not_checked, *_NOT_CHECKED, *[ENCODER] * plan.features.media
+    result = replace(verdict.result, not_checked=tuple(dict.fromkeys(left_out)))
     return replace(verdict, result=result.with_unchecked(*gaps))
 
 
-def _stress(base: Document, options: CheckOptions) -> Stress:
-    done = stress(base, options.first, options.progress)
+def _stress(base: Document, plan: SglangPlan, options: CheckOptions) -> Stress:
+    done = stress(base, plan.features.media, options.first, options.progress)
     if done.has_failed and options.shrinks:
         done.document, done.result = shrunk(done.document, SGLANG)
     if not done.has_failed and "transfer" in base and not done.paths["load"]:

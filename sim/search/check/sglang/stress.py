@@ -11,13 +11,14 @@ from sim.search.check.stress import FEW_SEQUENCES, LONGEST, ON_A_GPU, Stress
 from sim.search.check.workloads import Workload
 from sim.search.choices import Choices
 from sim.search.generate import APART
+from sim.search.identities import draw_media
 from sim.search.room import cut, end_of
 from sim.search.runner import SGLANG, Options, Progress, observed_run
 from sim.search.sglang_cases import draw_requests, marks_of, tokens_for
 from sim.search.space import Document
 from sim.status import Status, Unchecked
 
-DRAWN = 8
+DRAWN, WITH_MEDIA = 8, 2
 MOST_SEQUENCES = 256
 MOST_TOKENS = 1 << 16
 MOST_CHUNKS = 32
@@ -26,12 +27,15 @@ LONG_OUTPUT = 270
 STATES_A_REQUEST = 5
 
 
-def stress(base: Document, first: Iterable[Workload], progress: Progress | None) -> Stress:
+def stress(
+    base: Document, has_media: bool, first: Iterable[Workload], progress: Progress | None
+) -> Stress:
     """The work is fixed, so that every machine gives the same verdict."""
     scenario, done = parse(base), Stress()
     due = [
         *(one._replace(evicts=True, pools=1) for one in first),
         *workloads(scenario.config, bool(scenario.transfer)),
+        *(_with_media(scenario.config, seed) for seed in range(WITH_MEDIA * has_media)),
     ]
     for number, workload in enumerate(due):
         if progress:
@@ -50,6 +54,13 @@ def workloads(config: Config, has_host: bool) -> Iterator[Workload]:
     """Each request fits the deployment's context, and its pool."""
     due = _unfitted(config, has_host)
     return (one._replace(requests=_within(one.requests, config)) for one in due)
+
+
+def _with_media(config: Config, seed: int) -> Workload:
+    choose = Choices.seeded(Random(seed))
+    requests = _within(draw_requests(choose, config, marks_of(config), False), config)
+    draw_media(choose, requests, longest=8)
+    return Workload("media", requests, evicts=True)
 
 
 def _unfitted(config: Config, has_host: bool) -> Iterator[Workload]:

@@ -93,7 +93,7 @@ def read_plan(
             state_per_request=groups[-1].bytes_per_block if states else 0,
         ),
         config=_config(runner, settings, given, bool(states)),
-        features=Features(is_generative=runner.is_generation),
+        features=Features(is_generative=runner.is_generation, media=bool(runner.is_multimodal)),
         window_tokens=window.size if window else 0,
         states=states.size if states else 0,
         has_host_cache=bool(settings["enable_hierarchical_cache"]),
@@ -192,8 +192,6 @@ def _unfollowed(
     yield from (f"SGLang's {name}" for name in names if name not in _KNOWN_CLASSES)
     if getattr(runner.token_to_kv_pool, "post_capture_active", False):
         yield "the size of a pool that is settled after CUDA graphs are captured"
-    if runner.is_multimodal:
-        yield "requests with media"
     tracks = has_states and settings["mamba_radix_cache_strategy"] != "no_buffer"
     if tracks and not settings["disable_radix_cache"] and _chunk(runner) == 1:
         yield "Mamba checkpoints after every token"
