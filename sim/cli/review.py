@@ -23,7 +23,7 @@ from sim.report.console import progress_bar, to_paste
 from sim.report.review import review_junit, review_markdown, review_report
 from sim.search.review.reviewing import Request, Reviewer
 from sim.search.review.sides import Named, merge_base, named, working_tree
-from sim.search.runner import REAL_ENGINES, VLLM, real_engine, with_connector
+from sim.search.runner import REAL_ENGINES, SGLANG, real_engine, with_connector
 
 if TYPE_CHECKING:
     from sim.search.check.deployment import Deployment
@@ -77,13 +77,12 @@ def review(context: click.Context, /, words: tuple[str, ...], **options: Any) ->
     stand in. CHANGE is by default the working tree, and BASE its merge base with main. With MODEL
     and flags, only that deployment is judged. It exits 1 only for a new fault.
     """
-    engine, forms = (
-        with_connector(options["engine"], options["kv_transfer_config"]),
-        SearchForms(options),
-    )
+    forms = SearchForms(options)
     if len(words) > 2 + bool(context.meta[_SERVE]):
         raise click.UsageError("give at most two sides; a model and its flags go after two dashes")
     deployment = _deployment([*words[2:], *context.meta[_SERVE]], options)
+    name = deployment.engine if deployment else options["engine"]
+    engine = with_connector(name, options["kv_transfer_config"])
     folder = Path(options["out"] or cache_folder("reviews"))
     require_folder(folder)
     make_folder(folder)
@@ -94,7 +93,7 @@ def review(context: click.Context, /, words: tuple[str, ...], **options: Any) ->
         options["seconds"],
         folder,
         shared.program_as_run(),
-        **{name: options[name] for name in ("seed", "jobs", "max_failures", "settings")},
+        **{key: options[key] for key in ("seed", "jobs", "max_failures", "settings")},
         corpus=options["corpus"] and Path(options["corpus"]),
         deployment=deployment,
     )
@@ -138,6 +137,7 @@ def _deployment(words: list[str], options: dict[str, Any]) -> "Deployment | None
     # A review of a change starts sooner without these.
     from sim.engines.planning.command_line import split_command
     from sim.search.check.pasted import read_pasted
+    from sim.search.check.sglang.deployment import SglangDeployment
     from sim.search.check.vllm.deployment import VllmDeployment
 
     if options["settings"] or options["kv_transfer_config"] or options["corpus"]:
@@ -146,9 +146,12 @@ def _deployment(words: list[str], options: dict[str, Any]) -> "Deployment | None
         )
     if words[0].startswith("-"):
         raise InputError("the model comes first after the two dashes, and then its flags")
-    if options["engine"] != VLLM or split_command(words).starts_sglang:
-        raise InputError("only a deployment of vLLM can be reviewed; run `check` on each release")
-    pasted = read_pasted(words[0], words[1:], "the sides")
-    return VllmDeployment(
+    command = split_command(words)
+    if options["engine"] == SGLANG and command.launcher and not command.starts_sglang:
+        raise InputError("--engine sglang does not go with a command that starts vLLM")
+    is_sglang = options["engine"] == SGLANG or command.starts_sglang
+    sides = (None, "the sides") if is_sglang else ("the sides", None)
+    pasted = read_pasted(words[0], words[1:], *sides)
+    return (SglangDeployment if is_sglang else VllmDeployment)(
         pasted.model, pasted.command, options["gpu"], None, options["trust_remote_code"]
     )

@@ -1,4 +1,4 @@
-"""A page shows the failing requests again, under the plan that a remedy leads to."""
+"""Run other requests under a plan, as a review does, and a page that shows a remedy."""
 
 from sim.engines.planning.plan import Plan
 from sim.engines.sglang.planning.plan import SglangPlan
@@ -9,6 +9,11 @@ from sim.search.check.vllm.translate import translate
 from sim.search.check.workloads import Workload
 from sim.search.runner import SGLANG
 from sim.search.space import Document
+
+
+def document_of(plan: Plan) -> Document:
+    """Return a scenario without requests. Call this while the plan's deployment is in force."""
+    return sglang_translate(plan) if isinstance(plan, SglangPlan) else translate(plan).document
 
 
 def scenario_for(plan: Plan, requests: list[Document]) -> tuple[Document, str]:

@@ -1,27 +1,21 @@
-"""Ask both sides about one deployment, as `check` does, and draw traffic for it."""
+"""Ask both sides about one deployment, as `check` does."""
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sim.config.load import parse
 from sim.engines.planning.command_line import without_secrets
 from sim.findings import Finding
-from sim.search.check import workloads
 from sim.search.check.deployment import Deployment
 from sim.search.check.examine import examine
 from sim.search.check.options import CheckOptions
+from sim.search.check.rerunning import document_of
 from sim.search.check.verdict import block_size_of
-from sim.search.check.vllm.stress import sized_for, with_pool
-from sim.search.check.vllm.translate import translate
-from sim.search.choices import Choices
-from sim.search.generate import Edges, draw_requests
-from sim.search.review.behaviour import chats
 from sim.search.review.sides import BASE, CHANGE, Side, Sides
 from sim.search.review.sorting import Standing
 from sim.search.review.verdict import Entry
-from sim.search.room import groups_of, needs_of
+from sim.search.runner import VLLM
 from sim.search.space import Document, Space
 from sim.status import Status, Unchecked
 
@@ -49,7 +43,8 @@ def examine_side(job: tuple[Side, Deployment]) -> Examined:
     side, deployment = job
     with side.in_force():
         verdict = examine(deployment, CheckOptions(shrinks=False))
-    result, plan = verdict.result, verdict.plan
+        result, plan = verdict.result, verdict.plan
+        planned = document_of(plan) if plan and verdict.scenario else None
     found = [one for one in result.findings if one.step is None]
     if result.refusal:
         found = [Finding(kind=Status.REFUSED, message=result.refusal, source=verdict.answer.source)]
@@ -57,7 +52,6 @@ def examine_side(job: tuple[Side, Deployment]) -> Examined:
     examined = Examined(found, failing, result.unchecked, verdict.notes, verdict.engine)
     if result.refusal or not plan:
         return examined
-    planned = translate(plan).document if verdict.scenario else None
     sizes = {"block_size": block_size_of(plan), "token_capacity": plan.token_capacity}
     return examined._replace(planned=planned, **sizes)  # type: ignore[arg-type]
 
@@ -110,31 +104,7 @@ def _check_command(side: Side, deployment: Deployment, program: str) -> str:
     options += ["--gpu", deployment.gpu] if deployment.gpu else []
     options += ["--trust-remote-code"] * deployment.trusts_remote_code
     variables = [f"{name}={text}" for name, text in deployment.variables.items()]
-    words = [*variables, "vllm", "serve"] if variables or not deployment.model else []
+    names_the_server = variables or not deployment.model or deployment.engine != VLLM
+    words = [*variables, deployment.engine, "serve"] if names_the_server else []
     words += [*filter(None, [deployment.model]), *deployment.command.words]
     return without_secrets(f"{program} {shlex.join(['check', *options, '--', *words])}")
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """It draws requests and a pool for a deployment, and leaves all else as it is."""
-
-    planned: Document
-
-    def __call__(self, choose: Choices, space: Space) -> Document:
-        scenario = parse(self.planned)
-        config = scenario.config
-        edges = Edges(groups_of(scenario), min(config.max_model_len, workloads.most_tokens(config)))
-        case = self._with(draw_requests(choose, edges, config, 2))
-        needs = needs_of(case) or [1]
-        least, ample = 1 + max(needs), 1 + sum(needs)
-        pool = choose.part("traffic pool").pick((ample, least + 1, choose.between(least, ample)))
-        return with_pool(case, pool) | {"seed": choose.part("timing").between(0, 99)}
-
-    def standard_case(self, block_size: int) -> Document:
-        case = self._with(chats(max(block_size, 8)))
-        return with_pool(case, 1 + 2 * max(needs_of(case), default=1))
-
-    def _with(self, requests: list[Document]) -> Document:
-        fitting = workloads.within(requests, parse(self.planned).config)
-        return sized_for(self.planned, workloads.Workload("", fitting))

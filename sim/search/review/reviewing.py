@@ -122,7 +122,8 @@ class Reviewer:
             pool.collect()
 
     def _prepare_deployment(self, pool: Pool, sides: Sides, deployment: "Deployment") -> None:
-        from sim.search.review import deployment as planning  # It imports all of `check`.
+        from sim.search.review import deployment as planning  # These import all of `check`.
+        from sim.search.review.traffic import traffic_for
 
         request, review = self._request, self._review
         review.deployment = " ".join(filter(None, (deployment.model, deployment.shown_flags)))
@@ -144,7 +145,8 @@ class Reviewer:
             planning.as_planned(sides, examined), {SKIP_SELF_TEST: "1"}
         )
         pool.map(start_both, [sides] * pool.size)
-        traffic, space = planning.Traffic(new.planned), planning.space_of(new.planned, new.engine)
+        traffic = traffic_for(new.planned, new.engine)
+        space = planning.space_of(new.planned, new.engine)
         about = request.seed, self._started, request.max_failures
         self._campaign = Campaign(sides, Diff(), traffic, space, self._corpus, *about, False)
         if old.planned:

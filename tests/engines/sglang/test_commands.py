@@ -1,5 +1,6 @@
 """Each of these starts SGLang anew, some in earlier releases. They take CPU minutes in all."""
 
+import json
 import shutil
 
 import pytest
@@ -29,3 +30,12 @@ def test_review_finds_a_new_fault_in_a_checkout(tmp_path):
     ran = command(f"review 1.0.1 {tmp_path}/change --engine sglang {limits}")
     assert ran.status == 1
     assert "common.py" in ran.out
+
+
+def test_review_tells_that_an_upgrade_mends_a_deployment(tmp_path):
+    hybrid = {"architectures": ["Qwen3NextForCausalLM"], "model_type": "qwen3_next"}
+    hybrid |= {"num_hidden_layers": 4, "full_attention_interval": 4, "num_experts": 16}
+    (model := tmp_path / "config.json").write_text(json.dumps(hybrid))
+    options = f"--gpu h100 --seconds 60 --jobs 1 --out {tmp_path}/out"
+    ran = command(f"review 0.5.22 0.5.23 {options} -- sglang serve {model} --enable-mixed-chunk")
+    assert (ran.status, "1 fixed" in ran.out) == (0, True)

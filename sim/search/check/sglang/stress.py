@@ -51,14 +51,17 @@ def stress(
 
 
 def workloads(config: Config, has_host: bool) -> Iterator[Workload]:
-    """Each request fits the deployment's context, and its pool."""
     due = _unfitted(config, has_host)
-    return (one._replace(requests=_within(one.requests, config)) for one in due)
+    return (one._replace(requests=within(one.requests, config)) for one in due)
+
+
+def drawn(choose: Choices, config: Config, has_host: bool) -> list[Document]:
+    return within(draw_requests(choose, config, marks_of(config), has_host), config)
 
 
 def _with_media(config: Config, seed: int) -> Workload:
     choose = Choices.seeded(Random(seed))
-    requests = _within(draw_requests(choose, config, marks_of(config), False), config)
+    requests = drawn(choose, config, has_host=False)
     draw_media(choose, requests, longest=8)
     return Workload("media", requests, evicts=True)
 
@@ -75,8 +78,8 @@ def _unfitted(config: Config, has_host: bool) -> Iterator[Workload]:
     again = [request(1 + index % 3, 3 * mark + index % 3, 4, 12 * index) for index in range(9)]
     yield Workload("loads" if has_host else "eviction", again, evicts=True)
     for seed in range(DRAWN):
-        drawn = draw_requests(Choices.seeded(Random(seed)), config, marks_of(config), has_host)
-        yield Workload("shared prefixes, stops and aborts", drawn, evicts=True)
+        requests = drawn(Choices.seeded(Random(seed)), config, has_host)
+        yield Workload("shared prefixes, stops and aborts", requests, evicts=True)
     long = [request(1 + index, mark + index, LONG_OUTPUT) for index in range(3)]
     follow_up = request(1, mark, 2, 3 * LONG_OUTPUT)
     follow_up["prompt"].append([long[0]["out_base"], LONG_OUTPUT])
@@ -94,10 +97,11 @@ def _unfitted(config: Config, has_host: bool) -> Iterator[Workload]:
     yield Workload(name, [request(1, length, 4)])
 
 
-def sized_for(base: Document, requests: list[Document]) -> Document:
-    """Return a scenario in which these requests have ample room."""
+def sized_for(base: Document, requests: list[Document], spare: int | None = None) -> Document:
+    """Return a scenario whose pool holds the longest request and so many tokens, or else ample."""
     least = tokens_for(requests, parse(base).config)[1]
-    return _sized(base | {"requests": requests}, least + 2 * sum(map(end_of, requests)))
+    spare = 2 * sum(map(end_of, requests)) if spare is None else spare
+    return _sized(base | {"requests": requests}, least + spare)
 
 
 def _most_tokens(config: Config) -> int:
@@ -107,7 +111,8 @@ def _most_tokens(config: Config) -> int:
     return max(2, min(config.max_model_len - context, own - pool))
 
 
-def _within(requests: list[Document], config: Config) -> list[Document]:
+def within(requests: list[Document], config: Config) -> list[Document]:
+    """Cut each request to fit the deployment's context, and its pool."""
     most, kept = _most_tokens(config), []
     for one in requests:
         output = min(one["max_tokens"], most // 2)
