@@ -57,12 +57,13 @@ class Tiny(Engine):
                     log.append(events.Allocate(step, POOL, request, 0, len(table), (free[0],)))
                     table.append(free.pop(0))
                 row = step, POOL, STREAM, request, 0, start, stop, stop
+                counts = {"rows": 1, "tokens": stop - start, "blocks_in_use": len(table)}
                 yield [
                     *log,
                     events.Row(step, POOL, request, start, stop),
                     events.Write(*row, *group.write_address(tuple(table), start, stop), CODECS),
                     events.Read(*row, base=0, blocks=tuple(table), codecs=CODECS, length=stop),
-                    events.EndStep(step, POOL, rows=1, tokens=stop - start),
+                    events.EndStep(step, POOL, **counts),
                 ]
                 log, start, step = [], stop, step + 1
 

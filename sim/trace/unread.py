@@ -1,4 +1,4 @@
-"""Find what a file of events writes and never reads, since only a read can show it wrong."""
+"""Find what events write and never read, since only a read can show it wrong."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +8,9 @@ from sim.trace.request import Request
 
 
 class Unread:
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "line") -> None:
+        """Each event is noted with the number of its line, or of another such unit."""
+        self._unit = unit
         self._is_read: dict[tuple[str, int], bool] = {}
         """It has each pool and group that a row has met."""
         self._copying: set[str] = set()
@@ -52,4 +54,5 @@ class Unread:
                 if is_idle or (group.is_attention and is_read is False):
                     yield f"what group {index} of the {pool.name} pool holds: nothing reads it"
         if lines := sorted(self._rows.values()):
-            yield f"{len(lines):,} of the rows: they write and do not read, as in line {lines[0]}"
+            first = f"{self._unit} {lines[0]}"
+            yield f"{len(lines):,} of the rows: they write and do not read, as in {first}"

@@ -27,6 +27,15 @@ class Blind(Tiny):
         for step in super().events(*given):
             yield [one for one in step if type(one).__name__ != "Read"]
 
+class Lazy(Tiny):
+    def events(self, *given):
+        for step in super().events(*given):
+            yield [one for one in step if type(one).__name__ != "Read" or one.step == 0]
+
+class Quitting(Tiny):
+    def events(self, scenario, requests):
+        return super().events(scenario, [next(requests)])
+
 class Headless(Tiny):
     def events(self, *given):
         return list(super().events(*given))[1:]
@@ -41,9 +50,8 @@ def package(tmp_path, monkeypatch):
     (info := tmp_path / "tiny-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: tiny\nVersion: 1.0\n")
     places = {"tiny": "tiny_engine:Tiny", "lost": "no_such_module:Lost", "plain": "json:loads"}
-    places |= {
-        one.lower(): f"faulty_engines:{one}" for one in ("Greedy", "Raising", "Blind", "Headless")
-    }
+    faulty = "Greedy", "Raising", "Blind", "Lazy", "Quitting", "Headless"
+    places |= {one.lower(): f"faulty_engines:{one}" for one in faulty}
     lines = [f"[{registry.ENTRY_POINTS}]", *(f"{name} = {one}" for name, one in places.items())]
     (info / "entry_points.txt").write_text("\n".join(lines))
     monkeypatch.syspath_prepend(tmp_path)
@@ -84,6 +92,15 @@ def test_an_engine_may_refuse_or_crash_and_is_never_clean_without_a_read():
     assert crash.kind == "crash"
     assert crash.source.endswith("in shared_blocks")
     assert sim.run(scenario(), engine="blind").status == "unchecked"
+
+
+@pytest.mark.parametrize(
+    ("name", "gap"),
+    [("lazy", "5 of the rows: they write and do not read"), ("quitting", "1 of the requests")],
+)
+def test_what_an_engine_leaves_out_is_unchecked(name, gap):
+    result = sim.run(scenario(), engine=name)
+    assert (result.status, result.unchecked[0].what.startswith(gap)) == ("unchecked", True)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -21,8 +22,9 @@ from sim.search.runner.shared import blank_result, refused
 from sim.search.runner.steps_of_events import StepsOfEvents
 from sim.search.runner.streamed import Run, judged
 from sim.status import Status, Unchecked
-from sim.trace.events import Crash, DecodeRun, Event, Read, Start
+from sim.trace.events import Crash, Event, Finish, Stall, Start
 from sim.trace.request import Request
+from sim.trace.unread import Unread
 from sim.workload.feed import Feed
 
 if TYPE_CHECKING:
@@ -84,9 +86,18 @@ class Engine:
         if keys := self.out_of_reach(scenario):
             more = f" and {len(keys) - _KEYS_NAMED:,} more" * (len(keys) > _KEYS_NAMED)
             what = f"{', '.join(keys[:_KEYS_NAMED])}{more}, which {self.title} cannot be given"
-            raise CannotCheck(what, "leave that out, or choose another --engine")
+            raise CannotCheck(what, self._advice_on(keys[0]))
         result = self.run(scenario, watcher, options)
         return result.with_unchecked(*self.self_test()) if result.status == Status.CLEAN else result
+
+    def _advice_on(self, key: str) -> str:
+        table, _, name = key.partition(" ")[0].rpartition(".")
+        known = [
+            one.removeprefix(f"{table}.") for one in self.follows if one.startswith(f"{table}.")
+        ]
+        if near := [one for one in get_close_matches(name, known, 1, 0.85) if one != name]:
+            return f"did you mean {near[0]}?"
+        return "leave that out, or choose another --engine"
 
     def run(self, scenario: Scenario, watcher: Watcher | None, options: Options) -> Result:
         """Do what `judge` does, for a scenario that is within reach, and with no self-test."""
@@ -113,11 +124,15 @@ class Engine:
         """Say whether a search should try other traffic on this case's configuration."""
         return False
 
-    def lacks_room(self, document: "Document", place: str) -> bool:
-        """Say whether a stall at this source is the fault of the case, whose pool is too small."""
+    def has_room(self, document: "Document") -> bool:
+        """Say whether the pool holds each request alone. If so, a shrunk case's does too."""
         from sim.search.room import has_room
 
-        return not has_room(document)
+        return has_room(document)
+
+    def lacks_room(self, document: "Document", place: str) -> bool:
+        """Say whether a stall at this source is the fault of the case, whose pool is too small."""
+        return not self.has_room(document)
 
 
 class RealEngine(Engine):
@@ -130,8 +145,8 @@ class RealEngine(Engine):
 
 class _InProcess:
     def __init__(self, engine: Engine, scenario: Scenario, feed: Feed) -> None:
-        step_us = feed.step_us or step_cost_us(0)
-        arrivals = ((ceil_div(one.arrival_us, step_us), one) for one in feed.requests())
+        self._requests, self._given, self._ended = iter(feed.requests()), 0, 0
+        arrivals = self._arrivals(feed.step_us or step_cost_us(0))
         self.notes, self._name = Notes(), engine.name
         try:
             self._steps = iter(engine.events(scenario, arrivals))
@@ -145,11 +160,16 @@ class _InProcess:
             raise InputError(f"engine {engine.name} does not start: {error!r}") from None
 
     def events(self) -> Iterator[list[Event]]:
-        step, has_read = 0, False
+        step, unread = 0, Unread("step")
+        pools = {pool.name: pool for pool in self.start.pools}
         try:
             for events in filter(None, self._steps):
                 step = events[-1].step
-                has_read = has_read or any(isinstance(event, Read | DecodeRun) for event in events)
+                for event in events:
+                    unread.note(event, pools[event.pool], event.step)
+                    self._ended += (
+                        isinstance(event, Finish | Stall) and event.pool == self.start.pool
+                    )
                 yield events
         except InputError:
             raise
@@ -157,9 +177,17 @@ class _InProcess:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             source = f"{Path(frame.filename).name}:{frame.lineno} in {frame.name}"
             yield [Crash(step, self.start.pool, f"{self._name} crashed: {error!r}", source=source)]
-        if not has_read:
-            what = "what the cache holds: nothing reads it"
-            self.notes.unchecked.append(Unchecked(what, f"let {self._name} yield Read events"))
+            return
+        advice = f"let {self._name} yield a Read for each row"
+        self.notes.unchecked += [Unchecked(part, advice) for part in unread.parts(self.start.pools)]
+        if lost := self._given + sum(1 for _ in self._requests) - self._ended:
+            what = f"{lost:,} of the requests, which never end"
+            self.notes.unchecked.append(Unchecked(what, "yield a Finish or a Stall for each"))
+
+    def _arrivals(self, step_us: int) -> Iterator[tuple[int, Request]]:
+        for request in self._requests:
+            self._given += 1
+            yield ceil_div(request.arrival_us, step_us), request
 
     def close(self) -> None:
         pass
