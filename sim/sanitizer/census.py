@@ -32,6 +32,7 @@ class Census:
         """These blocks take part in a copy whose batch has not ended."""
         self._finished: list[Request] = []
         """These requests have ended, and their tables were not yet freed."""
+        self._freed_at: dict[int, str] = {}
         self._is_wrong = False
 
     def note_finish(self, request: Request) -> None:
@@ -50,6 +51,7 @@ class Census:
         """Books that are wrong stay wrong, so this reports once."""
         if self._is_wrong:
             return None
+        self._freed_at.update(event.freed_at)
         if event.blocks is None:
             finding = self._count(event)
         else:
@@ -108,17 +110,19 @@ class Census:
         step, free = event.step, Counter(queue)
         if NULL_BLOCK in free:
             claim = "the null block is in the free queue, so it can be handed out"
-            return self._finding(step, NULL_BLOCK, claim)
+            return self._freed_wrongly(step, NULL_BLOCK, claim)
         for block, times in free.items():
             claim = f"block {block} is in the free queue"
             if holder := self._ownership.first_holder(block):
                 name = holder.request.id
-                finding = self._finding(step, block, f"{claim}, but {name} still holds it")
+                finding = self._freed_wrongly(step, block, f"{claim}, but {name} still holds it")
                 return replace(finding, request=name, group=holder.group)
             if self._ownership.cached[block] and not self._memory.pool.cached_are_free:
-                return self._finding(step, block, f"{claim}, but the prefix cache still holds it")
+                return self._freed_wrongly(
+                    step, block, f"{claim}, but the prefix cache still holds it"
+                )
             if times > 1:
-                return self._finding(step, block, f"{claim} twice")
+                return self._freed_wrongly(step, block, f"{claim} twice")
         held_back = self._held_back(event)
         lost = [block for block in self._unowned() if not (block in free or block in held_back)]
         if not lost:
@@ -153,6 +157,9 @@ class Census:
                     race = replace(self._finding(step, block, claim), kind=FindingKind.RACE)
                     return replace(race, request=name, group=group, position=position)
         return None
+
+    def _freed_wrongly(self, step: int, block: int, message: str) -> Finding:
+        return replace(self._finding(step, block, message), source=self._freed_at.get(block))
 
     def _leak(self, step: int, block: int, message: str, keeper: Request | None = None) -> Finding:
         """The blame goes to the caller that got the block for its keeper, or else got it last."""

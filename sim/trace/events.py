@@ -255,6 +255,8 @@ class FreeQueue(Event, frozen=True):
     """The batch of this step has not ended, so the blocks that were freed in it may be missing."""
     drained: bool = False
     """No request, batch or transfer is left, so nothing may hold a block back."""
+    freed_at: tuple[tuple[int, str], ...] = ()
+    """Each pair has a block that was freed since the last such event, and the source of that."""
 
 
 class FreeQueueEnds(Event, frozen=True):

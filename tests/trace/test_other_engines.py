@@ -476,3 +476,10 @@ def test_junk_in_a_block_that_was_read_shows_at_the_next_read(audit):
 def test_a_newcomers_mistake_is_named(audit, bad, cause):
     with pytest.raises(sim.InputError, match=f"line 6: {cause}"):
         audit(start(), *PREFILL, bad)
+
+
+def test_a_wrong_free_is_blamed_on_the_place_that_the_engine_gives(audit):
+    freed_at = [[3, "pool.py:1 in trim"], [2, "pool.py:2 in release"]]
+    queue = line("free_queue", blocks=list(range(2, 9)), freed_at=freed_at)
+    (finding,) = audit(start(), *PREFILL, queue).findings
+    assert (finding.block, finding.source) == (2, "pool.py:2 in release")

@@ -16,6 +16,8 @@ class Sources(TorchDispatchMode):
     """The engine's code lies in these folders, and a connector's too."""
     helpers: ClassVar[tuple[str, ...]] = ()
     """Files with these endings only move values for their callers."""
+    copiers: ClassVar[tuple[str, ...]] = ()
+    """Files with these names only copy tensors into buffers, which take over their sources."""
     _writers: ClassVar[dict[int, str | None]] = {}
     """Each storage stands under its address."""
     is_on: ClassVar[bool] = False
@@ -37,7 +39,10 @@ class Sources(TorchDispatchMode):
         result = op(*args, **kwargs or {})
         # In inference mode, `to` and `contiguous` pass for views even when they copy.
         if isinstance(result, torch.Tensor) and not (op.is_view and _share(result, args[0])):
-            self._writers[result.untyped_storage().data_ptr()] = self.caller()
+            source = self.caller()
+            if op is torch.ops.aten.copy_.default and _lies_in(source, self.copiers):
+                source = self.of(args[1])
+            self._writers[result.untyped_storage().data_ptr()] = source
         return result
 
     @classmethod
@@ -53,13 +58,14 @@ class Sources(TorchDispatchMode):
         return cls._writers.get(tensor.untyped_storage().data_ptr()) or cls.caller()
 
     @classmethod
-    def caller(cls) -> str | None:
-        """Return the innermost line of the engine that is running."""
+    def caller(cls, passing_on: tuple[str, ...] = ()) -> str | None:
+        """Return the engine's innermost line, outside functions whose names begin like these."""
         frame: FrameType | None = sys._getframe(1)
         roots = tuple(cls.roots)
         while frame:
             file = frame.f_code.co_filename
-            if file.startswith(roots) and not file.endswith(cls.helpers):
+            is_a_helper = file.endswith(cls.helpers) or frame.f_code.co_name.startswith(passing_on)
+            if file.startswith(roots) and not is_a_helper:
                 return cls.name(file, frame.f_lineno, frame.f_code.co_name)
             frame = frame.f_back
         return None
@@ -73,3 +79,7 @@ class Sources(TorchDispatchMode):
 
 def _share(one: torch.Tensor, other: torch.Tensor) -> bool:
     return one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+
+
+def _lies_in(source: str | None, files: tuple[str, ...]) -> bool:
+    return (source or "").partition(":")[0].endswith(files)

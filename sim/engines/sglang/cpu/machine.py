@@ -61,6 +61,7 @@ def import_sglang() -> str:
     if not sglang.__version__.startswith("0.0.0"):  # That is a checkout without tags.
         releases.require_supported(sglang.__version__)
     Sources.roots = [os.path.join(os.path.dirname(sglang.__file__ or ""), "")]
+    Sources.copiers = ("/cuda_graph_buffer_registry.py",)
     _stand_in_for_the_server()
     _note_where_it_aborts()
     return str(sglang.__version__)

@@ -15,6 +15,7 @@ from sim.engines.sglang.cpu import media
 from sim.engines.sglang.cpu.copies import Copies
 from sim.engines.sglang.cpu.drafts import Drafts
 from sim.engines.sglang.cpu.forward import Forward
+from sim.engines.sglang.cpu.frees import Frees
 from sim.engines.sglang.cpu.machine import SOURCE
 from sim.engines.sglang.cpu.model import StandIn
 from sim.engines.sglang.cpu.owners import Client, Owners
@@ -64,6 +65,8 @@ class Node:
         )
         self._runner = runner = scheduler.tp_worker.model_runner
         pools = self._pools = Pools(scheduler, job.plan)
+        if job.names_sources:
+            Frees(pools, scheduler.token_to_kv_pool_allocator)
         self._owners = Owners(pools, log, self.paths)
         self._forward = Forward(pools, self._clients, self.vocabulary, log, self.paths)
         self._copies = Copies(scheduler, pools, log, self.paths)

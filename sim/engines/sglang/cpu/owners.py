@@ -78,7 +78,9 @@ class Owners:
 
     def free_queues(self, drained: bool) -> Iterator[FreeQueue]:
         for pool in self._pools.all:
-            yield FreeQueue(self._log.step, pool.name, tuple(pool.free_pages()), drained=drained)
+            pages, freed_at = tuple(pool.free_pages()), tuple(pool.freed_at.items())
+            pool.freed_at.clear()
+            yield FreeQueue(self._log.step, pool.name, pages, drained=drained, freed_at=freed_at)
 
     def evictions(self) -> Iterator[Evict]:
         """The tree has been asked for every page, so it has no right to any that it has kept."""

@@ -37,6 +37,8 @@ class DevicePool:
     """For each slot of full attention, it has the slot of the window pool that goes with it."""
     taken: dict[int, str | None] = field(default_factory=dict)
     """These pages have left the allocator, at these lines, and are not yet seen in a table."""
+    freed_at: dict[int, str] = field(default_factory=dict)
+    """These pages have gone back to it, at these lines, since its free list was last told."""
 
     def __post_init__(self) -> None:
         self.name, self.group = self.declared.name, self.declared.groups[0]

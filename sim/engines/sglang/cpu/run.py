@@ -1,7 +1,7 @@
 """Run a scenario on SGLang's scheduler, and yield its events."""
 
 import random
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
 
 from sim.caches.groups import Kind
@@ -26,6 +26,7 @@ NO_PATHS = (
     *("mid-prefill-preemption", "failed-load", "abort-during-load"),
 )
 """Each pool has one group, the tree holds only what is computed, and a load is part of a pass."""
+_BRANCHING = "speculative_eagle_topk", "speculative_ngram_max_bfs_breadth"
 
 
 class Runs:
@@ -43,14 +44,7 @@ class Runs:
         self.notes.no_paths = NO_PATHS
         self.notes.token_capacity = node.scheduler.max_total_num_tokens
         self.notes.traits = [pool.groups[0] for pool in node.pools[1:] if pool.tiles]
-        if job.plan.groups[Kind.FULL].dtype != "bf16":
-            self.notes.not_checked.append("how SGLang converts and scales values for this format")
-        if job.scenario.config.lookahead_slots:
-            self.notes.not_checked.append("the pool of EAGLE's head, which only costs acceptance")
-        if any(request.adapter for request in job.scenario.requests):
-            self.notes.not_checked.append("the loading of adapters: only their ids reach SGLang")
-        if any(request.media for request in job.scenario.requests):
-            self.notes.not_checked.append(ENCODER)
+        self.notes.not_checked += _blind_spots(job)
         with ExitStack() as cleanup:
             cleanup.callback(node.sockets.close)
             yield [Start(0, DEVICE, node.pools, log.is_concurrent)]
@@ -85,3 +79,16 @@ def _log(job: Job) -> Log:
     transfer, rng = job.scenario.transfer, random.Random(job.scenario.seed)
     least, most = (transfer.latency[0], transfer.latency[-1]) if transfer else (1, 1)
     return Log(is_concurrent=bool(transfer), latency=lambda: rng.randint(least, most))
+
+
+def _blind_spots(job: Job) -> Iterator[str]:
+    if job.plan.groups[Kind.FULL].dtype != "bf16":
+        yield "how SGLang converts and scales values for this format"
+    if job.scenario.config.lookahead_slots:
+        yield "the pool of EAGLE's head, which only costs acceptance"
+    if any(job.plan.arguments.get(name, 1) > 1 for name in _BRANCHING):
+        yield "other shapes of draft trees than the seed draws"
+    if any(request.adapter for request in job.scenario.requests):
+        yield "the loading of adapters: only their ids reach SGLang"
+    if any(request.media for request in job.scenario.requests):
+        yield ENCODER
