@@ -125,10 +125,12 @@ def _exhaust(
         padding = 1 + max(one.max_tokens for one in requests) if scenario.config.max_drafts else 0
         while True:
             scripted = replace(scenario, requests=_scripted(requests, draft_rows, padding))
+            asked = draft_rows.copy()
             draft_rows.clear()
             runs += 1
             if found := watched_run(scripted, engine, watch).findings:
                 return done, runs, Counterexample(found[0].kind, _scripted(requests, draft_rows, 0))
+            draft_rows[: len(asked)] = asked  # A tree has more drafts than it can accept.
             while draft_rows and draft_rows[-1].accepted == draft_rows[-1].drafts:
                 draft_rows.pop()
             if not draft_rows:
