@@ -2,6 +2,7 @@
 
 from sim.caches.groups import Kind, ceil_div, round_up
 from sim.config.load import parse
+from sim.config.rules import BadValue
 from sim.config.schema import Config
 from sim.engines.sglang.plan import (
     DEFAULT_PAGE_SIZE,
@@ -84,6 +85,23 @@ def tokens_for(requests: list[Document], config: Config) -> tuple[int, int]:
     topk, end = options.get("speculative_eagle_topk", 1), max(map(end_of, requests))
     drafts = 2 * max(nodes, topk * round_up(config.max_drafts + page - 1, page) * (topk > 1))
     return end + SPARE_TOKENS + drafts, round_up(end + max(SPARE_TOKENS, drafts), page) + 2 * page
+
+
+def has_room(document: Document) -> bool:
+    """Say whether the pools hold each request alone, with all that SGLang reserves beside it."""
+    try:
+        config = parse({**document, "requests": []}).config
+    except BadValue:
+        return True  # Its run names what is wrong with it.
+    if not document.get("requests"):
+        return True
+    page, options = config.groups[0].block_size or DEFAULT_PAGE_SIZE, config.engine_args or {}
+    tokens, least = (config.num_blocks - 1) * page, tokens_for(document["requests"], config)[1]
+    for window in filter(None, (group.window for group in config.groups)):
+        unfreed = options.get(EVICTION_INTERVAL, 128) + config.max_num_batched_tokens
+        if tokens * options.get("swa_full_tokens_ratio", 0.8) < min(least, window + unfreed):
+            return False
+    return tokens >= least
 
 
 def _draw_server(choose: Choices, space: Space) -> Document:

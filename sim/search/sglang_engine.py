@@ -21,7 +21,7 @@ from sim.search.runner import SGLANG, Options, Watcher
 from sim.search.runner.engine import Code, RealEngine
 from sim.search.runner.inspection import describe
 from sim.search.runner.streamed import Run, names_sources
-from sim.search.sglang_cases import generate_for_sglang
+from sim.search.sglang_cases import generate_for_sglang, has_room
 from sim.search.space import Document, Space
 from sim.status import Status, Unchecked
 from sim.workload.feed import Feed
@@ -65,10 +65,9 @@ class Sglang(RealEngine):
         is_skipped = (is_known and not releases.checkout()) or os.environ.get(SKIP_SELF_TEST) == "1"
         if is_skipped or not (failure := _self_test(folder)):
             return []
-        what = f"this SGLang, on which kvsan fails its self-test: {failure}"
-        return [
-            Unchecked(what, f"use a tested release or a newer kvsan, or set {SKIP_SELF_TEST}=1")
-        ]
+        what = f"this SGLang, which differs from the tested releases: {failure}"
+        advice = "mend what a change has broken, or else use a newer kvsan"
+        return [Unchecked(what, f"{advice}; {SKIP_SELF_TEST}=1 skips this self-test")]
 
     def start(self, scenario: Scenario, feed: Feed, options: Options) -> Run:
         about = feed.total, feed.step_us, names_sources(feed, options)
@@ -84,9 +83,12 @@ class Sglang(RealEngine):
     def generate(self, choose: Choices, space: Space) -> Document:
         return generate_for_sglang(choose, space)
 
+    def has_room(self, document: Document) -> bool:
+        return has_room(document)
+
     def lacks_room(self, document: Document, place: str) -> bool:
-        """SGLang itself turns away, or cuts short, a request that its pools cannot hold."""
-        return False
+        """A stall names a line if SGLang gave the request up. To keep it waiting is a fault."""
+        return bool(place) and not has_room(document)
 
 
 def _layout(group: Group, scenario: Scenario) -> GroupLayout:
@@ -104,7 +106,7 @@ def _self_test(folder: str) -> str | None:
         scenario = parse(_SELF_TEST | {"config": _SELF_TEST["config"] | config})
         result = engine.run(scenario, None, Options(SGLANG, is_search=True))
         if result.status != Status.CLEAN:
-            return f"a sound scenario with {name} is {result.status}"
+            return f"a sound scenario with {name} gives {result.outcome}"
         if missed := [path for path in _SELF_TEST_PATHS if not result.paths.get(path)]:
-            return f"with {name}, it sees no {missed[0]}"
+            return f"with {name}, kvsan sees no {missed[0]}"
     return None

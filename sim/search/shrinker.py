@@ -19,7 +19,8 @@ from sim.caches.groups import ceil_div
 from sim.config.load import parse
 from sim.config.overrides import assign
 from sim.search.causes import Cause, cause_of
-from sim.search.room import cut, end_of, has_room, needs_of, prompt_length
+from sim.search.room import cut, end_of, needs_of, prompt_length
+from sim.search.runner.registry import engine_named
 from sim.search.space import Document, Space
 from sim.search.trial import Trial, attempt
 
@@ -103,7 +104,8 @@ class Shrinker:
         self._deadline, self._max_runs = time.monotonic() + seconds, max_runs
         self._tried: set[int] = set()
         # In a pool that is too small, a request stalls even once the fault is fixed.
-        self._keeps_room = has_room(document)
+        self._has_room = engine_named(space.engine).has_room
+        self._keeps_room = self._has_room(document)
         self._most_steps = FEW_STEPS
         self._suspects: set[str | None] = set()
         if result := attempt(document, space.engine).result:
@@ -187,7 +189,7 @@ class Shrinker:
         if self.timed_out or candidate == self.best:
             return False
         fingerprint = hash(json.dumps(candidate, sort_keys=True))
-        if fingerprint in self._tried or (self._keeps_room and not has_room(candidate)):
+        if fingerprint in self._tried or (self._keeps_room and not self._has_room(candidate)):
             return False
         self._tried.add(fingerprint)
         self.runs += 1
