@@ -6,7 +6,7 @@ import click
 
 import sim
 from sim.cli import shared
-from sim.cli.review import real_engine_option
+from sim.cli.review import engine_of_sides, real_engine_option
 from sim.report.console import Report, listed, progress_bar, title, to_paste
 from sim.report.terminal import finding_report, status_title
 from sim.search.bisection import Bisection, Bisector
@@ -29,10 +29,8 @@ def bisect(scenario: str, good: str, bad: str, as_json: bool, **options: Any) ->
     GOOD and BAD are two releases, or two git revisions of the checkout that you stand in. If GOOD
     is the later one, it names the first that has the fix. It exits 0 once it has named one.
     """
-    engine, loaded = (
-        with_connector(options["engine"], options["kv_transfer_config"]),
-        sim.load(scenario),
-    )
+    engine = with_connector(engine_of_sides(options["engine"], ()), options["kv_transfer_config"])
+    loaded = sim.load(scenario)
     if loaded.workload.trace:
         require_rereadable(loaded.workload.trace)
     ends = [named(real_engine(engine).project, word) for word in (good, bad)]

@@ -1,12 +1,14 @@
 """The `review` command tells whether a change to an engine breaks its KV cache."""
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click import IntRange
+from click.core import ParameterSource
 
 from sim.atomic import make_folder, require_folder
 from sim.cache import cache_folder
@@ -16,7 +18,7 @@ from sim.cli.outputs import require_outputs, write_errors, writing
 from sim.cli.search_forms import SearchForms, search_form_options
 from sim.cli.shared import option
 from sim.config.devices import DEVICES
-from sim.engines.real.checkouts import Source
+from sim.engines.real.checkouts import Source, package_here
 from sim.engines.real.project import Project
 from sim.errors import InputError
 from sim.report.console import progress_bar, to_paste
@@ -32,6 +34,14 @@ DEFAULT_SECONDS = 240
 _SERVE = "after the dashes"
 
 real_engine_option = shared.choice("--engine", list(REAL_ENGINES), "Whose code the sides are.")
+
+
+def engine_of_sides(engine: str, sides: Sequence[str]) -> str:
+    """Unless --engine is given, a checkout of SGLang among the sides or around the user decides."""
+    if click.get_current_context().get_parameter_source("engine") != ParameterSource.DEFAULT:
+        return engine
+    stands_in_one = package_here(real_engine(SGLANG).project)
+    return SGLANG if stands_in_one else shared.engine_in(*sides) or engine
 
 
 class _Review(click.Command):
@@ -80,6 +90,7 @@ def review(context: click.Context, /, words: tuple[str, ...], **options: Any) ->
     forms = SearchForms(options)
     if len(words) > 2 + bool(context.meta[_SERVE]):
         raise click.UsageError("give at most two sides; a model and its flags go after two dashes")
+    options["engine"] = engine_of_sides(options["engine"], words[:2])
     deployment = _deployment([*words[2:], *context.meta[_SERVE]], options)
     name = deployment.engine if deployment else options["engine"]
     engine = with_connector(name, options["kv_transfer_config"])

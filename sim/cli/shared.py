@@ -70,6 +70,7 @@ def _with_the_engines_options(command: Callable[..., Any]) -> Callable[..., Any]
         is_vllms = options.get("diff") or options.get("kernels") == VLLM
         if source == click.core.ParameterSource.DEFAULT:
             implied = VLLM if (vllm_version or checkout) and not is_vllms else engine
+            implied = (checkout and not vllm_version and engine_in(checkout)) or implied
             engine = SGLANG if sglang_version else implied
         project = engine_named(engine).project or (engine_named(VLLM).project if is_vllms else None)
         versions = {VLLM: vllm_version, SGLANG: sglang_version}
@@ -83,6 +84,15 @@ def _with_the_engines_options(command: Callable[..., Any]) -> Callable[..., Any]
         return command(engine=with_connector(engine, kv_transfer_config), **options)
 
     return joined
+
+
+def engine_in(*folders: str) -> str | None:
+    """Return sglang if one of these is its checkout, so that --engine may be left out."""
+    from sim.engines.real import checkouts  # Other runs start sooner without it.
+
+    project = real_engine(SGLANG).project
+    is_named = any(checkouts.source_named(project, folder) for folder in folders)
+    return SGLANG if is_named else None
 
 
 def use_code(version: str | None, folder: str | None, engine: str = VLLM) -> None:

@@ -326,8 +326,8 @@ class Config:
     """These are further options of vLLM's scheduler and cache, by their names in `EngineArgs`.
 
     Each value is a number, a switch or one word, as in `{async_scheduling_depth = 3}`.
-    `enable_kv_cache_events`, `kv_cache_metrics` and `cp_kv_cache_interleave_size` count too. It
-    needs `--engine vllm`.
+    `enable_kv_cache_events`, `kv_cache_metrics` and `cp_kv_cache_interleave_size` count too. The
+    built-in engine takes none, and SGLang those under `explain sglang.options`.
     """
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ from sim.caches.formats import FORMATS, can_poison
 from sim.caches.groups import GROUPS
 from sim.config.backends import BACKENDS
 from sim.config.bundled import bundled_scenarios
+from sim.engines.sglang.plan import ARGUMENTS, VARIABLES
 from sim.errors import InputError, excerpt
 from sim.explain import designs, files
 from sim.explain.entries import Entry, of_definition, of_module
@@ -40,7 +41,14 @@ _VLLM = {
     "start-up": "planning",
     "memory": "planning.memory",
 }
-"""These two name the module whose docstring is each part of a topic."""
+_SGLANG = {
+    "machine": "cpu.machine",
+    "streams": "cpu.streams",
+    "calls": "cpu.calls",
+    "start-up": "planning",
+    "memory": "planning.memory",
+}
+"""These three name the module whose docstring is each part of a topic."""
 
 
 def topics() -> list[Entry]:
@@ -60,6 +68,7 @@ def topics() -> list[Entry]:
         files.recording(),
         files.result(),
         _from_modules("vllm", on_vllm, "sim.engines.vllm", _VLLM),
+        _sglang(),
     ]
 
 
@@ -84,6 +93,13 @@ def _advice(name: str, entries: list[Entry]) -> str:
 def _from_modules(name: str, text: str, package: str, modules: Mapping[str, str]) -> Entry:
     parts = (Entry(f"{name}.{part}", of_module(f"{package}.{at}")) for part, at in modules.items())
     return Entry(name, text, parts=tuple(parts))
+
+
+def _sglang() -> Entry:
+    about = "These are the stand-ins on which SGLang's code runs, and their limits."
+    topic = _from_modules("sglang", about, "sim.engines.sglang", _SGLANG)
+    options = f"`config.engine_args` takes these: {', '.join((*ARGUMENTS, *VARIABLES))}."
+    return Entry(topic.name, about, parts=(Entry("sglang.options", options), *topic.parts))
 
 
 def _findings() -> Entry:

@@ -118,7 +118,7 @@ class Importer(MetaPathFinder):
             if path.suffix == ".py"
         }
         for file in whole | {file for file, ran in self._earlier.items() if ran - {AT_IMPORT}}:
-            if part := self._project.part_of(file):
+            if (part := self._project.part_of(file)) and part not in self._project.stood_in_for:
                 every = _blocks_of_lines(folder / file)
                 ran = (line for line, block in every.items() if block in self._earlier[file])
                 files[file] = Lines(part, frozenset(ran), len(every))

@@ -18,6 +18,8 @@ class Project:
     parts: Mapping[str, tuple[str, ...]]
     """These patterns name the KV code within the package. A file belongs to its first match."""
     package_in_checkout: str
+    stood_in_for: tuple[str, ...] = ()
+    """These parts are imported and do not run, so a search states no coverage of them."""
     generated: tuple[str, ...] = ()
     """The build adds these files to the package, so they are no part of a change."""
     kernels: tuple[str, ...] = ()

@@ -58,7 +58,8 @@ class Releases:
     @property
     def install_guide(self) -> str:
         option = f"--{self.package}-version V"
-        return f"give {option}, and kvsan installs that release without its GPU libraries"
+        fetches = "and kvsan installs what that needs without the GPU libraries"
+        return f"give {option}, or --checkout FOLDER for a source tree, {fetches}"
 
     def later_than(self, version: str) -> list[str]:
         own = numbers_of(version)

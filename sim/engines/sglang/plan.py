@@ -88,9 +88,9 @@ def beyond_the_pools(config: Config) -> Iterator[str]:
         elif group.mla and len(kinds) > 1:
             yield f"config.groups.{index}.mla beside another group"
         elif group.dtype != full.dtype:
-            yield f"config.groups.{index}.dtype"
+            yield f"config.groups.{index}.dtype (all its pools have one format)"
         elif group.block_size not in (None, full.block_size or DEFAULT_PAGE_SIZE):
-            yield f"config.groups.{index}.block_size"
+            yield f"config.groups.{index}.block_size (all its pools have one page size)"
 
 
 def chunk_of(mamba: GroupSpec) -> int:
@@ -111,8 +111,8 @@ def plan_engine(scenario: Scenario) -> Plan:
     )
     arguments: dict[str, Any] = {
         "page_size": page_size,
-        "mem_fraction_static": 0.9,  # Its default falls below 0 for large chunks on a small host.
         "max_total_tokens": (config.num_blocks - 1) * page_size,
+        "mem_fraction_static": 0.9,  # Its default falls below 0 for large chunks on a small host.
         "context_length": config.max_model_len,
         "max_running_requests": config.max_num_seqs,
         "max_prefill_tokens": budget,

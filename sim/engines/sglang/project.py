@@ -34,6 +34,7 @@ PROJECT = Project(
         "disaggregation": ("srt/disaggregation/*",),
     },
     package_in_checkout="python/sglang",
+    stood_in_for=("attention backends", "disaggregation"),
     not_copied=(".pyc",),  # It looks for its headers as it is imported.
     generated=("_version.py", "*_pb2*"),
     kernels=("rust/sglang-radix-tree/*", "sgl-kernel/csrc/kvcacheio/*", "sgl-kernel/csrc/specul*"),

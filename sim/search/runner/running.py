@@ -64,14 +64,15 @@ def run(
     keep_going: bool = False,
     progress: Progress | None = None,
     kv_transfer_config: str | Mapping[str, Any] | None = None,
+    version: str | None = None,
     checkout: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Run a scenario under the sanitizer, up to its first faulty step unless `keep_going`.
 
     A name or a path is loaded first. `engine` is builtin, vllm for the installed vLLM's engine
     core and worker, vllm-scheduler for its scheduler alone, sglang, or one that another package
-    has registered. `kv_transfer_config` is vLLM's option of that name. `checkout` is a source
-    tree of the engine, to judge instead of the installed one.
+    has registered. `kv_transfer_config` is vLLM's option of that name. `version` is a release
+    of the engine and `checkout` a source tree, to judge instead of the installed one.
     `record` names a file for the steps, and `events` one for the event stream.
     `diff="vllm"` also compares the two engines, step by step. `cross_check` replays the run on
     Triton kernels, on `device`: auto, cuda or interpreter. `kernels="vllm"` does so on the
@@ -83,20 +84,21 @@ def run(
     options = Options(
         engine, record, events, diff, cross_check, device, kernels, keep_going, progress
     )
-    with _code_of(checkout, options):
+    with _code_of(version, checkout, options):
         return _loaded_and_run(scenario, options)
 
 
 def _code_of(
-    checkout: str | os.PathLike[str] | None, options: Options
+    version: str | None, checkout: str | os.PathLike[str] | None, options: Options
 ) -> AbstractContextManager[None]:
-    if checkout is None:
+    if version is None and checkout is None:
         return nullcontext()
     from sim.engines.real.checkouts import in_force  # Other runs start sooner without it.
 
     if not (project := engine_named(options.engine).project):
-        raise InputError(f"a checkout has no use with the engine {options.engine}")
-    return in_force(project, os.fspath(checkout), project.releases.chosen(), options.progress)
+        raise InputError(f"a version or a checkout has no use with the engine {options.engine}")
+    folder = None if checkout is None else os.fspath(checkout)
+    return in_force(project, folder, version or project.releases.chosen(), options.progress)
 
 
 def _loaded_and_run(scenario: Scenario | str | os.PathLike[str], options: Options) -> Result:

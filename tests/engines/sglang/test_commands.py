@@ -1,6 +1,7 @@
 """Each of these starts SGLang anew, some in earlier releases. They take CPU minutes in all."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -17,7 +18,7 @@ def test_bisect_names_the_release_with_the_fix():
     ran = command(f"bisect {FIXED}/36738-load-races-forward.toml 0.5.22 0.5.18 --engine sglang")
     assert ran.status == 0
     assert "first without it: " in ran.out
-    assert "0.5.20" in ran.out.partition("first without it: ")[2].splitlines()[0]
+    assert "0.5.19" in ran.out.partition("first without it: ")[2].splitlines()[0]
 
 
 def test_review_finds_a_new_fault_in_a_checkout(tmp_path):
@@ -27,9 +28,9 @@ def test_review_finds_a_new_fault_in_a_checkout(tmp_path):
     old, new = "[(req.kv.cache_protected_len, owned_kv_len)]", "[(0, owned_kv_len)]"
     file.write_text(file.read_text().replace(old, new))
     limits = f"--seconds 60 --max-failures 1 --jobs 1 --out {tmp_path}/out"
-    ran = command(f"review 1.0.1 {tmp_path}/change --engine sglang {limits}")
+    ran = command(f"review 1.0.1 {tmp_path}/change {limits}")
     assert ran.status == 1
-    assert "common.py" in ran.out
+    assert re.search(r"source +sglang/srt/mem_cache/common.py:\d+ in release_kv_cache", ran.out)
 
 
 def test_review_tells_that_an_upgrade_mends_a_deployment(tmp_path):

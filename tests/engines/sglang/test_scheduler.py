@@ -10,6 +10,9 @@ import sim
 from benchmarks.sglang_faults import rows_of
 from sim.config.calls import CallSpec
 from sim.engines.sglang.project import releases
+from sim.search.bounds import Bounds
+from sim.search.prove import prove
+from sim.search.workers import Workers
 from tests.manual.pages import PAGES
 from tests.manual.reader import follow, wanted
 from tests.support import ROOT, command, full, mamba, scenario, sliding
@@ -122,6 +125,18 @@ def test_an_open_fault_shows_as_its_file_says_and_its_twin_is_clean(path):
         ("clean", True),
     )
     assert fault.stated(newest) != "clean"
+
+
+def test_a_stall_is_not_shrunk_into_a_pool_that_is_too_small(tmp_path):
+    options = f"--engine sglang --seconds 4 --out {tmp_path}/small.toml"
+    assert command(f"shrink {FAULTS}/open/pending-write.toml {options}").status != 2
+    assert sim.load(tmp_path / "small.toml").transfer
+
+
+def test_a_proof_ends_though_a_tree_accepts_fewer_than_its_drafts():
+    tree = scenario([full(1)], [], **LIMITS, **drafts("eagle", speculative_eagle_topk=2))
+    proof = prove(tree, [Bounds(1, 1, 2, 0)], "sglang", Workers(1), lambda done, total: None)
+    assert (proof.status, proof.workloads) == ("clean", 2)
 
 
 def test_an_abort_names_the_line_that_gave_it():

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from sim.cli.shared import engine_in
 from sim.engines.planning.command_line import without_secrets
 from sim.engines.sglang.plan import plan_engine
 from sim.engines.sglang.planning.flags import is_accounted_for
@@ -11,7 +12,7 @@ from sim.errors import CannotCheck, InputError
 from sim.search.check.pasted import read_pasted
 from sim.search.check.sglang.deployment import SglangDeployment
 from sim.search.runner import SGLANG, Options, observed_run
-from tests.support import full, mamba, ring, scenario, sliding
+from tests.support import command, full, mamba, ring, scenario, sliding
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,20 @@ from tests.support import full, mamba, ring, scenario, sliding
 def test_a_setting_without_a_counterpart_is_unchecked_by_name(groups, keys, named):
     with pytest.raises(CannotCheck, match=named):
         observed_run(scenario(groups, [(4, 2)], **keys), None, Options(SGLANG))
+
+
+def test_a_misspelt_option_is_matched():
+    misspelt = scenario([full()], [(4, 2)], engine_args={"schedule_polcy": "lpm"})
+    with pytest.raises(CannotCheck) as raised:
+        observed_run(misspelt, None, Options(SGLANG))
+    assert raised.value.unchecked.advice == "did you mean schedule_policy?"
+
+
+def test_a_checkout_of_sglang_chooses_the_engine(tmp_path):
+    (package := tmp_path / "python" / "sglang").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    assert (engine_in(str(tmp_path)), engine_in("nowhere")) == (SGLANG, None)
+    assert "holds no python/sglang/__init__.py" in command(f"review {tmp_path} /").err
 
 
 def test_the_pool_leaves_out_the_null_block():

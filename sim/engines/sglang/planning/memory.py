@@ -2,6 +2,7 @@
 
 On one GPU, 0.25 GiB is set aside at least, 0.75 usually and 2 at most. On several it is 0.5, 2 and
 5 GiB. A DGX Spark shares its memory with the host, and two public logs show about 10 GiB taken.
+`--log` takes the free memory from the lines "Load weight begin" and "Load weight end" instead.
 
 Seven public start-ups were planned with 1.0.1 under their own flags: Qwen3 from 8B to 235B, Llama
 3.1 8B, gpt-oss-20b and DeepSeek-R1, on an A100, H100s, B200s and RTX 5090s. Four on one card left

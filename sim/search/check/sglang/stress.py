@@ -84,7 +84,8 @@ def _unfitted(config: Config, has_host: bool) -> Iterator[Workload]:
     follow_up = request(1, mark, 2, 3 * LONG_OUTPUT)
     follow_up["prompt"].append([long[0]["out_base"], LONG_OUTPUT])
     yield Workload("long outputs", [*long, follow_up])
-    yield Workload("retraction", [request(1 + index, 2 + index, 64) for index in range(12)], 1)
+    output = max(64, 3 * (config.groups[0].block_size or 1))  # Admission reserves a page anyway.
+    yield Workload("retraction", [request(1 + index, 2 + index, output) for index in range(12)], 1)
     if config.chunked_prefill:
         chunked = [request(1, 3, 12), request(2, 2 * budget + 5, 2, 1)]
         chunked += [request(3, 2 * budget, 2, 1) | {"abort_step": 4}, request(2, budget + 9, 2, 9)]
