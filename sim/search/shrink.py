@@ -57,8 +57,10 @@ def shrink(
     if symptom is None:
         outcome = "the run is clean" if before else message
         raise InputError(f"{scenario.path}: there is nothing to shrink: {outcome}")
-    document = with_listed_requests(scenario, engine)
-    if attempt(document, engine).symptom != symptom:
+    # A script says how many drafts are accepted, and so cannot hold a tree to its shape.
+    listings = (with_listed_requests(scenario, engine, scripts) for scripts in (True, False))
+    document = next((one for one in listings if attempt(one, engine).symptom == symptom), None)
+    if document is None:
         raise InputError(f"{scenario.path}: the failure is gone once the requests are listed")
     cause, space = cause_of(parse(document), symptom, engine), space_around(scenario, {}, engine)
     shrinker = Shrinker(document, cause, space, deadline - time.monotonic(), progress=progress)
@@ -72,11 +74,11 @@ def shrink(
     return Shrunk(shrinker.best, symptom, before, after, shrinker.runs, complete, interrupted)
 
 
-def with_listed_requests(scenario: Scenario, engine: str) -> Document:
+def with_listed_requests(scenario: Scenario, engine: str, scripts: bool = True) -> Document:
     """List the requests that arrive up to the first faulty step, with all that was drawn for them.
 
     What is drawn depends on a request's place. Once it is written down, any request can be taken
-    away and the rest behave alike.
+    away and the rest behave alike. Without `scripts`, the acceptance of drafts is still drawn.
     """
     listed: dict[Request, Document] = {}
     remote: set[int] = set()
@@ -89,7 +91,7 @@ def with_listed_requests(scenario: Scenario, engine: str) -> Document:
         for request in step.arrived:
             listed[request] = _entry(request, step.index, scenario)
         for row in step.rows:
-            if row.drafts and not row.admitted:
+            if scripts and row.drafts and not row.admitted:
                 listed[row.request].setdefault("accept", []).append(row.accepted)
         if step.traffic:
             loads.extend(one for one in step.traffic.issued if one.source_pool == PREFILL)

@@ -12,6 +12,7 @@ from sim.config.calls import CallSpec
 from sim.engines.sglang.project import releases
 from sim.search.bounds import Bounds
 from sim.search.prove import prove
+from sim.search.runner import watched_run
 from sim.search.workers import Workers
 from tests.manual.pages import PAGES
 from tests.manual.reader import follow, wanted
@@ -131,6 +132,18 @@ def test_a_stall_is_not_shrunk_into_a_pool_that_is_too_small(tmp_path):
     options = f"--engine sglang --seconds 4 --out {tmp_path}/small.toml"
     assert command(f"shrink {FAULTS}/open/pending-write.toml {options}").status != 2
     assert sim.load(tmp_path / "small.toml").transfer
+
+
+def test_each_verify_takes_the_next_entry_of_a_script():
+    """A prefill in chunks takes none, or a listed run would differ from the one that it lists."""
+    request = {"prompt": [[100, 70]], "max_tokens": 8, "accept": [3, 0, 2]}
+    keys, accepted = LIMITS | {"speculative": {"k": 3}}, []
+    watched_run(
+        scenario([full(1)], [request], num_blocks=256, **keys),
+        "sglang",
+        lambda step: accepted.extend(row.accepted for row in step.rows if row.drafts),
+    )
+    assert accepted[:3] == [3, 0, 2]
 
 
 def test_a_proof_ends_though_a_tree_accepts_fewer_than_its_drafts():

@@ -26,12 +26,14 @@ class Drafts:
         self._breadth = arguments.get("speculative_ngram_max_bfs_breadth", 1)
         self._topk = arguments.get("speculative_eagle_topk", 1)
 
-    def draw(self, spans: list[Span], step: int) -> None:
-        """Decide how many of the next drafts are right, for each row of a pass."""
+    def draw(self, spans: list[Span], step: int, is_verify: bool) -> None:
+        """Decide how many of the next drafts are right. A draw holds until a verify has used it."""
         for span in spans if self._most else ():
-            kept = span.client.kept = span.start + len(span.path)
-            row = Row(span.client.request, kept, 0, self._most, False, True)
-            span.client.right_until = kept + 1 + self._drafter.accepted(row, step + 1)
+            client = span.client
+            client.kept = span.start + len(span.path)
+            if is_verify or client.right is None:
+                row = Row(client.request, client.kept, 0, self._most, False, True)
+                client.right = self._drafter.accepted(row, step + 1)
 
     def corpus(self, **options: Any) -> object:
         """Return what stands for SGLang's `NgramCorpus`, which is compiled."""

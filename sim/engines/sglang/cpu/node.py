@@ -180,7 +180,9 @@ class Node:
         for span in self._forward.spans:
             if (kept := span.start + len(span.path)) > span.client.reached:
                 span.client.reached, self._futile = kept, 0
-        self._drafts.draw(self._forward.spans, self._log.step)
+        self._drafts.draw(
+            self._forward.spans, self._log.step, batch.forward_mode.is_target_verify()
+        )
         self._step.tokens += len(input_ids)
         self._told = len(self._log.events)
         return logits

@@ -37,8 +37,13 @@ class Client:
     """No row has gone further than this."""
     kept: int = 0
     """Its latest row has left it so many tokens in the cache."""
-    right_until: int = 0
-    """The drafts for the positions below this one are right."""
+    right: int | None = None
+    """So many of its next drafts are right."""
+
+    @property
+    def right_until(self) -> int:
+        """The drafts for the positions below this one are right."""
+        return self.kept + 1 + (self.right or 0)
 
     @cached_property
     def lora_id(self) -> str | None:
