@@ -6,10 +6,8 @@ It prints cases a second, and the share of the lines that they reach. Every case
 saved. One is explained if it is clean on 1.0.1 with the changes of sglang_cures.toml, and
 this exits 1 if one is not.
 
-The 10,000 cases on 1.0.1 are 3,000 of seed 0, and 3,500 each of seeds 1 and 2 with --fresh. 28 have
-a finding, and each is a stall. 24 are clean with the cures. The other 4 came from a load that
-outlasted the pass that read it, which was kvsan's error and is fixed. Only seed 2 ran after that
-fix, and the cases with a finding were run again.
+Under seed 200, 42 of 10,000 cases on 1.0.1 have a finding: 39 stalls and 3 crashes, all explained.
+On an earlier release, "explained" says only that 1.0.1 does not have that finding.
 """
 
 import tomllib
