@@ -70,7 +70,8 @@ class Bounded(Campaign):
 
 
 def reviewed(base, change, cases=24, seed=0, groups=MIXED, corpus=None, runs=15):
-    space, now = Space({"config.groups": groups}, "toy"), time.time()
+    # As in any review, the space names a real engine, for which no policy is sought as a remedy.
+    space, now = Space({"config.groups": groups}, "vllm"), time.time()
     campaign = Bounded((base, change), Diff(), generate, space, Corpus(corpus, "toy"), seed, now)
     campaign.most_cases = cases
     with patch.object(shrinker, "Shrinker", partial(shrinker.Shrinker, max_runs=runs)):
