@@ -94,7 +94,11 @@ class FrameWatcher(StepWatcher):
         in_batch, tokens = sum(pool in nodes for pool, _ in rows), sum(end.tokens for end in ends)
         return {
             "step": self.now,
-            "rows": [row for (_, request), row in rows.items() if request in requests],
+            "rows": [
+                row
+                for (pool, request), row in rows.items()
+                if request in requests and (pool in nodes or (self.own_pool, request) not in rows)
+            ],
             "batch": {"rows": in_batch, "tokens": tokens},
             "waiting": [*map(name_of, islice(self._waiting, WAITING_NAMED))],
             "more_waiting": max(0, len(self._waiting) - WAITING_NAMED),

@@ -50,14 +50,16 @@ def run_side(scenario: Scenario, options: Options) -> Side:
     project = runner.engine_named(options.engine).project
     if project and project.releases.checkout():
         side = replace(side, package=str(package_folder(project)))
-    return _of_vllm(side) if result.engine_version else side
+    return _of_a_real_engine(side) if result.engine_version else side
 
 
-def _of_vllm(side: Side) -> Side:
-    """A changed copy of vLLM has the release's version, so its folder names it."""
-    label, folder = side.result.engine.replace("vllm", "vLLM"), side.result.vllm_path
+def _of_a_real_engine(side: Side) -> Side:
+    """A changed copy has the release's version, so its folder names it."""
+    name, _, version = side.result.engine.partition(" ")
+    title, folder = runner.engine_named(name).title, side.result.vllm_path
+    label = f"{name.replace(title.lower(), title)} {version}"
     if folder and (home := Path(folder).parent.name) not in _INSTALLED:
-        label = f"vLLM in {short_name(home)}"
+        label = f"{title} in {short_name(home)}"
     return replace(side, label=label, settings=[folder] if folder else [])
 
 

@@ -16,6 +16,7 @@ from sim.search.runner import watched_run
 from sim.search.workers import Workers
 from tests.manual.pages import PAGES
 from tests.manual.reader import follow, wanted
+from tests.report.page.pages import document_of
 from tests.support import ROOT, command, full, mamba, scenario, sliding
 
 pytestmark = pytest.mark.usefixtures("newest")
@@ -150,6 +151,14 @@ def test_a_proof_ends_though_a_tree_accepts_fewer_than_its_drafts():
     tree = scenario([full(1)], [], **LIMITS, **drafts("eagle", speculative_eagle_topk=2))
     proof = prove(tree, [Bounds(1, 1, 2, 0)], "sglang", Workers(1), lambda done, total: None)
     assert (proof.status, proof.workloads) == ("clean", 2)
+
+
+def test_the_page_names_sglang_and_draws_a_row_once(tmp_path):
+    hybrid = FAULTS / "fixed" / "39342-mixed-chunk.toml"
+    command(f"run {hybrid} --engine sglang --html {tmp_path}/page.html")
+    side = document_of(tmp_path / "page.html")["sides"][0]
+    assert side["label"].startswith("SGLang")
+    assert [row["pool"] for row in side["frames"][0]["rows"]] == ["device"]
 
 
 def test_an_abort_names_the_line_that_gave_it():

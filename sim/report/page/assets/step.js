@@ -97,7 +97,12 @@ function eventList(view) {
       html(
         "span",
         {},
-        event.pool !== side.own_pool && html("b", {}, `${event.pool} node · `),
+        event.pool !== side.own_pool &&
+          html(
+            "b",
+            {},
+            `${event.pool} ${side.pools[event.pool]?.tier === "remote" ? "node" : "pool"} · `,
+          ),
         event.text,
       ),
     );
