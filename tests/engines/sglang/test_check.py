@@ -96,6 +96,12 @@ def test_flags_that_kvsan_cannot_see_leave_no_verdict(words, cause):
     assert (ran.status, cause in json.loads(ran.out)["error"]) == (2, True)
 
 
+def test_a_malformed_config_is_named_with_its_line(tmp_path):
+    (tmp_path / "flags.yaml").write_text("page-size: 16\n```\n")
+    ran = command(f"check {DENSE} {ON_AN_H100} --json -- --config {tmp_path}/flags.yaml")
+    assert (ran.status, 'flags.yaml", line 2' in json.loads(ran.out)["error"]) == (2, True)
+
+
 def test_the_stand_in_keeps_states_in_the_models_own_chunks(tmp_path):
     mamba = {"architectures": ["NemotronHForCausalLM"], "model_type": "nemotron_h", "n_groups": 8}
     model = saved(

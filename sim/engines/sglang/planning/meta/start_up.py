@@ -169,7 +169,8 @@ class StartUp:
         config.__init__ = noting
 
     def _refuse(self, error: Exception) -> None:
-        if self._answer.stage == Stage.FLAGS and is_on_purpose(error, PROJECT):
+        is_malformed = isinstance(error, import_module("yaml").YAMLError | UnicodeDecodeError)
+        if self._answer.stage == Stage.FLAGS and (is_malformed or is_on_purpose(error, PROJECT)):
             raise InputError(f"SGLang cannot read the flags: {without_secrets(message_of(error))}")
         if not is_on_purpose(error, PROJECT):
             what = f"SGLang's start-up, which may fail only for want of a GPU: {described(error)}"
