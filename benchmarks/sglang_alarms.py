@@ -6,8 +6,8 @@ It prints cases a second, and the share of the lines that they reach. Every case
 saved. One is explained if it is clean on 1.0.1 with the changes of sglang_cures.toml, and
 this exits 1 if one is not.
 
-Under seed 200, 42 of 10,000 cases on 1.0.1 have a finding: 39 stalls and 3 crashes, all explained.
-On an earlier release, "explained" says only that 1.0.1 does not have that finding.
+Under seed 300, 33 of 10,000 cases on 1.0.1 have a finding: 31 stalls, a crash and a wrong read. All
+are explained. On an earlier release, "explained" says only that 1.0.1 lacks that finding.
 """
 
 import tomllib

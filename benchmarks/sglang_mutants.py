@@ -6,8 +6,8 @@ The mutants are those of sglang_mutants.toml. The fuzzer is told nothing of them
 includes SGLang's start. A case that fails without the mutant too does not count. This exits 1 if
 one is missed.
 
-All 33 are found, 31 of them within 15 CPU seconds. "a write to the host is not fenced" takes 32,
-and "a locked leaf stays evictable" 68.
+All 33 are found, 31 of them within 15 CPU seconds. "a write to the host is not fenced" takes 33,
+and "a locked leaf stays evictable" 59.
 """
 
 import os
